@@ -1,0 +1,68 @@
+"""Logistic regression: exact by default, and fast."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from berkson.errors import ConvergenceError, InputError, SeparationWarning
+
+__version__ = "0.1.0"
+
+# Names load on first use: scikit-learn, pandas and Matplotlib each take most of a second to import.
+_HOMES = {
+    "GradientDescentClassifier": "estimators.descent",
+    "LogisticRegression": "estimators.logistic",
+    "LogisticRegressionCV": "estimators.logistic_cv",
+    "Model": "model.model",
+    "Penalty": "model.penalised",
+    "evaluate": "assess.evaluation",
+    "fit": "model.fitting",
+    "load": "model.file",
+    "logistic_path": "estimators.path",
+    "report": "report_page.page",
+    "validate": "assess.validation",
+}
+
+__all__ = [
+    "ConvergenceError",
+    "GradientDescentClassifier",
+    "InputError",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Model",
+    "Penalty",
+    "SeparationWarning",
+    "evaluate",
+    "fit",
+    "load",
+    "logistic_path",
+    "plot",
+    "report",
+    "validate",
+]
+
+if TYPE_CHECKING:
+    from berkson import plot
+    from berkson.assess.evaluation import evaluate
+    from berkson.assess.validation import validate
+    from berkson.estimators.descent import GradientDescentClassifier
+    from berkson.estimators.logistic import LogisticRegression
+    from berkson.estimators.logistic_cv import LogisticRegressionCV
+    from berkson.estimators.path import logistic_path
+    from berkson.model.file import load
+    from berkson.model.fitting import fit
+    from berkson.model.model import Model
+    from berkson.model.penalised import Penalty
+    from berkson.report_page.page import report
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("berkson.plot")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'berkson' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"berkson.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

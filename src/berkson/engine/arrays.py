@@ -1,0 +1,17 @@
+"""Array types, and the one place that asks which library an array belongs to."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def namespace(array: Any) -> Any:
+    """The array API namespace of `array`; NumPy itself, unwrapped, for speed on small problems."""
+    if isinstance(array, np.ndarray):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)

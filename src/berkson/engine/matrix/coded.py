@@ -1,0 +1,52 @@
+"""A design whose factors stay as category codes instead of indicator columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+
+
+@dataclass(frozen=True)
+class CodedTerm:
+    """Adjacent columns of which each row fills at most one: a factor, or factor x number."""
+
+    first_column: int
+    n_columns: int
+    codes: Array  # (rows,) integers: which of the term's columns the row fills, or -1 for none
+    values: Array | None = None  # (rows,) what it is filled with; None means 1
+
+
+@dataclass(frozen=True)
+class CodedMatrix:
+    """Numeric columns and coded terms, side by side. It holds no intercept column."""
+
+    numeric: Array  # (rows, q) float64, in either order
+    numeric_columns: Array  # (q,) their positions among all the columns, ascending
+    terms: tuple[CodedTerm, ...] = ()  # in column order
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, n_numeric = self.numeric.shape
+        return rows, n_numeric + sum(term.n_columns for term in self.terms)
+
+    def __getitem__(self, rows: Array | slice) -> "CodedMatrix":
+        terms = tuple(
+            CodedTerm(
+                term.first_column,
+                term.n_columns,
+                term.codes[rows],
+                None if term.values is None else term.values[rows],
+            )
+            for term in self.terms
+        )
+        return CodedMatrix(self.numeric[rows], self.numeric_columns, terms)
+
+    def toarray(self) -> Array:
+        dense = np.zeros(self.shape)
+        dense[:, self.numeric_columns] = self.numeric
+        for term in self.terms:
+            rows = np.flatnonzero(term.codes >= 0)
+            columns = term.codes[rows].astype(np.intp) + term.first_column
+            dense[rows, columns] = 1.0 if term.values is None else term.values[rows]
+        return dense
