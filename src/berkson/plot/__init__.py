@@ -1,0 +1,1 @@
+"""Pictures. Each function takes an optional Matplotlib `ax` and returns the axes it drew on."""
