@@ -1,0 +1,1 @@
+"""Results as plain records, and their renderings: terminal text, HTML, JSON and data frames."""

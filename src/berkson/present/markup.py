@@ -1,0 +1,57 @@
+"""Documents as HTML. Every piece of text is escaped here, so none can become markup."""
+
+from collections.abc import Sequence
+from html import escape
+
+from berkson.present.cells import format_cell, printable
+from berkson.present.records import Block, Notice, Table
+
+_NOTEBOOK_STYLE = (
+    "<style>.berkson .text{text-align:left}.berkson .number{text-align:right}"
+    ".berkson caption{caption-side:top;text-align:left;font-weight:bold}"
+    ".berkson .notice{border-left:4px solid #d55e00;padding-left:.6em}"
+    ".berkson .note{font-size:smaller}</style>"
+)
+
+
+def to_notebook(blocks: Sequence[Block]) -> str:
+    # The two ignore classes stop a notebook from typesetting the text between dollar signs.
+    classes = "berkson tex2jax_ignore mathjax_ignore"
+    return f'<div class="{classes}">{_NOTEBOOK_STYLE}{to_html(blocks)}</div>'
+
+
+def to_html(blocks: Sequence[Block]) -> str:
+    return "\n".join(_block(block) for block in blocks)
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, str):
+        return _element("p", "paragraph", block)
+    if isinstance(block, Notice):
+        return _element("p", "notice", block.text)
+    return _table(block)
+
+
+def _element(tag: str, css_class: str, text: str) -> str:
+    return f'<{tag} class="{css_class}">{escape(printable(text))}</{tag}>'
+
+
+def _table(table: Table) -> str:
+    columns = table.columns
+    kinds = ["text"] + ["text" if column.format == "text" else "number" for column in columns[1:]]
+    parts = ['<div class="table"><table>']
+    if table.title:
+        parts.append(_element("caption", "title", table.title))
+    if any(column.label for column in columns):
+        labels = (_element("th", kind, c.label) for kind, c in zip(kinds, columns, strict=True))
+        parts.append(f"<thead><tr>{''.join(labels)}</tr></thead>")
+    parts.append("<tbody>")
+    for row in table.rows:
+        cells = (
+            _element("td", kind, format_cell(cell, column.format))
+            for kind, column, cell in zip(kinds, columns, row, strict=True)
+        )
+        parts.append(f"<tr>{''.join(cells)}</tr>")
+    parts.append("</tbody></table></div>")
+    parts += [_element("p", "note", note) for note in table.notes]
+    return "\n".join(parts)

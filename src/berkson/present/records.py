@@ -1,0 +1,132 @@
+"""What a result says, apart from how it is shown. All text is plain: the renderers escape it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Estimate(NamedTuple):
+    """A cell with an interval. Shown as "0.78 (0.71 to 0.85)"; stored as three fields."""
+
+    value: float
+    lower: float
+    upper: float
+
+
+class Labelled(NamedTuple):
+    """A cell that programs know by one value and people by another: "auc" and "AUC"."""
+
+    value: Any
+    label: str
+
+
+@dataclass(frozen=True)
+class Column:
+    """`format` is "number", "count", "p", "text", or a format specification such as ".3f"."""
+
+    key: str
+    label: str
+    format: str = "number"
+
+
+class _Displayed:
+    """Prints as terminal text, and shows as HTML in a notebook."""
+
+    def __str__(self) -> str:
+        from berkson.present.terminal import to_text
+
+        return to_text(self._blocks())
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        from berkson.present.markup import to_notebook
+
+        return to_notebook(self._blocks())
+
+    def _blocks(self) -> "Sequence[Block]":
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, repr=False)
+class Table(_Displayed):
+    """Rows of text, numbers, None, `Estimate` or `Labelled`. The first column names the row."""
+
+    key: str
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Any]]
+    notes: Sequence[str] = ()
+
+    def records(self) -> list[dict[str, Any]]:
+        """A dict for each row, by column key, unrounded."""
+        return [dict(self._fields(row)) for row in self.rows]
+
+    def to_frame(self) -> Any:
+        """A pandas frame indexed by the first column."""
+        import pandas as pd
+
+        keys = [column.key for column in self.columns]
+        return pd.DataFrame(self.records() or {key: [] for key in keys}).set_index(keys[0])
+
+    def _fields(self, row: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+        for column, cell in zip(self.columns, row, strict=True):
+            yield column.key, cell.value if isinstance(cell, Estimate | Labelled) else cell
+            if isinstance(cell, Estimate):
+                yield f"{column.key}_lower", cell.lower
+                yield f"{column.key}_upper", cell.upper
+
+    def _blocks(self) -> "Sequence[Block]":
+        return [self]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the reader must not miss."""
+
+    text: str
+
+
+Block = str | Notice | Table  # a str is a paragraph
+
+
+@dataclass(frozen=True, repr=False)
+class Document(_Displayed):
+    """Paragraphs, notices and tables, in reading order."""
+
+    blocks: Sequence[Block]
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        return {block.key: block for block in self.blocks if isinstance(block, Table)}
+
+    @property
+    def notices(self) -> list[str]:
+        return [block.text for block in self.blocks if isinstance(block, Notice)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything in the document, ready for `json.dumps`."""
+        content = {
+            "text": [block for block in self.blocks if isinstance(block, str)],
+            "notices": self.notices,
+            "tables": {key: table.records() for key, table in self.tables.items()},
+        }
+        return {key: json_ready(value) for key, value in content.items()}
+
+    def _blocks(self) -> Sequence[Block]:
+        return self.blocks
+
+
+def json_ready(value: Any) -> Any:
+    """`value` in JSON's own types. JSON has no NaN or infinity: they become null and "inf"."""
+    if isinstance(value, dict):
+        return {str(key): json_ready(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        return json_ready(value.tolist())
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value

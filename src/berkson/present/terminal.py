@@ -1,0 +1,91 @@
+"""Documents as plain text that fits a terminal. Names wrap; nothing is ever cut off."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from rich.cells import cell_len, chop_cells
+
+from berkson.present.cells import format_cell, printable
+from berkson.present.records import Block, Notice, Table
+
+GAP = "  "
+NARROWEST_TEXT = 16  # a column of text that would be narrower moves to a panel of its own
+
+
+def to_text(blocks: Sequence[Block], width: int = 80) -> str:
+    return "\n\n".join("\n".join(_lines(block, width)) for block in blocks)
+
+
+def _lines(block: Block, width: int) -> Iterator[str]:
+    if isinstance(block, str):
+        yield from _wrap(printable(block), width)
+    elif isinstance(block, Notice):
+        yield from (f"! {line}" for line in _wrap(printable(block.text), width - 2))
+    else:
+        if block.title:
+            yield from _wrap(printable(block.title), width)
+        yield from _table_lines(block, width)
+        for note in block.notes:
+            yield from _wrap(printable(note), width)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    """Like textwrap.wrap, but by the room that characters take: two cells for Chinese."""
+    if cell_len(text) <= width:
+        return [text]
+    lines: list[str] = []
+    for word in text.split():
+        if lines and cell_len(lines[-1]) + 1 + cell_len(word) <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines += chop_cells(word, width)
+    return lines or [""]
+
+
+class _TextColumn:
+    def __init__(self, table: Table, position: int, room: int):
+        column = table.columns[position]
+        self.label = printable(column.label)
+        self.cells = [format_cell(row[position], column.format) for row in table.rows]
+        self.is_text = column.format == "text" or position == 0
+        content = max(map(cell_len, [*self.cells, *self.label.split(), "--"]))
+        self.width = min(max(content, cell_len(self.label)), room)
+        self.least = min(content, NARROWEST_TEXT if self.is_text else room)
+
+    def pad(self, text: str) -> str:
+        space = " " * (self.width - cell_len(text))
+        return text + space if self.is_text else space + text
+
+
+def _table_lines(table: Table, width: int) -> Iterator[str]:
+    """Columns that do not fit continue below, in panels that repeat the row names."""
+    room = width - NARROWEST_TEXT - len(GAP)
+    panels = [[_TextColumn(table, 0, width)]]
+    for position in range(1, len(table.columns)):
+        column = _TextColumn(table, position, room)
+        if sum(each.least + len(GAP) for each in panels[-1]) + column.least > width:
+            panels.append([_TextColumn(table, 0, width)])
+        panels[-1].append(column)
+    for number, panel in enumerate(panels):
+        if number:
+            yield ""
+        yield from _panel_lines(panel, width)
+
+
+def _panel_lines(panel: list[_TextColumn], width: int) -> Iterator[str]:
+    gaps = len(GAP) * (len(panel) - 1)
+    while sum(column.width for column in panel) + gaps > width:
+        # Wrap the headings of numbers first, and then the widest text.
+        loose = [column for column in panel if column.width > column.least]
+        max(loose, key=lambda column: (not column.is_text, column.width)).width -= 1
+    if any(column.label for column in panel):
+        yield from _row_lines(panel, [column.label for column in panel])
+    yield "-" * (sum(column.width for column in panel) + gaps)
+    for row in zip(*(column.cells for column in panel), strict=True):
+        yield from _row_lines(panel, row)
+
+
+def _row_lines(panel: list[_TextColumn], cells: Sequence[str]) -> Iterator[str]:
+    wrapped = [_wrap(cell, column.width) for column, cell in zip(panel, cells, strict=True)]
+    for line in zip_longest(*wrapped, fillvalue=""):
+        yield GAP.join(column.pad(text) for column, text in zip(panel, line, strict=True)).rstrip()
