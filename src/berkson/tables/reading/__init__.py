@@ -1,0 +1,1 @@
+"""Reading any supported file or frame into typed columns."""

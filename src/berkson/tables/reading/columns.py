@@ -1,0 +1,92 @@
+"""The typed table that every file and frame becomes."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
+
+
+def label(value: object) -> str:
+    """The text that names a level, such that 1, 1.0 and " 1.0" are one level."""
+    if isinstance(value, float | np.floating) and abs(value) < 2**63 and value == int(value):
+        return str(int(value))
+    text = unicodedata.normalize("NFC", str(value).strip().strip("\0"))
+    return text.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(text) else text
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How a column was read for a fit, so that new data can be read in the same way."""
+
+    levels: tuple[str, ...] | None = None  # None for a column of numbers
+    spellings: Mapping[str, str] = field(default_factory=dict)  # merged variant -> its level
+    na: tuple[str, ...] | None = None  # the user's missing-value markers; None for the usual ones
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Categories. The code is -1 where a value is missing or is listed in `problems`."""
+
+    codes: NDArray[np.int32]
+    kind: Kind
+    problems: dict[int, str] = field(default_factory=dict)  # position -> what is wrong there
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return self.kind.levels or ()
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return self.codes < 0
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Numbers. The value is NaN where it is missing or is listed in `problems`."""
+
+    values: NDArray[np.float64]
+    kind: Kind = Kind()
+    problems: dict[int, str] = field(default_factory=dict)
+    boolean: bool = False
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return np.isnan(self.values)
+
+    def as_factor(self, levels: Sequence[str] | None = None) -> Factor:
+        """One level for each distinct number, or the given levels with the rest as problems."""
+        from berkson.tables.reading.levels import match_levels
+
+        present = ~self.missing
+        distinct = np.unique(self.values[present])
+        codes = np.where(present, np.searchsorted(distinct, self.values), -1).astype(np.int32)
+        labels = [label(bool(value) if self.boolean else value) for value in distinct.tolist()]
+        if levels is None:
+            return Factor(codes, Kind(tuple(labels), na=self.kind.na), self.problems)
+        factor = match_levels(codes, labels, Kind(tuple(levels), na=self.kind.na))
+        factor.problems.update(self.problems)
+        return factor
+
+
+Column = Numbers | Factor
+
+
+@dataclass
+class Table:
+    """Typed columns of equal length, with what the user should know of how they were read."""
+
+    columns: dict[str, Column]
+    n_rows: int
+    place: Callable[[int], str] = lambda position: f"row {position + 1}"
+    notices: list[str] = field(default_factory=list)
+    kept: dict[str, Any] = field(default_factory=dict)  # Arrow arrays, as they were read
+    sparse: Any = None  # the CSR matrix of a LIBSVM file's features
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[name]
