@@ -1,0 +1,1 @@
+"""Berkson against its peers at equal accuracy. Run `python -m benchmarks --help`."""

@@ -1,0 +1,40 @@
+"""What a benchmark needs beyond Berkson, and how to install it."""
+
+import shutil
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+CACHE = Path(__file__).parent / ".cache"
+
+
+class Missing(Exception):
+    """Something is not installed. The message is the command that installs it."""
+
+
+def need_module(module: str, package: str | None = None) -> Path:
+    """The file of a top-level module, without importing it."""
+    spec = find_spec(module)
+    if spec is None or spec.origin is None:
+        raise Missing(f"pip install {package or module}")
+    return Path(spec.origin)
+
+
+def need_file(path: str, debian_package: str) -> Path:
+    if not Path(path).exists():
+        raise Missing(f"apt-get install {debian_package}")
+    return Path(path)
+
+
+def need_r(library: str, debian_package: str) -> None:
+    probe = ["Rscript", "-e", f"find.package('{library}')"]
+    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
+        raise Missing(f"apt-get install {debian_package}")
+
+
+def need_environment(package: str) -> Path:
+    """The Python of a virtual environment for a peer whose pins conflict with Berkson's."""
+    folder = CACHE / package
+    if not (folder / "bin" / "python").exists():
+        raise Missing(f"python -m venv {folder} && {folder}/bin/pip install {package}")
+    return folder / "bin" / "python"
