@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
 
 def label(value: object) -> str:
     """The text that names a level, such that 1, 1.0 and " 1.0" are one level."""
-    if isinstance(value, float | np.floating) and abs(value) < 2**63 and value == int(value):
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e19:
         return str(int(value))
     text = unicodedata.normalize("NFC", str(value).strip().strip("\0"))
     return text.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(text) else text
@@ -27,6 +29,7 @@ class Kind:
     levels: tuple[str, ...] | None = None  # None for a column of numbers
     spellings: Mapping[str, str] = field(default_factory=dict)  # merged variant -> its level
     na: tuple[str, ...] | None = None  # the user's missing-value markers; None for the usual ones
+    unit: str = ""  # what its numbers were written with, such as "%" or "kg"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ class Factor:
     def missing(self) -> NDArray[np.bool_]:
         return self.codes < 0
 
+    def take(self, positions: NDArray[np.intp]) -> "Factor":
+        return Factor(self.codes[positions], self.kind, _problems_at(self.problems, positions))
+
 
 @dataclass(frozen=True)
 class Numbers:
@@ -58,6 +64,10 @@ class Numbers:
     @property
     def missing(self) -> NDArray[np.bool_]:
         return np.isnan(self.values)
+
+    def take(self, positions: NDArray[np.intp]) -> "Numbers":
+        problems = _problems_at(self.problems, positions)
+        return replace(self, values=self.values[positions], problems=problems)
 
     def as_factor(self, levels: Sequence[str] | None = None) -> Factor:
         """One level for each distinct number, or the given levels with the rest as problems."""
@@ -90,3 +100,68 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
+
+    def take(self, positions: NDArray[np.intp]) -> "Table":
+        """The rows at these positions, which may repeat."""
+        return Table(
+            {name: column.take(positions) for name, column in self.columns.items()},
+            len(positions),
+            lambda position: self.place(int(positions[position])),
+            sparse=None if self.sparse is None else self.sparse[positions],
+        )
+
+    @staticmethod
+    def concatenate(tables: Sequence["Table"]) -> "Table":
+        """The rows of tables whose columns have the same kinds, one table after another."""
+        if len(tables) <= 1:
+            return tables[0] if tables else Table({}, 0)
+        starts = list(accumulate((table.n_rows for table in tables), initial=0))
+        places = [table.place for table in tables]
+
+        def place(position: int) -> str:
+            which = bisect_right(starts, position) - 1
+            return places[which](position - starts[which])
+
+        columns = {
+            name: _join([table[name] for table in tables], starts) for name in tables[0].columns
+        }
+        sparse = None if tables[0].sparse is None else _stack([table.sparse for table in tables])
+        return Table(columns, starts[-1], place, tables[-1].notices, sparse=sparse)
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                name: pd.Categorical.from_codes(column.codes, column.levels)
+                if isinstance(column, Factor)
+                else column.values
+                for name, column in self.columns.items()
+            }
+        )
+
+
+def _problems_at(problems: dict[int, str], positions: NDArray[np.intp]) -> dict[int, str]:
+    if not problems:
+        return {}
+    return {new: problems[old] for new, old in enumerate(positions.tolist()) if old in problems}
+
+
+def _join(pieces: Sequence[Any], starts: Sequence[int]) -> Column:
+    problems = {
+        start + position: reason
+        for piece, start in zip(pieces, starts, strict=False)
+        for position, reason in piece.problems.items()
+    }
+    if isinstance(pieces[0], Factor):
+        return Factor(np.concatenate([piece.codes for piece in pieces]), pieces[0].kind, problems)
+    return Numbers(np.concatenate([piece.values for piece in pieces]), pieces[0].kind, problems)
+
+
+def _stack(matrices: Sequence[Any]) -> Any:
+    from scipy.sparse import vstack
+
+    width = max(matrix.shape[1] for matrix in matrices)
+    for matrix in matrices:
+        matrix.resize(matrix.shape[0], width)
+    return vstack(matrices, format="csr")

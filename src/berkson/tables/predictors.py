@@ -1,0 +1,112 @@
+"""Choosing the predictors when the user names only the outcome."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+import numpy as np
+
+from berkson.errors import InputError
+from berkson.tables.reading.columns import Column, Factor, Numbers
+from berkson.tables.reading.dates import holds_dates
+from berkson.tables.reading.source import Source
+
+# A factor with more levels than this becomes a predictor only when it is asked for by name.
+MAX_AUTOMATIC_LEVELS = 1_000
+
+_IDENTIFIER_WORDS = frozenset(["id", "ids", "uid", "uuid", "identifier", "mrn", "编号"])
+# These name an identifier only if no value repeats: "index" may also be a body mass index.
+_SERIAL_WORDS = frozenset(
+    "index key no nr num number patient record row rownames serial subject unnamed".split()  # noqa: SIM905
+)
+
+
+def choose_predictors(source: Source, reserved: Collection[str]) -> tuple[list[str], list[str]]:
+    """The usable columns other than `reserved`, and notices that name the rest."""
+    taken = {source.resolve(name) for name in reserved}
+    names = [name for name in source.names if name not in taken]
+    if source.sparse:
+        return names, []
+    declared = {source.resolve(name) for name in source.options.categorical}
+    table = source.inspect(names)
+    if not table.n_rows:
+        raise InputError(f"There are no rows of data in {source.parts[0].title}.")
+    chosen, left_out = [], defaultdict(list)
+    for name, column in table.columns.items():
+        reason = None if name in declared else _why_left_out(name, column, len(names) == 1)
+        if reason:
+            left_out[reason].append(name)
+        else:
+            chosen.append(name)
+    listed = "; ".join(
+        f"{', '.join(map(repr, columns))} ({reason})" for reason, columns in left_out.items()
+    )
+    if left_out and not chosen:
+        raise InputError(f"No column can be a predictor: {listed}. Name some with --features.")
+    notice = f"Left out {listed}. To use a column anyway, name it in --features or --categorical."
+    return chosen, [notice] if left_out else []
+
+
+def why_unusable(name: str, column: Column) -> str | None:
+    """What a text column is, if it could not serve as a factor even when named in a formula."""
+    if not isinstance(column, Factor):
+        return None
+    n_levels, n_present = len(column.levels), int((~column.missing).sum())
+    if holds_dates(column.levels):
+        return "dates"
+    if n_levels > 20 and n_levels * 2 > n_present:
+        return _kind_of_text(column)
+    return None
+
+
+def _why_left_out(name: str, column: Column, is_only_column: bool) -> str | None:
+    n_rows = len(column.missing)
+    n_present = int((~column.missing).sum()) + len(column.problems)
+    if not n_present:
+        return "empty"
+    words = set(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+", name))
+    words = {word.lower() for word in words}
+    if isinstance(column, Factor):
+        reason = why_unusable(name, column) or _why_not_factor(words, column, n_present)
+    else:
+        reason = _why_not_numbers(words, column, is_only_column)
+    # Such a column would take nearly every row out of the fit with it.
+    return reason or ("over 90% empty" if n_present * 10 < n_rows else None)
+
+
+def _why_not_factor(words: set[str], column: Factor, n_present: int) -> str | None:
+    n_levels = len(column.levels)
+    rows_per_level = n_present / n_levels
+    if n_levels == 1:
+        return "one value only"
+    if (
+        (n_levels > 3 and rows_per_level < 1.25)
+        or (n_levels > 20 and (rows_per_level < 3 or words & _IDENTIFIER_WORDS))
+        or (n_levels > 100 and rows_per_level < 10)
+    ):
+        return _kind_of_text(column)
+    return f"{n_levels:,} levels" if n_levels > MAX_AUTOMATIC_LEVELS else None
+
+
+def _why_not_numbers(words: set[str], column: Numbers, is_only_column: bool) -> str | None:
+    if len(set(column.problems.values())) > max(10, len(column.values) // 10):
+        reasons = column.problems.values()
+        return None if any("--decimal" in text for text in reasons) else "numbers mixed with text"
+    values = column.values[~column.missing]
+    if is_only_column or len(values) < 5 or (values[:1000] % 1).any():
+        return None
+    low, high = values.min(), values.max()
+    is_day_count = low >= 10_000 and high <= 80_000  # a spreadsheet's days from 1927 to 2119
+    if words & {"date", "dob"} and (is_day_count or (low >= 19000101 and high <= 21001231)):
+        return "dates"
+    is_run = len(values) >= 30 and high - low + 1 == len(values) and "year" not in words
+    if not (is_run or words & _IDENTIFIER_WORDS or words & _SERIAL_WORDS):
+        return None
+    n_distinct = len(np.unique(values))
+    is_identifier = n_distinct == len(values) or (words & _IDENTIFIER_WORDS and n_distinct > 20)
+    return "identifier" if is_identifier else None
+
+
+def _kind_of_text(column: Factor) -> str:
+    sample = column.levels[:100]
+    return "free text" if sum(" " in text for text in sample) * 2 > len(sample) else "identifier"

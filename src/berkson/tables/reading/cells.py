@@ -1,0 +1,138 @@
+"""Whole-column conversions of cells, before any judgement of what they mean."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from berkson.tables.reading.columns import label
+from berkson.tables.reading.levels import Codes
+from berkson.tables.reading.markers import USUAL_MARKERS
+from berkson.tables.reading.part import Cells, Labelled
+
+_MARKERS = pa.array(sorted(USUAL_MARKERS))
+
+
+class Texts(NamedTuple):
+    """A column as its distinct texts. Code -1 is a null."""
+
+    codes: Codes
+    texts: list[str]
+
+
+def is_text(cells: Cells) -> bool:
+    return isinstance(cells, pa.Array | pa.ChunkedArray) and cells.type in (
+        pa.string(),
+        pa.large_string(),
+    )
+
+
+def is_category(cells: Cells) -> bool:
+    return isinstance(cells, pa.Array | pa.ChunkedArray) and pa.types.is_dictionary(cells.type)
+
+
+def is_boolean(cells: Cells) -> bool:
+    if isinstance(cells, np.ndarray):
+        return bool(cells.dtype.kind == "b")
+    return not isinstance(cells, Labelled) and bool(pa.types.is_boolean(cells.type))
+
+
+def to_arrow(cells: Cells) -> Any:
+    if isinstance(cells, Labelled):
+        codes = cells.codes.tolist()
+        texts = [None if code != code else cells.labels.get(code, label(code)) for code in codes]
+        return pa.array(texts, pa.string())
+    return pa.array(cells, from_pandas=True) if isinstance(cells, np.ndarray) else cells
+
+
+def to_strings(cells: Cells) -> Any:
+    """Any column as an Arrow array of text."""
+    array = to_arrow(cells)
+    if is_text(array):
+        return array
+    kind = array.type.value_type if is_category(array) else array.type
+    if pa.types.is_integer(kind) or pa.types.is_date(kind):
+        return array.cast(pa.string())
+    values = array.to_pylist()
+    # NaN is the one value that differs from itself.
+    texts = [None if value is None or value != value else label(value) for value in values]
+    return pa.array(texts, pa.string())
+
+
+def concatenate(pieces: Sequence[Cells]) -> Cells:
+    if len(pieces) == 1:
+        return pieces[0]
+    if all(isinstance(piece, Labelled) for piece in pieces):
+        labels = {code: text for piece in pieces for code, text in piece.labels.items()}
+        # Files may give one code different labels, and then only the labels can be trusted.
+        if all(piece.labels.items() <= labels.items() for piece in pieces):
+            return Labelled(np.concatenate([piece.codes for piece in pieces]), labels)
+    arrays = [to_arrow(piece) for piece in pieces]
+    if len({array.type for array in arrays}) > 1:
+        numbers = [stored_numbers(array) for array in arrays]
+        if all(values is not None for values in numbers):
+            return np.concatenate(numbers)  # type: ignore[arg-type]
+        arrays = [to_strings(array).cast(pa.large_string()) for array in arrays]
+    chunks = [chunk for array in arrays for chunk in getattr(array, "chunks", [array])]
+    return pa.chunked_array(chunks, arrays[0].type)
+
+
+def distinct_texts(cells: Cells) -> Texts:
+    """The column's distinct values as text without outer spaces, in a category's own order."""
+    array = to_arrow(cells)
+    if not is_category(array):
+        is_hashable = not pa.types.is_nested(array.type) and not pa.types.is_null(array.type)
+        array = pc.dictionary_encode(array if is_hashable else to_strings(array))
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    indices = array.indices.cast(pa.int32())
+    codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
+    texts = to_strings(array.dictionary).to_pylist()
+    return Texts(codes, [(text or "").strip().strip("\0") for text in texts])
+
+
+def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:
+    """The values of a column that is stored as numbers or booleans."""
+    if isinstance(cells, np.ndarray):
+        return cells.astype(np.float64, copy=False)
+    if isinstance(cells, Labelled):
+        return cells.codes
+    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    if any(is_kind(cells.type) for is_kind in kinds):
+        return _to_floats(cells)
+    return None
+
+
+def plain_numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], dict[str, int]] | None:
+    """The values and the markers' counts, if a text column holds only plain numerals and markers.
+
+    This is the fast way through nearly every column of numbers.
+    """
+    if not is_text(cells):
+        return None
+    # A cast that fails is slow, so the first cells are tried alone.
+    if len(cells) > 100 and plain_numbers(cells[:100], decimal) is None:
+        return None
+    cells = pc.ascii_trim_whitespace(cells)
+    marked = pc.is_in(cells, _MARKERS)
+    counts = {}
+    if pc.any(marked).as_py():
+        found = pc.value_counts(cells.filter(marked)).to_pylist()
+        counts = {entry["values"]: entry["counts"] for entry in found}
+        cells = pc.if_else(marked, pa.scalar(None, cells.type), cells)
+    if decimal != "." and pc.any(pc.match_substring(cells, ".")).as_py():
+        return None
+    if decimal == ",":
+        cells = pc.replace_substring(cells, ",", ".")
+    try:
+        return _to_floats(cells), counts
+    except pa.ArrowInvalid:
+        return None
+
+
+def _to_floats(array: Any) -> NDArray[np.float64]:
+    floats = array.cast(pa.float64(), safe=False)
+    return np.asarray(floats.to_numpy(zero_copy_only=False), dtype=np.float64)

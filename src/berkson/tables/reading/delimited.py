@@ -1,0 +1,182 @@
+"""CSV and TSV files, a block of lines at a time.
+
+Arrow parses a block that is a tidy rectangle. A block with blank, ragged or footer rows goes
+through the csv module, which shows each row as it is.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from berkson.errors import InputError
+from berkson.tables.reading.layout import HEAD_ROWS, Grid, Row, is_blank
+from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.part import Batch
+from berkson.tables.reading.text import TextFile
+
+BLOCK_CHARACTERS = 4_000_000
+# On a tie the earlier wins, since commas also occur inside numbers.
+SEPARATORS = "\t;|,"
+
+
+class Delimited(Grid):
+    def __init__(self, file: TextFile, options: ReadOptions) -> None:
+        super().__init__(file.title)
+        self.file = file
+        with file.open() as text:
+            lines = list(islice(text, HEAD_ROWS + (options.header_row or 0))) or [""]
+        lines[0] = lines[0].removeprefix("\ufeff")
+        if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # Excel's way to say so
+            lines[0] = "\n"
+        try:
+            self.separator = options.separator or (declared[1] if declared else _separator(lines))
+            head = list(self._records(lines))
+        except csv.Error as error:
+            raise InputError(f"Cannot read {self.title} as a table: {error}.") from error
+        self.lay_out(head, options, self._presumed_decimal(head))
+
+    def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
+        fields = [self.fields[position] for position in positions]
+        number = self.first_row + 1
+        with self.file.open() as text:
+            for _ in islice(self._records(text), self.first_row):
+                pass
+            for block, is_last in _blocks(text):
+                block = block.removeprefix("\ufeff")
+                table = self._parse_tidy(block, fields, is_last)
+                if table is not None:
+                    n_records = table.num_rows
+                    cells = [table[str(field)] for field in fields]
+                    yield Batch(cells, range(number, number + n_records))
+                else:
+                    records = self._parse_untidy(block, number)
+                    n_records = len(records)
+                    records = self.without_footer(records, number) if is_last else records
+                    yield self._batch(records, number, fields, every_row)
+                number += n_records
+
+    def _records(self, lines: Any, strict: bool = False) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+
+    def _presumed_decimal(self, head: list[list[str]]) -> str:
+        # Semicolons come from countries that use either mark. With tabs, only "1,234" is in doubt.
+        has_commas = any(re.fullmatch(r"-?[0-9]+,[0-9]+", cell) for row in head for cell in row)
+        return "" if self.separator == ";" or (self.separator != "," and has_commas) else "."
+
+    def _parse_tidy(self, block: str, fields: list[int], is_last: bool) -> Any:
+        """The block as an Arrow table of text, or None if it needs a closer look."""
+        has_quotes = '"' in block
+        if has_quotes and (block.count('"') % 2 or f'{self.separator} "' in block):
+            return None
+        last_line = block[block.rfind("\n", 0, -1) + 1 :]
+        if self.separator == " " or (is_last and self._may_end_in_footer(last_line)):
+            return None
+        names = [str(field) for field in fields or self.fields[:1]]
+        data = block.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=[str(field) for field in range(self.width)],
+                    block_size=len(data) + 1,
+                    use_threads=False,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=list(dict.fromkeys(names)),
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return None if _has_blank_row(table) else table
+
+    def _may_end_in_footer(self, last_line: str) -> bool:
+        return self.may_be_footer(last_line.replace('"', "").split(self.separator))
+
+    def _parse_untidy(self, block: str, number: int) -> list[Row]:
+        records: list[Row] = []
+        try:
+            # A quote that never closes would swallow the rest of the file.
+            records.extend(self._records(io.StringIO(block), strict=block.count('"') % 2 == 1))
+        except csv.Error as error:
+            raise InputError(
+                f"Row {number + len(records)} of {self.title} opens a quote that does not close "
+                f"({error})."
+            ) from error
+        return records
+
+    def _batch(self, records: list[Row], first: int, fields: list[int], every_row: bool) -> Batch:
+        rows, numbers = [], []
+        needed = self.fields[-1] + 1
+        for number, row in enumerate(records, start=first):
+            if is_blank(row):
+                if not every_row or max(len(row), 1) < needed:
+                    continue
+                row = [""] * needed
+            elif len(row) < needed or (len(row) > self.width and not is_blank(row[self.width :])):
+                raise InputError(
+                    f"Row {number} of {self.title} has {len(row)} values, but the header names "
+                    f"{self.width} columns. Look there for a missing or stray {self.separator!r}, "
+                    "or give --separator or --header-row if those were misjudged."
+                )
+            rows.append(row)
+            numbers.append(number)
+        cells = [pa.array([row[field] for row in rows], pa.string()) for field in fields]
+        return Batch(cells, numbers)
+
+
+def _separator(lines: list[str]) -> str:
+    """The character under which most lines parse to the same number of values."""
+    lines = [line for line in lines if line.strip()]
+
+    def agreement(separator: str) -> int:
+        widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+        n_unsplit = widths.pop(1, 0)
+        n_agreeing = max(widths.values(), default=0)
+        return n_agreeing if n_agreeing > n_unsplit / 4 else 0
+
+    best = max(SEPARATORS, key=agreement)
+    if agreement(best):
+        return best
+    return " " if len(lines) > 2 and agreement(" ") == len(lines) else ","
+
+
+def _blocks(text: IO[str]) -> Iterator[tuple[str, bool]]:
+    """Runs of whole records, and whether each is the last. The last is never a mere scrap."""
+    block = _read_block(text)
+    while block:
+        following = _read_block(text)
+        if len(following) < BLOCK_CHARACTERS // 4:
+            block, following = block + following, ""
+        yield block, not following
+        block = following
+
+
+def _read_block(text: IO[str]) -> str:
+    pieces = [text.read(BLOCK_CHARACTERS) + text.readline()]
+    n_quotes = pieces[0].count('"')
+    # Finish a quoted value that spans lines, but do not chase an inch mark to the end of the file.
+    while n_quotes % 2 and len(pieces) < 1_000 and (line := text.readline()):
+        pieces.append(line)
+        n_quotes += line.count('"')
+    return "".join(pieces)
+
+
+def _has_blank_row(table: Any) -> bool:
+    for position in range(table.num_columns):
+        table = table.filter(pc.equal(pc.ascii_trim_whitespace(table.column(position)), ""))
+        if not table.num_rows:
+            return False
+    return True

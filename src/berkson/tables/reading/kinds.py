@@ -1,0 +1,240 @@
+"""Deciding whether a column holds numbers or categories, and reading it as a given kind.
+
+The worst mistake is to take numbers for categories without a word, so a column that is mostly
+numbers stays one, and its other cells become problems that name themselves.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berkson.tables.reading import cells as convert
+from berkson.tables.reading.columns import Column, Factor, Kind, Numbers, label
+from berkson.tables.reading.levels import (
+    count_codes,
+    learn_levels,
+    match_levels,
+    problems_by_row,
+    quoted,
+)
+from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
+from berkson.tables.reading.numerals import Numeral, decimal_mark, parse_numeral
+from berkson.tables.reading.part import Cells, Labelled
+
+# More distinct numbers than this are measurements rather than the names of categories.
+FEW_NUMBERS = 10
+# A frame's column of digits stored as text is taken to be meant as a factor up to this many levels.
+FEW_CODES = 60
+
+_OPEN_ENDED = re.compile(r"[<>≤≥]=? ?[0-9.]+|[0-9.]+ ?(\+|or \w+|(-|to) ?[0-9.]+)")
+_BOOLEANS = {"true": Numeral(1.0, 1.0), "false": Numeral(0.0, 0.0)}
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How one source writes its cells."""
+
+    decimal: str = "."
+    decimal_is_given: bool = False
+    has_types: bool = True
+    na: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column, with what its reader should be told."""
+
+    column: Column
+    markers: Mapping[str, int]  # the missing-value markers met, and how often
+    remarks: tuple[str, ...] = ()  # sentences that follow the column's name
+
+
+def infer(
+    cells: Cells, conventions: Conventions, categorical: bool = False, is_outcome: bool = False
+) -> Reading:
+    """Read a whole column as the kind that its cells show it to be."""
+    if isinstance(cells, Labelled):
+        return _infer_labelled(cells, conventions, categorical)
+    if convert.is_boolean(cells):
+        values = convert.stored_numbers(cells)
+        assert values is not None
+        flags = Numbers(values, boolean=True)
+        return Reading(flags.as_factor() if categorical else flags, {})
+    if not categorical:
+        if (values := convert.stored_numbers(cells)) is not None:
+            return _finish_numbers(values, Kind(na=conventions.na), {})
+        plain = None if conventions.has_types else convert.plain_numbers(cells, conventions.decimal)
+        if plain and not (plain[1] and conventions.na is not None and np.isnan(plain[0]).all()):
+            return _finish_numbers(plain[0], Kind(na=conventions.na), plain[1])
+    column = convert.distinct_texts(cells)
+    if categorical or convert.is_category(cells):
+        return _factor(column, conventions, convert.is_category(cells), is_outcome)
+    return _infer_text(column, conventions, is_outcome)
+
+
+def read_as(cells: Cells, kind: Kind, conventions: Conventions) -> Column:
+    """Read cells as a fitted model's column was read. What does not fit becomes a problem."""
+    if conventions.na is not None:
+        kind = replace(kind, na=(*(kind.na or ()), *conventions.na))
+    if kind.levels is not None:
+        if isinstance(cells, Labelled) and not set(cells.labels.values()) & set(kind.levels):
+            cells = cells.codes
+        return match_levels(*convert.distinct_texts(cells), kind, conventions.decimal)
+    if (values := convert.stored_numbers(cells)) is not None:
+        return _finish_numbers(values, kind, {}).column
+    if plain := convert.plain_numbers(cells, conventions.decimal):
+        return _finish_numbers(plain[0], kind, {}).column
+    column = convert.distinct_texts(cells)
+    numerals = [_BOOLEANS.get(text.lower()) or parse_numeral(text) for text in column.texts]
+    return _numbers(column, numerals, kind, conventions).column
+
+
+def _infer_text(column: convert.Texts, conventions: Conventions, is_outcome: bool) -> Reading:
+    markers = text_markers(conventions.na)
+    counts = count_codes(column.codes, len(column.texts))
+    filled = {
+        code: text
+        for code, text in enumerate(column.texts)
+        if text not in markers and not marks_missing_number(text)
+    }
+    kind = Kind(na=conventions.na)
+    if filled and all(text.lower() in _BOOLEANS for text in filled.values()):
+        flags = [_BOOLEANS.get(text.lower()) for text in column.texts]
+        reading = _numbers(column, flags, kind, conventions)
+        assert isinstance(reading.column, Numbers)
+        return replace(reading, column=replace(reading.column, boolean=True))
+
+    numerals = [parse_numeral(text) for text in column.texts]
+    unit = _common_unit(numerals, counts)
+    numeric = {code for code in filled if (found := numerals[code]) and found.unit in ("", unit)}
+    if not numeric:
+        return _factor(column, conventions, False, is_outcome)
+    others = [text for code, text in filled.items() if code not in numeric]
+    share = sum(counts[code] for code in numeric) / sum(counts[code] for code in filled)
+    if others:
+        are_measurements = len(numeric) > FEW_NUMBERS and (share > 0.2 or len(others) <= 3)
+        are_slips = share >= 0.95 and not all(
+            _OPEN_ENDED.fullmatch(text) or text.lower() in WORDS_FOR_MISSING for text in others
+        )
+        is_factor = not are_measurements and not are_slips
+        why = f"is read as categories, since beside numbers it holds {quoted(others[0])}."
+    else:
+        are_codes = len(numeric) <= FEW_CODES and all(filled[code].isdigit() for code in numeric)
+        is_factor = conventions.has_types and are_codes and not is_outcome
+        why = "holds digits stored as text, and is read as categories. Convert it to use numbers."
+    if is_factor:
+        reading = _factor(column, conventions, False, is_outcome)
+        return replace(reading, remarks=(why, *reading.remarks))
+    reading = _numbers(column, numerals, replace(kind, unit=unit), conventions)
+    if unit:
+        meaning = "fractions (50% is 0.5)" if unit == "%" else f"numbers in {quoted(unit)}"
+        return replace(reading, remarks=(f"is read as {meaning}.",))
+    if conventions.has_types and not is_outcome:
+        return replace(reading, remarks=("holds numbers stored as text, and is read as numbers.",))
+    return reading
+
+
+def _common_unit(numerals: list[Numeral | None], counts: list[int]) -> str:
+    """The unit that most cells bear, unless there are so few that "5mg" may name a category."""
+    rows: Counter[str] = Counter()
+    for numeral, count in zip(numerals, counts, strict=True):
+        if numeral:
+            rows[numeral.unit] += count
+    unit, count = rows.most_common(1)[0] if rows else ("", 0)
+    n_distinct = sum(numeral is not None and numeral.unit == unit for numeral in numerals)
+    is_word = unit[:1].isalpha()
+    if is_word and (n_distinct <= FEW_NUMBERS or count < 0.9 * rows.total()):
+        return ""
+    return unit
+
+
+def _numbers(
+    column: convert.Texts, numerals: list[Numeral | None], kind: Kind, conventions: Conventions
+) -> Reading:
+    decimal = conventions.decimal
+    if not conventions.decimal_is_given:
+        decimal = decimal_mark(numerals, decimal)
+    markers = text_markers(kind.na)
+    values = np.full(len(column.texts) + 1, np.nan)  # Code -1 looks up the last entry.
+    met: Counter[str] = Counter()
+    reasons = {}
+    counts = count_codes(column.codes, len(column.texts))
+    for code, (text, numeral) in enumerate(zip(column.texts, numerals, strict=True)):
+        if text in markers or marks_missing_number(text) or text.lower() in WORDS_FOR_MISSING:
+            met[text] += counts[code]
+        elif numeral is None or numeral.unit not in ("", kind.unit):
+            reasons[code] = f"{quoted(text)} is not a number"
+        elif (value := numeral.value(decimal)) is not None:
+            values[code] = value
+        elif decimal:
+            reasons[code] = f"{quoted(text)} is not a number with the decimal mark {decimal!r}"
+        else:
+            reasons[code] = (
+                f"{quoted(text)} could be {label(numeral.with_point)} or "
+                f"{label(numeral.with_comma)} (give --decimal . or --decimal ,)"
+            )
+    reading = _finish_numbers(values[column.codes], kind, met)
+    reading.column.problems.update(problems_by_row(column.codes, reasons))
+    return reading
+
+
+def _finish_numbers(values: NDArray[np.float64], kind: Kind, met: Mapping[str, int]) -> Reading:
+    """Blank out numeric markers such as -99, and infinities. `values` is never written to."""
+    for marker in kind.na or ():
+        numeral = parse_numeral(marker.strip())
+        if numeral and (marked := values == numeral.value(".")).any():
+            met = {**met, marker: met.get(marker, 0) + int(marked.sum())}
+            values = np.where(marked, np.nan, values)
+    problems = {}
+    if (infinite := np.isinf(values)).any():
+        problems = dict.fromkeys(np.flatnonzero(infinite).tolist(), "the value is infinite")
+        values = np.where(infinite, np.nan, values)
+    return Reading(Numbers(values, kind, problems), met)
+
+
+def _factor(
+    column: convert.Texts, conventions: Conventions, keep_order: bool, is_outcome: bool
+) -> Reading:
+    # A source with types has nulls of its own, so there "NA" is a value unless the user says not.
+    na = () if conventions.has_types and conventions.na is None else conventions.na
+    markers = text_markers(na)
+    texts = column.texts
+    if conventions.decimal == ",":
+        texts = [re.sub(r"^(-?[0-9]+),([0-9]+)$", r"\1.\2", text) for text in texts]
+    factor = learn_levels(column.codes, texts, markers, keep_order, merge_all=is_outcome)
+    met: Counter[str] = Counter()
+    for text, count in zip(texts, count_codes(column.codes, len(texts)), strict=True):
+        if text in markers:
+            met[text] += count
+    merged = [f"{quoted(old)} as {quoted(new)}" for old, new in factor.kind.spellings.items()]
+    listed = ", ".join(merged[:5]) + (f" and {len(merged) - 5} more" if merged[5:] else "")
+    remarks = (f"has variant spellings: read {listed}.",) if merged else ()
+    return Reading(Factor(factor.codes, replace(factor.kind, na=conventions.na)), met, remarks)
+
+
+def _infer_labelled(cells: Labelled, conventions: Conventions, categorical: bool) -> Reading:
+    """Value labels make a factor, in the codes' order, unless they only annotate a measurement."""
+    reading = _finish_numbers(cells.codes, Kind(na=conventions.na), {})
+    assert isinstance(reading.column, Numbers)
+    names = {label(code): label(text) for code, text in cells.labels.items()}
+    factor = reading.column.as_factor()
+    labelled = [code for code in factor.levels if code in names]
+    if categorical or len(labelled) == len(factor.levels):
+        texts = [names.get(code, code) for code in factor.levels]
+        factor = learn_levels(factor.codes, texts, text_markers(conventions.na or ()), True)
+        # With the codes as spellings, the model also scores data that has lost its labels.
+        spellings = {code: names[code] for code in labelled if code not in factor.levels}
+        kind = Kind(factor.levels, spellings, conventions.na)
+        return replace(reading, column=Factor(factor.codes, kind))
+    if not labelled:
+        return reading
+    listed = ", ".join(f"{code} = {quoted(names[code])}" for code in labelled[:5])
+    remark = (
+        f"is read as numbers, since only some of its values have labels ({listed}). "
+        "Give --na for a code that means missing, or --categorical."
+    )
+    return replace(reading, remarks=(remark,))

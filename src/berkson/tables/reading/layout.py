@@ -1,0 +1,189 @@
+"""Finding the table among the titles, units, blank rows and totals of a sheet or text file."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from berkson.errors import InputError
+from berkson.tables.reading.levels import quoted
+from berkson.tables.reading.markers import USUAL_MARKERS, marks_missing_number
+from berkson.tables.reading.numerals import decimal_mark, parse_numeral
+from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.part import Part
+
+# The header and the file's conventions are judged from this many rows.
+HEAD_ROWS = 200
+
+_TOTAL = re.compile(
+    r"((grand )?totals?|sum|mean|average|summe|gesamt|totale|totaal|итого|合计|总计|合計):?",
+    re.IGNORECASE,
+)
+
+Row = Sequence[Any]
+
+
+def filled_cells(row: Row) -> list[str]:
+    return [text for cell in row if (text := str(cell).strip())]
+
+
+def is_blank(row: Row) -> bool:
+    return not any(str(cell).strip() for cell in row)
+
+
+class Grid(Part):
+    """A part made of rows of cells, of which only some are the table."""
+
+    has_types = False
+
+    def lay_out(self, head: list[list[str]], options: ReadOptions, presumed_decimal: str) -> None:
+        """Set the names, their `fields` in a row, `first_row` (from 0) and the decimal mark."""
+        head = [[cell.strip() for cell in row] for row in head]
+        if not any(map(any, head)):
+            raise InputError(f"{self.title} is empty.")
+        if options.header_row is None:
+            header, self.first_row = self._find_header(head)
+        elif options.header_row > len(head):
+            raise InputError(f"{self.title} has no row {options.header_row} to be the header.")
+        else:
+            self.first_row = options.header_row
+            no_names = [f"x{field + 1}" for field in range(max(map(len, head)))]
+            header = head[self.first_row - 1] if self.first_row else no_names
+        body = head[self.first_row :]
+        self.width = len(header)
+        self.fields = [
+            field
+            for field, name in enumerate(header)
+            if name or any(row[field] for row in body if field < len(row))
+        ]
+        self.names = [header[field] or f"unnamed_{field + 1}" for field in self.fields]
+        # A few thousand cells show the convention, however wide the table is.
+        sample = {cell for row in body[: 20 + 5_000 // max(self.width, 1)] for cell in row[:500]}
+        numerals = map(parse_numeral, sample)
+        self.decimal = options.decimal or decimal_mark(numerals, presumed_decimal)
+
+    def _find_header(self, head: list[list[str]]) -> tuple[list[str], int]:
+        start = next(at for at, row in enumerate(head) if any(row))
+        top = _Top([row[:100] for row in head[: start + 60]])
+        header = top.header()
+        if _looks_like_data(head[header]):
+            raise InputError(
+                f"{self.title} seems to have no header: row {header + 1} holds numbers, not names. "
+                "Add one, or give --header-row 0 to call the columns x1, x2 and so on "
+                f"(or --header-row {header + 1} if these are the names)."
+            )
+        if header > start:
+            self.note(
+                f"Took row {header + 1} of {self.title} as the header, and skipped what is above "
+                f"it ({quoted(filled_cells(head[start])[0])})."
+            )
+        if top.holds_units(header + 1):
+            self.note(f"Skipped row {header + 2} of {self.title}, which holds units, not data.")
+            return head[header], header + 2
+        return head[header], header + 1
+
+    def without_footer(self, rows: list[Row], first_number: int) -> list[Row]:
+        """The last rows of the file, less any blank rows, notes and totals that end them."""
+        end = len(rows)
+        while end and self.may_be_footer(rows[end - 1]):
+            cells = filled_cells(rows[end - 1])
+            if len(cells) > 1 and _names_a_level(rows, end - 1):
+                break
+            if cells:
+                self.note(
+                    f"Skipped row {first_number + end - 1} of {self.title} ({quoted(cells[0])}), "
+                    "which is a total or a note, not data."
+                )
+            end -= 1
+        return rows[:end]
+
+    def may_be_footer(self, row: Row) -> bool:
+        cells = filled_cells(row)
+        if not cells or _TOTAL.fullmatch(cells[0]):
+            return True
+        if len(cells) > 1 or len(self.fields) == 1:
+            return False
+        is_prose = (
+            len(self.fields) > 2 and " " in cells[0] and bool(str(row[self.fields[0]]).strip())
+        )
+        return len(row) == 1 or is_prose
+
+
+class _Top:
+    """The top left corner of a grid, and where its numbers are."""
+
+    def __init__(self, rows: list[list[str]]) -> None:
+        self.rows = rows
+        self.n_filled = [sum(map(bool, row)) for row in rows]
+        self.full = [at for at, n in enumerate(self.n_filled) if n * 2 > max(self.n_filled)] or [0]
+        numbers = {
+            at: {field for field, cell in enumerate(rows[at]) if _is_bare_number(cell)}
+            for at in self.full
+        }
+        hits = Counter(field for fields in numbers.values() for field in fields)
+        self.numeric = {field for field, count in hits.items() if count * 3 >= len(self.full) - 1}
+        with_numbers = [at for at in self.full if numbers[at] & self.numeric]
+        # "Rows, 189" above a narrow table has a number too, but a blank row or the header follows.
+        self.first_data = next(
+            (at for at in with_numbers if at + 1 in with_numbers or at + 1 == len(rows)),
+            min(with_numbers, default=0),
+        )
+
+    def header(self) -> int:
+        """The row above the numbers that names most columns; of equals, the first of a block."""
+        above = [
+            at
+            for at in self.full
+            if at < self.first_data
+            and not all(map(marks_missing_number, self._over_numbers(at)))
+            and not any(map(_is_bare_number, self._over_numbers(at)))
+        ]
+        # A row that shares a category with later rows is data, whatever its number columns hold.
+        above = above[:1] + [at for at in above[1:] if not self._recurs(at)]
+        return max(
+            above,
+            key=lambda at: (len(set(self.rows[at]) - {""}), self.n_filled[:at].count(0), -at),
+            default=self.full[0],
+        )
+
+    def holds_units(self, at: int) -> bool:
+        if at >= self.first_data or self._recurs(at):
+            return False
+        words = [cell for cell in self._over_numbers(at) if cell not in USUAL_MARKERS]
+        if not words or any(word[0].isdigit() for word in words):
+            return False
+        return len(words) > 1 or words[0].startswith(("(", "["))
+
+    def _over_numbers(self, at: int) -> list[str]:
+        return [cell for field, cell in enumerate(self.rows[at]) if field in self.numeric]
+
+    def _recurs(self, at: int) -> bool:
+        return any(
+            cell and cell == other
+            for row in self.rows[self.first_data :]
+            for cell, other in zip(self.rows[at], row, strict=False)
+        )
+
+
+def _is_bare_number(cell: str) -> bool:
+    numeral = parse_numeral(cell)
+    return numeral is not None and not numeral.unit[:1].isalpha()
+
+
+def _looks_like_data(row: list[str]) -> bool:
+    """Whether a row's numbers are values. Years, wavelengths and 0, 1, 2 are names, and ordered."""
+    numerals = [parse_numeral(cell) for cell in row if _is_bare_number(cell)]
+    values = [numeral.value("") or numeral.with_point or 0.0 for numeral in numerals if numeral]
+    if len(values) * 2 <= sum(map(bool, row)):
+        return False
+    is_ordered = sorted(set(values)) in (values, values[::-1])
+    return not is_ordered or (
+        len(values) == sum(map(bool, row)) and values != [*range(len(values))]
+    )
+
+
+def _names_a_level(rows: list[Row], at: int) -> bool:
+    """Whether a word such as "average" that opens a row may be an ordinary value of its column."""
+    field, word = next((f, cell) for f, cell in enumerate(rows[at]) if str(cell).strip())
+    above = [row[field] for row in rows[:at] if field < len(row)]
+    return word in above or len(above) < 5

@@ -1,0 +1,126 @@
+"""From distinct texts to the levels of a factor."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berkson.tables.reading.columns import Factor, Kind, label
+from berkson.tables.reading.markers import text_markers
+from berkson.tables.reading.numerals import parse_numeral
+
+# A spelling is a slip if another is at least this many times as common.
+RARE_RATIO = 10
+
+# AA, Aa, a/a, AaBb: here letter case is the information, however rare a spelling is.
+_GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
+Codes = NDArray[np.int32]
+
+
+def count_codes(codes: Codes, n_texts: int) -> list[int]:
+    counts: list[int] = np.bincount(codes + 1, minlength=n_texts + 1)[1:].tolist()
+    return counts
+
+
+def recode(codes: Codes, new_codes: Sequence[int]) -> Codes:
+    # The added last entry is what code -1 looks up.
+    return np.array([*new_codes, -1], dtype=np.int32)[codes]
+
+
+def problems_by_row(codes: Codes, reasons: Mapping[int, str]) -> dict[int, str]:
+    if not reasons:
+        return {}
+    rows = np.flatnonzero(np.isin(codes, list(reasons)))
+    return {
+        row: reasons[code] for row, code in zip(rows.tolist(), codes[rows].tolist(), strict=True)
+    }
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def learn_levels(
+    codes: Codes,
+    texts: Sequence[str],
+    markers: frozenset[str],
+    keep_order: bool = False,
+    merge_all: bool = False,
+) -> Factor:
+    """The factor whose levels are the texts that occur, less markers and slips of spelling."""
+    labels = [None if text in markers else label(text) for text in texts]
+    counts: dict[str, int] = defaultdict(int)
+    for name, count in zip(labels, count_codes(codes, len(texts)), strict=True):
+        if name and count:
+            counts[name] += count
+    spellings = {} if keep_order and not merge_all else _variants(counts, merge_all)
+    levels = [name for name in counts if name not in spellings]
+    if not keep_order:
+        levels.sort()
+        if all(_PLAIN_NUMBER.fullmatch(level) for level in levels):
+            levels.sort(key=float)
+    positions = _positions(levels, spellings)
+    new_codes = [positions.get(name or "", -1) for name in labels]
+    return Factor(recode(codes, new_codes), Kind(tuple(levels), spellings))
+
+
+def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = ".") -> Factor:
+    """The factor with a fitted model's levels. A text that is none of them is a problem."""
+    positions = _positions(kind.levels or (), kind.spellings)
+    markers = text_markers(kind.na)
+    new_codes = [positions.get(label(text), -1) for text in texts]
+    unseen = [code for code, new in enumerate(new_codes) if new < 0 and texts[code] not in markers]
+    by_value = _positions_by_value(kind.levels or ()) if unseen else {}
+    reasons = {}
+    for code in unseen:
+        if (value := _value_of(texts[code], decimal)) in by_value:
+            new_codes[code] = by_value[value]
+        elif label(texts[code]) not in markers:
+            reasons[code] = f"unseen level {quoted(label(texts[code]))}"
+    return Factor(recode(codes, new_codes), kind, problems_by_row(codes, reasons))
+
+
+def _positions(levels: Sequence[str], spellings: Mapping[str, str]) -> dict[str, int]:
+    positions = {level: position for position, level in enumerate(levels)}
+    variants = {text: positions[level] for text, level in spellings.items() if level in positions}
+    return variants | positions
+
+
+def _value_of(text: str, decimal: str) -> float | None:
+    """What "007", "7,0" and "7e0" share, and "TRUE" shares with 1."""
+    if text.lower() in ("true", "false"):
+        return float(text.lower() == "true")
+    numeral = parse_numeral(text)
+    value = numeral.value(decimal) if numeral and not numeral.unit else None
+    # Long codes that differ can round to the same float.
+    return value if value is not None and abs(value) < 2**53 else None
+
+
+def _positions_by_value(levels: Sequence[str]) -> dict[float | None, int]:
+    sharing = defaultdict(list)
+    for position, level in enumerate(levels):
+        sharing[_value_of(level, ".")].append(position)
+    sharing.pop(None, None)
+    return {value: found[0] for value, found in sharing.items() if len(found) == 1}
+
+
+def _variants(counts: Mapping[str, int], merge_all: bool) -> dict[str, str]:
+    """Spellings that differ from a commoner one only in case, width, spacing or a full stop."""
+    groups = defaultdict(list)
+    for text in counts:
+        folded = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+        groups[" ".join(folded.split())].append(text)
+    spellings = {}
+    for key, group in groups.items():
+        if len(group) == 1 or (_GENOTYPE.fullmatch(key) and not merge_all):
+            continue
+        common, *others = sorted(group, key=lambda text: (-counts[text], text))
+        for text in others:
+            if merge_all or key in ("true", "false") or counts[text] * RARE_RATIO <= counts[common]:
+                spellings[text] = common
+    return spellings

@@ -1,0 +1,62 @@
+"""Finding a column by a name that may be spelt a little differently."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+
+from berkson.errors import InputError
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+class Header:
+    def __init__(self, names: list[str], title: str) -> None:
+        self.names, self.title = names, title
+        self._exact = defaultdict(list)
+        for position, name in enumerate(names):
+            self._exact[name].append(position)
+
+    @cached_property
+    def _folded(self) -> dict[str, list[int]]:
+        folded = defaultdict(list)
+        for position, name in enumerate(self.names):
+            folded[_fold(name)].append(position)
+        return folded
+
+    def matches(self, name: str) -> list[int]:
+        """Columns of this name, or else those that differ only in case, spaces or underscores."""
+        return self._exact.get(name) or self._folded.get(_fold(name), [])
+
+    def position(self, name: str) -> int:
+        found = self.matches(name)
+        if len(found) > 1:
+            raise InputError(
+                f"There are {len(found)} columns named {name!r} in {self.title}. "
+                "Give each its own name."
+            )
+        if not found:
+            raise InputError(f"There is no column {name!r} in {self.title}. {self._hint(name)}")
+        return found[0]
+
+    def positions(self, names: list[str]) -> list[int]:
+        """Like `position`, but one column never stands in for two names, as x would for X too."""
+        positions = [self.position(name) for name in names]
+        owners: dict[int, str] = {}
+        for name, position in zip(names, positions, strict=True):
+            if (other := owners.setdefault(position, name)) != name:
+                raise InputError(
+                    f"Both {other!r} and {name!r} are needed, but {self.title} has only "
+                    f"{self.names[position]!r}."
+                )
+        return positions
+
+    def _hint(self, name: str) -> str:
+        spellings = {_fold(other): other for other in self.names[:10_000]}
+        if close := difflib.get_close_matches(_fold(name), spellings, n=1):
+            return f"Did you mean {spellings[close[0]]!r}?"
+        more = f" and {len(self.names) - 12:,} more" if len(self.names) > 12 else ""
+        return f"Its columns are {', '.join(map(repr, self.names[:12]))}{more}."

@@ -1,0 +1,89 @@
+"""Numbers as people write them: 1,234.5, 1.234,5, (12), 40%, $3."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# Full-width forms, typographic minus signs, and the spaces and marks that group thousands.
+_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
+    "\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '"
+)
+_NUMERAL = re.compile(
+    r"(?P<sign>[-+]?) ?(?P<currency>[$€£¥₹₩]?) ?(?P<inner_sign>-?)"
+    r"(?P<digits>[0-9](?:[0-9.,' ]*[0-9])?[.,]?|[.,][0-9]+)(?P<exponent>[eE][-+]?[0-9]+)?"
+    r"(?P<last_sign>-?) ?(?P<unit>(?:[%$€£¥₹₩°]|[^\W\d])[^\s0-9]{0,7})?"
+)
+_INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
+_LONGEST = 400  # The largest float has 309 digits.
+
+
+def _digits_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    # The optional pairs are for lakhs and crores: 12,34,567.
+    grouped = f"[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{2}})*(?:[{thousands} '][0-9]{{3}})+"
+    return re.compile(f"(?:{grouped}|[0-9]*)(?:[{decimal}][0-9]*)?")
+
+
+_DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
+_PLAIN = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+
+
+class Numeral(NamedTuple):
+    """The value under each decimal mark, or None where the text does not allow that mark."""
+
+    with_point: float | None
+    with_comma: float | None
+    unit: str = ""
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return None not in self[:2] and self.with_point != self.with_comma
+
+    def value(self, decimal: str) -> float | None:
+        if not decimal and self.is_ambiguous:
+            return None
+        if decimal == "," or (not decimal and self.with_point is None):
+            return self.with_comma
+        return self.with_point
+
+
+def parse_numeral(text: str) -> Numeral | None:
+    if len(text) > _LONGEST:
+        return None
+    if not text.isascii():
+        text = text.translate(_TO_ASCII)
+    if infinite := _INFINITY.fullmatch(text):
+        value = float(f"{infinite[1]}inf")
+        return Numeral(value, value)
+    bracketed = text.startswith("(") and text.endswith(")")
+    found = _NUMERAL.fullmatch(text[1:-1] if bracketed else text)
+    if not found:
+        return None
+    sign = "-" * bracketed + found["sign"] + found["inner_sign"] + found["last_sign"]
+    if len(sign) > 1:
+        return None
+    digits, unit = found["digits"], found["currency"] + (found["unit"] or "")
+    with_point, with_comma = (
+        float(sign + digits.translate(_PLAIN[mark]) + (found["exponent"] or ""))
+        / (100 if unit == "%" else 1)
+        if _DIGITS[mark].fullmatch(digits)
+        else None
+        for mark in ".,"
+    )
+    if with_point is None and with_comma is None:
+        return None
+    return Numeral(with_point, with_comma, unit)
+
+
+def decimal_mark(numerals: Iterable[Numeral | None], presumed: str) -> str:
+    """The mark that these numerals show themselves to use; "" if that cannot be told."""
+    points = commas = ambiguous = 0
+    for numeral in filter(None, numerals):
+        points += numeral.with_comma is None
+        commas += numeral.with_point is None
+        ambiguous += numeral.is_ambiguous
+    if points == commas:
+        return presumed
+    shown = "." if points > commas else ","
+    # One slip of the finger must not turn every "1,234" into a number a thousand times smaller.
+    is_weak = ambiguous > 0 and max(points, commas) < 2 + ambiguous / 20
+    return "" if is_weak and presumed not in ("", shown) else shown

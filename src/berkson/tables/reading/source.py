@@ -1,0 +1,202 @@
+"""The one way in for data: a source reads any file or frame as typed columns."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from berkson.errors import InputError
+from berkson.progress import track
+from berkson.tables.reading import cells as convert
+from berkson.tables.reading.columns import Column, Factor, Kind, Table
+from berkson.tables.reading.dates import holds_dates
+from berkson.tables.reading.frames import PandasFrame, frame_part
+from berkson.tables.reading.kinds import Conventions, Reading, infer, read_as
+from berkson.tables.reading.names import Header
+from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.part import Batch, Cells, Part
+
+__all__ = ["ReadOptions", "Source", "open_source"]
+
+
+def open_source(data: Any, options: ReadOptions | None = None) -> "Source":
+    """Open a frame, a path, a glob, a folder, or "-" for standard input, and read its header."""
+    if isinstance(data, Source):
+        return data
+    options = options or ReadOptions()
+    if isinstance(data, str | os.PathLike):
+        from berkson.tables.reading.files import find_files, open_file
+
+        paths = find_files(os.fspath(data))
+        return Source([open_file(path, options) for path in paths], options, paths)
+    return Source([frame_part(data.to_frame() if isinstance(data, Table) else data)], options)
+
+
+class Source:
+    """One or more parts with the same columns, read whole or a chunk at a time."""
+
+    def __init__(self, parts: list[Part], options: ReadOptions, paths: Sequence[Path] = ()) -> None:
+        self.parts, self.options, self.paths = parts, options, list(paths)
+        self.sparse = parts[0].is_sparse
+        self.index = parts[0].frame.index if isinstance(parts[0], PandasFrame) else None
+        self._cells: dict[str, Cells] = {}
+        self._readings: dict[tuple[str, bool, bool], Reading] = {}
+        self._rows: Table | None = None
+
+    @cached_property
+    def _headers(self) -> list[Header]:
+        return [Header(part.names, part.title) for part in self.parts]
+
+    @property
+    def names(self) -> list[str]:
+        return self.parts[0].names
+
+    @property
+    def notices(self) -> list[str]:
+        """What has been skipped or chosen so far in reading the files."""
+        return [notice for part in self.parts for notice in part.notices]
+
+    def has(self, name: str) -> bool:
+        return bool(self._headers[0].matches(name))
+
+    def resolve(self, name: str) -> str:
+        """The name as the header spells it."""
+        return self.names[self._headers[0].position(name)]
+
+    def read(
+        self, names: Iterable[str], categorical: Collection[str] = (), outcome: str | None = None
+    ) -> Table:
+        """These columns for a fit, with their kinds inferred from all the rows."""
+        categorical = {*categorical, *self.options.categorical}
+        table = self.inspect(names, categorical, outcome)
+        if not table.n_rows:
+            raise InputError(f"There are no rows of data in {self.parts[0].title}.")
+        for name, column in table.columns.items():
+            _refuse_problems(name, column, table.place)
+            is_free = name != outcome and self.resolve(name) not in map(self.resolve, categorical)
+            if is_free and isinstance(column, Factor) and holds_dates(column.levels):
+                raise InputError(
+                    f"Column {name!r} holds dates. Turn it into a number, such as an age or a "
+                    "year, or declare it categorical to give each date its own level."
+                )
+        return table
+
+    def inspect(
+        self, names: Iterable[str], categorical: Collection[str] = (), outcome: str | None = None
+    ) -> Table:
+        """Like `read`, but unusable cells are listed in their columns and nothing is refused."""
+        spelt = {name: self.resolve(name) for name in names}
+        factors = {self.resolve(name) for name in (*categorical, *self.options.categorical)}
+        rows = self._load(list(spelt.values()))
+        readings = {}
+        for name, own in spelt.items():
+            key = (own, own in factors, name == outcome)
+            if key not in self._readings:
+                self._readings[key] = infer(self._cells[own], self._common_conventions, *key[1:])
+            readings[name] = self._readings[key]
+        columns = {name: reading.column for name, reading in readings.items()}
+        notices = [*self.notices, *_notices(readings)]
+        return Table(columns, rows.n_rows, rows.place, notices, sparse=rows.sparse)
+
+    def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[Table]:
+        """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate."""
+        for part, header in zip(self.parts, self._headers, strict=True):
+            positions = header.positions(list(kinds))
+            # Where a file holds nothing but predictors, an empty row is a case with all missing.
+            every_row = len(positions) == len(part.names)
+            conventions = self._conventions(part)
+            for batch in part.batches([*positions, *map(header.position, keep)], every_row):
+                yield self._chunk(part, batch, kinds, keep, conventions)
+
+    def read_as(self, kinds: Mapping[str, Kind]) -> Table:
+        """All of `chunks` as one table."""
+        tables = list(self.chunks(kinds))
+        if tables:
+            return Table.concatenate(tables)
+        nothing = pa.array([], pa.string())
+        return Table({name: read_as(nothing, k, Conventions()) for name, k in kinds.items()}, 0)
+
+    def _chunk(
+        self,
+        part: Part,
+        batch: Batch,
+        kinds: Mapping[str, Kind],
+        keep: Sequence[str],
+        conventions: Conventions,
+    ) -> Table:
+        columns = {
+            name: read_as(cells, kind, conventions)
+            for (name, kind), cells in zip(kinds.items(), batch.cells, strict=False)
+        }
+        kept = dict(zip(keep, map(convert.to_arrow, batch.cells[len(kinds) :]), strict=True))
+        place = self._placer(part, batch.rows)
+        return Table(columns, len(batch.rows), place, self.notices, kept, batch.sparse)
+
+    def _load(self, names: list[str]) -> Table:
+        """Cache the cells of these columns, and return a table that has the rows but no columns."""
+        wanted = [name for name in dict.fromkeys(names) if name not in self._cells]
+        if self._rows is not None and not wanted:
+            return self._rows
+        found = (
+            (part, batch)
+            for part, header in zip(self.parts, self._headers, strict=True)
+            for batch in part.batches(header.positions(wanted), every_row=False)
+        )
+        batches = list(track(found, "Reading"))
+        for position, name in enumerate(wanted):
+            pieces = [batch.cells[position] for _, batch in batches]
+            self._cells[name] = convert.concatenate(pieces or [pa.array([], pa.string())])
+        self._rows = Table.concatenate(
+            [Table({}, len(b.rows), self._placer(p, b.rows), sparse=b.sparse) for p, b in batches]
+        )
+        return self._rows
+
+    def _placer(self, part: Part, rows: Any) -> Callable[[int], str]:
+        where = f" of {part.title}" if len(self.parts) > 1 else ""
+        if self.index is not None:
+            index = self.index
+            return lambda position: f"row {rows[position]} (index {index[position]})"
+        return lambda position: f"row {rows[position]}{where}"
+
+    def _conventions(self, part: Part) -> Conventions:
+        given = self.options.decimal
+        return Conventions(given or part.decimal, bool(given), part.has_types, self.options.na)
+
+    @cached_property
+    def _common_conventions(self) -> Conventions:
+        each = {self._conventions(part) for part in self.parts}
+        if len(each) == 1:
+            return each.pop()
+        marks = {conventions.decimal for conventions in each} - {""}
+        decimal = marks.pop() if len(marks) == 1 else ""
+        has_types = all(conventions.has_types for conventions in each)
+        return Conventions(decimal, bool(self.options.decimal), has_types, self.options.na)
+
+
+def _refuse_problems(name: str, column: Column, place: Callable[[int], str]) -> None:
+    if not column.problems:
+        return
+    first = min(column.problems)
+    reason, n_others = column.problems[first], len(column.problems) - 1
+    others = f", and {n_others:,} more like it" if n_others else ""
+    remedy = "Correct it, or mark it as missing with --na"
+    if reason.endswith("is not a number"):
+        remedy += "; if the column holds categories, give --categorical or use C() in the formula"
+    remedy = "" if "--decimal" in reason else f" {remedy}."
+    raise InputError(f"Column {name!r}, {place(first)}: {reason}{others}.{remedy}")
+
+
+def _notices(readings: Mapping[str, Reading]) -> list[str]:
+    notices = [
+        f"Column {name!r} {remark}" for name, read in readings.items() for remark in read.remarks
+    ]
+    met = []
+    for name, reading in readings.items():
+        if markers := [f"{text!r} x{n:,}" for text, n in reading.markers.items() if text and n]:
+            met.append(f"{name} ({', '.join(markers)})")
+    if met:
+        notices.append(f"Read as missing: {'; '.join(met)}. Give --na to choose other markers.")
+    return notices
