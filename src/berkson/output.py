@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -59,3 +59,13 @@ def check_output(path: PathLike | None, inputs: Iterable[PathLike] = ()) -> None
         raise InputError(f"Refusing to overwrite {path}, which is an input. Choose another name.")
     if not os.access(target, os.W_OK):
         raise InputError(f"Cannot write {path}: it is read-only.")
+
+
+def check_outputs(paths: Iterable[PathLike | None], inputs: Collection[PathLike]) -> None:
+    """Check each of a command's outputs, and that no two are the same file."""
+    seen = set()
+    for path in filter(None, paths):
+        check_output(path, inputs)
+        if (real := os.path.realpath(path)) in seen:
+            raise InputError(f"Two outputs are both named {path}. Give each its own name.")
+        seen.add(real)

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from berkson.errors import InputError
+from berkson.tables.formula import quote_name
 from berkson.tables.reading.columns import Column, Factor, Numbers
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.source import Source
@@ -21,6 +22,30 @@ _SERIAL_WORDS = frozenset(
 )
 
 
+def target_formula(
+    source: Source, target: str, features: Sequence[str] | None, excluded: Collection[str]
+) -> tuple[str, list[str]]:
+    """The formula for an outcome and its `features`, or else every usable column; and notices."""
+    target = source.resolve(target)
+    taken = {target, *map(source.resolve, excluded)}
+    factors = set(source.options.categorical)
+    notices: list[str] = []
+    if features is not None:
+        if clash := taken.intersection(features):
+            raise InputError(
+                f"{min(clash)!r} cannot be a feature: it is excluded or has another role."
+            )
+        # A column that was asked for by name is used even if it looks like dates or identifiers.
+        table = source.inspect([target, *features], outcome=target)
+        factors.update(name for name in features if why_unusable(name, table[name]))
+    elif source.sparse and taken == {target} and not factors:
+        return f"{quote_name(target)} ~ .", []
+    else:
+        features, notices = choose_predictors(source, taken)
+    terms = [f"C({quote_name(name)})" if name in factors else quote_name(name) for name in features]
+    return f"{quote_name(target)} ~ {' + '.join(terms) or '1'}", notices
+
+
 def choose_predictors(source: Source, reserved: Collection[str]) -> tuple[list[str], list[str]]:
     """The usable columns other than `reserved`, and notices that name the rest."""
     taken = {source.resolve(name) for name in reserved}
@@ -28,6 +53,7 @@ def choose_predictors(source: Source, reserved: Collection[str]) -> tuple[list[s
     if source.sparse:
         return names, []
     declared = {source.resolve(name) for name in source.options.categorical}
+    source.load([*names, *taken])  # one pass over the file, not two
     table = source.inspect(names)
     if not table.n_rows:
         raise InputError(f"There are no rows of data in {source.parts[0].title}.")

@@ -58,5 +58,8 @@ class Header:
         spellings = {_fold(other): other for other in self.names[:10_000]}
         if close := difflib.get_close_matches(_fold(name), spellings, n=1):
             return f"Did you mean {spellings[close[0]]!r}?"
+        return self.listing()
+
+    def listing(self) -> str:
         more = f" and {len(self.names) - 12:,} more" if len(self.names) > 12 else ""
-        return f"Its columns are {', '.join(map(repr, self.names[:12]))}{more}."
+        return f"The columns are {', '.join(map(repr, self.names[:12]))}{more}."

@@ -62,6 +62,10 @@ class Source:
     def has(self, name: str) -> bool:
         return bool(self._headers[0].matches(name))
 
+    def listing(self) -> str:
+        """A sentence that names the first columns."""
+        return self._headers[0].listing()
+
     def resolve(self, name: str) -> str:
         """The name as the header spells it."""
         return self.names[self._headers[0].position(name)]
@@ -90,7 +94,7 @@ class Source:
         """Like `read`, but unusable cells are listed in their columns and nothing is refused."""
         spelt = {name: self.resolve(name) for name in names}
         factors = {self.resolve(name) for name in (*categorical, *self.options.categorical)}
-        rows = self._load(list(spelt.values()))
+        rows = self.load(list(spelt.values()))
         readings = {}
         for name, own in spelt.items():
             key = (own, own in factors, name == outcome)
@@ -102,22 +106,26 @@ class Source:
         return Table(columns, rows.n_rows, rows.place, notices, sparse=rows.sparse)
 
     def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[Table]:
-        """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate."""
+        """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate.
+
+        There is always a chunk, if only an empty one.
+        """
+        is_empty = True
         for part, header in zip(self.parts, self._headers, strict=True):
             positions = header.positions(list(kinds))
             # Where a file holds nothing but predictors, an empty row is a case with all missing.
             every_row = len(positions) == len(part.names)
             conventions = self._conventions(part)
             for batch in part.batches([*positions, *map(header.position, keep)], every_row):
+                is_empty = False
                 yield self._chunk(part, batch, kinds, keep, conventions)
+        if is_empty:
+            nothing = Batch([pa.array([], pa.string())] * (len(kinds) + len(keep)), [])
+            yield self._chunk(part, nothing, kinds, keep, conventions)
 
     def read_as(self, kinds: Mapping[str, Kind]) -> Table:
         """All of `chunks` as one table."""
-        tables = list(self.chunks(kinds))
-        if tables:
-            return Table.concatenate(tables)
-        nothing = pa.array([], pa.string())
-        return Table({name: read_as(nothing, k, Conventions()) for name, k in kinds.items()}, 0)
+        return Table.concatenate(list(self.chunks(kinds)))
 
     def _chunk(
         self,
@@ -135,7 +143,7 @@ class Source:
         place = self._placer(part, batch.rows)
         return Table(columns, len(batch.rows), place, self.notices, kept, batch.sparse)
 
-    def _load(self, names: list[str]) -> Table:
+    def load(self, names: list[str]) -> Table:
         """Cache the cells of these columns, and return a table that has the rows but no columns."""
         wanted = [name for name in dict.fromkeys(names) if name not in self._cells]
         if self._rows is not None and not wanted:

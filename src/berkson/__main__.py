@@ -1,0 +1,3 @@
+from berkson.cli import main
+
+main()

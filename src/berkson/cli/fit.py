@@ -1,0 +1,168 @@
+"""berkson fit"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from berkson.cli.console import notify, print_document
+from berkson.cli.options import Data, Json, Level, Report, option, reads_data, split_names
+from berkson.cli.show import print_model
+from berkson.errors import InputError
+
+if TYPE_CHECKING:
+    from berkson.model.penalised import Penalty
+
+EXAMPLES = [
+    "berkson fit data.xlsx --target outcome -o model.json",
+    "berkson fit data.csv --target died --exclude id,notes --report report.html",
+    'berkson fit data.csv --formula "low ~ rcs(age, 4) + race * smoke"',
+    "berkson fit wdbc.csv --target diagnosis --penalty ridge --json",
+]
+
+L1_RATIOS = {"ridge": 0.0, "lasso": 1.0, "elastic-net": 0.5}
+
+Names = list[str] | None
+
+
+@reads_data
+def fit(
+    data: Data,
+    target: Annotated[str | None, option("COLUMN", "The outcome.", "--target", "-t")] = None,
+    formula: Annotated[
+        str | None, option("FORMULA", 'The model, as in "y ~ age + sex".', "--formula", "-f")
+    ] = None,
+    features: Annotated[Names, option("A,B", "The predictors, if not all usable columns.")] = None,
+    exclude: Annotated[Names, option("A,B", "Columns that are not predictors.")] = None,
+    categorical: Annotated[Names, option("A,B", "Columns whose values name categories.")] = None,
+    positive: Annotated[str | None, option("LABEL", "The class that is the event.")] = None,
+    baseline: Annotated[
+        str | None, option("LABEL", "Of three or more classes, the one to compare with.")
+    ] = None,
+    output: Annotated[
+        Path | None, option("MODEL.json", "Save the model to this file.", "--output", "-o")
+    ] = None,
+    report: Report = None,
+    resamples: Annotated[
+        int | None, option("N", "The number of bootstrap resamples for --report.")
+    ] = None,
+    as_json: Json = False,
+    level: Level = 0.95,
+    method: Annotated[
+        Literal["auto", "ml", "firth"],
+        option(None, "auto: maximum likelihood if that exists, else Firth's estimate."),
+    ] = "auto",
+    penalty: Annotated[
+        Literal["ridge", "lasso", "elastic-net"] | None, option(None, "Shrink the coefficients.")
+    ] = None,
+    strength: Annotated[
+        float | None, option("LAMBDA", "The penalty's strength, if not cross-validated.")
+    ] = None,
+    l1_ratio: Annotated[
+        float | None, option("R", "The lasso's share of an elastic net, if not 0.5.")
+    ] = None,
+    folds: Annotated[int | None, option("N", "The folds of cross-validation, if not 10.")] = None,
+    rule: Annotated[
+        Literal["min", "1se"] | None,
+        option(None, "Choose the best strength, or the largest within one standard error of it."),
+    ] = None,
+    standardize: Annotated[
+        bool | None, option(None, "Penalise columns on a common scale (the default).")
+    ] = None,
+    seed: Annotated[int, option("N", "The seed for folds and resamples.")] = 0,
+    counts: Annotated[str | None, option("COLUMN", "How many cases each row stands for.")] = None,
+    weights: Annotated[str | None, option("COLUMN", "Sampling weights.")] = None,
+    trials: Annotated[
+        str | None, option("COLUMN", "The outcome counts successes out of this many.")
+    ] = None,
+    offset: Annotated[str | None, option("COLUMN", "Added to the log odds as it is.")] = None,
+    cov: Annotated[
+        str | None, option("KIND", "Standard errors: model, HC0, HC1, HC2, HC3 or cluster.")
+    ] = None,
+    cluster: Annotated[str | None, option("COLUMN", "Rows that share a value are related.")] = None,
+    missing: Annotated[
+        Literal["drop", "impute", "error"], option(None, "What to do with incomplete rows.")
+    ] = "drop",
+) -> None:
+    """Fit a model to a file and print its summary.
+
+    Give --target to use every usable column as a predictor, or write the model with --formula.
+    """
+    import berkson
+    from berkson.output import check_outputs
+
+    check_outputs([output, report], data.paths)
+    if resamples is not None and report is None:
+        raise InputError("--resamples has no effect without --report.")
+    tuning = {
+        "strength": strength,
+        "l1_ratio": l1_ratio,
+        "folds": folds,
+        "rule": rule,
+        "standardize": standardize,
+    }
+    shrinkage = _penalty(penalty, tuning, seed)
+    roles = dict(counts=counts, weights=weights, trials=trials, offset=offset, cluster=cluster)  # noqa: C408
+    data.options = replace(data.options, categorical=tuple(split_names(categorical, data)))
+    if formula is None:
+        reserved = [name for name in roles.values() if name]
+        formula = _formula(data, target, features, exclude, reserved)
+    elif target or features or exclude:
+        raise InputError(
+            "--formula names the outcome and the predictors, so it does not go with --target, "
+            '--features or --exclude. To use all columns but one, write "y ~ . - id".'
+        )
+    model = berkson.fit(
+        formula,
+        data,
+        positive=positive,
+        baseline=baseline,
+        method=method,
+        penalty=shrinkage,
+        cov=cov,
+        missing=missing,
+        **roles,
+    )
+    # Files come first: a reader that closes the pipe early must not cost the user the model.
+    if output:
+        model.save(output)
+    if report:
+        command = ["berkson", *sys.argv[1:]]
+        checked = berkson.report(
+            model, data, report, resamples=resamples, seed=seed, command=command
+        )
+    print_model(model, level, as_json)
+    if report and not as_json:
+        print()
+        print_document(checked)
+    notify(*(f"Wrote {path}." for path in (output, report) if path))
+
+
+def _penalty(name: str | None, tuning: dict[str, Any], seed: int) -> "Penalty | None":
+    given = {key: value for key, value in tuning.items() if value is not None}
+    if name is None and given:
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --penalty.")
+    if name is None:
+        return None
+    if "l1_ratio" in given and name != "elastic-net":
+        raise InputError("--l1-ratio needs --penalty elastic-net.")
+    from berkson.model.penalised import Penalty
+
+    return Penalty(l1_ratio=given.pop("l1_ratio", L1_RATIOS[name]), seed=seed, **given)
+
+
+def _formula(
+    data: Data, target: str | None, features: Names, exclude: Names, reserved: list[str]
+) -> str:
+    from berkson.tables.predictors import target_formula
+
+    if target is None and not data.sparse:
+        raise InputError(f"Name the outcome with --target, or give --formula. {data.listing()}")
+    formula, notices = target_formula(
+        data,
+        target or "label",
+        split_names(features, data) or None,
+        [*split_names(exclude, data), *reserved],
+    )
+    notify(*notices)
+    return formula

@@ -1,0 +1,103 @@
+"""berkson predict"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from berkson.cli.console import notify
+from berkson.cli.options import Data, Json, Level, ModelFile, option, reads_data, split_names
+from berkson.errors import InputError
+
+if TYPE_CHECKING:
+    from berkson.model.model import Model
+    from berkson.model.scoring import Scores
+
+EXAMPLES = [
+    "berkson predict model.json new.csv --keep id -o scored.csv",
+    "berkson predict model.json new.xlsx --threshold 0.2 --interval",
+    "cat new.csv | berkson predict model.json - | head",
+]
+
+
+@reads_data
+def predict(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[
+        Path | None,
+        option("FILE", "Write to this .csv, .csv.gz, .tsv or .parquet file.", "--output", "-o"),
+    ] = None,
+    keep: Annotated[list[str] | None, option("A,B", "Columns to copy to the output.")] = None,
+    threshold: Annotated[
+        float | None, option("P", "Predict the event from this probability up, if not 0.5.")
+    ] = None,
+    interval: Annotated[
+        bool, option(None, "Add each probability's confidence interval.", "--interval")
+    ] = False,
+    level: Level = 0.95,
+    as_json: Json = False,
+) -> None:
+    """Score new rows with a saved model.
+
+    Writes CSV with one row for each row of DATA: its probability, its predicted class, and the
+    reason if it has neither.
+    """
+    from berkson.cli.writers import write_tables
+    from berkson.model.file import load
+    from berkson.output import check_output
+
+    check_output(output, [model, *data.paths])
+    fitted = load(model)
+    if threshold is not None and fitted.positive is None:
+        raise InputError("--threshold is for two classes. With more, the likeliest is predicted.")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold must be a probability from 0 to 1, not {threshold:g}.")
+    cut = 0.5 if threshold is None else threshold
+    tables = _scored(fitted, data, split_names(keep, data), cut, level if interval else None)
+    write_tables(tables, output, {"positive": fitted.positive} if as_json else None)
+    if output:
+        notify(f"Wrote {output}.")
+
+
+def _scored(
+    model: "Model", data: Data, keep: list[str], threshold: float, level: float | None
+) -> Iterator[Any]:
+    import pyarrow as pa
+
+    from berkson.model.scoring import column_kinds, score_table
+    from berkson.progress import track
+
+    n_rows = n_unscored = 0
+    for chunk in track(data.chunks(column_kinds(model), keep), "Scoring"):
+        columns = _columns(model, score_table(model, chunk, level), threshold)
+        if clash := columns.keys() & keep:
+            raise InputError(f"Cannot keep {clash.pop()!r}: the output has a column of that name.")
+        if not n_rows and model.positive is not None:
+            notify(f"The event is {model.outcome.label} = {model.positive}.")
+        n_rows += chunk.n_rows
+        n_unscored += chunk.n_rows - columns["reason"].null_count
+        yield pa.table(chunk.kept | columns)
+    if n_unscored:
+        notify(f"{n_unscored:,} of {n_rows:,} rows have no probability: see the column 'reason'.")
+
+
+def _columns(model: "Model", scores: "Scores", threshold: float) -> dict[str, Any]:
+    import numpy as np
+    import pyarrow as pa
+
+    classes = model.outcome.classes
+    is_scored = scores.reasons == ""
+    estimates = {"probability": scores.probability, "lower": scores.lower, "upper": scores.upper}
+    columns = {}
+    for name, values in estimates.items():
+        if values is not None and values.ndim == 1:
+            columns[name] = values
+        elif values is not None:
+            columns |= {f"{name}_{label}": values[:, k] for k, label in enumerate(classes)}
+    probability = scores.probability
+    codes = probability >= threshold if probability.ndim == 1 else probability.argmax(axis=1)
+    return {
+        **{name: pa.array(values, mask=np.isnan(values)) for name, values in columns.items()},
+        "predicted_class": pa.array(classes).take(pa.array(codes.astype(int), mask=~is_scored)),
+        "reason": pa.array(scores.reasons, pa.string(), mask=is_scored),
+    }

@@ -1,0 +1,141 @@
+"""Writing a stream of Arrow tables as CSV, Parquet or JSON."""
+
+import csv
+import gzip
+import io
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from berkson.errors import InputError
+from berkson.output import atomic_path
+from berkson.present.cells import printable
+from berkson.present.records import json_ready
+from berkson.tables.reading.cells import is_text, to_strings
+
+# A spreadsheet runs a cell that starts so, unless the cell is only a number or a sign.
+_FORMULA = r"^[\s\p{Z}]*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]"
+_SIGNED_NUMBER = r"^ *[-+][0-9.,]*([eE][-+]?[0-9]+)?%? *$"
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}]"
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".dta", ".sav", ".feather", ".zip", ".bz2", ".xz", ".zst")
+
+
+def write_tables(
+    tables: Iterator[Any], path: Path | None, json_head: dict[str, Any] | None
+) -> None:
+    """Write to `path`, in the format that it names, or to standard output.
+
+    With `json_head`, write that object with the rows added under "predictions".
+    """
+    name = path.name.lower() if path else ""
+    is_parquet = name.endswith((".parquet", ".pq"))
+    if name.endswith(_NOT_WRITTEN) or (is_parquet and json_head is not None):
+        raise InputError(f"Cannot write {path} in that format. Use .csv, .tsv or .parquet.")
+    if name.endswith(".json") and json_head is None:
+        raise InputError(f"To write JSON to {path}, add --json.")
+    first = next(tables)  # Most errors surface here, before anything is written.
+    everything = chain([first], tables)
+    if path and is_parquet:
+        _write_parquet(everything, first.schema, path)
+        return
+    with _opened(path) as sink:
+        if json_head is not None:
+            _write_json(everything, json_head, sink)
+        else:
+            separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+            _write_csv(everything, first.column_names, separator, sink)
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[Any]:
+    if path is None or str(path) == "-":
+        yield sys.stdout.buffer
+        return
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        if path.suffix.lower() == ".gz":
+            with gzip.GzipFile(path.stem, "wb", compresslevel=3, fileobj=file) as zipped:
+                yield zipped
+        else:
+            yield file
+
+
+def _write_parquet(tables: Iterable[Any], schema: Any, path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    with atomic_path(path) as scratch, ParquetWriter(scratch, schema) as writer:
+        for table in tables:
+            try:
+                writer.write_table(table.cast(schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise InputError(
+                    f"A kept column changes its type between the files ({error}). Write CSV."
+                ) from error
+
+
+def _write_json(tables: Iterable[Any], head: dict[str, Any], sink: Any) -> None:
+    sink.write(json.dumps({**head, "predictions": []}).removesuffix("]}").encode())
+    lead = "\n"
+    for table in tables:
+        for row in table.to_pylist():
+            sink.write((lead + json.dumps(json_ready(row), default=str)).encode())
+            lead = ",\n"
+    sink.write(b"\n]}\n")
+
+
+def _write_csv(tables: Iterable[Any], names: list[str], separator: str, sink: Any) -> None:
+    header = io.StringIO()
+    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(
+        _inert(pa.array(names)).to_pylist()
+    )
+    sink.write(header.getvalue().encode())
+    for table in tables:
+        columns = [_for_csv(column) for column in table.columns]
+        # Arrow quotes either all text or none. Some spreadsheets split unquoted text at semicolons.
+        needs_quotes = any(is_text(column) and _any(column, '[,;"\t\n]') for column in columns)
+        options = pyarrow.csv.WriteOptions(
+            include_header=False,
+            delimiter=separator,
+            quoting_style="needed" if needs_quotes else "none",
+        )
+        buffer = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(pa.table(columns, names), buffer, options)
+        sink.write(buffer.getvalue())
+        sink.flush()
+
+
+def _for_csv(column: Any) -> Any:
+    if pa.types.is_integer(column.type):
+        return column
+    # Arrow would write a long identifier that is stored as a float with an exponent.
+    if pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) < 1e9:
+        return column
+    return _inert(to_strings(column))
+
+
+def _inert(texts: Any) -> Any:
+    """Text that neither a spreadsheet nor a terminal will act on."""
+    if _any(texts, _CONTROL):
+        spelt = [text and _spell_out(text) for text in texts.to_pylist()]
+        texts = pa.array(spelt, pa.string())
+    if not _any(texts, _FORMULA):
+        return texts
+    is_formula = pc.and_not(
+        pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _SIGNED_NUMBER)
+    )
+    return pc.if_else(is_formula, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
+
+
+def _spell_out(text: str) -> str:
+    return "".join(char if char in "\t\n" else printable(char) for char in text)
+
+
+def _any(texts: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(pc.unique(texts), pattern)).as_py())
