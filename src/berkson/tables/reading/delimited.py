@@ -22,34 +22,41 @@ from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Batch
 from berkson.tables.reading.text import TextFile
 
+HEAD_CHARACTERS = 200_000
 BLOCK_CHARACTERS = 4_000_000
+# Each column of a block has a fixed cost, so a wide file needs some hundreds of rows in each.
+CHARACTERS_PER_COLUMN = 3_000
 # On a tie the earlier wins, since commas also occur inside numbers.
 SEPARATORS = "\t;|,"
 
+# Under a wrong separator a whole line is one value, and a wide table's lines pass the default.
+csv.field_size_limit(max(csv.field_size_limit(), 2**30))
+
 
 class Delimited(Grid):
-    def __init__(self, file: TextFile, options: ReadOptions) -> None:
+    def __init__(self, file: TextFile, options: ReadOptions, may_be_space: bool) -> None:
         super().__init__(file.title)
         self.file = file
         with file.open() as text:
-            lines = list(islice(text, HEAD_ROWS + (options.header_row or 0))) or [""]
+            lines = list(islice(text, 20 + (options.header_row or 0))) or [""]
+            lines += text.readlines(HEAD_CHARACTERS)[: HEAD_ROWS - 20]
         lines[0] = lines[0].removeprefix("\ufeff")
         if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # Excel's way to say so
             lines[0] = "\n"
-        try:
-            self.separator = options.separator or (declared[1] if declared else _separator(lines))
-            head = list(self._records(lines))
-        except csv.Error as error:
-            raise InputError(f"Cannot read {self.title} as a table: {error}.") from error
+        self.separator = options.separator or (
+            declared[1] if declared else _separator(lines, may_be_space)
+        )
+        head = list(self._records(lines))
         self.lay_out(head, options, self._presumed_decimal(head))
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
         fields = [self.fields[position] for position in positions]
         number = self.first_row + 1
+        size = max(BLOCK_CHARACTERS, CHARACTERS_PER_COLUMN * self.width)
         with self.file.open() as text:
             for _ in islice(self._records(text), self.first_row):
                 pass
-            for block, is_last in _blocks(text):
+            for block, is_last in _blocks(text, size):
                 block = block.removeprefix("\ufeff")
                 table = self._parse_tidy(block, fields, is_last)
                 if table is not None:
@@ -137,7 +144,7 @@ class Delimited(Grid):
         return Batch(cells, numbers)
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(lines: list[str], may_be_space: bool) -> str:
     """The character under which most lines parse to the same number of values."""
     lines = [line for line in lines if line.strip()]
 
@@ -150,22 +157,22 @@ def _separator(lines: list[str]) -> str:
     best = max(SEPARATORS, key=agreement)
     if agreement(best):
         return best
-    return " " if len(lines) > 2 and agreement(" ") == len(lines) else ","
+    return " " if may_be_space and len(lines) > 2 and agreement(" ") == len(lines) else ","
 
 
-def _blocks(text: IO[str]) -> Iterator[tuple[str, bool]]:
+def _blocks(text: IO[str], size: int) -> Iterator[tuple[str, bool]]:
     """Runs of whole records, and whether each is the last. The last is never a mere scrap."""
-    block = _read_block(text)
+    block = _read_block(text, size)
     while block:
-        following = _read_block(text)
-        if len(following) < BLOCK_CHARACTERS // 4:
+        following = _read_block(text, size)
+        if len(following) < size // 4:
             block, following = block + following, ""
         yield block, not following
         block = following
 
 
-def _read_block(text: IO[str]) -> str:
-    pieces = [text.read(BLOCK_CHARACTERS) + text.readline()]
+def _read_block(text: IO[str], size: int) -> str:
+    pieces = [text.read(size) + text.readline()]
     n_quotes = pieces[0].count('"')
     # Finish a quoted value that spans lines, but do not chase an inch mark to the end of the file.
     while n_quotes % 2 and len(pieces) < 1_000 and (line := text.readline()):

@@ -85,7 +85,7 @@ def _open(
     file = TextFile(path, title, compression, options.encoding)
     if format == "libsvm" or (format is None and looks_like_libsvm(file)):
         return Libsvm(file)
-    return Delimited(file, options)
+    return Delimited(file, options, may_be_space=format is None)
 
 
 def _split_suffix(name: str) -> tuple[str, str | None]:

@@ -21,11 +21,26 @@ def frame_part(data: Any) -> Part:
         data = data.to_dict()  # one row
     if isinstance(data, Mapping):
         return Columns(data)
+    polars = sys.modules.get("polars")
+    if polars and isinstance(data, polars.DataFrame | polars.LazyFrame):
+        data = _with_sorted_categories(data.lazy().collect(), polars)
     if hasattr(data, "__arrow_c_stream__"):
         return ArrowTable(pa.table(data), "the data")
     raise InputError(
         "The data must be a pandas, polars or Arrow table, a dictionary of columns or the path "
         f"of a file, not {type(data).__name__}."
+    )
+
+
+def _with_sorted_categories(frame: Any, polars: Any) -> Any:
+    """polars orders categories as it met them, and the reference level must not depend on that."""
+    levels = {
+        name: frame[name].cast(polars.String).drop_nulls().unique().sort()
+        for name, kind in frame.schema.items()
+        if kind == polars.Categorical
+    }
+    return (
+        frame.cast({name: polars.Enum(each) for name, each in levels.items()}) if levels else frame
     )
 
 

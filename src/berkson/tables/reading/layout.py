@@ -130,7 +130,10 @@ class _Top:
         )
 
     def header(self) -> int:
-        """The row above the numbers that names most columns; of equals, the first of a block."""
+        """The row above the numbers that names most columns; of equals, the first of a block.
+
+        The first column does not count, since an index is saved without a name.
+        """
         above = [
             at
             for at in self.full
@@ -142,7 +145,7 @@ class _Top:
         above = above[:1] + [at for at in above[1:] if not self._recurs(at)]
         return max(
             above,
-            key=lambda at: (len(set(self.rows[at]) - {""}), self.n_filled[:at].count(0), -at),
+            key=lambda at: (len(set(self.rows[at][1:]) - {""}), self.n_filled[:at].count(0), -at),
             default=self.full[0],
         )
 

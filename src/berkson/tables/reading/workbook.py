@@ -33,6 +33,7 @@ class Workbook(Grid):
             ) from error
         head = self.rows[: HEAD_ROWS + (options.header_row or 0)]
         self.lay_out([[_text(cell) for cell in row] for row in head], options, ".")
+        self._fill_merged_cells(sheet.merged_cell_ranges or [])
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
         first = self.first_row + 1
@@ -42,6 +43,13 @@ class Workbook(Grid):
         cells = [_column([body[at][field] for at in kept]) for field in fields]
         yield Batch(cells, [first + at for at in kept])
 
+    def _fill_merged_cells(self, ranges: list[Any]) -> None:
+        """A value that is merged down a column is shown for, and belongs to, each of its rows."""
+        for (top, left), (bottom, right) in ranges:
+            if left == right and self.first_row <= top < len(self.rows) and left < self.width:
+                for row in self.rows[top : bottom + 1]:
+                    row[left] = self.rows[top][left]
+
     def _choose_sheet(self, book: CalamineWorkbook, wanted: str | None) -> Any:
         names = book.sheet_names
         listed = ", ".join(map(repr, names))
@@ -50,9 +58,9 @@ class Workbook(Grid):
             known |= {name.strip().casefold(): name for name in names}
             if (name := known.get(str(wanted).strip().casefold())) is None:
                 raise InputError(f"{self.title} has no sheet {wanted!r}. It has {listed}.")
-            return book.get_sheet_by_name(name)
+            return book.get_sheet_by_name(name, load_merged_cells=True)
         sheets = [
-            book.get_sheet_by_name(about.name)
+            book.get_sheet_by_name(about.name, load_merged_cells=True)
             for about in book.sheets_metadata
             if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
         ]

@@ -1,0 +1,171 @@
+"""Numbers or categories, missing values, spellings, and the choice of predictors."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from berkson import InputError
+from berkson.tables.predictors import choose_predictors, target_formula
+from berkson.tables.reading.columns import Factor, Kind
+from berkson.tables.reading.numerals import parse_numeral
+from berkson.tables.reading.source import ReadOptions, open_source
+
+MEASURED = [str(50 + i) for i in range(40)]
+
+
+@pytest.fixture
+def column(tmp_path):
+    def source(cells, **options):
+        pd.DataFrame({"row": range(len(cells)), "x": cells}).to_csv(tmp_path / "d.csv", index=False)
+        return open_source(tmp_path / "d.csv", ReadOptions(**options))
+
+    return source
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["0", "1", "2", "3+"] * 5, ("0", "1", "2", "3+")),
+        (["0", "1", "2"] * 30 + ["3+"], ("0", "1", "2", "3+")),
+        (["AA"] * 200 + ["Aa"] * 15 + ["aa"], ("AA", "Aa", "aa")),
+        (["m", "M", "f"] * 5, ("M", "f", "m")),
+        (["male", "female"] * 20 + ["Male"], ("female", "male")),
+        (["None", "Mild", "NA"], ("Mild", "None")),
+        (["1", "1.0", "2", "other"] * 3, ("1", "2", "other")),
+        (["5mg", "10mg"] * 5, ("10mg", "5mg")),
+        (["+", "-"] * 5, ("+", "-")),
+        (["caf\u00e9", "cafe\u0301", "bar"], ("bar", "caf\u00e9")),
+    ],
+)
+def test_factors(column, cells, levels):
+    assert column(cells).read(["x"])["x"].levels == levels
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1", "NA", "n/a", "#N/A", "-", "", "2"], [1, *[np.nan] * 5, 2]),
+        (["TRUE", "false", "NA"], [1, 0, np.nan]),
+        (["12%", "7.5%"], [0.12, 0.075]),
+        (["$1,200", "-$3.50"], [1200, -3.5]),
+        (["12,34,567.5", "1'000"], [1234567.5, 1000]),
+        ([f"{text} kg" for text in MEASURED], range(50, 90)),
+        ([*MEASURED, "None"], [*range(50, 90), np.nan]),
+    ],
+)
+def test_numbers(column, cells, values):
+    np.testing.assert_equal(column(cells).read(["x"])["x"].values, list(values))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [*MEASURED, "12 kg"],
+        [*MEASURED, "12%"],
+        [*MEASURED, "inf"],
+        MEASURED + ["<50"] * 200,
+        ["0", "1"] * 20 + ["l"],
+    ],
+)
+def test_a_number_column_with_other_cells_names_the_first(column, cells):
+    with pytest.raises(InputError, match="Column 'x', row 42: "):
+        column(cells).read(["x"])
+
+
+def test_numbers_taken_for_categories_are_announced(column):
+    (notice,) = column(["1", "2", "many"]).read(["x"]).notices
+    assert "categories" in notice
+    assert "'many'" in notice
+
+
+def test_the_outcome_merges_every_spelling(column):
+    table = column(["yes", "Yes", "no", "no"]).read(["x"], outcome="x")
+    assert len(table["x"].levels) == 2
+    assert "variant spellings" in table.notices[0]
+
+
+def test_markers_are_named_and_can_be_set(column):
+    cells = ["EU", "NA", "NA", "?"]
+    assert "x ('NA' x2, '?' x1)" in column(cells).read(["x"]).notices[0]
+    learnt = column(cells, na=("?",)).read(["x"])["x"]
+    assert learnt.levels == ("EU", "NA")
+    assert column(["NA", "?"]).read_as({"x": learnt.kind})["x"].codes.tolist() == [1, -1]
+
+
+def test_a_numeric_marker_is_remembered(column):
+    learnt = column(["3", "-99", "-99.0"], na=("-99",)).read(["x"])["x"]
+    assert learnt.missing.tolist() == [False, True, True]
+    assert open_source({"x": [-99, 1]}).read_as({"x": learnt.kind})["x"].missing.tolist() == [1, 0]
+
+
+def test_scoring_reads_each_cell_alone_as_in_a_batch(column):
+    kind = Kind(("1", "2.5", "Aa", "male"), {"Male": "male"})
+    cells = ["1.0", "01", "2.50", "Male", "aa", "NA"]
+    batch = column(cells).read_as({"x": kind})["x"]
+    assert batch.codes.tolist() == [0, 0, 1, 3, -1, -1]
+    assert batch.problems == {4: "unseen level 'aa'"}
+    alone = [column([cell]).read_as({"x": kind})["x"].codes[0] for cell in cells]
+    assert alone == batch.codes.tolist()
+
+
+def test_scoring_lists_unusable_numbers(column):
+    read = column(["7", "12 kg", "inf", "5%", ""]).read_as({"x": Kind()})["x"]
+    assert read.missing.tolist() == [False, True, True, True, True]
+    assert sorted(read.problems) == [1, 2, 3]
+
+
+def test_long_codes_stay_distinct(column):
+    read = column(["9007199254740993", "9007199254740992"]).read(["x"], categorical=["x"])
+    assert len(read["x"].levels) == 2
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.integers(-(10**12), 10**12), st.sampled_from([",", " ", "'", "\u00a0"]))
+def test_grouped_numerals(cents, mark):
+    text = f"{cents / 100:,.2f}"
+    assert parse_numeral(text.replace(",", mark)).value("") == cents / 100
+    assert parse_numeral(text.translate(str.maketrans(",.", ".,"))).value("") == cents / 100
+
+
+@pytest.fixture
+def export():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "y": rng.integers(0, 2, 60),
+            "PatientID": rng.permutation(9000)[:60],
+            "n": np.arange(1, 61),
+            "code": [f"K{i}" for i in range(60)],
+            "comment": [f"seen on ward {i}" for i in range(60)],
+            "visit": pd.date_range("2024-01-01", periods=5).repeat(12),
+            "born": [f"{i % 4 + 1}/3/1990" for i in range(60)],
+            "blank": np.nan,
+            "income": rng.permutation(90_000)[:60],
+            "lipid": rng.permutation(900)[:60],
+            "year": np.arange(1960, 2020),
+            "ward": rng.integers(1, 4, 60),
+            "home town": rng.choice(["Oslo", "La Paz"], 60),
+        }
+    )
+
+
+def test_identifiers_text_dates_and_empty_columns_are_left_out(export):
+    names, (notice,) = choose_predictors(open_source(export), ["y"])
+    assert names == ["income", "lipid", "year", "ward", "home town"]
+    assert "'PatientID', 'n', 'code' (identifier); 'comment' (free text)" in notice
+    assert "'visit', 'born' (dates); 'blank' (empty)" in notice
+
+
+def test_named_columns_override_the_choice(export):
+    source = open_source(export, ReadOptions(categorical=("ward", "born")))
+    formula, _ = target_formula(source, "Y", None, ["income", "lipid", "year"])
+    assert formula == "y ~ C(born) + C(ward) + `home town`"
+    assert target_formula(source, "y", ["n", "visit"], []) == ("y ~ n + C(visit)", [])
+
+
+def test_dates_are_refused_unless_declared_categorical(export):
+    with pytest.raises(InputError, match="'visit' holds dates"):
+        open_source(export).read(["visit"])
+    assert isinstance(open_source(export).read(["visit"], ["visit"])["visit"], Factor)
