@@ -1,0 +1,311 @@
+"""A learnt design: it turns variables into the engine's matrix, row by row, learning nothing."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property, reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
+from berkson.errors import InputError
+from berkson.tables import limits
+from berkson.tables.expression import (
+    Call,
+    Column,
+    Operands,
+    basis_names,
+    columns_in,
+    evaluate,
+    level_number,
+    nodes,
+)
+from berkson.tables.reading.columns import Factor, Kind
+from berkson.tables.record import Record
+from berkson.tables.variables import Variable
+from berkson.tables.wording import did_you_mean
+
+Values = Mapping[str, Array]  # by variable: float64 numbers, or codes into its levels
+
+
+class Feature(Record, frozen=True):
+    """Something that terms multiply together. It is categorical if it has a reference level.
+
+    A categorical column takes its levels from its variable; a computed factor lists its own.
+    """
+
+    label: str
+    expression: Column | Call
+    reference: str | None = None
+    levels: tuple[str, ...] = ()
+
+
+class Product(Record, frozen=True):
+    """Adjacent columns: every product of one column from each feature.
+
+    Factors leave out their reference level, except those in `all_levels`. Factors vary fastest
+    (the first fastest of all), so that a row fills one column of each run.
+    """
+
+    features: tuple[str, ...]
+    all_levels: tuple[str, ...] = ()
+
+
+class Term(Record, frozen=True):
+    """A term of the formula. It has several products only when lower terms are left out."""
+
+    label: str
+    products: tuple[Product, ...]
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(label for part in self.products for label in part.features))
+
+
+class _Coding(NamedTuple):
+    label: str
+    columns: Array  # by level: its column, or -1; the last entry serves the code -1
+    width: int
+
+
+class _Run(NamedTuple):
+    factors: list[_Coding]
+    numbers: list[str]
+    n_codes: int  # the product of the factors' widths
+    n_numbers: int
+
+
+class Design(Record, frozen=True, dict=True):
+    """The predictors, and how they become columns."""
+
+    intercept: bool
+    imputes: bool
+    predictors: tuple[Variable, ...]
+    features: tuple[Feature, ...]
+    terms: tuple[Term, ...]
+    sparse_columns: int = 0  # a LIBSVM file's x1, x2, ... used as they are, in place of terms
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self.predictors}
+
+    @cached_property
+    def _features(self) -> dict[str, Feature]:
+        return {feature.label: feature for feature in self.features}
+
+    def levels_of(self, feature: Feature) -> tuple[str, ...]:
+        if isinstance(feature.expression, Column) and feature.reference is not None:
+            return self.variables[feature.expression.name].levels
+        return feature.levels
+
+    @cached_property
+    def _runs(self) -> dict[str, list[_Run]]:
+        runs = {term.label: [self._run(part) for part in term.products] for term in self.terms}
+        width = sum(run.n_codes * run.n_numbers for term in runs.values() for run in term)
+        limits.refuse_past(
+            limits.COLUMNS, width, "columns in the design", "Use fewer interactions."
+        )
+        return runs
+
+    def _run(self, part: Product) -> _Run:
+        factors, numbers, n_numbers = [], [], 1
+        for label in part.features:
+            feature = self._features[label]
+            if feature.reference is None:
+                numbers.append(label)
+                n_numbers *= len(basis_names(feature.expression) or [0])
+                continue
+            levels = self.levels_of(feature)
+            columns = np.arange(len(levels) + 1, dtype=np.int32)
+            if label not in part.all_levels:
+                reference = levels.index(feature.reference)
+                columns[reference:] -= 1
+                columns[reference] = -1
+            width, columns[-1] = int(columns[-1]), -1
+            factors.append(_Coding(label, columns, width))
+        return _Run(factors, numbers, math.prod(coding.width for coding in factors), n_numbers)
+
+    @cached_property
+    def term_columns(self) -> dict[str, range]:
+        if self.sparse_columns:
+            return {name: range(j, j + 1) for j, name in enumerate(self.column_names)}
+        spans, start = {}, 0
+        for label, runs in self._runs.items():
+            spans[label] = range(start, start + sum(run.n_codes * run.n_numbers for run in runs))
+            start = spans[label].stop
+        return spans
+
+    @cached_property
+    def n_columns(self) -> int:
+        return self.sparse_columns or sum(map(len, self.term_columns.values()))
+
+    @cached_property
+    def n_numeric_columns(self) -> int:
+        """How many float64 vectors the matrix holds."""
+        return sum(run.n_numbers for runs in self._runs.values() for run in runs if run.numbers)
+
+    @cached_property
+    def column_names(self) -> tuple[str, ...]:
+        if self.sparse_columns:
+            return tuple(f"x{j + 1}" for j in range(self.sparse_columns))
+        return tuple(
+            name
+            for term in self.terms
+            for part, run in zip(term.products, self._runs[term.label], strict=True)
+            for name in self._names(part, run)
+        )
+
+    def _names(self, part: Product, run: _Run) -> Iterator[str]:
+        names: dict[str, list[str]] = {}
+        for label, columns, _ in run.factors:
+            mark = "" if label in part.all_levels else "T."
+            coded = zip(self.levels_of(self._features[label]), columns, strict=False)
+            names[label] = [f"{label}[{mark}{level}]" for level, column in coded if column >= 0]
+        for label in run.numbers:
+            basis = basis_names(self._features[label].expression)
+            names[label] = [f"{label}[{k}]" for k in basis] if basis else [label]
+        for chosen in product(*reversed(names.values())):
+            by_label = dict(zip(reversed(names), chosen, strict=True))
+            yield ":".join(by_label[label] for label in part.features)
+
+    @cached_property
+    def term_variables(self) -> dict[str, tuple[str, ...]]:
+        if self.sparse_columns:
+            return {name: (name,) for name in self.column_names}
+        used = {feature.label: columns_in(feature.expression) for feature in self.features}
+        return {
+            term.label: tuple(dict.fromkeys(name for f in term.features for name in used[f]))
+            for term in self.terms
+        }
+
+    @cached_property
+    def droppable_terms(self) -> tuple[str, ...]:
+        """The terms that no interaction contains."""
+        parts = {term.label: set(term.features) for term in self.terms}
+        larger = [features for features in parts.values() if len(features) > 1]
+        return tuple(
+            label
+            for label, columns in self.term_columns.items()
+            if columns and not any(parts[label] < features for features in larger)
+        )
+
+    @cached_property
+    def is_stateless(self) -> bool:
+        """Whether other rows would teach the same matrix, apart from levels that they lack."""
+        return not any(variable.imputed for variable in self.predictors) and not any(
+            isinstance(node, Call) and node.learnt
+            for feature in self.features
+            for node in nodes(feature.expression)
+        )
+
+    def operands(self, values: Values) -> Operands:
+        return {
+            name: Factor(values[name], Kind(variable.levels)) if variable.levels else values[name]
+            for name, variable in self.variables.items()
+        }
+
+    def matrix(self, values: Values, n_rows: int) -> tuple[CodedMatrix, dict[str, Array]]:
+        """The matrix, and for each computed feature that has any, a mask of its unusable rows."""
+        evaluated, unusable = self._evaluate(values)
+        runs = [run for term in self._runs.values() for run in term if run.n_codes]
+        dtype = np.result_type(np.float64, *{column.dtype for column in evaluated.values()})
+        numeric = np.empty((sum(run.n_numbers for run in runs if not run.factors), n_rows), dtype)
+        numeric_columns: list[int] = []
+        coded = []
+        position = 0
+        for run in runs:
+            codes = _joint_codes(run.factors, evaluated) if run.factors else None
+            for column in _products([evaluated[label] for label in run.numbers]):
+                if codes is None:
+                    numeric[len(numeric_columns)] = column
+                    numeric_columns.append(position)
+                else:
+                    coded.append(CodedTerm(position, run.n_codes, codes, column))
+                position += run.n_codes
+        return CodedMatrix(numeric.T, np.array(numeric_columns, np.intp), tuple(coded)), unusable
+
+    def _evaluate(self, values: Values) -> tuple[dict[str, Array], dict[str, Array]]:
+        evaluated, unusable = {}, {}
+        operands = None
+        for feature in self.features:
+            if isinstance(feature.expression, Column):
+                evaluated[feature.label] = values[feature.expression.name]
+                continue
+            operands = operands or self.operands(values)
+            with np.errstate(all="ignore"):
+                result = evaluate(feature.expression, operands)
+            if feature.reference is None:
+                bad = ~np.isfinite(np.atleast_2d(result)).all(axis=0)
+            else:
+                result = _match(result.real, feature.levels)
+                bad = result < 0
+            evaluated[feature.label] = result
+            if bad.any():
+                unusable[feature.label] = bad
+        return evaluated, unusable
+
+    def sparse_matrix(self, sparse: Any) -> Any:
+        """A LIBSVM file is as wide as its highest index. Features new to the model are ignored."""
+        if sparse is None:
+            raise InputError("This model was fitted to a LIBSVM file, and needs data in that form.")
+        if sparse.shape[1] > self.sparse_columns:
+            return sparse[:, : self.sparse_columns]
+        shape = sparse.shape[0], self.sparse_columns
+        return type(sparse)((sparse.data, sparse.indices, sparse.indptr), shape=shape)
+
+    def variable(self, name: str) -> Variable:
+        if name not in self.variables:
+            advice = did_you_mean(name, list(self.variables), "Its variables")
+            raise InputError(f"The model does not use {name!r}. {advice}")
+        return self.variables[name]
+
+    def matrix_at(self, settings: Mapping[str, Any]) -> CodedMatrix:
+        """Rows with these values, and every other variable typical. An impossible row holds NaN."""
+        values = {name: self.variable(name).encode(value) for name, value in settings.items()}
+        n_rows = max(map(len, values.values()), default=1)
+        for name, variable in self.variables.items():
+            value = values[name] if name in values else variable.encode(variable.typical)
+            values[name] = np.resize(value, n_rows)
+        matrix, unusable = self.matrix(values, n_rows)
+        # A computed factor has no place for NaN but its values.
+        factors = [bad for label, bad in unusable.items() if self._features[label].levels]
+        if not factors:
+            return matrix
+        dense = matrix.toarray()
+        dense[np.any(factors, axis=0)] = np.nan
+        return CodedMatrix(dense, np.arange(self.n_columns))
+
+    def definitions(self) -> list[str]:
+        """What a reader needs, beside the coefficients, to work out a score by hand."""
+        from berkson.tables.definitions import describe
+
+        return describe(self)
+
+
+def _match(numbers: Array, levels: tuple[str, ...]) -> Array:
+    known = np.array([level_number(level) for level in levels], dtype=np.float64)
+    order = np.argsort(known)
+    nearest = order.take(known[order].searchsorted(numbers), mode="clip")
+    return np.where(known[nearest] == numbers, nearest, -1).astype(np.int32)
+
+
+def _joint_codes(factors: list[_Coding], evaluated: Mapping[str, Array]) -> Array:
+    joint, stride = factors[0].columns.take(evaluated[factors[0].label]), factors[0].width
+    for label, columns, width in factors[1:]:
+        codes = columns.take(evaluated[label])
+        joint = np.where((joint < 0) | (codes < 0), -1, joint + stride * codes)
+        stride *= width
+    return joint
+
+
+def _products(numbers: list[Array]) -> Iterator[Array | None]:
+    """Every product of one column from each feature, the first varying fastest."""
+    if not numbers or (len(numbers) == 1 and numbers[0].ndim == 1):
+        yield numbers[0] if numbers else None
+        return
+    for columns in product(*map(np.atleast_2d, reversed(numbers))):
+        with np.errstate(all="ignore"):
+            column = reduce(np.multiply, columns)
+        yield column

@@ -1,0 +1,243 @@
+"""Expressions such as log(x + 1): a tree of known functions, evaluated in float64.
+
+Nothing here runs user code, since a tree can only name the functions in these tables. All of
+them accept complex input, which is how derivatives are taken: f'(x) = Im f(x + ih) / h.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+from berkson.tables import bases, limits
+from berkson.tables.reading.columns import Factor, label
+from berkson.tables.record import Record
+from berkson.tables.wording import did_you_mean
+
+
+class Column(Record, frozen=True, tag="column"):
+    """The values of a column of the data."""
+
+    name: str
+
+
+class Call(Record, frozen=True, tag="call"):
+    """A function or operator, with any numbers that it learnt from the training data."""
+
+    function: str
+    arguments: "tuple[Column | Call | float | str, ...]"
+    learnt: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.function not in ARITHMETIC and self.function not in TRANSFORMS:
+            raise InputError(f"{self.function!r} is not a function that formulas may use")
+
+
+Expression = Column | Call | float | str
+Operands = Mapping[str, Array | Factor]
+
+
+def _stepwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For functions that are flat between jumps: no slope, and NaN is not lost on the way."""
+
+    def on_real_parts(*arguments: Any) -> Any:
+        result = function(*map(np.real, arguments))
+        for argument in arguments:
+            result = np.where(np.isnan(argument), np.nan, result)
+        return result
+
+    return on_real_parts
+
+
+def _absolute(x: Any) -> Any:
+    return x * np.sign(np.real(x))
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    return np.mod(np.real(x), np.real(y)) + (x - np.real(x))
+
+
+def _where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    return np.where(np.isnan(condition), np.nan, np.where(np.real(condition), if_true, if_false))
+
+
+# name -> (number of arguments, function)
+ARITHMETIC: dict[str, tuple[int, Callable[..., Any]]] = {
+    "+": (2, np.add),
+    "-": (2, np.subtract),
+    "*": (2, np.multiply),
+    "/": (2, np.divide),
+    "**": (2, np.power),
+    "//": (2, _stepwise(np.floor_divide)),
+    "%": (2, _remainder),
+    "<": (2, _stepwise(np.less)),
+    "<=": (2, _stepwise(np.less_equal)),
+    ">": (2, _stepwise(np.greater)),
+    ">=": (2, _stepwise(np.greater_equal)),
+    "==": (2, _stepwise(np.equal)),
+    "!=": (2, _stepwise(np.not_equal)),
+    "and": (2, _stepwise(np.logical_and)),
+    "or": (2, _stepwise(np.logical_or)),
+    "not": (1, _stepwise(np.logical_not)),
+    "abs": (1, _absolute),
+    "arcsinh": (1, np.arcsinh),
+    "arctan": (1, np.arctan),
+    "cbrt": (1, lambda x: np.sign(np.real(x)) * _absolute(x) ** (1 / 3)),
+    "ceil": (1, _stepwise(np.ceil)),
+    "clip": (3, lambda x, low, high: np.minimum(np.maximum(x, low), high)),
+    "cos": (1, np.cos),
+    "exp": (1, np.exp),
+    "exp2": (1, np.exp2),
+    "expm1": (1, np.expm1),
+    "floor": (1, _stepwise(np.floor)),
+    "log": (1, np.log),
+    "log10": (1, np.log10),
+    "log1p": (1, np.log1p),
+    "log2": (1, np.log2),
+    "maximum": (2, np.maximum),
+    "minimum": (2, np.minimum),
+    "negative": (1, np.negative),
+    "power": (2, np.power),
+    "round": (1, _stepwise(np.round)),
+    "sign": (1, _stepwise(np.sign)),
+    "sin": (1, np.sin),
+    "sqrt": (1, np.sqrt),
+    "square": (1, np.square),
+    "tan": (1, np.tan),
+    "tanh": (1, np.tanh),
+    "where": (3, _where),
+}
+COMPARISONS = frozenset(["<", "<=", ">", ">=", "==", "!=", "and", "or", "not"])
+
+
+class Transform(NamedTuple):
+    """A function of one expression and some constants. Without `learn`, they are its state."""
+
+    apply: Callable[[Array, bases.Numbers], Array]
+    learn: Callable[..., bases.Numbers] | None = None
+
+
+TRANSFORMS = {
+    "scale": Transform(bases.scaled, bases.learn_scale),
+    "poly": Transform(bases.polynomial, bases.learn_polynomial),
+    "powers": Transform(lambda x, degree: np.array([x ** (k + 1) for k in range(int(degree[0]))])),
+    "rcs": Transform(bases.spline, bases.learn_knots),
+    "spline": Transform(bases.spline),
+}
+
+
+def basis_names(expression: Expression) -> range | None:
+    """What formulaic numbers the columns of a polynomial or spline; None for a single column."""
+    match expression:
+        case Call("poly", (_, float(degree))):
+            numbers = range(1, int(degree) + 1)
+        case Call("powers", (_, float(degree))):
+            numbers = range(int(degree))
+        case Call("rcs", (_, float(n_knots))):
+            numbers = range(1, int(n_knots))
+        case Call("spline", (_, *knots)):
+            numbers = range(1, len(knots))
+        case _:
+            return None
+    limits.refuse_past(limits.DEGREE, numbers.stop - numbers.start, "polynomial or spline columns")
+    return numbers
+
+
+def nodes(expression: Expression) -> Iterator[Expression]:
+    """The expression and all its parts, innermost first."""
+    if isinstance(expression, Call):
+        for argument in expression.arguments:
+            yield from nodes(argument)
+    yield expression
+
+
+def columns_in(expression: Expression) -> list[str]:
+    return list(dict.fromkeys(n.name for n in nodes(expression) if isinstance(n, Column)))
+
+
+def is_comparison(expression: Expression) -> bool:
+    return isinstance(expression, Call) and expression.function in COMPARISONS
+
+
+def evaluate(expression: Expression, operands: Operands) -> Any:
+    """One number a row, or (columns, rows) for a basis. Callers check that they are finite."""
+    match expression:
+        case Column(name):
+            values = operands[name]
+            return _as_numbers(name, values) if isinstance(values, Factor) else values
+        case Call(function, arguments, learnt) if function in TRANSFORMS:
+            state = learnt or [evaluate(constant, {}) for constant in arguments[1:]]
+            return TRANSFORMS[function].apply(evaluate(arguments[0], operands), state)
+        case Call(function, arguments):
+            if function in ("==", "!=") and _compares_levels(expression, operands):
+                left, right = (_texts(part, operands) for part in arguments)
+                return np.asarray((left == right) == (function == "=="), dtype=np.float64)
+            return ARITHMETIC[function][1](*(evaluate(part, operands) for part in arguments))
+        case str():
+            raise InputError(f"the text {expression!r} can only be compared with a text column.")
+    return expression
+
+
+def level_number(level: str) -> float | None:
+    try:
+        return float({"False": "0", "True": "1"}.get(level, level))
+    except ValueError:
+        return None
+
+
+def _as_numbers(name: str, factor: Factor) -> Array:
+    numbers = [level_number(level) for level in factor.levels]
+    if None in numbers:
+        raise InputError(
+            f"column {name!r} holds text, such as {factor.levels[numbers.index(None)]!r}, "
+            "which can only be compared with == or !=."
+        )
+    return np.array([*numbers, np.nan])[factor.codes]
+
+
+def _factor_of(expression: Expression, operands: Operands) -> Factor | None:
+    values = operands[expression.name] if isinstance(expression, Column) else None
+    return values if isinstance(values, Factor) else None
+
+
+def _compares_levels(call: Call, operands: Operands) -> bool:
+    factors = [_factor_of(part, operands) for part in call.arguments]
+    texts = [isinstance(part, str) for part in call.arguments]
+    if any(isinstance(part, float) for part in call.arguments):  # grade == 1, of 0, 1, 2, 3+
+        return any(f and None in map(level_number, f.levels) for f in factors)
+    return any(factors) and all(f or text for f, text in zip(factors, texts, strict=True))
+
+
+def _texts(expression: Expression, operands: Operands) -> Any:
+    factor = _factor_of(expression, operands)
+    return np.array(factor.levels, dtype=object)[factor.codes] if factor else label(expression)
+
+
+def _check_compared_level(call: Call, operands: Operands) -> None:
+    """A misspelt level would otherwise give a column of zeros."""
+    for column, level in (call.arguments, call.arguments[::-1]):
+        factor = _factor_of(column, operands)
+        if factor and isinstance(level, str) and label(level) not in factor.levels:
+            advice = did_you_mean(level, factor.levels, "The levels")
+            raise InputError(f"no row used has the level {level!r}. {advice}")
+
+
+def learn(expression: Expression, operands: Operands, frequencies: Array | None) -> Expression:
+    """The same expression with the state of its transforms taken from these rows."""
+    if not isinstance(expression, Call):
+        return expression
+    arguments = tuple(learn(part, operands, frequencies) for part in expression.arguments)
+    if expression.function in ("==", "!="):
+        _check_compared_level(expression, operands)
+    transform = TRANSFORMS.get(expression.function)
+    if transform is None or transform.learn is None:
+        return Call(expression.function, arguments)
+    x = evaluate(arguments[0], operands)
+    usable = np.isfinite(x)  # the other rows are reported once the matrix is built
+    if not usable.any():
+        raise InputError("no row has a finite value.")
+    frequencies = np.ones(len(x)) if frequencies is None else frequencies
+    state = transform.learn(x[usable], frequencies[usable], *arguments[1:])
+    return Call(expression.function, arguments, tuple(map(float, state)))

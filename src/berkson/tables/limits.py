@@ -1,0 +1,24 @@
+"""Sizes past which input is refused at once. Each is far above real use."""
+
+from berkson.errors import InputError
+
+FORMULA_CHARACTERS = 1_000_000  # room to list every column of a gene expression table
+EXPRESSION_CHARACTERS = 2_000
+NESTING = 50
+TERMS = 100_000
+EXPANSION_STEPS = 300_000  # products of terms worked out for *, :, / and **
+INTERACTION_ORDER = 8
+DEGREE = 20  # of a polynomial, and the number of knots of a spline
+LEVELS = 100_000
+CLASSES = 1_000
+COLUMNS = 1_000_000
+SPARSE_COLUMNS = 50_000_000
+DERIVED_CELLS = 1_000_000_000  # rows x numbers that a formula adds to those in the table
+MODEL_FILE_BYTES = 500_000_000
+
+
+def refuse_past(limit: int, size: float, what: str, remedy: str = "") -> None:
+    if size > limit:
+        raise InputError(
+            f"Too many {what}: {size:,.0f}, and the limit is {limit:,}. {remedy}".strip()
+        )

@@ -1,0 +1,69 @@
+"""From a formula and a source to the table of just the columns that a fit needs."""
+
+from typing import NamedTuple
+
+from berkson.errors import InputError
+from berkson.tables import limits
+from berkson.tables.expression import Column, columns_in
+from berkson.tables.formula import Formula, outline, parse_formula
+from berkson.tables.predictors import choose_predictors, why_unusable
+from berkson.tables.reading.columns import Table
+from berkson.tables.reading.source import Source
+from berkson.tables.recipe import Roles
+
+
+class Request(NamedTuple):
+    formula: Formula
+    table: Table
+    sparse_columns: int
+
+
+def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
+    shape = outline(text)
+    outcome_columns = columns_in(shape.outcome.expression)
+    # The header may spell a name differently from the formula, so compare its spellings.
+    outcomes = {source.resolve(name) for name in outcome_columns}
+    spelt = {source.resolve(name): name for name in shape.named}
+    for role, name in roles.columns.items():
+        if source.resolve(name) in outcomes and role != "trials":
+            raise InputError(f"Column {name!r} is the outcome, so it cannot also be the {role}.")
+
+    whole_sparse = shape.has_dot and source.sparse
+    dot: list[str] = []
+    notices: list[str] = []
+    if shape.has_dot and not whole_sparse:
+        reserved = [*outcome_columns, *roles.columns.values(), *shape.subtracted]
+        dot, notices = choose_predictors(source, reserved)
+    formula = parse_formula(text, tuple(spelt.get(name, name) for name in dot))
+    if whole_sparse and shape.named:
+        raise InputError("With a LIBSVM file, give either . alone or a list of features.")
+    for name in formula.predictors:
+        if source.resolve(name) in outcomes:
+            raise InputError(f"Column {name!r} is on both sides of ~. Remove it from the right.")
+
+    declared = _declared_factors(formula)
+    cluster = [] if roles.cluster is None else [roles.cluster]
+    names = [*outcome_columns, *formula.predictors, *roles.columns.values()]
+    plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
+    table = source.read(
+        dict.fromkeys(names),
+        categorical=[*declared, *(name for name in cluster if name not in formula.predictors)],
+        outcome=outcome_columns[0] if plain_outcome else None,
+    )
+    table.notices = [*table.notices, *notices]
+    allowed = {*dot, *map(source.resolve, [*declared, *source.options.categorical])}
+    for name in formula.predictors:
+        if source.resolve(name) not in allowed and (what := why_unusable(name, table[name])):
+            raise InputError(
+                f"Column {name!r} has {len(table[name].kind.levels or ()):,} different values in "
+                f"{table.n_rows:,} rows, and looks like {'an ' * (what == 'identifier')}{what}. "
+                "Leave it out, or wrap it in C() to give every value a coefficient."
+            )
+    sparse_columns = table.sparse.shape[1] if whole_sparse else 0
+    limits.refuse_past(limits.SPARSE_COLUMNS, sparse_columns, "features")
+    return Request(formula, table, sparse_columns)
+
+
+def _declared_factors(formula: Formula) -> list[str]:
+    wrapped = [feature.expression for feature in formula.features if feature.is_factor]
+    return [expression.name for expression in wrapped if isinstance(expression, Column)]

@@ -1,0 +1,26 @@
+"""Small pieces of error messages."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+from berkson.errors import InputError
+
+
+def listing(names: Sequence[str], most: int = 10) -> str:
+    shown = ", ".join(map(repr, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def did_you_mean(name: str, choices: Sequence[str], what: str) -> str:
+    close = get_close_matches(name, choices, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"{what} are {listing(choices)}."
+
+
+@contextmanager
+def about(label: str) -> Iterator[None]:
+    """Say which part of the formula an error arose in."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot use {label} in the formula: {error}") from None
