@@ -15,3 +15,10 @@ def namespace(array: Any) -> Any:
     from array_api_compat import array_namespace
 
     return array_namespace(array)
+
+
+def read_only(array: Array) -> Array:
+    """A view that cannot be written to. Numba then compiles one version for all callers' arrays."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

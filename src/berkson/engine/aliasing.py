@@ -1,0 +1,56 @@
+"""Find the columns that repeat earlier ones."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.objective import sampled_gram
+
+# Shares of a column's sum of squares that earlier columns leave unexplained.
+_ALIASED = 4e-14  # R's lm draws the line at about the same place
+_DOUBTFUL = 1e-9  # below this a Gram matrix is too rounded to tell, so the rows decide
+
+
+def find_aliased(data: Dataset, candidates: Array) -> Array:
+    """Marks the `candidates` (a mask of columns) that earlier candidates already span."""
+    aliased = np.zeros(data.n_columns, bool)
+    columns = np.flatnonzero(candidates)
+    # Columns that are independent in a sample are independent.
+    for share in sorted({min(1.0, max(20_000, 20 * len(columns)) / data.n_rows), 1.0}):
+        gram = data.map_sum(_gram, share)
+        if len(columns) < data.n_columns:
+            gram = gram[np.ix_(columns, columns)]
+        if not np.isfinite(gram).all() or Cholesky(gram).least_pivot() > _DOUBTFUL:
+            return aliased
+    aliased[columns] = _eliminate(data, gram, columns)
+    return aliased
+
+
+def _eliminate(data: Dataset, gram: Array, columns: Array) -> Array:
+    """Cholesky's method from left to right, passing over each column that adds nothing."""
+    size = len(columns)
+    factor, kept = np.zeros((size, size)), np.zeros(size, bool)
+    for j in range(size):
+        column = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
+        left = column[0]
+        if _ALIASED * gram[j, j] < left <= _DOUBTFUL * gram[j, j]:
+            earlier = np.flatnonzero(kept)
+            triangle = factor[np.ix_(earlier, earlier)]
+            difference = np.zeros((1, data.n_columns))
+            difference[0, columns[earlier]] = solve_triangular(triangle.T, factor[j, earlier])
+            difference[0, columns[j]] = -1.0
+            left = data.map_sum(_sum_of_squares, difference)
+        kept[j] = left > _ALIASED * gram[j, j]
+        if kept[j]:
+            factor[j:, j] = column / np.sqrt(column[0])
+    return ~kept
+
+
+def _gram(chunk: Chunk, share: float) -> Array:
+    return sampled_gram(chunk, chunk.row_weights(), share, rough=False)
+
+
+def _sum_of_squares(chunk: Chunk, coef: Array) -> float:
+    return float(chunk.block.times(coef)[0, :] ** 2 @ chunk.row_weights())

@@ -1,0 +1,39 @@
+"""Cholesky factors of matrices that may be singular to working precision."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+
+
+class Cholesky:
+    """Factors a symmetric matrix, raising its diagonal a little (`damped`) if it must."""
+
+    def __init__(self, matrix: Array) -> None:
+        self._diagonal = matrix.diagonal().copy()
+        self.factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
+        self.damped = bool(failed)
+        damping = 1e-14
+        while failed and damping < 1e3:
+            raised = np.array(matrix, order="F")
+            np.fill_diagonal(
+                raised, np.where(self._diagonal > 0, self._diagonal * (1 + damping), 1)
+            )
+            self.factor, failed = lapack.dpotrf(raised, lower=True, clean=False, overwrite_a=True)
+            damping *= 100
+        if failed:
+            raise InputError("The values in X are too large to square. Rescale its columns.")
+
+    def least_pivot(self) -> float:
+        """The smallest share of any column that the columns before it leave unexplained."""
+        return 0.0 if self.damped else float((self.factor.diagonal() ** 2 / self._diagonal).min())
+
+    def solve(self, vector: Array) -> Array:
+        solution: Array = lapack.dpotrs(self.factor, vector, lower=True)[0]
+        return solution
+
+
+def cholesky_cost(size: int) -> float:
+    """Nanoseconds, on the scale of a block's Cost."""
+    return 0.01 * size**3 + 4.0 * size**2

@@ -1,0 +1,130 @@
+"""What a solver may ask of some rows of the design."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from berkson.engine.arrays import Array, namespace
+
+ALL_ROWS = slice(None)
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """Rough nanoseconds per row on one core. Solvers only compare them with each other."""
+
+    sweep: float  # reading the row for one product each way
+    gram: float  # adding it to a Gram matrix
+
+    @staticmethod
+    def dense(n_columns: int) -> "Cost":
+        return Cost(0.7 * n_columns, 1.5 * n_columns + 0.012 * n_columns**2)
+
+
+class Block(ABC):
+    """Some rows of A = [1, X - shift]. Products accumulate in float64 whatever X holds."""
+
+    n_rows: int
+    n_columns: int  # of A
+    cost: Cost
+
+    @abstractmethod
+    def times(self, coef: Array) -> Array:
+        """coef @ A', from (K, columns) to a new (K, rows)."""
+
+    @abstractmethod
+    def transposed_times(self, values: Array) -> Array:
+        """values @ A, from (K, rows) to a new (K, columns)."""
+
+    @abstractmethod
+    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+        """A' diag(weights) A, over `rows` if given, with one weight (not negative) for each.
+
+        With `rough`, the block may work in float32.
+        """
+
+    @abstractmethod
+    def column_squares(self, weights: Array) -> Array:
+        """weights @ A**2, from (K, rows) to (K, columns)."""
+
+    @abstractmethod
+    def quadratic_forms(self, matrix: Array) -> Array:
+        """a' matrix a for each row a."""
+
+    @abstractmethod
+    def toarray(self) -> Array:
+        """A itself, which must not be written to."""
+
+    def tiles(self, n_scores: int = 1) -> Iterable[tuple[slice, "Block"]]:
+        """Runs of rows small enough to stay in cache between a product and its transpose."""
+        return ((ALL_ROWS, self),)
+
+    def without_repeats(self) -> "Block":
+        """The same rows with each cell stored once, which an exact `column_squares` needs."""
+        return self
+
+    def gram_times(self, weights: Array, coef: Array) -> Array:
+        """gram(weights) applied to each row of coef, without forming it."""
+        return total(
+            tile.transposed_times(tile.times(coef) * weights[rows]) for rows, tile in self.tiles()
+        )
+
+
+class ArrayBlock(Block):
+    """A block that holds A as one float64 array."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.n_rows, self.n_columns = array.shape
+        self.cost = Cost.dense(self.n_columns)
+
+    @classmethod
+    def centring(cls, X: Array, shift: Array, order: Any = "F") -> "ArrayBlock":
+        array = np.empty((X.shape[0], 1 + X.shape[1]), order=order)
+        array[:, 0] = 1.0
+        np.subtract(X, shift, out=array[:, 1:])
+        return cls(array)
+
+    def times(self, coef: Array) -> Array:
+        result: Array = np.dot(coef, self.array.T)
+        return result
+
+    def transposed_times(self, values: Array) -> Array:
+        result: Array = np.dot(values, self.array)
+        return result
+
+    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+        xp = namespace(self.array)
+        chosen = self.array if rows is None else xp.take(self.array, rows, axis=0)
+        scaled = chosen * xp.sqrt(weights)[:, None]
+        result: Array = np.dot(scaled.T, scaled)
+        return result
+
+    def column_squares(self, weights: Array) -> Array:
+        result: Array = np.dot(weights, self.array * self.array)
+        return result
+
+    def quadratic_forms(self, matrix: Array) -> Array:
+        result: Array = np.einsum("ij,ij->i", self.array @ matrix, self.array)
+        return result
+
+    def toarray(self) -> Array:
+        return self.array
+
+
+def total(parts: Iterable[Any]) -> Any:
+    """The sum of arrays, numbers or anything with +=, accumulated in place in the first."""
+    iterator = iter(parts)
+    result = next(iterator)
+    for part in iterator:
+        result += part
+    return result
+
+
+def runs(n_rows: int, longest: int) -> list[slice]:
+    """`n_rows` cut into even runs of at most `longest`."""
+    count = max(1, -(-n_rows // max(1, longest)))
+    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]

@@ -1,0 +1,134 @@
+"""Rows of the caller's dense array, read where they lie."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from berkson.engine.arrays import Array, read_only
+from berkson.engine.matrix.block import ArrayBlock, Block, Cost, runs, total
+
+_TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
+_MULTICLASS_TILE_ENTRIES = 100_000  # BLAS multiplies small matrices without repacking them
+_TILE_ROWS = 16_384  # keeps the per-row vectors in L2
+_GRAM_ENTRIES = 500_000
+
+
+class DenseBlock(Block):
+    """Rows `start` to `stop` of X, in any numeric type and layout.
+
+    The shift is applied to a product's result, which costs nothing. Where that would cancel too
+    many digits (`far_from_zero`), or no routine reads X's layout, each tile is copied and shifted.
+    """
+
+    def __init__(self, X: Array, start: int, stop: int, shift: Array, far_from_zero: bool) -> None:
+        self._X, self._start, self._stop = X, start, stop
+        self._shift, self._far_from_zero = shift, far_from_zero
+        self._rows = X[start:stop]
+        self.n_rows, self.n_columns = stop - start, 1 + X.shape[1]
+        self.cost = Cost.dense(self.n_columns)
+
+    def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
+        entries = _TILE_ENTRIES if n_scores == 1 else _MULTICLASS_TILE_ENTRIES
+        shortest = 4 * n_scores if self._X.flags.c_contiguous else 1024
+        length = min(max(entries // self.n_columns, shortest), _TILE_ROWS)
+        for rows in runs(self.n_rows, length):
+            yield rows, self._tile(rows, n_scores)
+
+    def _tile(self, rows: slice, n_scores: int) -> Block:
+        X, start, stop = self._X, self._start + rows.start, self._start + rows.stop
+        if not self._far_from_zero:
+            if X.dtype == np.float64 and X.flags.c_contiguous:
+                return _BlasTile(X, start, stop, self._shift, False)
+            if n_scores == 1 and (X.flags.c_contiguous or X.flags.f_contiguous):
+                return _CompiledTile(X, start, stop, self._shift, False)
+        return self._copy(self._rows[rows])
+
+    def _copy(self, X: Array) -> ArrayBlock:
+        return ArrayBlock.centring(X, self._shift, "F" if X.strides[0] < X.strides[1] else "C")
+
+    def _copies(self) -> Iterator[tuple[slice, ArrayBlock]]:
+        for rows in runs(self.n_rows, _TILE_ENTRIES // self.n_columns):
+            yield rows, self._copy(self._rows[rows])
+
+    def times(self, coef: Array) -> Array:
+        return np.concatenate([tile.times(coef) for _, tile in self.tiles(len(coef))], axis=1)
+
+    def transposed_times(self, values: Array) -> Array:
+        tiles = self.tiles(len(values))
+        result: Array = total(tile.transposed_times(values[:, rows]) for rows, tile in tiles)
+        return result
+
+    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+        roots = np.sqrt(weights)
+        length = max(_GRAM_ENTRIES // self.n_columns, 2 * self.n_columns)
+        buffer = np.empty((min(length, len(roots)), self.n_columns), "f4" if rough else "f8")
+        result = np.zeros((self.n_columns, self.n_columns))
+        for run in runs(len(roots), length):
+            scaled = buffer[: run.stop - run.start]
+            self._scale_into(scaled, run if rows is None else rows[run], roots[run])
+            result += np.dot(scaled.T, scaled)
+        return result
+
+    def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:
+        # Shift before narrowing to float32, or a timestamp column loses all of its digits.
+        out[:, 0] = 1.0
+        for run in runs(len(out), 65_536 // self.n_columns):
+            chosen = self._rows[rows][run] if isinstance(rows, slice) else self._rows[rows[run]]
+            np.subtract(chosen, self._shift, out=out[run, 1:], casting="same_kind")
+            out[run] *= factors[run, None].astype(out.dtype)
+
+    def column_squares(self, weights: Array) -> Array:
+        copies = self._copies()
+        result: Array = total(copy.column_squares(weights[:, rows]) for rows, copy in copies)
+        return result
+
+    def quadratic_forms(self, matrix: Array) -> Array:
+        return np.concatenate([copy.quadratic_forms(matrix) for _, copy in self._copies()])
+
+    def toarray(self) -> Array:
+        return self._copy(self._rows).array
+
+
+class _BlasTile(DenseBlock):
+    def times(self, coef: Array) -> Array:
+        scores = self._slopes_times(coef[:, 1:])
+        scores += (coef[:, 0] - coef[:, 1:] @ self._shift)[:, None]
+        return scores
+
+    def transposed_times(self, values: Array) -> Array:
+        result = np.empty((len(values), self.n_columns))
+        result[:, 0] = values.sum(axis=1)
+        np.subtract(self._times_rows(values), result[:, :1] * self._shift, out=result[:, 1:])
+        return result
+
+    # np.dot releases the GIL; the @ operator does not when its result is small.
+    def _slopes_times(self, slopes: Array) -> Array:
+        result: Array = np.dot(slopes, self._rows.T)
+        return result
+
+    def _times_rows(self, values: Array) -> Array:
+        result: Array = np.dot(values, self._rows)
+        return result
+
+
+class _CompiledTile(_BlasTile):
+    """One score per row, for the types and layouts that BLAS would first have to copy."""
+
+    def _slopes_times(self, slopes: Array) -> Array:
+        return self._product(slopes, self.n_rows, along_rows=True)
+
+    def _times_rows(self, values: Array) -> Array:
+        return self._product(values, self.n_columns - 1, along_rows=False)
+
+    def _product(self, vector: Array, length: int, along_rows: bool) -> Array:
+        from berkson.engine.matrix.dense_kernels import combine_rows, dot_rows
+
+        X, window = self._X, [self._start, self._stop, 0, self.n_columns - 1]
+        if not X.flags.c_contiguous:
+            X, window, along_rows = X.T, window[2:] + window[:2], not along_rows
+        top, bottom, left, right = window
+        result = np.zeros((1, length))
+        (dot_rows if along_rows else combine_rows)(
+            read_only(X), top, bottom, left, right, np.ascontiguousarray(vector[0]), result[0]
+        )
+        return result

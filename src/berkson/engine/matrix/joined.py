@@ -1,0 +1,86 @@
+"""Numeric columns beside category codes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.matrix.block import ArrayBlock, Block, Cost
+from berkson.engine.matrix.coded import CodedMatrix
+from berkson.engine.matrix.sparse import SparseBlock
+
+
+class JoinedBlock(Block):
+    """The sum of a sparse block of full width and a dense one that covers some of its columns.
+
+    Both hold the column of ones, so the intercept is left to the sparse one.
+    """
+
+    def __init__(self, sparse: SparseBlock, numeric: Array, positions: Array) -> None:
+        self._sparse, self._numeric, self._positions = sparse, numeric, positions
+        self.n_rows, self.n_columns = sparse.n_rows, sparse.n_columns
+        dense = Cost.dense(len(positions))
+        across = 0.3 * sparse.cost.sweep * len(positions)
+        self.cost = Cost(sparse.cost.sweep + dense.sweep, sparse.cost.gram + dense.gram + across)
+
+    @classmethod
+    def from_codes(cls, X: CodedMatrix, shift: Array) -> "JoinedBlock":
+        n_rows, n_features = X.shape
+        indices = np.empty((n_rows, len(X.terms)), np.int32)
+        plain = all(term.values is None for term in X.terms)
+        data = np.empty(indices.shape, np.uint8 if plain else np.float64)
+        # Every term takes one entry in every row: an explicit zero where it fills no column.
+        for slot, term in enumerate(X.terms):
+            indices[:, slot] = np.maximum(term.codes, 0).astype(np.int32) + term.first_column
+            data[:, slot] = (term.codes >= 0) * (1 if term.values is None else term.values)
+        indptr = np.arange(n_rows + 1, dtype=np.int32) * np.int32(len(X.terms))
+        sparse = SparseBlock(data.ravel(), indices.ravel(), indptr, n_features)
+        numeric = np.subtract(X.numeric, shift[X.numeric_columns], order="C")
+        return cls(sparse, numeric, np.asarray(X.numeric_columns, np.intp) + 1)
+
+    def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
+        for rows, sparse in self._sparse.tiles(n_scores):
+            assert isinstance(sparse, SparseBlock)
+            yield rows, JoinedBlock(sparse, self._numeric[rows], self._positions)
+
+    def times(self, coef: Array) -> Array:
+        scores = self._sparse.times(coef)
+        scores += np.dot(coef[:, self._positions], self._numeric.T)
+        return scores
+
+    def transposed_times(self, values: Array) -> Array:
+        result = self._sparse.transposed_times(values)
+        result[:, self._positions] = np.dot(values, self._numeric)
+        return result
+
+    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+        result = self._sparse.gram(weights, rows)
+        if len(self._positions):
+            if rows is not None:
+                weights = np.bincount(rows, weights, self.n_rows)
+            numeric_rows = sum(
+                tile.transposed_times((self._numeric[run] * weights[run, None]).T)
+                for run, tile in self.tiles(len(self._positions))
+            )
+            result[self._positions] = numeric_rows
+            result[:, self._positions] = result[self._positions].T
+        return result
+
+    def column_squares(self, weights: Array) -> Array:
+        result = self._sparse.column_squares(weights)
+        result[:, self._positions] = ArrayBlock(self._numeric).column_squares(weights)
+        return result
+
+    def quadratic_forms(self, matrix: Array) -> Array:
+        across = matrix[self._positions] + matrix[:, self._positions].T
+        within = matrix[np.ix_(self._positions, self._positions)]
+        return (  # type: ignore[no-any-return]
+            self._sparse.quadratic_forms(matrix)
+            + np.einsum("ji,ij->i", self._sparse.times(across), self._numeric)
+            + ArrayBlock(self._numeric).quadratic_forms(within)
+        )
+
+    def toarray(self) -> Array:
+        array = self._sparse.toarray()
+        array[:, self._positions] = self._numeric
+        return array

@@ -1,0 +1,157 @@
+"""Choose how an in-memory X is held, and cut it into blocks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from berkson.engine.arrays import Array, read_only
+from berkson.engine.matrix.block import ArrayBlock, Block
+from berkson.engine.matrix.coded import CodedMatrix
+from berkson.engine.matrix.dense import DenseBlock
+from berkson.engine.threads import parallel_map, thread_budget
+
+Matrix = Any  # a NumPy array, a SciPy sparse matrix or a CodedMatrix
+
+# Up to these sizes X is copied into one plain array: no threads to wake and no Numba to load.
+SMALL_DENSE = 1 << 19
+SMALL_SPARSE = 1 << 17
+BLOCK_ROWS = 1 << 17
+_PROBED_ROWS = 256
+_MOSTLY_ZERO = 0.1  # below this density the compressed copy is under a quarter of X
+_FAR_FROM_ZERO = 1e4  # mean / spread at which shifting after a product costs four digits
+_WORTH_SHIFTING = 8.0  # mean / spread at which a sparse column's stored values are shifted
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Blocks of [1, X - shift], and the rows of X that each one holds."""
+
+    blocks: list[Block]
+    rows: list[slice]
+    shift: Array
+
+
+def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
+    """`shift` is chosen near the column means if not given, and kept zero where X stays sparse."""
+    n_rows, n_features = X.shape
+    if not isinstance(X, np.ndarray) and n_rows * n_features <= SMALL_SPARSE:
+        X = X.toarray()
+    if isinstance(X, CodedMatrix) and not X.terms:
+        X = X.numeric
+    if isinstance(X, np.ndarray):
+        return _dense(X, shift)
+    return _coded(X, shift) if isinstance(X, CodedMatrix) else _sparse(X.tocsr(), shift)
+
+
+def _spans(n_rows: int, n_entries: int) -> list[slice]:
+    """Even runs of rows, the same number for each thread."""
+    with thread_budget() as threads:
+        threads = max(1, min(threads, n_entries // 50_000, n_rows))
+    rounds = max(1, -(-n_rows // (threads * BLOCK_ROWS)))
+    count = threads * rounds
+    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+
+
+def _probe(X: Matrix) -> Matrix:
+    rows = min(_PROBED_ROWS, max(16, SMALL_DENSE // max(1, X.shape[1])))
+    return X[:: max(1, X.shape[0] // rows) | 1]
+
+
+def _centre(rows: Array) -> Array:
+    """The column means, exact for a constant column so that shifting leaves exact zeros."""
+    first = rows[0].astype(np.float64)
+    result: Array = first + (rows - first).sum(axis=0) / len(rows)
+    return result
+
+
+def _dense(X: Array, shift: Array | None) -> Layout:
+    if X.size <= SMALL_DENSE:
+        shift = _centre(_probe(X)) if shift is None else shift
+        return Layout([ArrayBlock.centring(X, shift)], [slice(0, len(X))], shift)
+    if X.dtype.char in "eg" or not X.dtype.isnative:  # types that no compiled loop reads
+        X = X.astype(np.float32 if X.dtype.char == "e" else np.float64)
+    probe = _probe(X).astype(np.float64)
+    mostly_zero = X.shape[1] >= 32 and np.count_nonzero(probe) < _MOSTLY_ZERO * probe.size
+    if mostly_zero and (compressed := _compress(X, probe, shift)):
+        return compressed
+    shift = _centre(probe) if shift is None else shift
+    spread = probe.std(axis=0)
+    far = bool(np.any(np.abs(shift) > _FAR_FROM_ZERO * np.where(spread > 0, spread, 1.0)))
+    spans = _spans(len(X), X.size)
+    return Layout([DenseBlock(X, s.start, s.stop, shift, far) for s in spans], spans, shift)
+
+
+def _compress(X: Array, probe: Array, shift: Array | None) -> Layout | None:
+    """X's non-zeros alone, or None if the probe was misleading or the shift would fill X in."""
+    from berkson.engine.matrix.dense_kernels import compress_rows
+    from berkson.engine.matrix.sparse import SparseBlock
+
+    def compress(rows: slice) -> SparseBlock | None:
+        part = X[rows]
+        # Pages that are never written take no memory, so spare room is free.
+        room = int(2 * _MOSTLY_ZERO * part.size) + X.shape[1]
+        data, indices = np.empty(room, X.dtype), np.empty(room, np.uint32)
+        indptr = np.zeros(len(part) + 1, np.uint32 if room < 1 << 31 else np.uint64)
+        if not compress_rows(read_only(part), data, indices, indptr):
+            return None
+        return SparseBlock(data[: indptr[-1]], indices[: indptr[-1]], indptr, X.shape[1])
+
+    spans = _spans(len(X), X.size)
+    blocks = [block for block in parallel_map(compress, spans) if block is not None]
+    if len(blocks) < len(spans):
+        return None
+    return _shift_full_columns(blocks, spans, _sparse_shift(probe) if shift is None else shift)
+
+
+def _sparse(X: Matrix, shift: Array | None) -> Layout:
+    from berkson.engine.matrix.sparse import SparseBlock
+
+    n_rows, n_features = X.shape
+    data = np.ascontiguousarray(X.data, np.float64 if X.dtype.char in "eg" else None)
+    indices, indptr = np.ascontiguousarray(X.indices), np.ascontiguousarray(X.indptr)
+    spans = _spans(n_rows, X.nnz)
+    blocks = [SparseBlock(data, indices, indptr[s.start : s.stop + 1], n_features) for s in spans]
+    if shift is None:
+        shift = np.zeros(n_features)
+        ends = [indices[indptr[row] : indptr[row + 1]] for row in (0, n_rows // 2, n_rows - 1)]
+        candidates = np.intersect1d(np.intersect1d(ends[0], ends[1]), ends[2])
+        if len(candidates):
+            sample = X[np.linspace(0, n_rows - 1, 64).astype(np.intp)]
+            shift[candidates] = _sparse_shift(sample[:, candidates].toarray())
+    return _shift_full_columns(blocks, spans, shift)
+
+
+def _sparse_shift(probe: Array) -> Array:
+    """A shift for the columns, such as years and timestamps, that lie well away from zero."""
+    centre = _centre(probe)
+    return np.where(np.abs(centre) > _WORTH_SHIFTING * probe.std(axis=0), centre, 0.0)
+
+
+def _shift_full_columns(blocks: list[Any], spans: list[slice], shift: Array) -> Layout:
+    """Apply `shift` to a copy of the stored values, in the columns that every row stores once."""
+    from berkson.engine.matrix.sparse import SparseBlock
+
+    if not shift.any():
+        return Layout(blocks, spans, shift)
+    parts = [block.tocsr() for block in blocks]
+    stored = sum(np.bincount(part.indices, minlength=len(shift)) for part in parts)
+    shift = np.where(stored == spans[-1].stop, shift, 0.0)
+    shifted: list[Block] = [
+        SparseBlock(part.data - shift[part.indices], part.indices, part.indptr, len(shift))
+        for part in parts
+    ]
+    return Layout(shifted, spans, shift)
+
+
+def _coded(X: CodedMatrix, shift: Array | None) -> Layout:
+    from berkson.engine.matrix.joined import JoinedBlock
+
+    n_rows, n_features = X.shape
+    numeric_shift = np.zeros(n_features)
+    numeric_shift[X.numeric_columns] = (
+        _centre(_probe(X.numeric)) if shift is None else shift[X.numeric_columns]
+    )
+    spans = _spans(n_rows, X.numeric.size + n_rows * len(X.terms))
+    blocks: list[Block] = parallel_map(lambda s: JoinedBlock.from_codes(X[s], numeric_shift), spans)
+    return Layout(blocks, spans, numeric_shift)

@@ -1,0 +1,106 @@
+"""Rows in compressed sparse row form."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from berkson.engine.arrays import Array, read_only
+from berkson.engine.matrix import sparse_kernels as kernels
+from berkson.engine.matrix.block import Block, Cost, runs
+
+_TILE_ROWS = 16_384
+
+
+class SparseBlock(Block):
+    """`indptr` may be a slice of a larger matrix's. Any shift is already in `data`."""
+
+    def __init__(self, data: Array, indices: Array, indptr: Array, n_features: int) -> None:
+        self.data, self.indices, self.indptr = (
+            read_only(data),
+            _unsigned(indices),
+            _unsigned(indptr),
+        )
+        self.n_rows, self.n_columns = len(indptr) - 1, 1 + n_features
+        self.n_entries = int(indptr[-1]) - int(indptr[0])
+        per_row = self.n_entries / max(1, self.n_rows)
+        self.cost = Cost(4 + 1.5 * per_row, 10 + 0.5 * per_row**2)
+
+    @property
+    def _csr(self) -> tuple[Array, Array, Array]:
+        return self.data, self.indices, self.indptr
+
+    def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
+        # Each tile makes a result as long as a row, so it must hold many times that many entries.
+        repays = 16 * self.n_columns * self.n_rows // max(1, self.n_entries)
+        for rows in runs(self.n_rows, max(_TILE_ROWS // n_scores, repays)):
+            indptr = self.indptr[rows.start : rows.stop + 1]
+            yield rows, SparseBlock(self.data, self.indices, indptr, self.n_columns - 1)
+
+    def times(self, coef: Array) -> Array:
+        scores = np.empty((self.n_rows, len(coef)))
+        scores[:] = coef[:, 0]
+        slopes = np.ascontiguousarray(coef.T[1:])
+        if len(coef) == 1:
+            kernels.times_vector(*self._csr, slopes.ravel(), scores.ravel())
+        else:
+            kernels.times_matrix(*self._csr, slopes, scores)
+        return np.ascontiguousarray(scores.T)
+
+    def transposed_times(self, values: Array) -> Array:
+        result = np.zeros((self.n_columns, len(values)))
+        result[0] = values.sum(axis=1)
+        by_row = np.ascontiguousarray(values.T)
+        if len(values) == 1:
+            kernels.vector_times(*self._csr, by_row.ravel(), result[1:].ravel())
+        else:
+            kernels.matrix_times(*self._csr, by_row, result[1:])
+        return result.T
+
+    def gram_times(self, weights: Array, coef: Array) -> Array:
+        result = np.zeros(coef.shape)
+        for vector, out in zip(np.ascontiguousarray(coef), result, strict=True):
+            kernels.gram_times(*self._csr, weights, vector, out)
+        return result
+
+    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+        half = np.zeros((self.n_columns, self.n_columns))
+        chosen = np.arange(self.n_rows) if rows is None else rows
+        kernels.half_gram(*self._csr, chosen, np.ascontiguousarray(weights), half)
+        result: Array = half + half.T
+        return result
+
+    def column_squares(self, weights: Array) -> Array:
+        data, indices, indptr = self._own_entries()
+        squares = np.square(data, dtype=np.float64)
+        return SparseBlock(squares, indices, indptr, self.n_columns - 1).transposed_times(weights)
+
+    def without_repeats(self) -> Block:
+        X = self.tocsr()
+        if X.has_canonical_format:
+            return self
+        X = X.astype(np.float64, copy=True)
+        X.sum_duplicates()
+        return SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
+
+    def quadratic_forms(self, matrix: Array) -> Array:
+        result = np.empty(self.n_rows)
+        kernels.quadratic_forms(*self._csr, np.ascontiguousarray(matrix), result)
+        return result
+
+    def toarray(self) -> Array:
+        return np.column_stack([np.ones(self.n_rows), self.tocsr().toarray()])
+
+    def tocsr(self) -> csr_array:
+        """The block without its column of ones."""
+        data, indices, indptr = self._own_entries()
+        signed = [array.view(f"i{array.itemsize}") for array in (indices, indptr)]
+        return csr_array((data, *signed), shape=(self.n_rows, self.n_columns - 1))
+
+    def _own_entries(self) -> tuple[Array, Array, Array]:
+        entries = slice(int(self.indptr[0]), int(self.indptr[-1]))
+        return self.data[entries], self.indices[entries], self.indptr - self.indptr[0]
+
+
+def _unsigned(indices: Array) -> Array:
+    return read_only(indices.view(f"u{indices.itemsize}"))

@@ -1,0 +1,93 @@
+"""Compiled loops over CSR rows. Indices are unsigned, which spares Numba its wraparound checks.
+
+Coefficient vectors and results hold the slopes alone, except where a Gram matrix is involved.
+"""
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.compiled import kernel
+
+
+@kernel
+def times_vector(data: Array, indices: Array, indptr: Array, slopes: Array, out: Array) -> None:
+    for row in range(len(out)):
+        score = 0.0
+        for entry in range(indptr[row], indptr[row + 1]):
+            score += data[entry] * slopes[indices[entry]]
+        out[row] += score
+
+
+@kernel
+def vector_times(data: Array, indices: Array, indptr: Array, values: Array, out: Array) -> None:
+    for row in range(len(values)):
+        value = values[row]
+        for entry in range(indptr[row], indptr[row + 1]):
+            out[indices[entry]] += data[entry] * value
+
+
+@kernel
+def times_matrix(data: Array, indices: Array, indptr: Array, slopes: Array, out: Array) -> None:
+    """slopes (columns, K), out (rows, K)"""
+    for row in range(len(out)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            column, x = indices[entry], data[entry]
+            for k in range(out.shape[1]):
+                out[row, k] += x * slopes[column, k]
+
+
+@kernel
+def matrix_times(data: Array, indices: Array, indptr: Array, values: Array, out: Array) -> None:
+    """values (rows, K), out (columns, K)"""
+    for row in range(len(values)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            column, x = indices[entry], data[entry]
+            for k in range(out.shape[1]):
+                out[column, k] += x * values[row, k]
+
+
+@kernel
+def gram_times(
+    data: Array, indices: Array, indptr: Array, weights: Array, coef: Array, out: Array
+) -> None:
+    slopes, out_slopes, out_intercept = coef[1:], out[1:], 0.0
+    for row in range(len(weights)):
+        score = coef[0]
+        for entry in range(indptr[row], indptr[row + 1]):
+            score += data[entry] * slopes[indices[entry]]
+        score *= weights[row]
+        out_intercept += score
+        for entry in range(indptr[row], indptr[row + 1]):
+            out_slopes[indices[entry]] += data[entry] * score
+    out[0] += out_intercept
+
+
+@kernel
+def half_gram(
+    data: Array, indices: Array, indptr: Array, rows: Array, weights: Array, out: Array
+) -> None:
+    """Add H to `out`, where H + H' is the Gram matrix. A row's entries may come in any order."""
+    one = np.uint64(1)
+    for i in range(len(rows)):
+        start, stop = np.uint64(indptr[rows[i]]), np.uint64(indptr[rows[i] + 1])
+        out[0, 0] += 0.5 * weights[i]
+        for first in range(start, stop):
+            column, x = indices[first] + one, weights[i] * data[first]
+            out[0, column] += x
+            out[column, column] += 0.5 * x * data[first]
+            for second in range(first + one, stop):
+                out[column, indices[second] + one] += x * data[second]
+
+
+@kernel
+def quadratic_forms(data: Array, indices: Array, indptr: Array, matrix: Array, out: Array) -> None:
+    one = np.uint64(1)
+    for row in range(len(out)):
+        value = matrix[0, 0]
+        for first in range(indptr[row], indptr[row + 1]):
+            column = indices[first] + one
+            inner = matrix[column, 0] + matrix[0, column]
+            for second in range(indptr[row], indptr[row + 1]):
+                inner += matrix[column, indices[second] + one] * data[second]
+            value += data[first] * inner
+        out[row] = value

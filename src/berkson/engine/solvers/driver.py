@@ -1,0 +1,105 @@
+"""The outer loop of the smooth solvers: choose a direction, choose a length, test optimality."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+from berkson.engine.arrays import Array
+from berkson.engine.objective import Objective, Point, inner
+from berkson.engine.solution import Outcome
+
+ROUNDING = 1e-13  # relative changes in the objective below this are noise
+POLISHED = 5e-15  # the gap at which coefficients are 1e-7 standard errors from the optimum
+
+# If an exact Newton step changes no score by as much as 1, the unpenalised optimum is finite: the
+# residuals less that step's correction keep their signs and are orthogonal to the columns. The test
+# is made once the gap is this small, while a separating direction's curvature still exceeds noise.
+_FLAT = 1e-10
+_FINITE_MOVEMENT = 0.5
+_FLAT_STEPS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    direction: Array
+    gap: float  # a cautious estimate of how far the objective is above its optimum
+    exact: bool  # whether this is the true Newton step
+
+
+class StepRule(Protocol):
+    name: str
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        """A step from `point`, to a fit that ends at a gap of `target`."""
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        """Learn from a step of `length` times the proposed direction."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    tol: float
+    max_iter: int
+    polish: bool = False  # go on to POLISHED
+    may_separate: bool = False  # a finite optimum has yet to be shown
+
+
+@dataclass(frozen=True)
+class Finish:
+    point: Point
+    outcome: Outcome
+    iterations: int
+    gap: float  # absolute
+
+
+def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> Finish:
+    data = objective.data
+    polished = POLISHED * min(1.0, data.total_weight / data.n_rows) if goal.polish else math.inf
+    in_doubt, flat_steps, last_gap = goal.may_separate, 0, math.inf
+    for iteration in range(goal.max_iter + 1):
+        enough = max(goal.tol, ROUNDING) * point.value
+        flat = _FLAT * max(point.value, 0.01 * data.total_weight)
+        target = min(goal.tol * point.value, polished, flat if in_doubt else math.inf)
+        step = rule.propose(point, target, exact=False)
+        # Where the gap has stopped shrinking although nothing moves, it is rounding error.
+        at_floor = last_gap <= 2 * step.gap and step.gap <= enough and point.movement < 1e-5
+        done = step.gap <= target or at_floor
+        if done and not in_doubt:
+            if step.gap <= polished < math.inf:
+                point.coef = point.coef + step.direction  # too small to change the objective
+            return Finish(point, Outcome.CONVERGED, iteration, step.gap)
+        if iteration == goal.max_iter:
+            break
+        testing = in_doubt and step.gap <= flat and (done or point.movement > 0.1)
+        if testing and not step.exact:
+            step = rule.propose(point, target, exact=True)
+        after, length = _search(objective, point, step.direction)
+        if in_doubt and step.exact and length and after.movement < _FINITE_MOVEMENT * length:
+            in_doubt = False
+        elif testing and (flat_steps := flat_steps + 1) == _FLAT_STEPS:
+            return Finish(after, Outcome.SEPARATED, iteration + 1, step.gap)
+        if not length and step.exact and not testing:
+            outcome = Outcome.CONVERGED if step.gap <= enough and not in_doubt else Outcome.STALLED
+            return Finish(point, outcome, iteration, step.gap)
+        rule.observe(point, after, length)
+        point, last_gap = after, step.gap
+    converged = step.gap <= enough and not in_doubt
+    return Finish(
+        point, Outcome.CONVERGED if converged else Outcome.ITERATION_LIMIT, goal.max_iter, step.gap
+    )
+
+
+def _search(objective: Objective, point: Point, direction: Array) -> tuple[Point, float]:
+    """Backtrack from the full step until the objective falls enough; length 0 if it never does."""
+    slope, length = inner(point.gradient, direction), 1.0
+    for _ in range(40):
+        trial = objective.evaluate(point.coef + length * direction, point)
+        rise = trial.value - point.value
+        # Below the objective's rounding error, a step that moves no score far cannot do harm.
+        unmeasurable = trial.movement < 1e-3 and -slope < 1e-9 * point.value
+        if rise <= 1e-4 * length * slope + ROUNDING * point.value or unmeasurable:
+            return trial, length
+        parabola = -0.5 * length * slope / (rise - length * slope) if math.isfinite(rise) else 0.0
+        # Past a few units of score the loss is nearly linear, and a parabola shortens too little.
+        length *= min(max(parabola, 0.1), 0.5, 1.0 if trial.movement < 100 else 0.01)
+    return point, 0.0

@@ -1,0 +1,154 @@
+"""Newton's method, with a Hessian no better than it needs to be.
+
+Where the Hessian costs many passes it is taken from a sample of the rows, in float32, and serves as
+the initial matrix of L-BFGS (Nocedal and Wright 2006, section 7.2). It is rebuilt, from more rows
+each time, when that is cheaper than carrying on. Gradients always come from all the rows.
+"""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky, cholesky_cost
+from berkson.engine.objective import Objective, Point, inner
+from berkson.engine.solvers.driver import Step
+
+_CORRECTIONS = 20
+_FEWEST_ROWS_PER_COLUMN = 8
+_MOST_ROWS_PER_COLUMN = 1500
+FLOAT32_PIVOT = 1e-4  # a float32 Gram matrix cannot resolve columns more collinear than this
+
+
+def hessian_cost(objective: Objective, share: float = 1.0) -> float:
+    n_scores, n_columns = objective.shape
+    grams = max(1, n_scores * (n_scores - 1) // 2)
+    data = objective.data
+    rows = data.n_rows * (share * data.cost.gram + 2)
+    return grams * (rows + 10_000) + cholesky_cost(max(1, n_scores - 1) * n_columns)
+
+
+class Newton:
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        n_scores, n_columns = objective.shape
+        self._cheap = hessian_cost(objective) < 2.5 * objective.pass_cost < 3e6
+        self.name = "Newton" if self._cheap else "Newton with L-BFGS updates"
+        affordable = 0.5 * objective.pass_cost / hessian_cost(objective)
+        per_column = n_columns / objective.data.n_rows
+        self._share = 1.0 if self._cheap else per_column * _FEWEST_ROWS_PER_COLUMN
+        self._share = max(self._share, min(affordable, per_column * _MOST_ROWS_PER_COLUMN))
+        self._rough = not self._cheap
+        self._free = self._free_coefficients()
+        self._ridge = objective.l2
+        if n_scores > 1:
+            between = np.eye(n_scores) - objective.sums_to_zero / n_scores
+            self._ridge = np.kron(between, np.diag(objective.l2))
+        self._factor: Cholesky | None = None
+        self._exact_loss_hessian: Array | None = None
+        self._corrections: deque[tuple[Array, Array, float]] = deque(maxlen=_CORRECTIONS)
+        self._drift = 0.0  # bounds every score's change since the Hessian was taken
+        self._gaps: list[float] = []  # since then
+
+    def _free_coefficients(self) -> Array | None:
+        """The unknowns of the linear system, class by class; None for all."""
+        objective = self._objective
+        if objective.fixed is None and not objective.sums_to_zero:
+            return None
+        fixed = np.zeros(objective.shape, bool)
+        if objective.fixed is not None:
+            fixed |= objective.fixed
+        if objective.sums_to_zero:
+            fixed[np.argmax(objective.data.class_weights)] = True
+        return np.flatnonzero(~fixed)
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        if self._factor is not None and not exact and not (self._cheap and self._drift > 0.2):
+            step = self._step(point)
+            if step.gap <= target or not self._worth_refreshing(step.gap, target):
+                return step
+            self._share *= 4 if self._drift < 1 else 1.5  # without drift, the sample is at fault
+        if exact:
+            self._share, self._rough = 1.0, False
+        self._refresh(point.coef)
+        return self._step(point)
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        self._drift += after.movement
+        if length < 1 and not self._cheap:
+            self._share *= 4
+            self._rough = self._rough and length > 0
+            self._factor = None
+        elif not self._cheap:
+            move, change = after.coef - before.coef, after.gradient - before.gradient
+            if (curvature := inner(move, change)) > 0:
+                self._corrections.append((move, change, curvature))
+
+    def exact_loss_hessian(self, coef: Array) -> Array:
+        """The loss's Hessian at `coef`, the last point reached."""
+        if self._exact_loss_hessian is None or self._drift > 1e-9 or self._cheap:
+            return self._objective.loss_hessian(coef)
+        return self._exact_loss_hessian
+
+    def _worth_refreshing(self, gap: float, target: float) -> bool:
+        if self._cheap:
+            return self._drift > 0.01
+        steps = len(self._gaps) - 1
+        span = min(steps, 3)
+        progress = math.log(self._gaps[-1 - span] / self._gaps[-1]) / span  # per step
+        distance = math.log(gap / max(target, 1e-20 * gap))
+        saving = distance / max(progress, 1e-3) - distance / 4
+        price = hessian_cost(self._objective, min(1.0, self._share)) / self._objective.pass_cost
+        # Far from the optimum a new Hessian soon goes stale too, so each must first earn its keep.
+        return saving > price and steps >= 0.25 * price
+
+    def _refresh(self, coef: Array) -> None:
+        while True:
+            share = self._share if self._share < 0.7 else 1.0
+            matrix = self._objective.loss_hessian(coef, share, self._rough)
+            exact = share == 1 and not self._rough
+            self._exact_loss_hessian = matrix.copy() if exact and not self._cheap else None
+            if self._ridge.ndim == 1:
+                matrix.flat[:: len(matrix) + 1] += self._ridge
+            else:
+                matrix += self._ridge
+            if self._free is not None:
+                matrix = matrix[np.ix_(self._free, self._free)]
+            if self._rough and not np.isfinite(matrix).all():
+                self._rough = False
+                continue
+            self._factor = Cholesky(matrix)
+            if exact or self._factor.least_pivot() > (FLOAT32_PIVOT if self._rough else 1e-12):
+                break
+            if self._rough:
+                self._rough = False
+            else:
+                self._share = 1.0
+        self._is_exact = exact and not self._factor.damped
+        self._drift = 0.0
+        self._corrections.clear()
+        self._gaps.clear()
+
+    def _step(self, point: Point) -> Step:
+        direction = -point.gradient
+        weights = []
+        for move, change, curvature in reversed(self._corrections):
+            weights.append(inner(move, direction) / curvature)
+            direction -= weights[-1] * change
+        direction = self._solve(direction)
+        for move, change, curvature in self._corrections:
+            direction += (weights.pop() - inner(change, direction) / curvature) * move
+        gap = max(-0.5 * inner(point.gradient, direction), 1e-300)
+        self._gaps.append(gap)
+        # A row's curvature falls by at most a factor e for each unit that its score moves.
+        caution = math.exp(min(self._drift, 50.0)) * (1 if self._is_exact else 2)
+        return Step(direction, gap * caution, self._is_exact and not self._drift)
+
+    def _solve(self, vector: Array) -> Array:
+        assert self._factor is not None
+        if self._free is None:
+            return np.asfortranarray(self._factor.solve(vector.ravel()).reshape(vector.shape))
+        solution = np.zeros(vector.size)
+        solution[self._free] = self._factor.solve(vector.ravel()[self._free])
+        return self._objective.project(np.asfortranarray(solution.reshape(vector.shape)))

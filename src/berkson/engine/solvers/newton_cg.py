@@ -1,0 +1,95 @@
+"""Truncated Newton: conjugate gradients on products with the Hessian, which is never formed."""
+
+import math
+
+import numpy as np
+from scipy.linalg import eigvalsh_tridiagonal
+from scipy.linalg.blas import daxpy
+
+from berkson.engine.arrays import Array
+from berkson.engine.objective import Objective, Point, inner
+from berkson.engine.solvers.driver import Step
+from berkson.engine.solvers.preconditioners import Preconditioner
+
+_MOST_PRODUCTS = 500
+
+
+class NewtonCG:
+    def __init__(self, objective: Objective, preconditioner: Preconditioner) -> None:
+        self._objective, self._preconditioner = objective, preconditioner
+        self.name = f"Newton-CG with a {preconditioner.name} preconditioner"
+        self._refreshed_at: int | None = None  # the count of passes
+        self._drift = 0.0  # bounds every score's change since then
+        self._movement = 0.0  # the same, for the last step alone
+        # The preconditioned Hessian's least eigenvalue, which turns a residual into a gap.
+        self._least = 0.0
+        self._progress = 1.0  # the last step's relative decrease
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        self._drift += after.movement
+        self._movement = after.movement
+        self._progress = max(0.0, 1 - after.value / before.value)
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        objective = self._objective
+        if self._least and not exact:
+            direction = self._guide(-point.gradient)
+            gap = -0.5 * inner(point.gradient, direction) / self._least
+            gap *= math.exp(min(self._movement, 50.0))
+            if gap <= target:
+                return Step(np.zeros_like(direction), gap, False)
+        if self._refreshed_at is None or (
+            self._drift > 1
+            and objective.passes - self._refreshed_at >= 0.3 * self._preconditioner.price
+        ):
+            self._preconditioner.refresh(point.coef)
+            self._refreshed_at, self._drift = objective.passes, 0.0
+        forcing = 1e-6 if exact else min(0.3, max(math.sqrt(self._progress), 1e-4))
+        direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target)
+        return Step(direction, 2 * decrease, exact)
+
+    def _guide(self, residual: Array) -> Array:
+        return self._objective.project(self._preconditioner.apply(residual))
+
+    def _solve(self, point: Point, forcing: float, enough: float) -> tuple[Array, float]:
+        """An approximate Newton step, and the decrease that the quadratic model promises for it."""
+        residual = -point.gradient
+        step, search = np.zeros_like(residual), self._guide(residual)
+        size, decrease = inner(residual, search), 0.0
+        lengths: list[float] = []
+        ratios: list[float] = []
+        while size > 0 and len(lengths) < _MOST_PRODUCTS:
+            product = self._objective.hessian_times(point.coef, search)
+            if not (curvature := inner(search, product)) > 0:
+                break
+            lengths.append(size / curvature)
+            _add(step, lengths[-1], search)
+            _add(residual, -lengths[-1], product)
+            gain = 0.5 * lengths[-1] * size
+            decrease += gain
+            guided = self._guide(residual)
+            ratios.append((new_size := inner(residual, guided)) / size)
+            size = new_size
+            # Nash and Sofer's (1990) test: the last product added little to the model's decrease.
+            if len(lengths) * gain <= forcing * decrease or 0.5 * size <= enough * self._least:
+                break
+            _add(guided, ratios[-1], search)
+            search = guided
+        if lengths:
+            least = _least_ritz_value(np.array(lengths), np.array(ratios[:-1]))
+            # A short run has not yet met the flattest directions that a longer one did.
+            self._least = min(least, 2 * self._least) if self._least else least
+        return step, decrease
+
+
+def _add(target: Array, factor: float, other: Array) -> None:
+    """target += factor * other, in one sweep. `target` is column-major."""
+    daxpy(other.ravel("F"), target.reshape(-1, order="F", copy=False), a=factor)
+
+
+def _least_ritz_value(lengths: Array, ratios: Array) -> float:
+    """From the Lanczos matrix that conjugate gradients imply (Saad 2003, section 6.7.3)."""
+    diagonal = 1 / lengths
+    diagonal[1:] += ratios / lengths[:-1]
+    beside = np.sqrt(np.abs(ratios)) / lengths[:-1]
+    return max(float(eigvalsh_tridiagonal(diagonal, beside)[0]), 1e-16 * diagonal.max())

@@ -1,0 +1,96 @@
+"""Cheap stand-ins for the inverse Hessian, to guide conjugate gradients."""
+
+from typing import Protocol
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky, cholesky_cost
+from berkson.engine.objective import Objective
+from berkson.engine.solvers.newton import FLOAT32_PIVOT
+
+# The full diagonal is a poor guide on text, where many columns are nearly copies of each other
+# (Hsia, Chiang and Lin 2018).
+_DIAGONAL_SHARE = 0.1
+_ROWS_PER_COLUMN = 8
+
+
+class Preconditioner(Protocol):
+    name: str
+    price: float  # of a refresh, in passes
+
+    def refresh(self, coef: Array) -> None: ...
+
+    def apply(self, residual: Array) -> Array: ...
+
+
+class Diagonal:
+    """Scales each column, after centring it on its curvature-weighted mean."""
+
+    name = "diagonal"
+    price = 2.0
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+
+    def refresh(self, coef: Array) -> None:
+        objective = self._objective
+        sums, squares = objective.hessian_margins(coef)
+        mass = np.maximum(sums[:, :1], 1e-300)
+        self._means = np.asfortranarray(sums / mass * objective.data.intercept)
+        self._means[:, 0] = 0.0
+        if objective.fixed is not None:
+            self._means[objective.fixed] = 0.0
+        spread = np.maximum(squares - sums * self._means, 1e-12 * squares)
+        scale = _DIAGONAL_SHARE * spread + objective.l2
+        scale[:, :1] = mass
+        self._inverse = np.asfortranarray(1 / np.where(scale > 0, scale, np.inf))
+
+    def apply(self, residual: Array) -> Array:
+        result = self._means * -residual[:, :1]
+        result += residual
+        result *= self._inverse
+        result[:, 0] -= np.einsum("kj,kj->k", self._means, result)
+        return result
+
+
+class ClassBlocks:
+    """One Cholesky factor for each class, from the rows whose membership is most in doubt."""
+
+    name = "block"
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        data = objective.data
+        wanted = max(_ROWS_PER_COLUMN * data.n_columns, 2000) / data.n_rows
+        affordable = objective.pass_cost / (data.n_scores * data.n_rows * data.cost.gram)
+        self._share = min(1.0, max(wanted, affordable))
+        each = self._share * data.n_rows * data.cost.gram + cholesky_cost(data.n_columns) + 50_000
+        self.price = data.n_scores * each / objective.pass_cost
+        self._rough = True
+
+    def refresh(self, coef: Array) -> None:
+        self._factors: list[Cholesky] = []
+        while (k := len(self._factors)) < len(coef):
+            matrix = self._objective.class_hessian(coef, k, self._share, self._rough)
+            if self._rough and not np.isfinite(matrix).all():
+                self._rough = False
+                continue
+            matrix.flat[:: len(matrix) + 1] += self._objective.l2
+            if self._objective.fixed is not None:
+                fixed = np.flatnonzero(self._objective.fixed[k])
+                matrix[fixed], matrix[:, fixed] = 0.0, 0.0
+                matrix[fixed, fixed] = 1.0
+            factor = Cholesky(matrix)
+            if self._rough and factor.least_pivot() < FLOAT32_PIVOT:
+                self._rough = False
+            elif self._share < 1 and factor.least_pivot() < 1e-12:
+                self._share = 1.0
+            else:
+                self._factors.append(factor)
+
+    def apply(self, residual: Array) -> Array:
+        result = np.empty_like(residual)
+        for k, factor in enumerate(self._factors):
+            result[k] = factor.solve(residual[k])
+        return result

@@ -1,0 +1,141 @@
+"""The one thread budget.
+
+Berkson spreads blocks of rows over its own threads and holds BLAS to one thread meanwhile: NumPy
+and SciPy each bring a BLAS pool, and pools that compete are slower than any one alone. The default
+budget is whatever BLAS was allowed before, which is how threadpoolctl, OMP_NUM_THREADS and joblib's
+workers state a limit.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from functools import cache
+from itertools import count
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _ThisThread(threading.local):
+    budget = 0  # 0 outside any thread_budget
+    stop: threading.Event | None = None  # set while running one of parallel_map's tasks
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0  # threads inside a thread_budget
+        self.blas_limits: list[int] = []  # to restore when the last one leaves
+        self.pool = ThreadPoolExecutor(_cores(), thread_name_prefix="berkson")
+
+    def restore_blas(self) -> None:
+        for library, limit in zip(_blas_libraries(), self.blas_limits, strict=True):
+            library.set_num_threads(limit)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _start_afresh_after_fork() -> None:
+    """A child has none of its parent's other threads, and may inherit a held lock."""
+    global _process
+    parent, _process = _process, _Process()
+    if _this.budget:
+        _process.holders, _process.blas_limits = 1, parent.blas_limits
+    elif parent.holders:
+        parent.restore_blas()
+
+
+_this = _ThisThread()
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh_after_fork)
+
+
+class thread_budget:
+    """Run the body on at most `n_jobs` threads (negative as in joblib); gives their number.
+
+    A budget inside another can only lower it.
+    """
+
+    def __init__(self, n_jobs: int | None = None) -> None:
+        self._n_jobs = n_jobs
+
+    def __enter__(self) -> int:
+        self._outer = _this.budget
+        allowed = self._outer or self._hold_blas()
+        wanted = self._n_jobs or allowed
+        _this.budget = min(allowed, wanted if wanted > 0 else max(1, _cores() + 1 + wanted))
+        return _this.budget
+
+    def __exit__(self, *_: object) -> None:
+        _this.budget = self._outer
+        if not self._outer:
+            with _process.lock:
+                _process.holders -= 1
+                if not _process.holders:
+                    _process.restore_blas()
+
+    @staticmethod
+    def _hold_blas() -> int:
+        with _process.lock:
+            if not _process.holders:
+                _process.blas_limits = [library.get_num_threads() for library in _blas_libraries()]
+                for library in _blas_libraries():
+                    library.set_num_threads(1)
+            _process.holders += 1
+            return min([_cores(), *_process.blas_limits])
+
+
+def stop_if_cancelled() -> None:
+    """End a task whose siblings failed or were interrupted: only the main thread sees Ctrl-C."""
+    if _this.stop is not None and _this.stop.is_set():
+        raise CancelledError
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`[function(item) for item in items]` within the budget. Calls from inside it run serially."""
+    tasks = list(items)
+    with thread_budget() as threads:
+        if threads == 1 or len(tasks) < 2:
+            return [function(task) for task in tasks]
+        results: dict[int, Result] = {}
+        tickets, stop = count(), threading.Event()
+
+        def work() -> None:
+            outer = _this.budget
+            _this.budget, _this.stop = 1, stop
+            try:
+                while (index := next(tickets)) < len(tasks) and not stop.is_set():
+                    results[index] = function(tasks[index])
+            except CancelledError:
+                pass  # the sibling that set `stop` raises the cause
+            except BaseException:
+                stop.set()
+                raise
+            finally:
+                _this.budget, _this.stop = outer, None
+
+        helpers = [_process.pool.submit(work) for _ in range(min(threads, len(tasks)) - 1)]
+        try:
+            work()
+            # A helper still queued behind other callers' work has nothing left to do.
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        except BaseException:
+            stop.set()
+            wait([helper for helper in helpers if not helper.cancel()])
+            raise
+        return [results[index] for index in range(len(tasks))]
