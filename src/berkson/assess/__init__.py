@@ -1,0 +1,1 @@
+"""How well a model predicts: the measures, and the resampling that makes them honest."""

@@ -1,0 +1,128 @@
+"""Outcomes and predictions in the one form that every measure takes.
+
+A case is a row of the data with one class, so a row of successes out of trials makes two.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from berkson.engine import loss
+from berkson.engine.arrays import Array
+
+Z_95 = 1.959963984540054
+
+
+@dataclass(frozen=True)
+class Cases:
+    rows: Array  # the row of the sample that each case comes from
+    labels: Array  # class codes; 1 is the event of a binary outcome
+    counts: Array  # how many individuals the case stands for
+    weights: Array  # the sampling weight of each of them
+    clusters: Array | None = None
+
+    @classmethod
+    def of_rows(
+        cls,
+        y: Array,
+        counts: Array | None = None,
+        weights: Array | None = None,
+        trials: Array | None = None,
+        clusters: Array | None = None,
+    ) -> "Cases":
+        """`y` holds class codes or, with `trials`, the proportion of events."""
+        rows, labels = np.arange(len(y)), np.asarray(y).astype(np.intp)
+        counts = np.ones(len(y)) if counts is None else np.asarray(counts, dtype=float)
+        weights = np.ones(len(y)) if weights is None else weights
+        if trials is not None:
+            events = np.round(y * trials, 6)  # undoes the rounding error of the division
+            counts = np.concatenate([counts * (trials - events), counts * events])
+            rows, labels = np.tile(rows, 2), np.repeat([0, 1], len(y))
+        cases = cls(
+            rows, labels, counts, weights[rows], None if clusters is None else clusters[rows]
+        )
+        return cases.take(np.flatnonzero(cases.mass > 0))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def mass(self) -> Array:
+        mass: Array = self.counts * self.weights
+        return mass
+
+    def take(self, positions: Array, counts: Array | None = None) -> "Cases":
+        return Cases(
+            self.rows[positions],
+            self.labels[positions],
+            self.counts[positions] if counts is None else counts,
+            self.weights[positions],
+            None if self.clusters is None else self.clusters[positions],
+        )
+
+    def mean(self, values: Array) -> float:
+        return float(np.average(values, weights=self.mass))
+
+    def quantiles(self, values: Array, levels: Array | list[float]) -> Array:
+        return np.quantile(values, levels, weights=self.mass, method="inverted_cdf")
+
+    def variance(self, influence: Array) -> float:
+        """The variance of an estimate whose error is the sum of mass * influence over the cases."""
+        if self.clusters is None:
+            return float(self.counts @ (self.weights * influence) ** 2)
+        present = np.count_nonzero(np.bincount(self.clusters))
+        totals = np.bincount(self.clusters, self.mass * influence)
+        return float(totals @ totals * present / (present - 1)) if present > 1 else np.nan
+
+
+@dataclass(frozen=True)
+class Predictions:
+    cases: Cases
+    scores: Array  # (K, cases) as in the engine: K is 1 if binary, else the number of classes
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.scores) == 1
+
+    @cached_property
+    def risks(self) -> Array:
+        """The probability of the event, for a binary outcome."""
+        risks: Array = loss.sigmoid(self.scores[0])
+        return risks
+
+    def take(self, positions: Array) -> "Predictions":
+        return Predictions(self.cases.take(positions), self.scores[:, positions])
+
+    @cached_property
+    def by_class(self) -> list["Predictions"]:
+        """Each class of a multinomial outcome against the rest; a binary outcome as it is."""
+        if self.is_binary:
+            return [self]
+        return [
+            Predictions(
+                replace(self.cases, labels=(self.cases.labels == label).astype(np.intp)), own[None]
+            )
+            for label, own in enumerate(log_odds_against_rest(self.scores))
+        ]
+
+
+def log_odds_against_rest(scores: Array) -> Array:
+    """The log odds of each class, from multinomial scores with the classes on the first axis."""
+    log_risks = loss.log_probabilities(scores)
+    log_odds: Array = log_risks - np.log(np.maximum(-np.expm1(log_risks), 1e-300))
+    return log_odds
+
+
+def ratio(numerator: Array | float, denominator: Array | float) -> Array:
+    """The quotient, quietly NaN where there is nothing to divide by."""
+    quotient: Array = numerator / np.where(np.greater(denominator, 0), denominator, np.nan)
+    return quotient
+
+
+def wilson_interval(proportion: Array | float, size: Array | float) -> tuple[Array, Array]:
+    """Wilson's 95% interval for a proportion of `size` independent individuals."""
+    pull = ratio(Z_95**2, size)
+    centre = (proportion + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * proportion * (1 - proportion) + pull**2 / 4) / (1 + pull)
+    return np.clip(centre - half, 0, proportion), np.clip(centre + half, proportion, 1)

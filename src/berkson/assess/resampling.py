@@ -1,0 +1,74 @@
+"""Drawing resamples. Each is a count of individuals for every case.
+
+Counts and trials are resampled as the individuals they stand for, and a cluster stays whole.
+"""
+
+import numpy as np
+
+from berkson.assess.cases import Cases
+from berkson.engine.arrays import Array
+
+MOST_DRAWS_PER_UNIT = 20  # beyond it a multinomial draw is cheaper than drawing each individual
+
+
+def n_independent(cases: Cases) -> int:
+    """How many clusters, or else individuals, there are to draw from."""
+    return int(_units(cases)[1].sum())
+
+
+def draw_bootstrap(cases: Cases, n_resamples: int, random: np.random.Generator) -> Array:
+    """(resamples, cases) counts, drawn with replacement."""
+    unit_of, copies = _units(cases)
+    total = int(copies.sum())
+    if total > MOST_DRAWS_PER_UNIT * len(copies):
+        drawn = random.multinomial(total, copies / total, size=n_resamples)
+    else:
+        picks = random.integers(total, size=(n_resamples, total))
+        if total > len(copies):
+            picks = np.repeat(np.arange(len(copies)), copies)[picks]
+        picks += np.arange(n_resamples)[:, None] * len(copies)
+        drawn = np.bincount(picks.ravel(), minlength=n_resamples * len(copies))
+        drawn = drawn.reshape(n_resamples, len(copies))
+    return _as_case_counts(cases, drawn, unit_of, copies)
+
+
+def draw_folds(cases: Cases, n_folds: int, random: np.random.Generator) -> Array:
+    """(folds, cases) counts that add up to the cases', with each class spread evenly."""
+    unit_of, copies = _units(cases)
+    strata = np.bincount(unit_of, cases.mass * cases.labels) / np.bincount(unit_of, cases.mass)
+    dealt = np.zeros((n_folds, len(copies)), dtype=np.int64)
+    if copies.max() == 1:
+        order = np.lexsort((random.random(len(copies)), strata.round(6)))
+        dealt[np.arange(len(copies)) % n_folds, order] = 1
+        return _as_case_counts(cases, dealt, unit_of, copies)
+    first_fold = 0
+    for label in np.unique(cases.labels):
+        members = np.flatnonzero(cases.labels == label)
+        left = copies[members]
+        sizes = (left.sum() + np.arange(n_folds)[::-1]) // n_folds
+        for fold, size in enumerate(np.roll(sizes, first_fold)):
+            dealt[fold, members] = _draw_without_replacement(left, size, random)
+            left = left - dealt[fold, members]
+        first_fold += sizes.sum()
+    return _as_case_counts(cases, dealt, unit_of, copies)
+
+
+def _draw_without_replacement(copies: Array, size: int, random: np.random.Generator) -> Array:
+    if copies.sum() < 10**9:  # NumPy's limit; beyond it independent draws serve as well
+        return random.multivariate_hypergeometric(copies, size)
+    return np.asarray(random.binomial(copies, size / copies.sum()))
+
+
+def _units(cases: Cases) -> tuple[Array, Array]:
+    """The unit of each case, and how many copies of each unit the data hold."""
+    if cases.clusters is None and np.array_equal(cases.counts, cases.counts.round()):
+        return np.arange(len(cases)), cases.counts.astype(np.int64)
+    # A fraction of an individual cannot be drawn, so then a row is drawn whole, like a cluster.
+    groups = cases.rows if cases.clusters is None else cases.clusters
+    distinct, unit_of = np.unique(groups, return_inverse=True)
+    return unit_of, np.ones(len(distinct), dtype=np.int64)
+
+
+def _as_case_counts(cases: Cases, drawn: Array, unit_of: Array, copies: Array) -> Array:
+    counts: Array = drawn.take(unit_of, axis=1) * (cases.counts / copies[unit_of])
+    return counts
