@@ -5,7 +5,7 @@ here. formulaic expands the other operators, and sees only stand-ins, so it has 
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -40,10 +40,6 @@ def quote_name(name: str) -> str:
     """A column's name as it must be written in a formula."""
     plain = name.isidentifier() and name not in ("and", "or", "not", "in", "True", "False", "None")
     return name if plain else f"`{name.replace('`', '``')}`"
-
-
-def formula_of(target: str, predictors: Sequence[str]) -> str:
-    return f"{quote_name(target)} ~ {' + '.join(map(quote_name, predictors)) or '1'}"
 
 
 @dataclass(frozen=True)

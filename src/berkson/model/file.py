@@ -1,0 +1,216 @@
+"""Saving a model as JSON, and loading one. A file is data only: nothing in it is ever run."""
+
+import hashlib
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from berkson import __version__
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+from berkson.inference.records import Separation
+from berkson.model.format import NAME, VERSION, ModelFile, Number, Profile, Separated
+from berkson.model.model import Model
+from berkson.output import PathLike, write_text
+from berkson.tables import limits
+from berkson.tables.checks import check_recipe
+from berkson.tables.recipe import Recipe
+
+_LINE = 100
+_LEAST_BYTES_PER_NUMBER = 4
+
+
+def save(model: Model, path: PathLike) -> None:
+    root = model.covariance_root
+    n_numbers = model.estimates.size + (0 if root is None else root.size)
+    what, remedy = "bytes in the model file", "A penalised model has no covariance to store."
+    limits.refuse_past(limits.MODEL_FILE_BYTES, n_numbers * _LEAST_BYTES_PER_NUMBER, what, remedy)
+    content = msgspec.to_builtins(_to_file(model), enc_hook=lambda scalar: scalar.item())
+    content["checksum"] = checksum(json.dumps(content, allow_nan=False))
+    # JSON leaves these characters bare, and a terminal would obey them.
+    text = re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", _escape, _readable(content) + "\n")
+    limits.refuse_past(limits.MODEL_FILE_BYTES, len(text.encode()), what, remedy)
+    write_text(path, text)
+
+
+def load(path: PathLike) -> Model:
+    """Read a model that `Model.save` or `berkson fit -o` wrote."""
+    text = _read(Path(path).expanduser())
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a model file, or is damaged: {error}.") from None
+    if not isinstance(content, dict) or content.get("format") != NAME:
+        raise InputError(f"{path} is not a Berkson model file. Make one with berkson fit -o.")
+    version = content.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise InputError(
+            f"{path} is in model format version {version}, which is newer than Berkson "
+            f"{__version__} reads (version {VERSION}). Upgrade Berkson to use it."
+        )
+    try:
+        # Decoding, unlike converting `content`, also refuses NaN and numbers beyond float64.
+        stored = msgspec.json.decode(text, type=ModelFile)
+        if stored.checksum != checksum(text):
+            raise InputError("its content does not match its checksum")
+        return _from_file(stored)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is damaged or has been edited: {str(error)[:300].rstrip('.')}. "
+            "Use an unchanged copy, or fit the model again."
+        ) from None
+
+
+def checksum(text: str) -> str:
+    """A digest that survives re-indenting, reordering keys, and writing 1.0 as 1."""
+    content = json.loads(text, parse_int=float)
+    content.pop("checksum", None)
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _read(path: Path) -> str:
+    what = f"bytes for a model file in {path}"
+    try:
+        limits.refuse_past(limits.MODEL_FILE_BYTES, path.stat().st_size, what)
+        with path.open(encoding="utf-8-sig") as stream:  # a pipe has no size to check
+            return stream.read(limits.MODEL_FILE_BYTES)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not a model file: those are JSON text in UTF-8.") from None
+
+
+def _readable(value: Any, indent: str = "") -> str:
+    """JSON in which short objects and lists of numbers stay on one line."""
+    inner = indent + "  "
+    line = json.dumps(value, ensure_ascii=False)
+    if len(inner) + len(line) <= _LINE or not isinstance(value, dict | list | tuple):
+        return line
+    if isinstance(value, dict):
+        pairs = [f"{_readable(key)}: {_readable(part, inner)}" for key, part in value.items()]
+        return f"{{\n{inner}" + f",\n{inner}".join(pairs) + f"\n{indent}}}"
+    if not value or isinstance(value[0], int | float):
+        return line
+    items = [_readable(part, inner) for part in value]
+    return f"[\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}]"
+
+
+def _escape(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
+
+
+class _Layout:
+    """Converts between (K, 1 + p) arrays and numbers by class and column."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        classes = recipe.outcome.classes
+        self.classes = classes[1:] if len(classes) == 2 else classes
+        self.columns = ("Intercept", *recipe.design.column_names)
+
+    def named(self, array: Array, wanted: Array) -> dict[str, dict[str, Any]]:
+        return {
+            name: {self.columns[j]: _number(row[j]) for j in np.flatnonzero(mask).tolist()}
+            for name, row, mask in zip(self.classes, array.tolist(), wanted, strict=True)
+            if mask.any()
+        }
+
+    def array(self, named: dict[str, dict[str, Any]], elsewhere: Array | float = 0.0) -> Array:
+        array = np.full((len(self.classes), len(self.columns)), elsewhere)
+        positions = {column: j for j, column in enumerate(self.columns)}
+        for name, numbers in named.items():
+            if name not in self.classes or not numbers.keys() <= positions.keys():
+                raise InputError(f"the numbers under {name!r} do not match the model's columns")
+            values = [math.nan if number is None else float(number) for number in numbers.values()]
+            array[self.classes.index(name), [positions[column] for column in numbers]] = values
+        return array
+
+
+def _number(value: float) -> Number:
+    if math.isinf(value):
+        return "inf" if value > 0 else "-inf"
+    return None if math.isnan(value) else value
+
+
+def _to_file(model: Model) -> ModelFile:
+    layout, reported = _Layout(model.recipe), model.reported
+    root, found = model.covariance_root, model.separation
+    differs = model.scoring_coef != np.where(reported, model.estimates, 0.0)
+    return ModelFile(
+        format="berkson-model",
+        version=1,
+        written_by=f"berkson {__version__}",
+        checksum="",
+        settings=model.settings,
+        method=model.method,  # type: ignore[arg-type]
+        notices=model.notices,
+        coefficients=layout.named(model.estimates, reported),
+        scoring_coefficients=layout.named(model.scoring_coef, differs),
+        standard_errors=None if root is None else layout.named(model.errors, reported),
+        aliased=model.aliased,
+        separation=None
+        if found is None
+        else Separated(
+            found.complete,
+            found.n_rows,
+            layout.named(found.signs, found.signs != 0),
+            layout.named(found.direction, found.direction != 0),
+        ),
+        profile=None
+        if model.profile is None
+        else Profile(*(layout.named(part, ~np.isnan(part)) for part in model.profile)),
+        statistics=model.statistics,
+        rows=model.rows,
+        penalty=model.penalty,
+        recipe=model.recipe,
+        covariance_root=None if root is None else root.tolist(),
+    )
+
+
+def _from_file(stored: ModelFile) -> Model:
+    design, n_classes = stored.recipe.design, stored.recipe.outcome.n_classes
+    check_recipe(stored.recipe)
+    # Counted first, so that a small file cannot ask for a large allocation.
+    n_rows = 1 if n_classes == 2 else n_classes - (stored.penalty is None)
+    if sum(map(len, stored.coefficients.values())) != n_rows * (
+        design.intercept + design.n_columns
+    ):
+        raise InputError("the number of coefficients does not match the terms")
+    if len(stored.statistics.class_totals) != n_classes:
+        raise InputError("the class totals do not match the classes")
+
+    layout = _Layout(stored.recipe)
+    estimates = layout.array(stored.coefficients)
+    scoring_coef = layout.array(stored.scoring_coefficients, estimates)
+    if not np.isfinite(scoring_coef).all():
+        raise InputError("a coefficient has no finite value for scoring")
+    root = None if stored.covariance_root is None else np.array(stored.covariance_root)
+    if root is not None and len(root) != estimates.size:
+        raise InputError("the covariance does not match the coefficients")
+    separation = profile = None
+    if found := stored.separation:
+        signs, direction = layout.array(found.signs), layout.array(found.direction)
+        separation = Separation(found.complete, found.n_rows, signs, direction)
+    if stored.profile:
+        parts = msgspec.structs.astuple(stored.profile)
+        profile = np.array([layout.array(part, math.nan) for part in parts])
+    return Model(
+        settings=stored.settings,
+        recipe=stored.recipe,
+        rows=stored.rows,
+        method=stored.method,
+        estimates=estimates,
+        scoring_coef=scoring_coef,
+        covariance_root=root,
+        statistics=stored.statistics,
+        aliased=stored.aliased,
+        separation=separation,
+        profile=profile,
+        penalty=stored.penalty,
+        notices=stored.notices,
+    )

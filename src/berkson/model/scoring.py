@@ -1,0 +1,191 @@
+"""Probabilities for new rows: one result a row, in order, or the reason why there is none."""
+
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from berkson.engine import loss
+from berkson.engine.arrays import Array
+from berkson.engine.matrix.coded import CodedMatrix
+from berkson.errors import InputError
+from berkson.inference.tails import critical_value
+from berkson.tables.reading.columns import Kind, Table
+from berkson.tables.reading.source import open_source
+from berkson.tables.variables import gaps_in, values_of
+
+if TYPE_CHECKING:
+    from berkson.model.model import Model
+
+# The separating direction moves separated rows by 1 or more, and others by rounding error.
+_UNMOVED = 1e-6
+_CELLS_AT_ONCE = 2**20  # of the rows x parameters array behind the intervals
+
+
+class Scores(NamedTuple):
+    """All but `reasons` are NaN for a row that has no score."""
+
+    scores: Array  # (K, rows) log odds, with the offset
+    probability: Array  # (rows,) of the event, or (rows, classes)
+    lower: Array | None
+    upper: Array | None
+    reasons: Array  # (rows,) text; empty where there is a score
+
+
+def column_kinds(model: "Model") -> dict[str, Kind]:
+    return model.recipe.scoring_kinds()
+
+
+def predict(model: "Model", data: Any, interval: float | None = None, reasons: bool = False) -> Any:
+    import pandas as pd
+
+    source = open_source(data)
+    result = score(model, source, interval)
+    if result.probability.ndim == 1 and interval is None and not reasons:
+        return pd.Series(result.probability, source.index, name="probability", copy=False)
+    if result.probability.ndim == 1:
+        names, suffixes = list[Any](["probability"]), [""]
+    else:
+        names, suffixes = list(model.outcome.values), [f":{c}" for c in model.outcome.classes]
+    numbers = [result.probability]
+    if result.lower is not None and result.upper is not None:
+        names += [limit + suffix for limit in ("lower", "upper") for suffix in suffixes]
+        numbers += [result.lower, result.upper]
+    frame = pd.DataFrame(np.column_stack(numbers), source.index, names, copy=False)
+    if reasons:
+        frame.insert(len(names), "reason", result.reasons, allow_duplicates=True)
+    return frame
+
+
+def score(model: "Model", data: Any, interval: float | None = None) -> Scores:
+    return score_table(model, open_source(data).read_as(column_kinds(model)), interval)
+
+
+def score_table(model: "Model", table: Table, interval: float | None = None) -> Scores:
+    """Score a table that was read with `column_kinds`."""
+    width = None if interval is None else _interval_width(model, interval)
+    X, reasons = _encode(model, table)
+    with np.errstate(all="ignore"):  # unusable rows ride along as NaN
+        scores = _linear(X, model.scoring_coef)
+        if model.recipe.roles.offset is not None:
+            scores += values_of(table[model.recipe.roles.offset])
+        if not np.isfinite(scores).all():
+            for row in np.flatnonzero(~np.isfinite(scores).all(axis=0)).tolist():
+                reasons.setdefault(row, "the values are too large to score")
+        texts = np.full(table.n_rows, "", dtype=object)
+        if reasons:
+            texts[list(reasons)] = list(reasons.values())
+            scores[:, list(reasons)] = np.nan
+        limits = _at_the_limit(model, X, scores)
+        probability = loss.sigmoid(limits[0]) if len(limits) == 1 else _softmax(limits).T
+        if width is None:
+            return Scores(scores, probability, None, None, texts)
+        log_odds, errors = _log_odds_and_errors(model, X, limits)
+        lower, upper = (loss.sigmoid(log_odds + sign * width * errors) for sign in (-1, 1))
+    return Scores(scores, probability, lower, upper, texts)
+
+
+def _interval_width(model: "Model", interval: Any) -> float:
+    if model.covariance_root is None:
+        raise InputError(
+            "A penalised model has no standard errors, so its probabilities have no intervals. "
+            "validate() shows how stable they are."
+        )
+    if interval is not True and not (isinstance(interval, Real) and 0 < float(interval) < 1):
+        raise InputError(f"interval must lie between 0 and 1, such as 0.95; got {interval!r}.")
+    return critical_value(0.95 if interval is True else float(interval))
+
+
+def _encode(model: "Model", table: Table) -> tuple[Any, dict[int, str]]:
+    """The matrix of every row, and by position what is wrong with those that cannot be scored."""
+    design = model.design
+    reasons: dict[int, str] = {}
+    values = {}
+    for name, column in table.columns.items():
+        values[name] = values_of(column)
+        gaps = gaps_in(values[name])
+        if not np.count_nonzero(gaps):
+            continue
+        problems = column.problems
+        if design.imputes and name in design.variables and name != model.recipe.roles.offset:
+            values[name] = design.variables[name].fill(values[name], gaps)
+        else:
+            problems = dict.fromkeys(np.flatnonzero(gaps).tolist(), "missing") | problems
+        for row, problem in problems.items():
+            earlier = f"{reasons[row]}; " if row in reasons else ""
+            reasons[row] = f"{earlier}{name}: {problem}"
+    if design.sparse_columns:
+        return design.sparse_matrix(table.sparse), reasons
+    X, unusable = design.matrix(values, table.n_rows)
+    for feature in design.features if unusable else ():
+        problem = "unseen level" if feature.levels else "no finite value"
+        for row in np.flatnonzero(unusable.get(feature.label, ())).tolist():
+            reasons.setdefault(row, f"{feature.label}: {problem}")
+    return X, reasons
+
+
+def _linear(X: Any, coef: Array) -> Array:
+    """(K, rows). Added column by column: BLAS would round a row differently in a batch."""
+    if not isinstance(X, CodedMatrix):
+        return np.array((X @ coef[:, 1:].T).T + coef[:, :1], order="C")
+    scores = np.repeat(coef[:, :1], len(X.numeric), axis=1)
+    slopes = coef[:, 1:]
+    if X.numeric.size < 2**12:  # the same sum in fewer calls
+        parts = slopes[:, X.numeric_columns].T[:, :, None] * X.numeric.T[:, None]
+        scores = np.concatenate([scores[None], parts]).cumsum(axis=0)[-1]
+    else:
+        for column, position in zip(X.numeric.T, X.numeric_columns, strict=True):
+            scores += slopes[:, position, None] * column
+    return _add_coded(scores, X, slopes)
+
+
+def _add_coded(scores: Array, X: CodedMatrix, slopes: Array) -> Array:
+    for term in X.terms:
+        padded = np.zeros((len(slopes), term.n_columns + 1))  # the code -1 finds the last 0
+        padded[:, :-1] = slopes[:, term.first_column : term.first_column + term.n_columns]
+        effects = padded.take(term.codes, axis=1)
+        scores += effects if term.values is None else effects * term.values
+    return scores
+
+
+def _softmax(scores: Array) -> Array:
+    relative = np.exp(scores - scores.max(axis=0))
+    return np.asarray(relative / sum(relative))  # class by class, for the same reason as above
+
+
+def _at_the_limit(model: "Model", X: Any, scores: Array) -> Array:
+    """The scores as the infinite coefficients of a maximum-likelihood fit leave them."""
+    if model.method != "ml" or model.separation is None:
+        return scores
+    moves = _linear(X, model.separation.direction)
+    if len(moves) > 1:
+        moves -= moves.max(axis=0)
+    return np.asarray(scores + np.where(np.abs(moves) > _UNMOVED, moves * np.inf, 0.0))
+
+
+def _log_odds_and_errors(model: "Model", X: Any, scores: Array) -> tuple[Array, Array]:
+    """Each class against the rest, by the delta method. There is no error at an infinite limit."""
+    assert model.covariance_root is not None
+    n_scores, n_rows = scores.shape
+    roots = np.ascontiguousarray(model.covariance_root).reshape(n_scores, X.shape[1] + 1, -1)
+    log_odds, errors = scores.copy(), np.empty_like(scores)
+    step = max(_CELLS_AT_ONCE // max(roots[:, 0].size, 1), 1)
+    for start in range(0, n_rows, step):
+        rows = slice(start, start + step)
+        spreads = np.array([_spread(X[rows], root) for root in roots])  # (K, r, rows)
+        for k, spread in enumerate(spreads):
+            if n_scores > 1:
+                others = np.where(np.arange(n_scores)[:, None] == k, -np.inf, scores[:, rows])
+                log_odds[k, rows] -= np.logaddexp.reduce(others)
+                spread = spread - np.einsum("ki,kri->ri", _softmax(others), spreads)
+            errors[k, rows] = np.linalg.norm(spread, axis=0)
+    errors[~np.isfinite(log_odds)] = np.nan
+    return (log_odds[0], errors[0]) if n_scores == 1 else (log_odds.T, errors.T)
+
+
+def _spread(X: Any, root: Array) -> Array:
+    """(r, rows): each row times a root of the covariance."""
+    if not isinstance(X, CodedMatrix):
+        return _linear(X, root.T)
+    numeric = root[1 + X.numeric_columns].T @ X.numeric.T
+    return _add_coded(numeric + root[0, :, None], X, root[1:].T)

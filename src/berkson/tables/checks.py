@@ -1,0 +1,99 @@
+"""Whether a recipe from a file hangs together. Its types are already known to be right."""
+
+from collections.abc import Collection
+from itertools import pairwise
+
+from berkson.errors import InputError
+from berkson.tables import limits
+from berkson.tables.design import Design, Feature
+from berkson.tables.expression import ARITHMETIC, Call, Column, Expression, basis_names, columns_in
+from berkson.tables.recipe import Recipe
+from berkson.tables.variables import Variable
+
+
+def check_recipe(recipe: Recipe) -> None:
+    design, outcome = recipe.design, recipe.outcome
+    _require(2 <= len(outcome.classes) <= limits.CLASSES, "the number of classes")
+    _require(_all_differ(outcome.classes), "the classes")
+    _require(0 <= outcome.baseline < len(outcome.classes), "the baseline")
+    _require(len(outcome.values) == len(outcome.classes), "the classes")
+    _check_expression(outcome.expression, [column.name for column in outcome.columns], 1)
+    _require(0 <= design.sparse_columns <= limits.SPARSE_COLUMNS, "the number of features")
+    _require(not (design.sparse_columns and design.predictors), "the number of features")
+    _require(len(design.variables) == len(design.predictors), "the list of predictors")
+    for variable in design.predictors:
+        _check_variable(variable)
+    for feature in design.features:
+        _check_feature(feature, design)
+    labels = {feature.label for feature in design.features}
+    _require(len(labels) == len(design.features), "the list of features")
+    _require(_all_differ([term.label for term in design.terms]), "the list of terms")
+    parts = [(term.label, part) for term in design.terms for part in term.products]
+    levels = {feature.label: len(design.levels_of(feature)) for feature in design.features}
+    for label, part in parts:
+        _require(0 < len(part.features) <= limits.INTERACTION_ORDER, f"the term {label!r}")
+        _require(_all_differ(part.features) and labels >= set(part.features), f"the term {label!r}")
+    lookups = sum(levels[label] for _, part in parts for label in part.features)
+    _require(lookups <= limits.INTERACTION_ORDER * limits.COLUMNS, "the size of the terms")
+
+
+def _require(holds: object, what: str) -> None:
+    if not holds:
+        raise InputError(f"{what} cannot be right")
+
+
+def _all_differ(names: Collection[str]) -> bool:
+    return len(set(names)) == len(names)
+
+
+def _check_variable(variable: Variable) -> None:
+    if variable.kind == "factor":
+        right = variable.typical in variable.levels and variable.reference in variable.levels
+        right = right and _all_differ(variable.levels) and variable.quantiles is None
+    else:
+        right = (
+            isinstance(variable.typical, float) and not variable.levels and bool(variable.quantiles)
+        )
+    _require(right and len(variable.levels) <= limits.LEVELS, f"the predictor {variable.name!r}")
+
+
+def _check_feature(feature: Feature, design: Design) -> None:
+    _check_expression(feature.expression, design.variables, 0 if feature.reference is None else 1)
+    if isinstance(feature.expression, Column):
+        levels = design.variables[feature.expression.name].levels
+    else:
+        levels = feature.levels
+    right = feature.reference in levels if levels else feature.reference is None
+    _require(right, f"the reference level of {feature.label!r}")
+    _require(columns_in(feature.expression), f"the feature {feature.label!r}")
+
+
+def _check_expression(expression: Expression, columns: Collection[str], depth: int) -> None:
+    _require(depth <= limits.NESTING + 1, "the depth of an expression")
+    if isinstance(expression, Column):
+        _require(expression.name in columns, f"the column {expression.name!r}")
+    if not isinstance(expression, Call):
+        return
+    what = f"the use of {expression.function!r}"
+    if expression.function in ARITHMETIC:
+        _require(len(expression.arguments) == ARITHMETIC[expression.function][0], what)
+    else:
+        _require(_is_whole_transform(expression) and columns_in(expression), what)
+        _require(depth == 0 or expression.function == "scale", what)
+    for argument in expression.arguments:
+        _check_expression(argument, columns, depth + 1)
+
+
+def _is_whole_transform(call: Call) -> bool:
+    constants = [part for part in call.arguments[1:] if isinstance(part, float)]
+    if len(constants) != len(call.arguments) - 1:
+        return False
+    if call.function == "scale":
+        return len(constants) == 3 and len(call.learnt) == 2 and call.learnt[1] > 0
+    width = len(basis_names(call) or ())
+    if call.function == "poly":
+        return width > 0 and len(call.learnt) == 2 * width + 1 and min(call.learnt[width:]) > 0
+    if call.function == "powers":
+        return width > 0 and not call.learnt
+    knots = call.learnt or constants
+    return width > 1 and len(knots) == width + 1 and all(a < b for a, b in pairwise(knots))
