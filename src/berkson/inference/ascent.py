@@ -1,0 +1,140 @@
+"""Maxima and profiles of a `Likelihood`, by quasi-Newton steps on many problems at once."""
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.errors import ConvergenceError
+from berkson.inference.likelihood import Likelihood, Points
+from berkson.progress import track
+
+MAX_STEPS = 1000
+
+
+def maximise(likelihood: Likelihood, start: Array, held: Array | None = None) -> tuple[Points, int]:
+    """The maximum, and the steps taken. The linear functions in `held` keep their starting values."""
+
+    def scoring_matrix(point: Points) -> Array:
+        inverse = likelihood.inverse_information(point)
+        if held is not None:
+            pull = inverse[0] @ held.T
+            inverse = inverse - pull @ np.linalg.solve(held @ pull, pull.T)
+        return inverse
+
+    point = likelihood.at(start[None])
+    inverse = scoring_matrix(point)
+    length = np.ones(1)
+    for steps in range(MAX_STEPS):
+        step = _apply(inverse, point.gradient)
+        decrement = _dot(step, point.gradient)
+        if decrement[0] < 1e-16:  # within 1e-8 standard errors
+            return point, steps
+        trial = likelihood.at(point.theta + length * step)
+        accepted, length = _judge(trial.value - point.value, decrement, length, point.value)
+        if accepted[0]:
+            # Fisher scoring follows a fast-changing curvature, but leaves out that of Firth's
+            # penalty and so ends slowly. Secant updates learn the difference.
+            if decrement[0] > 0.1 or not likelihood.firth:
+                inverse = scoring_matrix(trial)
+            else:
+                _update(inverse, trial.theta - point.theta, point.gradient - trial.gradient)
+            point = trial
+    raise ConvergenceError(
+        f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "
+        "Remove nearly redundant terms, or pass penalty='ridge'."
+    )
+
+
+def profile(
+    likelihood: Likelihood, best: Array, functions: Array, drop: float, tests: bool
+) -> Array:
+    """Profile each linear function of the parameters, from their maximum at `best`.
+
+    The result's rows are the lower and upper values at which the profile has fallen by `drop`
+    and, with `tests`, how far it has fallen at 0. A search that does not converge gives NaN.
+    """
+    top = likelihood.at(best[None])
+    inverse = likelihood.inverse_curvature(top)
+    kinds = [-1.0, 1.0, 0.0] if tests else [-1.0, 1.0]
+    sides = np.repeat(kinds, len(functions))
+    functions = np.tile(functions, (len(kinds), 1))
+    size = likelihood.batch_size
+    batches = [slice(first, first + size) for first in range(0, len(sides), size)]
+    found = [
+        _follow(likelihood, top, inverse, functions[batch], sides[batch], drop)
+        for batch in track(batches, "Profile intervals")
+    ]
+    return np.concatenate([np.zeros(0), *found]).reshape(len(kinds), -1)
+
+
+def _follow(
+    likelihood: Likelihood, top: Points, inverse: Array, functions: Array, sides: Array, drop: float
+) -> Array:
+    """Move each function toward its limit (side -1 or 1) or toward 0 (side 0).
+
+    As in Venzon and Moolgavkar (1988), one step moves the function and the other parameters
+    together, to where a quadratic model says that the profile meets its goal.
+    """
+    count = len(sides)
+    results = np.full(count, np.nan)
+    pending = np.arange(count)
+    theta, gradient = np.tile(top.theta, (count, 1)), np.tile(top.gradient, (count, 1))
+    fall, length = np.zeros(count), np.ones(count)
+    inverse = np.tile(inverse, (count, 1, 1))
+    for _ in range(MAX_STEPS):
+        free_step, pull = _apply(inverse, gradient), _apply(inverse, functions)
+        position, drift = _dot(functions, theta), _dot(functions, free_step)
+        variance, decrement = _dot(functions, pull), _dot(gradient, free_step)
+        gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
+        reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
+        move = np.where(sides == 0, -position, drift + sides * reach)
+        done = np.abs(gain) + move**2 / variance < 1e-10
+        results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
+        move[gain > 0.5] = 0.0  # too far from the profile for the model to be trusted
+        tilt = (drift - move) / variance
+        step = free_step - tilt[:, None] * pull
+        if done.any():
+            if done.all():
+                break
+            state = pending, functions, sides, theta, gradient, fall, length, inverse
+            pending, functions, sides, theta, gradient, fall, length, inverse = (
+                part[~done] for part in state
+            )
+            tilt, move, step = tilt[~done], move[~done], step[~done]
+        # The step is Newton's for the likelihood minus tilt * function, which therefore judges it.
+        trial = likelihood.at(theta + length[:, None] * step)
+        trial_fall = top.value - trial.value
+        rise = fall - trial_fall - tilt * move * length
+        accepted, length = _judge(rise, _dot(gradient, step) - tilt * move, length, top.value)
+        moved = np.where(accepted[:, None], trial.theta - theta, 0.0)
+        change = np.where(accepted[:, None], gradient - trial.gradient, 0.0)
+        _update(inverse, moved, change)
+        theta, gradient = theta + moved, gradient - change
+        fall = np.where(accepted, trial_fall, fall)
+    return results
+
+
+def _judge(rise: Array, slope: Array, length: Array, scale: Array) -> tuple[Array, Array]:
+    """Which steps to take (Armijo's rule, less rounding), and the next trials' lengths."""
+    accepted = rise >= 1e-4 * length * slope - 1e-13 * (1 + np.abs(scale))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        parabola = slope * length / (2 * (slope * length - rise))
+    return accepted, np.where(accepted, 1.0, length * np.fmin(np.fmax(parabola, 0.1), 0.5))
+
+
+def _update(inverse: Array, moved: Array, change: Array) -> None:
+    """BFGS, in place. A step along which the function was not concave changes nothing."""
+    curvature = _dot(moved, change)
+    weight = np.divide(1.0, curvature, out=np.zeros_like(curvature), where=curvature > 0)
+    image = _apply(inverse, change)
+    half = ((1 + weight * _dot(change, image))[:, None] * moved / 2 - image) * weight[:, None]
+    inverse += np.stack([moved, half], axis=2) @ np.stack([half, moved], axis=1)
+
+
+def _apply(matrices: Array, vectors: Array) -> Array:
+    result: Array = (matrices @ vectors[:, :, None])[:, :, 0]
+    return result
+
+
+def _dot(first: Array, second: Array) -> Array:
+    result: Array = np.vecdot(first, second)
+    return result

@@ -1,0 +1,253 @@
+"""The design in coordinates where its columns are orthonormal.
+
+Inference inverts Gram matrices, which squares the design's condition number: year and its square
+would cost half the digits. So parameters `theta` multiply whitened columns z = T'x, one set for
+each class but the baseline. Products take a whole batch of parameters at once, because a profile
+solves dozens of small problems and Python's overhead would otherwise be most of the time.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.matrix.block import total
+from berkson.engine.threads import parallel_map
+
+Result = TypeVar("Result")
+
+# Past this condition number, whitening a finished Gram matrix would leave under 9 good digits.
+ILL_CONDITIONED = 1e7
+CACHED_NUMBERS = 4_000_000
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The upper triangular R with R @ R.T the inverse of a positive definite `matrix`."""
+    from scipy.linalg import lapack
+
+    if not len(matrix):
+        return matrix
+    scale = 1 / np.sqrt(np.diagonal(matrix))
+    unit = matrix * scale * scale[:, None]
+    factor, failed = lapack.dpotrf(unit)
+    if failed:  # singular to rounding; a second round, on whitened rows, makes up for the nudge
+        factor, _ = lapack.dpotrf(unit + 1e-13 * len(unit) * np.eye(len(unit)))
+    result: Array = scale[:, None] * lapack.dtrtri(factor)[0]
+    return result
+
+
+class Rows:
+    """A chunk seen through the whitening. Its block keeps its own fast, compact products."""
+
+    def __init__(self, chunk: Chunk, transform: Array) -> None:
+        self.chunk = chunk
+        self.transform = transform
+        self.last_fit: tuple[Any, Any] = (None, None)  # lets a second pass reuse the first's work
+
+    @cached_property
+    def whitened(self) -> Array:
+        """(columns, rows)"""
+        return self.chunk.block.times(self.transform.T)
+
+    def times(self, coef: Array) -> Array:
+        return self.chunk.block.times(coef @ self.transform.T)
+
+    def transposed_times(self, values: Array) -> Array:
+        result: Array = self.chunk.block.transposed_times(values) @ self.transform
+        return result
+
+    def grams(self, weights: Array) -> Array:
+        """Z' diag(w) Z for each row w of `weights`, which are never negative."""
+        return np.stack([self.chunk.block.gram(row) for row in weights])
+
+    def quadratic_forms(self, matrices: Array) -> Array:
+        return np.stack([self.chunk.block.quadratic_forms(matrix) for matrix in matrices])
+
+
+class DenseRows(Rows):
+    """A chunk whitened row by row, before any sum is taken."""
+
+    def times(self, coef: Array) -> Array:
+        result: Array = coef @ self.whitened
+        return result
+
+    def transposed_times(self, values: Array) -> Array:
+        result: Array = values @ self.whitened.T
+        return result
+
+    def grams(self, weights: Array) -> Array:
+        if self._worth_pairing(len(weights)):
+            products, _, _, position = self._pairs
+            return np.take(weights @ products.T, position, axis=1)
+        return np.stack([(self.whitened * row) @ self.whitened.T for row in weights])
+
+    def quadratic_forms(self, matrices: Array) -> Array:
+        if self._worth_pairing(len(matrices)):
+            products, first, second, _ = self._pairs
+            packed = matrices[:, first, second] * np.where(first == second, 1.0, 2.0)
+            result: Array = packed @ products
+            return result
+        return np.stack(
+            [np.einsum("ji,ji->i", matrix @ self.whitened, self.whitened) for matrix in matrices]
+        )
+
+    def _worth_pairing(self, batch: int) -> bool:
+        return batch > 2 and self.whitened.size * len(self.whitened) < 2 * CACHED_NUMBERS
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array, Array, Array]:
+        """Products of all pairs of columns, with which a batch of Gram matrices is one GEMM."""
+        size = len(self.whitened)
+        first, second = np.triu_indices(size)
+        position = np.empty((size, size), dtype=np.intp)
+        position[first, second] = position[second, first] = np.arange(len(first))
+        return self.whitened[first] * self.whitened[second], first, second, position
+
+
+class Basis:
+    """Whitens the chosen `columns` of a dataset by `gram`, a Gram matrix of its centred design."""
+
+    def __init__(self, data: Dataset, columns: Array, baseline: int, gram: Array) -> None:
+        self.data = data
+        self.columns = columns
+        self.baseline = baseline
+        binary = data.n_scores == 1
+        self.classes = np.arange(1) if binary else np.delete(np.arange(data.n_scores), baseline)
+        gram = gram[columns][:, columns]
+        root = inverse_root(gram)
+        self.width = len(root)
+        self.size = len(self.classes) * self.width
+        self.transform = np.zeros((data.n_columns, self.width))
+        self.transform[columns] = root
+        self.ill_conditioned = np.diagonal(gram) @ np.sum(root**2, axis=1) > ILL_CONDITIONED
+        self._cached = data.n_rows <= 20_000 and data.n_rows * self.width**2 <= 10 * CACHED_NUMBERS
+        self._dense = self._cached or self.ill_conditioned
+
+    def map(self, function: Callable[[Rows], Result]) -> list[Result]:
+        if self._cached:
+            return parallel_map(function, self._rows)
+        parts = self.data.map(lambda chunk: [function(rows) for rows in self._views(chunk)])
+        return [result for part in parts for result in part]
+
+    def map_sum(self, function: Callable[[Rows], Array]) -> Array:
+        result: Array
+        if not self._cached:
+            result = self.data.map_sum(lambda chunk: total(map(function, self._views(chunk))))
+        elif len(self._rows) == 1:
+            result = function(self._rows[0])
+        else:
+            result = total(self.map(function))
+        return result
+
+    def outer_sums(self, rows: Rows, matrices: Array) -> Array:
+        """Sum of kron(A_i, z_i z_i') over rows, for A of shape (classes, classes, batch, rows).
+
+        Each A_i is symmetric. The result is (batch, size, size) once passed to `whiten`.
+        """
+        count, _, batch, _ = matrices.shape
+        if count == 1:
+            return rows.grams(matrices[0, 0])
+        width = self.width if self._dense else self.data.n_columns
+        sums = np.empty((batch, count, width, count, width))
+        for first, second in zip(*np.triu_indices(count), strict=True):
+            weights = matrices[first, second]
+            # Blocks take square roots of the weights, so each sign is summed apart.
+            signs = [sign for sign in (1, -1) if np.any(sign * weights > 0)]
+            gram = sum(sign * rows.grams(np.maximum(sign * weights, 0.0)) for sign in signs)
+            sums[:, first, :, second, :] = sums[:, second, :, first, :] = gram
+        return sums.reshape(batch, count * width, count * width)
+
+    def whiten(self, sums: Array) -> Array:
+        """Finish a total of `outer_sums`."""
+        result: Array = sums if self._dense else self.lift.T @ sums @ self.lift
+        return result
+
+    def unwhiten(self, matrices: Array) -> Array:
+        """Prepare symmetric (batch, size, size) matrices for `quadratic_forms`."""
+        result: Array = matrices if self._dense else self.lift @ matrices @ self.lift.T
+        return result
+
+    def quadratic_forms(self, rows: Rows, matrices: Array) -> Array:
+        """z_i' A_kl z_i for each pair of classes: (classes, classes, batch, rows)."""
+        count = len(self.classes)
+        if count == 1:
+            return rows.quadratic_forms(matrices)[None, None]
+        width = matrices.shape[1] // count
+        blocks = matrices.reshape(len(matrices), count, width, count, width)
+        forms = np.empty((count, count, len(matrices), len(rows.chunk.y)))
+        for first, second in zip(*np.triu_indices(count), strict=True):
+            block = blocks[:, first, :, second, :]
+            forms[first, second] = forms[second, first] = rows.quadratic_forms(
+                (block + block.swapaxes(1, 2)) / 2
+            )
+        return forms
+
+    def scores(self, rows: Rows, theta: Array) -> Array:
+        """(K, batch, rows) for `theta` of shape (batch, size), without the offset."""
+        if self.data.n_scores == 1:
+            return rows.times(theta)[None]
+        free = rows.times(theta.reshape(len(theta) * len(self.classes), self.width))
+        free = free.reshape(len(theta), len(self.classes), -1).swapaxes(0, 1)
+        return np.insert(free, self.baseline, 0.0, axis=0)
+
+    def gather(self, rows: Rows, values: Array) -> Array:
+        """The transpose of `scores`: (batch, size) from (free classes, batch, rows)."""
+        count, batch, _ = values.shape
+        sums = rows.transposed_times(values.reshape(count * batch, -1))
+        return sums.reshape(count, batch, self.width).swapaxes(0, 1).reshape(batch, self.size)
+
+    def to_centred(self, theta: Array) -> Array:
+        """(batch, K, 1 + p) coefficients of the engine's centred columns."""
+        coef = np.zeros((len(theta), self.data.n_scores, self.data.n_columns))
+        by_class = theta.reshape(len(theta), len(self.classes), self.width)
+        coef[:, self.classes] = by_class @ self.transform.T
+        return coef
+
+    def to_original(self, theta: Array) -> Array:
+        """(batch, K, 1 + p) coefficients in the columns' own units."""
+        return self.data.to_original(self.to_centred(theta))
+
+    def from_centred(self, coef: Array) -> Array:
+        """`theta` for (K, 1 + p) coefficients whose baseline class is 0."""
+        from scipy.linalg import solve_triangular
+
+        free = coef[np.ix_(self.classes, self.columns)]
+        result: Array = solve_triangular(self.transform[self.columns], free.T).T.ravel()
+        return result
+
+    @cached_property
+    def lift(self) -> Array:
+        """Maps `theta` to the free classes' centred coefficients, laid end to end."""
+        return np.kron(np.eye(len(self.classes)), self.transform)
+
+    @cached_property
+    def _rows(self) -> list[Rows]:
+        return self.data.map(lambda chunk: DenseRows(chunk, self.transform))
+
+    def _views(self, chunk: Chunk) -> Iterator[Rows]:
+        if self._dense:
+            yield from (DenseRows(tile, self.transform) for tile in tiles(chunk, self.width))
+        else:
+            yield Rows(chunk, self.transform)
+
+
+def tiles(chunk: Chunk, width: int) -> Iterator[Chunk]:
+    """Runs of a chunk's rows, short enough to hold `width` numbers for each."""
+    for run, block in chunk.block.tiles(max(width, 1)):
+        start, stop, _ = run.indices(len(chunk.y))
+        rows = slice(chunk.rows.start + start, chunk.rows.start + stop)
+        weights, offset = (None if v is None else v[run] for v in (chunk.weights, chunk.offset))
+        yield Chunk(block, rows, chunk.loss, chunk.y[run], weights, offset)
+
+
+def design_gram(data: Dataset) -> Array:
+    """The centred design's mean outer product over the rows that carry weight, each counted once."""
+    gram: Array = data.map_sum(lambda chunk: chunk.block.gram(in_use(chunk).astype(float)))
+    return gram / data.n_rows
+
+
+def in_use(chunk: Chunk) -> Array:
+    return np.ones(len(chunk.y), dtype=bool) if chunk.weights is None else chunk.weights > 0

@@ -1,0 +1,84 @@
+"""The linear feasibility problems behind separation, on the cone {d : rows @ d >= 0}.
+
+Each is solved by projecting onto a cone, which is non-negative least squares. That is exact to
+rounding where a simplex solver stops at 1e-7, and it needs only the few rows that bind.
+"""
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+
+# Rows have length 1. Angles below this count as ties, as rounding in the data cannot be told apart.
+TIE = 1e-8
+
+
+def strict_rows(rows: Array) -> tuple[Array, Array]:
+    """The rows that some direction in the cone makes positive, and a basis of the cone's span."""
+    strict = np.arange(len(rows))
+    span = np.eye(rows.shape[1])
+    while len(strict):
+        current = unit_length(rows[strict] @ span)
+        _, blocking = widest_direction(current)
+        if not len(blocking):
+            return strict, span
+        # A positive mix of these rows is zero, so the whole cone is orthogonal to each of them.
+        _, sizes, axes = np.linalg.svd(current[blocking])
+        rank = np.count_nonzero(sizes > 10 * TIE)
+        span = span @ axes[rank:].T
+        strict = strict[np.linalg.norm(rows[strict] @ span, axis=1) > 100 * TIE]
+    return strict, span[:, :0]
+
+
+def widest_direction(rows: Array) -> tuple[Array, Array]:
+    """The shortest d with rows @ d >= 1, and the rows that rule any out (none if it exists).
+
+    This is least-distance programming (Lawson and Hanson, Solving Least Squares Problems, ch. 23).
+    """
+    lifted = np.column_stack([rows, np.full(len(rows), -1.0)])
+    upward = np.zeros(lifted.shape[1])
+    upward[-1] = 1.0
+    _, binding = _project(upward, lifted)
+    # The projection's length is the margin, and it may be tiny; solving again keeps more digits.
+    direction = np.linalg.lstsq(rows[binding], np.ones(len(binding)), rcond=TIE)[0]
+    separates = np.min(rows @ direction) > 0.5
+    return direction, binding[:0] if separates else binding
+
+
+def signs_on_cone(rows: Array, functions: Array, inside: Array) -> Array:
+    """+1 or -1 for each linear function that keeps one sign on the cone, and NaN for the others.
+
+    `inside` is a direction in the cone's interior.
+    """
+    functions = unit_length(functions)
+    signs = np.where(functions @ inside < 0, -1.0, 1.0)
+    for index, function in enumerate(functions):
+        if not np.isnan(signs[index]):
+            witness, _ = _project(-signs[index] * function, rows)
+            length = np.linalg.norm(witness)
+            if length > 100 * TIE:  # one witness settles every function that it contradicts
+                signs[signs * (functions @ witness) < -10 * TIE * length] = np.nan
+    return signs
+
+
+def unit_length(rows: Array) -> Array:
+    result: Array = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return result
+
+
+def _project(point: Array, rows: Array) -> tuple[Array, Array]:
+    """The cone's nearest point to `point`, and the rows that hold it there."""
+    from scipy.optimize import nnls
+
+    batch = max(1000, 4 * rows.shape[1])
+    working = np.arange(0)
+    multipliers = np.zeros(0)
+    nearest = point
+    while True:
+        slack = rows @ nearest
+        slack[working] = 0.0
+        if slack.min() > -1e-15:
+            return nearest, working[multipliers > TIE * multipliers.max(initial=0.0)]
+        worst = np.argpartition(slack, batch)[:batch] if len(rows) > batch else np.arange(len(rows))
+        working = np.union1d(working, worst)
+        multipliers, _ = nnls(rows[working].T, -point, maxiter=50 * len(working))
+        nearest = point + multipliers @ rows[working]

@@ -1,0 +1,95 @@
+"""Covariances of the estimates, each as a root R with covariance R @ R.T.
+
+A root keeps the digits that x'Vx would lose to cancellation with a year or a timestamp in x.
+"""
+
+from dataclasses import dataclass
+from threading import Lock
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Chunk
+from berkson.errors import InputError
+from berkson.inference.basis import DenseRows, Rows, inverse_root, tiles
+from berkson.inference.leverage import Leverage, copies_in
+from berkson.inference.maximum import Maximum
+
+
+@dataclass(frozen=True)
+class Units:
+    """What is independent of what."""
+
+    nobs: float
+    counts: Array | None = None  # identical, independent copies of each row
+    clusters: Array | None = None  # codes from 0
+
+
+def covariance_root(maximum: Maximum, kind: str, units: Units) -> Array:
+    """(K * (1 + p), r), class by class, in the columns' own units."""
+    root = inverse_root(maximum.information)
+    if kind != "model":
+        meat = _cluster_meat(maximum, units) if kind == "cluster" else _meat(maximum, kind, units)
+        sizes, axes = np.linalg.eigh(root.T @ meat @ root)
+        root = root @ (axes * np.sqrt(np.maximum(sizes, 0.0)))
+        if maximum.cone is not None and maximum.likelihood.firth:
+            # Separated rows have next to no residuals, so a sandwich would call their
+            # coefficients precise. Across the cone, the model's own variance is added.
+            span = maximum.cone.span
+            root = np.hstack([root, span @ inverse_root(span.T @ maximum.information @ span)])
+    coef = maximum.basis.to_original(root.T)
+    return np.ascontiguousarray(coef.reshape(len(coef), maximum.finite_part.size).T)
+
+
+def _meat(maximum: Maximum, kind: str, units: Units) -> Array:
+    basis, theta = maximum.basis, maximum.theta[None]
+    leverage = Leverage(maximum, units.counts) if kind in ("HC2", "HC3") else None
+
+    def sums(rows: Rows) -> Array:
+        if leverage is None:
+            residuals = maximum.likelihood.fitted(rows, theta).residuals[:, 0]
+        else:
+            residuals = leverage.of(rows).inflated_residuals(halfway=kind == "HC2")
+        outer = residuals[:, None] * residuals / copies_in(rows, units.counts)
+        return basis.outer_sums(rows, outer[:, :, None])
+
+    total = basis.map_sum(sums)
+    if np.isnan(total).any():
+        raise InputError(
+            f"cov={kind!r} is undefined here: a row has leverage 1, as when it alone has some "
+            "level of a factor. Merge rare levels, or pass cov='HC1'."
+        )
+    meat: Array = basis.whiten(total)[0]
+    if kind != "HC1":
+        return meat
+    if units.nobs <= basis.size:
+        raise InputError("cov='HC1' needs more rows than parameters. Pass cov='model'.")
+    return meat * units.nobs / (units.nobs - basis.size)
+
+
+def _cluster_meat(maximum: Maximum, units: Units) -> Array:
+    """With the factor G / (G - 1) alone, as R's sandwich::vcovCL has for a glm."""
+    from scipy.sparse import csr_array
+
+    basis, theta, clusters = maximum.basis, maximum.theta[None], units.clusters
+    assert clusters is not None
+    n_clusters = int(clusters.max()) + 1
+    totals = np.zeros((n_clusters, basis.size))
+    adding = Lock()
+
+    def add(rows: Rows) -> None:
+        present, member = np.unique(clusters[rows.chunk.rows], return_inverse=True)
+        places = member, np.arange(len(member))
+        whitened = np.ascontiguousarray(rows.whitened.T)
+        residuals = maximum.likelihood.fitted(rows, theta).residuals[:, 0]
+        sums = np.hstack([csr_array((row, places)) @ whitened for row in residuals])
+        with adding:
+            totals[present] += sums
+
+    def add_all(chunk: Chunk) -> None:
+        for tile in tiles(chunk, basis.width):
+            add(DenseRows(tile, basis.transform))
+
+    basis.data.map(add_all)
+    meat: Array = totals.T @ totals * n_clusters / (n_clusters - 1)
+    return meat

@@ -1,0 +1,103 @@
+"""Wald tests, likelihood-ratio tests and profile intervals."""
+
+import math
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.solution import Outcome
+from berkson.errors import ConvergenceError
+from berkson.inference.ascent import maximise, profile
+from berkson.inference.maximum import Maximum, solve_holding
+from berkson.inference.tails import critical_value, two_sided_p
+
+
+def wald_statistic(values: Array, root: Array) -> float:
+    """values' V^-1 values for V = root @ root.T; NaN if V is singular or a value is not finite."""
+    errors = np.linalg.norm(root, axis=1)
+    if not (len(values) and np.isfinite(values).all() and errors.all()):
+        return math.nan
+    whitened, _, rank, _ = np.linalg.lstsq(root / errors[:, None], values / errors, rcond=1e-12)
+    return float(whitened @ whitened) if rank == len(values) else math.nan
+
+
+def likelihood_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
+    """The statistic and degrees of freedom for setting the `dropped` (1 + p) columns to 0."""
+    basis = maximum.basis
+    if maximum.likelihood.firth:
+        return _penalised_ratio(maximum, dropped)
+    loglik, aliased = _restricted(basis.data, basis.baseline, dropped)
+    # A column that was aliased may take a dropped one's place, as in R's drop1.
+    remaining = basis.data.intercept + np.count_nonzero(~(aliased | dropped)[1:])
+    df = len(basis.classes) * (basis.width - int(remaining))
+    return (max(2 * (maximum.loglik - loglik), 0.0) if df else 0.0), df
+
+
+def profile_table(maximum: Maximum, level: float) -> Array:
+    """(3, K, 1 + p): lower limits, upper limits and, for Firth's estimate, the p-values."""
+    basis, firth = maximum.basis, maximum.likelihood.firth
+    drop = critical_value(level) ** 2 / 2
+    estimated = np.zeros(maximum.estimates.shape, dtype=bool)
+    estimated[np.ix_(basis.classes, basis.columns)] = True
+    finite = estimated & np.isfinite(maximum.estimates)
+    functions = basis.to_original(np.eye(basis.size))[:, finite].T
+    found = profile(maximum.likelihood, maximum.theta, functions, drop, tests=firth)
+    table = np.full((3, *finite.shape), np.nan)
+    table[:2, finite] = found[:2]
+    if firth:
+        table[2, finite] = two_sided_p(np.sqrt(2 * np.maximum(found[2], 0.0)))
+    for row, column in np.argwhere(estimated & ~finite).tolist():
+        table[:2, row, column] = _half_line(maximum, (row, column), drop)
+    return table
+
+
+def _penalised_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
+    """The penalty keeps the full design, as in logistf (Heinze and Schemper, 2002)."""
+    basis, likelihood = maximum.basis, maximum.likelihood
+    held = basis.lift[np.tile(dropped & basis.columns, len(basis.classes))]
+    if not len(held):
+        return 0.0, 0
+    held = np.linalg.qr(held.T)[0].T
+    pull = np.linalg.solve(maximum.information, held.T)
+    nearest = maximum.theta - pull @ np.linalg.solve(held @ pull, held @ maximum.theta)
+    restricted, _ = maximise(likelihood, likelihood.better_of(nearest, 0 * nearest), held)
+    fall = likelihood.at(maximum.theta[None]).value - restricted.value
+    return max(2 * float(fall[0]), 0.0), len(held)
+
+
+def _restricted(
+    data: Dataset, baseline: int, held: Array, start: Array | None = None
+) -> tuple[float, Array]:
+    """The supremum of the log-likelihood with some coefficients held, and the aliased columns."""
+    solution = solve_holding(data, baseline, held, start)
+    if solution.outcome not in (Outcome.CONVERGED, Outcome.SEPARATED):
+        raise ConvergenceError(f"A restricted fit ended with {solution.outcome.name.lower()}.")
+    return -solution.loss, solution.aliased
+
+
+def _half_line(maximum: Maximum, place: tuple[int, int], drop: float) -> tuple[float, float]:
+    """The interval of a coefficient that has no finite estimate. One end at most is finite."""
+    from scipy.optimize import brentq
+
+    sign = np.sign(maximum.estimates[place])
+    if np.isnan(sign):
+        return -math.inf, math.inf
+    held = np.zeros(maximum.estimates.shape, dtype=bool)
+    held[place] = True
+    unit = sign * np.linalg.norm(maximum.basis.transform[place[1]])
+    data, baseline = maximum.basis.data, maximum.basis.baseline
+    if place[1] == 0:  # the engine would hold the intercept of the centred columns
+        data = make_dataset(
+            data.X, data.y, data.loss.n_classes, data.weights, data.offset, centre=False
+        )
+
+    def excess(steps: float) -> float:
+        return maximum.loglik - _restricted(data, baseline, held, held * steps * unit)[0] - drop
+
+    outward = 1.0 if excess(0.0) > 0 else -1.0
+    near, far = 0.0, outward
+    while excess(far) * outward > 0:
+        near, far = far, 4 * far
+    limit = unit * brentq(excess, near, far, xtol=1e-12, rtol=1e-10)
+    return (limit, math.inf) if sign > 0 else (-math.inf, limit)

@@ -1,0 +1,27 @@
+"""What a saved model keeps of its fit. Importing this loads no solver."""
+
+from dataclasses import dataclass
+
+from berkson.engine.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    complete: bool  # every row is predicted perfectly
+    n_rows: int  # the rows for which some class is ruled out
+    signs: Array  # (K, 1 + p): 0 if finite, else +1 or -1, or NaN where either sign separates
+    direction: Array  # (K, 1 + p): separates those rows by 1 or more, and moves no other row
+
+
+@dataclass(frozen=True)
+class Statistics:
+    loglik: float  # unpenalised; with trials it includes the binomial coefficients
+    null_loglik: float  # of the intercept and the offset alone
+    saturated_loglik: float
+    nobs: int | float  # rows used, or the sum of their counts
+    n_parameters: int  # not aliased; under a penalty, not zero
+    class_totals: tuple[float, ...]  # weighted, in the order of the outcome's classes
+    iterations: int
+    log_arrangements: float = 0.0  # the binomial coefficients' share of each log-likelihood
+    n_clusters: int | None = None
+    penalised_loglik: float | None = None  # Firth's

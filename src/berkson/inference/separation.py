@@ -1,0 +1,147 @@
+"""Whether the likelihood has a finite maximum, and which coefficients escape if it has none.
+
+A pair is a row and a class that was not seen in it. The data are separated if some direction of
+the coefficients lowers at least one pair's score against its row's own class, and raises none.
+Those directions form a cone (Albert and Anderson, 1984).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from berkson.engine import loss
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.solution import Solution
+from berkson.inference import cone
+from berkson.inference.basis import Basis, Rows, design_gram, in_use
+from berkson.inference.records import Separation
+
+# is_separated() forms one Gram matrix of this order; beyond it, the solver's word stands.
+MOST_PARAMETERS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """The separating directions, in whitened parameters."""
+
+    span: Array  # (size, dimensions), orthonormal
+    walls: Array  # (pairs, dimensions): the cone is where walls @ d >= 0
+    inside: Array  # (dimensions,): the direction of widest margin, which is scaled to 1
+    n_rows: int
+    complete: bool
+
+    def push(self, basis: Basis, rows: Rows) -> Array:
+        """An offset that makes the separated pairs' probabilities exactly 0."""
+        scores = basis.scores(rows, (self.span @ self.inside)[None])
+        if len(scores) > 1:
+            scores -= scores.max(axis=0)
+        return np.where(np.abs(scores) > 0.5, 1e4 * np.sign(scores), 0.0)
+
+
+def is_separated(data: Dataset, solution: Solution) -> bool:
+    """Confirm or refute an unpenalised `solution` whose outcome is SEPARATED."""
+    centred = solution.centred - (solution.centred[0] if data.n_scores > 1 else 0.0)
+    if all(data.map(_all_classified, centred)):
+        return True
+    if data.n_scores * data.n_columns > MOST_PARAMETERS:
+        return True
+    basis = Basis(data, estimable_columns(data, solution), 0, design_gram(data))
+    return find_cone(basis, basis.from_centred(centred), solution.loss) is not None
+
+
+def estimable_columns(data: Dataset, solution: Solution) -> Array:
+    columns: Array = ~solution.aliased
+    columns[0] = data.intercept
+    return columns
+
+
+def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
+    """The separating directions, or None. `theta` has nearly the least loss, `total_loss`.
+
+    The fit has driven every separated pair's probability toward 0, so the cone lies in the null
+    space of the other pairs. That space is usually tiny, and few rows have a component in it.
+    """
+
+    def unsuspected_gram(rows: Rows) -> Array:
+        own, rivals, mixed = _pairs(rows.chunk, basis.data.loss.n_classes)
+        scores = basis.scores(rows, theta[None])[:, 0]
+        chances = loss.probabilities(scores + _or(rows.chunk.offset, 0.0))
+        share = chances * _or(rows.chunk.weights, 1.0)
+        settled = rivals & (mixed | ((chances > 0.01) & (share > 1e-6 * total_loss)))
+        # The sum over a row's settled pairs of (own - rival)(own - rival)', as class indicators.
+        free = np.delete(np.arange(len(own)), basis.baseline)
+        both = own[free, None] * settled[free].astype(float)
+        matrices = -both - both.swapaxes(0, 1)
+        np.einsum("kki->ki", matrices)[:] = (settled + own * settled.sum(axis=0))[free]
+        return basis.outer_sums(rows, matrices[:, :, None])
+
+    gram = basis.whiten(basis.map_sum(unsuspected_gram))[0] / basis.data.n_rows
+    sizes, axes = np.linalg.eigh(gram)
+    null = axes[:, sizes < 1e-8]
+    if not null.size:
+        return None
+    found = basis.map(lambda rows: _components(basis, rows, null))
+    pairs, owners, totals = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    strict, span = cone.strict_rows(cone.unit_length(pairs))
+    if not len(strict):
+        return None
+    walls = pairs[strict] @ span
+    inside, _ = cone.widest_direction(cone.unit_length(walls))
+    return Cone(
+        span=null @ span,
+        walls=cone.unit_length(walls),
+        inside=inside / np.min(walls @ inside),
+        n_rows=len(np.unique(owners[strict])),
+        complete=bool(len(strict) == totals.sum()),
+    )
+
+
+def describe(basis: Basis, found: Cone) -> Separation:
+    """What the cone means for each coefficient, in the columns' own units."""
+    centred = basis.to_centred(found.span.T)
+    # Rounding is cleared before the intercept is uncentred, where a timestamp would magnify it.
+    noise = 1e-7 * np.linalg.norm(basis.transform, axis=1)
+    centred *= np.linalg.norm(centred, axis=0) > noise
+    moves = basis.data.to_original(centred)
+    cancelled = noise[0] + 1e-7 * np.linalg.norm(centred[:, :, 0], axis=0)
+    moves[:, :, 0] *= np.linalg.norm(moves[:, :, 0], axis=0) > cancelled
+    infinite = np.any(moves != 0, axis=0)
+    signs = np.zeros(infinite.shape)
+    signs[infinite] = cone.signs_on_cone(found.walls, moves[:, infinite].T, found.inside)
+    return Separation(found.complete, found.n_rows, signs, np.tensordot(found.inside, moves, 1))
+
+
+def _components(basis: Basis, rows: Rows, null: Array) -> tuple[Array, Array, Array]:
+    """The pairs that `null` moves, the rows that they belong to, and the count of all pairs."""
+    own, rivals, mixed = _pairs(rows.chunk, basis.data.loss.n_classes)
+    scores = basis.scores(rows, null.T)
+    if len(scores) == 1:
+        scores = np.concatenate([np.zeros_like(scores), scores])
+    margins = np.sum(scores * own[:, None], axis=0) - scores
+    rival, row = np.nonzero(rivals & (np.linalg.norm(margins, axis=1) > 1e-6))
+    pairs, twice = margins[rival, :, row], mixed[row]
+    return (
+        np.concatenate([pairs, -pairs[twice]]),
+        np.concatenate([row, row[twice]]) + rows.chunk.rows.start,
+        np.array([rivals.sum() + mixed.sum()]),
+    )
+
+
+def _pairs(chunk: Chunk, n_classes: int) -> tuple[Array, Array, Array]:
+    """Masks of each row's own class and its rivals, and of rows with successes and failures."""
+    code = np.ceil(chunk.y)
+    own = np.arange(n_classes)[:, None] == code
+    return own, ~own & in_use(chunk), (code != chunk.y) & in_use(chunk)
+
+
+def _all_classified(chunk: Chunk, centred: Array) -> bool:
+    scores = chunk.block.times(centred)
+    if len(scores) == 1:
+        scores = np.concatenate([np.zeros_like(scores), scores])
+    own, rivals, mixed = _pairs(chunk, len(scores))
+    return not (mixed.any() or np.any(rivals & (scores >= np.sum(scores * own, axis=0))))
+
+
+def _or(values: Array | None, default: float) -> Array | float:
+    return default if values is None else values

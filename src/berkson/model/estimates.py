@@ -1,0 +1,144 @@
+"""Coefficients and odds ratios, with their errors and intervals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+from berkson.inference.hypotheses import profile_table
+from berkson.inference.tails import critical_value, two_sided_p
+from berkson.model.model import Model
+from berkson.model.training import require_likelihood, require_unpenalised, revisit
+from berkson.present.records import Column, Estimate, Table
+
+FIELDS = ("estimate", "se", "z", "p", "lower", "upper")
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    model: Model
+    values: Array  # (fields, K, 1 + p)
+    level: float
+    profiled: bool
+
+    def to_frame(self) -> Any:
+        index = pd.Index(self.model.names, name="term")
+        return pd.DataFrame(self.values[:, self.model.reported].T, index, list(FIELDS))
+
+
+def coefficients(model: Model, data: Any, level: float, method: str | None = None) -> Coefficients:
+    if method not in (None, "wald", "profile"):
+        raise InputError(f"method is {method!r}. Choose 'wald' or 'profile'.")
+    estimates, errors = model.estimates, model.errors
+    with np.errstate(divide="ignore", invalid="ignore"):
+        z = estimates / errors
+    margin = critical_value(level) * errors
+    values = np.stack(
+        [estimates, errors, z, two_sided_p(z), estimates - margin, estimates + margin]
+    )
+    if method is None:
+        possible = model.settings.cov == "model" and model.penalty is None
+        profiled = possible and (data is not None or model.profile is not None)
+    else:
+        require_unpenalised(model, "Confidence intervals")
+        profiled = method == "profile"
+    if profiled:
+        require_likelihood(model, "Profile intervals", "method='wald'")
+        if model.profile is not None and level == 0.95 and data is None:
+            table = model.profile
+        else:
+            _, maximum = revisit(model, data, f"{100 * level:g}% profile intervals")
+            table = profile_table(maximum, level)
+        values[4:] = table[:2]
+        if model.method == "firth":
+            values[3] = table[2]
+    return Coefficients(model, values, level, profiled)
+
+
+def covariance(model: Model) -> Any:
+    require_unpenalised(model, "A covariance matrix")
+    assert model.covariance_root is not None
+    finite = np.isfinite(model.estimates).reshape(-1, 1)
+    root = np.where(finite, model.covariance_root, np.nan)[model.reported.ravel()]
+    return pd.DataFrame(root @ root.T, model.names, model.names)
+
+
+def odds_ratios(model: Model, data: Any, level: float) -> Any:
+    frame = coefficients(model, data, level).to_frame()[["estimate", "lower", "upper"]]
+    return exponential(frame).rename(columns={"estimate": "odds_ratio"})
+
+
+def iqr_table(model: Model, found: Coefficients) -> Table:
+    """Each continuous variable's upper quartile against its lower, through all of its terms."""
+    design, rows = model.design, []
+    quartiles = {
+        name: (variable.quantiles[1], variable.quantiles[3])
+        for name, variable in design.variables.items()
+        if variable.kind == "number" and variable.quantiles is not None
+    }
+    quartiles = {name: pair for name, pair in quartiles.items() if pair[0] < pair[1]}
+    contrasts = _contrasts(model, quartiles)
+    for k in np.flatnonzero(model.reported.any(axis=1)).tolist():
+        for (name, pair), (columns, sizes) in zip(quartiles.items(), contrasts, strict=True):
+            ratio = Estimate(*exponential(_combination(found, k, columns, sizes)).tolist())
+            rows.append((qualified(model, k, name), *pair, ratio))
+    interacting = any(len(names) > 1 for names in design.term_variables.values())
+    note = "Where variables interact, the others are at their median or commonest level."
+    columns_shown = [
+        Column("variable", "Variable", "text"),
+        Column("q1", "From"),
+        Column("q3", "To"),
+        Column("odds_ratio", odds_ratio_label(found)),
+    ]
+    title = "Odds ratios per interquartile range"
+    return Table("iqr_odds_ratios", title, columns_shown, rows, [note] * interacting)
+
+
+def qualified(model: Model, k: int, name: str) -> str:
+    return name if len(model.estimates) == 1 else f"{model.outcome.classes[k]}:{name}"
+
+
+def odds_ratio_label(found: Coefficients) -> str:
+    return "Odds ratio" if found.model.penalty else f"Odds ratio ({100 * found.level:g}% CI)"
+
+
+def exponential(values: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return np.exp(values)
+
+
+def _contrasts(
+    model: Model, quartiles: dict[str, tuple[float, float]]
+) -> list[tuple[Array, Array]]:
+    """For each variable, the columns that differ between its quartiles, and by how much."""
+    design, names, contrasts = model.design, list(quartiles), []
+    for first in range(0, len(names), 200):  # so that a wide design is never square
+        batch = names[first : first + 200]
+        settings = {n: np.full(2 * len(batch), design.variables[n].typical) for n in batch}
+        for position, name in enumerate(batch):
+            settings[name][2 * position : 2 * position + 2] = quartiles[name]
+        X = design.matrix_at(settings).toarray()
+        contrasts += [(np.flatnonzero(row) + 1, row[row != 0]) for row in X[1::2] - X[::2]]
+    return contrasts
+
+
+def _combination(found: Coefficients, k: int, columns: Array, sizes: Array) -> Array:
+    """The estimate and limits of a sum of one class's coefficients times `sizes`."""
+    model = found.model
+    if len(columns) == 1:
+        estimate, lower, upper = sizes[0] * found.values[[0, 4, 5], k, columns[0]]
+        return np.array([estimate, lower, upper] if sizes[0] > 0 else [estimate, upper, lower])
+    infinite = (
+        model.method == "ml" and model.separation and model.separation.signs[k, columns].any()
+    )
+    if infinite or not len(columns):
+        return np.full(3, np.nan)
+    estimate = sizes @ model.scoring_coef[k, columns]
+    if model.covariance_root is None:
+        return np.array([estimate, np.nan, np.nan])
+    root = model.covariance_root[k * model.estimates.shape[1] + columns]
+    margin = critical_value(found.level) * np.linalg.norm(sizes @ root)
+    return np.array([estimate, estimate - margin, estimate + margin])

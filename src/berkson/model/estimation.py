@@ -1,0 +1,73 @@
+"""Coefficients by the method that the settings choose, with no errors or intervals."""
+
+from dataclasses import dataclass
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset
+from berkson.engine.solution import Solution
+from berkson.errors import InputError
+from berkson.inference.maximum import Maximum, find_maximum
+from berkson.model.penalised import PenaltyRecord, fit_penalised
+from berkson.model.settings import Settings
+from berkson.tables.sample import Sample
+
+# An unpenalised fit holds several square matrices of this order; each would take 0.8 GB.
+MOST_PARAMETERS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    method: str
+    scoring_coef: Array
+    data: Dataset
+    details: Maximum | Solution  # the latter if penalised
+    penalty: PenaltyRecord | None = None
+    notices: tuple[str, ...] = ()
+
+
+def estimate(
+    sample: Sample,
+    settings: Settings,
+    data: Dataset | None = None,
+    groups: Array | None = None,
+) -> Estimate:
+    """Fit `sample`, or `data`: its dataset reweighted, or some of its rows, as in a resample.
+
+    When a penalty is tuned, rows of `data` with one code in `groups` stay in one fold.
+    """
+    if data is None:
+        _check_size(sample, settings)
+        data, groups = sample.dataset(), sample.clusters
+    if settings.penalty is None:
+        maximum = find_maximum(data, settings.method, sample.outcome.baseline)
+        return Estimate(maximum.method, maximum.scoring_coef, data, maximum)
+    fitted = fit_penalised(
+        data,
+        settings.penalty,
+        sample.design.column_names,
+        terms=sample.design.term_columns,
+        groups=groups,
+        counted=sample.weights is None and sample.case_weights is not None,
+        classes=sample.outcome.classes,
+    )
+    record, solution = fitted.record, fitted.solution
+    return Estimate(record.name, solution.coef, data, solution, record, fitted.notices)
+
+
+def _check_size(sample: Sample, settings: Settings) -> None:
+    if settings.penalty is not None:
+        return
+    design = sample.design
+    n_parameters = (design.intercept + design.n_columns) * (sample.outcome.n_classes - 1)
+    n_rows = sample.nobs if sample.trials is None else max(sample.nobs, sample.trials.sum())
+    remedy = "Pass penalty='ridge' or penalty='lasso' (--penalty), or use fewer terms."
+    if n_parameters > max(n_rows, len(sample.y)):
+        raise InputError(
+            f"The model has {n_parameters:,} parameters and the data only {n_rows:,.0f} usable "
+            f"rows, so no unpenalised estimate exists. {remedy}"
+        )
+    if n_parameters > MOST_PARAMETERS:
+        raise InputError(
+            f"The model has {n_parameters:,} parameters, and the limit for a fit with standard "
+            f"errors is {MOST_PARAMETERS:,}. {remedy}"
+        )

@@ -1,0 +1,182 @@
+"""`berkson.fit`: from a formula and a table to a model."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.penalty import Penalty as EnginePenalty
+from berkson.engine.solution import Solution
+from berkson.engine.solvers.choice import solve
+from berkson.engine.solvers.starts import null_loss
+from berkson.engine.threads import thread_budget
+from berkson.errors import InputError, SeparationWarning
+from berkson.inference.collinearity import repeated_columns
+from berkson.inference.covariance import Units, covariance_root
+from berkson.inference.hypotheses import profile_table
+from berkson.inference.leverage import saturated_loss
+from berkson.inference.maximum import Maximum
+from berkson.inference.records import Statistics
+from berkson.model import wording
+from berkson.model.estimation import estimate
+from berkson.model.model import Model
+from berkson.model.penalised import Penalty
+from berkson.model.settings import Settings, chosen_covariance, chosen_penalty
+from berkson.present.cells import printable
+from berkson.tables.reading.columns import label
+from berkson.tables.recipe import Roles
+from berkson.tables.sample import Sample, make_sample
+
+# Rows times parameters cubed. Up to here, Firth's profile intervals take about a second.
+SMALL_ENOUGH_TO_PROFILE = 3e8
+
+
+def fit(
+    formula: str,
+    data: Any,
+    positive: object = None,
+    baseline: object = None,
+    method: str = "auto",
+    penalty: str | Penalty | None = None,
+    counts: str | None = None,
+    weights: str | None = None,
+    trials: str | None = None,
+    offset: str | None = None,
+    cov: str | None = None,
+    cluster: str | None = None,
+    missing: str = "drop",
+) -> Model:
+    """Fit a logistic regression: binary, or multinomial if the outcome has more classes.
+
+    Args:
+        formula: Such as "died ~ age + rcs(bmi, 4) + sex * stage", or "died ~ ." for all columns.
+        data: A pandas, polars or Arrow table, or the path or glob of files.
+        positive: The class that is the event. By default 1, true, yes or positive of such a pair,
+            else the larger number, else the rarer label.
+        baseline: The class that the others are compared with.
+        method: "ml" for maximum likelihood, "firth" for Firth's estimate, or "auto" for Firth's
+            only where the data are separated.
+        penalty: "ridge" or "lasso", tuned by cross-validation, or a `berkson.Penalty`.
+        counts: A column; each row stands for this many identical rows.
+        weights: A column of sampling weights. Errors then come from the sandwich.
+        trials: A column; the outcome is then the number of successes out of this many.
+        offset: A column that is added to the log odds.
+        cov: "model", "HC0" to "HC3" or "cluster". By default "cluster" with `cluster`, "HC0" with
+            `weights`, and otherwise "model".
+        cluster: A column whose rows with one value may be dependent.
+        missing: "drop" incomplete rows, "impute" the predictors, or raise an "error".
+
+    Raises:
+        InputError: The data or an argument needs mending. The message says how.
+        ConvergenceError: The optimum was not reached.
+    """
+    settings = Settings(
+        formula=formula,
+        positive=None if positive is None else label(positive),
+        baseline=None if baseline is None else label(baseline),
+        method=method,
+        penalty=chosen_penalty(penalty, cov),
+        counts=counts,
+        weights=weights,
+        trials=trials,
+        offset=offset,
+        cov=chosen_covariance(cov, weights, cluster),
+        cluster=cluster,
+        missing=missing,
+    )
+    roles = Roles(counts, weights, trials, offset, cluster, missing)  # type: ignore[arg-type]
+    with thread_budget():
+        model = _fit_sample(make_sample(formula, data, roles, positive, baseline), settings)
+    if model.separation is not None and method != "firth":
+        warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
+    return model
+
+
+def _fit_sample(sample: Sample, settings: Settings) -> Model:
+    if sample.clusters is not None and not sample.clusters.any():
+        raise InputError(
+            f"Column {settings.cluster!r} has one value in every row used, and clusters need at "
+            "least two. Choose the column that tells the independent groups apart."
+        )
+    found = estimate(sample, settings)
+    model = Model(
+        settings=settings,
+        recipe=sample.recipe,
+        rows=sample.account,
+        method=found.method,
+        estimates=found.scoring_coef,
+        scoring_coef=found.scoring_coef,
+        covariance_root=None,
+        statistics=_statistics(sample, found.data, found.details),
+        aliased={},
+        penalty=found.penalty,
+    )
+    if isinstance(found.details, Maximum):
+        model = _with_inference(model, sample, found.details)
+    return replace(model, notices=(*wording.notices(model), *found.notices, *sample.notices))
+
+
+def _with_inference(model: Model, sample: Sample, maximum: Maximum) -> Model:
+    settings, basis = model.settings, maximum.basis
+    names = ("Intercept", *sample.design.column_names)
+    small = basis.data.n_rows * basis.size**3 <= SMALL_ENOUGH_TO_PROFILE
+    profiled = model.method == "firth" and settings.cov == "model" and small
+    units = Units(sample.nobs, sample.counts, sample.clusters)
+    return replace(
+        model,
+        estimates=maximum.estimates,
+        covariance_root=covariance_root(maximum, settings.cov, units),
+        aliased={
+            names[column]: tuple(names[source] for source in sources)
+            for column, sources in repeated_columns(basis).items()
+        },
+        separation=maximum.separation,
+        profile=profile_table(maximum, 0.95) if profiled else None,
+    )
+
+
+def _statistics(sample: Sample, data: Dataset, details: Maximum | Solution) -> Statistics:
+    if isinstance(details, Maximum):
+        loglik, n_parameters = details.loglik, details.basis.size
+        penalised = details.penalised_loglik
+    else:
+        loglik, n_parameters, penalised = -details.loss, int(np.count_nonzero(details.coef)), None
+    arrangements = least_loss = 0.0
+    if sample.trials is not None:
+        assert sample.case_weights is not None
+        copies = sample.case_weights / sample.trials
+        arrangements = float(copies @ _log_binomial(sample.trials, sample.y * sample.trials))
+        least_loss = float(sample.case_weights @ saturated_loss(sample.y))
+    return Statistics(
+        loglik=loglik + arrangements,
+        null_loglik=arrangements - _null_loss(data),
+        saturated_loglik=arrangements - least_loss,
+        nobs=sample.nobs,
+        n_parameters=n_parameters,
+        class_totals=tuple(data.class_weights.tolist()),
+        iterations=details.iterations,
+        log_arrangements=arrangements,
+        n_clusters=None if sample.clusters is None else int(sample.clusters.max()) + 1,
+        penalised_loglik=None if penalised is None else penalised + arrangements,
+    )
+
+
+def _null_loss(data: Dataset) -> float:
+    if data.intercept and data.offset is None:
+        return null_loss(data)
+    nothing = np.empty((data.n_rows, 0))
+    null = make_dataset(nothing, data.y, data.loss.n_classes, data.weights, data.offset)
+    if data.intercept:
+        return solve(null, EnginePenalty(), exact=True).loss
+    zero = np.zeros((data.n_scores, 1))
+    return null.map_sum(lambda c: c.loss.value_and_residuals(c.scores(zero), c.y, c.weights)[0])
+
+
+def _log_binomial(trials: Array, successes: Array) -> Array:
+    from scipy.special import betaln
+
+    result: Array = -betaln(successes + 1, trials - successes + 1) - np.log1p(trials)
+    return result

@@ -1,0 +1,73 @@
+"""The arguments of `fit`, checked, and kept so that a model can be fitted again."""
+
+from dataclasses import dataclass
+
+from berkson.errors import InputError
+from berkson.model.penalised import Penalty, as_penalty
+
+METHODS = ("auto", "ml", "firth")
+COVARIANCES = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
+MISSING = ("drop", "impute", "error")
+
+
+@dataclass(frozen=True)
+class Settings:
+    formula: str
+    positive: str | None = None
+    baseline: str | None = None
+    method: str = "auto"
+    penalty: Penalty | None = None
+    counts: str | None = None
+    weights: str | None = None
+    trials: str | None = None
+    offset: str | None = None
+    cov: str = "model"
+    cluster: str | None = None
+    missing: str = "drop"
+
+    def __post_init__(self) -> None:
+        for name, choices in (("method", METHODS), ("cov", COVARIANCES), ("missing", MISSING)):
+            value = getattr(self, name)
+            if not isinstance(value, str) or value not in choices:
+                raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
+        for name in ("counts", "weights", "trials", "offset", "cluster"):
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, str):
+                raise InputError(
+                    f"{name} must be the name of a column, not a {type(value).__name__}. "
+                    "Add the values to the table as a column, and pass its name."
+                )
+        if self.penalty is None:
+            self._check_covariance()
+        elif self.method != "auto":
+            raise InputError(f"method={self.method!r} is for unpenalised fits. Drop it or penalty.")
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether rows are independent and equally sampled, as likelihood-based tests assume."""
+        return self.weights is None and self.cluster is None
+
+    def _check_covariance(self) -> None:
+        if self.cov == "cluster" and self.cluster is None:
+            raise InputError("cov='cluster' needs cluster=, the column that names the clusters.")
+        if self.cov != "cluster" and self.cluster is not None:
+            raise InputError(f"cov={self.cov!r} would ignore the clusters. Leave cov out.")
+        if self.cov == "model" and self.weights is not None:
+            raise InputError(
+                "cov='model' would be wrong with sampling weights. Leave cov out, or pass the "
+                "column as counts= if each row stands for that many identical rows."
+            )
+
+
+def chosen_penalty(penalty: object, cov: str | None) -> Penalty | None:
+    if penalty is None:
+        return None
+    if cov is not None:
+        raise InputError("A penalised fit has no standard errors, so cov does not apply. Drop it.")
+    return as_penalty(penalty)
+
+
+def chosen_covariance(cov: str | None, weights: str | None, cluster: str | None) -> str:
+    if cov is None:
+        return "cluster" if cluster is not None else "HC0" if weights is not None else "model"
+    return {name.lower(): name for name in COVARIANCES}.get(str(cov).lower(), cov)

@@ -1,0 +1,182 @@
+"""A model's results, as one document for people and one dictionary for programs."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from berkson.inference.tails import chi_squared_p
+from berkson.model import wording
+from berkson.model.comparisons import term_tests, wald_test
+from berkson.model.estimates import (
+    Coefficients,
+    coefficients,
+    exponential,
+    iqr_table,
+    odds_ratio_label,
+)
+from berkson.model.model import Model
+from berkson.present.cells import format_cell
+from berkson.present.records import (
+    Block,
+    Column,
+    Document,
+    Estimate,
+    Labelled,
+    Notice,
+    Table,
+    json_ready,
+)
+
+MOST_PENALISED_ROWS = 100
+
+
+def summarise(model: Model, data: Any, level: float) -> Document:
+    found = coefficients(model, data, level)
+    blocks: list[Block] = [
+        wording.event_sentence(model),
+        *map(Notice, model.notices),
+        wording.rows_sentence(model),
+        wording.method_sentence(model),
+        coefficient_table(found),
+    ]
+    if len(model.names) <= MOST_PENALISED_ROWS or model.penalty is None:
+        blocks.append(iqr_table(model, found))
+    if data is not None and model.penalty is None:
+        blocks.append(term_tests(model, data, None))
+    blocks.append(fit_table(model))
+    return Document([block for block in blocks if not isinstance(block, Table) or block.rows])
+
+
+def coefficient_table(found: Coefficients) -> Table:
+    model = found.model
+    if model.penalty is not None:
+        return _penalised_table(model)
+    rows = []
+    places = np.argwhere(model.reported).tolist()
+    for name, (k, column) in zip(model.names, places, strict=True):
+        estimate, se, _, p, lower, upper = found.values[:, k, column].tolist()
+        shown: Any = estimate
+        if math.isnan(estimate):
+            aliased = column and model.design.column_names[column - 1] in model.aliased
+            shown = Labelled(estimate, "aliased" if aliased else "either sign")
+        ratio = exponential([estimate, lower, upper] if column else [math.nan] * 3)
+        rows.append((name, shown, se, p, Estimate(*ratio.tolist())))
+    columns = [
+        Column("term", "Term", "text"),
+        Column("estimate", "Estimate"),
+        Column("se", "SE"),
+        Column("p", "p", "p"),
+        Column("odds_ratio", odds_ratio_label(found)),
+    ]
+    return Table("coefficients", "Coefficients", columns, rows, _coefficient_notes(found))
+
+
+def fit_table(model: Model) -> Table:
+    r2 = model.pseudo_r2
+    weighted = model.settings.weights is not None
+    rows = [
+        ("loglik", "Weighted log-likelihood" if weighted else "Log-likelihood", model.loglik),
+        ("penalised_loglik", "Penalised log-likelihood", model.statistics.penalised_loglik),
+        ("deviance", "Deviance", model.deviance),
+        ("null_deviance", "Null deviance", model.null_deviance),
+        ("aic", "AIC", model.aic),
+        ("bic", "BIC", model.bic),
+        ("mcfadden_r2", "McFadden's R2", r2["mcfadden"]),
+        ("nagelkerke_r2", "Nagelkerke's R2", r2["nagelkerke"]),
+    ]
+    shown = [
+        (Labelled(key, label), Labelled(value, format_cell(value, ",.3f")))
+        for key, label, value in rows
+        if value is not None and not math.isnan(value)
+    ]
+    columns = [Column("statistic", "", "text"), Column("value", "")]
+    return Table("fit", "Fit", columns, shown, _overall_test(model))
+
+
+def as_dict(model: Model) -> dict[str, Any]:
+    names = model.names
+    found = coefficients(model, None, 0.95)
+    by_name = [
+        dict(zip(names, row.tolist(), strict=True)) for row in found.values[:, model.reported]
+    ]
+    separation = model.separation and {
+        "complete": model.separation.complete,
+        "rows": model.separation.n_rows,
+        "terms": wording.separating_columns(model),
+    }
+    content = {
+        "positive": model.positive,
+        "classes": model.classes,
+        "baseline": model.baseline,
+        "formula": model.formula,
+        "method": model.method,
+        "nobs": model.nobs,
+        "rows": {key: getattr(model.rows, key) for key in model.rows.__struct_fields__},
+        **dict(zip(("coef", "se", "z", "p", "lower", "upper"), by_name, strict=True)),
+        "intervals": None if model.penalty else "profile" if found.profiled else "wald",
+        "cov": None if model.penalty else model.settings.cov,
+        "strength": model.penalty and model.penalty.strength,
+        "loglik": model.loglik,
+        "null_loglik": model.null_loglik,
+        "deviance": model.deviance,
+        "null_deviance": model.null_deviance,
+        "df_resid": None if model.penalty else model.df_resid,
+        "aic": model.aic,
+        "bic": model.bic,
+        "pseudo_r2": model.pseudo_r2,
+        "aliased": model.aliased,
+        "separation": separation,
+        "notices": model.notices,
+    }
+    return {key: json_ready(value) for key, value in content.items()}
+
+
+def _penalised_table(model: Model) -> Table:
+    values, slope = model.estimates[model.reported], np.nonzero(model.reported)[1] > 0
+    kept = np.flatnonzero((values != 0) | ~slope)
+    notes = []
+    if zeros := len(values) - len(kept):
+        notes.append(f"{zeros:,} of {slope.sum():,} coefficients are 0, and are not shown.")
+    if len(kept) > MOST_PENALISED_ROWS:
+        notes.append(
+            f"The largest {MOST_PENALISED_ROWS} of {len(kept):,}; model.coef has them all."
+        )
+        kept = np.sort(kept[np.argsort(-np.abs(values[kept]))[:MOST_PENALISED_ROWS]])
+    names, ratios = model.names, np.where(slope, exponential(values), np.nan)
+    rows = [(names[i], float(values[i]), float(ratios[i])) for i in kept.tolist()]
+    columns = [
+        Column("term", "Term", "text"),
+        Column("estimate", "Estimate"),
+        Column("odds_ratio", "Odds ratio"),
+    ]
+    return Table("coefficients", "Coefficients", columns, rows, notes)
+
+
+def _coefficient_notes(found: Coefficients) -> list[str]:
+    model = found.model
+    if model.method != "firth":
+        return ["Intervals are from the profile likelihood; p-values are Wald's."] * found.profiled
+    notes = []
+    if found.profiled:
+        notes.append("Intervals and p-values are from the profile penalised likelihood.")
+    elif model.settings.cov == "model":
+        notes.append("Intervals and p-values are Wald's; summary(data) profiles them, slowly.")
+    if model.design.intercept:
+        intercepts = ", ".join(map(format_cell, model.scoring_coef[model.reported[:, 0], 0]))
+        notes.append(f"Intercept used for predictions: {intercepts}.")
+    return notes
+
+
+def _overall_test(model: Model) -> list[str]:
+    if model.penalty is not None or model.method == "firth":
+        return []
+    statistic, df = wald_test(model, np.arange(model.estimates.shape[1]) > 0)
+    name = "Wald"
+    if model.settings.cov == "model":
+        statistic, name = max(2 * (model.loglik - model.null_loglik), 0.0), "Likelihood-ratio"
+    if not df or math.isnan(statistic):
+        return []
+    p = format_cell(chi_squared_p(statistic, df), "p")
+    relation = p.replace("<", "< ") if p.startswith("<") else f"= {p}"
+    return [f"{name} test of all terms: {statistic:,.2f} on {df:,} df, p {relation}."]

@@ -1,0 +1,41 @@
+"""A model reunited with its rows, for the questions that its record cannot answer."""
+
+from typing import Any
+
+from berkson.errors import InputError
+from berkson.inference.maximum import Maximum, find_maximum
+from berkson.model.model import Model
+from berkson.tables.sample import Sample, training_sample
+
+
+def revisit(model: Model, data: Any, purpose: str) -> tuple[Sample, Maximum]:
+    """The training sample and the fit to it. `purpose` names what is wanted, for errors."""
+    require_unpenalised(model, purpose)
+    if data is None:
+        raise InputError(
+            f"{purpose} need the rows, and a model keeps none. Pass the training data."
+        )
+    sample = training_sample(model.recipe, data)
+    return sample, find_maximum(sample.dataset(), model.method, model.outcome.baseline)
+
+
+def require_unpenalised(model: Model, purpose: str) -> None:
+    if model.penalty is not None:
+        raise InputError(
+            f"{purpose} would be wrong after a {model.method} fit. Fit without a penalty, or see "
+            "how stable the model is with berkson.validate."
+        )
+
+
+def require_likelihood(model: Model, purpose: str, instead: str) -> None:
+    if not model.settings.has_likelihood:
+        design = "clusters" if model.settings.cluster is not None else "sampling weights"
+        raise InputError(f"{purpose} would ignore the {design}. Use {instead}.")
+
+
+def require_finite(model: Model, purpose: str) -> None:
+    if model.separation is not None and model.method == "ml":
+        raise InputError(
+            f"{purpose} need finite estimates, and these data are separated. "
+            "Fit with method='auto' or method='firth'."
+        )

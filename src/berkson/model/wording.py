@@ -1,0 +1,152 @@
+"""What a model says about itself in words."""
+
+import numpy as np
+
+from berkson.model.model import Model
+from berkson.tables.wording import listing
+
+FEW_CLUSTERS = 20
+
+_WHY = {
+    "larger": " (the larger number)",
+    "rarer": " (the rarer class; choose another with positive=)",
+}
+
+
+def event_sentence(model: Model) -> str:
+    outcome = model.outcome
+    if outcome.reason == "successes":
+        return f"Modelling the chance that a trial counts in {outcome.label}."
+    if outcome.positive is not None:
+        why = _WHY.get(outcome.reason or "", "")
+        return f"Modelling P({outcome.label} = {outcome.positive}){why}."
+    against = "" if model.baseline is None else f", each against {outcome.label} = {model.baseline}"
+    return f"Modelling the {outcome.n_classes} classes of {outcome.label}{against}."
+
+
+def method_sentence(model: Model) -> str:
+    if model.penalty is not None:
+        return (
+            f"{model.penalty.describe()} Standard errors would be wrong after a penalty, so there "
+            "are none; the bootstrap (berkson.validate) shows how stable the model is."
+        )
+    settings, statistics = model.settings, model.statistics
+    name = "Firth's penalised likelihood" if model.method == "firth" else "maximum likelihood"
+    parts = [f"Fitted by {name}."]
+    if settings.weights is not None:
+        parts.append(f"The sampling weights in {settings.weights} were rescaled to mean 1.")
+    if settings.cov == "cluster":
+        parts.append(f"Errors allow for {statistics.n_clusters:,} clusters of {settings.cluster}.")
+    elif settings.cov != "model":
+        parts.append(f"Errors are robust ({settings.cov}).")
+    if settings.offset is not None:
+        parts.append(f"The offset is {settings.offset}.")
+    if model.method == "firth" and model.design.intercept:
+        parts.append(
+            "Firth's estimate pulls risks toward one half, so predictions use an intercept "
+            "refitted by maximum likelihood (FLIC)."
+        )
+    return " ".join(parts)
+
+
+def rows_sentence(model: Model) -> str:
+    rows, totals, settings = model.rows, model.statistics.class_totals, model.settings
+    used = (
+        f"all {rows.n_used:,}"
+        if rows.n_used == rows.n_read
+        else f"{rows.n_used:,} of {rows.n_read:,}"
+    )
+    text = f"Used {used} rows"
+    if settings.trials is not None or settings.counts is not None:
+        unit = "observations" if settings.trials is None else "trials"
+        text += f", which stand for {_count(sum(totals))} {unit}"
+    weighted = "weighted " if settings.weights is not None else ""
+    if len(totals) == 2:
+        text += f", with {_count(totals[1])} {weighted}events ({totals[1] / sum(totals):.1%})."
+    else:
+        sizes = zip(model.outcome.classes, totals, strict=True)
+        text += f", with {weighted}class sizes {', '.join(f'{n} {_count(t)}' for n, t in sizes)}."
+    if rows.left_out:
+        text += f" Left out {rows.n_read - rows.n_used:,}: {_tally(rows.left_out)}."
+    if rows.imputed:
+        text += f" Gaps filled with the median or commonest level: {_tally(rows.imputed)}."
+    return text
+
+
+def notices(model: Model) -> list[str]:
+    """What the reader must know about the estimates, separation first."""
+    found = [] if model.separation is None else [_separation(model)]
+    for name, sources in list(model.aliased.items())[:10]:
+        found.append(f"{name!r} is aliased and has no coefficient: it {_repeats(sources)}.")
+    if len(model.aliased) > 10:
+        found.append(f"{len(model.aliased) - 10:,} more columns are aliased: see model.aliased.")
+    if (
+        model.profile is not None
+        and np.isnan(model.profile[:, np.isfinite(model.estimates) & model.reported]).any()
+    ):
+        found.append("Some profile limits or p-values did not converge, and are left blank.")
+    n_clusters = model.statistics.n_clusters
+    if n_clusters is not None and n_clusters < FEW_CLUSTERS and model.penalty is None:
+        found.append(
+            f"With only {n_clusters} clusters, the standard errors are likely to be too small."
+        )
+    return found
+
+
+def separating_columns(model: Model) -> list[str]:
+    """The columns to blame, or a term's label in place of more than three of its columns.
+
+    Under complete separation no coefficient is finite, so only those of one sign are named: the
+    data cannot be separated without them.
+    """
+    assert model.separation is not None
+    signs = model.separation.signs[:, 1:]
+    blamed = (np.abs(signs) == 1 if model.separation.complete else signs != 0).any(axis=0)
+    names, design = [], model.design
+    for term, columns in design.term_columns.items():
+        own = [design.column_names[column] for column in columns if blamed[column]]
+        names += own if len(own) <= 3 else [term]
+    return names
+
+
+def _separation(model: Model) -> str:
+    separation, names = model.separation, separating_columns(model)
+    assert separation is not None
+    if separation.complete:
+        terms = [term for term, columns in model.design.term_columns.items() if columns]
+        cause = listing(names) if names else f"the terms together ({listing(terms, 5)})"
+        text = f"The data are completely separated by {cause}: every row is predicted perfectly"
+    else:
+        what = (
+            "predicted perfectly"
+            if model.outcome.n_classes == 2
+            else "certain not to be in some class"
+        )
+        rows = "1 row is" if separation.n_rows == 1 else f"{separation.n_rows:,} rows are"
+        text = f"The data are separated by {listing(names)}: {rows} {what}"
+    text += ", so maximum likelihood has no finite estimate. "
+    if model.method == "ml":
+        text += "The results are its limits; method='firth' gives finite estimates."
+    else:
+        text += "These are Firth's estimates."
+        if model.settings.cov != "model":
+            text += " A sandwich misses the separating terms' variance, so the model's is added."
+    if separation.complete:
+        text += " For prediction, penalty='ridge' usually does better."
+    return text
+
+
+def _repeats(sources: tuple[str, ...]) -> str:
+    if not sources:
+        return "is 0 in every row used"
+    if sources == ("Intercept",):
+        return "is constant, and so duplicates the intercept"
+    return f"duplicates {'' if len(sources) == 1 else 'a combination of '}{listing(sources)}"
+
+
+def _tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def _count(total: float) -> str:
+    return f"{total:,.1f}".removesuffix(".0")
