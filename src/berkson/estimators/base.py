@@ -1,0 +1,97 @@
+"""What all the estimators do once they have `coef_`, `intercept_` and `classes_`."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from berkson.engine import loss
+from berkson.engine.arrays import Array
+from berkson.engine.matrix.block import runs
+from berkson.engine.matrix.layout import Matrix
+from berkson.estimators.inputs import check_finite, check_offset, check_X
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):
+    classes_: Array
+    coef_: Any  # (1 or classes, columns); sparse after sparsify()
+    intercept_: Array
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+        """The log-odds of `classes_[1]`, or with more classes a score for each."""
+        scores = self._scores(X, offset)
+        return scores[0] if len(scores) == 1 else scores.T
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The most probable class of each row."""
+        scores = self._scores(X, offset)
+        codes = (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
+        labels: Array = self.classes_[codes]
+        return labels
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Probabilities, with a column for each of `classes_`."""
+        return np.ascontiguousarray(loss.probabilities(self._scores(X, offset)).T)
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Log-probabilities, exact even where a probability is too small to represent."""
+        return np.ascontiguousarray(loss.log_probabilities(self._scores(X, offset)).T)
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array."""
+        check_is_fitted(self)
+        self.coef_ = self._dense_coef()
+        return self
+
+    def _dense_coef(self) -> Array:
+        coef: Array = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        return np.asarray(coef)
+
+    def _store(self, coef: Array) -> None:
+        """Keep the engine's (K, 1 + columns) coefficients under scikit-learn's names."""
+        self.intercept_, self.coef_ = coef[:, 0].copy(), coef[:, 1:].copy()
+
+    def _scores(self, X: Any, offset: Any = None) -> Array:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        slopes = self._dense_coef()
+        if not hasattr(self, "n_features_in_"):  # coefficients that were set by hand
+            self.n_features_in_ = slopes.shape[1]
+        X = check_X(X, self, reset=False)
+        with np.errstate(invalid="ignore", over="ignore"):
+            scores = linear_scores(X, slopes)
+            scores += np.asarray(self.intercept_).reshape(-1, 1)
+            if not np.isfinite(scores.sum()):
+                check_finite(X, self)
+        if offset is not None:
+            scores += check_offset(offset, X.shape[0], len(scores))
+        return scores
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def linear_scores(X: Matrix, slopes: Array) -> Array:
+    """slopes @ X' in float64, without a float64 copy of all of X."""
+    scores: Array
+    if not isinstance(X, np.ndarray):
+        scores = np.ascontiguousarray((X @ slopes.T).T, np.float64)
+    elif X.dtype == np.float64:
+        scores = slopes @ X.T
+    else:
+        parts = runs(len(X), 1 + (1 << 16) // X.shape[1])
+        scores = np.concatenate([slopes @ X[rows].astype(np.float64).T for rows in parts], axis=1)
+    return scores

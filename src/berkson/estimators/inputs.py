@@ -1,0 +1,241 @@
+"""Checks on an estimator's X, y and weights.
+
+Usual inputs take a short route, since scikit-learn's general checks cost more than a small fit.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from berkson.engine.arrays import Array
+from berkson.engine.matrix.block import runs
+from berkson.engine.matrix.layout import Matrix
+from berkson.errors import InputError
+
+_NUMBERS = "fiub"
+
+
+def check_X(X: Any, estimator: Any = None, *, reset: bool = True) -> Matrix:
+    """X as a numeric array or CSR matrix, copied only if it must be. NaN is not looked for.
+
+    Records (`reset`) or checks the estimator's `n_features_in_` and `feature_names_in_`.
+    """
+    matrix, names = _usual(X)
+    if matrix is not None and estimator is None:
+        return matrix
+    if matrix is not None and reset:
+        estimator.n_features_in_ = matrix.shape[1]
+        vars(estimator).pop("feature_names_in_", None)
+        if names is not None:
+            estimator.feature_names_in_ = np.array(names, dtype=object)
+        return matrix
+    if matrix is not None and matrix.shape[1] == estimator.n_features_in_:
+        known = getattr(estimator, "feature_names_in_", None)
+        if names == (None if known is None else known.tolist()):
+            return matrix
+    options = {
+        "accept_sparse": "csr",
+        "dtype": [np.float64, np.float32],
+        "ensure_all_finite": False,
+    }
+    try:
+        if estimator is None:
+            return check_array(X, input_name="X", **options)
+        return validate_data(estimator, X, reset=reset, **options)
+    except ValueError as error:
+        raise InputError(_text_cell(X) or str(error)) from None
+
+
+def _usual(X: Any) -> tuple[Matrix | None, list[str] | None]:
+    names = None
+    if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
+        names = X.columns.tolist()
+        types = set(X.dtypes.tolist())
+        numeric = all(isinstance(type_, np.dtype) and type_.kind in _NUMBERS for type_ in types)
+        named = all(type(name) is str for name in names) and len(set(names)) == len(names) > 0
+        if not (numeric and named):
+            return None, None
+        X = X.to_numpy(np.result_type(*types))
+    elif isinstance(X, np.memmap):
+        X = np.asarray(X)
+    known = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
+    usable = known and X.ndim == 2 and X.dtype.kind in _NUMBERS and 0 not in X.shape
+    return (X, names) if usable else (None, None)
+
+
+def _text_cell(X: Any) -> str | None:
+    """Names the first cell of a data frame that is no number."""
+    for name in getattr(X, "columns", ()):
+        column = np.asarray(X[name]) if isinstance(name, str | int) else np.empty(0)
+        for row, value in enumerate(column.tolist() if column.dtype.kind in "OUS" else ()):
+            try:
+                float(value if isinstance(value, str | bytes) else 0)
+            except ValueError:
+                return (
+                    f"Column {name!r} of X holds the text {value!r} in row {row}. Mend the cell, "
+                    "or encode the column as numbers (berkson.fit does that for you)."
+                )
+    return None
+
+
+def check_finite(X: Matrix, estimator: Any = None) -> None:
+    """Raises an error that names X's first missing or infinite cell, if it has one."""
+    for rows in runs(
+        X.shape[0], 1 + (1 << 20) // X.shape[1] if isinstance(X, np.ndarray) else 1 << 16
+    ):
+        part = X[rows]
+        if np.isfinite(part if isinstance(part, np.ndarray) else part.data).all():
+            continue
+        cells = sparse.coo_array(part.astype(np.float64))
+        first = np.flatnonzero(~np.isfinite(cells.data))[0]
+        names = getattr(estimator, "feature_names_in_", None)
+        column = int(cells.col[first]) if names is None else names[cells.col[first]]
+        what = "NaN" if np.isnan(cells.data[first]) else "infinity"
+        raise InputError(
+            f"X contains {what} in column {column!r}, row {rows.start + cells.row[first]} "
+            "(counting from 0). Drop the row or impute the value, with SimpleImputer for example."
+        ) from None
+
+
+def check_y(y: Any, n_rows: int, classes: Array | None = None) -> tuple[Array, Array]:
+    """The sorted classes, and each row's position among them.
+
+    Given `classes`, y need not hold them all, but may hold no others.
+    """
+    y = _labels(y, n_rows)
+    found, codes = _encode(y)
+    if classes is None:
+        if len(found) < 2:
+            raise InputError(
+                f"y holds only one class, {found.tolist()[0]!r}. A fit needs at least 2 classes."
+            )
+        return found, codes
+    known = np.isin(found, classes)
+    if not known.all():
+        row = int(np.argmin(known[codes]))
+        raise InputError(
+            f"y holds {y[row : row + 1].tolist()[0]!r} in row {row}, which is not among the "
+            f"classes {np.asarray(classes).tolist()}. List every class in the first call."
+        )
+    return classes, np.searchsorted(classes, found).astype(np.int32)[codes]
+
+
+def _labels(y: Any, n_rows: int) -> Array:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    if type(y) is not np.ndarray or y.ndim != 1:
+        plain = isinstance(getattr(y, "dtype", None), np.dtype) and not sparse.issparse(y)
+        try:
+            y = np.asarray(y) if plain and y.ndim == 1 else column_or_1d(y, warn=True)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    if len(y) != n_rows:
+        raise InputError(
+            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(y)}]. "
+            "X and y must have one row for each sample."
+        )
+    labels: Array = y
+    return labels
+
+
+def _encode(y: Array) -> tuple[Array, Array]:
+    codes: Array
+    if y.dtype.kind == "O":
+        from pandas import factorize
+
+        codes, classes = factorize(y)
+        _refuse_missing(codes < 0)
+    else:
+        if y.dtype.kind == "f":
+            _refuse_missing(~np.isfinite(y))
+        # Two comparisons find two classes far sooner than sorting does.
+        codes = y != y[0]
+        classes = y[[0, np.argmax(codes)]]
+        if np.count_nonzero(y == classes[1]) != np.count_nonzero(codes):
+            classes = np.unique(y)
+            codes = np.searchsorted(classes, y)
+    whole = y.dtype.kind == "f" and np.all(classes == np.round(classes))
+    try:
+        if not (whole or y.dtype.kind in "iubU") or len(classes) > max(20, len(y) / 2):
+            check_classification_targets(classes if y.dtype.kind == "O" else y)
+        order = np.argsort(classes)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"y must hold class labels, all of one type. {error}") from None
+    if codes.dtype == bool:
+        return classes[order], (~codes if order[0] else codes).view(np.int8)
+    return classes[order], np.argsort(order).astype(np.int32)[codes]
+
+
+def _refuse_missing(missing: Array) -> None:
+    if missing.any():
+        raise InputError(
+            f"y contains NaN, infinity or no label in row {np.argmax(missing)} (counting from 0). "
+            "Drop that row."
+        )
+
+
+def check_vector(values: Any, n_rows: int, name: str) -> Array:
+    """One finite number for each row."""
+    try:
+        vector = np.asarray(values, dtype=np.float64)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from None
+    vector = np.full(n_rows, vector) if vector.ndim == 0 else vector
+    if vector.shape != (n_rows,):
+        raise InputError(f"{name} has shape {vector.shape}; give one number a row, ({n_rows},).")
+    _refuse_rows(~np.isfinite(vector), vector, name, "a finite number")
+    return np.ascontiguousarray(vector)
+
+
+def _refuse_rows(bad: Array, vector: Array, name: str, wanted: str) -> None:
+    if bad.any():
+        row = np.argmax(bad)
+        raise InputError(
+            f"{name} is {vector[row]} in row {row} (counting from 0). Make it {wanted}."
+        )
+
+
+def check_weights(
+    sample_weight: Any, codes: Array, classes: Array, class_weight: Any = None
+) -> Array | None:
+    """Each row's sample weight times its class's weight; None if there are neither."""
+    weights = None
+    if sample_weight is not None:
+        weights = check_vector(sample_weight, len(codes), "sample_weight")
+        _refuse_rows(weights < 0, weights, "sample_weight", "zero or more: it cannot be negative")
+    if class_weight is not None:
+        if isinstance(class_weight, str):
+            totals = np.bincount(codes, weights, len(classes))
+            factors = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
+        else:
+            try:
+                factors = compute_class_weight(class_weight, classes=classes, y=classes)
+            except ValueError as error:
+                raise InputError(str(error)) from None
+            if not np.all(np.isfinite(factors) & (factors >= 0)):
+                raise InputError(f"class_weight is {class_weight}; give finite weights, 0 or more.")
+        weights = factors[codes] if weights is None else weights * factors[codes]
+    if weights is not None and not weights.any():
+        raise InputError("Every sample weight is zero. Give some rows a non-zero weight.")
+    return weights
+
+
+def check_two_classes_weighted(class_weights: Array, classes: Array) -> None:
+    if np.count_nonzero(class_weights) < 2:
+        only = classes.tolist()[np.argmax(class_weights)]
+        raise InputError(
+            f"Only one class, {only!r}, has any weight. A fit needs weight in at least 2 classes."
+        )
+
+
+def check_offset(offset: Any, n_rows: int, n_scores: int) -> Array | None:
+    if offset is None:
+        return None
+    if n_scores > 1:
+        raise InputError("An offset is added to the log-odds of two classes, but y has more.")
+    return check_vector(offset, n_rows, "offset")

@@ -1,0 +1,211 @@
+"""LogisticRegression: scikit-learn's interface to the engine."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.penalty import Penalty
+from berkson.engine.solution import Outcome, Solution
+from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, NotFinite, solve
+from berkson.engine.threads import thread_budget
+from berkson.errors import InputError, SeparationWarning
+from berkson.estimators import inputs, settings
+from berkson.estimators.base import LinearClassifier
+
+SHARED_RULES = {
+    "penalty": settings.one_of("l1", "l2", "elasticnet", None, "deprecated"),
+    "tol": settings.number(0),
+    "fit_intercept": settings.FLAG,
+    "class_weight": settings.CLASS_WEIGHT,
+    "solver": settings.SOLVER,
+    "max_iter": settings.whole_number(0),
+    "n_jobs": settings.N_JOBS,
+}
+_RULES = SHARED_RULES | {
+    "C": settings.number(0, above=True),
+    "l1_ratio": settings.either(settings.number(0, 1), settings.one_of(None)),
+    "warm_start": settings.FLAG,
+}
+
+
+class ExactClassifier(LinearClassifier):
+    """The steps before and after the engine's solve, for the estimators that find the optimum."""
+
+    class_weight: Any
+    fit_intercept: bool
+    max_iter: int
+    n_jobs: int | None
+    verbose: int
+
+    @contextmanager
+    def _training_data(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any = None
+    ) -> Iterator[Dataset]:
+        """Checks the input, sets `classes_` and holds the thread budget while the body fits."""
+        X = inputs.check_X(X, self)
+        classes, codes = inputs.check_y(y, X.shape[0])
+        weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
+        offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
+        with thread_budget(self.n_jobs):
+            data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
+            inputs.check_two_classes_weighted(data.class_weights, classes)
+            self.classes_ = classes
+            try:
+                yield data
+            except NotFinite:
+                inputs.check_finite(X, self)
+                raise
+
+    def _record(self, data: Dataset, solution: Solution) -> None:
+        """Keeps the solution, and warns if it is not a finite optimum."""
+        outcome = solution.outcome
+        if outcome is Outcome.SEPARATED and not _is_separated(data, solution):
+            outcome = Outcome.CONVERGED
+        self._store(solution.coef)
+        self.outcome_, self.method_ = outcome.value, solution.method
+        self.n_passes_, self.gap_ = solution.passes, solution.gap
+        account = (
+            f"{solution.method}: {self.outcome_} after {solution.iterations} iterations and "
+            f"{solution.passes} passes, at a relative gap of {solution.gap:.1e}."
+        )
+        if self.verbose:
+            print(account, file=sys.stderr)
+        if outcome is Outcome.SEPARATED:
+            warnings.warn(
+                "The data are separated: some rows are predicted perfectly, so without a penalty "
+                "some coefficients have no finite optimum and their sizes here mean nothing. "
+                "Use a finite C, or berkson.fit, which names them and gives Firth's estimate.",
+                SeparationWarning,
+                stacklevel=3,
+            )
+        elif outcome is not Outcome.CONVERGED:
+            limited = outcome is Outcome.ITERATION_LIMIT
+            remedy = f"Raise max_iter above {self.max_iter}." if limited else "Use a smaller C."
+            warnings.warn(
+                f"The fit failed to converge. {account} {remedy}", ConvergenceWarning, stacklevel=3
+            )
+
+
+def _is_separated(data: Dataset, solution: Solution) -> bool:
+    return True
+
+
+class LogisticRegression(ExactClassifier):
+    """Logistic regression, solved to the optimum of
+
+        C * sum(w_i * loss_i) + l1_ratio * |W|_1 + (1 - l1_ratio) / 2 * |W|_2^2
+
+    with the intercept unpenalised. It takes the arguments of scikit-learn's class of this name.
+
+    Parameters
+    ----------
+    penalty : "l2", "l1", "elasticnet" or None
+        The older way to say `l1_ratio=0`, `l1_ratio=1`, `l1_ratio` as given, and `C=np.inf`.
+    C : float
+        The inverse of the penalty's strength; `np.inf` for none.
+    l1_ratio : float
+        0 for ridge, 1 for the lasso, in between for the elastic net.
+    tol : float
+        The largest relative gap to the optimal objective at which to stop.
+    fit_intercept : bool
+    class_weight : dict, "balanced" or None
+    max_iter : int
+    verbose : int
+        Print how the fit ended, on stderr.
+    warm_start : bool
+        Start from the last fit's coefficients.
+    n_jobs : int or None
+        The most threads to use. None means all that BLAS is allowed.
+    solver, dual, intercept_scaling, random_state
+        Accepted and without effect: the method follows from the data, and there is one optimum.
+    penalty_factor, lower, upper : array of shape (n_features,), float or None
+        Each column's share of the penalty (0 for none), and bounds on its coefficients.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    outcome_ : "converged", "separated", "iteration limit" or "stalled"
+    method_ : str
+    n_passes_ : int
+        Sweeps over the rows.
+    gap_ : float
+        The measured relative distance of the objective from its optimum.
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = TOLERANCE,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: dict[Any, float] | str | None = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int = MAX_ITER,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        penalty_factor: Any = None,
+        lower: Any = None,
+        upper: Any = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.penalty_factor = penalty_factor
+        self.lower = lower
+        self.upper = upper
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+        """`offset` is added to each row's log-odds; pass it again to predict."""
+        settings.check_settings(self, _RULES)
+        with self._training_data(X, y, sample_weight, offset) as data:
+            penalty, start = self._penalty(data), self._start(data)
+            solution = solve(data, penalty, start, tol=self.tol, max_iter=self.max_iter)
+            self.n_iter_ = np.array([solution.iterations], np.int32)
+            self._record(data, solution)
+        return self
+
+    def _penalty(self, data: Dataset) -> Penalty:
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise InputError("l1_ratio must be specified when penalty is elasticnet.")
+        ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), self.l1_ratio or 0.0)
+        if self.l1_ratio and self.l1_ratio != ratio:
+            warnings.warn(
+                f"Inconsistent values: penalty={self.penalty} overrides l1_ratio={self.l1_ratio}. "
+                "Give only l1_ratio.",
+                stacklevel=3,
+            )
+        strength = 0.0 if self.penalty is None else 1 / self.C
+        return Penalty(ratio, 1 - ratio) * strength
+
+    def _start(self, data: Dataset) -> Array | None:
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        slopes = self._dense_coef()
+        if slopes.shape != (data.n_scores, data.n_columns - 1):
+            return None
+        return np.column_stack([self.intercept_ * self.fit_intercept, slopes])
