@@ -76,10 +76,9 @@ class SparseBlock(Block):
         return SparseBlock(squares, indices, indptr, self.n_columns - 1).transposed_times(weights)
 
     def without_repeats(self) -> Block:
-        X = self.tocsr()
-        if X.has_canonical_format:
+        if not kernels.has_repeats(self.indices, self.indptr, self.n_columns - 1):
             return self
-        X = X.astype(np.float64, copy=True)
+        X = self.tocsr().astype(np.float64, copy=True)
         X.sum_duplicates()
         return SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
 
@@ -90,6 +89,16 @@ class SparseBlock(Block):
 
     def toarray(self) -> Array:
         return np.column_stack([np.ones(self.n_rows), self.tocsr().toarray()])
+
+    def columns(self, chosen: Array) -> "SparseBlock":
+        position = np.full(self.n_columns - 1, -1, np.int32)
+        position[chosen[1:] - 1] = np.arange(len(chosen) - 1)
+        # Pages that are never written take no memory, so spare room is free.
+        data = np.empty(self.n_entries + 1, self.data.dtype)
+        indices = np.empty(self.n_entries + 1, self.indices.dtype)
+        indptr = np.zeros(self.n_rows + 1, self.indptr.dtype)
+        kernels.keep_columns(*self._csr, position, data, indices, indptr)
+        return SparseBlock(data[: indptr[-1]], indices[: indptr[-1]], indptr, len(chosen) - 1)
 
     def tocsr(self) -> csr_array:
         """The block without its column of ones."""

@@ -91,3 +91,35 @@ def quadratic_forms(data: Array, indices: Array, indptr: Array, matrix: Array, o
                 inner += matrix[column, indices[second] + one] * data[second]
             value += data[first] * inner
         out[row] = value
+
+
+@kernel
+def keep_columns(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    position: Array,
+    new_data: Array,
+    new_indices: Array,
+    new_indptr: Array,
+) -> None:
+    """Copy the entries whose column has a new `position` (-1 for none)."""
+    count = np.uint64(0)
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
+            column = position[indices[entry]]
+            new_data[count], new_indices[count] = data[entry], column
+            count += np.uint64(column >= 0)
+        new_indptr[row + 1] = count
+
+
+@kernel
+def has_repeats(indices: Array, indptr: Array, n_features: int) -> bool:
+    """Whether a row stores a column twice. SciPy can tell only after sorting every row."""
+    last_row = np.full(n_features, -1, np.int32)
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
+            if last_row[indices[entry]] == row:
+                return True
+            last_row[indices[entry]] = row
+    return False
