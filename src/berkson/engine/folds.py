@@ -1,0 +1,167 @@
+"""Which rows each fold of a cross-validation trains on, and which it holds out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset, make_dataset
+from berkson.errors import InputError
+
+_SMALL = 1 << 19  # cells; copying so few costs less than carrying held-out rows through every pass
+_SAME_ROW = 1e-11  # signatures closer than this differ only by rounding
+_MOST_DRAWN = 10**9  # NumPy's limit for drawing without replacement
+
+
+@dataclass(frozen=True)
+class Fold:
+    test: Array  # row numbers
+    train: Array | None = None  # row numbers, which may repeat; None for all that is not held out
+    share: Array | None = None  # how much of each test row's weight is held out; None for all
+
+    def training_weights(self, data: Dataset) -> Array:
+        if self.train is None:
+            times = np.ones(data.n_rows)
+            times[self.test] -= 1.0 if self.share is None else self.share
+        else:
+            times = np.bincount(self.train, minlength=data.n_rows).astype(np.float64)
+        return times if data.weights is None else times * data.weights
+
+    def test_weights(self, weights: Array | None) -> Array:
+        share = np.ones(len(self.test)) if self.share is None else self.share
+        return share if weights is None else share * weights[self.test]
+
+    def training_data(self, data: Dataset) -> Dataset:
+        """Held-out rows get zero weight, unless a copy without them is the cheaper to fit."""
+        weights = self.training_weights(data)
+        rows = np.flatnonzero(weights)
+        if data.n_rows * data.n_columns > _SMALL and 2 * len(rows) > data.n_rows:
+            return data.reweighted(weights)
+        plain = data.weights is None and bool((weights[rows] == 1).all())
+        return data.take(rows, None if plain else weights[rows])
+
+
+def train_on_every_class(data: Dataset, folds: Sequence[Fold]) -> tuple[list[Fold], list[int]]:
+    """Move into training the rows of any class that a fold would otherwise never see.
+
+    Its risk would be 0 and its held-out loss infinite. Also returns the classes concerned.
+    """
+    mended, rare = [], set()
+    for fold in folds:
+        weights = fold.training_weights(data)
+        unseen = np.flatnonzero(
+            (data.reweighted(weights).class_weights <= 0) & (data.class_weights > 0)
+        )
+        if len(unseen):
+            rare.update(unseen.tolist())
+            moved = _holds(data, unseen)
+            stay = ~moved[fold.test]
+            fold = Fold(
+                fold.test[stay],
+                None if fold.train is None else np.append(fold.train, np.flatnonzero(moved)),
+                None if fold.share is None else fold.share[stay],
+            )
+        if fold.test_weights(data.weights).any():
+            mended.append(fold)
+    if not mended:
+        raise InputError(
+            "There are too few rows or groups of each class to hold any out for cross-validation. "
+            "Give the penalty's strength instead."
+        )
+    return mended, sorted(rare)
+
+
+def rare_notice(labels: Sequence[object]) -> str | None:
+    if not labels:
+        return None
+    return (
+        f"Class {', '.join(map(repr, labels))} has too few rows or groups to be both learnt and "
+        "held out. Folds that lacked it were trained on its rows and scored without them."
+    )
+
+
+def _holds(data: Dataset, classes: Array) -> Array:
+    if data.n_scores > 1:
+        return np.isin(data.y, classes)
+    result: Array = (data.y[:, None] != 1 - classes).any(axis=1)  # y may be a proportion
+    return result
+
+
+def one_outcome_a_row(data: Dataset) -> Dataset:
+    """Successes out of trials as a row of successes and a row of failures."""
+    if data.weights is None or not np.any(data.y % 1):
+        return data
+    y = np.repeat([0.0, 1.0], data.n_rows)
+    weights = np.concatenate([data.weights * (1 - data.y), data.weights * data.y]).round(6)
+    twice = data.take(np.tile(np.arange(data.n_rows), 2))
+    return make_dataset(twice.X, y, 2, weights, twice.offset, data.intercept)
+
+
+def deal_folds(
+    data: Dataset, n_folds: int, seed: int, groups: Array | None = None, counted: bool = False
+) -> list[Fold]:
+    """Random folds, stratified by outcome, that do not depend on the order of the rows.
+
+    A group stays in one fold. With `counted`, whole weights stand for repeated rows, and give
+    the folds that those rows would.
+    """
+    random = np.random.default_rng(seed)
+    weights = np.ones(data.n_rows) if data.weights is None else data.weights
+    counted = counted and not np.any(weights % 1)
+    copies = weights if counted else (weights > 0).astype(np.float64)
+    signature = _signatures(data, random) + (0.0 if counted else np.log(weights + 1 - copies))
+    classes = np.round(data.y).astype(np.intp)
+    if groups is None:
+        unit = _identical_rows(classes, signature)
+        sizes = np.bincount(unit, copies)
+    else:
+        unit = np.unique(groups, return_inverse=True)[1]
+        unit = np.argsort(np.argsort(np.bincount(unit, signature * copies), kind="stable"))[unit]
+        sizes = np.minimum(np.bincount(unit, weights > 0), 1)
+    rarity = np.argsort(np.argsort(data.class_weights, kind="stable"))
+    strata = np.full(len(sizes), len(rarity) - 1)  # a group goes with the rarest class in it
+    np.minimum.at(strata, unit[weights > 0], rarity[classes[weights > 0]])
+
+    folds = []
+    for dealt in _deal(sizes.astype(np.int64), strata, min(n_folds, int(sizes.sum())), random):
+        test = np.flatnonzero((dealt[unit] > 0) & (weights > 0))
+        fold = Fold(test, share=dealt[unit[test]] / sizes[unit[test]])
+        folds.append(replace(fold, share=None) if sizes.max() == 1 else fold)
+    return folds
+
+
+def _signatures(data: Dataset, random: np.random.Generator) -> Array:
+    """A random projection of each standardised row, which tells rows apart by content alone."""
+    mean, spread = data.moments()
+    slopes = random.normal(size=len(mean)) / np.where(spread > 0, spread, np.inf)
+    coef = np.append((data.shift - mean) @ slopes, slopes)[None, :]
+    return np.concatenate(data.map(lambda chunk: chunk.scores(coef)[0] + np.pi * chunk.y))
+
+
+def _identical_rows(classes: Array, signature: Array) -> Array:
+    order = np.lexsort((signature, classes))
+    new = (np.diff(signature[order]) > _SAME_ROW) | (np.diff(classes[order]) != 0)
+    unit = np.empty(len(order), np.intp)
+    unit[order] = np.append(0, np.cumsum(new))
+    return unit
+
+
+def _deal(
+    sizes: Array, strata: Array, n_folds: int, random: np.random.Generator
+) -> Iterator[Array]:
+    """For each fold, how many of each unit's `sizes` members it gets."""
+    left = sizes.copy()
+    members = [np.flatnonzero((strata == stratum) & (sizes > 0)) for stratum in np.unique(strata)]
+    ends = np.cumsum([0, *(sizes[units].sum() for units in members)])
+    for fold in range(n_folds):
+        dealt = np.zeros_like(sizes)
+        # As cards go round a table, one stratum after another.
+        quotas = np.diff((ends + n_folds - 1 - fold) // n_folds)
+        for units, quota in zip(members, quotas, strict=True):
+            if ends[-1] < _MOST_DRAWN:
+                dealt[units] = random.multivariate_hypergeometric(left[units], quota)
+            else:
+                dealt[units] = random.binomial(left[units], 1 / (n_folds - fold))
+        left -= dealt
+        yield dealt

@@ -1,0 +1,151 @@
+"""Cross-validation along paths of penalties, for the estimator and for models from tables."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.curve import Rule, Tuning, summarise
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.folds import Fold
+from berkson.engine.grid import strength_range
+from berkson.engine.recipe import Recipe
+from berkson.engine.solution import Outcome
+from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE
+from berkson.engine.solvers.path import solve_path
+from berkson.engine.threads import parallel_map, thread_budget
+from berkson.errors import InputError
+from berkson.progress import track
+
+# Given a fold, the function from coefficients (K, 1 + columns) to their held-out loss.
+Judge = Callable[[Fold], Callable[[Array], float]]
+
+_WORTH_THREADS = 2e5  # nanoseconds a pass; quicker fits spend their time holding the GIL
+_STILL_FALLING = 1e-3  # relative fall in loss over a grid's last decade that earns it another
+_MOST_EXTRA_DECADES = 3
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Every fit of a cross-validation. Arrays are (folds, recipes, strengths, ...)."""
+
+    strengths: Array  # strongest first
+    losses: Array
+    iterations: Array
+    converged: Array
+    coef: Array  # empty in its last dimension unless kept
+
+    def __add__(self, weaker: "Trials") -> "Trials":
+        both = zip(vars(self).values(), vars(weaker).values(), strict=True)
+        return Trials(*(np.concatenate(pair, axis=2 * (pair[0].ndim > 1)) for pair in both))
+
+    def convergence_notice(self) -> str | None:
+        if self.converged.all():
+            return None
+        return (
+            f"{np.sum(~self.converged)} of the {self.converged.size} fits in the cross-validation "
+            "failed to converge or met separated data, so the choice of penalty may be poor."
+        )
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    data: Dataset
+    recipes: Sequence[Recipe]
+    folds: Sequence[Fold]
+    fold_weights: Array
+    judge: Judge
+    rule: Rule = "min"
+    keep_coef: bool = False
+    tol: float = TOLERANCE
+    max_iter: int = MAX_ITER
+
+    def search(self, per_decade: int) -> Trials:
+        """Try a grid derived from the data, and weaker penalties while they keep gaining."""
+        ranges = [strength_range(self.data, recipe.unit(self.data)) for recipe in self.recipes]
+        top, bottom = max(top for top, _ in ranges), min(bottom for _, bottom in ranges)
+        size = max(round(np.log10(top / bottom) * per_decade), per_decade) + 1
+        trials = self.run(top * 10.0 ** (-np.arange(size) / per_decade))
+        for _ in range(_MOST_EXTRA_DECADES):
+            curve = self.best_curve(trials)[1]
+            gain = curve.mean[-1 - per_decade] - curve.mean[-1]
+            if curve.best < len(curve.mean) - 1 or gain < _STILL_FALLING * abs(curve.mean[-1]):
+                break
+            trials += self.run(trials.strengths[-per_decade:] / 10)
+        return trials
+
+    def run(self, strengths: Array) -> Trials:
+        """Fit and judge each recipe on each fold at `strengths`, which come strongest first."""
+        data, shape = self.data, (len(self.folds), len(self.recipes), len(strengths))
+        coef = np.zeros((*shape, data.n_scores, data.n_columns * self.keep_coef))
+        trials = Trials(
+            strengths, np.empty(shape), np.empty(shape, np.int32), np.empty(shape, bool), coef
+        )
+
+        def follow_path(task: tuple[int, int]) -> None:
+            fold, recipe = self.folds[task[0]], self.recipes[task[1]]
+            train, held_out_loss = fold.training_data(data), self.judge(fold)
+            path = solve_path(train, recipe.unit(train), strengths, self.tol, self.max_iter)
+            for step, solution in enumerate(path):
+                at = (*task, step)
+                trials.losses[at] = held_out_loss(solution.coef)
+                trials.iterations[at] = solution.iterations
+                trials.converged[at] = solution.outcome is Outcome.CONVERGED
+                if self.keep_coef:
+                    coef[at] = solution.coef
+                tick()
+
+        quick = data.n_rows * data.n_scores * (data.cost.sweep + 20) < _WORTH_THREADS
+        with _progress(trials.losses.size) as tick, thread_budget(1 if quick else None):
+            parallel_map(follow_path, product(range(shape[0]), range(shape[1])))
+        return trials
+
+    def best_curve(self, trials: Trials) -> tuple[int, Tuning]:
+        """The position and curve of the recipe that reaches the least loss."""
+        # Some scores, such as the AUC, do not exist on a fold that holds one class.
+        scored = np.isfinite(trials.losses).all(axis=(1, 2))
+        if not scored.any():
+            raise InputError(
+                "No fold has a finite score. Use fewer folds, so that each holds every class, "
+                "or score by log loss."
+            )
+        curves = [
+            summarise(trials.strengths, losses, self.fold_weights[scored], self.rule)
+            for losses in trials.losses[scored].swapaxes(0, 1)
+        ]
+        return min(enumerate(curves), key=lambda pair: (min(pair[1].mean), pair[1].best))
+
+
+def log_loss_judge(data: Dataset, weights: Array | None) -> Judge:
+    """Judges by the mean log loss, with `weights` for the rows of `data`."""
+
+    def judge(fold: Fold) -> Callable[[Array], float]:
+        test = data.take(fold.test, fold.test_weights(weights))
+        return lambda coef: test.map_sum(_loss, test.to_centred(coef)) / test.total_weight
+
+    return judge
+
+
+def _loss(chunk: Chunk, coef: Array) -> float:
+    return float(chunk.loss.terms(chunk.scores(coef), chunk.y)[0] @ chunk.row_weights())
+
+
+@contextmanager
+def _progress(n_fits: int) -> Iterator[Callable[[], None]]:
+    """A function for any thread to call after each fit."""
+    lock = threading.Lock()
+    steps = (step for step in track(range(n_fits), "Cross-validating"))
+
+    def tick() -> None:
+        with lock:
+            next(steps, None)
+
+    tick()
+    try:
+        yield tick
+    finally:
+        steps.close()

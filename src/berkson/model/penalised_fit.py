@@ -1,0 +1,114 @@
+"""Fit a penalised model, choosing its strength by cross-validation if none is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.curve import Tuning
+from berkson.engine.dataset import Dataset
+from berkson.engine.folds import deal_folds, one_outcome_a_row, rare_notice, train_on_every_class
+from berkson.engine.recipe import Recipe, check_columnwise
+from berkson.engine.solution import Outcome, Solution
+from berkson.engine.solvers.choice import solve
+from berkson.engine.threads import thread_budget
+from berkson.errors import ConvergenceError, InputError
+from berkson.model.penalised import Penalty, PenaltyRecord
+
+_STRENGTHS_PER_DECADE = 8
+
+
+@dataclass(frozen=True)
+class PenalisedFit:
+    solution: Solution
+    record: PenaltyRecord
+    notices: tuple[str, ...]
+
+
+def fit_penalised(
+    data: Dataset,
+    penalty: Penalty,
+    columns: Sequence[str],
+    *,
+    terms: Mapping[str, Sequence[int]],
+    groups: Array | None = None,
+    counted: bool = False,
+    classes: Sequence[str],
+) -> PenalisedFit:
+    """`terms` gives positions among `columns`. See `deal_folds` for `groups` and `counted`."""
+    if not len(columns):
+        raise InputError("The model has no predictors to penalise. Add some, or drop the penalty.")
+    recipe = _recipe(penalty, columns, terms)
+    with thread_budget():
+        if penalty.strength is None:
+            counted = groups is None and (counted or data.weights is None)
+            rows = one_outcome_a_row(data) if counted else data
+            tuning, notices = _tune(rows, recipe, penalty, groups, counted, classes)
+            record = PenaltyRecord(penalty, tuning.strengths[tuning.chosen], tuning)
+        else:
+            record, notices = PenaltyRecord(penalty, penalty.strength), ()
+        solution = solve(data, recipe.unit(data) * record.strength)
+    if solution.outcome is Outcome.SEPARATED:
+        raise InputError(
+            "The columns with a penalty factor of 0 separate the outcome, so they have no finite "
+            "estimate. Give them a factor above 0."
+        )
+    if solution.outcome is not Outcome.CONVERGED:
+        raise ConvergenceError(
+            f"The {record.name} fit at strength {record.strength:.4g} ended short of its optimum "
+            f"({solution.outcome}). Use a stronger penalty."
+        )
+    return PenalisedFit(solution, record, notices)
+
+
+def _tune(
+    data: Dataset,
+    recipe: Recipe,
+    penalty: Penalty,
+    groups: Array | None,
+    counted: bool,
+    classes: Sequence[str],
+) -> tuple[Tuning, tuple[str, ...]]:
+    from berkson.engine.tuning import CrossValidation, log_loss_judge
+
+    dealt = deal_folds(data, penalty.folds, penalty.seed, groups, counted)
+    folds, rare = train_on_every_class(data, dealt)
+    sizes = np.array([fold.test_weights(data.weights).sum() for fold in folds])
+    judge = log_loss_judge(data, data.weights)
+    plan = CrossValidation(data, [recipe], folds, sizes, judge, penalty.rule)
+    trials = (
+        plan.run(np.array(penalty.grid)) if penalty.grid else plan.search(_STRENGTHS_PER_DECADE)
+    )
+    tuning = plan.best_curve(trials)[1]
+    notices = (
+        trials.convergence_notice(),
+        rare_notice([classes[code] for code in rare]),
+        tuning.edge_notice("Penalty(grid=...)"),
+    )
+    return tuning, tuple(filter(None, notices))
+
+
+def _recipe(penalty: Penalty, columns: Sequence[str], terms: Mapping[str, Sequence[int]]) -> Recipe:
+    def by_column(argument: str, default: float) -> Array | None:
+        values: dict[str, float] = getattr(penalty, argument)
+        if not values:
+            return None
+        positions = {name: [j] for j, name in enumerate(columns)} | dict(terms)
+        vector = np.full(len(columns), default)
+        for name in sorted(
+            values, key=lambda name: name not in terms
+        ):  # a column outranks its term
+            if name not in positions:
+                near = get_close_matches(name, positions, n=3) or list(positions)[:3]
+                raise InputError(
+                    f"The penalty's {argument} names {name!r}, which is no column or term of the "
+                    f"model. Use a name such as {' or '.join(map(repr, near))}."
+                )
+            vector[list(positions[name])] = values[name]
+        return vector
+
+    vectors = by_column("factors", 1.0), by_column("lower", -np.inf), by_column("upper", np.inf)
+    checked = check_columnwise(columns, *vectors)
+    return Recipe(penalty.l1_ratio, *checked, standardize=penalty.standardize, mean_loss=True)
