@@ -10,25 +10,26 @@ from berkson.progress import track
 MAX_STEPS = 1000
 
 
-def maximise(likelihood: Likelihood, start: Array, held: Array | None = None) -> tuple[Points, int]:
-    """The maximum, and the steps taken. The linear functions in `held` keep their starting values."""
+def maximise(likelihood: Likelihood, start: Array, free: Array | None = None) -> tuple[Points, int]:
+    """The maximum and the steps taken, moving only along the columns of `free` if it is given."""
+
+    def slope(point: Points) -> Array:
+        return point.gradient if free is None else point.gradient @ free
 
     def scoring_matrix(point: Points) -> Array:
-        inverse = likelihood.inverse_information(point)
-        if held is not None:
-            pull = inverse[0] @ held.T
-            inverse = inverse - pull @ np.linalg.solve(held @ pull, pull.T)
-        return inverse
+        information = likelihood.information_at(point)
+        return np.linalg.inv(information if free is None else free.T @ information @ free)
 
     point = likelihood.at(start[None])
     inverse = scoring_matrix(point)
     length = np.ones(1)
     for steps in range(MAX_STEPS):
-        step = _apply(inverse, point.gradient)
-        decrement = _dot(step, point.gradient)
+        step = _apply(inverse, slope(point))
+        decrement = _dot(step, slope(point))
         if decrement[0] < 1e-16:  # within 1e-8 standard errors
             return point, steps
-        trial = likelihood.at(point.theta + length * step)
+        step *= length
+        trial = likelihood.at(point.theta + (step if free is None else step @ free.T))
         accepted, length = _judge(trial.value - point.value, decrement, length, point.value)
         if accepted[0]:
             # Fisher scoring follows a fast-changing curvature, but leaves out that of Firth's
@@ -36,7 +37,7 @@ def maximise(likelihood: Likelihood, start: Array, held: Array | None = None) ->
             if decrement[0] > 0.1 or not likelihood.firth:
                 inverse = scoring_matrix(trial)
             else:
-                _update(inverse, trial.theta - point.theta, point.gradient - trial.gradient)
+                _update(inverse, step, slope(point) - slope(trial))
             point = trial
     raise ConvergenceError(
         f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "

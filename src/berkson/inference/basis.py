@@ -244,7 +244,7 @@ def tiles(chunk: Chunk, width: int) -> Iterator[Chunk]:
 
 
 def design_gram(data: Dataset) -> Array:
-    """The centred design's mean outer product over the rows that carry weight, each counted once."""
+    """The mean outer product of the centred rows, with 1 for any weight but 0."""
     gram: Array = data.map_sum(lambda chunk: chunk.block.gram(in_use(chunk).astype(float)))
     return gram / data.n_rows
 

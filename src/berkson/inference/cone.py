@@ -67,8 +67,6 @@ def unit_length(rows: Array) -> Array:
 
 def _project(point: Array, rows: Array) -> tuple[Array, Array]:
     """The cone's nearest point to `point`, and the rows that hold it there."""
-    from scipy.optimize import nnls
-
     batch = max(1000, 4 * rows.shape[1])
     working = np.arange(0)
     multipliers = np.zeros(0)
@@ -80,5 +78,16 @@ def _project(point: Array, rows: Array) -> tuple[Array, Array]:
             return nearest, working[multipliers > TIE * multipliers.max(initial=0.0)]
         worst = np.argpartition(slack, batch)[:batch] if len(rows) > batch else np.arange(len(rows))
         working = np.union1d(working, worst)
-        multipliers, _ = nnls(rows[working].T, -point, maxiter=50 * len(working))
+        multipliers = _multipliers(point, rows[working])
         nearest = point + multipliers @ rows[working]
+
+
+def _multipliers(point: Array, rows: Array) -> Array:
+    from scipy.optimize import lsq_linear, nnls
+
+    multipliers: Array = nnls(rows.T, -point, maxiter=50 * len(rows))[0]
+    slack = rows @ (point + multipliers @ rows)
+    if max(-slack.min(), np.abs(slack * multipliers).max()) > 1e-11:
+        # SciPy 1.17's nnls misses the optimum on about 1 in 1,000 problems with tied rows.
+        multipliers = lsq_linear(rows.T, -point, (0, np.inf), method="bvls", tol=1e-14).x
+    return multipliers

@@ -58,10 +58,10 @@ def _penalised_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
     held = basis.lift[np.tile(dropped & basis.columns, len(basis.classes))]
     if not len(held):
         return 0.0, 0
-    held = np.linalg.qr(held.T)[0].T
-    pull = np.linalg.solve(maximum.information, held.T)
-    nearest = maximum.theta - pull @ np.linalg.solve(held @ pull, held @ maximum.theta)
-    restricted, _ = maximise(likelihood, likelihood.better_of(nearest, 0 * nearest), held)
+    free = np.linalg.qr(held.T, mode="complete")[0][:, len(held) :]
+    weighted = free.T @ maximum.information
+    nearest = free @ np.linalg.solve(weighted @ free, weighted @ maximum.theta)
+    restricted, _ = maximise(likelihood, likelihood.better_of(nearest, 0 * nearest), free)
     fall = likelihood.at(maximum.theta[None]).value - restricted.value
     return max(2 * float(fall[0]), 0.0), len(held)
 

@@ -8,7 +8,7 @@ import numpy as np
 from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.layout import BLOCK_ROWS
-from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows
+from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows, inverse_root
 from berkson.inference.separation import Cone
 
 
@@ -18,7 +18,7 @@ class Points:
     value: Array  # (batch,), with the penalty
     loglik: Array  # (batch,), without it
     gradient: Array  # (batch, size)
-    inverse_information: Array | None  # (batch, size, size), which Firth's gradient needs anyway
+    information: Array | None  # (batch, size, size), if Firth's penalty needed it anyway
 
 
 class Fitted:
@@ -113,17 +113,15 @@ class Likelihood:
             information += self.limit.span @ self.limit.span.T
         return information
 
-    def inverse_information(self, points: Points) -> Array:
-        if points.inverse_information is not None:
-            return points.inverse_information.copy()
-        return np.linalg.inv(self.information(points.theta))
+    def information_at(self, points: Points) -> Array:
+        return self.information(points.theta) if points.information is None else points.information
 
     def inverse_curvature(self, top: Points) -> Array:
         """The inverse of minus the Hessian at a maximum, good enough to steer by."""
+        axes = inverse_root(self.information_at(top)[0]).T
         if not self.firth or self.basis.size > self.batch_size:
-            return self.inverse_information(top)
+            return np.asarray(axes.T @ axes)[None]
         # Differences of the gradient cost no more than the penalty's Hessian written out would.
-        axes = np.linalg.cholesky(self.inverse_information(top)[0]).T
         differences = (top.gradient - self.at(top.theta + 1e-5 * axes).gradient) @ axes.T / 1e-5
         sizes, turn = np.linalg.eigh((differences + differences.T) / 2)
         root = axes.T @ turn / np.sqrt(np.maximum(sizes, 0.01))
@@ -155,4 +153,4 @@ class Likelihood:
         totals = self.basis.map_sum(sums)
         losses, gradient = totals[:, 0], totals[:, 1:]
         value = np.where(singular, -np.inf, log_determinant / 2 - losses)
-        return Points(theta, value, -losses, gradient, inverse)
+        return Points(theta, value, -losses, gradient, information)

@@ -80,8 +80,8 @@ class Maximum:
         if not data.intercept:
             return self.finite_part
         only_intercept = np.arange(self.basis.width) == 0
-        held = np.eye(self.basis.size)[~np.tile(only_intercept, len(self.basis.classes))]
-        top, _ = maximise(Likelihood(self.basis), self.theta, held)
+        free = np.eye(self.basis.size)[:, np.tile(only_intercept, len(self.basis.classes))]
+        top, _ = maximise(Likelihood(self.basis), self.theta, free)
         refitted = self.finite_part.copy()
         refitted[:, 0] += self.basis.to_centred(top.theta - self.theta)[0, :, 0]
         return refitted
@@ -90,7 +90,7 @@ class Maximum:
 def find_maximum(
     data: Dataset, method: str, baseline: int = 0, start: Array | None = None
 ) -> Maximum:
-    """`method` is "ml", "firth", or "auto" for Firth's estimate only where the data are separated."""
+    """`method` is "ml", "firth", or "auto" for Firth's estimate only under separation."""
     solution = solve_holding(data, baseline, start=start)
     columns = estimable_columns(data, solution)
     if solution.outcome is Outcome.CONVERGED:

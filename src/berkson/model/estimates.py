@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
@@ -25,6 +24,8 @@ class Coefficients:
     profiled: bool
 
     def to_frame(self) -> Any:
+        import pandas as pd
+
         index = pd.Index(self.model.names, name="term")
         return pd.DataFrame(self.values[:, self.model.reported].T, index, list(FIELDS))
 
@@ -59,6 +60,8 @@ def coefficients(model: Model, data: Any, level: float, method: str | None = Non
 
 
 def covariance(model: Model) -> Any:
+    import pandas as pd
+
     require_unpenalised(model, "A covariance matrix")
     assert model.covariance_root is not None
     finite = np.isfinite(model.estimates).reshape(-1, 1)
@@ -80,10 +83,10 @@ def iqr_table(model: Model, found: Coefficients) -> Table:
         if variable.kind == "number" and variable.quantiles is not None
     }
     quartiles = {name: pair for name, pair in quartiles.items() if pair[0] < pair[1]}
-    contrasts = _contrasts(model, quartiles)
+    changes = contrasts(model, [(name, *pair) for name, pair in quartiles.items()])
     for k in np.flatnonzero(model.reported.any(axis=1)).tolist():
-        for (name, pair), (columns, sizes) in zip(quartiles.items(), contrasts, strict=True):
-            ratio = Estimate(*exponential(_combination(found, k, columns, sizes)).tolist())
+        for (name, pair), (columns, sizes) in zip(quartiles.items(), changes, strict=True):
+            ratio = Estimate(*exponential(combination(found, k, columns, sizes)).tolist())
             rows.append((qualified(model, k, name), *pair, ratio))
     interacting = any(len(names) > 1 for names in design.term_variables.values())
     note = "Where variables interact, the others are at their median or commonest level."
@@ -110,31 +113,29 @@ def exponential(values: Any) -> Any:
         return np.exp(values)
 
 
-def _contrasts(
-    model: Model, quartiles: dict[str, tuple[float, float]]
-) -> list[tuple[Array, Array]]:
-    """For each variable, the columns that differ between its quartiles, and by how much."""
-    design, names, contrasts = model.design, list(quartiles), []
-    for first in range(0, len(names), 200):  # so that a wide design is never square
-        batch = names[first : first + 200]
-        settings = {n: np.full(2 * len(batch), design.variables[n].typical) for n in batch}
-        for position, name in enumerate(batch):
-            settings[name][2 * position : 2 * position + 2] = quartiles[name]
+def contrasts(model: Model, pairs: list[tuple[str, Any, Any]]) -> list[tuple[Array, Array]]:
+    """For each variable and two of its values, the columns that differ, and by how much."""
+    design, changes = model.design, []
+    for first in range(0, len(pairs), 200):  # so that a wide design is never square
+        batch = pairs[first : first + 200]
+        settings = {name: [design.variables[name].typical] * 2 * len(batch) for name, _, _ in batch}
+        for position, (name, low, high) in enumerate(batch):
+            settings[name][2 * position : 2 * position + 2] = low, high
         X = design.matrix_at(settings).toarray()
-        contrasts += [(np.flatnonzero(row) + 1, row[row != 0]) for row in X[1::2] - X[::2]]
-    return contrasts
+        changes += [(np.flatnonzero(row) + 1, row[row != 0]) for row in X[1::2] - X[::2]]
+    return changes
 
 
-def _combination(found: Coefficients, k: int, columns: Array, sizes: Array) -> Array:
+def combination(found: Coefficients, k: int, columns: Array, sizes: Array) -> Array:
     """The estimate and limits of a sum of one class's coefficients times `sizes`."""
     model = found.model
-    if len(columns) == 1:
+    if len(columns) == 1 and not np.isnan(model.estimates[k, columns[0]]):
         estimate, lower, upper = sizes[0] * found.values[[0, 4, 5], k, columns[0]]
         return np.array([estimate, lower, upper] if sizes[0] > 0 else [estimate, upper, lower])
     infinite = (
         model.method == "ml" and model.separation and model.separation.signs[k, columns].any()
     )
-    if infinite or not len(columns):
+    if infinite or len(columns) < 2:
         return np.full(3, np.nan)
     estimate = sizes @ model.scoring_coef[k, columns]
     if model.covariance_root is None:

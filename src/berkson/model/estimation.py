@@ -7,7 +7,8 @@ from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Solution
 from berkson.errors import InputError
 from berkson.inference.maximum import Maximum, find_maximum
-from berkson.model.penalised import PenaltyRecord, fit_penalised
+from berkson.model.penalised import PenaltyRecord
+from berkson.model.penalised_fit import fit_penalised
 from berkson.model.settings import Settings
 from berkson.tables.sample import Sample
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from berkson.engine.arrays import Array
 from berkson.model.model import Model
 from berkson.tables.wording import listing
 
@@ -65,7 +66,7 @@ def rows_sentence(model: Model) -> str:
         text += f", with {_count(totals[1])} {weighted}events ({totals[1] / sum(totals):.1%})."
     else:
         sizes = zip(model.outcome.classes, totals, strict=True)
-        text += f", with {weighted}class sizes {', '.join(f'{n} {_count(t)}' for n, t in sizes)}."
+        text += f", with {weighted}class sizes {', '.join(f'{_count(t)} ({n})' for n, t in sizes)}."
     if rows.left_out:
         text += f" Left out {rows.n_read - rows.n_used:,}: {_tally(rows.left_out)}."
     if rows.imputed:
@@ -80,11 +81,8 @@ def notices(model: Model) -> list[str]:
         found.append(f"{name!r} is aliased and has no coefficient: it {_repeats(sources)}.")
     if len(model.aliased) > 10:
         found.append(f"{len(model.aliased) - 10:,} more columns are aliased: see model.aliased.")
-    if (
-        model.profile is not None
-        and np.isnan(model.profile[:, np.isfinite(model.estimates) & model.reported]).any()
-    ):
-        found.append("Some profile limits or p-values did not converge, and are left blank.")
+    if model.profile is not None:
+        found += _profile_troubles(model, model.profile)
     n_clusters = model.statistics.n_clusters
     if n_clusters is not None and n_clusters < FEW_CLUSTERS and model.penalty is None:
         found.append(
@@ -134,6 +132,20 @@ def _separation(model: Model) -> str:
     if separation.complete:
         text += " For prediction, penalty='ridge' usually does better."
     return text
+
+
+def _profile_troubles(model: Model, profile: Array) -> list[str]:
+    estimated = model.reported & np.isfinite(model.estimates)
+    troubles = []
+    if np.isnan(profile[:, estimated]).any():
+        troubles.append("Some profile limits or p-values did not converge, and are left blank.")
+    # A p-value of 1 away from 0 means that the profile climbed above the estimate's own peak.
+    if np.any((profile[2] == 1) & (np.abs(model.estimates) > 0.01 * model.errors)):
+        troubles.append(
+            "Firth's penalised likelihood has several peaks on these data, and this one, reached "
+            "from zero, is not the highest. Read little into single coefficients."
+        )
+    return troubles
 
 
 def _repeats(sources: tuple[str, ...]) -> str:
