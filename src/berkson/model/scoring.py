@@ -66,7 +66,7 @@ def score_table(model: "Model", table: Table, interval: float | None = None) -> 
     width = None if interval is None else _interval_width(model, interval)
     X, reasons = _encode(model, table)
     with np.errstate(all="ignore"):  # unusable rows ride along as NaN
-        scores = _linear(X, model.scoring_coef)
+        scores = linear_scores(X, model.scoring_coef)
         if model.recipe.roles.offset is not None:
             scores += values_of(table[model.recipe.roles.offset])
         if not np.isfinite(scores).all():
@@ -124,7 +124,7 @@ def _encode(model: "Model", table: Table) -> tuple[Any, dict[int, str]]:
     return X, reasons
 
 
-def _linear(X: Any, coef: Array) -> Array:
+def linear_scores(X: Any, coef: Array) -> Array:
     """(K, rows). Added column by column: BLAS would round a row differently in a batch."""
     if not isinstance(X, CodedMatrix):
         return np.array((X @ coef[:, 1:].T).T + coef[:, :1], order="C")
@@ -157,7 +157,7 @@ def _at_the_limit(model: "Model", X: Any, scores: Array) -> Array:
     """The scores as the infinite coefficients of a maximum-likelihood fit leave them."""
     if model.method != "ml" or model.separation is None:
         return scores
-    moves = _linear(X, model.separation.direction)
+    moves = linear_scores(X, model.separation.direction)
     if len(moves) > 1:
         moves -= moves.max(axis=0)
     return np.asarray(scores + np.where(np.abs(moves) > _UNMOVED, moves * np.inf, 0.0))
@@ -186,6 +186,6 @@ def _log_odds_and_errors(model: "Model", X: Any, scores: Array) -> tuple[Array, 
 def _spread(X: Any, root: Array) -> Array:
     """(r, rows): each row times a root of the covariance."""
     if not isinstance(X, CodedMatrix):
-        return _linear(X, root.T)
+        return linear_scores(X, root.T)
     numeric = root[1 + X.numeric_columns].T @ X.numeric.T
     return _add_coded(numeric + root[0, :, None], X, root[1:].T)

@@ -262,14 +262,18 @@ class Design(Record, frozen=True, dict=True):
         return self.variables[name]
 
     def matrix_at(self, settings: Mapping[str, Any]) -> CodedMatrix:
-        """Rows with these values, and every other variable typical. An impossible row holds NaN."""
+        """Rows with these values, and every other variable typical."""
         values = {name: self.variable(name).encode(value) for name, value in settings.items()}
         n_rows = max(map(len, values.values()), default=1)
         for name, variable in self.variables.items():
             value = values[name] if name in values else variable.encode(variable.typical)
             values[name] = np.resize(value, n_rows)
+        return self.matrix_or_nan(values, n_rows)
+
+    def matrix_or_nan(self, values: Values, n_rows: int) -> CodedMatrix:
+        """The matrix of invented rows. One that is impossible, such as log(-1), holds NaN."""
         matrix, unusable = self.matrix(values, n_rows)
-        # A computed factor has no place for NaN but its values.
+        # Codes cannot hold NaN, and -1 would pass for the reference level.
         factors = [bad for label, bad in unusable.items() if self._features[label].levels]
         if not factors:
             return matrix

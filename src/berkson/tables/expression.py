@@ -81,6 +81,7 @@ ARITHMETIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "and": (2, _stepwise(np.logical_and)),
     "or": (2, _stepwise(np.logical_or)),
     "not": (1, _stepwise(np.logical_not)),
+    "I": (1, np.positive),
     "abs": (1, _absolute),
     "arcsinh": (1, np.arcsinh),
     "arctan": (1, np.arctan),

@@ -65,6 +65,12 @@ def outline(text: str) -> Outline:
             "The left of ~ must be one column, or one expression such as I(delay > 15). Put "
             "backticks around a name that has spaces; give totals in the trials option."
         )
+    for first, second in pairwise(right):
+        if isinstance(first, Written) and (isinstance(second, Written) or second == "("):
+            raise InputError(
+                f"The formula has no + after {first.label!r}. "
+                "Put backticks around a column name that has spaces: `mean radius`."
+            )
     named = [
         c for token in right if isinstance(token, Written) for c in columns_in(token.expression)
     ]
@@ -138,7 +144,6 @@ def _sum_of_terms(skeleton: list[str], everything: list[str]) -> list[_Term]:
         if piece == ["0"]:
             adding, piece = not adding, ["1"]
         for term in expander.expand(piece):
-            limits.refuse_past(limits.INTERACTION_ORDER, len(term), "variables in an interaction")
             if adding:
                 terms.setdefault(frozenset(term), term)
             else:
@@ -158,11 +163,6 @@ def _pieces(skeleton: list[str]) -> Iterator[tuple[bool, list[str]]]:
                 adding, piece = True, []
             adding ^= token == "-"
         else:
-            if piece and (piece[-1] not in _OPERATORS or piece[-1] == ")") and token[0] in "v(":
-                raise InputError(
-                    "Two terms of the formula have no + between them. "
-                    "Put backticks around a column name that has spaces: `mean radius`."
-                )
             piece.append(token)
             depth += (token == "(") - (token == ")")
             limits.refuse_past(limits.NESTING, depth, "brackets inside one another")
@@ -170,6 +170,10 @@ def _pieces(skeleton: list[str]) -> Iterator[tuple[bool, list[str]]]:
         problem = "has an unmatched bracket" if depth else "ends too soon"
         raise InputError(f"The formula {problem}. {_EXAMPLE}")
     yield adding, piece
+
+
+def _check_order(order: float) -> None:
+    limits.refuse_past(limits.INTERACTION_ORDER, order, "variables in an interaction")
 
 
 class _Expander:
@@ -214,13 +218,16 @@ class _Expander:
                 order = min(float(power), 1e6) if power.isdecimal() else 1.0
                 if len(sides[0]) == 1:
                     raise InputError("x**2 means x crossed with itself. For a square: I(x**2).")
-                limits.refuse_past(limits.INTERACTION_ORDER, order, "variables in an interaction")
+                _check_order(order)
                 self._count(len(sides[0]) ** order)
             elif symbol in ("+", "-"):
                 self._count(sum(map(len, sides)) / 20)  # copying a term is far cheaper
             else:
                 self._count(len(sides[0]) * len(sides[-1]))
-            return to_terms(*sides)
+            terms = to_terms(*sides)
+            if symbol not in ("+", "-"):
+                _check_order(max((term.degree for term in terms), default=0))
+            return terms
 
         return counted
 

@@ -11,7 +11,15 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.design import Design, Feature, Product, Term, Values
-from berkson.tables.expression import Call, Column, Operands, evaluate, is_comparison, learn
+from berkson.tables.expression import (
+    Call,
+    Column,
+    Operands,
+    columns_in,
+    evaluate,
+    is_comparison,
+    learn,
+)
 from berkson.tables.formula import Formula
 from berkson.tables.reading.columns import Column as Cells
 from berkson.tables.reading.columns import Factor, Numbers
@@ -96,11 +104,16 @@ def _feature(written: Written, operands: Operands, frequencies: Array | None) ->
     label, expression = written.label, written.expression
     if isinstance(expression, Column):
         column = operands[expression.name]
-        reference = _reference(written, column.levels) if isinstance(column, Factor) else None
-        return Feature(label, expression, reference)
+        if isinstance(column, Factor):
+            return Feature(label, expression, _reference(written, column.levels))
+        if not written.is_factor:
+            return Feature(label, expression)
+        expression = Call("I", (expression,))  # a column that is used as a number too
     expression = _learn(label, expression, operands, frequencies)
     with about(label), np.errstate(all="ignore"):
-        numbers = evaluate(expression, operands if written.is_factor else _first_row(operands))
+        numbers = evaluate(
+            expression, operands if written.is_factor else _first_row(expression, operands)
+        )
     if not written.is_factor:
         return Feature(label, expression)
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
@@ -111,11 +124,12 @@ def _feature(written: Written, operands: Operands, frequencies: Array | None) ->
     return Feature(label, expression, _reference(written, levels), levels)
 
 
-def _first_row(operands: Operands) -> Operands:
+def _first_row(call: Call, operands: Operands) -> Operands:
     """Enough to find arithmetic on text, so that the error can name the feature."""
+    used = {name: operands[name] for name in columns_in(call)}
     return {
         name: Factor(column.codes[:1], column.kind) if isinstance(column, Factor) else column[:1]
-        for name, column in operands.items()
+        for name, column in used.items()
     }
 
 

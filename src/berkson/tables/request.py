@@ -65,5 +65,7 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
 
 
 def _declared_factors(formula: Formula) -> list[str]:
-    wrapped = [feature.expression for feature in formula.features if feature.is_factor]
+    """The columns inside C(), but for any that also stand bare and so may be numbers too."""
+    bare = {feature.expression for feature in formula.features if not feature.is_factor}
+    wrapped = [feature.expression for feature in formula.features if feature.expression not in bare]
     return [expression.name for expression in wrapped if isinstance(expression, Column)]

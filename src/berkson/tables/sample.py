@@ -102,7 +102,7 @@ class Sample:
     def with_value(self, name: str, value: Any) -> CodedMatrix:
         """The matrix had every row had this value, or these values, of one variable."""
         column = np.resize(self.design.variable(name).encode(value), len(self.y))
-        return self.design.matrix({**self.values, name: column}, len(self.y))[0]
+        return self.design.matrix_or_nan({**self.values, name: column}, len(self.y))
 
     def derivative(self, name: str) -> CodedMatrix:
         """The slope of every cell of the matrix in one numeric variable."""

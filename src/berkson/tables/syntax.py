@@ -64,15 +64,16 @@ def unquote(name: str) -> str:
 
 def parse_feature(text: str) -> Written:
     limits.refuse_past(limits.EXPRESSION_CHARACTERS, len(text), "characters in one expression")
+    shown = text if len(text) <= 200 else f"{text[:200]}..."
     try:
         return _Reader(text).feature()
     except (SyntaxError, RecursionError, MemoryError, OverflowError) as error:
         raise InputError(
-            f"Cannot read {text!r} in the formula. Check its brackets and quotes, and put "
+            f"Cannot read {shown!r} in the formula. Check its brackets and quotes, and put "
             "backticks around a column name that has spaces or symbols."
         ) from error
     except ValueError as error:
-        raise InputError(f"Cannot use {text!r} in the formula: {error}") from None
+        raise InputError(f"Cannot use {shown!r} in the formula: {error}") from None
 
 
 class _Reader:

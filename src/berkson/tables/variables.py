@@ -10,6 +10,7 @@ from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.bases import quantiles
 from berkson.tables.reading.columns import Column, Factor, Kind, label
+from berkson.tables.reading.levels import count_codes, recode
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean, listing
 
@@ -72,9 +73,10 @@ def keep_present_levels(
     name: str, factor: Factor, rows: Array | slice, order: tuple[str, ...] = ()
 ) -> Factor:
     """The factor at `rows`, with only the levels met there, in `order` if one is given."""
-    codes = factor.codes[rows]
-    met = np.bincount(codes + 1, minlength=len(factor.levels) + 1)[1:] > 0
-    levels = [level for level, present in zip(factor.levels, met, strict=True) if present]
+    codes, levels = factor.codes[rows], list(factor.levels)
+    if len(codes) < len(factor.codes):  # the reader lists no level that the table lacks
+        counts = count_codes(codes, len(levels))
+        levels = [level for level, count in zip(levels, counts, strict=True) if count]
     limits.refuse_past(limits.LEVELS, len(levels), f"levels in column {name!r}")
     if order:
         if unlisted := sorted(set(levels).difference(order)):
@@ -82,7 +84,7 @@ def keep_present_levels(
         levels = sorted(levels, key=order.index)
     new_code = {level: code for code, level in enumerate(levels)}
     if tuple(levels) != factor.levels:
-        codes = np.array([*(new_code.get(old, -1) for old in factor.levels), -1], np.int32)[codes]
+        codes = recode(codes, [new_code.get(old, -1) for old in factor.levels])
     spellings = {key: level for key, level in factor.kind.spellings.items() if level in new_code}
     return Factor(codes, replace(factor.kind, levels=tuple(levels), spellings=spellings))
 
