@@ -16,7 +16,13 @@ _DOUBTFUL = 1e-9  # below this a Gram matrix is too rounded to tell, so the rows
 def find_aliased(data: Dataset, candidates: Array) -> Array:
     """Marks the `candidates` (a mask of columns) that earlier candidates already span."""
     aliased = np.zeros(data.n_columns, bool)
+    if not candidates[1:].any():
+        return aliased
     columns = np.flatnonzero(candidates)
+    if len(columns) < data.n_columns / 2:
+        chosen = np.union1d(columns, 0)
+        aliased[chosen] = find_aliased(data.columns(chosen), candidates[chosen])
+        return aliased
     # Columns that are independent in a sample are independent.
     for share in sorted({min(1.0, max(20_000, 20 * len(columns)) / data.n_rows), 1.0}):
         gram = data.map_sum(_gram, share)
@@ -49,7 +55,7 @@ def _eliminate(data: Dataset, gram: Array, columns: Array) -> Array:
 
 
 def _gram(chunk: Chunk, share: float) -> Array:
-    return sampled_gram(chunk, chunk.row_weights(), share, rough=False)
+    return sampled_gram(chunk.block, chunk.row_weights(), share, rough=False)
 
 
 def _sum_of_squares(chunk: Chunk, coef: Array) -> float:

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from berkson.engine.arrays import Array
-from berkson.errors import InputError
 
 
 class Cholesky:
@@ -22,8 +21,6 @@ class Cholesky:
             )
             self.factor, failed = lapack.dpotrf(raised, lower=True, clean=False, overwrite_a=True)
             damping *= 100
-        if failed:
-            raise InputError("The values in X are too large to square. Rescale its columns.")
 
     def least_pivot(self) -> float:
         """The smallest share of any column that the columns before it leave unexplained."""

@@ -1,7 +1,8 @@
 """Rows with their outcomes, and the one way that solvers reach them: map, then sum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ class Chunk:
     y: Array
     weights: Array | None
     offset: Array | None
+    whole: Block | None = None  # the block of which `block` is some columns
     # The last scores and curvature, with the coefficients they belong to. Only ever a shortcut.
     memory: tuple[Array, Array, Curvature | None] | None = field(default=None, repr=False)
 
@@ -91,6 +93,8 @@ class Dataset:
 
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         """`function(chunk, *args)` for each chunk, in row order."""
+        if len(self.chunks) == 1:
+            return [function(self.chunks[0], *args)]
         return parallel_map(lambda chunk: function(chunk, *args), self.chunks)
 
     def map_sum(self, function: Callable[..., Result], *args: Any) -> Result:
@@ -133,6 +137,14 @@ class Dataset:
             self.X, self._layout, self.loss, self.y, weights, self.offset, self.intercept
         )
 
+    def columns(self, chosen: Array) -> "Dataset":
+        """A copy of some columns (ascending, from 0) whose chunks remember their `whole` blocks."""
+        narrow = copy(self)
+        narrow.chunks = self.map(_narrow, chosen)
+        narrow.X, narrow.shift, narrow.n_columns = None, self.shift[chosen[1:] - 1], len(chosen)
+        narrow.cost = narrow.chunks[0].block.cost
+        return narrow
+
     @cached_property
     def class_weights(self) -> Array:
         """The total weight of each outcome."""
@@ -171,6 +183,10 @@ def make_dataset(
 
 def _part(values: Array | None, rows: Array | slice) -> Array | None:
     return None if values is None else values[rows]
+
+
+def _narrow(chunk: Chunk, chosen: Array) -> Chunk:
+    return replace(chunk, block=chunk.block.columns(chosen), whole=chunk.block, memory=None)
 
 
 def _class_weights(chunk: Chunk) -> Array:

@@ -1,4 +1,4 @@
-"""The smooth part of the objective, with its derivatives, as sums over a dataset's chunks."""
+"""The objective, and the derivatives of its smooth part, as sums over a dataset's chunks."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -7,10 +7,15 @@ import numpy as np
 
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.matrix.block import total
+from berkson.engine.matrix.block import Block, total
 from berkson.engine.matrix.layout import BLOCK_ROWS
+from berkson.errors import InputError
 
 LOSS_COST = 10.0  # nanoseconds per score, on the scale of a block's Cost
+
+
+class NotFinite(InputError):
+    """The objective is NaN or infinite. Callers that know the columns' names can say where."""
 
 
 @dataclass(slots=True)
@@ -30,10 +35,11 @@ def inner(first: Array, second: Array) -> float:
 
 
 class Objective:
-    """Loss plus ridge penalty. Coefficients marked `fixed` keep their values."""
+    """Loss plus penalty. Coefficients marked `fixed` keep their values."""
 
     def __init__(self, data: Dataset, l2: Array, fixed: Array | None = None) -> None:
         self.data, self.l2, self.fixed = data, l2, fixed
+        self.l1: Array | None = None  # counts in the value, but not in the gradient
         self.shape = data.n_scores, data.n_columns
         # Adding one vector to every class's coefficients changes no probability. Unless the caller
         # fixed a baseline, the copy whose coefficients sum to zero has the least ridge penalty.
@@ -55,26 +61,34 @@ class Objective:
         sums = self.data.map_sum(_evaluate, coef, None if previous is None else previous.coef)
         pull = self.l2 * coef
         value = sums.loss + 0.5 * inner(pull, coef)
+        if self.l1 is not None:
+            value += float(np.abs(coef).dot(self.l1).sum())
         pull += sums.gradient
         if self.fixed is not None:
             pull[self.fixed] = 0.0
         return Point(coef, sums.loss, value, pull, sums.movement)
 
+    def first_point(self, coef: Array) -> Point:
+        """`evaluate` at coefficients so modest that only bad input can make the result infinite."""
+        point = self.evaluate(coef)
+        if not np.isfinite(point.value + point.gradient.sum()):
+            raise NotFinite(
+                "X holds a missing, infinite or overflowing value. Mend or drop its row."
+            )
+        return point
+
     def class_hessian(self, coef: Array, k: int, share: float = 1.0, rough: bool = False) -> Array:
         """The loss's Hessian within class `k`, estimated from about `share` of the rows."""
-        return self.data.map_sum(_class_hessian, coef, k, share, rough)
+        return self.data.map_sum(_class_hessian, coef, k, share, rough, None)
 
-    def loss_hessian(self, coef: Array, share: float = 1.0, rough: bool = False) -> Array:
-        """The loss's Hessian, class by class: K * columns square."""
+    def loss_hessian(
+        self, coef: Array, share: float = 1.0, rough: bool = False, columns: Array | None = None
+    ) -> Array:
+        """The loss's Hessian, class by class, for some `columns` (ascending, from 0) or all."""
         self.passes += share >= 1
         if self.data.n_scores == 1:
-            return self.class_hessian(coef, 0, share, rough)
-        return self.data.map_sum(_multinomial_hessian, coef, share, rough)
-
-    def hessian(self, coef: Array) -> Array:
-        matrix = self.loss_hessian(coef)
-        matrix.flat[:: len(matrix) + 1] += np.tile(self.l2, self.data.n_scores)
-        return matrix
+            return self.data.map_sum(_class_hessian, coef, 0, share, rough, columns)
+        return self.data.map_sum(_multinomial_hessian, coef, share, rough, columns)
 
     def hessian_times(self, coef: Array, direction: Array) -> Array:
         self.passes += 1
@@ -142,30 +156,35 @@ def draw(importance: Array, quantum: float) -> tuple[Array, Array]:
     return rows, np.maximum(importance[rows], quantum)
 
 
-def sampled_gram(chunk: Chunk, weights: Array, share: float, rough: bool) -> Array:
+def sampled_gram(block: Block, weights: Array, share: float, rough: bool) -> Array:
     if share >= 1:
-        return chunk.block.gram(weights, None, rough)
+        return block.gram(weights, None, rough)
     rows, stand_ins = draw(weights, float(weights.mean()) / share)
-    return chunk.block.gram(stand_ins, rows, rough)
+    return block.gram(stand_ins, rows, rough)
 
 
-def _class_hessian(chunk: Chunk, coef: Array, k: int, share: float, rough: bool) -> Array:
+def _class_hessian(
+    chunk: Chunk, coef: Array, k: int, share: float, rough: bool, columns: Array | None
+) -> Array:
+    block = chunk.block if columns is None else chunk.block.columns(columns)
     curvature = chunk.curvature(coef, keep=len(coef) > 1)
-    return sampled_gram(chunk, curvature.diagonal[k, :], share, rough)
+    return sampled_gram(block, curvature.diagonal[k, :], share, rough)
 
 
-def _multinomial_hessian(chunk: Chunk, coef: Array, share: float, rough: bool) -> Array:
+def _multinomial_hessian(
+    chunk: Chunk, coef: Array, share: float, rough: bool, columns: Array | None
+) -> Array:
     # Each pair of classes adds a positive semi-definite term, so sampled sums stay so too.
+    block = chunk.block if columns is None else chunk.block.columns(columns)
     curvature = chunk.curvature(coef)
-    n_classes, n_columns = coef.shape
-    hessian = np.zeros((n_classes, n_columns, n_classes, n_columns))
-    for first in range(n_classes):
+    hessian = np.zeros((len(coef), block.n_columns) * 2)
+    for first in range(len(coef)):
         for second in range(first):
-            gram = sampled_gram(chunk, curvature.between(first, second), share, rough)
+            gram = sampled_gram(block, curvature.between(first, second), share, rough)
             hessian[first, :, first] += gram
             hessian[second, :, second] += gram
             hessian[first, :, second] = hessian[second, :, first] = -gram
-    return hessian.reshape(coef.size, coef.size)
+    return hessian.reshape(len(coef) * block.n_columns, -1)
 
 
 def _hessian_times(chunk: Chunk, coef: Array, direction: Array) -> Array:

@@ -30,6 +30,37 @@ class Penalty:
         return float(np.sum(self.l1 * np.abs(slopes) + 0.5 * self.l2 * slopes**2))
 
 
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """A Penalty spelt out for the solvers: l1 and l2 by column, and bounds by coefficient."""
+
+    l1: Array
+    l2: Array
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def of(cls, penalty: Penalty, n_scores: int, n_columns: int) -> "Terms":
+        def bound(slopes: float | Array | None, free: float) -> Array:
+            by_column = with_intercept(free if slopes is None else slopes, free, n_columns)
+            return np.repeat(by_column, n_scores).reshape((n_scores, n_columns), order="F")
+
+        l1, l2 = (with_intercept(part, 0.0, n_columns) for part in (penalty.l1, penalty.l2))
+        return cls(l1, l2, bound(penalty.lower, -np.inf), bound(penalty.upper, np.inf))
+
+    def __mul__(self, strength: float) -> "Terms":
+        return Terms(self.l1 * strength, self.l2 * strength, self.lower, self.upper)
+
+    def columns(self, chosen: Array) -> "Terms":
+        lower, upper = (np.asfortranarray(bound[:, chosen]) for bound in (self.lower, self.upper))
+        return Terms(self.l1[chosen], self.l2[chosen], lower, upper)
+
+    def pull_from_zero(self, gradient: Array) -> Array:
+        """How hard the loss pulls each coefficient at zero in a direction that its bounds allow."""
+        pull: Array = np.maximum(gradient * (self.lower < 0), -gradient * (self.upper > 0))
+        return pull
+
+
 def with_intercept(slopes: float | Array, intercept: float, n_columns: int) -> Array:
     """A field of a Penalty as one value per coefficient."""
     values = np.empty(n_columns)

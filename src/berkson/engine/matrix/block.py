@@ -58,6 +58,10 @@ class Block(ABC):
     def toarray(self) -> Array:
         """A itself, which must not be written to."""
 
+    @abstractmethod
+    def columns(self, chosen: Array) -> "Block":
+        """A compact copy of some columns of A, given in ascending order and starting with 0."""
+
     def tiles(self, n_scores: int = 1) -> Iterable[tuple[slice, "Block"]]:
         """Runs of rows small enough to stay in cache between a product and its transpose."""
         return ((ALL_ROWS, self),)
@@ -113,6 +117,9 @@ class ArrayBlock(Block):
 
     def toarray(self) -> Array:
         return self.array
+
+    def columns(self, chosen: Array) -> Block:
+        return ArrayBlock(self.array[:, chosen])
 
 
 def total(parts: Iterable[Any]) -> Any:

@@ -88,6 +88,14 @@ class DenseBlock(Block):
     def toarray(self) -> Array:
         return self._copy(self._rows).array
 
+    def columns(self, chosen: Array) -> Block:
+        features = chosen[1:] - 1
+        row_major = self._X.flags.c_contiguous
+        X = self._rows.take(features, axis=1) if row_major else self._rows[:, features]
+        if X.size <= _TILE_ENTRIES:
+            return ArrayBlock.centring(X, self._shift[features])
+        return DenseBlock(X, 0, len(X), self._shift[features], self._far_from_zero)
+
 
 class _BlasTile(DenseBlock):
     def times(self, coef: Array) -> Array:

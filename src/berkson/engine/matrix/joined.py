@@ -84,3 +84,9 @@ class JoinedBlock(Block):
         array = self._sparse.toarray()
         array[:, self._positions] = self._numeric
         return array
+
+    def columns(self, chosen: Array) -> Block:
+        kept = np.isin(self._positions, chosen)
+        positions = np.searchsorted(chosen, self._positions[kept])
+        numeric = self._numeric.compress(kept, axis=1)
+        return JoinedBlock(self._sparse.columns(chosen), numeric, positions)

@@ -1,32 +1,44 @@
 """The engine's entry point, and the one place where a solver is chosen."""
 
-import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from berkson.engine.aliasing import find_aliased
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
-from berkson.engine.objective import Objective, Point
-from berkson.engine.penalty import Penalty, with_intercept
+from berkson.engine.objective import NotFinite, Objective, Point
+from berkson.engine.penalty import Penalty, Terms, with_intercept
 from berkson.engine.solution import Solution
 from berkson.engine.solvers import starts
-from berkson.engine.solvers.driver import Goal, StepRule, minimise
-from berkson.engine.solvers.newton import Newton, hessian_cost
+from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
+from berkson.engine.solvers.newton import Newton
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.preconditioners import ClassBlocks, Diagonal
+from berkson.engine.solvers.sampling import hessian_cost
 from berkson.engine.threads import thread_budget
-from berkson.errors import InputError
+
+if TYPE_CHECKING:
+    from berkson.engine.solvers.proximal import ProximalRule
+
+__all__ = ["MAX_ITER", "TOLERANCE", "NotFinite", "solve", "solve_proximal", "solving"]
 
 TOLERANCE = 1e-9
 MAX_ITER = 1000
 
 _SMALL = 1e6  # nanoseconds for a pass, below which polishing the fit is not worth skipping
+_LOOSE = 1e-4  # a tolerance above this asks for a rough answer, without polish or proof
 _LARGEST_FACTOR = 4000  # columns; a Cholesky factor of this size takes 128 MB and a second
+_LARGEST_ACTIVE_SET = 1500
 
 
-class NotFinite(InputError):
-    """The objective is NaN or infinite. Callers that know the columns' names can say where."""
+@contextmanager
+def solving() -> Iterator[None]:
+    """Holds the thread budget. Overflow and NaN are judged by the objective, not where they arise."""
+    with thread_budget(), np.errstate(all="ignore"):
+        yield
 
 
 def solve(
@@ -38,15 +50,17 @@ def solve(
     max_iter: int = MAX_ITER,
     exact: bool = False,
 ) -> Solution:
-    """Minimise loss plus penalty to a relative gap of `tol`.
+    """Minimise loss plus penalty to a relative gap of `tol`, from `start` in the columns' units.
 
-    `start` is in the columns' own units, and the coefficients marked `fixed` stay there (at zero
-    without a start). `exact` goes on to 1e-7 standard errors and returns the Hessian.
+    For smooth penalties only: the coefficients marked `fixed` stay at `start` (or at zero), and
+    `exact` goes on to 1e-7 standard errors and returns the Hessian.
     """
-    # Overflow and NaN are caught by looking at the objective, wherever they arise.
-    with thread_budget(), np.errstate(all="ignore"):
+    with solving():
         try:
-            return _solve_smooth(data, penalty, start, fixed, tol, max_iter, exact)
+            if penalty.is_smooth:
+                return _solve_smooth(data, penalty, start, fixed, tol, max_iter, exact)
+            assert fixed is None and not exact
+            return next(solve_proximal(data, penalty, [1.0], start, tol, max_iter))
         finally:
             data.forget()
 
@@ -65,34 +79,95 @@ def _solve_smooth(
     aliased = np.zeros(data.n_columns, bool)
     if not data.intercept:
         fixed = _also(fixed, np.arange(data.n_columns) == 0, data)
-    if unpenalised and (exact or data.n_columns <= min(data.n_rows, _LARGEST_FACTOR)):
-        aliased = find_aliased(data, l2 == 0 if fixed is None else (l2 == 0) & ~fixed.all(axis=0))
+    if unpenalised:
+        aliased = _aliased(
+            data, l2 == 0 if fixed is None else (l2 == 0) & ~fixed.all(axis=0), exact
+        )
         fixed = _also(fixed, aliased, data) if aliased.any() else fixed
     objective = Objective(data, l2, fixed)
-    point = _first_point(objective, penalty, start, aliased, max_iter)
+    guess = _guess(objective, penalty, start, max_iter)
+    point = _first_point(objective, None if guess is None else guess * ~aliased, max_iter)
     rule = _choose_rule(objective, unpenalised, exact)
-    polish = exact or (objective.pass_cost < _SMALL and tol < 1e-3)
-    finish = minimise(
-        objective, rule, point, Goal(tol, max_iter, polish, unpenalised and tol < 1e-3)
-    )
-    coef, hessian = finish.point.coef, None
-    if exact:
-        hessian = rule.exact_loss_hessian(coef) if isinstance(rule, Newton) else None
-        hessian = objective.loss_hessian(coef) if hessian is None else hessian
+    finish = minimise(objective, rule, point, _goal(objective, tol, max_iter, unpenalised, exact))
+    hessian = None
+    if exact and isinstance(rule, Newton):
+        hessian = rule.exact_loss_hessian(finish.point.coef)
         hessian.flat[:: len(hessian) + 1] += np.tile(l2, data.n_scores)
-    return Solution(
-        coef=data.to_original(coef),
-        centred=coef,
-        objective=finish.point.value,
-        loss=finish.point.loss,
-        outcome=finish.outcome,
-        method=rule.name,
-        iterations=finish.iterations,
-        passes=objective.passes,
-        gap=finish.gap / max(finish.point.value, 1e-300),
-        aliased=aliased,
-        hessian=hessian,
-    )
+    return _solution(data, finish.point.coef, finish, rule.name, objective.passes, aliased, hessian)
+
+
+def solve_proximal(
+    data: Dataset,
+    unit: Penalty,
+    strengths: Sequence[float],
+    start: Array | None,
+    tol: float,
+    max_iter: int,
+) -> Iterator[Solution]:
+    """The solutions for `unit`, which has an L1 part or bounds, times each strength."""
+    from berkson.engine.solvers.working_set import fit_strengths
+
+    terms = Terms.of(unit, data.n_scores, data.n_columns)
+    unpenalised = (terms.l1 == 0) & (terms.l2 == 0)
+    free = unpenalised & np.isinf(terms.lower[0]) & np.isinf(terms.upper[0])
+    free[0] = data.intercept
+    aliased = _aliased(data, free, exact=False)
+    held = np.tile(aliased, (data.n_scores, 1))
+    held[:, 0] = not data.intercept
+    if data.n_scores > 1:
+        held[np.argmax(data.class_weights), free] = True  # a baseline, until the fit is done
+    terms.lower[held] = terms.upper[held] = 0.0
+
+    objective = Objective(data, np.zeros(data.n_columns))
+    objective.sums_to_zero = False
+    guess = _guess(objective, unit * strengths[0], start, max_iter)
+    coef = starts.null_model(data) if guess is None else guess
+    if data.n_scores > 1:
+        coef[:, free] -= coef[np.argmax(data.class_weights), free]
+    point = objective.first_point(np.asfortranarray(np.clip(coef, terms.lower, terms.upper)))
+    goal = _goal(objective, tol, max_iter, bool(unpenalised[1:].any()) or not all(strengths), False)
+    for fit in fit_strengths(data, terms, strengths, point, goal, _choose_proximal_rule):
+        coef = fit.coef
+        if data.n_scores > 1:
+            coef = np.array(coef)
+            coef[:, free] -= coef[:, free].mean(axis=0)
+            coef[:, 0] -= data.to_original(coef)[:, 0].mean()
+        yield _solution(data, coef, fit.finish, fit.method, fit.passes, aliased)
+
+
+def _choose_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRule:
+    data = objective.data
+    if exact or hessian_cost(objective) < max(12 * objective.pass_cost, 1e6):
+        return Newton(objective)
+    blocks = ClassBlocks(objective)
+    # Without a penalty nothing else bounds the condition number, so a factor is worth more.
+    dearest = 2000 if unpenalised else max(100, 2e7 / objective.pass_cost)
+    singular = unpenalised and data.n_columns > data.n_rows
+    if blocks.price > dearest or data.n_columns > _LARGEST_FACTOR or singular:
+        return NewtonCG(objective, Diagonal(objective))
+    return Newton(objective) if data.n_scores == 1 else NewtonCG(objective, blocks)
+
+
+def _choose_proximal_rule(objective: Objective, support: int) -> "type[ProximalRule]":
+    from berkson.engine.solvers.proximal import OrthantNewtonCG, ProximalNewton
+
+    data = objective.data
+    columns = min(data.n_columns, max(2 * support, data.n_columns // 4))
+    affordable = hessian_cost(objective, 1.0, columns) < max(40 * objective.pass_cost, 1e7)
+    fits = data.n_scores * data.n_columns <= 2 * _LARGEST_ACTIVE_SET
+    return ProximalNewton if affordable and fits else OrthantNewtonCG
+
+
+def _goal(objective: Objective, tol: float, max_iter: int, unpenalised: bool, exact: bool) -> Goal:
+    polish = exact or (objective.pass_cost < _SMALL and tol <= _LOOSE)
+    return Goal(tol, max_iter, polish, may_separate=unpenalised and (exact or tol <= _LOOSE))
+
+
+def _aliased(data: Dataset, candidates: Array, exact: bool) -> Array:
+    """With more free columns than rows, keeping them all predicts better than keeping the first."""
+    if exact or np.count_nonzero(candidates) <= min(data.n_rows, _LARGEST_FACTOR):
+        return find_aliased(data, candidates)
+    return np.zeros(data.n_columns, bool)
 
 
 def _also(fixed: Array | None, columns: Array, data: Dataset) -> Array:
@@ -100,59 +175,61 @@ def _also(fixed: Array | None, columns: Array, data: Dataset) -> Array:
     return every_class if fixed is None else fixed | every_class
 
 
-def _choose_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRule:
+def _guess(
+    objective: Objective, penalty: Penalty, start: Array | None, max_iter: int
+) -> Array | None:
     data = objective.data
-    blocks = ClassBlocks(objective)
-    if data.n_scores > 1 and hessian_cost(objective) < max(12 * objective.pass_cost, 1e6):
-        return Newton(objective)
-    # Without a penalty nothing else bounds the condition number, so a factor is worth more.
-    affordable = (
-        blocks.price < (2000 if unpenalised else 100) or blocks.price * objective.pass_cost < 2e7
-    )
-    if exact or (affordable and data.n_columns <= _LARGEST_FACTOR):
-        if unpenalised and not exact and data.n_columns > data.n_rows:
-            return NewtonCG(objective, Diagonal(objective))
-        if data.n_scores == 1 or exact:
-            return Newton(objective)
-        return NewtonCG(objective, blocks)
-    return NewtonCG(objective, Diagonal(objective))
-
-
-def _first_point(
-    objective: Objective, penalty: Penalty, start: Array | None, aliased: Array, max_iter: int
-) -> Point:
-    data, fixed = objective.data, objective.fixed
-    guess = None
     if start is not None:
-        guess = data.to_centred(np.where(aliased, 0.0, start))
-    elif max_iter and _is_tall(objective):
-        guess = starts.from_sample(data, penalty, fixed, solve)
-    elif max_iter and _is_wide_and_dense(objective):
-        guess = starts.from_row_space(data, objective.l2, solve)
+        return data.to_centred(start)
+    if not max_iter or data.X is None:
+        return None
+    enough_rows = data.n_rows >= starts.THINNING * max(25 * data.n_scores * data.n_columns, 500)
+    if enough_rows and objective.pass_cost > _SMALL:
+        return starts.from_sample(data, penalty, objective.fixed, solve)
+    if penalty.is_smooth and (row_space := starts.RowSpace.of(data, penalty)):
+        return row_space.expand(solve(row_space.data, Penalty(l2=1.0)).coef)
+    return None
+
+
+def _first_point(objective: Objective, guess: Array | None, max_iter: int) -> Point:
+    """The guess, unless it is worse than predicting each class's overall rate."""
+    data, fixed = objective.data, objective.fixed
     null = starts.null_model(data)
     if fixed is not None:
         if data.n_scores > 1 and fixed[:, 0].any():
             null[:, 0] -= null[fixed[:, 0], 0][0]
         null[fixed] = 0.0 if guess is None else guess[fixed]
-    if guess is not None:
-        if objective.sums_to_zero:
-            guess = null + objective.project(guess - null)
-        point = objective.evaluate(np.asfortranarray(guess))
-        if point.value <= starts.null_loss(data) or not max_iter:
-            return point
-    fallback = objective.evaluate(null)
-    if not math.isfinite(fallback.value + fallback.gradient.sum()):
-        raise NotFinite("X holds a missing, infinite or overflowing value. Mend or drop its row.")
-    return point if guess is not None and point.value <= fallback.value else fallback
+    if guess is None:
+        return objective.first_point(null)
+    if objective.sums_to_zero:
+        guess = null + objective.project(guess - null)
+    point = objective.evaluate(np.asfortranarray(guess))
+    if point.value <= starts.null_loss(data) and np.isfinite(point.gradient.sum()):
+        return point
+    fallback = objective.first_point(null)
+    return point if point.value <= fallback.value or not max_iter else fallback
 
 
-def _is_tall(objective: Objective) -> bool:
-    data = objective.data
-    enough_rows = data.n_rows >= starts.THINNING * max(25 * data.n_scores * data.n_columns, 500)
-    return enough_rows and objective.pass_cost > _SMALL
-
-
-def _is_wide_and_dense(objective: Objective) -> bool:
-    data = objective.data
-    wide = 2 * data.n_rows <= data.n_columns and data.n_columns > 100 and data.n_rows <= 1500
-    return wide and isinstance(data.X, np.ndarray) and bool(objective.l2[1:].all())
+def _solution(
+    data: Dataset,
+    coef: Array,
+    finish: Finish,
+    method: str,
+    passes: int,
+    aliased: Array,
+    hessian: Array | None = None,
+) -> Solution:
+    original, point = data.to_original(coef), finish.point
+    return Solution(
+        coef=original,
+        centred=coef,
+        objective=point.value,
+        loss=point.loss,
+        outcome=finish.outcome,
+        method=method,
+        iterations=finish.iterations,
+        passes=passes,
+        gap=finish.gap / max(point.value, 1e-300),
+        aliased=aliased,
+        hessian=hessian,
+    )

@@ -1,11 +1,13 @@
-"""The outer loop of the smooth solvers: choose a direction, choose a length, test optimality."""
+"""The outer loop of every exact solver: choose a direction, choose a length, test optimality."""
 
 import math
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.objective import Objective, Point, inner
+from berkson.engine.objective import Objective, Point
 from berkson.engine.solution import Outcome
 
 ROUNDING = 1e-13  # relative changes in the objective below this are noise
@@ -22,16 +24,26 @@ _FLAT_STEPS = 3
 @dataclass(frozen=True, slots=True)
 class Step:
     direction: Array
+    decrease: float  # what the quadratic model promises for it
     gap: float  # a cautious estimate of how far the objective is above its optimum
     exact: bool  # whether this is the true Newton step
+    limits: tuple[Array, Array] | None = None  # to which the new coefficients are clipped
+
+    def from_(self, coef: Array, length: float = 1.0) -> Array:
+        moved = coef + (self.direction if length == 1 else length * self.direction)
+        if self.limits is not None:
+            np.minimum(np.maximum(moved, self.limits[0], out=moved), self.limits[1], out=moved)
+        return moved
 
 
-class StepRule(Protocol):
+class StepRule(ABC):
     name: str
 
+    @abstractmethod
     def propose(self, point: Point, target: float, exact: bool) -> Step:
         """A step from `point`, to a fit that ends at a gap of `target`."""
 
+    @abstractmethod
     def observe(self, before: Point, after: Point, length: float) -> None:
         """Learn from a step of `length` times the proposed direction."""
 
@@ -66,14 +78,14 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
         done = step.gap <= target or at_floor
         if done and not in_doubt:
             if step.gap <= polished < math.inf:
-                point.coef = point.coef + step.direction  # too small to change the objective
+                point = replace(point, coef=step.from_(point.coef))  # too small to need checking
             return Finish(point, Outcome.CONVERGED, iteration, step.gap)
         if iteration == goal.max_iter:
             break
         testing = in_doubt and step.gap <= flat and (done or point.movement > 0.1)
         if testing and not step.exact:
             step = rule.propose(point, target, exact=True)
-        after, length = _search(objective, point, step.direction)
+        after, length = _search(objective, point, step)
         if in_doubt and step.exact and length and after.movement < _FINITE_MOVEMENT * length:
             in_doubt = False
         elif testing and (flat_steps := flat_steps + 1) == _FLAT_STEPS:
@@ -89,11 +101,11 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
     )
 
 
-def _search(objective: Objective, point: Point, direction: Array) -> tuple[Point, float]:
+def _search(objective: Objective, point: Point, step: Step) -> tuple[Point, float]:
     """Backtrack from the full step until the objective falls enough; length 0 if it never does."""
-    slope, length = inner(point.gradient, direction), 1.0
+    slope, length = -2 * step.decrease, 1.0
     for _ in range(40):
-        trial = objective.evaluate(point.coef + length * direction, point)
+        trial = objective.evaluate(step.from_(point.coef, length), point)
         rise = trial.value - point.value
         # Below the objective's rounding error, a step that moves no score far cannot do harm.
         unmeasurable = trial.movement < 1e-3 and -slope < 1e-9 * point.value

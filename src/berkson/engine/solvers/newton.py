@@ -11,35 +11,23 @@ from collections import deque
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.cholesky import Cholesky, cholesky_cost
+from berkson.engine.cholesky import Cholesky
 from berkson.engine.objective import Objective, Point, inner
-from berkson.engine.solvers.driver import Step
+from berkson.engine.solvers.driver import Step, StepRule
+from berkson.engine.solvers.sampling import Sampling, hessian_cost
 
 _CORRECTIONS = 20
-_FEWEST_ROWS_PER_COLUMN = 8
-_MOST_ROWS_PER_COLUMN = 1500
-FLOAT32_PIVOT = 1e-4  # a float32 Gram matrix cannot resolve columns more collinear than this
 
 
-def hessian_cost(objective: Objective, share: float = 1.0) -> float:
-    n_scores, n_columns = objective.shape
-    grams = max(1, n_scores * (n_scores - 1) // 2)
-    data = objective.data
-    rows = data.n_rows * (share * data.cost.gram + 2)
-    return grams * (rows + 10_000) + cholesky_cost(max(1, n_scores - 1) * n_columns)
-
-
-class Newton:
+class Newton(StepRule):
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        n_scores, n_columns = objective.shape
+        n_scores = objective.data.n_scores
         self._cheap = hessian_cost(objective) < 2.5 * objective.pass_cost < 3e6
         self.name = "Newton" if self._cheap else "Newton with L-BFGS updates"
-        affordable = 0.5 * objective.pass_cost / hessian_cost(objective)
-        per_column = n_columns / objective.data.n_rows
-        self._share = 1.0 if self._cheap else per_column * _FEWEST_ROWS_PER_COLUMN
-        self._share = max(self._share, min(affordable, per_column * _MOST_ROWS_PER_COLUMN))
-        self._rough = not self._cheap
+        self._sampling = Sampling(1.0, False)
+        if not self._cheap:
+            self._sampling = Sampling.worth(objective, 0.5, fewest_per_column=8)
         self._free = self._free_coefficients()
         self._ridge = objective.l2
         if n_scores > 1:
@@ -68,17 +56,17 @@ class Newton:
             step = self._step(point)
             if step.gap <= target or not self._worth_refreshing(step.gap, target):
                 return step
-            self._share *= 4 if self._drift < 1 else 1.5  # without drift, the sample is at fault
+            self._sampling.widen(4 if self._drift < 1 else 1.5)  # no drift: the sample is at fault
         if exact:
-            self._share, self._rough = 1.0, False
+            self._sampling.make_exact()
         self._refresh(point.coef)
         return self._step(point)
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._drift += after.movement
         if length < 1 and not self._cheap:
-            self._share *= 4
-            self._rough = self._rough and length > 0
+            self._sampling.widen(4)
+            self._sampling.rough &= length > 0
             self._factor = None
         elif not self._cheap:
             move, change = after.coef - before.coef, after.gradient - before.gradient
@@ -99,33 +87,25 @@ class Newton:
         progress = math.log(self._gaps[-1 - span] / self._gaps[-1]) / span  # per step
         distance = math.log(gap / max(target, 1e-20 * gap))
         saving = distance / max(progress, 1e-3) - distance / 4
-        price = hessian_cost(self._objective, min(1.0, self._share)) / self._objective.pass_cost
+        price = hessian_cost(self._objective, self._sampling.share) / self._objective.pass_cost
         # Far from the optimum a new Hessian soon goes stale too, so each must first earn its keep.
         return saving > price and steps >= 0.25 * price
 
     def _refresh(self, coef: Array) -> None:
+        sampling = self._sampling
         while True:
-            share = self._share if self._share < 0.7 else 1.0
-            matrix = self._objective.loss_hessian(coef, share, self._rough)
-            exact = share == 1 and not self._rough
-            self._exact_loss_hessian = matrix.copy() if exact and not self._cheap else None
+            matrix = self._objective.loss_hessian(coef, sampling.share, sampling.rough)
+            self._exact_loss_hessian = matrix.copy() if sampling.exact and not self._cheap else None
             if self._ridge.ndim == 1:
                 matrix.flat[:: len(matrix) + 1] += self._ridge
             else:
                 matrix += self._ridge
             if self._free is not None:
                 matrix = matrix[np.ix_(self._free, self._free)]
-            if self._rough and not np.isfinite(matrix).all():
-                self._rough = False
-                continue
             self._factor = Cholesky(matrix)
-            if exact or self._factor.least_pivot() > (FLOAT32_PIVOT if self._rough else 1e-12):
+            if sampling.exact or not sampling.rejects(self._factor.least_pivot()):
                 break
-            if self._rough:
-                self._rough = False
-            else:
-                self._share = 1.0
-        self._is_exact = exact and not self._factor.damped
+        self._is_exact = sampling.exact and not self._factor.damped
         self._drift = 0.0
         self._corrections.clear()
         self._gaps.clear()
@@ -143,7 +123,7 @@ class Newton:
         self._gaps.append(gap)
         # A row's curvature falls by at most a factor e for each unit that its score moves.
         caution = math.exp(min(self._drift, 50.0)) * (1 if self._is_exact else 2)
-        return Step(direction, gap * caution, self._is_exact and not self._drift)
+        return Step(direction, gap, gap * caution, self._is_exact and not self._drift)
 
     def _solve(self, vector: Array) -> Array:
         assert self._factor is not None

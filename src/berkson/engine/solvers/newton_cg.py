@@ -8,13 +8,13 @@ from scipy.linalg.blas import daxpy
 
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point, inner
-from berkson.engine.solvers.driver import Step
+from berkson.engine.solvers.driver import Step, StepRule
 from berkson.engine.solvers.preconditioners import Preconditioner
 
 _MOST_PRODUCTS = 500
 
 
-class NewtonCG:
+class NewtonCG(StepRule):
     def __init__(self, objective: Objective, preconditioner: Preconditioner) -> None:
         self._objective, self._preconditioner = objective, preconditioner
         self.name = f"Newton-CG with a {preconditioner.name} preconditioner"
@@ -30,14 +30,17 @@ class NewtonCG:
         self._movement = after.movement
         self._progress = max(0.0, 1 - after.value / before.value)
 
-    def propose(self, point: Point, target: float, exact: bool) -> Step:
+    def propose(
+        self, point: Point, target: float, exact: bool, room: tuple[Array, Array] | None = None
+    ) -> Step:
+        """`room` bounds the step: there is no use in refining one that will be clipped."""
         objective = self._objective
         if self._least and not exact:
             direction = self._guide(-point.gradient)
             gap = -0.5 * inner(point.gradient, direction) / self._least
             gap *= math.exp(min(self._movement, 50.0))
             if gap <= target:
-                return Step(np.zeros_like(direction), gap, False)
+                return Step(np.zeros_like(direction), 0.0, gap, False)
         if self._refreshed_at is None or (
             self._drift > 1
             and objective.passes - self._refreshed_at >= 0.3 * self._preconditioner.price
@@ -45,13 +48,15 @@ class NewtonCG:
             self._preconditioner.refresh(point.coef)
             self._refreshed_at, self._drift = objective.passes, 0.0
         forcing = 1e-6 if exact else min(0.3, max(math.sqrt(self._progress), 1e-4))
-        direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target)
-        return Step(direction, 2 * decrease, exact)
+        direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
+        return Step(direction, decrease, 2 * decrease, exact)
 
     def _guide(self, residual: Array) -> Array:
         return self._objective.project(self._preconditioner.apply(residual))
 
-    def _solve(self, point: Point, forcing: float, enough: float) -> tuple[Array, float]:
+    def _solve(
+        self, point: Point, forcing: float, enough: float, room: tuple[Array, Array] | None
+    ) -> tuple[Array, float]:
         """An approximate Newton step, and the decrease that the quadratic model promises for it."""
         residual = -point.gradient
         step, search = np.zeros_like(residual), self._guide(residual)
@@ -73,6 +78,10 @@ class NewtonCG:
             # Nash and Sofer's (1990) test: the last product added little to the model's decrease.
             if len(lengths) * gain <= forcing * decrease or 0.5 * size <= enough * self._least:
                 break
+            if room is not None:
+                excess = step - np.minimum(np.maximum(step, room[0]), room[1])
+                if inner(excess, excess * self._preconditioner.diagonal) > 2 * gain:
+                    break
             _add(guided, ratios[-1], search)
             search = guided
         if lengths:

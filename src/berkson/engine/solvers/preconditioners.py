@@ -7,7 +7,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky, cholesky_cost
 from berkson.engine.objective import Objective
-from berkson.engine.solvers.newton import FLOAT32_PIVOT
+from berkson.engine.solvers.sampling import Sampling
 
 # The full diagonal is a poor guide on text, where many columns are nearly copies of each other
 # (Hsia, Chiang and Lin 2018).
@@ -18,6 +18,7 @@ _ROWS_PER_COLUMN = 8
 class Preconditioner(Protocol):
     name: str
     price: float  # of a refresh, in passes
+    diagonal: Array  # the Hessian's, (K, columns)
 
     def refresh(self, coef: Array) -> None: ...
 
@@ -39,9 +40,8 @@ class Diagonal:
         mass = np.maximum(sums[:, :1], 1e-300)
         self._means = np.asfortranarray(sums / mass * objective.data.intercept)
         self._means[:, 0] = 0.0
-        if objective.fixed is not None:
-            self._means[objective.fixed] = 0.0
         spread = np.maximum(squares - sums * self._means, 1e-12 * squares)
+        self.diagonal = np.asfortranarray(spread + objective.l2)
         scale = _DIAGONAL_SHARE * spread + objective.l2
         scale[:, :1] = mass
         self._inverse = np.asfortranarray(1 / np.where(scale > 0, scale, np.inf))
@@ -50,6 +50,8 @@ class Diagonal:
         result = self._means * -residual[:, :1]
         result += residual
         result *= self._inverse
+        if self._objective.fixed is not None:
+            result[self._objective.fixed] = 0.0
         result[:, 0] -= np.einsum("kj,kj->k", self._means, result)
         return result
 
@@ -64,29 +66,27 @@ class ClassBlocks:
         data = objective.data
         wanted = max(_ROWS_PER_COLUMN * data.n_columns, 2000) / data.n_rows
         affordable = objective.pass_cost / (data.n_scores * data.n_rows * data.cost.gram)
-        self._share = min(1.0, max(wanted, affordable))
-        each = self._share * data.n_rows * data.cost.gram + cholesky_cost(data.n_columns) + 50_000
+        self._sampling = Sampling(min(1.0, max(wanted, affordable)), True)
+        each = (
+            self._sampling.share * data.n_rows * data.cost.gram
+            + cholesky_cost(data.n_columns)
+            + 50_000
+        )
         self.price = data.n_scores * each / objective.pass_cost
-        self._rough = True
 
     def refresh(self, coef: Array) -> None:
         self._factors: list[Cholesky] = []
+        self.diagonal = np.empty_like(coef)
         while (k := len(self._factors)) < len(coef):
-            matrix = self._objective.class_hessian(coef, k, self._share, self._rough)
-            if self._rough and not np.isfinite(matrix).all():
-                self._rough = False
-                continue
+            sampling = self._sampling
+            matrix = self._objective.class_hessian(coef, k, sampling.share, sampling.rough)
             matrix.flat[:: len(matrix) + 1] += self._objective.l2
             if self._objective.fixed is not None:
                 fixed = np.flatnonzero(self._objective.fixed[k])
                 matrix[fixed], matrix[:, fixed] = 0.0, 0.0
                 matrix[fixed, fixed] = 1.0
-            factor = Cholesky(matrix)
-            if self._rough and factor.least_pivot() < FLOAT32_PIVOT:
-                self._rough = False
-            elif self._share < 1 and factor.least_pivot() < 1e-12:
-                self._share = 1.0
-            else:
+            self.diagonal[k], factor = matrix.diagonal(), Cholesky(matrix)
+            if not sampling.rejects(factor.least_pivot()):
                 self._factors.append(factor)
 
     def apply(self, residual: Array) -> Array:

@@ -1,12 +1,15 @@
 """Good first guesses. None is trusted: the solver judges each on all the data."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack, solve_triangular
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset, make_dataset
-from berkson.engine.matrix.block import runs
+from berkson.engine.matrix.block import runs, total
 from berkson.engine.matrix.layout import BLOCK_ROWS
 from berkson.engine.objective import draw
 from berkson.engine.penalty import Penalty
@@ -59,36 +62,77 @@ def _draw_by_class(chunk: Chunk, rarity: Array, count: float) -> tuple[Array, Ar
     return rows + chunk.rows.start, stand_ins / balance[rows]
 
 
-def from_row_space(data: Dataset, l2: Array, solve: Solver) -> Array:
-    """The ridge fit to wide dense data, which lies in the span of the rows and is cheap there."""
-    X, roots = data.X, np.sqrt(l2[1:])
+@dataclass(frozen=True)
+class RowSpace:
+    """Wide data restated with one column per row, since a ridge fit lies in the rows' span."""
 
-    def scaled(columns: slice) -> Array:
-        part: Array = X[:, columns] - data.shift[columns]
-        part /= roots[columns]
-        return part
+    data: Dataset  # to be fitted with the same ridge penalty on every column
+    whole: Dataset
+    basis: Array
+    l2: float | Array
 
-    def row_gram(share: slice) -> Array:
-        gram = np.zeros((data.n_rows, data.n_rows))
-        for run in runs(share.stop - share.start, max(256, BLOCK_ROWS // data.n_rows)):
-            part = scaled(slice(share.start + run.start, share.start + run.stop))
-            gram += np.dot(part, part.T)
-        return gram
+    @classmethod
+    def of(cls, data: Dataset, penalty: Penalty) -> "RowSpace | None":
+        """None unless the data are dense, wide and short enough for this to save time."""
+        wide = data.n_columns > max(2 * data.n_rows, 100) and data.n_rows <= 1500
+        if not (wide and isinstance(data.X, np.ndarray) and np.all(penalty.l2)):
+            return None
+        X, scale = data.X, np.broadcast_to(penalty.l2**-0.5, data.n_columns - 1)
 
-    shares = runs(X.shape[1], -(-X.shape[1] // max(2, len(data.chunks))))
-    gram = np.sum(parallel_map(row_gram, shares), axis=0)
-    if not np.isfinite(gram).all():
-        return null_model(data)
-    values, vectors = np.linalg.eigh(gram)
-    kept = values > 1e-14 * values[-1]
-    lengths, vectors = np.sqrt(values[kept]), vectors[:, kept]
-    classes = data.loss.n_classes
-    small = make_dataset(
-        vectors * lengths, data.y, classes, data.weights, data.offset, data.intercept
-    )
-    fitted = solve(small, Penalty(l2=1.0)).coef
-    by_row = (fitted[:, 1:] / lengths) @ vectors.T
-    coef = data.map_sum(lambda chunk: chunk.block.transposed_times(by_row[:, chunk.rows]))
-    coef[:, 1:] /= l2[1:]
-    coef[:, 0] = fitted[:, 0]
-    return np.asfortranarray(coef)
+        def row_gram(columns: slice) -> Array:
+            part = X[:, columns] - data.shift[columns]
+            part *= scale[columns]
+            result: Array = np.dot(part, part.T)
+            return result
+
+        parts = runs(X.shape[1], max(256, BLOCK_ROWS // data.n_rows))
+        shares = [parts[i :: len(data.chunks)] for i in range(min(len(data.chunks), len(parts)))]
+        gram = total(parallel_map(lambda share: total(map(row_gram, share)), shares))
+        if not np.isfinite(gram).all():
+            return None
+        # gram = L L' to its numerical rank. The first `rank` pivoted rows span the rest.
+        factor, pivots, rank, _ = lapack.dpstrf(gram, lower=True)
+        factor = np.tril(factor[:, :rank])
+        rows, basis = np.empty_like(factor), np.zeros((rank, data.n_rows))
+        rows[pivots - 1] = factor
+        basis[:, pivots[:rank] - 1] = solve_triangular(factor[:rank], np.eye(rank), lower=True)
+        classes = data.loss.n_classes
+        small = make_dataset(rows, data.y, classes, data.weights, data.offset, data.intercept)
+        return cls(small, data, basis, penalty.l2) if rank else None
+
+    def expand(self, small: Array) -> Array:
+        """The whole data's centred coefficients, from those fitted to `data`."""
+        by_row = small[:, 1:] @ self.basis
+        coef = self.whole.map_sum(lambda chunk: chunk.block.transposed_times(by_row[:, chunk.rows]))
+        coef[:, 1:] /= self.l2
+        coef[:, 0] = small[:, 0]
+        return np.asfortranarray(coef)
+
+
+class Extrapolator:
+    """Guesses the next solution on a path by continuing the last two in log(strength)."""
+
+    def __init__(self, keep_signs: bool = True) -> None:
+        self._keep_signs = keep_signs
+        self._past: list[tuple[float, Array]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._past)
+
+    def add(self, strength: float, coef: Array) -> None:
+        self._past = [*self._past[-1:], (strength, coef)]
+
+    def columns(self, chosen: Array) -> "Extrapolator":
+        narrow = Extrapolator(self._keep_signs)
+        narrow._past = [(strength, coef[:, chosen]) for strength, coef in self._past]
+        return narrow
+
+    def guess(self, strength: float) -> Array:
+        (older, before), (newer, last) = self._past[0], self._past[-1]
+        if not older > newer > strength > 0:
+            return last
+        reach = min(math.log(newer / strength) / math.log(older / newer), 1.5)
+        guess: Array = last + reach * (last - before)
+        if self._keep_signs:
+            guess *= guess * last > 0
+        return guess

@@ -1,0 +1,144 @@
+"""Steps for objectives with an L1 penalty or bounds.
+
+With up to about a thousand coefficients in play, the quadratic model is formed and minimised
+exactly (proximal Newton; Lee, Sun and Saunders 2014). With more, conjugate gradients run on the
+orthant that the gradient points to, and the step is clipped to it (Byrd, Chin, Nocedal and Oztoprak
+2016), so that memory never grows with the square of the columns.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.objective import Objective, Point
+from berkson.engine.penalty import Terms
+from berkson.engine.solvers.active_set import SLACK, minimise_quadratic
+from berkson.engine.solvers.driver import Step, StepRule
+from berkson.engine.solvers.newton_cg import NewtonCG
+from berkson.engine.solvers.preconditioners import Diagonal
+from berkson.engine.solvers.sampling import Sampling, hessian_cost
+
+_NEARLY = 0.85  # columns whose gradient is this close to the threshold join the Hessian in advance
+
+
+class ProximalRule(StepRule):
+    terms: Terms
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+
+    def use(self, terms: Terms) -> None:
+        """Go on to another penalty, keeping what is known of the loss's curvature."""
+        self.terms = terms
+        self._objective.l1, self._objective.l2 = terms.l1, terms.l2
+
+
+class ProximalNewton(ProximalRule):
+    name = "proximal Newton"
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        self._sampling = Sampling.worth(objective, 1.0, fewest_per_column=30)
+        self._columns: Array | None = None  # those that the Hessian covers
+        self._drift = 0.0  # bounds every score's change since it was taken
+        self._passes_then = 0
+
+    def use(self, terms: Terms) -> None:
+        super().use(terms)
+        self._model: list[Array] | None = None
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        self._drift += after.movement
+        if length < 1:
+            self._sampling.widen(4)
+            self._sampling.rough &= length > 0
+            self._columns = None
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        pull = np.abs(point.gradient)
+        if self._columns is not None and not exact:
+            covered = not np.any((pull > self.terms.l1)[:, self._outside])
+            if covered and not (self._cheap and self._drift > 0.1):
+                step = self._step(point)
+                if self._cheap and (step.gap <= target or self._drift < 0.02):
+                    return step
+                spent = self._objective.passes - self._passes_then
+                if not self._cheap and (step.gap <= target or spent * self._drift < self._price):
+                    return step
+        if exact:
+            self._sampling.make_exact()
+        wanted = ((pull >= _NEARLY * self.terms.l1) | (point.coef != 0)).any(axis=0)
+        while True:
+            self._refresh(point.coef, wanted)
+            step = self._step(point)
+            if self._cheap or not self._sampling.rejects(self._least_pivot):
+                return step
+
+    def _refresh(self, coef: Array, wanted: Array) -> None:
+        objective, (n_scores, n_columns) = self._objective, coef.shape
+        columns = np.flatnonzero(wanted)
+        price = hessian_cost(objective, 1.0, len(columns))
+        self._cheap = price < min(4 * objective.pass_cost, 1e6)
+        # Copying most of the columns out costs more than including the rest.
+        if not self._cheap and len(columns) > 0.7 * n_columns:
+            columns = np.arange(n_columns)
+        sampling = Sampling(1.0, False) if self._cheap else self._sampling
+        subset = None if len(columns) == n_columns else columns
+        self._hessian = objective.loss_hessian(coef, sampling.share, sampling.rough, subset)
+        self._price = hessian_cost(objective, sampling.share, len(columns)) / objective.pass_cost
+        self._is_exact, self._columns = sampling.exact, columns
+        self._outside = ~wanted if subset is not None else np.zeros(n_columns, bool)
+        size = n_scores * len(columns)
+        self._factor, self._order = np.empty((size, size)), np.empty(size, np.int64)
+        self._model, self._count = None, 0
+        self._drift, self._passes_then = 0.0, objective.passes
+
+    def _step(self, point: Point) -> Step:
+        columns, terms = self._columns, self.terms
+        if self._model is None:
+            by_class = [part[columns] for part in (terms.l2, terms.l1)]
+            if len(point.coef) > 1:
+                by_class = [np.tile(part, len(point.coef)) for part in by_class]
+            self._model = [*by_class, *(b[:, columns].ravel() for b in (terms.lower, terms.upper))]
+            self._count *= not self._model[0].any()  # the factor held the last ridge penalty
+        coef, gradient = point.coef[:, columns].ravel(), point.gradient[:, columns].ravel()
+        self._count, decrease, self._least_pivot = minimise_quadratic(
+            self._hessian, *self._model, gradient, coef, self._factor, self._order, self._count
+        )
+        direction = -point.coef
+        direction[:, columns] += coef.reshape(len(direction), -1)
+        # A row's curvature falls by at most a factor e for each unit that its score moves.
+        caution = math.exp(min(self._drift, 50.0)) * (1 if self._is_exact else 2)
+        exact = self._is_exact and not self._drift
+        return Step(direction, decrease, decrease * caution, exact, (terms.lower, terms.upper))
+
+
+class OrthantNewtonCG(ProximalRule):
+    name = "orthant-wise Newton-CG"
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        self._smooth = NewtonCG(objective, Diagonal(objective))
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        self._smooth.observe(before, after, length)
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        terms, coef = self.terms, point.coef
+        side = np.sign(np.where(coef != 0, coef, -point.gradient))
+        gradient = point.gradient + side * terms.l1
+        kinked = terms.l1 > 0
+        lower = np.where(kinked & (side >= 0), np.maximum(terms.lower, 0.0), terms.lower)
+        upper = np.where(kinked & (side <= 0), np.minimum(terms.upper, 0.0), terms.upper)
+        slack = SLACK * terms.l1
+        held = ((coef <= lower) & (gradient >= -slack)) | ((coef >= upper) & (gradient <= slack))
+        gradient[held] = 0.0
+        self._objective.fixed = held
+        try:
+            on_orthant = replace(point, gradient=gradient)
+            step = self._smooth.propose(on_orthant, target, exact, (lower - coef, upper - coef))
+        finally:
+            self._objective.fixed = None
+        return replace(step, limits=(lower, upper))

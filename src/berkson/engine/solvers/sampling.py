@@ -1,0 +1,55 @@
+"""How faithfully a Hessian is computed: from what share of the rows, and in which precision."""
+
+from dataclasses import dataclass
+
+from berkson.engine.cholesky import cholesky_cost
+from berkson.engine.objective import Objective
+
+_FLOAT32_PIVOT = 1e-4  # a float32 Gram matrix cannot resolve columns more collinear than this
+_SINGULAR_PIVOT = 1e-12  # the sample has missed some direction altogether
+_MOST_ROWS_PER_COLUMN = 1500
+
+
+def hessian_cost(objective: Objective, share: float = 1.0, n_columns: int | None = None) -> float:
+    """Nanoseconds to form and factor the Hessian, or its part for `n_columns` of the columns."""
+    data = objective.data
+    n_columns = n_columns or data.n_columns
+    grams = max(1, data.n_scores * (data.n_scores - 1) // 2)
+    rows = data.n_rows * (share * data.cost.gram * (n_columns / data.n_columns) ** 2 + 2)
+    return grams * (rows + 10_000) + cholesky_cost(max(1, data.n_scores - 1) * n_columns)
+
+
+@dataclass(slots=True)
+class Sampling:
+    share: float
+    rough: bool
+
+    @classmethod
+    def worth(cls, objective: Objective, passes: float, fewest_per_column: int) -> "Sampling":
+        """As many rows as the time of some `passes` buys."""
+        one_per_column = objective.data.n_columns / objective.data.n_rows
+        affordable = passes * objective.pass_cost / hessian_cost(objective)
+        share = min(affordable, one_per_column * _MOST_ROWS_PER_COLUMN)
+        sampling = cls(max(share, one_per_column * fewest_per_column), True)
+        sampling.widen(1)
+        return sampling
+
+    @property
+    def exact(self) -> bool:
+        return self.share == 1 and not self.rough
+
+    def widen(self, factor: float) -> None:
+        self.share = self.share * factor if self.share * factor < 0.7 else 1.0
+
+    def make_exact(self) -> None:
+        self.share, self.rough = 1.0, False
+
+    def rejects(self, least_pivot: float) -> bool:
+        """Whether a factor is too near singular to trust. If so, the next is computed better."""
+        if self.rough and not least_pivot > _FLOAT32_PIVOT:
+            self.rough = False
+        elif self.share < 1 and not least_pivot > _SINGULAR_PIVOT:
+            self.share = 1.0
+        else:
+            return False
+        return True

@@ -1,0 +1,154 @@
+"""Fits with an L1 penalty or bounds: screen the columns, fit a few strengths, verify every column.
+
+No solution leaves here until the gradient of every column outside the working set has been
+computed at it and found within that column's threshold.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.objective import Objective, Point
+from berkson.engine.penalty import Terms
+from berkson.engine.solution import Outcome
+from berkson.engine.solvers.active_set import SLACK
+from berkson.engine.solvers.driver import Finish, Goal, minimise
+from berkson.engine.solvers.proximal import ProximalRule
+from berkson.engine.solvers.starts import Extrapolator
+
+_STRETCH = 10  # strengths fitted on one working set, and verified in one product
+_STRETCH_ENTRIES = 1 << 22
+_CANDIDATE = 0.55  # of its threshold: a column whose gradient is below this is unlikely to enter
+_FEWEST_CANDIDATES = 400
+
+ChooseRule = Callable[[Objective, int], type[ProximalRule]]
+
+
+@dataclass(frozen=True)
+class Fit:
+    coef: Array  # centred, for all the columns
+    finish: Finish
+    method: str
+    passes: int
+
+
+def fit_strengths(
+    data: Dataset,
+    unit: Terms,
+    strengths: Sequence[float],
+    start: Point,
+    goal: Goal,
+    choose_rule: ChooseRule,
+) -> Iterator[Fit]:
+    """The optimum for `unit` times each strength. `start` holds the loss's gradient."""
+    coef, gradient = start.coef, start.gradient
+    history = Extrapolator()
+    keep = (unit.l1 == 0) | (coef != 0).any(axis=0)
+    done = iterations = passes = 0
+    working: _WorkingSet | None = None
+    longest = min(_STRETCH, _STRETCH_ENTRIES // (data.n_scores * data.n_columns) + 1)
+    while done < len(strengths):
+        # Along a path the gradient belongs to the strength before, unless this one was just tried.
+        threshold = unit.l1 * strengths[done if iterations or not done else done - 1]
+        columns, complete = _screen(unit.pull_from_zero(gradient), threshold, keep)
+        if working is None or not working.suits(columns):
+            working = _WorkingSet(data, unit, columns, choose_rule)
+        support = np.count_nonzero(coef)
+        # While violators are still being left out, accuracy would be wasted.
+        wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
+        wanted = replace(wanted, max_iter=goal.max_iter - iterations)
+        stretch = strengths[done : done + (longest if complete else 1)]
+        trials = list(working.fit(stretch, coef, history, wanted, support))
+        gradients = working.gradients([trial.finish.point.coef for trial in trials])
+        for strength, trial, gradient in zip(stretch, trials, gradients, strict=True):
+            coef, finish = trial.coef, trial.finish
+            iterations, passes = iterations + finish.iterations, passes + trial.passes + 1
+            violators = working.violators(gradient, strength)
+            keep = (unit.l1 == 0) | (coef != 0).any(axis=0)
+            if finish.outcome in (Outcome.CONVERGED, Outcome.SEPARATED) and (
+                violators.any() or not complete
+            ):
+                keep[working.columns] |= complete  # only ever growing rules out a cycle
+                iterations = max(iterations, 1)
+                break
+            history.add(strength, coef)
+            yield Fit(coef, replace(finish, iterations=iterations), trial.method, passes)
+            done, iterations, passes = done + 1, 0, 0
+
+
+def _screen(pull: Array, threshold: Array, keep: Array) -> tuple[Array, bool]:
+    """The columns to work on, and whether they include all that violate their threshold."""
+    ratio = np.where(keep, np.inf, pull.max(axis=0) / threshold)
+    columns = np.flatnonzero(ratio > _CANDIDATE)
+    room = max(_FEWEST_CANDIDATES, np.count_nonzero(keep), len(keep) // 100) + np.count_nonzero(
+        keep
+    )
+    if len(columns) <= room:
+        return columns, True
+    ranked = columns[np.argpartition(-ratio[columns], room)]
+    return np.sort(ranked[:room]), bool(ratio[ranked[room]] <= 1 + SLACK)
+
+
+class _WorkingSet:
+    def __init__(self, data: Dataset, unit: Terms, columns: Array, choose_rule: ChooseRule) -> None:
+        self._whole, self._unit, self._choose_rule = data, unit, choose_rule
+        self._is_whole = len(columns) > 0.6 * data.n_columns or data.n_columns <= 32
+        self.columns = np.arange(data.n_columns) if self._is_whole else columns
+        self._data = data if self._is_whole else data.columns(columns)
+        self._terms = unit.columns(self.columns)
+        self._objective = Objective(self._data, self._terms.l2)
+        self._objective.sums_to_zero = False
+        self._rule: ProximalRule | None = None
+        self._point: Point | None = None
+
+    def suits(self, columns: Array) -> bool:
+        return self._is_whole or bool(np.isin(columns, self.columns).all())
+
+    def fit(
+        self, strengths: Sequence[float], coef: Array, past: Extrapolator, goal: Goal, support: int
+    ) -> Iterator[Fit]:
+        objective = self._objective
+        kind = self._choose_rule(objective, support)
+        rule = self._rule = self._rule if isinstance(self._rule, kind) else kind(objective)
+        history = past.columns(self.columns)
+        for strength in strengths:
+            rule.use(self._terms * strength)
+            passes, before = objective.passes, self._point
+            guess = history.guess(strength) if history else coef[:, self.columns]
+            guess = np.asfortranarray(
+                np.minimum(np.maximum(guess, rule.terms.lower), rule.terms.upper)
+            )
+            point = objective.evaluate(guess, before)
+            if before is not None:
+                rule.observe(before, point, 1.0)
+            finish = minimise(objective, rule, point, goal)
+            self._point = finish.point
+            history.add(strength, finish.point.coef)
+            coef = np.zeros(coef.shape, order="F")
+            coef[:, self.columns] = finish.point.coef
+            yield Fit(coef, finish, rule.name, objective.passes - passes)
+
+    def gradients(self, coefs: list[Array]) -> list[Array]:
+        """The loss's gradient in all the columns, at each of `coefs`."""
+        if self._is_whole:
+            return [np.zeros(coefs[0].shape)] * len(coefs)  # no column is left to verify or screen
+        return np.split(self._data.map_sum(_whole_gradients, coefs), len(coefs))
+
+    def violators(self, gradient: Array, strength: float) -> Array:
+        threshold = self._unit.l1 * (strength * (1 + SLACK))
+        threshold[self.columns] = np.inf
+        over = np.flatnonzero((np.abs(gradient) > threshold).any(axis=0))
+        result: Array = self._unit.columns(over).pull_from_zero(gradient[:, over]) > threshold[over]
+        return result
+
+
+def _whole_gradients(chunk: Chunk, coefs: list[Array]) -> Array:
+    assert chunk.whole is not None
+    residuals = [
+        chunk.loss.value_and_residuals(chunk.scores(coef), chunk.y, chunk.weights)[1]
+        for coef in coefs
+    ]
+    return chunk.whole.transposed_times(np.concatenate(residuals))
