@@ -3,11 +3,14 @@
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.engine.matrix.block import runs
+from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 from berkson.errors import ConvergenceError
 from berkson.inference.likelihood import Likelihood, Points
 from berkson.progress import track
 
 MAX_STEPS = 1000
+WORTH_THREADS = 1e7  # multiplications in one step of all the searches
 
 
 def maximise(likelihood: Likelihood, start: Array, free: Array | None = None) -> tuple[Points, int]:
@@ -58,12 +61,17 @@ def profile(
     kinds = [-1.0, 1.0, 0.0] if tests else [-1.0, 1.0]
     sides = np.repeat(kinds, len(functions))
     functions = np.tile(functions, (len(kinds), 1))
-    size = likelihood.batch_size
-    batches = [slice(first, first + size) for first in range(0, len(sides), size)]
-    found = [
-        _follow(likelihood, top, inverse, functions[batch], sides[batch], drop)
-        for batch in track(batches, "Profile intervals")
-    ]
+
+    def follow(batch: slice) -> Array:
+        return _follow(likelihood, top, inverse, functions[batch], sides[batch], drop)
+
+    found = []
+    with thread_budget() as threads:
+        shares = threads if len(sides) * likelihood.cost > WORTH_THREADS else 1
+        count = shares * -(-len(sides) // (shares * likelihood.batch_size))
+        batches = runs(len(sides), -(-len(sides) // max(count, 1))) if len(sides) else []
+        for first in track(range(0, len(batches), shares), "Profile intervals"):
+            found += parallel_map(follow, batches[first : first + shares])
     return np.concatenate([np.zeros(0), *found]).reshape(len(kinds), -1)
 
 
@@ -82,13 +90,14 @@ def _follow(
     fall, length = np.zeros(count), np.ones(count)
     inverse = np.tile(inverse, (count, 1, 1))
     for _ in range(MAX_STEPS):
+        stop_if_cancelled()
         free_step, pull = _apply(inverse, gradient), _apply(inverse, functions)
         position, drift = _dot(functions, theta), _dot(functions, free_step)
         variance, decrement = _dot(functions, pull), _dot(gradient, free_step)
         gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
         reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
         move = np.where(sides == 0, -position, drift + sides * reach)
-        done = np.abs(gain) + move**2 / variance < 1e-10
+        done = np.abs(gain) + move**2 / variance < 1e-9
         results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
         move[gain > 0.5] = 0.0  # too far from the profile for the model to be trusted
         tilt = (drift - move) / variance

@@ -8,7 +8,7 @@ solves dozens of small problems and Python's overhead would otherwise be most of
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -45,7 +45,6 @@ class Rows:
     def __init__(self, chunk: Chunk, transform: Array) -> None:
         self.chunk = chunk
         self.transform = transform
-        self.last_fit: tuple[Any, Any] = (None, None)  # lets a second pass reuse the first's work
 
     @cached_property
     def whitened(self) -> Array:
@@ -123,18 +122,20 @@ class Basis:
         self.transform = np.zeros((data.n_columns, self.width))
         self.transform[columns] = root
         self.ill_conditioned = np.diagonal(gram) @ np.sum(root**2, axis=1) > ILL_CONDITIONED
-        self._cached = data.n_rows <= 20_000 and data.n_rows * self.width**2 <= 10 * CACHED_NUMBERS
-        self._dense = self._cached or self.ill_conditioned
+        self.keeps_rows = (
+            data.n_rows <= 20_000 and data.n_rows * self.width**2 <= 10 * CACHED_NUMBERS
+        )
+        self._dense = self.keeps_rows or self.ill_conditioned
 
     def map(self, function: Callable[[Rows], Result]) -> list[Result]:
-        if self._cached:
+        if self.keeps_rows:
             return parallel_map(function, self._rows)
         parts = self.data.map(lambda chunk: [function(rows) for rows in self._views(chunk)])
         return [result for part in parts for result in part]
 
     def map_sum(self, function: Callable[[Rows], Array]) -> Array:
         result: Array
-        if not self._cached:
+        if not self.keeps_rows:
             result = self.data.map_sum(lambda chunk: total(map(function, self._views(chunk))))
         elif len(self._rows) == 1:
             result = function(self._rows[0])

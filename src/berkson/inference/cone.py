@@ -7,6 +7,7 @@ rounding where a simplex solver stops at 1e-7, and it needs only the few rows th
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.inference.basis import inverse_root
 
 # Rows have length 1. Angles below this count as ties, as rounding in the data cannot be told apart.
 TIE = 1e-8
@@ -49,11 +50,16 @@ def signs_on_cone(rows: Array, functions: Array, inside: Array) -> Array:
 
     `inside` is a direction in the cone's interior.
     """
-    functions = unit_length(functions)
     signs = np.where(functions @ inside < 0, -1.0, 1.0)
+    slack = rows @ inside
+    tightest = np.argsort(slack)[: 3 * len(inside)]
+    # A thin cone is made round first, which changes no sign and takes far fewer pivots.
+    scaled = rows / slack[:, None]
+    stretch = inverse_root(scaled.T @ scaled)
+    rows, functions = unit_length(rows @ stretch), unit_length(functions @ stretch)
     for index, function in enumerate(functions):
         if not np.isnan(signs[index]):
-            witness, _ = _project(-signs[index] * function, rows)
+            witness, _ = _project(-signs[index] * function, rows, tightest)
             length = np.linalg.norm(witness)
             if length > 100 * TIE:  # one witness settles every function that it contradicts
                 signs[signs * (functions @ witness) < -10 * TIE * length] = np.nan
@@ -65,9 +71,9 @@ def unit_length(rows: Array) -> Array:
     return result
 
 
-def _project(point: Array, rows: Array) -> tuple[Array, Array]:
-    """The cone's nearest point to `point`, and the rows that hold it there."""
-    batch = max(1000, 4 * rows.shape[1])
+def _project(point: Array, rows: Array, likely: Array | None = None) -> tuple[Array, Array]:
+    """The cone's nearest point to `point`, and the rows that hold it there (try `likely` first)."""
+    batch = max(50, 2 * rows.shape[1])
     working = np.arange(0)
     multipliers = np.zeros(0)
     nearest = point
@@ -76,8 +82,10 @@ def _project(point: Array, rows: Array) -> tuple[Array, Array]:
         slack[working] = 0.0
         if slack.min() > -1e-15:
             return nearest, working[multipliers > TIE * multipliers.max(initial=0.0)]
-        worst = np.argpartition(slack, batch)[:batch] if len(rows) > batch else np.arange(len(rows))
-        working = np.union1d(working, worst)
+        worst = np.flatnonzero(slack < 0)
+        if len(worst) > batch:
+            worst = worst[np.argpartition(slack[worst], batch)[:batch]]
+        working = np.union1d(working, worst if len(working) or likely is None else likely)
         multipliers = _multipliers(point, rows[working])
         nearest = point + multipliers @ rows[working]
 

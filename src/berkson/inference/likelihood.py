@@ -1,9 +1,11 @@
 """The log-likelihood, with or without Firth's penalty, at a batch of whitened parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
+from scipy.linalg import lapack
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array
@@ -26,34 +28,25 @@ class Fitted:
 
     def __init__(self, basis: Basis, rows: Rows, scores: Array) -> None:
         self.scores = scores  # (K, batch, rows)
-        self._basis = basis
-        self._weights = rows.chunk.weights
+        self._basis, self._y, self._weights = basis, rows.chunk.y, rows.chunk.weights
         if len(scores) == 1:
-            losses, residuals = loss.binary_terms(scores, rows.chunk.y, np)
+            losses, self._errors = loss.binary_terms(scores, self._y, np)
         else:
-            y = np.tile(rows.chunk.y, scores.shape[1])
-            losses, residuals = basis.data.loss.terms(scores.reshape(len(scores), -1), y)
-            residuals = residuals.reshape(scores.shape)[basis.classes]
+            y = np.tile(self._y, scores.shape[1])
+            losses, errors = basis.data.loss.terms(scores.reshape(len(scores), -1), y)
+            self._errors = errors.reshape(scores.shape)[basis.classes]
         self.losses = self._weighted(losses.reshape(scores.shape[1:]))  # (batch, rows)
-        self.residuals = self._weighted(residuals)  # (free classes, batch, rows): fitted - seen
-        self._binary_probability = residuals + rows.chunk.y if len(scores) == 1 else None
+        self.residuals = self._weighted(self._errors)  # (free classes, batch, rows): fitted - seen
 
-    @cached_property
-    def probability(self) -> Array:
-        """(free classes, batch, rows)"""
-        if self._binary_probability is not None:
-            return self._binary_probability
-        result: Array = loss.probabilities(self.scores)[self._basis.classes]
-        return result
-
-    @cached_property
-    def variance(self) -> Array:
-        """(free classes, free classes, batch, rows): the outcome's covariance matrix."""
+    def moments(self) -> tuple[Array, Array]:
+        """The free classes' probabilities (m, batch, rows) and covariances (m, m, batch, rows)."""
         if len(self.scores) == 1:
-            return self._basis.data.loss.curvature(self.scores, self._weights).diagonal[None]
-        identity = np.eye(len(self.probability))[:, :, None, None]
-        result: Array = self._weighted(self.probability)[:, None] * (identity - self.probability)
-        return result
+            probability = self._errors + self._y
+            # 1 - probability would round to 0 on a well predicted event; its error does not.
+            return probability, self._weighted(probability * ((1 - self._y) - self._errors))[None]
+        probability = loss.probabilities(self.scores)[self._basis.classes]
+        identity = np.eye(len(probability))[:, :, None, None]
+        return probability, self._weighted(probability)[:, None] * (identity - probability)
 
     def _weighted(self, values: Array) -> Array:
         return values if self._weights is None else values * self._weights
@@ -77,6 +70,12 @@ class Likelihood:
         rows = min(self.basis.data.n_rows, BLOCK_ROWS) * len(self.basis.classes) ** 2
         return max(1, CACHED_NUMBERS // (4 * max(rows, self.basis.size**2)))
 
+    @property
+    def cost(self) -> int:
+        """Roughly, the multiplications that one evaluation takes."""
+        size = self.basis.size
+        return self.basis.data.n_rows * size * (size if self.firth else 10)
+
     def at(self, theta: Array) -> Points:
         if self.firth:
             return self._penalised_at(theta)
@@ -93,22 +92,16 @@ class Likelihood:
         return starts[int(np.argmax(self.at(np.stack(starts)).value))]
 
     def fitted(self, rows: Rows, theta: Array) -> Fitted:
-        if rows.last_fit[0] is not theta:
-            scores = self.basis.scores(rows, theta)
-            if rows.chunk.offset is not None:
-                scores += rows.chunk.offset
-            if self.limit is not None:
-                scores += self.limit.push(self.basis, rows)
-            rows.last_fit = theta, Fitted(self.basis, rows, scores)
-        result: Fitted = rows.last_fit[1]
-        return result
+        scores = self.basis.scores(rows, theta)
+        if rows.chunk.offset is not None:
+            scores += rows.chunk.offset
+        if self.limit is not None:
+            scores += self.limit.push(self.basis, rows)
+        return Fitted(self.basis, rows, scores)
 
     def information(self, theta: Array) -> Array:
         """(batch, size, size): the Fisher information, which is minus the unpenalised Hessian."""
-        total = self.basis.map_sum(
-            lambda rows: self.basis.outer_sums(rows, self.fitted(rows, theta).variance)
-        )
-        information = self.basis.whiten(total)
+        information = self._information(lambda rows: self.fitted(rows, theta).moments()[1])
         if self.limit is not None:
             information += self.limit.span @ self.limit.span.T
         return information
@@ -128,29 +121,47 @@ class Likelihood:
         result: Array = (root @ root.T)[None]
         return result
 
+    def _information(self, variance: Callable[[Rows], Array]) -> Array:
+        basis = self.basis
+        return basis.whiten(basis.map_sum(lambda r: basis.outer_sums(r, variance(r))))
+
     def _penalised_at(self, theta: Array) -> Points:
-        information = self.information(theta)
-        sign, log_determinant = np.linalg.slogdet(information)
-        singular = (sign <= 0) | (log_determinant < -200 * self.basis.size)
-        information[singular] = np.eye(self.basis.size)
-        inverse = np.linalg.inv(information)
-        # An inverse is symmetric only to its own accuracy, and half of it would be less accurate.
-        inverse = (inverse + inverse.swapaxes(1, 2)) / 2
+        def fitted_at(rows: Rows) -> tuple[Fitted, Array, Array]:
+            fitted = self.fitted(rows, theta)
+            return fitted, *fitted.moments()
+
+        recall = cache(fitted_at) if self.basis.keeps_rows else fitted_at  # for the second pass
+        information = self._information(lambda rows: recall(rows)[2])
+        inverse, half_log_determinant = _invert(information)
         prepared = self.basis.unwhiten(inverse)
 
         def sums(rows: Rows) -> Array:
-            fitted = self.fitted(rows, theta)
+            fitted, probability, variance = recall(rows)
             forms = self.basis.quadratic_forms(rows, prepared)
             # The penalty's derivative in the scores is V (diag Q - 2 Q p) / 2 for each row.
             if len(forms) == 1:
-                pull = fitted.variance[0] * forms[0] * (0.5 - fitted.probability)
+                pull = variance[0] * forms[0] * (0.5 - probability)
             else:
-                inner = np.einsum("kk...->k...", forms) / 2 - np.sum(forms * fitted.probability, 1)
-                pull = np.sum(fitted.variance * inner, axis=1)
+                inner = np.einsum("kk...->k...", forms) / 2 - np.sum(forms * probability, 1)
+                pull = np.sum(variance * inner, axis=1)
             slope = self.basis.gather(rows, pull - fitted.residuals)
             return np.column_stack([fitted.losses.sum(axis=1), slope])
 
         totals = self.basis.map_sum(sums)
         losses, gradient = totals[:, 0], totals[:, 1:]
-        value = np.where(singular, -np.inf, log_determinant / 2 - losses)
-        return Points(theta, value, -losses, gradient, information)
+        return Points(theta, half_log_determinant - losses, -losses, gradient, information)
+
+
+def _invert(matrices: Array) -> tuple[Array, Array]:
+    """Inverses, and half of each log-determinant: -inf, with an inverse of 0, if one is singular.
+
+    This loop over Cholesky factors is three times as fast as NumPy's batched inv and slogdet.
+    """
+    halves, diagonals = np.zeros(matrices.shape), np.zeros(matrices.shape[:2])
+    for index, matrix in enumerate(matrices):
+        factor, failed = lapack.dpotrf(matrix.T)
+        if not failed:
+            diagonals[index] = factor.diagonal()
+            halves[index] = lapack.dtrtri(factor, overwrite_c=True)[0]
+    with np.errstate(divide="ignore", over="ignore"):
+        return halves @ halves.swapaxes(1, 2), np.log(diagonals).sum(axis=1)

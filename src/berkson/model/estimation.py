@@ -31,16 +31,18 @@ def estimate(
     settings: Settings,
     data: Dataset | None = None,
     groups: Array | None = None,
+    start: Array | None = None,
 ) -> Estimate:
     """Fit `sample`, or `data`: its dataset reweighted, or some of its rows, as in a resample.
 
     When a penalty is tuned, rows of `data` with one code in `groups` stay in one fold.
+    `start` holds coefficients near the answer, which only saves time.
     """
     if data is None:
         _check_size(sample, settings)
         data, groups = sample.dataset(), sample.clusters
     if settings.penalty is None:
-        maximum = find_maximum(data, settings.method, sample.outcome.baseline)
+        maximum = find_maximum(data, settings.method, sample.outcome.baseline, start)
         return Estimate(maximum.method, maximum.scoring_coef, data, maximum)
     fitted = fit_penalised(
         data,

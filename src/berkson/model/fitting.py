@@ -31,7 +31,7 @@ from berkson.tables.recipe import Roles
 from berkson.tables.sample import Sample, make_sample
 
 # Rows times parameters cubed. Up to here, Firth's profile intervals take about a second.
-SMALL_ENOUGH_TO_PROFILE = 3e8
+SMALL_ENOUGH_TO_PROFILE = 1e9
 
 
 def fit(
