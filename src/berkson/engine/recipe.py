@@ -13,7 +13,7 @@ from berkson.errors import InputError
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PenaltyRecipe:
     l1_ratio: float
     factors: float | Array = 1.0
     lower: float | Array | None = None
@@ -37,7 +37,7 @@ class Recipe:
 def check_columnwise(
     columns: Sequence[object], factors: Any, lower: Any, upper: Any
 ) -> tuple[Any, Any, Any]:
-    """Penalty factors and bounds as a Recipe takes them, from None, numbers or vectors.
+    """Penalty factors and bounds as a PenaltyRecipe takes them, from None, numbers or vectors.
 
     `columns` are the names or numbers by which an error refers to them.
     """

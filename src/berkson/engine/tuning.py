@@ -13,7 +13,7 @@ from berkson.engine.curve import Rule, Tuning, summarise
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.folds import Fold
 from berkson.engine.grid import strength_range
-from berkson.engine.recipe import Recipe
+from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE
 from berkson.engine.solvers.path import solve_path
@@ -55,7 +55,7 @@ class Trials:
 @dataclass(frozen=True)
 class CrossValidation:
     data: Dataset
-    recipes: Sequence[Recipe]
+    recipes: Sequence[PenaltyRecipe]
     folds: Sequence[Fold]
     fold_weights: Array
     judge: Judge

@@ -10,7 +10,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.curve import Tuning
 from berkson.engine.dataset import Dataset
 from berkson.engine.folds import deal_folds, one_outcome_a_row, rare_notice, train_on_every_class
-from berkson.engine.recipe import Recipe, check_columnwise
+from berkson.engine.recipe import PenaltyRecipe, check_columnwise
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import solve
 from berkson.engine.threads import thread_budget
@@ -65,7 +65,7 @@ def fit_penalised(
 
 def _tune(
     data: Dataset,
-    recipe: Recipe,
+    recipe: PenaltyRecipe,
     penalty: Penalty,
     groups: Array | None,
     counted: bool,
@@ -90,7 +90,9 @@ def _tune(
     return tuning, tuple(filter(None, notices))
 
 
-def _recipe(penalty: Penalty, columns: Sequence[str], terms: Mapping[str, Sequence[int]]) -> Recipe:
+def _recipe(
+    penalty: Penalty, columns: Sequence[str], terms: Mapping[str, Sequence[int]]
+) -> PenaltyRecipe:
     def by_column(argument: str, default: float) -> Array | None:
         values: dict[str, float] = getattr(penalty, argument)
         if not values:
@@ -111,4 +113,6 @@ def _recipe(penalty: Penalty, columns: Sequence[str], terms: Mapping[str, Sequen
 
     vectors = by_column("factors", 1.0), by_column("lower", -np.inf), by_column("upper", np.inf)
     checked = check_columnwise(columns, *vectors)
-    return Recipe(penalty.l1_ratio, *checked, standardize=penalty.standardize, mean_loss=True)
+    return PenaltyRecipe(
+        penalty.l1_ratio, *checked, standardize=penalty.standardize, mean_loss=True
+    )
