@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from r_cases import read_case
 from scipy.special import expit, logit, softmax
 from scipy.stats import binomtest
 from sklearn import metrics as sk
@@ -13,7 +14,6 @@ from berkson.assess.decisions import chosen_thresholds, confusion_table, thresho
 from berkson.assess.metrics import measure, point_values, standard_errors
 from berkson.assess.ranking import operating_points
 from berkson.assess.sample_size import minimum_sample_size
-from r_cases import read_case
 
 PIMA = read_case("pima_metrics")["expected"]
 Y, RISKS = np.array(PIMA["y_test"]), np.array(PIMA["prob_test"])

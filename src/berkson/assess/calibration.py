@@ -44,7 +44,7 @@ def _solve_alone(X: Array, y: Array, mass: Array, offset: Array | None) -> Array
 
 
 def line_influence(predictions: Predictions, columns: Array, fitted_scores: Array) -> Array:
-    """Each case's influence on the coefficients of the (q, cases) `columns` of a calibration line."""
+    """Each case's influence on the coefficients of a calibration line's (q, cases) `columns`."""
     if np.isnan(fitted_scores).any():
         return np.full(columns.shape, np.nan)
     cases, risks = predictions.cases, loss.sigmoid(fitted_scores)

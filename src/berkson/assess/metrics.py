@@ -50,7 +50,7 @@ def describe(key: str, is_binary: bool) -> Metric:
 
 
 def measure(scores: Array, labels: Array, *masses: Array) -> list[Measures]:
-    """Measure (K, fits, cases) scores under each of `masses`, which is (cases,) or (fits, cases)."""
+    """Measure (K, fits, cases) scores under each of `masses`: (cases,) or (fits, cases)."""
     if len(scores) == 1:
         return _measure_binary(scores[0], labels, masses)
     results: list[Measures] = [{} for _ in masses]

@@ -31,7 +31,7 @@ def largest_r_squared(event_rate: float) -> float:
 def minimum_sample_size(
     parameters: int, event_rate: float, r_squared: float | None = None
 ) -> SampleSize:
-    """`parameters` excludes the intercept; `r_squared` is Cox and Snell's, as expected on new data."""
+    """`parameters` excludes the intercept; `r_squared` is Cox and Snell's, on new data."""
     if not 0 < event_rate < 1 or parameters < 0:
         raise InputError("Give a number of parameters and an event rate between 0 and 1.")
     largest = largest_r_squared(event_rate)

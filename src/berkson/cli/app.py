@@ -15,16 +15,20 @@ from typing import Annotated, Any
 import typer
 
 from berkson import __version__
-from berkson.cli import fit, predict, show
+from berkson.cli import demo, descend, evaluate, fit, predict, show
 from berkson.cli.console import complain, notify
-from berkson.errors import ConvergenceError, InputError
+from berkson.errors import ConvergenceError, InputError, SeparationWarning
 
 app = typer.Typer(
     no_args_is_help=True,
     # Rich would double the time that --help takes.
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        # Their own default, None, makes Typer load its validators before a command's --help.
+        "default_map": dict.fromkeys(["help", "install_completion", "show_completion"], False),
+    },
 )
 
 
@@ -49,7 +53,8 @@ def _print_version(asked: bool) -> None:
 @app.callback(epilog=_examples(["berkson demo", fit.EXAMPLES[0], predict.EXAMPLES[0]]))
 def berkson(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+        bool,
+        typer.Option("--version", callback=_print_version, help="Show the version and exit."),
     ] = False,
 ) -> None:
     """Logistic regression: exact by default, and fast."""
@@ -61,6 +66,7 @@ def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: notify(str(message))
+                warnings.simplefilter("ignore", SeparationWarning)  # The model's notices say it.
                 command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:
@@ -85,6 +91,6 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-for module in (fit, predict, show):
+for module in (demo, fit, predict, evaluate, show, descend):
     name = module.__name__.rpartition(".")[2]
     app.command(name, epilog=_examples(module.EXAMPLES))(_ending_cleanly(getattr(module, name)))

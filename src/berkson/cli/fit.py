@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from berkson.cli.console import notify, print_document
+from berkson.cli.evaluate import By, Costs, Threshold, assessment_options
 from berkson.cli.options import Data, Json, Level, Report, option, reads_data, split_names
 from berkson.cli.show import print_model
 from berkson.errors import InputError
@@ -46,8 +47,15 @@ def fit(
     resamples: Annotated[
         int | None, option("N", "The number of bootstrap resamples for --report.")
     ] = None,
+    threshold: Threshold = None,
+    costs: Costs = None,
+    by: By = None,
     as_json: Json = False,
     level: Level = 0.95,
+    profile: Annotated[
+        bool,
+        option(None, "Give profile-likelihood intervals, and a test of each term.", "--profile"),
+    ] = False,
     method: Annotated[
         Literal["auto", "ml", "firth"],
         option(None, "auto: maximum likelihood if that exists, else Firth's estimate."),
@@ -92,8 +100,11 @@ def fit(
     from berkson.output import check_outputs
 
     check_outputs([output, report], data.paths)
-    if resamples is not None and report is None:
-        raise InputError("--resamples has no effect without --report.")
+    asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
+    if report is None and (unused := [name for name in asked if asked[name] is not None]):
+        raise InputError(f"--{unused[0]} has no effect without --report.")
+    checks = assessment_options(data, threshold, costs, by) if report else {}
+    checks |= {} if resamples is None else {"resamples": resamples}
     tuning = {
         "strength": strength,
         "l1_ratio": l1_ratio,
@@ -126,15 +137,11 @@ def fit(
     # Files come first: a reader that closes the pipe early must not cost the user the model.
     if output:
         model.save(output)
+    validation = None
     if report:
         command = ["berkson", *sys.argv[1:]]
-        checked = berkson.report(
-            model, data, report, resamples=resamples, seed=seed, command=command
-        )
-    print_model(model, level, as_json)
-    if report and not as_json:
-        print()
-        print_document(checked)
+        validation = berkson.report(model, data, report, seed=seed, command=command, **checks)
+    print_model(model, level, as_json, validation, data if profile else None)
     notify(*(f"Wrote {path}." for path in (output, report) if path))
 
 

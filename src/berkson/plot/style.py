@@ -32,9 +32,21 @@ def offscreen_axes(size: tuple[float, float] = SIZE) -> Axes:
     return Figure(figsize=size, layout="constrained").add_subplot()
 
 
+def save(ax: Axes, target: Any, **options: Any) -> None:
+    """Save the whole figure that `ax` is in."""
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(target, **options)
+
+
 def line_style(index: int) -> dict[str, Any]:
     """The colour and dashes of the `index`th line, so that colour is never the only cue."""
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
+
+
+def band(colour: str) -> dict[str, Any]:
+    """The look of a shaded interval."""
+    return {"facecolor": colour, "alpha": 0.18, "linewidth": 0}
 
 
 def plain(label: object, width: int = 60) -> str:

@@ -29,6 +29,11 @@ def format_cell(cell: Any, format: str = "number") -> str:
     return _format_number(float(cell), format)
 
 
+def brief(value: float) -> str:
+    """A value of the user's data, to about three digits and without trailing zeros."""
+    return f"{value:.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
 def _format_number(value: float, format: str) -> str:
     if math.isnan(value):
         return ""

@@ -36,6 +36,14 @@ def _element(tag: str, css_class: str, text: str) -> str:
     return f'<{tag} class="{css_class}">{escape(printable(text))}</{tag}>'
 
 
+def _cell(kind: str, text: str) -> str:
+    """A number stays on one line, but an interval in brackets may move whole to the next."""
+    value, bracket, interval = text.partition(" (")
+    if kind == "text" or not bracket:
+        return _element("td", kind, text)
+    return f'<td class="{kind}">{escape(value)} {_element("span", "interval", f"({interval}")}</td>'
+
+
 def _table(table: Table) -> str:
     columns = table.columns
     kinds = ["text"] + ["text" if column.format == "text" else "number" for column in columns[1:]]
@@ -48,7 +56,7 @@ def _table(table: Table) -> str:
     parts.append("<tbody>")
     for row in table.rows:
         cells = (
-            _element("td", kind, format_cell(cell, column.format))
+            _cell(kind, format_cell(cell, column.format))
             for kind, column, cell in zip(kinds, columns, row, strict=True)
         )
         parts.append(f"<tr>{''.join(cells)}</tr>")

@@ -1,0 +1,154 @@
+"""The result of `validate` and `evaluate`, and the tables and notices that they share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from berkson.assess.cases import Cases, Predictions
+from berkson.assess.decisions import confusion_table, round_thresholds, threshold_table
+from berkson.assess.metrics import BINARY, MULTINOMIAL, class_key, describe, with_interval
+from berkson.assess.subgroups import Groups, subgroup_table
+from berkson.errors import InputError
+from berkson.model.model import Model
+from berkson.present.cells import format_cell
+from berkson.present.records import Column, Document, Estimate, Labelled, Table, json_ready
+from berkson.tables.sample import Sample
+
+if TYPE_CHECKING:
+    from berkson.assess.stability import Stability
+
+INTERVAL_COLUMNS = (Column("lower", "Lower 95%", ".3f"), Column("upper", "Upper 95%", ".3f"))
+GOOD_SLOPES = (0.8, 1.25)
+
+
+@dataclass(frozen=True, repr=False)
+class Assessment(Document):
+    """Tables and notices on a model's performance, with the predictions that the plots need."""
+
+    classes: tuple[str, ...]
+    estimates: Mapping[str, Estimate]  # the performance to expect, by metric
+    predictions: Predictions  # never those of a model for its own training rows
+    basis: str  # what they are, as in "held-out predictions"
+    thresholds: tuple[float, ...]  # those that the user chose
+    stability: "Stability | None"
+
+    @property
+    def table(self) -> Any:
+        """The metrics as a pandas frame."""
+        return self.tables["performance"].to_frame()
+
+    def headline(self) -> Document:
+        """The words, the notices and the metrics, without the further tables."""
+        main = self.tables["performance"]
+        return Document([b for b in self.blocks if b is main or not isinstance(b, Table)])
+
+    def to_dict(self) -> dict[str, Any]:
+        metrics = {key: self.estimates[key].value for key in metric_keys(self.predictions)}
+        return {"metrics": json_ready(metrics)} | super().to_dict()
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise InputError(
+            f"Expected a model from berkson.fit or berkson.load, but got a {type(model).__name__}."
+        )
+
+
+def cases_of(sample: Sample) -> Cases:
+    return Cases.of_rows(sample.y, sample.counts, sample.weights, sample.trials, sample.clusters)
+
+
+def metric_keys(predictions: Predictions) -> list[str]:
+    return list(BINARY if predictions.is_binary else MULTINOMIAL)
+
+
+def metric_name(key: str, predictions: Predictions) -> Labelled:
+    return Labelled(key, describe(key, predictions.is_binary).label)
+
+
+def with_intervals(
+    values: Mapping[str, float], errors: Mapping[str, float], is_binary: bool
+) -> dict[str, Estimate]:
+    return {
+        key: with_interval(values[key], errors[key], describe(key, is_binary)) for key in values
+    }
+
+
+def describe_outcome(model: Model, cases: Cases) -> str:
+    """As in "diabetes = pos, from 392 observations with 130 events"."""
+    outcome, total = model.outcome, format_cell(cases.counts.sum(), "count")
+    if outcome.n_classes > 2:
+        return f"{outcome.label}, on {total} observations in {outcome.n_classes} classes"
+    events = format_cell(cases.counts @ cases.labels, "count")
+    event = (
+        outcome.label if outcome.reason == "successes" else f"{outcome.label} = {outcome.positive}"
+    )
+    return f"{event}, on {total} observations with {events} events"
+
+
+def check_thresholds(model: Model, thresholds: Sequence[float]) -> None:
+    if thresholds and model.outcome.n_classes > 2:
+        raise InputError(
+            "A threshold or costs apply to two classes only. Leave them out: a multinomial model "
+            "gets a confusion matrix."
+        )
+
+
+def detail_tables(
+    predictions: Predictions,
+    estimates: Mapping[str, Estimate],
+    classes: Sequence[str],
+    thresholds: Sequence[float],
+    groups: Mapping[str, Groups],
+    basis: str,
+) -> Iterator[Table]:
+    source = [f"From {basis}."]
+    if not predictions.is_binary:
+        yield _class_table(predictions, estimates, classes)
+        yield confusion_table(predictions, classes, source)
+    elif thresholds:
+        yield threshold_table(predictions, thresholds, source)
+    else:
+        advice = "These thresholds are examples: choose one from the costs of the two errors."
+        yield threshold_table(predictions, round_thresholds(predictions), [f"{source[0]} {advice}"])
+    if groups:
+        yield subgroup_table(predictions, groups, source)
+
+
+def _class_table(
+    predictions: Predictions, estimates: Mapping[str, Estimate], classes: Sequence[str]
+) -> Table:
+    formats = {"auc": ".3f", "calibration_intercept": ".2f", "calibration_slope": ".2f"}
+    columns = [Column(key, BINARY[key].label, format) for key, format in formats.items()]
+    sizes = np.bincount(predictions.cases.labels, predictions.cases.counts, len(classes)).round(6)
+    rows = [
+        (name, sizes[label], *(estimates[class_key(key, label)] for key in formats))
+        for label, name in enumerate(classes)
+    ]
+    columns = [Column("class", "Class", "text"), Column("n", "n", "count"), *columns]
+    return Table(
+        "classes", "Each class against the rest", columns, rows, ["In brackets: 95% intervals."]
+    )
+
+
+def performance_worries(estimates: Mapping[str, Estimate]) -> Iterator[str]:
+    auc, slope = estimates["auc"], estimates["calibration_slope"]
+    if auc.lower <= 0.5:
+        yield (
+            f"The AUC is {format_cell(auc, '.2f')}, so these data do not show that the model "
+            "does better than chance."
+        )
+    elif slope.value < GOOD_SLOPES[0]:
+        yield (
+            f"The risks are too extreme (calibration slope {slope.value:.2f}, where 1 is ideal), "
+            "which is the mark of overfitting. A ridge penalty or fewer predictors should help."
+        )
+    elif slope.value > GOOD_SLOPES[1] and slope.lower > 1:
+        yield f"The risks are too cautious (calibration slope {slope.value:.2f}, where 1 is ideal)."
+    if auc.value > 0.999:
+        yield (
+            "The predictions are all but perfect. Check that no predictor is derived from the "
+            "outcome or recorded after it."
+        )

@@ -1,0 +1,109 @@
+"""Each predictor's effect, on a scale that lets a reader compare one with another."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.model import estimates
+from berkson.model.model import Model
+from berkson.model.scoring import score
+from berkson.present.cells import brief
+from berkson.present.records import Estimate
+from berkson.tables.variables import Variable
+
+CURVE_POINTS = 50
+
+
+class Effect(NamedTuple):
+    variable: str
+    comparison: str  # as in "62 vs 48"
+    outcome: str | None  # the class, if the model is multinomial
+    odds_ratio: Estimate
+
+    @property
+    def strength(self) -> float:
+        """The log odds ratio's size: at the end of its interval nearest to 1, if it has one."""
+        value, lower, upper = self.odds_ratio
+        if np.isnan(value):
+            return -np.inf
+        with np.errstate(divide="ignore"):
+            if np.isnan(lower + upper):
+                return abs(float(np.log(value)))
+            return float(max(np.log(lower), -np.log(upper)))
+
+
+def effects_of(model: Model) -> list[Effect]:
+    """Where variables interact, the others are at their median or commonest level."""
+    design, found = model.design, estimates.coefficients(model, None, 0.95)
+    pairs = [(v.name, *pair) for v in design.variables.values() for pair in _comparisons(v)]
+    labels = [(name, f"{_text(high)} vs {_text(low)}") for name, low, high in pairs]
+    changes = estimates.contrasts(model, pairs)
+    for column in np.flatnonzero(model.scoring_coef[:, 1 : 1 + design.sparse_columns].any(axis=0)):
+        labels.append((design.column_names[column], "per unit"))
+        changes.append((np.array([1 + column]), np.ones(1)))
+    return [
+        Effect(
+            *label,
+            model.outcome.classes[k] if model.outcome.n_classes > 2 else None,
+            Estimate(*estimates.exponential(estimates.combination(found, k, *change)).tolist()),
+        )
+        for k in np.flatnonzero(model.reported.any(axis=1)).tolist()
+        for label, change in zip(labels, changes, strict=True)
+        # A column that the lasso dropped has no effect to show.
+        if model.penalty is None or model.scoring_coef[k, change[0]].any()
+    ]
+
+
+def _comparisons(variable: Variable) -> Iterator[tuple[Any, Any]]:
+    if variable.quantiles is None:
+        yield from ((variable.reference, x) for x in variable.levels if x != variable.reference)
+    elif variable.kind == "binary":
+        yield 0.0, 1.0
+    else:
+        low, first, median, third, high = variable.quantiles
+        # A variable that is mostly one value has no interquartile range.
+        yield (
+            (first, third) if first < third else (low, high) if low < high else (median, median + 1)
+        )
+
+
+def _text(value: float | str) -> str:
+    return value if isinstance(value, str) else brief(value)
+
+
+def strongest(effects: Sequence[Effect], most: int) -> list[Effect]:
+    """At most `most` effects, in the model's order. One large factor cannot crowd out the rest."""
+    taken: Counter[str] = Counter()
+    is_extra = {}
+    for position in sorted(range(len(effects)), key=lambda each: -effects[each].strength):
+        taken[effects[position].variable] += 1
+        is_extra[position] = taken[effects[position].variable] > most / 6
+    return [
+        effects[position] for position in sorted(sorted(is_extra, key=is_extra.__getitem__)[:most])
+    ]
+
+
+def leading_variables(effects: Sequence[Effect]) -> list[str]:
+    """The variables that have an effect, the strongest first."""
+    ranked = sorted(effects, key=lambda effect: -effect.strength)
+    return list(dict.fromkeys(effect.variable for effect in ranked))
+
+
+def partial_risks(model: Model, name: str) -> tuple[Sequence[Any], Array, Array, Array]:
+    """Values of one variable, then the risks there and their 95% limits, each (K, values)."""
+    variable = model.design.variable(name)
+    values: Sequence[Any] = variable.levels or [0, 1]
+    if variable.kind == "number" and variable.quantiles is not None:
+        values = np.linspace(variable.quantiles[0], variable.quantiles[-1], CURVE_POINTS).tolist()
+    offset = {} if model.settings.offset is None else {model.settings.offset: 0.0}
+    held = offset | {other.name: other.typical for other in model.design.predictors}
+    grid = {other: [value] * len(values) for other, value in held.items()} | {name: list(values)}
+    scored = score(model, grid, None if model.covariance_root is None else 0.95)
+    risks, lower, upper = (
+        np.atleast_2d((np.full_like(scored.probability, np.nan) if part is None else part).T)
+        for part in (scored.probability, scored.lower, scored.upper)
+    )
+    return values, risks, lower, upper

@@ -1,0 +1,135 @@
+"""A model's performance on data that it was not fitted to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from berkson.assess import assessment
+from berkson.assess.assessment import Assessment
+from berkson.assess.cases import Predictions
+from berkson.assess.decisions import chosen_thresholds
+from berkson.assess.metrics import point_values, standard_errors
+from berkson.assess.refitting import own_predictions
+from berkson.assess.subgroups import read_groups
+from berkson.engine.threads import thread_budget
+from berkson.model.model import Model
+from berkson.present.records import Block, Column, Estimate, Notice, Table
+from berkson.tables.reading.source import open_source
+from berkson.tables.sample import Sample, new_sample
+
+FEWEST_EVENTS = 100  # the usual floor for an external validation
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Assessment):
+    is_training_data: bool
+
+
+def evaluate(
+    model: Model,
+    data: Any,
+    *,
+    threshold: float | Sequence[float] | None = None,
+    costs: tuple[float, float] | None = None,
+    by: str | Sequence[str] | None = None,
+) -> Evaluation:
+    """Measure how well `model` predicts the outcomes in `data`, with 95% intervals.
+
+    `threshold` is the risk, or risks, at which to tabulate decisions. `costs`, of a false positive
+    and of a false negative, imply one. `by` names columns that form subgroups.
+    """
+    assessment.check_model(model)
+    thresholds = chosen_thresholds(threshold, costs)
+    assessment.check_thresholds(model, thresholds)
+    source = open_source(data)
+    sample = new_sample(model.recipe, source)
+    groups = read_groups(source, by, sample.rows)
+    is_training_data = model.recipe.fingerprint.matches(sample.recipe.fingerprint)
+    basis = "the training data" if is_training_data else "new data"
+    classes = model.outcome.classes
+    with thread_budget():
+        predictions = own_predictions(model, sample, assessment.cases_of(sample))
+        values = point_values(predictions)
+        errors = standard_errors(predictions, values)
+        estimates = assessment.with_intervals(values, errors, predictions.is_binary)
+        details = list(
+            assessment.detail_tables(predictions, estimates, classes, thresholds, groups, basis)
+        )
+    notices = [
+        *_data_worries(model, sample, predictions, is_training_data),
+        *assessment.performance_worries(estimates),
+        *_drift(predictions, estimates),
+    ]
+    blocks: list[Block] = [
+        f"Evaluation of the model for {assessment.describe_outcome(model, predictions.cases)}.",
+        *map(Notice, notices),
+        _performance_table(predictions, estimates, errors, basis),
+        *details,
+    ]
+    return Evaluation(
+        blocks, classes, estimates, predictions, basis, thresholds, None, is_training_data
+    )
+
+
+def _performance_table(
+    predictions: Predictions,
+    estimates: Mapping[str, Estimate],
+    errors: Mapping[str, float],
+    basis: str,
+) -> Table:
+    rows = [
+        (
+            assessment.metric_name(key, predictions),
+            estimates[key][0],
+            errors[key],
+            *estimates[key][1:],
+        )
+        for key in assessment.metric_keys(predictions)
+    ]
+    columns = [
+        Column("metric", "Metric", "text"),
+        Column("estimate", "Estimate", ".3f"),
+        Column("se", "Std. error", ".3f"),
+        *assessment.INTERVAL_COLUMNS,
+    ]
+    return Table("performance", f"Performance on {basis}", columns, rows)
+
+
+def _data_worries(
+    model: Model, sample: Sample, predictions: Predictions, is_training_data: bool
+) -> Iterator[str]:
+    if is_training_data:
+        yield (
+            "These are the data that the model was fitted to, so the figures flatter it. "
+            "Validation (berkson.validate, or berkson fit --report) corrects for that."
+        )
+    account = sample.account
+    if account.n_used < account.n_read:
+        reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in account.left_out.items())
+        lost = account.n_read - account.n_used
+        yield f"Left out: {lost:,} of {account.n_read:,} rows ({reasons})."
+    yield from sample.notices
+    cases, classes = predictions.cases, model.outcome.classes
+    sizes = np.bincount(cases.labels, cases.counts, len(classes))
+    rarest = classes[sizes.argmin()]
+    if sizes.min() == 0:
+        yield f"No row has the class “{rarest}”, so its AUC and calibration cannot be estimated."
+    elif sizes.min() < FEWEST_EVENTS and not is_training_data:
+        yield (
+            f"The class “{rarest}” has only {sizes.min():.0f} of the {FEWEST_EVENTS} observations "
+            "that a precise evaluation needs. Read the intervals."
+        )
+
+
+def _drift(predictions: Predictions, estimates: Mapping[str, Estimate]) -> Iterator[str]:
+    if not predictions.is_binary:
+        return
+    shift, cases = estimates["calibration_in_the_large"], predictions.cases
+    if shift.lower * shift.upper > 0 and abs(shift.value) > 0.1:
+        yield (
+            f"The risks are too {'low' if shift.value > 0 else 'high'} for these data: "
+            f"{cases.mean(predictions.risks):.1%} on average, where {cases.mean(cases.labels):.1%} "
+            "had the event."
+        )

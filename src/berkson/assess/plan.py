@@ -1,0 +1,100 @@
+"""Which resampling suits a model, and how much of it. Shapes decide, never the clock."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from berkson.errors import InputError
+
+METHODS = ("auto", "bootstrap", "cross-validation")
+LARGE = 20_000  # cases: optimism is then slight, and a few folds measure it
+# With fewer, the bootstrap leaves a clear part of the optimism: it corrects pure noise to 0.55.
+EVENTS_PER_PARAMETER = 10
+# Costs are in units of one small fit.
+BUDGET = 10_000
+TUNING_COST = 200
+MOST_REPEATS = 10
+MOST_FOR_STABILITY = 200
+
+
+@dataclass(frozen=True)
+class Problem:
+    n_cases: int
+    n_independent: int  # clusters, or else individuals
+    n_parameters: int  # candidates, apart from the intercepts
+    rarest_class: float  # individuals in it
+    is_tuned: bool
+    is_separated: bool  # completely
+
+    @property
+    def cost(self) -> float:
+        """Roughly, of one refit."""
+        size = self.n_parameters + 1
+        work = self.n_cases * size * (20 + min(size, self.n_cases))
+        return (1 + work / 1e7) * (TUNING_COST if self.is_tuned else 1)
+
+    def against_bootstrap(self) -> str | None:
+        """Why the bootstrap would leave the estimate too hopeful, if it would."""
+        if self.is_tuned:
+            return "the penalty was tuned on these data"
+        if min(self.rarest_class, self.n_independent) < EVENTS_PER_PARAMETER * self.n_parameters:
+            units = "events" if self.rarest_class <= self.n_independent else "clusters"
+            return f"there are fewer than {EVENTS_PER_PARAMETER} {units} for each parameter"
+        return "the predictors separate the classes" if self.is_separated else None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Both schemes always run: folds give held-out predictions, and the bootstrap stability."""
+
+    method: str  # the one that corrects the metrics
+    reason: str | None  # why it is not the bootstrap
+    resamples: int
+    folds: int
+    repeats: int
+
+    @property
+    def cross_validation(self) -> str:
+        again = {1: "", 2: ", repeated twice"}.get(self.repeats, f", repeated {self.repeats} times")
+        return f"{self.folds}-fold cross-validation{again}"
+
+    @property
+    def description(self) -> str:
+        if self.method == "bootstrap":
+            return f"the optimism bootstrap with {self.resamples:,} resamples"
+        return self.cross_validation
+
+
+def make_plan(
+    problem: Problem, method: str, resamples: int, folds: int | None, repeats: int | None
+) -> Plan:
+    if method not in METHODS:
+        raise InputError(f"method is {method!r}. Choose from: {', '.join(METHODS)}.")
+    check_whole("resamples", resamples, 1, 100_000)
+    if problem.n_independent < 3:
+        raise InputError("Validation needs at least 3 rows, or 3 clusters, to resample.")
+    affordable = int(BUDGET / problem.cost)
+    is_large = problem.n_cases > LARGE
+    reason = None
+    if method == "auto":
+        reason = problem.against_bootstrap()
+        if is_large or (affordable < 100 and not reason):
+            reason = "the data are large"
+        method = "cross-validation" if reason else "bootstrap"
+    if folds is None:
+        folds = min(5 if is_large or affordable < 20 else 10, problem.n_independent)
+    check_whole("folds", folds, 2, min(problem.n_independent, 1000))
+    if repeats is None:
+        most = min(MOST_REPEATS, max(1, 2 * LARGE // problem.n_cases))
+        repeats = max(1, min(most, min(resamples, affordable // 2) // folds))
+    check_whole("repeats", repeats, 1, 1000)
+    if method != "bootstrap":
+        fewest = 5 if is_large else 20
+        resamples = min(resamples, MOST_FOR_STABILITY, max(fewest, affordable // 2))
+    return Plan(method, reason, resamples, folds, repeats)
+
+
+def check_whole(name: str, value: object, lowest: int, highest: int) -> None:
+    if isinstance(value, bool) or not (
+        isinstance(value, Integral) and lowest <= int(value) <= highest
+    ):
+        raise InputError(f"{name} is {value!r}. Give a whole number from {lowest} to {highest:,}.")

@@ -1,0 +1,129 @@
+"""The whole fitting procedure, run again on resamples of the training data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from berkson.assess.cases import Cases, Predictions
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import make_dataset
+from berkson.engine.solvers.batch import SharedDesign, solve_batch
+from berkson.errors import ConvergenceError, InputError
+from berkson.model.estimation import estimate
+from berkson.model.model import Model
+from berkson.model.scoring import linear_scores
+from berkson.tables.sample import Sample
+
+BATCH_CELLS = 2**15  # fits x cases: a batch's arrays then stay in the processor's cache
+MOST_PRODUCTS = 2**23  # cases x columns x columns, which the batch solver holds
+FEWEST_ROWS_TO_GROUP = 50
+
+
+def own_predictions(model: Model, sample: Sample, cases: Cases) -> Predictions:
+    return Predictions(cases, _scores(sample, model.scoring_coef, cases))
+
+
+def selected_columns(coef: Array) -> Array:
+    selected: Array = np.any(coef[:, 1:] != 0, axis=0)
+    return selected
+
+
+def _scores(sample: Sample, coef: Array, cases: Cases) -> Array:
+    scores = linear_scores(sample.X, coef)
+    return (scores if sample.offset is None else scores + sample.offset)[:, cases.rows]
+
+
+@dataclass(frozen=True)
+class Refits:
+    succeeded: Array  # positions among the resamples asked for
+    scores: Array  # (K, successes, cases)
+    selected: list[Array]  # for each penalised success, the columns that it kept
+    failures: list[str]  # the cause of each of the others
+    firth: int
+
+
+class Refitter:
+    """Refits a model to resamples, and scores every case with each refit.
+
+    A level that a resample lacks gets no coefficient there, so its cases are scored without it.
+    """
+
+    def __init__(self, model: Model, sample: Sample, own: Predictions):
+        self.model, self.sample, self.cases = model, sample, own.cases
+        self._batch = _Batch(model, sample, own) if _Batch.suits(model, own) else None
+        self.batch_size = 1 if self._batch is None else max(1, BATCH_CELLS // len(self.cases))
+
+    def refit(self, counts: Array) -> Refits:
+        """`counts` is (resamples, cases)."""
+        if self._batch is None:
+            scores = np.full((len(self.model.scoring_coef), *counts.shape), np.nan)
+        else:
+            scores = self._batch.scores(counts * self.cases.weights)[None]
+        selected, failures, firth = [], [], 0
+        for resample in np.flatnonzero(np.isnan(scores[0, :, 0])):
+            try:
+                scores[:, resample], coef, method = self._refit_alone(counts[resample])
+            except (InputError, ConvergenceError) as error:
+                failures.append(str(error).split(". ")[0].rstrip("."))
+                continue
+            firth += method == "firth"
+            if self.model.penalty is not None:
+                selected.append(selected_columns(coef))
+        succeeded = np.flatnonzero(~np.isnan(scores[0, :, 0]))
+        scores = scores[:, succeeded] if failures else scores
+        return Refits(succeeded, scores, selected, failures, firth)
+
+    def _refit_alone(self, counts: Array) -> tuple[Array, Array, str]:
+        cases, n_rows, n_classes = self.cases, len(self.sample.y), self.model.outcome.n_classes
+        if not np.bincount(cases.labels, counts, n_classes).all():
+            raise InputError("The resample lacks a class of the outcome.")
+        individuals = np.bincount(cases.rows, counts, n_rows)
+        rows = np.flatnonzero(individuals)
+        weights = np.bincount(cases.rows, counts * cases.weights, n_rows)[rows]
+        y = self.sample.y[rows]
+        frequencies: Array = individuals
+        if self.sample.trials is not None:
+            events = np.bincount(cases.rows, counts * cases.labels, n_rows)
+            y = events[rows] / individuals[rows]
+            frequencies = individuals / np.maximum(self.sample.trials, 1)
+        if self.sample.weights is not None:
+            weights *= counts.sum() / weights.sum()  # to mean 1, as in the first fit
+        sample = self.sample.relearnt(frequencies)
+        offset = None if sample.offset is None else sample.offset[rows]
+        data = make_dataset(sample.X[rows], y, n_classes, weights, offset, sample.design.intercept)
+        found = estimate(sample, self.model.settings, data, self._tuning_groups(counts, rows))
+        return _scores(sample, found.scoring_coef, cases), found.scoring_coef, found.method
+
+    def _tuning_groups(self, counts: Array, rows: Array) -> Array | None:
+        """What the folds that tune a penalty must keep together."""
+        if self.sample.clusters is not None:
+            return np.unique(self.sample.clusters[rows], return_inverse=True)[1]
+        # The copies of a resampled individual cannot be told from the rest of its row's count.
+        has_copies = (counts > self.cases.counts).any()
+        return np.arange(len(rows)) if has_copies and len(rows) >= FEWEST_ROWS_TO_GROUP else None
+
+
+class _Batch:
+    """Maximum likelihood for many resamples at once, where nothing else is learnt from the rows."""
+
+    @staticmethod
+    def suits(model: Model, own: Predictions) -> bool:
+        is_plain = model.method == "ml" and model.separation is None and model.design.is_stateless
+        is_small = len(own.cases) * (1 + model.design.n_columns) ** 2 <= MOST_PRODUCTS
+        return own.is_binary and is_plain and is_small
+
+    def __init__(self, model: Model, sample: Sample, own: Predictions):
+        rows, intercept = own.cases.rows, model.design.intercept
+        X = sample.X[rows].toarray()
+        columns = np.column_stack([np.ones(len(X)), X - intercept * X.mean(axis=0)])
+        # Only the scores matter, so any basis will do, and an orthonormal one is the safest.
+        basis = np.linalg.qr(columns[:, (model.reported & np.isfinite(model.estimates))[0]])[0]
+        self._design, self._y = SharedDesign(basis), own.cases.labels.astype(float)
+        self._offset = None if sample.offset is None else sample.offset[rows]
+        self._start = (own.scores[0] - (0 if self._offset is None else self._offset)) @ basis
+
+    def scores(self, weights: Array) -> Array:
+        """(resamples, cases), NaN for a resample that needs the general procedure."""
+        offset = None if self._offset is None else np.broadcast_to(self._offset, weights.shape)
+        coef = solve_batch(self._design, self._y, weights, self._start, offset)
+        return self._design.times(coef) if offset is None else self._design.times(coef) + offset

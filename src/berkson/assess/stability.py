@@ -1,0 +1,107 @@
+"""How far predictions, and the lasso's choice of columns, move when the model is refitted.
+
+The instability of individual predictions follows Riley and Collins (Biometrical Journal, 2023).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from berkson.assess.cases import Cases, Predictions
+from berkson.engine import loss
+from berkson.engine.arrays import Array
+from berkson.present.records import Column, Labelled, Table
+
+MOST_WATCHED = 1000
+MOST_LISTED = 30
+
+
+def watched_cases(cases: Cases, random: np.random.Generator) -> Array:
+    """The positions of the cases whose predictions are followed through the refits."""
+    if len(cases) <= MOST_WATCHED:
+        return np.arange(len(cases))
+    return np.sort(random.choice(len(cases), MOST_WATCHED, replace=False))
+
+
+class Spread(NamedTuple):
+    """Along the model's own risk: where the middle 95% and 50% of the refits' risks lie."""
+
+    risk: Array
+    outer: Array  # (2, points)
+    inner: Array
+
+
+@dataclass(frozen=True)
+class Stability:
+    original: Predictions  # the model's own, for the watched cases
+    refitted: Array  # (K, refits, watched cases) scores
+
+    def risks(self) -> tuple[Array, Array]:
+        """The original (K, 1, cases) and refitted (K, refits, cases) probabilities."""
+        as_risks = loss.sigmoid if self.original.is_binary else loss.probabilities
+        return as_risks(self.original.scores[:, None]), as_risks(self.refitted)
+
+    def table(self, thresholds: Sequence[float]) -> Table:
+        cases = self.original.cases
+        original, refitted = self.risks()
+        moves = np.abs(refitted - original).mean(axis=(0, 1))
+        rows = [
+            (Labelled("mean", "Mean change in a predicted risk"), cases.mean(moves)),
+            (
+                Labelled("worst_twentieth", "For the least stable twentieth, at least"),
+                float(cases.quantiles(moves, [0.95])[0]),
+            ),
+        ]
+        if not self.original.is_binary:
+            changed = refitted.argmax(axis=0) != original.argmax(axis=0)
+            label = Labelled("changed", "Chance that the most probable class changes")
+            rows.append((label, cases.mean(changed.mean(axis=0))))
+        for threshold in thresholds:
+            changed = (refitted[0] >= threshold) != (original[0] >= threshold)
+            text = f"Chance that the decision at {threshold:.3g} changes"
+            rows.append((Labelled(f"changed:{threshold}", text), cases.mean(changed.mean(axis=0))))
+        note = f"The model against {refitted.shape[1]:,} refits to bootstrap resamples."
+        columns = [Column("measure", "", "text"), Column("value", "", ".4f")]
+        return Table("stability", "Stability of individual predictions", columns, rows, [note])
+
+    def spread(self, n_groups: int = 20) -> Spread:
+        original, refitted = self.risks()
+        risks = original.ravel()
+        moves = np.moveaxis(refitted - original, 1, 0).reshape(-1, len(risks))
+        # Groups of equal size, split further where the risks are sparse.
+        edges = np.linspace(0, 1, n_groups // 2 + 1)[1:-1]
+        edges = np.union1d(np.quantile(risks, edges), risks.min() + edges * np.ptp(risks))
+        groups = np.searchsorted(edges, risks)
+        members = [groups == group for group in np.unique(groups)]
+        centres = np.array([risks[each].mean() for each in members])
+        levels = [0.025, 0.975, 0.25, 0.75]
+        bands = centres + np.transpose([np.quantile(moves[:, each], levels) for each in members])
+        return Spread(centres, *np.split(np.clip(bands, 0, 1), 2))
+
+
+def selection_table(names: Sequence[str], selected: Array, refitted: Array) -> Table:
+    """`selected` (columns,) and `refitted` (refits, columns) say which coefficients are not 0."""
+    shares = refitted.mean(axis=0)
+    rows = [
+        (
+            names[column],
+            Labelled(bool(selected[column]), "yes" if selected[column] else "no"),
+            share,
+        )
+        for column, share in sorted(enumerate(shares), key=lambda pair: -pair[1])
+        if share or selected[column]
+    ][:MOST_LISTED]
+    columns = [
+        Column("column", "Column", "text"),
+        Column("selected", "In the model", "text"),
+        Column("frequency", "Selected in refits", ".0%"),
+    ]
+    low, high = np.quantile(refitted.sum(axis=1), [0.025, 0.975], method="nearest")
+    note = (
+        f"The model keeps {selected.sum():,} of {len(names):,} columns. Of {len(refitted):,} "
+        f"bootstrap refits, 95% kept from {low:,} to {high:,}. Listed: up to {MOST_LISTED} "
+        "columns, those most often selected."
+    )
+    return Table("selection", "Stability of the selection", columns, rows, [note])

@@ -1,0 +1,202 @@
+"""How well a model should do on new data, estimated by refitting it to resamples of its own."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from berkson.assess import assessment, schemes
+from berkson.assess.assessment import Assessment
+from berkson.assess.cases import Cases, Predictions
+from berkson.assess.decisions import chosen_thresholds
+from berkson.assess.metrics import point_values, standard_errors
+from berkson.assess.plan import Plan, Problem, check_whole, make_plan
+from berkson.assess.refitting import Refitter, own_predictions, selected_columns
+from berkson.assess.resampling import n_independent
+from berkson.assess.sample_size import sample_size_table
+from berkson.assess.stability import selection_table
+from berkson.assess.subgroups import read_groups
+from berkson.engine.threads import thread_budget
+from berkson.model.model import Model
+from berkson.present.records import Block, Column, Estimate, Notice, Table
+from berkson.tables.reading.source import open_source
+from berkson.tables.sample import training_sample
+
+WORRYING_FAILURES = 0.05
+
+
+@dataclass(frozen=True, repr=False)
+class Validation(Assessment):
+    explanation: str  # which scheme was used, and why
+    plan: Plan
+    seed: int
+    resamples: int  # refits behind the corrected figures
+    failed: int  # how many of them failed and were left out
+
+    @property
+    def method(self) -> str:
+        """Which scheme gave the corrected figures: "bootstrap" or "cross-validation"."""
+        return self.plan.method
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = ("method", "resamples", "failed", "seed")
+        return {field: getattr(self, field) for field in fields} | super().to_dict()
+
+
+def validate(
+    model: Model,
+    data: Any,
+    resamples: int = 500,
+    seed: int = 0,
+    *,
+    method: str = "auto",
+    folds: int | None = None,
+    repeats: int | None = None,
+    threshold: float | Sequence[float] | None = None,
+    costs: tuple[float, float] | None = None,
+    by: str | Sequence[str] | None = None,
+    n_jobs: int | None = None,
+) -> Validation:
+    """Correct the performance of `model` on its training `data` for overfitting.
+
+    Every resample repeats the whole fit: imputation, knots, the choice of penalty and the switch
+    to Firth's method. `method` is "bootstrap", "cross-validation", or "auto", which takes the
+    bootstrap unless the data are large, the penalty was tuned or the events are few for the
+    parameters. Cross-validation takes `folds` and `repeats` from the size of the problem unless
+    they are given. `threshold`, `costs` and `by` are as in `evaluate`.
+    """
+    assessment.check_model(model)
+    thresholds = chosen_thresholds(threshold, costs)
+    assessment.check_thresholds(model, thresholds)
+    check_whole("seed", seed, 0, 2**64)
+    source = open_source(data)
+    sample = training_sample(model.recipe, source)
+    groups = read_groups(source, by, sample.rows)
+    cases = assessment.cases_of(sample)
+    problem = _problem(model, cases)
+    plan = make_plan(problem, method, resamples, folds, repeats)
+    classes, basis = model.outcome.classes, f"held-out predictions ({plan.cross_validation})"
+
+    with thread_budget(n_jobs):
+        own = own_predictions(model, sample, cases)
+        refitter = Refitter(model, sample, own)
+        for_folds, for_bootstrap = np.random.default_rng(seed).spawn(2)
+        folded = schemes.cross_validate(refitter, plan, for_folds)
+        resampled = schemes.bootstrap(refitter, own, plan, for_bootstrap)
+        # Rounded, or an intercept of 1e-16 would put the whole frame in scientific notation.
+        apparent = {key: round(value, 13) + 0.0 for key, value in point_values(own).items()}
+        held_out = folded.held_out
+        pooled = point_values(held_out)
+        if plan.method == "bootstrap":
+            corrected = {key: apparent[key] - resampled.optimism[key] for key in apparent}
+        else:
+            corrected = schemes.held_out_values(folded, pooled)
+        errors = standard_errors(held_out, pooled)
+        estimates = assessment.with_intervals(corrected, errors, own.is_binary)
+        tables = [
+            _performance_table(own, apparent, estimates, plan),
+            *assessment.detail_tables(held_out, estimates, classes, thresholds, groups, basis),
+            resampled.stability.table(thresholds),
+        ]
+    if model.penalty is not None and model.penalty.asked.l1_ratio > 0:
+        selected = selected_columns(model.scoring_coef)
+        tables.append(selection_table(model.design.column_names, selected, resampled.selected))
+    if own.is_binary:
+        rate, n = cases.mean(cases.labels), float(cases.counts.sum())
+        tables.append(sample_size_table(problem.n_parameters, rate, corrected["log_loss"], n))
+    tables.append(_resampling_table(plan, resampled.tally, folded.tally, seed))
+
+    tally = resampled.tally if plan.method == "bootstrap" else folded.tally
+    notices = [*assessment.performance_worries(estimates), *_worries(problem, plan, tally, tables)]
+    blocks: list[Block] = [
+        f"Validation of the model for {assessment.describe_outcome(model, cases)}.",
+        explanation := _describe_plan(plan, cases),
+        *map(Notice, notices),
+        *tables,
+    ]
+    return Validation(
+        *(blocks, classes, estimates, held_out, basis, thresholds, resampled.stability),
+        *(explanation, plan, int(seed), tally.attempted, tally.failed),
+    )
+
+
+def _problem(model: Model, cases: Cases) -> Problem:
+    n_classes = model.outcome.n_classes
+    return Problem(
+        n_cases=len(cases),
+        n_independent=n_independent(cases),
+        n_parameters=(model.design.n_columns - len(model.aliased)) * (n_classes - 1),
+        rarest_class=np.bincount(cases.labels, cases.counts, n_classes).min(),
+        is_tuned=model.penalty is not None and model.penalty.tuning is not None,
+        is_separated=model.separation is not None and model.separation.complete,
+    )
+
+
+def _describe_plan(plan: Plan, cases: Cases) -> str:
+    why = f", and not by the bootstrap, because {plan.reason}" if plan.reason else ""
+    clusters = "" if cases.clusters is None else " Clusters were resampled whole."
+    return f"Corrected by {plan.description}{why}. Each resample repeats the whole fit.{clusters}"
+
+
+def _performance_table(
+    own: Predictions, apparent: Mapping[str, float], estimates: Mapping[str, Estimate], plan: Plan
+) -> Table:
+    rows = [
+        (
+            assessment.metric_name(key, own),
+            apparent[key],
+            apparent[key] - estimates[key].value,
+            *estimates[key],
+        )
+        for key in assessment.metric_keys(own)
+    ]
+    columns = [
+        Column("metric", "Metric", "text"),
+        *(Column(key, key.title(), ".3f") for key in ("apparent", "optimism", "corrected")),
+        *assessment.INTERVAL_COLUMNS,
+    ]
+    note = (
+        f"Apparent: on the training data. Corrected: to be expected on new data, by "
+        f"{plan.description}. The intervals are approximate and belong to the corrected figures."
+    )
+    return Table("performance", "Performance", columns, rows, [note])
+
+
+def _resampling_table(
+    plan: Plan, resampled: schemes.Tally, folded: schemes.Tally, seed: int
+) -> Table:
+    tallies = {"bootstrap": resampled, "cross-validation": folded}
+    uses = {"bootstrap": "stability", "cross-validation": "held-out predictions"}
+    uses[plan.method] = f"correction, {uses[plan.method]}"
+    columns = [
+        Column("scheme", "Scheme", "text"),
+        Column("use", "Used for", "text"),
+        Column("refits", "Refits", "count"),
+        Column("failed", "Failed", "count"),
+        Column("firth", "Used Firth", "count"),
+    ]
+    rows = [(name, uses[name], t.attempted, t.failed, t.firth) for name, t in tallies.items()]
+    causes = resampled.failures + folded.failures
+    failures = "".join(f" Failed {n:,} times: {cause}." for cause, n in causes.most_common(3))
+    return Table("resampling", "Resampling", columns, rows, [f"Seed {seed}.{failures}"])
+
+
+def _worries(
+    problem: Problem, plan: Plan, tally: schemes.Tally, tables: Sequence[Table]
+) -> Iterator[str]:
+    if plan.method == "bootstrap" and (reason := problem.against_bootstrap()):
+        yield f"The bootstrap's figures are too hopeful when {reason}. Use cross-validation."
+    if tally.failed > WORRYING_FAILURES * tally.attempted:
+        yield (
+            f"{tally.failed:,} of {tally.attempted:,} resamples could not be fitted and were left "
+            "out, so the corrected figures may be too hopeful."
+        )
+    for table in tables:
+        if table.key == "sample_size":
+            needed, available = (size for _, size in table.rows[-2:])
+            if available < needed:
+                yield (
+                    f"The sample is small for this model: Riley's criteria ask for {needed:,} "
+                    f"observations, and there are {available:,.0f}."
+                )

@@ -1,0 +1,60 @@
+"""berkson demo"""
+
+from pathlib import Path
+from typing import Annotated
+
+from berkson.cli.console import notify, print_document
+from berkson.cli.options import option
+from berkson.errors import InputError
+
+EXAMPLES = ["berkson demo", "berkson demo -o tour"]
+
+Folder = Annotated[Path, option("DIR", "The folder to write to.", "--output", "-o")]
+
+
+def demo(output: Folder = Path("demo")) -> None:
+    """Fit, validate and report on breast cancer data.
+
+    Fits cross-validated ridge to the data that ships with Berkson, and writes the data, the model,
+    its predictions, the report and a picture of a decision boundary.
+    """
+    import berkson
+    from berkson.output import write_text
+
+    # Every name starts with the data's, so that a model.json of the user's own is never replaced.
+    endings = (".csv", "-model.json", "-predictions.csv", "-report.html", "-boundary.png")
+    paths = [output.expanduser() / f"wdbc{ending}" for ending in endings]
+    data, saved, predictions, page, picture = paths
+    _copy_data(data)
+    model = berkson.fit("diagnosis ~ .", data, positive="malignant", penalty="ridge")
+    model.save(saved)
+    write_text(predictions, model.predict(data).to_csv(index=False, lineterminator="\n"))
+    _draw_boundary(data, picture)
+    result = berkson.report(model, data, page, title="Is a breast mass malignant?")
+    print_document(result.headline())
+    print("\nWrote:", *paths, sep="\n  ")
+    notify("Next, with your own data: berkson fit data.csv --target outcome --report report.html")
+
+
+def _copy_data(path: Path) -> None:
+    from berkson.data import BREAST_CANCER
+    from berkson.output import write_text
+
+    text = BREAST_CANCER.read_text(encoding="utf-8")
+    if path.exists() and path.read_bytes() != text.encode():
+        raise InputError(f"{path} is not the demo's own file. Choose another folder with -o.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, text)
+
+
+def _draw_boundary(data: Path, path: Path) -> None:
+    import berkson
+    from berkson.output import atomic_path
+    from berkson.plot import style
+    from berkson.plot.boundary import decision_boundary
+
+    model = berkson.fit("diagnosis ~ worst_radius + worst_concave_points", data, "malignant")
+    ax = decision_boundary(model, data, ax=style.offscreen_axes())
+    ax.set_title("Decision boundary of a model on two of the 30 columns")
+    with atomic_path(path) as scratch:
+        style.save(ax, scratch, dpi=150)

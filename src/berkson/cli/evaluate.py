@@ -1,0 +1,73 @@
+"""berkson evaluate, and the options that it shares with fit --report."""
+
+import sys
+from typing import Annotated, Any
+
+from berkson.cli.console import notify, print_document, print_json
+from berkson.cli.options import Data, Json, ModelFile, Report, option, reads_data, split_names
+from berkson.errors import InputError
+
+EXAMPLES = [
+    "berkson evaluate model.json new.csv",
+    "berkson evaluate model.json new.csv --threshold 0.1,0.2 --by sex",
+    "berkson evaluate model.json new.csv --costs 1,9 --report external.html",
+]
+
+Threshold = Annotated[str | None, option("P,...", "Tabulate decisions at these risks.")]
+Costs = Annotated[
+    str | None,
+    option("FP,FN", "The costs of a false positive and a false negative; they imply a threshold."),
+]
+By = Annotated[list[str] | None, option("A,B", "Show performance in these columns' subgroups.")]
+
+
+@reads_data
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    threshold: Threshold = None,
+    costs: Costs = None,
+    by: By = None,
+    report: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a saved model's performance on new data.
+
+    DATA must hold the outcome as well as the predictors.
+    """
+    import berkson
+    from berkson.output import check_output
+
+    check_output(report, [model, *data.paths])
+    options = assessment_options(data, threshold, costs, by)
+    fitted = berkson.load(model)
+    if report:
+        command = ["berkson", *sys.argv[1:]]
+        result = berkson.report(fitted, data, report, external=True, command=command, **options)
+    else:
+        result = berkson.evaluate(fitted, data, **options)
+    if as_json:
+        notify(*result.notices)
+        print_json(fitted.as_dict() | {"evaluation": result.to_dict()})
+    else:
+        print_document(result)
+    if report:
+        notify(f"Wrote {report}.")
+
+
+def assessment_options(
+    data: Data, threshold: str | None, costs: str | None, by: list[str] | None
+) -> dict[str, Any]:
+    """The options that were given, checked, as keywords for `validate`, `evaluate` or `report`."""
+    from berkson.assess.decisions import chosen_thresholds
+
+    numbers = {"threshold": _numbers("--threshold", threshold), "costs": _numbers("--costs", costs)}
+    chosen_thresholds(**numbers)
+    return {key: value for key, value in (numbers | {"by": split_names(by, data)}).items() if value}
+
+
+def _numbers(name: str, text: str | None) -> Any:
+    try:
+        return None if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise InputError(f"{name} is {text!r}. Give numbers, with commas between them.") from None

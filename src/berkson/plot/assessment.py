@@ -1,0 +1,198 @@
+"""Pictures of the result of `validate` or `evaluate`. None shows an individual."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+from berkson.plot import style
+
+if TYPE_CHECKING:
+    from berkson.assess.assessment import Assessment
+    from berkson.assess.cases import Predictions
+
+SQUARE = (4.8, 4.6)
+MOST_CLASSES = 10
+CURVE_POINTS = 300
+GUIDE: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 1}
+
+
+def roc(result: "Assessment", ax: Axes | None = None) -> Axes:
+    """The ROC curve, with the user's thresholds marked; one curve a class if multinomial."""
+    from berkson.assess.ranking import operating_points
+
+    ax = _axes(result, ax)
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    for name, auc, predictions, look in _curves(result, "auc"):
+        found, false = operating_points(predictions)
+        if found[-1] and false[-1]:
+            x, y = _thinned(false / false[-1], found / found[-1])
+            ax.plot(x, y, label=f"{name}AUC {auc:.3f}", **look)
+    for row in result.tables["thresholds"].records() if result.thresholds else ():
+        point = 1 - row["specificity"], row["sensitivity"]
+        ax.plot(*point, "o", color=style.RED)
+        ax.annotate(f"{row['threshold']:.3g}", point, (6, -12), textcoords="offset points")
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return _finish(
+        result, ax, "ROC curve", "1 \N{MINUS SIGN} specificity", "Sensitivity", "lower right"
+    )
+
+
+def precision_recall(result: "Assessment", ax: Axes | None = None) -> Axes:
+    """The share of flagged cases that are events, against the share of events that are flagged."""
+    from berkson.assess.ranking import operating_points
+
+    ax = _axes(result, ax)
+    for name, area, predictions, look in _curves(result, "average_precision"):
+        found, false = (mass[1:] for mass in operating_points(predictions))
+        if found[-1]:
+            x, y = _thinned(found / found[-1], found / (found + false))
+            label = f"{name}{'AP' if name else 'Average precision'} {area:.3f}"
+            ax.plot(np.append(0, x), np.append(y[0], y), drawstyle="steps-pre", label=label, **look)
+    if result.predictions.is_binary:
+        cases = result.predictions.cases
+        ax.axhline(cases.mean(cases.labels), label="Event rate", **GUIDE)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    labels = "Recall (sensitivity)", "Precision (positive predictive value)"
+    return _finish(result, ax, "Precision-recall", *labels, True)
+
+
+def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
+    """Observed rates against predicted risks: a smooth curve, and ten groups with 95% intervals."""
+    from berkson.assess.calibration import grouped_rates, smooth_rates
+
+    ax = _axes(result, ax)
+    ax.plot([0, 1], [0, 1], label="Ideal", **GUIDE)
+    top = 0.0
+    for name, slope, predictions, look in _curves(result, "calibration_slope"):
+        curve = smooth_rates(predictions)
+        label = f"{name}slope {slope:.2f}" if name else "Smooth, with 95% band"
+        ax.plot(curve.predicted, curve.observed, label=label, **look)
+        top = max(top, curve.predicted.max(), curve.observed.max())
+        if result.predictions.is_binary:
+            ax.fill_between(curve.predicted, curve.lower, curve.upper, **style.band(style.BLUE))
+            groups = grouped_rates(predictions)
+            bars = groups.observed - groups.lower, groups.upper - groups.observed
+            dots: dict[str, Any] = {"fmt": "o", "color": style.BLACK, "ms": 3.5, "elinewidth": 0.8}
+            ax.errorbar(groups.predicted, groups.observed, bars, label="Groups by risk", **dots)
+            top = max(top, groups.upper.max())
+    limits = np.array([-0.02, 1.02]) * min(1, 1.1 * top + 1e-9)
+    ax.set(xlim=limits, ylim=limits)
+    return _finish(result, ax, "Calibration", "Predicted risk", "Observed rate", "upper left")
+
+
+def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
+    """The net benefit of acting on the model, against acting on everyone or on no one."""
+    from berkson.assess.decisions import net_benefit
+
+    ax = _axes(result, ax)
+    predictions = result.predictions
+    if not predictions.is_binary:
+        raise InputError("A decision curve needs an outcome of two classes.")
+    rate = predictions.cases.mean(predictions.cases.labels)
+    thresholds = np.linspace(0, min(0.99, _highest_risk(result)), 101)[1:]
+    by_model, by_all = net_benefit(predictions, thresholds)
+    ax.plot(thresholds, by_model, color=style.BLUE, label="Act on the model")
+    ax.plot(thresholds, by_all, color=style.ORANGE, linestyle="-.", label="Act on everyone")
+    ax.axhline(0, label="Act on no one", **GUIDE)
+    _mark_thresholds(result, ax)
+    ax.set(xlim=(0, thresholds[-1]), ylim=np.array([-0.15, 1.1]) * (rate or 1))
+    return _finish(result, ax, "Decision curve", "Threshold risk", "Net benefit", True)
+
+
+def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
+    """Predicted risks by observed class; if multinomial, the probability given to that class."""
+    from berkson.engine import loss
+
+    ax = _axes(result, ax)
+    predictions, cases = result.predictions, result.predictions.cases
+    if predictions.is_binary:
+        risks, top, xlabel = predictions.risks, _highest_risk(result), "Predicted risk"
+    else:
+        risks = loss.probabilities(predictions.scores)[cases.labels, np.arange(len(cases))]
+        top, xlabel = 1.0, "Probability given to the observed class"
+    edges = np.linspace(0, top, 21)
+    for index, label in enumerate(_shown_classes(result)):
+        mass = cases.mass * (cases.labels == label)
+        shares = np.histogram(np.minimum(risks, top), edges, weights=100 * mass / mass.sum())[0]
+        look = style.line_style(index)
+        ax.stairs(shares, edges, label=style.plain(result.classes[label], 24), lw=1.4, **look)
+        if predictions.is_binary:
+            ax.stairs(shares, edges, fill=True, **style.band(look["color"]))
+    _mark_thresholds(result, ax)
+    return _finish(result, ax, "Risks by outcome", xlabel, "Share of the class (%)", True)
+
+
+def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
+    """The risks that refits to bootstrap resamples give, against the model's own."""
+    ax = _axes(result, ax)
+    if result.stability is None:
+        raise InputError("Stability needs refits: pass the result of berkson.validate.")
+    spread = result.stability.spread()
+    ends = spread.risk[[0, -1]]
+    ax.fill_between(spread.risk, *spread.outer, label="95% of refits", **style.band(style.BLUE))
+    inner = style.band(style.BLUE) | {"alpha": 0.45}
+    ax.fill_between(spread.risk, *spread.inner, label="50% of refits", **inner)
+    ax.plot(ends, ends, label="No change", **GUIDE | {"color": style.BLACK, "zorder": 2})
+    title = f"Stability: {result.stability.refitted.shape[1]:,} bootstrap refits"
+    return style.finish(ax, title, "Risk from the model", "Risk from a refit", "upper left")
+
+
+def _axes(result: "Assessment", ax: Axes | None) -> Axes:
+    if not hasattr(result, "predictions"):
+        raise InputError("This plot takes the result of berkson.validate or berkson.evaluate.")
+    return style.axes(ax, SQUARE)
+
+
+def _finish(
+    result: "Assessment", ax: Axes, title: str, xlabel: str, ylabel: str, legend: bool | str
+) -> Axes:
+    title = f"{title}: {result.basis.partition(' (')[0]}"
+    if len(result.classes) > MOST_CLASSES:
+        title += f"\nThe {MOST_CLASSES} largest classes"
+    return style.finish(
+        ax, title, xlabel, ylabel, bool(ax.get_legend_handles_labels()[1]) and legend
+    )
+
+
+def _shown_classes(result: "Assessment") -> Array:
+    sizes = np.bincount(result.predictions.cases.labels, result.predictions.cases.mass)
+    largest = np.argsort(-sizes, kind="stable")[:MOST_CLASSES]
+    return np.sort(largest[sizes[largest] > 0])
+
+
+def _curves(
+    result: "Assessment", metric: str
+) -> Iterator[tuple[str, float, "Predictions", dict[str, Any]]]:
+    """For each curve: the start of its label, its `metric`, its predictions and its line style."""
+    from berkson.assess.metrics import class_key
+
+    if result.predictions.is_binary:
+        yield "", result.estimates[metric].value, result.predictions, style.line_style(0)
+        return
+    for index, label in enumerate(_shown_classes(result)):
+        name = f"{style.plain(result.classes[label], 20)}: "
+        value = result.estimates[class_key(metric, label)].value
+        yield name, value, result.predictions.by_class[label], style.line_style(index)
+
+
+def _thinned(x: Array, y: Array) -> tuple[Array, Array]:
+    """A few hundred of a curve's points, evenly spread along it."""
+    along = np.cumsum(np.abs(np.diff(x, prepend=x[0])) + np.abs(np.diff(y, prepend=y[0])))
+    kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], CURVE_POINTS)))
+    return x[kept], y[kept]
+
+
+def _highest_risk(result: "Assessment") -> float:
+    """Where an axis of risks should end, so that those of a rare event still fill it."""
+    (high,) = result.predictions.cases.quantiles(result.predictions.risks, [0.999])
+    return float(np.clip(1.1 * max([high, *result.thresholds]), 1e-6, 1))
+
+
+def _mark_thresholds(result: "Assessment", ax: Axes) -> None:
+    for index, threshold in enumerate(result.thresholds):
+        label = None if index else "Threshold"
+        ax.axvline(threshold, color=style.RED, linewidth=0.8, linestyle=":", label=label)

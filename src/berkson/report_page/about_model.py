@@ -1,0 +1,181 @@
+"""The model itself: its effects, its diagnostics and its equation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from berkson.assess.effects import Effect, partial_risks, strongest
+from berkson.model import wording
+from berkson.model.comparisons import term_tests
+from berkson.model.model import Model
+from berkson.plot import effects as plots
+from berkson.plot.paths import cross_validation
+from berkson.present.records import Column, Document, Table
+from berkson.report_page.layout import Figure, Listing, Part, Picture, Section, shortened
+from berkson.tables.sample import Sample
+
+MOST_PANELS = 9
+MOST_PANEL_LEVELS = 12
+PANEL = (2.9, 2.3)
+# Rows times parameters squared. Beyond these the extra fits would be most of the report's time.
+SMALL_ENOUGH_FOR_RATIO_TESTS = 1e7
+SMALL_ENOUGH_FOR_INFLUENCE = 1e10
+
+
+def effects_section(
+    model: Model, summary: Document, effects: Sequence[Effect], leading: Sequence[str]
+) -> Section:
+    parts: list[Part] = [wording.method_sentence(model)]
+    if effects:
+        parts.append(_forest(model, effects))
+    coefficients = summary.tables["coefficients"]
+    note = "Each estimate and odds ratio is for one unit of its column."
+    parts.append(shortened(replace(coefficients, notes=[note, *coefficients.notes])))
+    variables = model.design.variables
+    drawable = [
+        n for n in leading if n in variables and len(variables[n].levels) <= MOST_PANEL_LEVELS
+    ]
+    if drawable:
+        parts.append(_partial_effects(model, drawable[:MOST_PANELS]))
+    return Section("effects", "Effects of the predictors", parts)
+
+
+def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
+    shown = strongest(effects, plots.MOST_ROWS)
+    caption = (
+        "Odds ratios. A number's upper quartile is compared with its lower, and a level with the "
+        "reference level."
+    )
+    if model.outcome.n_classes > 2:
+        against = "the classes' mean" if model.baseline is None else f"“{model.baseline}”"
+        caption += f" The class in brackets is compared with {against}."
+    if any(len(names) > 1 for names in model.design.term_variables.values()):
+        caption += " Where predictors interact, the others are at their median or commonest level."
+    if model.penalty is not None:
+        caption += " The penalty shrinks them toward 1, and they have no valid intervals."
+    if len(shown) < len(effects):
+        caption += f" Shown: the strongest {len(shown)} of {len(effects):,}."
+    return Figure([Picture(partial(plots.draw_forest, shown), plots.forest_size(shown), caption)])
+
+
+def _partial_effects(model: Model, names: Sequence[str]) -> Figure:
+    ordered = [name for name in model.design.variables if name in names]
+    peaks = [np.nanmax(partial_risks(model, name)[1:], initial=1e-6) for name in ordered]
+
+    def draw(name: str, ax: Axes) -> None:
+        plots.partial_effect(model, name, ax).set_ylim(0, min(1.02, 1.05 * max(peaks)))
+        if name != ordered[0] and (legend := ax.get_legend()):
+            legend.remove()
+
+    caption = (
+        "Partial effects: the risk along each predictor (for a number, the middle 95% of its "
+        "values), with the others at their median or commonest level."
+    )
+    if model.penalty is None:
+        caption += " Bands and bars are 95% intervals."
+    if model.settings.offset is not None:
+        caption += " The offset is 0."
+    if len(ordered) < len(model.design.variables):
+        total = len(model.design.variables)
+        caption += (
+            f" Shown: {len(ordered)} of {total:,} predictors, the strongest that fit a panel."
+        )
+    return Figure([Picture(partial(draw, name), PANEL, name) for name in ordered], caption)
+
+
+def diagnostics_section(model: Model, summary: Document, data: Any, sample: Sample) -> Section:
+    """`data` is the training data, or None if the report is on other data."""
+    parts: list[Part] = [replace(summary.tables["fit"], title="Fit to the training data")]
+    if model.penalty is not None and model.penalty.tuning is not None:
+        caption = "The choice of the penalty's strength by cross-validation."
+        parts.append(
+            Figure([Picture(lambda ax: cross_validation(model, ax=ax), (5.6, 3.8), caption)])
+        )
+    is_infinite = model.method == "ml" and model.separation is not None
+    if model.penalty is None and not is_infinite and model.design.n_columns:
+        work = len(sample.y) * model.statistics.n_parameters**2
+        small = work <= SMALL_ENOUGH_FOR_RATIO_TESTS
+        parts.append(shortened(term_tests(model, data if small else None, None)))
+        parts.append(_inflation_table(model))
+        if data is not None and work <= SMALL_ENOUGH_FOR_INFLUENCE:
+            parts.append(_influence_table(model, data, sample))
+    parts = [part for part in parts if not isinstance(part, Table) or part.rows]
+    return Section("diagnostics", "Diagnostics", parts)
+
+
+def _inflation_table(model: Model) -> Table:
+    worst = model.vif().nlargest(10, "gvif_adjusted")
+    rows = [(row.Index, row.df, row.gvif_adjusted**2) for row in worst.itertuples()]
+    columns = [
+        Column("term", "Term", "text"),
+        Column("df", "df", "count"),
+        Column("vif", "VIF", ",.2f"),
+    ]
+    note = (
+        "The largest variance inflation factors, per degree of freedom. Above about 5, a term "
+        "overlaps so much with others that its own coefficient is poorly determined."
+    )
+    return Table("inflation", "Collinearity", columns, rows if len(rows) > 1 else [], [note])
+
+
+def _influence_table(model: Model, data: Any, sample: Sample) -> Table:
+    frame = model.diagnostics(data)
+    copies = np.ones(len(frame)) if sample.counts is None else sample.counts
+    checks = {
+        "Deviance residual beyond ±3": frame["deviance_residual"].abs() > 3,
+        "Leverage over 3 times the mean": frame["leverage"]
+        > 3 * np.average(frame["leverage"], weights=copies),
+        "Cook's distance over 0.5": frame["cooks_distance"] > 0.5,
+    }
+    rows = [(name, copies @ hits, copies @ hits / copies.sum()) for name, hits in checks.items()]
+    columns = [
+        Column("check", "Check", "text"),
+        Column("n", "Observations", "count"),
+        Column("share", "Share", ".1%"),
+    ]
+    note = "No row is listed here; model.diagnostics(data) gives the values for each."
+    return Table("influence", "Unusual observations", columns, rows, [note])
+
+
+def equation_section(model: Model) -> Section:
+    outcome = model.outcome
+    if outcome.n_classes > 2:
+        link = "The probability of a class is exp(its score) over the sum of all the exp(score)."
+    else:
+        event = (
+            "a success"
+            if outcome.reason == "successes"
+            else f"{outcome.label} = {outcome.positive}"
+        )
+        link = f"The probability of {event} is 1 / (1 + exp(\N{MINUS SIGN}score))."
+    if any(feature.reference is not None for feature in model.design.features):
+        link += " A column such as group[T.b] is 1 where group is b, and otherwise 0."
+    if any(len(term.features) > 1 for term in model.design.terms):
+        link += " A colon multiplies two columns."
+    if not model.scoring_coef[:, 1:][model.reported[:, 1:]].all():
+        link += " Columns with a coefficient of 0 are left out."
+    if model.method == "firth" and model.design.intercept:
+        link += (
+            " The intercept is the refitted one (FLIC), so it differs from Firth's in the table."
+        )
+    if model.method == "ml" and model.separation is not None:
+        link += " Very large coefficients stand in for the infinite ones."
+    scores = [Listing(list(_score_lines(model, k))) for k in range(len(model.scoring_coef))]
+    definitions = [Listing(lines)] if (lines := model.design.definitions()) else []
+    return Section("equation", "The full equation", [link, *scores, *definitions])
+
+
+def _score_lines(model: Model, k: int) -> Iterator[str]:
+    intercept, *slopes = model.scoring_coef[k].tolist()
+    name = "score" if model.outcome.n_classes == 2 else f"score of {model.outcome.classes[k]}"
+    # Twelve digits survive the cancellation between an intercept and columns such as year^2.
+    yield f"{name} = {intercept:z.12g}"
+    for column, slope in zip(model.design.column_names, slopes, strict=True):
+        if slope:
+            yield f"  {'-' if slope < 0 else '+'} {abs(slope):.12g} * {column}"
+    if model.settings.offset is not None:
+        yield f"  + {model.settings.offset}"

@@ -1,0 +1,75 @@
+"""The tables and pictures of an assessment."""
+
+from collections.abc import Callable
+from functools import partial
+
+from berkson.assess.assessment import Assessment
+from berkson.assess.validation import Validation
+from berkson.plot import assessment as plots
+from berkson.report_page.layout import Figure, Part, Picture, Section
+
+PAIRED, ALONE = (4.3, 4.0), (5.8, 3.7)
+
+
+def sections(result: Assessment) -> list[Section]:
+    def tables(*keys: str) -> list[Part]:
+        return [result.tables[key] for key in keys if key in result.tables]
+
+    def picture(
+        plot: Callable[..., object], caption: str, size: tuple[float, float] = PAIRED
+    ) -> Picture:
+        return Picture(partial(plot, result), size, f"{caption} From {result.basis}.")
+
+    is_binary = result.predictions.is_binary
+    each = "" if is_binary else " Each class is taken against the rest."
+    roc = picture(plots.roc, f"ROC curve. The higher the curve, the better the ranking.{each}")
+    calibration = picture(
+        plots.calibration, f"Calibration. Accurate risks lie on the diagonal.{each}"
+    )
+    risks = picture(
+        plots.risk_distribution, "Distribution of the predictions in each observed class."
+    )
+    precision = picture(plots.precision_recall, "Precision against recall, as the threshold falls.")
+    performance: list[Part] = [
+        *tables("performance"),
+        _reading_guide(is_binary),
+        *tables("classes"),
+        Figure([roc, calibration]),
+        Figure([risks, precision]),
+        *tables("subgroups"),
+    ]
+    decisions = tables("thresholds", "confusion")
+    if is_binary:
+        caption = (
+            "Decision curve. Net benefit is true positives per case, less false positives weighted "
+            "by the threshold's odds. The model helps where its curve is above both others."
+        )
+        decisions.append(Figure([picture(plots.decision_curve, caption, ALONE)]))
+    stability: list[Part] = []
+    if isinstance(result, Validation):
+        performance.insert(0, result.explanation)
+        caption = (
+            "Stability. Another sample of the same size would give another model. The bands show "
+            "how far a predicted risk could then move."
+        )
+        stability = [Figure([Picture(partial(plots.stability, result), ALONE, caption)])]
+        stability += tables("stability", "selection", "sample_size", "resampling")
+    return [
+        Section("performance", "Performance", performance),
+        Section("decisions", "Decisions", decisions),
+        Section("stability", "Stability and sample size", stability),
+    ]
+
+
+def _reading_guide(is_binary: bool) -> str:
+    shift = (
+        " Calibration in the large is the shift in log odds that would make the mean risk right; "
+        "it and the intercept should be near 0."
+    )
+    return (
+        "The AUC is 0.5 for a coin toss and 1 for a perfect ranking. The Brier score and the log "
+        "loss measure the error of the probabilities, so lower is better. A calibration slope "
+        "below 1 means risks that are too extreme, and above 1 risks that are too cautious."
+        + shift
+        * is_binary
+    )

@@ -1,0 +1,91 @@
+"""The few sentences that a reader in a hurry needs."""
+
+import math
+
+from berkson import __version__
+from berkson.assess.assessment import Assessment
+from berkson.assess.metrics import describe
+from berkson.assess.validation import Validation
+from berkson.model import wording
+from berkson.model.model import Model
+from berkson.present.cells import format_cell
+from berkson.present.records import Notice
+from berkson.report_page.layout import Highlights, Part, Section
+from berkson.tables.sample import Sample
+
+WORRYING_SHARE_LEFT_OUT = 0.1
+
+
+def subtitle(model: Model, result: Assessment) -> str:
+    kind = "Logistic" if model.outcome.n_classes == 2 else "Multinomial logistic"
+    method = {"ml": "maximum likelihood", "firth": "Firth's method"}.get(model.method, model.method)
+    stage = (
+        "internal validation" if isinstance(result, Validation) else f"evaluation on {result.basis}"
+    )
+    return f"{kind} regression ({method}), with {stage} · Berkson {__version__}"
+
+
+def section(model: Model, sample: Sample, result: Assessment) -> Section:
+    notices = list(dict.fromkeys([*model.notices, *result.notices]))
+    lost = 1 - model.rows.n_used / model.rows.n_read
+    if lost > WORRYING_SHARE_LEFT_OUT:
+        notices.append(
+            f"The fit left out {lost:.0%} of the rows. If they differ from the rest, the model "
+            "may not hold for cases like them."
+        )
+    parts: list[Part] = [
+        f"{_target(model)} {wording.rows_sentence(model)}",
+        _performance(sample, result),
+        _highlights(result),
+        *map(Notice, notices),
+    ]
+    if not notices:
+        parts.append("The automatic checks raised no warning.")
+    return Section("summary", "Summary", parts)
+
+
+def _target(model: Model) -> str:
+    outcome, design = model.outcome, model.design
+    if outcome.n_classes > 2:
+        what = f"of each of the {outcome.n_classes} classes of {outcome.label}"
+    elif outcome.reason == "successes":
+        what = f"that a trial counts in {outcome.label}"
+    else:
+        what = f"that {outcome.label} is “{outcome.positive}”"
+    names, n = list(design.variables), design.sparse_columns or len(design.variables)
+    source = {0: "no predictor", 1: "one predictor"}.get(n, f"{n:,} predictors")
+    named = f" ({', '.join(names)})" if 0 < len(names) <= 8 else ""
+    return f"The model predicts the probability {what} from {source}{named}."
+
+
+def _performance(sample: Sample, result: Assessment) -> str:
+    auc = result.estimates["auc"]
+    if math.isnan(auc.value):
+        return "These data do not allow the AUC to be estimated."
+    if result.predictions.is_binary:
+        name, pair = "an AUC", "given one case with the event and one without, it ranks them"
+    else:
+        name, pair = "a mean AUC", "given one case in a class and one outside it, it ranks them"
+    digits = 3 if auc.value > 0.95 else 2
+    value = format_cell(auc.value, f".{digits}f")
+    meaning = f"{pair} correctly {auc.value:.{digits - 2}%} of the time"
+    if isinstance(result, Validation):
+        return (
+            f"On new data from the same population it should reach {name} of about {value}: "
+            f"{meaning}. This figure is corrected for overfitting by {result.plan.description}; "
+            "it says nothing of other places or times."
+        )
+    rows = sample.account.n_used
+    return f"On {rows:,} rows of {result.basis} it reached {name} of {value}: {meaning}."
+
+
+def _highlights(result: Assessment) -> Highlights:
+    is_binary = result.predictions.is_binary
+    keys = ("auc", "calibration_slope" if is_binary else "accuracy", "brier")
+    values = []
+    for key in keys:
+        value, lower, upper = (format_cell(part, ".3f") for part in result.estimates[key])
+        interval = f"95% CI {lower} to {upper}" if lower else ""
+        name = describe(key, is_binary).label + ", corrected" * isinstance(result, Validation)
+        values.append((name, value or "\N{EM DASH}", interval))
+    return Highlights(values)

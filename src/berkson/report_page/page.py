@@ -1,0 +1,71 @@
+"""`berkson.report`: assess a model, and write the page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from berkson.assess.assessment import Assessment, check_model
+from berkson.assess.effects import effects_of, leading_variables
+from berkson.assess.evaluation import evaluate
+from berkson.assess.validation import validate
+from berkson.model.model import Model
+from berkson.output import PathLike, check_output, write_text
+from berkson.report_page import about_data, about_model, about_performance, opening, reproduction
+from berkson.report_page.layout import render
+from berkson.tables.reading.source import open_source
+from berkson.tables.sample import new_sample
+
+AUTOMATIC_SUBGROUPS = 3
+MOST_AUTOMATIC_LEVELS = 6
+
+
+def report(
+    model: Model,
+    data: Any,
+    path: PathLike,
+    *,
+    external: bool = False,
+    by: str | Sequence[str] | None = None,
+    title: str | None = None,
+    command: Sequence[str] | None = None,
+    **options: Any,
+) -> Assessment:
+    """Write one self-contained HTML page on `model`, and return the assessment that it shows.
+
+    `data` is the training data and `options` are those of `validate`; or, with `external=True`,
+    it is new data and they are those of `evaluate`. Without `by`, the subgroups are those of a few
+    categorical predictors. `command` is the command line to show in place of Python code.
+    """
+    check_model(model)
+    source = open_source(data)
+    check_output(path, source.paths)
+    effects = effects_of(model)
+    leading = leading_variables(effects)
+    subgroups = _automatic_subgroups(model, leading) if by is None else by
+    result = (evaluate if external else validate)(model, source, by=subgroups, **options)
+    sample = new_sample(model.recipe, source)
+    summary = model.summary()
+    given = options | ({"external": True} if external else {}) | ({} if by is None else {"by": by})
+    sections = [
+        opening.section(model, sample, result),
+        about_data.section(sample, leading),
+        about_model.effects_section(model, summary, effects, leading),
+        *about_performance.sections(result),
+        about_model.diagnostics_section(model, summary, None if external else source, sample),
+        about_model.equation_section(model),
+        reproduction.section(model, source.paths, command, given),
+        reproduction.checklist_section(result, external),
+    ]
+    heading = title or f"A prediction model for {model.outcome.label}"
+    page = render(heading, opening.subtitle(model, result), [s for s in sections if s.parts])
+    write_text(path, page)
+    return result
+
+
+def _automatic_subgroups(model: Model, leading: Sequence[str]) -> list[str]:
+    variables = (model.design.variables[name] for name in leading if name in model.design.variables)
+    few_valued = [
+        variable.name
+        for variable in variables
+        if variable.kind == "binary" or 2 <= len(variable.levels) <= MOST_AUTOMATIC_LEVELS
+    ]
+    return few_valued[:AUTOMATIC_SUBGROUPS]

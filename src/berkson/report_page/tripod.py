@@ -1,0 +1,66 @@
+"""Where the report meets the TRIPOD+AI checklist (Collins and others, BMJ, 2024)."""
+
+from berkson.present.records import Column, Table
+
+NOTHING = "\N{EM DASH}"
+
+
+def tripod_table(is_external: bool, has_subgroups: bool) -> Table:
+    subgroups = "Performance by subgroup" if has_subgroups else NOTHING
+    items = [
+        ("1-4", "Title, abstract, background, objectives", NOTHING, "All of them"),
+        (
+            "5-6",
+            "Data and participants",
+            NOTHING,
+            "Sources, dates, setting, eligibility, treatment",
+        ),
+        ("7", "Data preparation", "Rows left out", "Cleaning and checks done beforehand"),
+        ("8", "Outcome", "The class modelled", "Definition, time horizon, assessors, blinding"),
+        ("9", "Predictors", "Those in the model", "Why they were chosen; how and when measured"),
+        (
+            "10",
+            "Sample size",
+            "Observations and events" if is_external else "Riley's criteria",
+            "How the size was arrived at",
+        ),
+        ("11", "Missing data", "Counts by column; their handling", "Why values are missing"),
+        (
+            "12",
+            "Analytical methods",
+            "Model, tuning, validation, measures",
+            "Any steps tried before",
+        ),
+        ("13", "Class imbalance", "No rebalancing is applied", "Any that was done beforehand"),
+        ("14", "Fairness", subgroups, "Which groups matter, and what was done for them"),
+        (
+            "15",
+            "Model output",
+            "Probabilities and decisions from them",
+            "Why a threshold was chosen",
+        ),
+        (
+            "16",
+            "Training and evaluation data",
+            "The predictors in the new data" if is_external else NOTHING,
+            "How the two differ" if is_external else "How any external data differ",
+        ),
+        ("17", "Ethical approval", NOTHING, "Approval and consent"),
+        ("18", "Open science", "Code and versions", "Funding, interests, protocol, data sharing"),
+        ("19", "Patient and public involvement", NOTHING, "Its extent"),
+        ("20", "Participants", "Rows used; predictors by outcome", "The flow before this table"),
+        ("21", "Model development", "Observations and events", NOTHING),
+        ("22", "Model specification", "The full equation", "Any limits on its use"),
+        ("23", "Model performance", "Estimates with intervals; plots", "Variation between sites"),
+        ("24", "Model updating", NOTHING, "Any recalibration"),
+        ("25-27", "Interpretation, limitations, usability", "Automatic warnings", "The discussion"),
+    ]
+    columns = [
+        Column("item", "Item", "text"),
+        Column("topic", "Topic", "text"),
+        Column("covered", "In this report", "text"),
+        Column("to_add", "For the author to add", "text"),
+    ]
+    rows = [(item.replace("-", "\N{EN DASH}"), *rest) for item, *rest in items]
+    note = "A guide by topic. The checklist itself has sub-items, and is the authority."
+    return Table("tripod", "TRIPOD+AI items", columns, rows, [note])
