@@ -1,8 +1,21 @@
 """Results go to standard output; notices and errors go to standard error."""
 
+import re
 import shutil
 import sys
+from dataclasses import replace
 from typing import Any
+
+# The library's messages name its arguments, which here are options: method='firth', positive=.
+_ARGUMENT = re.compile(
+    r"(?<![\w'`-])(positive|baseline|method|penalty|counts|weights|trials|offset|cov|cluster|missing)"
+    r"=(?:'([\w.]+)'|(?=[ ,.)])|$)(?: \(--\1\)| or --\1\b)?"
+)
+_CALLS = {
+    "summary(data)": "fit --profile",
+    "(berkson.validate)": "(fit --report)",
+    "validate()": "fit --report",
+}
 
 _said: set[str] = set()
 
@@ -22,7 +35,8 @@ def complain(message: str) -> None:
 def print_document(document: Any) -> None:
     from berkson.present.terminal import to_text
 
-    print(to_text(document.blocks, _width() if sys.stdout.isatty() else 80))
+    blocks = [_reworded(block) for block in document.blocks]
+    print(to_text(blocks, _width() if sys.stdout.isatty() else 80))
 
 
 def print_json(content: Any) -> None:
@@ -33,9 +47,24 @@ def print_json(content: Any) -> None:
     print(json.dumps(json_ready(content), indent=2))
 
 
+def _in_options(text: str) -> str:
+    for call, command in _CALLS.items():
+        text = text.replace(call, command)
+    return _ARGUMENT.sub(lambda found: f"--{found[1]} {found[2] or ''}".rstrip(), text)
+
+
+def _reworded(block: Any) -> Any:
+    if isinstance(block, str):
+        return _in_options(block)
+    if hasattr(block, "notes"):
+        return replace(block, notes=[_in_options(note) for note in block.notes])
+    return replace(block, text=_in_options(block.text))
+
+
 def _say(message: str) -> None:
     from berkson.present.cells import printable
 
+    message = _in_options(message)
     if sys.stderr.isatty():
         from berkson.present.terminal import to_text
 

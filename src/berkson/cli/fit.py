@@ -9,6 +9,7 @@ from berkson.cli.console import notify, print_document
 from berkson.cli.evaluate import By, Costs, Threshold, assessment_options
 from berkson.cli.options import Data, Json, Level, Report, option, reads_data, split_names
 from berkson.cli.show import print_model
+from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
 
 if TYPE_CHECKING:
@@ -100,6 +101,8 @@ def fit(
     from berkson.output import check_outputs
 
     check_outputs([output, report], data.paths)
+    if report is None:
+        spare_arrow_pandas()
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
     if report is None and (unused := [name for name in asked if asked[name] is not None]):
         raise InputError(f"--{unused[0]} has no effect without --report.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from berkson.cli.console import notify
 from berkson.cli.options import Data, Json, Level, ModelFile, option, reads_data, split_names
+from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def predict(
     from berkson.output import check_output
 
     check_output(output, [model, *data.paths])
+    spare_arrow_pandas()
     fitted = load(model)
     if threshold is not None and fitted.positive is None:
         raise InputError("--threshold is for two classes. With more, the likeliest is predicted.")

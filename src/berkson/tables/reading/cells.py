@@ -1,6 +1,7 @@
 """Whole-column conversions of cells, before any judgement of what they mean."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,10 @@ from berkson.tables.reading.levels import Codes
 from berkson.tables.reading.markers import USUAL_MARKERS
 from berkson.tables.reading.part import Cells, Labelled
 
-_MARKERS = pa.array(sorted(USUAL_MARKERS))
+
+@cache
+def _markers() -> Any:
+    return pa.array(sorted(USUAL_MARKERS))
 
 
 class Texts(NamedTuple):
@@ -117,7 +121,7 @@ def plain_numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], dict
     if len(cells) > 100 and plain_numbers(cells[:100], decimal) is None:
         return None
     cells = pc.ascii_trim_whitespace(cells)
-    marked = pc.is_in(cells, _MARKERS)
+    marked = pc.is_in(cells, _markers())
     counts = {}
     if pc.any(marked).as_py():
         found = pc.value_counts(cells.filter(marked)).to_pylist()

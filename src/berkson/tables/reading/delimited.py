@@ -8,7 +8,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import IO, Any
 
@@ -46,6 +46,10 @@ class Delimited(Grid):
         self.separator = options.separator or (
             declared[1] if declared else _separator(lines, may_be_space)
         )
+        # Where a space follows each separator it must be skipped, or it would hide the quotes.
+        sample = "".join(lines)
+        is_spaced = sample.count(f"{self.separator} ") * 2 > sample.count(self.separator)
+        self.is_padded = self.separator == " " or (is_spaced and '"' in sample)
         head = list(self._records(lines))
         self.lay_out(head, options, self._presumed_decimal(head))
 
@@ -70,8 +74,10 @@ class Delimited(Grid):
                     yield self._batch(records, number, fields, every_row)
                 number += n_records
 
-    def _records(self, lines: Any, strict: bool = False) -> Iterator[list[str]]:
-        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+    def _records(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
+        return csv.reader(
+            lines, delimiter=self.separator, skipinitialspace=self.is_padded, strict=strict
+        )
 
     def _presumed_decimal(self, head: list[list[str]]) -> str:
         # Semicolons come from countries that use either mark. With tabs, only "1,234" is in doubt.
@@ -80,11 +86,10 @@ class Delimited(Grid):
 
     def _parse_tidy(self, block: str, fields: list[int], is_last: bool) -> Any:
         """The block as an Arrow table of text, or None if it needs a closer look."""
-        has_quotes = '"' in block
-        if has_quotes and (block.count('"') % 2 or f'{self.separator} "' in block):
+        if block.count('"') % 2 or self.is_padded:
             return None
         last_line = block[block.rfind("\n", 0, -1) + 1 :]
-        if self.separator == " " or (is_last and self._may_end_in_footer(last_line)):
+        if is_last and self._may_end_in_footer(last_line):
             return None
         names = [str(field) for field in fields or self.fields[:1]]
         data = block.encode()
@@ -114,9 +119,10 @@ class Delimited(Grid):
 
     def _parse_untidy(self, block: str, number: int) -> list[Row]:
         records: list[Row] = []
+        # A quote that never closes would swallow the rest of the file.
+        strict = block.count('"') % 2 == 1
         try:
-            # A quote that never closes would swallow the rest of the file.
-            records.extend(self._records(io.StringIO(block), strict=block.count('"') % 2 == 1))
+            records.extend(self._records(io.StringIO(block), strict))
         except csv.Error as error:
             raise InputError(
                 f"Row {number + len(records)} of {self.title} opens a quote that does not close "

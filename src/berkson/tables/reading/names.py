@@ -56,8 +56,10 @@ class Header:
 
     def _hint(self, name: str) -> str:
         spellings = {_fold(other): other for other in self.names[:10_000]}
-        if close := difflib.get_close_matches(_fold(name), spellings, n=1):
-            return f"Did you mean {spellings[close[0]]!r}?"
+        if close := difflib.get_close_matches(_fold(name), spellings):
+            # Two letters that have changed places are the commonest slip.
+            best = max(close, key=lambda other: sorted(other) == sorted(_fold(name)))
+            return f"Did you mean {spellings[best]!r}?"
         return self.listing()
 
     def listing(self) -> str:
