@@ -147,6 +147,7 @@ def _to_file(model: Model) -> ModelFile:
         written_by=f"berkson {__version__}",
         checksum="",
         settings=model.settings,
+        event=model.outcome.positive,
         method=model.method,  # type: ignore[arg-type]
         notices=model.notices,
         coefficients=layout.named(model.estimates, reported),
@@ -181,8 +182,12 @@ def _from_file(stored: ModelFile) -> Model:
         design.intercept + design.n_columns
     ):
         raise InputError("the number of coefficients does not match the terms")
-    if len(stored.statistics.class_totals) != n_classes:
-        raise InputError("the class totals do not match the classes")
+    totals = stored.statistics
+    sizes = totals.nobs, totals.log_arrangements - totals.null_loglik, *totals.class_totals
+    if len(totals.class_totals) != n_classes or min(sizes) <= 0:
+        raise InputError("the statistics cannot be those of a fit")
+    if stored.event != stored.recipe.outcome.positive:
+        raise InputError("the event is not the outcome's second class")
 
     layout = _Layout(stored.recipe)
     estimates = layout.array(stored.coefficients)

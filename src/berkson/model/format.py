@@ -54,6 +54,7 @@ class ModelFile(Record, frozen=True, kw_only=True):
     written_by: str
     checksum: Annotated[str, _about("SHA-256 of the rest of the file in canonical form.")]
     settings: Annotated[Settings, _about("The arguments of fit(), enough to fit again.")]
+    event: Annotated[str | None, _about("The class that is modelled; null if there are several.")]
     method: Literal["ml", "firth", "ridge", "lasso", "elastic net"]
     notices: tuple[str, ...] = ()
     coefficients: Annotated[Numbers, _about("By class, then column. null: aliased or no limit.")]
@@ -75,6 +76,12 @@ class ModelFile(Record, frozen=True, kw_only=True):
 
 
 def schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | msgspec.json.schema(
-        ModelFile
-    )
+    generated = msgspec.json.schema(ModelFile)
+    for definition in generated["$defs"].values():
+        if "description" in definition:  # the rest of a docstring is about the code
+            definition["description"] = definition["description"].splitlines()[0]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **generated}
+
+
+if __name__ == "__main__":
+    print(msgspec.json.format(msgspec.json.encode(schema())).decode())

@@ -96,7 +96,7 @@ def spline(x: Array, knots: Numbers) -> Array:
     for knot in knots[:-2]:
         curve = _cube_past(inside, knot) - (last - knot) * bend
         line = 3 * (last - knot) * (next_to_last - knot) * (x - inside)
-        columns.append((curve + line) / (last - first) ** 2)
+        columns.append((curve + line) / np.square(last - first))
     return np.array(columns)
 
 

@@ -15,7 +15,7 @@ from berkson.tables.record import Record
 from berkson.tables.variables import Variable
 
 
-class Roles(Record, frozen=True):
+class Roles(Record, frozen=True, omit_defaults=False):
     """The columns that are neither outcome nor predictor, and what to do about gaps."""
 
     counts: str | None = None
