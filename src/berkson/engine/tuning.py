@@ -64,10 +64,12 @@ class CrossValidation:
     tol: float = TOLERANCE
     max_iter: int = MAX_ITER
 
-    def search(self, per_decade: int) -> Trials:
+    def search(self) -> Trials:
         """Try a grid derived from the data, and weaker penalties while they keep gaining."""
         ranges = [strength_range(self.data, recipe.unit(self.data)) for recipe in self.recipes]
         top, bottom = max(top for top, _ in ranges), min(bottom for _, bottom in ranges)
+        # The held-out loss turns more sharply where columns enter one by one.
+        per_decade = 8 if any(recipe.l1_ratio for recipe in self.recipes) else 4
         size = max(round(np.log10(top / bottom) * per_decade), per_decade) + 1
         trials = self.run(top * 10.0 ** (-np.arange(size) / per_decade))
         for _ in range(_MOST_EXTRA_DECADES):

@@ -23,7 +23,6 @@ from berkson.estimators import inputs, settings
 from berkson.estimators.logistic import SHARED_RULES, ExactClassifier
 from berkson.estimators.splitting import scorer_judge, split_rows
 
-_CS_PER_DECADE = 4
 _RULES = SHARED_RULES | {
     "scoring": (
         lambda value: value is None or callable(value) or value in get_scorer_names(),
@@ -133,7 +132,7 @@ class LogisticRegressionCV(ExactClassifier):
         with self._training_data(X, y, sample_weight) as data:
             plan, rare = self._plan(data, X, sample_weight, params)
             if Cs is None:
-                trials = plan.search(_CS_PER_DECADE)
+                trials = plan.search()
                 Cs = 1 / trials.strengths
             else:
                 trials = plan.run(1 / np.sort(Cs))

@@ -20,9 +20,13 @@ from berkson.estimators.base import LinearClassifier
 
 def split_rows(cv: Any, X: Any, labels: Array, params: Mapping[str, Any]) -> list[Fold]:
     rows = np.arange(len(labels))
+    groups = params.get("groups")
+    if cv is None:  # five folds, if there is enough to go round
+        largest_class = np.unique(labels, return_counts=True)[1].max()
+        cv = max(2, min(5, largest_class, 5 if groups is None else len(np.unique(groups))))
     try:
-        if params.get("groups") is not None and isinstance(cv, Integral | None):
-            cv = StratifiedGroupKFold(5 if cv is None else cv)
+        if groups is not None and isinstance(cv, Integral):
+            cv = StratifiedGroupKFold(cv)
         with warnings.catch_warnings():
             # A class too rare to learn gets a notice of our own, which names it.
             warnings.filterwarnings("ignore", "The least populated class")

@@ -17,8 +17,6 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import ConvergenceError, InputError
 from berkson.model.penalised import Penalty, PenaltyRecord
 
-_STRENGTHS_PER_DECADE = 8
-
 
 @dataclass(frozen=True)
 class PenalisedFit:
@@ -78,9 +76,7 @@ def _tune(
     sizes = np.array([fold.test_weights(data.weights).sum() for fold in folds])
     judge = log_loss_judge(data, data.weights)
     plan = CrossValidation(data, [recipe], folds, sizes, judge, penalty.rule)
-    trials = (
-        plan.run(np.array(penalty.grid)) if penalty.grid else plan.search(_STRENGTHS_PER_DECADE)
-    )
+    trials = plan.run(np.array(penalty.grid)) if penalty.grid else plan.search()
     tuning = plan.best_curve(trials)[1]
     notices = (
         trials.convergence_notice(),
