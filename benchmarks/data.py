@@ -2,11 +2,11 @@
 
 import functools
 import gzip
-import pickle
 import subprocess
 from collections.abc import Callable
 from typing import Any
 
+import joblib
 import numpy as np
 from scipy.special import expit
 
@@ -22,15 +22,13 @@ def cached(recipe: Callable[[], Any]) -> Callable[[], Any]:
 
     @functools.wraps(recipe)
     def load() -> Any:
-        path = CACHE / f"{recipe.__name__}.pickle"
+        path = CACHE / f"{recipe.__name__}.joblib"
         if not path.exists():
             CACHE.mkdir(exist_ok=True)
             unfinished = path.with_suffix(".part")
-            with unfinished.open("wb") as file:
-                pickle.dump(recipe(), file, protocol=5)
+            joblib.dump(recipe(), unfinished)
             unfinished.replace(path)
-        with path.open("rb") as file:
-            return pickle.load(file)
+        return joblib.load(path)
 
     return load
 

@@ -1,11 +1,13 @@
 """What a benchmark needs beyond Berkson, and how to install it."""
 
+import os
 import shutil
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
 CACHE = Path(__file__).parent / ".cache"
+SCRATCH = CACHE / f"scratch-{os.getpid()}"  # removed when the run ends
 
 
 class Missing(Exception):
