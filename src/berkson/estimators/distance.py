@@ -1,0 +1,76 @@
+"""How far some coefficients are from the exact optimum, and whether there is one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from berkson.engine import loss
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset
+from berkson.engine.penalty import Penalty
+from berkson.engine.solution import Outcome, Solution
+from berkson.engine.solvers.choice import solve
+from berkson.errors import ConvergenceError
+
+
+@dataclass(frozen=True)
+class Distance:
+    """A cost is the mean log loss plus the penalty.
+
+    On separated data `optimal_cost` is a limit that no coefficients reach: `coef` and `intercept`
+    are then None, and `coef_error` is infinite.
+    """
+
+    cost: float
+    optimal_cost: float
+    cost_gap: float
+    coef_error: float  # the largest difference in a weight or an intercept
+    probability_error: float  # the largest difference in a row's probability
+    coef: Array | None  # the optimum, shaped as `coef_` and `intercept_`
+    intercept: Array | None
+
+
+def measure_distance(data: Dataset, penalty: Penalty, coef: Array) -> Distance:
+    """`coef` is (K, 1 + columns), in the columns' own units."""
+    solution = solve(data, penalty, tol=1e-13)
+    if solution.aliased.any():  # there are many optima: take one that agrees on the repeats
+        start = np.where(solution.aliased, coef, 0.0)
+        solution = solve(data, penalty, start, np.tile(solution.aliased, (len(coef), 1)), tol=1e-13)
+    separated = _is_separated(data, solution)
+    if not separated and solution.gap > 1e-8:
+        raise ConvergenceError("The exact solver did not reach the optimum. Use a smaller C.")
+
+    optimum = solution.coef.copy()
+    if len(coef) > 1:  # what is added to every class changes no probability
+        free = slice(1) if np.any(penalty.l1 + penalty.l2) else slice(None)
+        optimum[:, free] += (coef - optimum)[:, free].mean(axis=0)
+    scores, best_scores = (
+        np.concatenate(data.map(lambda chunk, at: chunk.scores(at), data.to_centred(each)), axis=1)
+        for each in (coef, optimum)
+    )
+    own_loss = data.loss.value_and_residuals(scores, data.y, data.weights)[0]
+    cost = (own_loss + penalty.value(coef[:, 1:])) / data.total_weight
+    optimal_cost = min(cost, solution.objective / data.total_weight)
+    apart = loss.probabilities(scores) - loss.probabilities(best_scores)
+    return Distance(
+        cost=cost,
+        optimal_cost=optimal_cost,
+        cost_gap=cost - optimal_cost,
+        coef_error=np.inf if separated else float(np.abs(coef - optimum).max()),
+        probability_error=float(np.abs(apart).max()),
+        coef=None if separated else optimum[:, 1:],
+        intercept=None if separated else optimum[:, 0],
+    )
+
+
+def has_no_optimum(data: Dataset) -> bool:
+    """Whether the unpenalised cost keeps falling along some direction."""
+    return _is_separated(data, solve(data, Penalty()))
+
+
+def _is_separated(data: Dataset, solution: Solution) -> bool:
+    if solution.outcome is not Outcome.SEPARATED:
+        return False
+    from berkson.inference.separation import is_separated
+
+    return is_separated(data, solution)
