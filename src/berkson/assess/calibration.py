@@ -83,7 +83,7 @@ def smooth_rates(predictions: Predictions) -> Rates:
     gaps = predicted - grid[:, None]
     reach = np.quantile(np.abs(gaps), span, axis=1, weights=mass, method="inverted_cdf")
     # Risks often pile up at both ends. The limits keep a window from spanning or missing them.
-    reach = np.clip(reach, 0.1 * (high - low), 0.6 * (high - low)) + 1e-12
+    reach = np.clip(reach, max(0.1, span / 2) * (high - low), 0.6 * (high - low)) + 1e-12
     kernel = mass * (np.clip(1 - np.abs(gaps / reach[:, None]) ** 3, 0, None) ** 3 + 1e-12)
     kernel /= kernel.sum(axis=1, keepdims=True)
     centre = np.vecdot(kernel, gaps)[:, None]

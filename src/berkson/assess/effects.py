@@ -19,7 +19,7 @@ CURVE_POINTS = 50
 
 class Effect(NamedTuple):
     variable: str
-    comparison: str  # as in "62 vs 48"
+    compared: tuple[str, ...]  # a value and the one that it is set against; none if per unit
     outcome: str | None  # the class, if the model is multinomial
     odds_ratio: Estimate
 
@@ -39,10 +39,12 @@ def effects_of(model: Model) -> list[Effect]:
     """Where variables interact, the others are at their median or commonest level."""
     design, found = model.design, estimates.coefficients(model, None, 0.95)
     pairs = [(v.name, *pair) for v in design.variables.values() for pair in _comparisons(v)]
-    labels = [(name, f"{_text(high)} vs {_text(low)}") for name, low, high in pairs]
+    labels: list[tuple[str, tuple[str, ...]]] = [
+        (name, _texts(high, low)) for name, low, high in pairs
+    ]
     changes = estimates.contrasts(model, pairs)
     for column in np.flatnonzero(model.scoring_coef[:, 1 : 1 + design.sparse_columns].any(axis=0)):
-        labels.append((design.column_names[column], "per unit"))
+        labels.append((design.column_names[column], ()))
         changes.append((np.array([1 + column]), np.ones(1)))
     return [
         Effect(
@@ -70,8 +72,13 @@ def _comparisons(variable: Variable) -> Iterator[tuple[Any, Any]]:
         )
 
 
-def _text(value: float | str) -> str:
-    return value if isinstance(value, str) else brief(value)
+def _texts(high: Any, low: Any) -> tuple[str, str]:
+    if isinstance(high, str):
+        return high, low
+    # Close values, such as years or times, need more digits to differ.
+    return (
+        (brief(high), brief(low)) if brief(high) != brief(low) else (f"{high:.10g}", f"{low:.10g}")
+    )
 
 
 def strongest(effects: Sequence[Effect], most: int) -> list[Effect]:

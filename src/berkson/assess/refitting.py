@@ -16,11 +16,18 @@ from berkson.tables.sample import Sample
 
 BATCH_CELLS = 2**15  # fits x cases: a batch's arrays then stay in the processor's cache
 MOST_PRODUCTS = 2**23  # cases x columns x columns, which the batch solver holds
+MOST_SLOW_REFITS = 20  # in one task, so that a progress bar moves
+# Smaller fits mostly hold Python's lock, and two threads took 20-50% longer than one.
+FEWEST_CELLS_FOR_THREADS = 200_000
 FEWEST_ROWS_TO_GROUP = 50
 
 
 def own_predictions(model: Model, sample: Sample, cases: Cases) -> Predictions:
     return Predictions(cases, _scores(sample, model.scoring_coef, cases))
+
+
+def is_tuned(model: Model) -> bool:
+    return model.penalty is not None and model.penalty.tuning is not None
 
 
 def selected_columns(coef: Array) -> Array:
@@ -51,7 +58,12 @@ class Refitter:
     def __init__(self, model: Model, sample: Sample, own: Predictions):
         self.model, self.sample, self.cases = model, sample, own.cases
         self._batch = _Batch(model, sample, own) if _Batch.suits(model, own) else None
-        self.batch_size = 1 if self._batch is None else max(1, BATCH_CELLS // len(self.cases))
+        # Even refits that are solved one by one are measured together.
+        self.batch_size = max(1, BATCH_CELLS // own.scores.size)
+        if self._batch is None:
+            self.batch_size = min(self.batch_size, 1 if is_tuned(model) else MOST_SLOW_REFITS)
+        cells = own.scores.size * (1 + model.design.n_columns)
+        self.gains_from_threads = self._batch is not None or cells > FEWEST_CELLS_FOR_THREADS
 
     def refit(self, counts: Array) -> Refits:
         """`counts` is (resamples, cases)."""

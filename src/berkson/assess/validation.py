@@ -12,7 +12,7 @@ from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.metrics import point_values, standard_errors
 from berkson.assess.plan import Plan, Problem, check_whole, make_plan
-from berkson.assess.refitting import Refitter, own_predictions, selected_columns
+from berkson.assess.refitting import Refitter, is_tuned, own_predictions, selected_columns
 from berkson.assess.resampling import n_independent
 from berkson.assess.sample_size import sample_size_table
 from berkson.assess.stability import selection_table
@@ -78,9 +78,9 @@ def validate(
     plan = make_plan(problem, method, resamples, folds, repeats)
     classes, basis = model.outcome.classes, f"held-out predictions ({plan.cross_validation})"
 
-    with thread_budget(n_jobs):
-        own = own_predictions(model, sample, cases)
-        refitter = Refitter(model, sample, own)
+    own = own_predictions(model, sample, cases)
+    refitter = Refitter(model, sample, own)
+    with thread_budget(n_jobs if refitter.gains_from_threads else 1):
         for_folds, for_bootstrap = np.random.default_rng(seed).spawn(2)
         folded = schemes.cross_validate(refitter, plan, for_folds)
         resampled = schemes.bootstrap(refitter, own, plan, for_bootstrap)
@@ -128,7 +128,7 @@ def _problem(model: Model, cases: Cases) -> Problem:
         n_independent=n_independent(cases),
         n_parameters=(model.design.n_columns - len(model.aliased)) * (n_classes - 1),
         rarest_class=np.bincount(cases.labels, cases.counts, n_classes).min(),
-        is_tuned=model.penalty is not None and model.penalty.tuning is not None,
+        is_tuned=is_tuned(model),
         is_separated=model.separation is not None and model.separation.complete,
     )
 

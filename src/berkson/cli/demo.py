@@ -30,7 +30,9 @@ def demo(output: Folder = Path("demo")) -> None:
     model.save(saved)
     write_text(predictions, model.predict(data).to_csv(index=False, lineterminator="\n"))
     _draw_boundary(data, picture)
-    result = berkson.report(model, data, page, title="Is a breast mass malignant?")
+    result = berkson.report(
+        model, data, page, resamples=20, repeats=1, title="Is a breast mass malignant?"
+    )
     print_document(result.headline())
     print("\nWrote:", *paths, sep="\n  ")
     notify("Next, with your own data: berkson fit data.csv --target outcome --report report.html")

@@ -30,7 +30,7 @@ def roc(result: "Assessment", ax: Axes | None = None) -> Axes:
         found, false = operating_points(predictions)
         if found[-1] and false[-1]:
             x, y = _thinned(false / false[-1], found / found[-1])
-            ax.plot(x, y, label=f"{name}AUC {auc:.3f}", **look)
+            ax.plot(x, y, label=f"{name}AUC {auc:.3f}{_corrected(result)}", **look)
     for row in result.tables["thresholds"].records() if result.thresholds else ():
         point = 1 - row["specificity"], row["sensitivity"]
         ax.plot(*point, "o", color=style.RED)
@@ -119,10 +119,12 @@ def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
         mass = cases.mass * (cases.labels == label)
         shares = np.histogram(np.minimum(risks, top), edges, weights=100 * mass / mass.sum())[0]
         look = style.line_style(index)
-        ax.stairs(shares, edges, label=style.plain(result.classes[label], 24), lw=1.4, **look)
+        name = f"Observed: {style.plain(result.classes[label], 20)}"
+        ax.stairs(shares, edges, label=name, linewidth=1.4, **look)
         if predictions.is_binary:
             ax.stairs(shares, edges, fill=True, **style.band(look["color"]))
     _mark_thresholds(result, ax)
+    ax.set_ylim(0, 1.25 * ax.get_ylim()[1])  # room for the legend
     return _finish(result, ax, "Risks by outcome", xlabel, "Share of the class (%)", True)
 
 
@@ -177,6 +179,11 @@ def _curves(
         name = f"{style.plain(result.classes[label], 20)}: "
         value = result.estimates[class_key(metric, label)].value
         yield name, value, result.predictions.by_class[label], style.line_style(index)
+
+
+def _corrected(result: "Assessment") -> str:
+    """A validation's figure is that of its table, and near the curve's own area."""
+    return "" if result.stability is None else " (corrected)"
 
 
 def _thinned(x: Array, y: Array) -> tuple[Array, Array]:

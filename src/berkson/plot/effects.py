@@ -1,11 +1,12 @@
 """What each predictor does to the odds and to the risk."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from rich.cells import cell_len
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
@@ -34,7 +35,8 @@ def forest(model: "Model", ax: Axes | None = None, *, most: int = MOST_ROWS) -> 
 
 
 def forest_size(effects: Sequence["Effect"]) -> tuple[float, float]:
-    return 6.6, 0.9 + 0.25 * max(len(effects), 2)
+    texts = [_forest_label(effect) + _ratio_text(effect.odds_ratio) for effect in effects]
+    return 2.8 + 0.066 * max([25, *map(cell_len, texts)]), 0.8 + 0.23 * max(len(effects), 2)
 
 
 def draw_forest(effects: Sequence["Effect"], ax: Axes) -> Axes:
@@ -45,6 +47,8 @@ def draw_forest(effects: Sequence["Effect"], ax: Axes) -> Axes:
     rows, (middle, left, right) = np.arange(len(effects)), np.clip(ratios, low, high).T
     ax.set(xscale="log", xlim=(low, high), ylim=(max(len(effects), 1) - 0.4, -0.6))
     ax.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--")
+    ax.grid(axis="y", color="#eeeeee", linewidth=0.6)
+    ax.set_axisbelow(True)
     ax.hlines(rows, left, right, color=style.BLUE, linewidth=1.2)
     inside = middle == ratios[:, 0]
     ax.plot(middle[inside], rows[inside], "s", color=style.BLUE, markersize=5)
@@ -56,7 +60,7 @@ def draw_forest(effects: Sequence["Effect"], ax: Axes) -> Axes:
     numbers = ax.secondary_yaxis("right")
     numbers.set_ticks(rows, [_ratio_text(effect.odds_ratio) for effect in effects])
     for side in (ax, numbers):
-        side.tick_params(axis="y", length=0, labelsize=9)
+        side.tick_params(axis="y", length=0, labelsize=9, pad=7)
         side.spines[["left", "right"]].set_visible(False)
     steps = (1, 2, 5) if high / low < 100 else (1,)
     ax.xaxis.set_major_locator(
@@ -69,8 +73,14 @@ def draw_forest(effects: Sequence["Effect"], ax: Axes) -> Axes:
 
 
 def _forest_label(effect: "Effect") -> str:
-    within = "" if effect.outcome is None else f"[{style.plain(effect.outcome, 12)}] "
-    return f"{within}{style.plain(effect.variable, 24)}: {style.plain(effect.comparison, 26)}"
+    within = "" if effect.outcome is None else f"[{_inline(effect.outcome, 14)}] "
+    compared = " vs ".join(_inline(value, 18) for value in effect.compared) or "per unit"
+    return f"{within}{_inline(effect.variable, 28)}: {compared}"
+
+
+def _inline(name: str, width: int) -> str:
+    """Hebrew or Arabic would otherwise pull the number after it to its other side."""
+    return style.plain(name, width) + ("" if name.isascii() else "\N{LEFT-TO-RIGHT MARK}")
 
 
 def _ratio_text(ratio: Estimate) -> str:
@@ -94,7 +104,7 @@ def partial_effect(model: "Model", variable: str, ax: Axes | None = None) -> Axe
     shown = np.sort(np.argsort(-risks.mean(axis=1), kind="stable")[:MOST_CLASSES])
     for index, row in enumerate(shown):
         look = style.line_style(index)
-        label = style.plain(model.outcome.classes[row], 16) if len(risks) > 1 else None
+        label = style.plain(model.outcome.classes[row], 10) if len(risks) > 1 else None
         if is_curve:
             ax.plot(places, risks[row], label=label, **look)
             ax.fill_between(places, lower[row], upper[row], **style.band(look["color"]))
@@ -109,7 +119,17 @@ def partial_effect(model: "Model", variable: str, ax: Axes | None = None) -> Axe
     else:
         _label_levels(ax, places, values)
     ax.set_ylim(bottom=0)
-    return style.finish(ax, "", style.plain(variable, 30), "Predicted risk", len(risks) > 1)
+    if len(risks) > 1:
+        tight: dict[str, Any] = {"columnspacing": 0.8, "handletextpad": 0.3, "handlelength": 1.5}
+        ax.legend(
+            loc="lower center",
+            bbox_to_anchor=(0.5, 0.98),
+            ncols=3,
+            frameon=False,
+            fontsize=8,
+            **tight,
+        )
+    return style.finish(ax, "", style.plain(variable, 28), "Predicted risk")
 
 
 def _label_levels(ax: Axes, places: Array, levels: Sequence[object]) -> None:
@@ -120,4 +140,4 @@ def _label_levels(ax: Axes, places: Array, levels: Sequence[object]) -> None:
     if max(map(len, labels)) * len(labels) > 24:
         ax.set_xticks(places, labels, rotation=45, ha="right", rotation_mode="anchor", size="small")
     else:
-        ax.set_xticks(places, labels)
+        ax.set_xticks(places, labels, size="small" if len(labels) > 8 else "medium")

@@ -16,7 +16,7 @@ from berkson.tables.sample import Sample
 from berkson.tables.variables import Variable, gaps_in
 
 MOST_VARIABLES = 40
-MOST_LEVELS = 8
+MOST_LEVELS = 12
 MOST_CLASSES = 5
 FEWEST_TO_DESCRIBE = 5  # the quartiles of fewer would be individuals' own values
 INDENT = "\N{EM SPACE}"
@@ -53,7 +53,8 @@ def predictor_table(sample: Sample, leading: Sequence[str]) -> Table:
     groups = {"all": ("All", cases)}
     if outcome.n_classes <= MOST_CLASSES:
         for label, name in enumerate(outcome.classes):
-            groups[f"class:{name}"] = name, cases.take(np.flatnonzero(cases.labels == label))
+            heading = name if outcome.values_are == "text" else f"{outcome.label} = {name}"
+            groups[f"class:{name}"] = heading, cases.take(np.flatnonzero(cases.labels == label))
     else:
         notes.append(f"With {outcome.n_classes} classes, only their total is shown.")
     shown = set(list(dict.fromkeys([*leading, *variables]))[:MOST_VARIABLES])

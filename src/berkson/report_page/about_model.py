@@ -68,8 +68,6 @@ def _partial_effects(model: Model, names: Sequence[str]) -> Figure:
 
     def draw(name: str, ax: Axes) -> None:
         plots.partial_effect(model, name, ax).set_ylim(0, min(1.02, 1.05 * max(peaks)))
-        if name != ordered[0] and (legend := ax.get_legend()):
-            legend.remove()
 
     caption = (
         "Partial effects: the risk along each predictor (for a number, the middle 95% of its "

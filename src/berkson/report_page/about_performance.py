@@ -8,7 +8,7 @@ from berkson.assess.validation import Validation
 from berkson.plot import assessment as plots
 from berkson.report_page.layout import Figure, Part, Picture, Section
 
-PAIRED, ALONE = (4.3, 4.0), (5.8, 3.7)
+PAIRED, ALONE = (4.3, 4.0), (5.2, 3.5)
 
 
 def sections(result: Assessment) -> list[Section]:

@@ -19,7 +19,7 @@ from berkson.present.markup import to_html
 from berkson.present.records import Block, Table
 from berkson.progress import track
 
-MOST_ROWS = 60
+MOST_ROWS = 200
 
 
 @dataclass(frozen=True)

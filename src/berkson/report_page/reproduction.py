@@ -28,7 +28,7 @@ def section(
     libraries = ", ".join(f"{name} {version(name)}" for name in ("NumPy", "SciPy"))
     note = (
         f"Made with Berkson {__version__}, Python {platform.python_version()}, {libraries}. "
-        "Resampling is seeded, so the same data give the same figures."
+        "The same data give the same figures."
     )
     return Section("reproduce", "How to reproduce this", [Listing(lines), note])
 
@@ -56,7 +56,7 @@ def _python(model: Model, paths: Sequence[PathLike], options: Mapping[str, Any])
 def _changed(record: Any) -> dict[str, Any]:
     """The fields of a dataclass that are not at their defaults."""
     values = {field: getattr(record, field.name) for field in fields(record)}
-    return {field.name: value for field, value in values.items() if value != field.default}
+    return {f.name: value for f, value in values.items() if value not in (f.default, {})}
 
 
 def _keywords(values: Mapping[str, Any]) -> str:
