@@ -14,10 +14,12 @@ _HOMES = {
     "LogisticRegressionCV": "estimators.logistic_cv",
     "Model": "model.model",
     "Penalty": "model.penalised",
+    "ReadOptions": "tables.reading.source",
     "evaluate": "assess.evaluation",
     "fit": "model.fitting",
     "load": "model.file",
     "logistic_path": "estimators.path",
+    "open_source": "tables.reading.source",
     "report": "report_page.page",
     "validate": "assess.validation",
 }
@@ -30,11 +32,13 @@ __all__ = [
     "LogisticRegressionCV",
     "Model",
     "Penalty",
+    "ReadOptions",
     "SeparationWarning",
     "evaluate",
     "fit",
     "load",
     "logistic_path",
+    "open_source",
     "plot",
     "report",
     "validate",
@@ -53,6 +57,7 @@ if TYPE_CHECKING:
     from berkson.model.model import Model
     from berkson.model.penalised import Penalty
     from berkson.report_page.page import report
+    from berkson.tables.reading.source import ReadOptions, open_source
 
 
 def __getattr__(name: str) -> Any:

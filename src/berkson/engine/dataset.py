@@ -11,7 +11,7 @@ import numpy as np
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.loss import Curvature, Loss
 from berkson.engine.matrix.block import Block, Cost, total
-from berkson.engine.matrix.layout import Layout, Matrix, lay_out
+from berkson.engine.matrix.layout import Layout, Matrix, lay_out, take_rows
 from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 
 Result = TypeVar("Result")
@@ -121,9 +121,8 @@ class Dataset:
 
     def take(self, rows: Array, weights: Array | None = None) -> "Dataset":
         """A copy of some rows, with their own shift, and with new `weights` if given."""
-        X = self.X if isinstance(self.X, np.ndarray) or hasattr(self.X, "terms") else self.X.tocsr()
         return make_dataset(
-            X[rows],
+            take_rows(self.X, rows),
             self.y[rows],
             self.loss.n_classes,
             _part(self.weights, rows) if weights is None else weights,
@@ -178,7 +177,12 @@ def make_dataset(
         y = y.astype(np.int32, copy=False)
     elif len(layout.blocks) == 1:
         y = y.astype(np.float64, copy=False)  # saves a conversion in every pass of a small fit
-    return Dataset(X, layout, Loss(n_classes), y, weights, offset, intercept)
+    loss = Loss(n_classes)
+    if n_classes == 2 and layout.compiled:
+        from berkson.engine.compiled_loss import CompiledBinaryLoss
+
+        loss = CompiledBinaryLoss()
+    return Dataset(X, layout, loss, y, weights, offset, intercept)
 
 
 def _part(values: Array | None, rows: Array | slice) -> Array | None:
@@ -201,4 +205,4 @@ def _class_weights(chunk: Chunk) -> Array:
 def _moments(chunk: Chunk) -> Array:
     weights = chunk.row_weights()[None, :]
     block = chunk.block.without_repeats()
-    return np.concatenate([block.transposed_times(weights), block.column_squares(weights)])
+    return np.concatenate(block.margins(weights))

@@ -26,7 +26,7 @@ def binary_terms(score: Any, y: Any, xp: Any) -> tuple[Any, Any]:
 def sigmoid(scores: Array) -> Array:
     xp = namespace(scores)
     odds = xp.exp(-xp.abs(scores))
-    result: Array = xp.where(scores >= 0, 1.0, odds) / (1.0 + odds)
+    result: Array = xp.maximum(odds, xp.astype(scores >= 0, scores.dtype)) / (1.0 + odds)
     return result
 
 

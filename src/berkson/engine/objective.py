@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +47,7 @@ class Objective:
         # fixed a baseline, the copy whose coefficients sum to zero has the least ridge penalty.
         self.sums_to_zero = data.n_scores > 1 and (fixed is None or bool((fixed == fixed[0]).all()))
         self.passes = 0
+        self._cast_l2 = l2, l2
         per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + LOSS_COST * data.n_scores
         self.pass_cost = data.n_rows * per_row + 30_000
 
@@ -92,11 +95,17 @@ class Objective:
 
     def hessian_times(self, coef: Array, direction: Array) -> Array:
         self.passes += 1
-        product = self.l2 * direction
-        product += self.data.map_sum(_hessian_times, coef, direction)
+        product = self.data.map_sum(_hessian_times, coef, direction)
+        product = np.asfortranarray(product, direction.dtype)
+        product += self._l2_as(direction.dtype) * direction
         if self.fixed is not None:
             product[self.fixed] = 0.0
         return product
+
+    def _l2_as(self, dtype: Any) -> Array:
+        if self._cast_l2[0] is not self.l2 or self._cast_l2[1].dtype != dtype:
+            self._cast_l2 = self.l2, self.l2.astype(dtype)
+        return self._cast_l2[1]
 
     def hessian_margins(self, coef: Array) -> tuple[Array, Array]:
         """The intercept's row and the diagonal of each class's loss Hessian, each (K, columns)."""
@@ -120,27 +129,35 @@ class _Sums:
 
 def _evaluate(chunk: Chunk, coef: Array, previous: Array | None) -> _Sums:
     before = None if previous is None else chunk.recall(previous)[0]
-    sums, all_scores = [], []
-    for rows, tile in chunk.block.tiles(len(coef)):
+    fused = len(coef) == 1 and chunk.block.binary_pass(coef, chunk.y, chunk.weights, chunk.offset)
+    scores, loss, gradient = fused or _tiled_pass(chunk, coef)
+    chunk.memory = coef, scores, None
+    if before is None:
+        return _Sums(loss, gradient, 0.0)
+    change = scores - before
+    if chunk.weights is not None:
+        change *= chunk.weights > 0
+    return _Sums(loss, gradient, float(abs(change).max()))
+
+
+def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
+    all_scores, losses = [], []
+
+    def gradient_of(rows: slice, tile: Block) -> Array:
         scores = tile.times(coef)
         if chunk.offset is not None:
             scores += chunk.offset[rows]
         weights = None if chunk.weights is None else chunk.weights[rows]
         loss, residuals = chunk.loss.value_and_residuals(scores, chunk.y[rows], weights)
-        part = _Sums(loss, tile.transposed_times(residuals), 0.0)
-        if sums:
-            sums[0] += part
-        else:
-            sums.append(part)
         all_scores.append(scores)
-    xp = namespace(scores)
-    scores = scores if len(all_scores) == 1 else xp.concat(all_scores, axis=1)
-    if before is not None:
-        change = xp.abs(scores - before)
-        counted = change if chunk.weights is None else xp.where(chunk.weights > 0, change, 0.0)
-        sums[0].movement = float(xp.max(counted))
-    chunk.memory = coef, scores, None
-    return sums[0]
+        losses.append(loss)
+        return tile.transposed_times(residuals)
+
+    gradient = total(starmap(gradient_of, chunk.block.tiles(len(coef))))
+    scores = all_scores[0]
+    if len(all_scores) > 1:
+        scores = namespace(scores).concat(all_scores, axis=1)
+    return scores, sum(losses), gradient
 
 
 @cache
@@ -189,17 +206,8 @@ def _multinomial_hessian(
 
 def _hessian_times(chunk: Chunk, coef: Array, direction: Array) -> Array:
     curvature = chunk.curvature(coef, keep=True)
-    if len(coef) == 1:
-        return chunk.block.gram_times(curvature.diagonal[0, :], direction)
-    result: Array = total(
-        tile.transposed_times(curvature.times(tile.times(direction), rows))
-        for rows, tile in chunk.block.tiles(len(coef))
-    )
-    return result
+    return chunk.block.hessian_times(curvature, direction)
 
 
 def _hessian_margins(chunk: Chunk, coef: Array) -> Array:
-    weights = chunk.curvature(coef, keep=True).diagonal
-    return np.concatenate(
-        [chunk.block.transposed_times(weights), chunk.block.column_squares(weights)]
-    )
+    return np.concatenate(chunk.block.margins(chunk.curvature(coef, keep=True).diagonal))

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.penalty import Penalty
+from berkson.engine.recipe import PenaltyRecipe, check_columnwise
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, NotFinite, solve
 from berkson.engine.threads import thread_budget
@@ -94,7 +95,9 @@ class ExactClassifier(LinearClassifier):
 
 
 def _is_separated(data: Dataset, solution: Solution) -> bool:
-    return True
+    from berkson.inference.separation import is_separated
+
+    return is_separated(data, solution)
 
 
 class LogisticRegression(ExactClassifier):
@@ -200,7 +203,10 @@ class LogisticRegression(ExactClassifier):
                 stacklevel=3,
             )
         strength = 0.0 if self.penalty is None else 1 / self.C
-        return Penalty(ratio, 1 - ratio) * strength
+        by_column = check_columnwise(
+            range(data.n_columns - 1), self.penalty_factor, self.lower, self.upper
+        )
+        return PenaltyRecipe(ratio, *by_column).unit(data) * strength
 
     def _start(self, data: Dataset) -> Array | None:
         if not (self.warm_start and hasattr(self, "coef_")):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from berkson.engine.arrays import Array, namespace
+from berkson.engine.loss import Curvature
 
 ALL_ROWS = slice(None)
 
@@ -62,6 +63,12 @@ class Block(ABC):
     def columns(self, chosen: Array) -> "Block":
         """A compact copy of some columns of A, given in ascending order and starting with 0."""
 
+    def binary_pass(
+        self, coef: Array, y: Array, weights: Array | None, offset: Array | None
+    ) -> tuple[Array, float, Array] | None:
+        """Scores, loss and gradient from one fused loop, if this kind of block has one."""
+        return None
+
     def tiles(self, n_scores: int = 1) -> Iterable[tuple[slice, "Block"]]:
         """Runs of rows small enough to stay in cache between a product and its transpose."""
         return ((ALL_ROWS, self),)
@@ -70,11 +77,18 @@ class Block(ABC):
         """The same rows with each cell stored once, which an exact `column_squares` needs."""
         return self
 
-    def gram_times(self, weights: Array, coef: Array) -> Array:
-        """gram(weights) applied to each row of coef, without forming it."""
-        return total(
-            tile.transposed_times(tile.times(coef) * weights[rows]) for rows, tile in self.tiles()
+    def margins(self, weights: Array) -> tuple[Array, Array]:
+        """`transposed_times` and `column_squares` together."""
+        return self.transposed_times(weights), self.column_squares(weights)
+
+    def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
+        """The loss's Hessian applied to `direction`; in float32, perhaps, if that is its type."""
+        direction = direction.astype(np.float64, copy=False)
+        result: Array = total(
+            tile.transposed_times(curvature.times(tile.times(direction), rows))
+            for rows, tile in self.tiles(len(direction))
         )
+        return result
 
 
 class ArrayBlock(Block):

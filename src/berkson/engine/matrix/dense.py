@@ -11,6 +11,7 @@ _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fi
 _MULTICLASS_TILE_ENTRIES = 100_000  # BLAS multiplies small matrices without repacking them
 _TILE_ROWS = 16_384  # keeps the per-row vectors in L2
 _GRAM_ENTRIES = 500_000
+COMPILED_ENTRIES = 1 << 22  # a smaller X is fitted in less time than Numba takes to load
 
 
 class DenseBlock(Block):
@@ -26,6 +27,26 @@ class DenseBlock(Block):
         self._rows = X[start:stop]
         self.n_rows, self.n_columns = stop - start, 1 + X.shape[1]
         self.cost = Cost.dense(self.n_columns)
+
+    @property
+    def _is_compiled(self) -> bool:
+        return self._X.size >= COMPILED_ENTRIES and self._X.flags.c_contiguous
+
+    def binary_pass(
+        self, coef: Array, y: Array, weights: Array | None, offset: Array | None
+    ) -> tuple[Array, float, Array] | None:
+        if self._far_from_zero or not self._is_compiled:
+            return None
+        from berkson.engine.compiled_loss import or_nothing
+        from berkson.engine.matrix.dense_kernels import binary_pass
+
+        scores, gradient = np.empty((1, self.n_rows)), np.zeros((1, self.n_columns))
+        slopes = np.ascontiguousarray(coef[0, 1:])
+        intercept = coef[0, 0] - slopes @ self._shift
+        rows = or_nothing(y), or_nothing(weights), or_nothing(offset)
+        loss = binary_pass(read_only(self._rows), intercept, slopes, *rows, scores[0], gradient[0])
+        gradient[0, 1:] -= gradient[0, 0] * self._shift
+        return scores, loss, gradient
 
     def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
         entries = _TILE_ENTRIES if n_scores == 1 else _MULTICLASS_TILE_ENTRIES
@@ -71,6 +92,11 @@ class DenseBlock(Block):
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:
         # Shift before narrowing to float32, or a timestamp column loses all of its digits.
+        if self._is_compiled:
+            from berkson.engine.matrix.dense_kernels import scale_rows
+
+            chosen = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+            return scale_rows(read_only(self._rows), chosen, self._shift, factors, out)
         out[:, 0] = 1.0
         for run in runs(len(out), 65_536 // self.n_columns):
             chosen = self._rows[rows][run] if isinstance(rows, slice) else self._rows[rows[run]]

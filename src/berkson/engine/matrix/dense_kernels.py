@@ -4,6 +4,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import kernel
+from berkson.engine.compiled_loss import outcomes_to_residuals
 
 # Both products read four rows at once: several streams keep more of the memory system busy.
 
@@ -61,3 +62,73 @@ def compress_rows(X: Array, data: Array, indices: Array, indptr: Array) -> bool:
             data[entry] = X[i, indices[entry]]
         indptr[i + 1] = count
     return True
+
+
+@kernel
+def binary_pass(
+    X: Array,
+    intercept: float,
+    slopes: Array,
+    y: Array,
+    weights: Array,
+    offset: Array,
+    scores: Array,
+    gradient: Array,
+) -> float:
+    """Scores, loss and gradient of row-major X in one read of memory.
+
+    The rows are read as four streams, which keeps more of the memory system busy than one does, and
+    a few rows of each are used twice while they are still in the nearest cache.
+    """
+    n_rows, n_features = X.shape
+    quarter, last = (n_rows + 3) // 4, n_rows - 1
+    depth = max(8, 512 // n_features)
+    part, outcomes, counted = np.zeros(4 * depth), np.zeros(4 * depth), np.zeros(4 * depth)
+    total, slope_gradient = 0.0, gradient[1:]
+    for top in range(0, quarter, depth):
+        size = min(depth, quarter - top)
+        for i in range(size):
+            row = top + i
+            a, b = X[row], X[min(row + quarter, last)]
+            c, d = X[min(row + 2 * quarter, last)], X[min(row + 3 * quarter, last)]
+            sum_a = sum_b = sum_c = sum_d = 0.0
+            for j in range(n_features):
+                sum_a += a[j] * slopes[j]
+                sum_b += b[j] * slopes[j]
+                sum_c += c[j] * slopes[j]
+                sum_d += d[j] * slopes[j]
+            part[i], part[size + i] = sum_a, sum_b
+            part[2 * size + i], part[3 * size + i] = sum_c, sum_d
+        for stream in range(4):
+            first = min(top + stream * quarter, n_rows)
+            real = min(size, n_rows - first)  # the last streams may run past the end
+            here = slice(stream * size, (stream + 1) * size)
+            own_part, own_outcomes, own_counted = part[here], outcomes[here], counted[here]
+            own_scores, own_y = scores[first:], y[first:]
+            for i in range(real):
+                own_part[i] += intercept + (offset[first + i] if len(offset) else 0.0)
+                own_scores[i], own_outcomes[i] = own_part[i], own_y[i]
+                own_counted[i] = weights[first + i] if len(weights) else 1.0
+            for i in range(real, size):
+                own_counted[i] = 0.0
+        total += outcomes_to_residuals(part[: 4 * size], outcomes, counted)
+        for i in range(size):
+            row = top + i
+            a, b = X[row], X[min(row + quarter, last)]
+            c, d = X[min(row + 2 * quarter, last)], X[min(row + 3 * quarter, last)]
+            r_a, r_b = outcomes[i], outcomes[size + i]
+            r_c, r_d = outcomes[2 * size + i], outcomes[3 * size + i]
+            gradient[0] += r_a + r_b + r_c + r_d
+            for j in range(n_features):
+                slope_gradient[j] += a[j] * r_a + b[j] * r_b + c[j] * r_c + d[j] * r_d
+    return total
+
+
+@kernel
+def scale_rows(X: Array, rows: Array, shift: Array, factors: Array, out: Array) -> None:
+    """out = [1, X[rows] - shift] * factors[:, None]"""
+    for i in range(len(rows)):
+        source, target = X[rows[i]], out[i, 1:]
+        out[i, 0] = factors[i]
+        for j in range(len(shift)):
+            target[j] = (source[j] - shift[j]) * factors[i]

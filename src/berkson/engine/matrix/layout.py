@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from berkson.engine.arrays import Array, read_only
-from berkson.engine.matrix.block import ArrayBlock, Block
+from berkson.engine.matrix.block import ArrayBlock, Block, runs
 from berkson.engine.matrix.coded import CodedMatrix
-from berkson.engine.matrix.dense import DenseBlock
+from berkson.engine.matrix.dense import COMPILED_ENTRIES, DenseBlock
 from berkson.engine.threads import parallel_map, thread_budget
 
 Matrix = Any  # a NumPy array, a SciPy sparse matrix or a CodedMatrix
@@ -30,6 +30,7 @@ class Layout:
     blocks: list[Block]
     rows: list[slice]
     shift: Array
+    compiled: bool = True  # whether the blocks load Numba anyway
 
 
 def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
@@ -39,9 +40,21 @@ def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
         X = X.toarray()
     if isinstance(X, CodedMatrix) and not X.terms:
         X = X.numeric
-    if isinstance(X, np.ndarray):
-        return _dense(X, shift)
-    return _coded(X, shift) if isinstance(X, CodedMatrix) else _sparse(X.tocsr(), shift)
+    with np.errstate(all="ignore"):  # the solver's first pass reports any NaN or infinity
+        if isinstance(X, np.ndarray):
+            return _dense(X, shift)
+        return _coded(X, shift) if isinstance(X, CodedMatrix) else _sparse(X.tocsr(), shift)
+
+
+def take_rows(X: Matrix, rows: Array) -> Matrix:
+    if not isinstance(X, np.ndarray):
+        return X[rows] if isinstance(X, CodedMatrix) else X.tocsr()[rows]
+    if not X.flags.c_contiguous or rows.dtype == bool or len(rows) * X.shape[1] <= SMALL_DENSE:
+        return X[rows]
+    taken = np.empty((len(rows), X.shape[1]), X.dtype)
+    parts = runs(len(rows), SMALL_DENSE // X.shape[1])
+    parallel_map(lambda part: X.take(rows[part], 0, taken[part], "clip"), parts)
+    return taken
 
 
 def _spans(n_rows: int, n_entries: int) -> list[slice]:
@@ -68,7 +81,7 @@ def _centre(rows: Array) -> Array:
 def _dense(X: Array, shift: Array | None) -> Layout:
     if X.size <= SMALL_DENSE:
         shift = _centre(_probe(X)) if shift is None else shift
-        return Layout([ArrayBlock.centring(X, shift)], [slice(0, len(X))], shift)
+        return Layout([ArrayBlock.centring(X, shift)], [slice(0, len(X))], shift, False)
     if X.dtype.char in "eg" or not X.dtype.isnative:  # types that no compiled loop reads
         X = X.astype(np.float32 if X.dtype.char == "e" else np.float64)
     probe = _probe(X).astype(np.float64)
@@ -79,7 +92,8 @@ def _dense(X: Array, shift: Array | None) -> Layout:
     spread = probe.std(axis=0)
     far = bool(np.any(np.abs(shift) > _FAR_FROM_ZERO * np.where(spread > 0, spread, 1.0)))
     spans = _spans(len(X), X.size)
-    return Layout([DenseBlock(X, s.start, s.stop, shift, far) for s in spans], spans, shift)
+    blocks: list[Block] = [DenseBlock(X, s.start, s.stop, shift, far) for s in spans]
+    return Layout(blocks, spans, shift, X.size >= COMPILED_ENTRIES)
 
 
 def _compress(X: Array, probe: Array, shift: Array | None) -> Layout | None:

@@ -1,11 +1,13 @@
 """Rows in compressed sparse row form."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from berkson.engine.arrays import Array, read_only
+from berkson.engine.loss import Curvature
 from berkson.engine.matrix import sparse_kernels as kernels
 from berkson.engine.matrix.block import Block, Cost, runs
 
@@ -57,11 +59,38 @@ class SparseBlock(Block):
             kernels.matrix_times(*self._csr, by_row, result[1:])
         return result.T
 
-    def gram_times(self, weights: Array, coef: Array) -> Array:
-        result = np.zeros(coef.shape)
-        for vector, out in zip(np.ascontiguousarray(coef), result, strict=True):
-            kernels.gram_times(*self._csr, weights, vector, out)
-        return result
+    def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
+        if direction.dtype != np.float32:
+            return super().hessian_times(curvature, direction)
+        order, *csr = self._by_length
+        by_column = np.ascontiguousarray(direction.T)
+        result = np.zeros_like(by_column)
+        if curvature.probability is None:
+            weights = curvature.diagonal[0]
+            kernels.binary_hessian_times(*csr, order, weights, by_column.ravel(), result.ravel())
+        else:
+            by_row = curvature.probability, curvature.weighted_probability
+            kernels.softmax_hessian_times(*csr, order, *by_row, by_column, result)
+        return result.T
+
+    @cached_property
+    def _by_length(self) -> tuple[Array, Array, Array, Array]:
+        """The rows' order by length, and a float32 copy of them in that order.
+
+        With rows as short as sentences, mispredicting where each ends takes half of a product.
+        """
+        lengths = np.minimum(np.diff(self.indptr), 255).astype(np.uint8)
+        order = np.argsort(lengths, kind="stable")
+        data, indices = np.empty(self.n_entries, np.float32), np.empty(self.n_entries, np.uint32)
+        indptr = np.zeros(self.n_rows + 1, np.uint64)
+        kernels.reorder_rows(*self._csr, order, data, indices, indptr)
+        return order, data, indices, indptr
+
+    def margins(self, weights: Array) -> tuple[Array, Array]:
+        result = np.zeros((self.n_columns, 2, len(weights)))
+        result[0] = weights.sum(axis=1)
+        kernels.margins(*self._csr, np.ascontiguousarray(weights.T), result[1:])
+        return result[:, 0].T, result[:, 1].T
 
     def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
         half = np.zeros((self.n_columns, self.n_columns))
@@ -71,9 +100,7 @@ class SparseBlock(Block):
         return result
 
     def column_squares(self, weights: Array) -> Array:
-        data, indices, indptr = self._own_entries()
-        squares = np.square(data, dtype=np.float64)
-        return SparseBlock(squares, indices, indptr, self.n_columns - 1).transposed_times(weights)
+        return self.margins(weights)[1]
 
     def without_repeats(self) -> Block:
         if not kernels.has_repeats(self.indices, self.indptr, self.n_columns - 1):

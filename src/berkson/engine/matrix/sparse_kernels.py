@@ -47,19 +47,98 @@ def matrix_times(data: Array, indices: Array, indptr: Array, values: Array, out:
 
 
 @kernel
-def gram_times(
-    data: Array, indices: Array, indptr: Array, weights: Array, coef: Array, out: Array
-) -> None:
-    slopes, out_slopes, out_intercept = coef[1:], out[1:], 0.0
+def margins(data: Array, indices: Array, indptr: Array, weights: Array, out: Array) -> None:
+    """Weighted sums of the values and of their squares: weights (rows, K), out (columns, 2, K)."""
+    n_scores = weights.shape[1]
     for row in range(len(weights)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            column, x = indices[entry], np.float64(data[entry])
+            if n_scores == 1:  # spares the set-up of a vectorised loop
+                out[column, 0, 0] += weights[row, 0] * x
+                out[column, 1, 0] += weights[row, 0] * x * x
+                continue
+            for k in range(n_scores):
+                out[column, 0, k] += weights[row, k] * x
+                out[column, 1, k] += weights[row, k] * x * x
+
+
+@kernel
+def reorder_rows(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    order: Array,
+    new_data: Array,
+    new_indices: Array,
+    new_indptr: Array,
+) -> None:
+    position = np.empty_like(order)
+    for i, row in enumerate(order):
+        position[row] = i
+        new_indptr[i + 1] = new_indptr[i] + np.uint64(indptr[row + 1] - indptr[row])
+    for row in range(len(order)):
+        target = new_indptr[position[row]]
+        for entry in range(indptr[row], indptr[row + 1]):
+            new_data[target], new_indices[target] = data[entry], indices[entry]
+            target += np.uint64(1)
+
+
+@kernel
+def binary_hessian_times(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    order: Array,
+    weights: Array,
+    coef: Array,
+    out: Array,
+) -> None:
+    """In float32, for rows that were put in `order`. Here `coef` and `out` have an intercept."""
+    slopes, out_slopes, out_intercept = coef[1:], out[1:], 0.0
+    for i, row in enumerate(order):
         score = coef[0]
-        for entry in range(indptr[row], indptr[row + 1]):
+        for entry in range(indptr[i], indptr[i + 1]):
             score += data[entry] * slopes[indices[entry]]
-        score *= weights[row]
+        score *= np.float32(weights[row])
         out_intercept += score
-        for entry in range(indptr[row], indptr[row + 1]):
+        for entry in range(indptr[i], indptr[i + 1]):
             out_slopes[indices[entry]] += data[entry] * score
-    out[0] += out_intercept
+    out[0] = out_intercept
+
+
+@kernel
+def softmax_hessian_times(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    order: Array,
+    probability: Array,
+    weighted_probability: Array,
+    coef: Array,
+    out: Array,
+) -> None:
+    """As `binary_hessian_times`, with probabilities (K, rows), and coef and out (columns, K)."""
+    slopes, out_slopes, n_scores = coef[1:], out[1:], coef.shape[1]
+    scores, out_intercept = np.empty(n_scores, np.float32), np.zeros(n_scores)
+    for i, row in enumerate(order):
+        for k in range(n_scores):
+            scores[k] = coef[0, k]
+        for entry in range(indptr[i], indptr[i + 1]):
+            column, x = indices[entry], data[entry]
+            for k in range(n_scores):
+                scores[k] += x * slopes[column, k]
+        mean = 0.0
+        for k in range(n_scores):
+            mean += probability[k, row] * scores[k]
+        for k in range(n_scores):
+            scores[k] = weighted_probability[k, row] * (scores[k] - mean)
+            out_intercept[k] += scores[k]
+        for entry in range(indptr[i], indptr[i + 1]):
+            column, x = indices[entry], data[entry]
+            for k in range(n_scores):
+                out_slopes[column, k] += x * scores[k]
+    for k in range(n_scores):
+        out[0, k] = out_intercept[k]
 
 
 @kernel

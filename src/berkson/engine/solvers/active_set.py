@@ -29,10 +29,11 @@ def minimise_quadratic(
     factor: Array,
     order: Array,
     count: int,
+    noise: float,
 ) -> tuple[int, float, float]:
     """Updates `coef` and `gradient`, the smooth part's. order[:count] are the factor's rows.
 
-    Returns the new count, the model's decrease and the least relative pivot in the factor.
+    A coefficient that promises a decrease below `noise` is not freed. Returns the new count, the model's decrease and the least relative pivot in the factor.
     """
     size = len(coef)
     sign, state = np.zeros(size), np.zeros(size, np.int8)  # state: 0 held, 1 free, 2 barred
@@ -76,7 +77,7 @@ def minimise_quadratic(
             coef[j], state[j] = stop, 2 if j == newest and length == 0 else 0
             count = _remove(factor, order, count, blocking)
             continue
-        newest, best, best_sign = -1, 0.0, 0.0
+        newest, best, best_sign = -1, noise, 0.0
         for j in range(size):
             if state[j] == 0:
                 way = 1.0 if gradient[j] + l1[j] * np.sign(coef[j]) < 0 else -1.0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.objective import Objective, Point
+from berkson.engine.objective import Objective, Point, inner
 from berkson.engine.solution import Outcome
 
 ROUNDING = 1e-13  # relative changes in the objective below this are noise
@@ -38,6 +38,7 @@ class Step:
 
 class StepRule(ABC):
     name: str
+    stops_short = False  # whether each step comes from the curvature at its start alone
 
     @abstractmethod
     def propose(self, point: Point, target: float, exact: bool) -> Step:
@@ -68,6 +69,7 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
     data = objective.data
     polished = POLISHED * min(1.0, data.total_weight / data.n_rows) if goal.polish else math.inf
     in_doubt, flat_steps, last_gap = goal.may_separate, 0, math.inf
+    stride = _Stride()
     for iteration in range(goal.max_iter + 1):
         enough = max(goal.tol, ROUNDING) * point.value
         flat = _FLAT * max(point.value, 0.01 * data.total_weight)
@@ -85,7 +87,9 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
         testing = in_doubt and step.gap <= flat and (done or point.movement > 0.1)
         if testing and not step.exact:
             step = rule.propose(point, target, exact=True)
-        after, length = _search(objective, point, step)
+        after, length = _search(objective, point, step, 1.0 if testing else stride.next(step))
+        if rule.stops_short:
+            stride.observe(step, after, length)
         if in_doubt and step.exact and length and after.movement < _FINITE_MOVEMENT * length:
             in_doubt = False
         elif testing and (flat_steps := flat_steps + 1) == _FLAT_STEPS:
@@ -101,9 +105,30 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
     )
 
 
-def _search(objective: Objective, point: Point, step: Step) -> tuple[Point, float]:
+class _Stride:
+    """How far to go along a Newton direction.
+
+    Where classes barely overlap, curvature falls off along the step and Newton's method stops short
+    again and again. The slope left at the end of one step says how much to lengthen the next.
+    """
+
+    _shortfall = 0.0
+    _decrease = 1.0
+
+    def next(self, step: Step) -> float:
+        return 1 + self._shortfall * min(1.0, 3 * step.decrease / self._decrease)
+
+    def observe(self, step: Step, after: Point, length: float) -> None:
+        self._shortfall = 0.0
+        if length >= 1 and after.movement > 1 and step.decrease > 0:
+            slope_left = inner(after.gradient, step.direction) / (-2 * step.decrease)
+            self._shortfall = min(max(length / (1 - min(slope_left, 0.5)) - 1, 0.0), 1.0)
+            self._decrease = step.decrease
+
+
+def _search(objective: Objective, point: Point, step: Step, length: float) -> tuple[Point, float]:
     """Backtrack from the full step until the objective falls enough; length 0 if it never does."""
-    slope, length = -2 * step.decrease, 1.0
+    slope = -2 * step.decrease
     for _ in range(40):
         trial = objective.evaluate(step.from_(point.coef, length), point)
         rise = trial.value - point.value

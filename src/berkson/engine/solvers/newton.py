@@ -24,6 +24,7 @@ class Newton(StepRule):
         self._objective = objective
         n_scores = objective.data.n_scores
         self._cheap = hessian_cost(objective) < 2.5 * objective.pass_cost < 3e6
+        self.stops_short = self._cheap
         self.name = "Newton" if self._cheap else "Newton with L-BFGS updates"
         self._sampling = Sampling(1.0, False)
         if not self._cheap:
@@ -86,7 +87,8 @@ class Newton(StepRule):
         span = min(steps, 3)
         progress = math.log(self._gaps[-1 - span] / self._gaps[-1]) / span  # per step
         distance = math.log(gap / max(target, 1e-20 * gap))
-        saving = distance / max(progress, 1e-3) - distance / 4
+        # A new Hessian also removes the caution that drift calls for.
+        saving = distance / max(progress, 1e-3) - max(1.0, (distance - self._drift) / 4)
         price = hessian_cost(self._objective, self._sampling.share) / self._objective.pass_cost
         # Far from the optimum a new Hessian soon goes stale too, so each must first earn its keep.
         return saving > price and steps >= 0.25 * price

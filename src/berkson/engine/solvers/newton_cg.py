@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
-from scipy.linalg.blas import daxpy
+from scipy.linalg.blas import daxpy, saxpy
 
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point, inner
@@ -15,6 +15,8 @@ _MOST_PRODUCTS = 500
 
 
 class NewtonCG(StepRule):
+    stops_short = True
+
     def __init__(self, objective: Objective, preconditioner: Preconditioner) -> None:
         self._objective, self._preconditioner = objective, preconditioner
         self.name = f"Newton-CG with a {preconditioner.name} preconditioner"
@@ -35,21 +37,24 @@ class NewtonCG(StepRule):
     ) -> Step:
         """`room` bounds the step: there is no use in refining one that will be clipped."""
         objective = self._objective
-        if self._least and not exact:
+        if self._least and not exact and self._movement < 1:
             direction = self._guide(-point.gradient)
             gap = -0.5 * inner(point.gradient, direction) / self._least
             gap *= math.exp(min(self._movement, 50.0))
             if gap <= target:
                 return Step(np.zeros_like(direction), 0.0, gap, False)
         if self._refreshed_at is None or (
-            self._drift > 1
-            and objective.passes - self._refreshed_at >= 0.3 * self._preconditioner.price
+            self._drift > 1 and objective.passes - self._refreshed_at >= self._preconditioner.price
         ):
             self._preconditioner.refresh(point.coef)
             self._refreshed_at, self._drift = objective.passes, 0.0
         forcing = 1e-6 if exact else min(0.3, max(math.sqrt(self._progress), 1e-4))
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
         return Step(direction, decrease, 2 * decrease, exact)
+
+    def _narrow(self, vector: Array, factor: float) -> Array:
+        out = np.empty_like(vector, self._preconditioner.diagonal.dtype)
+        return np.multiply(vector, factor, out=out, casting="same_kind")
 
     def _guide(self, residual: Array) -> Array:
         return self._objective.project(self._preconditioner.apply(residual))
@@ -58,7 +63,12 @@ class NewtonCG(StepRule):
         self, point: Point, forcing: float, enough: float, room: tuple[Array, Array] | None
     ) -> tuple[Array, float]:
         """An approximate Newton step, and the decrease that the quadratic model promises for it."""
-        residual = -point.gradient
+        # Scaled to length 1, so that float32 can hold it however near the optimum is.
+        scale = math.sqrt(inner(point.gradient, point.gradient)) or 1.0
+        residual = self._narrow(point.gradient, -1 / scale)
+        if room is not None:
+            room = self._narrow(room[0], 1 / scale), self._narrow(room[1], 1 / scale)
+        enough /= scale**2
         step, search = np.zeros_like(residual), self._guide(residual)
         size, decrease = inner(residual, search), 0.0
         lengths: list[float] = []
@@ -88,12 +98,13 @@ class NewtonCG(StepRule):
             least = _least_ritz_value(np.array(lengths), np.array(ratios[:-1]))
             # A short run has not yet met the flattest directions that a longer one did.
             self._least = min(least, 2 * self._least) if self._least else least
-        return step, decrease
+        return np.multiply(step, scale, dtype=np.float64), decrease * scale**2
 
 
 def _add(target: Array, factor: float, other: Array) -> None:
     """target += factor * other, in one sweep. `target` is column-major."""
-    daxpy(other.ravel("F"), target.reshape(-1, order="F", copy=False), a=factor)
+    axpy = daxpy if target.dtype == np.float64 else saxpy
+    axpy(other.ravel("F"), target.reshape(-1, order="F", copy=False), a=factor)
 
 
 def _least_ritz_value(lengths: Array, ratios: Array) -> float:

@@ -11,14 +11,14 @@ from berkson.engine.solvers.sampling import Sampling
 
 # The full diagonal is a poor guide on text, where many columns are nearly copies of each other
 # (Hsia, Chiang and Lin 2018).
-_DIAGONAL_SHARE = 0.1
+_DIAGONAL_SHARE = 0.3
 _ROWS_PER_COLUMN = 8
 
 
 class Preconditioner(Protocol):
     name: str
-    price: float  # of a refresh, in passes
-    diagonal: Array  # the Hessian's, (K, columns)
+    price: float  # the passes that a refresh must serve to be worth its time
+    diagonal: Array  # the Hessian's, (K, columns), in the precision that the iteration may use
 
     def refresh(self, coef: Array) -> None: ...
 
@@ -29,7 +29,7 @@ class Diagonal:
     """Scales each column, after centring it on its curvature-weighted mean."""
 
     name = "diagonal"
-    price = 2.0
+    price = 12.0
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
@@ -41,10 +41,14 @@ class Diagonal:
         self._means = np.asfortranarray(sums / mass * objective.data.intercept)
         self._means[:, 0] = 0.0
         spread = np.maximum(squares - sums * self._means, 1e-12 * squares)
-        self.diagonal = np.asfortranarray(spread + objective.l2)
         scale = _DIAGONAL_SHARE * spread + objective.l2
         scale[:, :1] = mass
-        self._inverse = np.asfortranarray(1 / np.where(scale > 0, scale, np.inf))
+        # Products in float32 are twice as fast, and good enough unless the penalty is very weak.
+        modest = 1e-12 < mass.min() and squares.max() < min(1e12, 1e7 * np.median(scale[0, ::64]))
+        dtype = np.float32 if modest else np.float64
+        self.diagonal = np.asfortranarray(spread + objective.l2, dtype)
+        self._means = np.asfortranarray(self._means, dtype)
+        self._inverse = np.asfortranarray((scale > 0) / np.maximum(scale, 1e-30), dtype)
 
     def apply(self, residual: Array) -> Array:
         result = self._means * -residual[:, :1]

@@ -105,7 +105,14 @@ class ProximalNewton(ProximalRule):
             self._count *= not self._model[0].any()  # the factor held the last ridge penalty
         coef, gradient = point.coef[:, columns].ravel(), point.gradient[:, columns].ravel()
         self._count, decrease, self._least_pivot = minimise_quadratic(
-            self._hessian, *self._model, gradient, coef, self._factor, self._order, self._count
+            self._hessian,
+            *self._model,
+            gradient,
+            coef,
+            self._factor,
+            self._order,
+            self._count,
+            1e-20 * point.value,
         )
         direction = -point.coef
         direction[:, columns] += coef.reshape(len(direction), -1)

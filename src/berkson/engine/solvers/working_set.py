@@ -56,7 +56,7 @@ def fit_strengths(
         columns, complete = _screen(unit.pull_from_zero(gradient), threshold, keep)
         if working is None or not working.suits(columns):
             working = _WorkingSet(data, unit, columns, choose_rule)
-        support = np.count_nonzero(coef)
+        support = np.count_nonzero(keep)
         # While violators are still being left out, accuracy would be wasted.
         wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
         wanted = replace(wanted, max_iter=goal.max_iter - iterations)
