@@ -42,6 +42,7 @@ KINDS = {
     "trials": ("ncases ~ alcgp", "esoph", {"trials": "ntotal"}),
     "cluster": ("y ~ trt + week", "bacteria", {"cluster": "ID"}),
     "infinite": ("HG ~ NV + PI + EH", "endometrial", {"method": "ml"}),
+    "all_infinite": ("I(bwt < 2500) ~ low + age", "birthwt", {"method": "ml"}),
     "firth": ("HG ~ NV + PI + EH", "endometrial", {}),
     "multinomial": ("race ~ age + smoke", "birthwt", {"baseline": "white"}),
     "multinomial_infinite": ("race ~ C(ptl)", "birthwt", {"method": "ml"}),

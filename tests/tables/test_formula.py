@@ -147,6 +147,8 @@ def test_no_code_runs(attack, tmp_path):
         ("y ~ rcs(x, knots=[3, 2, 4])", "rising"),
         ("y ~ I(3)", "names no column"),
         ("y ~ x + Y", "both sides"),
+        ("y ~ x + log(X)", "same column"),
+        ("y ~ poly(x * 1e40, 5)", "too large"),
         ("y ~ 0", "neither"),
     ],
 )

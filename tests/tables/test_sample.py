@@ -203,6 +203,16 @@ def test_splines_are_straight_beyond_their_knots():
         np.testing.assert_allclose(slopes[0], slopes[1], rtol=1e-12)
 
 
+def test_splines_are_those_of_rms():
+    """The numbers are from Hmisc's rcspline.eval, which rms uses."""
+    for data, knots in [(BIRTHS, [94.4, 115, 130.2, 188.2]), (BIRTHS[:60], [95, 113, 124.35, 182])]:
+        spline = make_sample("smoke ~ rcs(lwt, 4)", data).design.features[0]
+        np.testing.assert_allclose(spline.expression.learnt, knots)
+    design = make_sample("low ~ rcs(lwt, knots=[95, 115, 135, 190])", BIRTHS).design
+    expected = [[130, 4.7506925207756, 0.373961218837], [300, 202.105263157895, 76.454293628809]]
+    np.testing.assert_allclose(design.matrix_at({"lwt": [130, 300]}).toarray(), expected)
+
+
 def test_splines_survive_heavy_ties():
     data = {"y": [0, 1] * 100, "x": [0] * 170 + list(range(1, 31))}
     assert np.linalg.matrix_rank(make_sample("y ~ rcs(x, 4)", data).X.toarray()) == 3

@@ -22,7 +22,8 @@ from berkson.tables.checks import check_recipe
 from berkson.tables.recipe import Recipe
 
 _LINE = 100
-_LEAST_BYTES_PER_NUMBER = 4
+_LEAST_BYTES_PER_NUMBER = 12  # half of a triangular root is zeros; the rest take 20 or more
+_one_line = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def save(model: Model, path: PathLike) -> None:
@@ -89,14 +90,14 @@ def _read(path: Path) -> str:
 def _readable(value: Any, indent: str = "") -> str:
     """JSON in which short objects and lists of numbers stay on one line."""
     inner = indent + "  "
-    line = json.dumps(value, ensure_ascii=False)
-    if len(inner) + len(line) <= _LINE or not isinstance(value, dict | list | tuple):
+    is_list = isinstance(value, list | tuple)
+    if not value or not (isinstance(value, dict) or (is_list and not isinstance(value[0], float))):
+        return _one_line(value)
+    if indent and len(value) < _LINE and len(line := _one_line(value)) + len(inner) <= _LINE:
         return line
     if isinstance(value, dict):
         pairs = [f"{_readable(key)}: {_readable(part, inner)}" for key, part in value.items()]
         return f"{{\n{inner}" + f",\n{inner}".join(pairs) + f"\n{indent}}}"
-    if not value or isinstance(value[0], int | float):
-        return line
     items = [_readable(part, inner) for part in value]
     return f"[\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}]"
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # The separating direction moves separated rows by 1 or more, and others by rounding error.
 _UNMOVED = 1e-6
-_CELLS_AT_ONCE = 2**20  # of the rows x parameters array behind the intervals
+_CELLS_AT_ONCE = 2**16  # of the rows x parameters array behind intervals; it stays in cache
 
 
 class Scores(NamedTuple):
@@ -136,10 +136,6 @@ def linear_scores(X: Any, coef: Array) -> Array:
     else:
         for column, position in zip(X.numeric.T, X.numeric_columns, strict=True):
             scores += slopes[:, position, None] * column
-    return _add_coded(scores, X, slopes)
-
-
-def _add_coded(scores: Array, X: CodedMatrix, slopes: Array) -> Array:
     for term in X.terms:
         padded = np.zeros((len(slopes), term.n_columns + 1))  # the code -1 finds the last 0
         padded[:, :-1] = slopes[:, term.first_column : term.first_column + term.n_columns]
@@ -167,25 +163,29 @@ def _log_odds_and_errors(model: "Model", X: Any, scores: Array) -> tuple[Array, 
     """Each class against the rest, by the delta method. There is no error at an infinite limit."""
     assert model.covariance_root is not None
     n_scores, n_rows = scores.shape
-    roots = np.ascontiguousarray(model.covariance_root).reshape(n_scores, X.shape[1] + 1, -1)
+    roots = np.split(np.ascontiguousarray(model.covariance_root), n_scores)
     log_odds, errors = scores.copy(), np.empty_like(scores)
-    step = max(_CELLS_AT_ONCE // max(roots[:, 0].size, 1), 1)
+    step = max(_CELLS_AT_ONCE // max(n_scores * roots[0].shape[1], 1), 1)
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
-        spreads = np.array([_spread(X[rows], root) for root in roots])  # (K, r, rows)
+        spreads = np.array([_spread(X[rows], root) for root in roots])  # (K, rows, r)
         for k, spread in enumerate(spreads):
             if n_scores > 1:
                 others = np.where(np.arange(n_scores)[:, None] == k, -np.inf, scores[:, rows])
                 log_odds[k, rows] -= np.logaddexp.reduce(others)
-                spread = spread - np.einsum("ki,kri->ri", _softmax(others), spreads)
-            errors[k, rows] = np.linalg.norm(spread, axis=0)
+                spread = spread - np.einsum("ki,kir->ir", _softmax(others), spreads)
+            errors[k, rows] = np.sqrt(np.einsum("ir,ir->i", spread, spread))
     errors[~np.isfinite(log_odds)] = np.nan
     return (log_odds[0], errors[0]) if n_scores == 1 else (log_odds.T, errors.T)
 
 
 def _spread(X: Any, root: Array) -> Array:
-    """(r, rows): each row times a root of the covariance."""
+    """(rows, r): each row times a root of the covariance."""
     if not isinstance(X, CodedMatrix):
-        return linear_scores(X, root.T)
-    numeric = root[1 + X.numeric_columns].T @ X.numeric.T
-    return _add_coded(numeric + root[0, :, None], X, root[1:].T)
+        return np.asarray(X @ root[1:] + root[0])
+    spread: Array = X.numeric @ root[1 + X.numeric_columns] + root[0]
+    for term in X.terms:
+        effects = root.take(1 + term.first_column + term.codes, axis=0)
+        effects[term.codes < 0] = 0.0
+        spread += effects if term.values is None else effects * term.values[:, None]
+    return spread

@@ -83,12 +83,16 @@ ARITHMETIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "not": (1, _stepwise(np.logical_not)),
     "I": (1, np.positive),
     "abs": (1, _absolute),
+    "absolute": (1, _absolute),
+    "arccos": (1, np.arccos),
+    "arcsin": (1, np.arcsin),
     "arcsinh": (1, np.arcsinh),
     "arctan": (1, np.arctan),
     "cbrt": (1, lambda x: np.sign(np.real(x)) * _absolute(x) ** (1 / 3)),
     "ceil": (1, _stepwise(np.ceil)),
     "clip": (3, lambda x, low, high: np.minimum(np.maximum(x, low), high)),
     "cos": (1, np.cos),
+    "cosh": (1, np.cosh),
     "exp": (1, np.exp),
     "exp2": (1, np.exp2),
     "expm1": (1, np.expm1),
@@ -104,6 +108,7 @@ ARITHMETIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "round": (1, _stepwise(np.round)),
     "sign": (1, _stepwise(np.sign)),
     "sin": (1, np.sin),
+    "sinh": (1, np.sinh),
     "sqrt": (1, np.sqrt),
     "square": (1, np.square),
     "tan": (1, np.tan),
@@ -241,4 +246,6 @@ def learn(expression: Expression, operands: Operands, frequencies: Array | None)
         raise InputError("no row has a finite value.")
     frequencies = np.ones(len(x)) if frequencies is None else frequencies
     state = transform.learn(x[usable], frequencies[usable], *arguments[1:])
+    if not np.isfinite(state).all():
+        raise InputError("the values are too large. Divide them by a constant first.")
     return Call(expression.function, arguments, tuple(map(float, state)))

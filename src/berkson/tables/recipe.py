@@ -105,7 +105,7 @@ def _marks(variable: Variable, values: Array) -> Array:
     low, _, median, _, high = variable.quantiles
     centred = values - median
     centred /= high - low or 1.0
-    return centred
+    return centred.clip(-1e4, 1e4, out=centred)  # so that an outlier cannot drown the other rows
 
 
 class Recipe(Record, frozen=True):

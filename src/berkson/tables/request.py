@@ -45,6 +45,10 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
     cluster = [] if roles.cluster is None else [roles.cluster]
     names = [*outcome_columns, *formula.predictors, *roles.columns.values()]
     plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (other := spellings.setdefault(source.resolve(name), name)) != name:
+            raise InputError(f"{other!r} and {name!r} name the same column. Spell it in one way.")
     table = source.read(
         dict.fromkeys(names),
         categorical=[*declared, *(name for name in cluster if name not in formula.predictors)],

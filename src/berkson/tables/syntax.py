@@ -25,7 +25,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.FloorDiv: "//",
     ast.Mod: "%", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==",
     ast.NotEq: "!=", ast.BitAnd: "and", ast.And: "and", ast.BitOr: "or", ast.Or: "or",
-    ast.USub: "negative", ast.Not: "not", ast.Invert: "not",
+    ast.UAdd: "I", ast.USub: "negative", ast.Not: "not", ast.Invert: "not",
 }  # fmt: skip
 _KEYWORDS_IN_USE = {"and", "or", "not", "in", "True", "False", "None"}
 _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
@@ -42,6 +42,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _ADVICE = {
     **dict.fromkeys(["bs", "cr", "cs", "cc", "ns"], "For a spline, use rcs(x, 4)."),
     **dict.fromkeys(["factor", "as.factor", "relevel"], "Use C(x) or C(x, ref='level')."),
+    "ifelse": "Use where(condition, a, b).",
     "offset": "Name the column in the offset option.",
     "cbind": "Put the successes on the left, and name the totals in the trials option.",
 }
