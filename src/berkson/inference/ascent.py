@@ -10,11 +10,17 @@ from berkson.inference.likelihood import Likelihood, Points
 from berkson.progress import track
 
 MAX_STEPS = 1000
-WORTH_THREADS = 1e7  # multiplications in one step of all the searches
+NO_CHANCE = 800.0  # a fall in the log-likelihood whose p-value is 0 in float64
+WORTH_THREADS = 2e7  # multiplications in one step of all the searches
 
 
-def maximise(likelihood: Likelihood, start: Array, free: Array | None = None) -> tuple[Points, int]:
-    """The maximum and the steps taken, moving only along the columns of `free` if it is given."""
+def maximise(
+    likelihood: Likelihood, start: Array, free: Array | None = None, within: float = 1e-8
+) -> tuple[Points, int]:
+    """The maximum, `within` that many standard errors, and the steps taken.
+
+    If `free` is given, steps are combinations of its columns.
+    """
 
     def slope(point: Points) -> Array:
         return point.gradient if free is None else point.gradient @ free
@@ -29,18 +35,19 @@ def maximise(likelihood: Likelihood, start: Array, free: Array | None = None) ->
     for steps in range(MAX_STEPS):
         step = _apply(inverse, slope(point))
         decrement = _dot(step, slope(point))
-        if decrement[0] < 1e-16:  # within 1e-8 standard errors
+        if decrement[0] < within**2:
             return point, steps
-        step *= length
-        trial = likelihood.at(point.theta + (step if free is None else step @ free.T))
-        accepted, length = _judge(trial.value - point.value, decrement, length, point.value)
+        moved = length * step
+        trial = likelihood.at(point.theta + (moved if free is None else moved @ free.T))
+        rise, slope_after = trial.value - point.value, _dot(step, slope(trial))
+        accepted, length = _judge(rise, decrement, slope_after, length, point.value)
         if accepted[0]:
             # Fisher scoring follows a fast-changing curvature, but leaves out that of Firth's
             # penalty and so ends slowly. Secant updates learn the difference.
             if decrement[0] > 0.1 or not likelihood.firth:
                 inverse = scoring_matrix(trial)
             else:
-                _update(inverse, step, slope(point) - slope(trial))
+                _update(inverse, moved, slope(point) - slope(trial))
             point = trial
     raise ConvergenceError(
         f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "
@@ -98,8 +105,11 @@ def _follow(
         reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
         move = np.where(sides == 0, -position, drift + sides * reach)
         done = np.abs(gain) + move**2 / variance < 1e-9
+        done |= (sides == 0) & (gain < 0.5) & (fall > NO_CHANCE)
         results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
-        move[gain > 0.5] = 0.0  # too far from the profile for the model to be trusted
+        # The model is trusted only near the profile, and only for so many standard errors.
+        longest = np.where(gain < 0.5, 20 * np.sqrt(variance), 0.0)
+        move = np.clip(move, -longest, longest)
         tilt = (drift - move) / variance
         step = free_step - tilt[:, None] * pull
         if done.any():
@@ -114,7 +124,8 @@ def _follow(
         trial = likelihood.at(theta + length[:, None] * step)
         trial_fall = top.value - trial.value
         rise = fall - trial_fall - tilt * move * length
-        accepted, length = _judge(rise, _dot(gradient, step) - tilt * move, length, top.value)
+        slope, slope_after = (_dot(at, step) - tilt * move for at in (gradient, trial.gradient))
+        accepted, length = _judge(rise, slope, slope_after, length, trial.value)
         moved = np.where(accepted[:, None], trial.theta - theta, 0.0)
         change = np.where(accepted[:, None], gradient - trial.gradient, 0.0)
         _update(inverse, moved, change)
@@ -123,9 +134,14 @@ def _follow(
     return results
 
 
-def _judge(rise: Array, slope: Array, length: Array, scale: Array) -> tuple[Array, Array]:
-    """Which steps to take (Armijo's rule, less rounding), and the next trials' lengths."""
-    accepted = rise >= 1e-4 * length * slope - 1e-13 * (1 + np.abs(scale))
+def _judge(
+    rise: Array, slope: Array, slope_after: Array, length: Array, scale: Array
+) -> tuple[Array, Array]:
+    """Which trial steps to take, by Armijo's rule, and the lengths of the next trials."""
+    # A rise too small to tell from the value's rounding error is measured by the slopes instead.
+    unmeasurable = np.abs(rise) + length * slope < 1e-6 + 1e-13 * np.abs(scale)
+    rise = np.where(unmeasurable, length * (slope + slope_after) / 2, rise)
+    accepted = rise >= 1e-4 * length * slope
     with np.errstate(divide="ignore", invalid="ignore"):
         parabola = slope * length / (2 * (slope * length - rise))
     return accepted, np.where(accepted, 1.0, length * np.fmin(np.fmax(parabola, 0.1), 0.5))

@@ -39,6 +39,11 @@ def inverse_root(matrix: Array) -> Array:
     return result
 
 
+def _condition(matrix: Array, root: Array) -> float:
+    """The sum of the variance inflation factors: a condition number that ignores units."""
+    return float(np.diagonal(matrix) @ np.sum(root**2, axis=1))
+
+
 class Rows:
     """A chunk seen through the whitening. Its block keeps its own fast, compact products."""
 
@@ -121,7 +126,7 @@ class Basis:
         self.size = len(self.classes) * self.width
         self.transform = np.zeros((data.n_columns, self.width))
         self.transform[columns] = root
-        self.ill_conditioned = np.diagonal(gram) @ np.sum(root**2, axis=1) > ILL_CONDITIONED
+        self.ill_conditioned = _condition(gram, root) > ILL_CONDITIONED
         self.keeps_rows = (
             data.n_rows <= 20_000 and data.n_rows * self.width**2 <= 10 * CACHED_NUMBERS
         )
@@ -218,6 +223,19 @@ class Basis:
         free = coef[np.ix_(self.classes, self.columns)]
         result: Array = solve_triangular(self.transform[self.columns], free.T).T.ravel()
         return result
+
+    def fitted_to(self, information: Array) -> "Basis":
+        """This basis or, if `information` is badly conditioned in it, one that whitens that."""
+        from scipy.linalg import solve_triangular
+
+        count = len(self.classes)
+        pooled = np.einsum("kikj->ij", information.reshape(count, self.width, count, self.width))
+        if _condition(pooled, inverse_root(pooled)) < ILL_CONDITIONED / 100:
+            return self
+        back = solve_triangular(
+            self.transform[self.columns], np.eye(len(self.columns))[self.columns]
+        )
+        return Basis(self.data, self.columns, self.baseline, back.T @ pooled @ back)
 
     @cached_property
     def lift(self) -> Array:

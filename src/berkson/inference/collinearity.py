@@ -54,6 +54,6 @@ def spans(data: Dataset, columns: Array, other: Dataset) -> bool:
     target = np.hstack(other.map(lambda chunk: chunk.block.times(mix)))
     basis = Basis(data, columns, 0, design_gram(data))
     whitened = basis.map(lambda rows: rows.transposed_times(target[:, rows.chunk.rows]))
-    coef = sum(whitened) / data.n_rows
+    coef = np.sum(whitened, axis=0) / data.n_rows
     nearest = np.hstack(basis.map(lambda rows: rows.times(coef)))
     return bool(np.linalg.norm(target - nearest) <= 1e-5 * np.linalg.norm(target))

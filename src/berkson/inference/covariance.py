@@ -35,7 +35,8 @@ def covariance_root(maximum: Maximum, kind: str, units: Units) -> Array:
         if maximum.cone is not None and maximum.likelihood.firth:
             # Separated rows have next to no residuals, so a sandwich would call their
             # coefficients precise. Across the cone, the model's own variance is added.
-            span = maximum.cone.span
+            directions = maximum.cone.basis.to_centred(maximum.cone.span.T)
+            span = np.column_stack([maximum.basis.from_centred(each) for each in directions])
             root = np.hstack([root, span @ inverse_root(span.T @ maximum.information @ span)])
     coef = maximum.basis.to_original(root.T)
     return np.ascontiguousarray(coef.reshape(len(coef), maximum.finite_part.size).T)

@@ -9,7 +9,7 @@ from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.solution import Outcome
 from berkson.errors import ConvergenceError
 from berkson.inference.ascent import maximise, profile
-from berkson.inference.maximum import Maximum, solve_holding
+from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.tails import critical_value, two_sided_p
 
 
@@ -32,6 +32,14 @@ def likelihood_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
     remaining = basis.data.intercept + np.count_nonzero(~(aliased | dropped)[1:])
     df = len(basis.classes) * (basis.width - int(remaining))
     return (max(2 * (maximum.loglik - loglik), 0.0) if df else 0.0), df
+
+
+def is_quick_to_profile(maximum: Maximum) -> bool:
+    """Whether `profile_table` should take about a second at most."""
+    # Under complete separation the likelihood is far from quadratic, and searches are longer.
+    slowness = 8 if maximum.cone is not None and maximum.cone.complete else 1
+    work = slowness * maximum.basis.size * maximum.likelihood.cost
+    return maximum.basis.data.n_rows <= 20_000 and work <= 1e9
 
 
 def profile_table(maximum: Maximum, level: float) -> Array:
@@ -70,6 +78,10 @@ def _restricted(
     data: Dataset, baseline: int, held: Array, start: Array | None = None
 ) -> tuple[float, Array]:
     """The supremum of the log-likelihood with some coefficients held, and the aliased columns."""
+    if not data.intercept and held[..., 1:].all():  # nothing is left to fit
+        return -loss_at(
+            data, np.zeros((data.n_scores, data.n_columns)) if start is None else start
+        ), held
     solution = solve_holding(data, baseline, held, start)
     if solution.outcome not in (Outcome.CONVERGED, Outcome.SEPARATED):
         raise ConvergenceError(f"A restricted fit ended with {solution.outcome.name.lower()}.")

@@ -73,8 +73,10 @@ class Likelihood:
     @property
     def cost(self) -> int:
         """Roughly, the multiplications that one evaluation takes."""
-        size = self.basis.size
-        return self.basis.data.n_rows * size * (size if self.firth else 10)
+        size, per_row = self.basis.size, 500 * len(self.basis.classes) ** 2
+        if not self.firth:
+            return self.basis.data.n_rows * (per_row + 10 * size)
+        return self.basis.data.n_rows * (per_row + size**2) + 10 * size**3
 
     def at(self, theta: Array) -> Points:
         if self.firth:
@@ -96,7 +98,7 @@ class Likelihood:
         if rows.chunk.offset is not None:
             scores += rows.chunk.offset
         if self.limit is not None:
-            scores += self.limit.push(self.basis, rows)
+            scores += self.limit.push(rows)
         return Fitted(self.basis, rows, scores)
 
     def information(self, theta: Array) -> Array:

@@ -1,6 +1,6 @@
 """The unpenalised estimate: maximum likelihood, its limit under separation, or Firth's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from berkson.engine.dataset import Dataset
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import solve
-from berkson.errors import ConvergenceError
+from berkson.errors import ConvergenceError, InputError
 from berkson.inference.ascent import maximise
 from berkson.inference.basis import Basis, design_gram
 from berkson.inference.likelihood import Likelihood
@@ -48,7 +48,7 @@ class Maximum:
 
     @cached_property
     def separation(self) -> Separation | None:
-        return None if self.cone is None else describe(self.basis, self.cone)
+        return None if self.cone is None else describe(self.cone)
 
     @cached_property
     def finite_part(self) -> Array:
@@ -91,6 +91,10 @@ def find_maximum(
     data: Dataset, method: str, baseline: int = 0, start: Array | None = None
 ) -> Maximum:
     """`method` is "ml", "firth", or "auto" for Firth's estimate only under separation."""
+    if not data.intercept and not np.diagonal(design_gram(data))[1:].any():
+        raise InputError(
+            "Every column is 0 and the formula has no intercept: nothing can be fitted."
+        )
     solution = solve_holding(data, baseline, start=start)
     columns = estimable_columns(data, solution)
     if solution.outcome is Outcome.CONVERGED:
@@ -107,16 +111,15 @@ def find_maximum(
         basis = Basis(data, columns, baseline, design_gram(data))
         theta = basis.from_centred(solution.centred)
         cone = find_cone(basis, theta, solution.loss)
+    firth = method == "firth" or (method == "auto" and cone is not None)
+    likelihood = Likelihood(basis, firth, None if firth else cone)
     if cone is not None:
         theta = theta - cone.span @ (cone.span.T @ theta)
-    if method == "firth" or (method == "auto" and cone is not None):
-        return _firth(basis, theta, cone)
-    likelihood = Likelihood(basis, limit=cone)
-    top, steps = maximise(likelihood, theta)
-    if cone is None and solution.outcome is not Outcome.CONVERGED:
-        _check_settled(likelihood, top.theta, top.gradient)
-    loglik = float(top.value[0])
-    return Maximum(likelihood, top.theta[0], loglik, None, solution.iterations + steps, cone)
+        theta = likelihood.better_of(theta, np.zeros_like(theta))
+    maximum = _climb(likelihood, theta, cone)
+    if cone is None and not firth and solution.outcome is not Outcome.CONVERGED:
+        _check_settled(maximum)
+    return replace(maximum, iterations=solution.iterations + maximum.iterations)
 
 
 def solve_holding(
@@ -131,19 +134,39 @@ def solve_holding(
     return solve(data, Penalty(), start=start, fixed=fixed if fixed.any() else None, exact=True)
 
 
-def _firth(basis: Basis, near: Array, cone: Cone | None) -> Maximum:
-    likelihood = Likelihood(basis, firth=True)
-    top, steps = maximise(likelihood, likelihood.better_of(near, np.zeros_like(near)))
+def loss_at(data: Dataset, coef: Array) -> float:
+    centred = data.to_centred(coef)
+    losses = data.map(lambda c: c.loss.value_and_residuals(c.scores(centred), c.y, c.weights)[0])
+    return float(sum(losses))
+
+
+def _climb(likelihood: Likelihood, theta: Array, cone: Cone | None) -> Maximum:
+    basis, steps = likelihood.basis, 0
+    if likelihood.limit is None:
+        # Near separation all the information is in a thin slice of the rows, which need their
+        # own whitening before the last digits can be had.
+        near, steps = maximise(likelihood, theta, within=0.3)
+        basis = basis.fitted_to(likelihood.information_at(near)[0])
+        theta = basis.from_centred(likelihood.basis.to_centred(near.theta)[0])
+        likelihood = replace(likelihood, basis=basis)
+    top, last_steps = maximise(likelihood, theta)
     # Whitening multiplied the information's determinant by a constant.
     scaling = len(basis.classes) * np.sum(np.log(np.diagonal(basis.transform[basis.columns])))
-    penalised = float(top.value[0] - scaling)
-    return Maximum(likelihood, top.theta[0], float(top.loglik[0]), penalised, steps, cone)
+    return Maximum(
+        likelihood,
+        top.theta[0],
+        loglik=float(top.loglik[0]),
+        penalised_loglik=float(top.value[0] - scaling) if likelihood.firth else None,
+        iterations=steps + last_steps,
+        cone=cone,
+        known_information=None if top.information is None else top.information[0],
+    )
 
 
-def _check_settled(likelihood: Likelihood, theta: Array, gradient: Array) -> None:
+def _check_settled(maximum: Maximum) -> None:
     """A Newton step that moves no score by as much as 1 proves that the maximum exists."""
-    basis = likelihood.basis
-    step = np.linalg.solve(likelihood.information(theta)[0], gradient[0])[None]
+    basis, gradient = maximum.basis, maximum.likelihood.at(maximum.theta[None]).gradient
+    step = np.linalg.solve(maximum.information, gradient[0])[None]
     if max(basis.map(lambda rows: float(np.abs(basis.scores(rows, step)).max()))) > 0.5:
         raise ConvergenceError(
             "The data are within rounding of being separated, so no maximum-likelihood estimate "

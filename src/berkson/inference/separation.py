@@ -25,15 +25,16 @@ MOST_PARAMETERS = 2000
 class Cone:
     """The separating directions, in whitened parameters."""
 
+    basis: Basis
     span: Array  # (size, dimensions), orthonormal
     walls: Array  # (pairs, dimensions): the cone is where walls @ d >= 0
     inside: Array  # (dimensions,): the direction of widest margin, which is scaled to 1
     n_rows: int
     complete: bool
 
-    def push(self, basis: Basis, rows: Rows) -> Array:
+    def push(self, rows: Rows) -> Array:
         """An offset that makes the separated pairs' probabilities exactly 0."""
-        scores = basis.scores(rows, (self.span @ self.inside)[None])
+        scores = self.basis.scores(rows, (self.span @ self.inside)[None])
         if len(scores) > 1:
             scores -= scores.max(axis=0)
         return np.where(np.abs(scores) > 0.5, 1e4 * np.sign(scores), 0.0)
@@ -89,6 +90,7 @@ def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
     walls = pairs[strict] @ span
     inside, _ = cone.widest_direction(cone.unit_length(walls))
     return Cone(
+        basis=basis,
         span=null @ span,
         walls=cone.unit_length(walls),
         inside=inside / np.min(walls @ inside),
@@ -97,8 +99,9 @@ def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
     )
 
 
-def describe(basis: Basis, found: Cone) -> Separation:
+def describe(found: Cone) -> Separation:
     """What the cone means for each coefficient, in the columns' own units."""
+    basis = found.basis
     centred = basis.to_centred(found.span.T)
     # Rounding is cleared before the intercept is uncentred, where a timestamp would magnify it.
     noise = 1e-7 * np.linalg.norm(basis.transform, axis=1)

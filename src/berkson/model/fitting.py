@@ -8,17 +8,15 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
-from berkson.engine.penalty import Penalty as EnginePenalty
 from berkson.engine.solution import Solution
-from berkson.engine.solvers.choice import solve
 from berkson.engine.solvers.starts import null_loss
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
 from berkson.inference.collinearity import repeated_columns
 from berkson.inference.covariance import Units, covariance_root
-from berkson.inference.hypotheses import profile_table
+from berkson.inference.hypotheses import is_quick_to_profile, profile_table
 from berkson.inference.leverage import saturated_loss
-from berkson.inference.maximum import Maximum
+from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.records import Statistics
 from berkson.model import wording
 from berkson.model.estimation import estimate
@@ -29,9 +27,6 @@ from berkson.present.cells import printable
 from berkson.tables.reading.columns import label
 from berkson.tables.recipe import Roles
 from berkson.tables.sample import Sample, make_sample
-
-# Rows times parameters cubed. Up to here, Firth's profile intervals take about a second.
-SMALL_ENOUGH_TO_PROFILE = 1e9
 
 
 def fit(
@@ -122,8 +117,7 @@ def _fit_sample(sample: Sample, settings: Settings) -> Model:
 def _with_inference(model: Model, sample: Sample, maximum: Maximum) -> Model:
     settings, basis = model.settings, maximum.basis
     names = ("Intercept", *sample.design.column_names)
-    small = basis.data.n_rows * basis.size**3 <= SMALL_ENOUGH_TO_PROFILE
-    profiled = model.method == "firth" and settings.cov == "model" and small
+    profiled = model.method == "firth" and settings.cov == "model" and is_quick_to_profile(maximum)
     units = Units(sample.nobs, sample.counts, sample.clusters)
     return replace(
         model,
@@ -165,14 +159,12 @@ def _statistics(sample: Sample, data: Dataset, details: Maximum | Solution) -> S
 
 
 def _null_loss(data: Dataset) -> float:
-    if data.intercept and data.offset is None:
+    if not data.intercept:
+        return loss_at(data, np.zeros((data.n_scores, data.n_columns)))
+    if data.offset is None:
         return null_loss(data)
     nothing = np.empty((data.n_rows, 0))
-    null = make_dataset(nothing, data.y, data.loss.n_classes, data.weights, data.offset)
-    if data.intercept:
-        return solve(null, EnginePenalty(), exact=True).loss
-    zero = np.zeros((data.n_scores, 1))
-    return null.map_sum(lambda c: c.loss.value_and_residuals(c.scores(zero), c.y, c.weights)[0])
+    return solve_holding(make_dataset(nothing, data.y, 2, data.weights, data.offset), 0).loss
 
 
 def _log_binomial(trials: Array, successes: Array) -> Array:

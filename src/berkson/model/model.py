@@ -180,11 +180,11 @@ class Model:
 
         return summary.summarise(self, data, level)
 
-    def as_dict(self) -> dict[str, Any]:
-        """The results in JSON's own types."""
+    def as_dict(self, data: Any = None, level: float = 0.95) -> dict[str, Any]:
+        """The results of `summary`, in JSON's own types."""
         from berkson.model import summary
 
-        return summary.as_dict(self)
+        return summary.as_dict(self, data, level)
 
     def coefficients(self, data: Any = None, level: float = 0.95) -> "pd.DataFrame":
         """Columns estimate, se, z, p, lower and upper, with the limits of `conf_int`."""

@@ -94,9 +94,9 @@ def fit_table(model: Model) -> Table:
     return Table("fit", "Fit", columns, shown, _overall_test(model))
 
 
-def as_dict(model: Model) -> dict[str, Any]:
+def as_dict(model: Model, data: Any, level: float) -> dict[str, Any]:
     names = model.names
-    found = coefficients(model, None, 0.95)
+    found = coefficients(model, data, level)
     by_name = [
         dict(zip(names, row.tolist(), strict=True)) for row in found.values[:, model.reported]
     ]
@@ -105,7 +105,7 @@ def as_dict(model: Model) -> dict[str, Any]:
         "rows": model.separation.n_rows,
         "terms": wording.separating_columns(model),
     }
-    content = {
+    content: dict[str, Any] = {
         "positive": model.positive,
         "classes": model.classes,
         "baseline": model.baseline,
@@ -114,6 +114,7 @@ def as_dict(model: Model) -> dict[str, Any]:
         "nobs": model.nobs,
         "rows": {key: getattr(model.rows, key) for key in model.rows.__struct_fields__},
         **dict(zip(("coef", "se", "z", "p", "lower", "upper"), by_name, strict=True)),
+        "level": level,
         "intervals": None if model.penalty else "profile" if found.profiled else "wald",
         "cov": None if model.penalty else model.settings.cov,
         "strength": model.penalty and model.penalty.strength,
@@ -129,6 +130,8 @@ def as_dict(model: Model) -> dict[str, Any]:
         "separation": separation,
         "notices": model.notices,
     }
+    if data is not None and model.penalty is None:
+        content["term_tests"] = term_tests(model, data, None).records()
     return {key: json_ready(value) for key, value in content.items()}
 
 
