@@ -11,7 +11,10 @@ class Cholesky:
 
     def __init__(self, matrix: Array) -> None:
         self._diagonal = matrix.diagonal().copy()
-        self.factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
+        single = matrix.dtype == np.float32
+        potrf = lapack.spotrf if single else lapack.dpotrf
+        self._potrs = lapack.spotrs if single else lapack.dpotrs
+        self.factor, failed = potrf(matrix.T, lower=True, clean=False)
         self.damped = bool(failed)
         damping = 1e-14
         while failed and damping < 1e3:
@@ -19,7 +22,7 @@ class Cholesky:
             np.fill_diagonal(
                 raised, np.where(self._diagonal > 0, self._diagonal * (1 + damping), 1)
             )
-            self.factor, failed = lapack.dpotrf(raised, lower=True, clean=False, overwrite_a=True)
+            self.factor, failed = potrf(raised, lower=True, clean=False, overwrite_a=True)
             damping *= 100
 
     def least_pivot(self) -> float:
@@ -27,7 +30,7 @@ class Cholesky:
         return 0.0 if self.damped else float((self.factor.diagonal() ** 2 / self._diagonal).min())
 
     def solve(self, vector: Array) -> Array:
-        solution: Array = lapack.dpotrs(self.factor, vector, lower=True)[0]
+        solution: Array = self._potrs(self.factor, vector, lower=True)[0]
         return solution
 
 

@@ -16,6 +16,8 @@ from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budge
 
 Result = TypeVar("Result")
 
+_WORTH_THREADS = 60_000  # nanoseconds of reading
+
 
 @dataclass(slots=True)
 class Chunk:
@@ -102,9 +104,13 @@ class Dataset:
         stop_if_cancelled()
         if len(self.chunks) == 1:
             return function(self.chunks[0], *args)
-        with thread_budget() as threads:
-            # Fixed shares, rather than first come first served, make the rounding repeatable.
-            shares = [self.chunks[i::threads] for i in range(min(threads, len(self.chunks)))]
+        with thread_budget(
+            1 if self.n_rows * self.cost.sweep < _WORTH_THREADS else None
+        ) as threads:
+            # Fixed shares make the rounding repeatable. More of them even out the threads' loads,
+            # but each holds its own sum until the end.
+            count = min(len(self.chunks), threads * (8 if self.n_columns <= 256 else 1))
+            shares = [self.chunks[i::count] for i in range(count)]
             sums = parallel_map(lambda share: total(function(c, *args) for c in share), shares)
         result: Result = total(sums)
         return result

@@ -11,9 +11,13 @@ score: probability minus outcome.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from berkson.engine.arrays import Array, namespace
+from berkson.engine.draw import draw
+
+_NEGLIGIBLE = 0.1  # of the mean curvature
 
 
 def binary_terms(score: Any, y: Any, xp: Any) -> tuple[Any, Any]:
@@ -56,13 +60,25 @@ def log_probabilities(scores: Array) -> Array:
     return result
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Curvature:
     """The weighted loss's second derivatives in the scores, row by row."""
 
     diagonal: Array  # (K, rows)
     probability: Array | None = None  # (K, rows), for a multinomial model
     weighted_probability: Array | None = None
+
+    @cached_property
+    def thinned(self) -> tuple[Array, "Curvature"]:
+        """The rows that matter and a sample of the rest, with curvatures that stand in for all."""
+        size = self.diagonal.sum(axis=0)
+        rows, stand_ins = draw(size, _NEGLIGIBLE * float(size.mean()))
+        boost = stand_ins / size[rows]
+        diagonal = (self.diagonal[:, rows] * boost).astype("float32")
+        if self.probability is None or self.weighted_probability is None:
+            return rows, Curvature(diagonal)
+        weighted = (self.weighted_probability[:, rows] * boost).astype("float32", "C")
+        return rows, Curvature(diagonal, self.probability[:, rows].astype("float32", "C"), weighted)
 
     def between(self, first: int, second: int) -> Array:
         """Minus the derivative across two different classes, which is never negative."""

@@ -1,7 +1,6 @@
 """The objective, and the derivatives of its smooth part, as sums over a dataset's chunks."""
 
 from dataclasses import dataclass
-from functools import cache
 from itertools import starmap
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.draw import draw
 from berkson.engine.matrix.block import Block, total
-from berkson.engine.matrix.layout import BLOCK_ROWS
 from berkson.errors import InputError
 
 LOSS_COST = 10.0  # nanoseconds per score, on the scale of a block's Cost
@@ -54,7 +53,7 @@ class Objective:
     def project(self, direction: Array) -> Array:
         """Remove, in place, the parts of `direction` along which coefficients may not move."""
         if self.sums_to_zero:
-            direction -= direction.mean(axis=0)
+            direction -= np.full(len(direction), 1 / len(direction), direction.dtype) @ direction
         if self.fixed is not None:
             direction[self.fixed] = 0.0
         return direction
@@ -158,19 +157,6 @@ def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
     if len(all_scores) > 1:
         scores = namespace(scores).concat(all_scores, axis=1)
     return scores, sum(losses), gradient
-
-
-@cache
-def _thresholds(length: int) -> Array:
-    """Evenly spread numbers in (0, 1) with no period, so that no order of rows biases a sample."""
-    return (np.arange(1, length + 1) * 0.6180339887498949) % 1.0
-
-
-def draw(importance: Array, quantum: float) -> tuple[Array, Array]:
-    """About one row for each `quantum` of importance, and unbiased stand-ins for theirs."""
-    thresholds = _thresholds(max(BLOCK_ROWS, len(importance)))[: len(importance)]
-    rows = np.flatnonzero(importance > quantum * thresholds)
-    return rows, np.maximum(importance[rows], quantum)
 
 
 def sampled_gram(block: Block, weights: Array, share: float, rough: bool) -> Array:

@@ -82,7 +82,7 @@ class Block(ABC):
         return self.transposed_times(weights), self.column_squares(weights)
 
     def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
-        """The loss's Hessian applied to `direction`; in float32, perhaps, if that is its type."""
+        """The loss's Hessian applied to `direction`; a float32 one asks only for an estimate."""
         direction = direction.astype(np.float64, copy=False)
         result: Array = total(
             tile.transposed_times(curvature.times(tile.times(direction), rows))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from berkson.engine.arrays import Array, read_only
+from berkson.engine.loss import Curvature
 from berkson.engine.matrix.block import ArrayBlock, Block, Cost, runs, total
 
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
@@ -50,7 +51,8 @@ class DenseBlock(Block):
 
     def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
         entries = _TILE_ENTRIES if n_scores == 1 else _MULTICLASS_TILE_ENTRIES
-        shortest = 4 * n_scores if self._X.flags.c_contiguous else 1024
+        # Each tile makes n_scores results as long as a row, which more rows must repay.
+        shortest = (12 * n_scores - 8) if self._X.flags.c_contiguous else 1024
         length = min(max(entries // self.n_columns, shortest), _TILE_ROWS)
         for rows in runs(self.n_rows, length):
             yield rows, self._tile(rows, n_scores)
@@ -88,6 +90,20 @@ class DenseBlock(Block):
             scaled = buffer[: run.stop - run.start]
             self._scale_into(scaled, run if rows is None else rows[run], roots[run])
             result += np.dot(scaled.T, scaled)
+        return result
+
+    def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
+        # One score per row runs at the speed of memory, which float32 copies would not improve.
+        if direction.dtype != np.float32 or len(direction) == 1:
+            return super().hessian_times(curvature, direction)
+        rows, thinned = curvature.thinned
+        length = max(_MULTICLASS_TILE_ENTRIES // self.n_columns, 4 * len(direction))
+        buffer, ones = np.empty((length, self.n_columns), np.float32), np.ones(length)
+        direction, result = np.ascontiguousarray(direction), np.zeros(direction.shape, np.float32)
+        for run in runs(len(rows), length):
+            tile = buffer[: run.stop - run.start]
+            self._scale_into(tile, rows[run], ones[: len(tile)])
+            result += np.dot(thinned.times(np.dot(direction, tile.T), run), tile)
         return result
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:

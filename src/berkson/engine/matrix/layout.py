@@ -60,7 +60,7 @@ def take_rows(X: Matrix, rows: Array) -> Matrix:
 def _spans(n_rows: int, n_entries: int) -> list[slice]:
     """Even runs of rows, the same number for each thread."""
     with thread_budget() as threads:
-        threads = max(1, min(threads, n_entries // 50_000, n_rows))
+        threads = max(1, min(threads, n_entries // 50_000, n_rows // 128))
     rounds = max(1, -(-n_rows // (threads * BLOCK_ROWS)))
     count = threads * rounds
     return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]

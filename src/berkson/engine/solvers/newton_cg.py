@@ -44,7 +44,8 @@ class NewtonCG(StepRule):
             if gap <= target:
                 return Step(np.zeros_like(direction), 0.0, gap, False)
         if self._refreshed_at is None or (
-            self._drift > 1 and objective.passes - self._refreshed_at >= self._preconditioner.price
+            self._drift > 1
+            and objective.passes - self._refreshed_at >= 2 * self._preconditioner.price
         ):
             self._preconditioner.refresh(point.coef)
             self._refreshed_at, self._drift = objective.passes, 0.0

@@ -17,7 +17,7 @@ _ROWS_PER_COLUMN = 8
 
 class Preconditioner(Protocol):
     name: str
-    price: float  # the passes that a refresh must serve to be worth its time
+    price: float  # of a refresh, in passes
     diagonal: Array  # the Hessian's, (K, columns), in the precision that the iteration may use
 
     def refresh(self, coef: Array) -> None: ...
@@ -29,7 +29,7 @@ class Diagonal:
     """Scales each column, after centring it on its curvature-weighted mean."""
 
     name = "diagonal"
-    price = 12.0
+    price = 8.0
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
@@ -45,7 +45,11 @@ class Diagonal:
         scale[:, :1] = mass
         # Products in float32 are twice as fast, and good enough unless the penalty is very weak.
         modest = 1e-12 < mass.min() and squares.max() < min(1e12, 1e7 * np.median(scale[0, ::64]))
-        dtype = np.float32 if modest else np.float64
+        dtype = (
+            np.float32
+            if modest and (objective.l1 is not None or objective.l2[1:].all())
+            else np.float64
+        )
         self.diagonal = np.asfortranarray(spread + objective.l2, dtype)
         self._means = np.asfortranarray(self._means, dtype)
         self._inverse = np.asfortranarray((scale > 0) / np.maximum(scale, 1e-30), dtype)
@@ -80,7 +84,7 @@ class ClassBlocks:
 
     def refresh(self, coef: Array) -> None:
         self._factors: list[Cholesky] = []
-        self.diagonal = np.empty_like(coef)
+        diagonal = np.empty_like(coef)
         while (k := len(self._factors)) < len(coef):
             sampling = self._sampling
             matrix = self._objective.class_hessian(coef, k, sampling.share, sampling.rough)
@@ -89,9 +93,13 @@ class ClassBlocks:
                 fixed = np.flatnonzero(self._objective.fixed[k])
                 matrix[fixed], matrix[:, fixed] = 0.0, 0.0
                 matrix[fixed, fixed] = 1.0
-            self.diagonal[k], factor = matrix.diagonal(), Cholesky(matrix)
+            diagonal[k] = matrix.diagonal()
+            factor = Cholesky(matrix.astype(np.float32) if sampling.rough else matrix)
             if not sampling.rejects(factor.least_pivot()):
                 self._factors.append(factor)
+        # An estimated product would hide the flat directions by which separation shows itself.
+        rough = self._sampling.rough and self._objective.l2[1:].all() and 1e-12 < diagonal.min()
+        self.diagonal = diagonal.astype(np.float32 if rough else np.float64)
 
     def apply(self, residual: Array) -> Array:
         result = np.empty_like(residual)

@@ -11,10 +11,10 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset, make_dataset
 from berkson.engine.matrix.block import runs, total
 from berkson.engine.matrix.layout import BLOCK_ROWS
-from berkson.engine.objective import draw
+from berkson.engine.draw import draw
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Solution
-from berkson.engine.threads import parallel_map
+from berkson.engine.threads import parallel_map, thread_budget
 
 Solver = Callable[..., Solution]
 
@@ -86,7 +86,8 @@ class RowSpace:
             return result
 
         parts = runs(X.shape[1], max(256, BLOCK_ROWS // data.n_rows))
-        shares = [parts[i :: len(data.chunks)] for i in range(min(len(data.chunks), len(parts)))]
+        with thread_budget() as threads:
+            shares = [parts[i::threads] for i in range(min(threads, len(parts)))]
         gram = total(parallel_map(lambda share: total(map(row_gram, share)), shares))
         if not np.isfinite(gram).all():
             return None
