@@ -67,6 +67,18 @@ def test_a_refit_is_what_fit_gives_on_the_resampled_table(data, formula, options
         np.testing.assert_allclose(risks, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("absent", ["black", "white"])
+def test_a_refit_knows_nothing_of_a_level_that_its_resample_lacks(absent):
+    frame = read_data("birthwt")
+    is_kept = frame["race"] != absent
+    procedure = refitter(berkson.fit("low ~ race + lwt", frame), frame)
+    risks = expit(procedure.refit(is_kept.to_numpy(float)[None]).scores[0, 0])
+    alone = berkson.fit("low ~ race + lwt", frame[is_kept])
+    stand_in = {"black": "white", "white": "black"}[absent]
+    expected = alone.predict(frame.assign(race=frame["race"].where(is_kept, stand_in)))
+    np.testing.assert_allclose(risks, expected, atol=1e-7)
+
+
 def test_a_separated_resample_switches_to_firth():
     procedure = refitter(berkson.fit("y ~ x", TWO_BY_TWO, counts="n"), TWO_BY_TWO)
     refits = procedure.refit(np.array([[10.0, 10, 0, 5], [30, 10, 10, 30], [5, 0, 5, 0]]))
@@ -98,9 +110,13 @@ def test_a_tuned_lasso_is_cross_validated_and_its_selection_tracked():
     frame["y"] = frame["x0"] + 0.7 * noise(120, 1, seed=1)["x0"] > 0
     model = berkson.fit("y ~ .", frame, penalty=berkson.Penalty(folds=3))
     result = berkson.validate(model, frame, resamples=6, folds=3)
-    frequencies = result.tables["selection"].to_frame()["frequency"]
     assert result.method == "cross-validation" and "tuned" in result.explanation
-    assert frequencies["x0"] == 1 > frequencies.min()
+    assert result.selection["x0"] == 1 > min(result.selection.values())
+    assert result.tables["selection"].records()[0] == {
+        "column": "x0",
+        "selected": True,
+        "frequency": 1,
+    }
 
 
 def test_copies_within_clusters_do_not_pass_for_signal():

@@ -23,6 +23,7 @@ class Problem:
     n_parameters: int  # candidates, apart from the intercepts
     rarest_class: float  # individuals in it
     is_tuned: bool
+    selects: bool  # has an L1 penalty
     is_separated: bool  # completely
 
     @property
@@ -49,6 +50,7 @@ class Plan:
     method: str  # the one that corrects the metrics
     reason: str | None  # why it is not the bootstrap
     resamples: int
+    stability: int  # how many of them show the stability of predictions
     folds: int
     repeats: int
 
@@ -65,7 +67,12 @@ class Plan:
 
 
 def make_plan(
-    problem: Problem, method: str, resamples: int, folds: int | None, repeats: int | None
+    problem: Problem,
+    method: str,
+    resamples: int,
+    folds: int | None,
+    repeats: int | None,
+    stability: int | None,
 ) -> Plan:
     if method not in METHODS:
         raise InputError(f"method is {method!r}. Choose from: {', '.join(METHODS)}.")
@@ -87,10 +94,14 @@ def make_plan(
         most = min(MOST_REPEATS, max(1, 2 * LARGE // problem.n_cases))
         repeats = max(1, min(most, min(resamples, affordable // 2) // folds))
     check_whole("repeats", repeats, 1, 1000)
-    if method != "bootstrap":
-        fewest = 5 if is_large else 20
-        resamples = min(resamples, MOST_FOR_STABILITY, max(fewest, affordable // 2))
-    return Plan(method, reason, resamples, folds, repeats)
+    if stability is None:
+        # Each refit shows every prediction move, but a column's selection only once.
+        fewest = 20 if problem.selects and not is_large else 5
+        wanted = resamples if method == "bootstrap" else max(fewest, affordable // 2)
+        stability = min(resamples, wanted, MOST_FOR_STABILITY)
+    check_whole("stability", stability, 1, min(resamples, 1000) if method == "bootstrap" else 1000)
+    resamples = resamples if method == "bootstrap" else stability
+    return Plan(method, reason, resamples, stability, folds, repeats)
 
 
 def check_whole(name: str, value: object, lowest: int, highest: int) -> None:

@@ -58,6 +58,8 @@ class Refitter:
     def __init__(self, model: Model, sample: Sample, own: Predictions):
         self.model, self.sample, self.cases = model, sample, own.cases
         self._batch = _Batch(model, sample, own) if _Batch.suits(model, own) else None
+        is_infinite = model.method == "ml" and model.separation is not None
+        self._start = None if is_infinite or not model.design.is_stateless else model.scoring_coef
         # Even refits that are solved one by one are measured together.
         self.batch_size = max(1, BATCH_CELLS // own.scores.size)
         if self._batch is None:
@@ -103,7 +105,8 @@ class Refitter:
         sample = self.sample.relearnt(frequencies)
         offset = None if sample.offset is None else sample.offset[rows]
         data = make_dataset(sample.X[rows], y, n_classes, weights, offset, sample.design.intercept)
-        found = estimate(sample, self.model.settings, data, self._tuning_groups(counts, rows))
+        groups = self._tuning_groups(counts, rows)
+        found = estimate(sample, self.model.settings, data, groups, self._start)
         return _scores(sample, found.scoring_coef, cases), found.scoring_coef, found.method
 
     def _tuning_groups(self, counts: Array, rows: Array) -> Array | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from berkson.assess.cases import Predictions
 from berkson.assess.metrics import class_key, known_mean, measure
-from berkson.assess.plan import MOST_FOR_STABILITY, Plan
+from berkson.assess.plan import Plan
 from berkson.assess.ranking import Ranking
 from berkson.assess.refitting import Refits, Refitter
 from berkson.assess.resampling import draw_bootstrap, draw_folds
@@ -69,7 +69,7 @@ def bootstrap(
             own_mass = counts[refits.succeeded] * cases.weights
             own, original = measure(refits.scores, cases.labels, own_mass, cases.mass)
             optimism = {key: own[key] - original[key] for key in own}
-        kept = refits.scores[:, : max(0, MOST_FOR_STABILITY - batch.start), watched]
+        kept = refits.scores[:, : max(0, plan.stability - batch.start), watched]
         return replace(refits, scores=kept), optimism
 
     batches = _batches(plan.resamples, refitter.batch_size)

@@ -32,9 +32,9 @@ def _groups_of(column: Numbers | Factor, rows: Array) -> Groups:
         if len(np.unique(known)) > MOST_NUMBERS_AS_LEVELS:
             cuts = np.unique(np.quantile(known, [0.25, 0.5, 0.75], method="lower"))
             names = [
-                f"up to {cuts[0]:.10g}",
-                *(f"over {low:.10g} to {high:.10g}" for low, high in pairwise(cuts)),
-                f"over {cuts[-1]:.10g}",
+                f"\N{LESS-THAN OR EQUAL TO} {cuts[0]:.10g}",
+                *(f"({low:.10g}, {high:.10g}]" for low, high in pairwise(cuts)),
+                f"> {cuts[-1]:.10g}",
             ]
             return _with_missing(np.searchsorted(cuts, values), names, np.isnan(values))
         column = column.as_factor()

@@ -33,6 +33,7 @@ class Validation(Assessment):
     seed: int
     resamples: int  # refits behind the corrected figures
     failed: int  # how many of them failed and were left out
+    selection: Mapping[str, float]  # under a lasso, the share of refits that keep each column
 
     @property
     def method(self) -> str:
@@ -53,6 +54,7 @@ def validate(
     method: str = "auto",
     folds: int | None = None,
     repeats: int | None = None,
+    stability: int | None = None,
     threshold: float | Sequence[float] | None = None,
     costs: tuple[float, float] | None = None,
     by: str | Sequence[str] | None = None,
@@ -63,8 +65,9 @@ def validate(
     Every resample repeats the whole fit: imputation, knots, the choice of penalty and the switch
     to Firth's method. `method` is "bootstrap", "cross-validation", or "auto", which takes the
     bootstrap unless the data are large, the penalty was tuned or the events are few for the
-    parameters. Cross-validation takes `folds` and `repeats` from the size of the problem unless
-    they are given. `threshold`, `costs` and `by` are as in `evaluate`.
+    parameters. `folds` and `repeats`, and the number of bootstrap refits that show `stability`,
+    follow from the size of the problem unless they are given. `threshold`, `costs` and `by` are as
+    in `evaluate`.
     """
     assessment.check_model(model)
     thresholds = chosen_thresholds(threshold, costs)
@@ -75,7 +78,7 @@ def validate(
     groups = read_groups(source, by, sample.rows)
     cases = assessment.cases_of(sample)
     problem = _problem(model, cases)
-    plan = make_plan(problem, method, resamples, folds, repeats)
+    plan = make_plan(problem, method, resamples, folds, repeats, stability)
     classes, basis = model.outcome.classes, f"held-out predictions ({plan.cross_validation})"
 
     own = own_predictions(model, sample, cases)
@@ -99,9 +102,11 @@ def validate(
             *assessment.detail_tables(held_out, estimates, classes, thresholds, groups, basis),
             resampled.stability.table(thresholds),
         ]
-    if model.penalty is not None and model.penalty.asked.l1_ratio > 0:
-        selected = selected_columns(model.scoring_coef)
-        tables.append(selection_table(model.design.column_names, selected, resampled.selected))
+    selection = {}
+    if problem.selects:
+        names, selected = model.design.column_names, selected_columns(model.scoring_coef)
+        selection = dict(zip(names, resampled.selected.mean(axis=0).tolist(), strict=True))
+        tables.append(selection_table(names, selected, resampled.selected))
     if own.is_binary:
         rate, n = cases.mean(cases.labels), float(cases.counts.sum())
         tables.append(sample_size_table(problem.n_parameters, rate, corrected["log_loss"], n))
@@ -116,8 +121,19 @@ def validate(
         *tables,
     ]
     return Validation(
-        *(blocks, classes, estimates, held_out, basis, thresholds, resampled.stability),
-        *(explanation, plan, int(seed), tally.attempted, tally.failed),
+        blocks=blocks,
+        classes=classes,
+        estimates=estimates,
+        predictions=held_out,
+        basis=basis,
+        thresholds=thresholds,
+        stability=resampled.stability,
+        explanation=explanation,
+        plan=plan,
+        seed=int(seed),
+        resamples=tally.attempted,
+        failed=tally.failed,
+        selection=selection,
     )
 
 
@@ -129,6 +145,7 @@ def _problem(model: Model, cases: Cases) -> Problem:
         n_parameters=(model.design.n_columns - len(model.aliased)) * (n_classes - 1),
         rarest_class=np.bincount(cases.labels, cases.counts, n_classes).min(),
         is_tuned=is_tuned(model),
+        selects=model.penalty is not None and model.penalty.asked.l1_ratio > 0,
         is_separated=model.separation is not None and model.separation.complete,
     )
 

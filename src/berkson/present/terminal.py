@@ -9,7 +9,10 @@ from berkson.present.cells import format_cell, printable
 from berkson.present.records import Block, Notice, Table
 
 GAP = "  "
-NARROWEST_TEXT = 16  # a column of text that would be narrower moves to a panel of its own
+# Columns shrink to these widths before the table splits into panels.
+NARROWEST_TEXT = 16
+LONGEST_WHOLE_WORD = 30
+NARROWEST_INTERVAL = 22
 
 
 def to_text(blocks: Sequence[Block], width: int = 80) -> str:
@@ -50,7 +53,16 @@ class _TextColumn:
         self.is_text = column.format == "text" or position == 0
         content = max(map(cell_len, [*self.cells, *self.label.split(), "--"]))
         self.width = min(max(content, cell_len(self.label)), room)
-        self.least = min(content, NARROWEST_TEXT if self.is_text else room)
+        word = max((cell_len(word) for cell in self.cells for word in cell.split()), default=0)
+        if self.is_text:
+            self.least = min(content, max(NARROWEST_TEXT, min(word, LONGEST_WHOLE_WORD)))
+        else:
+            self.least = min(content, max(NARROWEST_INTERVAL, word), room)
+        self.content = content
+
+    def slack(self) -> tuple[bool, bool, int]:
+        """Headings of numbers wrap first, then the widest text, and intervals last."""
+        return not self.is_text and self.width > self.content, self.is_text, self.width
 
     def pad(self, text: str) -> str:
         space = " " * (self.width - cell_len(text))
@@ -59,7 +71,7 @@ class _TextColumn:
 
 def _table_lines(table: Table, width: int) -> Iterator[str]:
     """Columns that do not fit continue below, in panels that repeat the row names."""
-    room = width - NARROWEST_TEXT - len(GAP)
+    room = max(width - LONGEST_WHOLE_WORD - len(GAP), NARROWEST_TEXT)
     panels = [[_TextColumn(table, 0, width)]]
     for position in range(1, len(table.columns)):
         column = _TextColumn(table, position, room)
@@ -75,9 +87,10 @@ def _table_lines(table: Table, width: int) -> Iterator[str]:
 def _panel_lines(panel: list[_TextColumn], width: int) -> Iterator[str]:
     gaps = len(GAP) * (len(panel) - 1)
     while sum(column.width for column in panel) + gaps > width:
-        # Wrap the headings of numbers first, and then the widest text.
         loose = [column for column in panel if column.width > column.least]
-        max(loose, key=lambda column: (not column.is_text, column.width)).width -= 1
+        if not loose:
+            break
+        max(loose, key=_TextColumn.slack).width -= 1
     if any(column.label for column in panel):
         yield from _row_lines(panel, [column.label for column in panel])
     yield "-" * (sum(column.width for column in panel) + gaps)
