@@ -38,16 +38,13 @@ def glum(table: Any, tol: float) -> Any:
     from glum import GeneralizedLinearRegressor
 
     def call() -> Any:
+        # Categorical columns are glum's fastest route: its formulas take longer.
+        X = table[NUMBERS + FACTORS].astype(dict.fromkeys(FACTORS, "category"))
         model = GeneralizedLinearRegressor(
-            family="binomial",
-            alpha=0,
-            formula=FLIGHTS,
-            drop_first=True,
-            gradient_tol=tol,
-            robust=False,
+            family="binomial", alpha=0, drop_first=True, gradient_tol=tol, robust=False
         )
-        model.fit(table, store_covariance_matrix=True)
-        return model.std_errors(), lambda: model.predict(table)
+        model.fit(X, table["late"], store_covariance_matrix=True)
+        return model.std_errors(), lambda: model.predict(X)
 
     return call
 

@@ -154,3 +154,12 @@ def test_firth_converges_when_few_of_many_rows_inform_it():
         model = berkson.fit("y ~ .", data)
     X = np.column_stack([np.ones(len(data)), data.drop(columns="y")])
     assert firth_distance(model, X, data.y) < 1e-6
+
+
+@pytest.mark.parametrize("shift", [0, 1.7e9, 1.7e12])
+def test_the_limit_on_a_timestamp_leaves_the_other_rows_exact(shift, tmp_path):
+    data = pd.DataFrame({"t": np.repeat([0, 1, 2], 4) + shift, "y": [0] * 7 + [1] * 5})
+    with pytest.warns(berkson.SeparationWarning):
+        berkson.fit("y ~ t", data, method="ml").save(tmp_path / "model.json")
+    risks = berkson.load(tmp_path / "model.json").predict(data)
+    assert risks.tolist() == near([0] * 4 + [0.25] * 4 + [1] * 4)

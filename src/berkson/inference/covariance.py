@@ -4,7 +4,6 @@ A root keeps the digits that x'Vx would lose to cancellation with a year or a ti
 """
 
 from dataclasses import dataclass
-from threading import Lock
 
 import numpy as np
 
@@ -75,22 +74,18 @@ def _cluster_meat(maximum: Maximum, units: Units) -> Array:
     basis, theta, clusters = maximum.basis, maximum.theta[None], units.clusters
     assert clusters is not None
     n_clusters = int(clusters.max()) + 1
-    totals = np.zeros((n_clusters, basis.size))
-    adding = Lock()
 
-    def add(rows: Rows) -> None:
-        present, member = np.unique(clusters[rows.chunk.rows], return_inverse=True)
-        places = member, np.arange(len(member))
-        whitened = np.ascontiguousarray(rows.whitened.T)
-        residuals = maximum.likelihood.fitted(rows, theta).residuals[:, 0]
-        sums = np.hstack([csr_array((row, places)) @ whitened for row in residuals])
-        with adding:
-            totals[present] += sums
-
-    def add_all(chunk: Chunk) -> None:
+    def cluster_sums(chunk: Chunk) -> Array:
+        sums = np.zeros((n_clusters, basis.size))
         for tile in tiles(chunk, basis.width):
-            add(DenseRows(tile, basis.transform))
+            rows = DenseRows(tile, basis.transform)
+            present, member = np.unique(clusters[tile.rows], return_inverse=True)
+            places = member, np.arange(len(member))
+            whitened = np.ascontiguousarray(rows.whitened.T)
+            residuals = maximum.likelihood.fitted(rows, theta).residuals[:, 0]
+            sums[present] += np.hstack([csr_array((row, places)) @ whitened for row in residuals])
+        return sums
 
-    basis.data.map(add_all)
+    totals = basis.data.map_sum(cluster_sums)
     meat: Array = totals.T @ totals * n_clusters / (n_clusters - 1)
     return meat

@@ -48,7 +48,10 @@ class Maximum:
 
     @cached_property
     def separation(self) -> Separation | None:
-        return None if self.cone is None else describe(self.cone)
+        if self.cone is None:
+            return None
+        finite_part = None if self.likelihood.firth else self.finite_part
+        return replace(describe(self.cone), finite_part=finite_part)
 
     @cached_property
     def finite_part(self) -> Array:

@@ -162,6 +162,7 @@ def _to_file(model: Model) -> ModelFile:
             found.n_rows,
             layout.named(found.signs, found.signs != 0),
             layout.named(found.direction, found.direction != 0),
+            None if found.finite_part is None else layout.named(found.finite_part, reported),
         ),
         profile=None
         if model.profile is None
@@ -201,7 +202,8 @@ def _from_file(stored: ModelFile) -> Model:
     separation = profile = None
     if found := stored.separation:
         signs, direction = layout.array(found.signs), layout.array(found.direction)
-        separation = Separation(found.complete, found.n_rows, signs, direction)
+        finite_part = None if found.finite_part is None else layout.array(found.finite_part)
+        separation = Separation(found.complete, found.n_rows, signs, direction, finite_part)
     if stored.profile:
         parts = msgspec.structs.astuple(stored.profile)
         profile = np.array([layout.array(part, math.nan) for part in parts])

@@ -36,6 +36,7 @@ class Separated(Record, frozen=True):
     n_rows: int
     signs: Annotated[Numbers, _about("Toward which infinity each such column goes; null: either.")]
     direction: Annotated[Finite, _about("Moves the separated rows by 1 or more, and no others.")]
+    finite_part: Annotated[Finite | None, _about("Scores those others, in the limit.")] = None
 
 
 class Profile(Record, frozen=True):

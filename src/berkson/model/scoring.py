@@ -66,9 +66,11 @@ def score_table(model: "Model", table: Table, interval: float | None = None) -> 
     width = None if interval is None else _interval_width(model, interval)
     X, reasons = _encode(model, table)
     with np.errstate(all="ignore"):  # unusable rows ride along as NaN
+        offset = model.recipe.roles.offset
+        offsets = None if offset is None else values_of(table[offset])
         scores = linear_scores(X, model.scoring_coef)
-        if model.recipe.roles.offset is not None:
-            scores += values_of(table[model.recipe.roles.offset])
+        if offsets is not None:
+            scores += offsets
         if not np.isfinite(scores).all():
             for row in np.flatnonzero(~np.isfinite(scores).all(axis=0)).tolist():
                 reasons.setdefault(row, "the values are too large to score")
@@ -76,7 +78,7 @@ def score_table(model: "Model", table: Table, interval: float | None = None) -> 
         if reasons:
             texts[list(reasons)] = list(reasons.values())
             scores[:, list(reasons)] = np.nan
-        limits = _at_the_limit(model, X, scores)
+        limits = _at_the_limit(model, X, scores, offsets)
         probability = loss.sigmoid(limits[0]) if len(limits) == 1 else _softmax(limits).T
         if width is None:
             return Scores(scores, probability, None, None, texts)
@@ -149,14 +151,19 @@ def _softmax(scores: Array) -> Array:
     return np.asarray(relative / sum(relative))  # class by class, for the same reason as above
 
 
-def _at_the_limit(model: "Model", X: Any, scores: Array) -> Array:
+def _at_the_limit(model: "Model", X: Any, scores: Array, offsets: Array | None) -> Array:
     """The scores as the infinite coefficients of a maximum-likelihood fit leave them."""
     if model.method != "ml" or model.separation is None:
         return scores
-    moves = linear_scores(X, model.separation.direction)
+    direction, finite_part = model.separation.direction, model.separation.finite_part
+    if finite_part is not None:  # scoring_coef's large multiple of the direction costs digits
+        exact = linear_scores(X, finite_part) + (0.0 if offsets is None else offsets)
+        scores = np.where(np.isnan(scores), np.nan, exact)
+    moves = linear_scores(X, direction)
+    rounding = _UNMOVED + 1e-14 * np.abs(direction[:, 0]).max()  # a timestamp's is in the intercept
     if len(moves) > 1:
         moves -= moves.max(axis=0)
-    return np.asarray(scores + np.where(np.abs(moves) > _UNMOVED, moves * np.inf, 0.0))
+    return np.asarray(scores + np.where(np.abs(moves) > rounding, moves * np.inf, 0.0))
 
 
 def _log_odds_and_errors(model: "Model", X: Any, scores: Array) -> tuple[Array, Array]:
