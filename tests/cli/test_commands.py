@@ -61,8 +61,7 @@ def test_ridge_agrees_with_glmnet(berkson):
 def test_profile_intervals_agree_with_r(berkson):
     case = read_case("birthwt_mle")
     result = json.loads(berkson("fit", BIRTHS, "-f", case["formula"], "--profile", "--json").stdout)
-    row = result["summary"]["coefficients"][1]
-    assert [row["lower"], row["upper"]] == pytest.approx(
+    assert [result["lower"]["age"], result["upper"]["age"]] == pytest.approx(
         case["expected"]["ci_profile"]["age"], rel=1e-6
     )
 
@@ -177,6 +176,16 @@ def test_inputs_are_never_overwritten(berkson, case):
     ):
         assert "is an input" in berkson(*command.split(), status=1).stderr
     assert (Path("new.csv").read_bytes(), Path("model.json").read_bytes()) == before
+
+
+def test_a_sparse_file_numbered_from_zero_scores_rows_without_that_index(berkson):
+    lines = ["-1 0:1"] * 3 + ["1 0:1"] + ["-1 1:1"] + ["1 1:1"] * 3 + ["-1 1:0", "1 1:0"]
+    Path("t.svm").write_text("\n".join(lines))
+    result = json.loads(berkson("fit", "t.svm", "-o", "model.json", "--json").stdout)
+    assert list(result["coef"]) == ["Intercept", "x0", "x1"]
+    Path("new.svm").write_text("0 1:1\n")
+    (row,) = rows(berkson("predict", "model.json", "new.svm").stdout)
+    assert float(row["probability"]) == pytest.approx(0.75)
 
 
 def test_a_sparse_file(berkson):

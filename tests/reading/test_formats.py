@@ -147,7 +147,7 @@ def test_libsvm(tmp_path, name):
     table = source.read(["label", "x2"])
     assert table["label"].values.tolist() == [1, -1, -1]
     assert table["x2"].values.tolist() == [0, 0, 3]
-    assert table.sparse.toarray().tolist() == [[0.5, 0, 0, 2], [0, 0, 0, 0], [0, 3, 0, 0]]
+    assert table.sparse.toarray()[:, 1:].tolist() == [[0.5, 0, 0, 2], [0, 0, 0, 0], [0, 3, 0, 0]]
 
 
 def test_a_huge_libsvm_index_is_refused(tmp_path):

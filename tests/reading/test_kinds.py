@@ -35,6 +35,8 @@ def column(tmp_path):
         (["None", "Mild", "NA"], ("Mild", "None")),
         (["1", "1.0", "2", "other"] * 3, ("1", "2", "other")),
         (["5mg", "10mg"] * 5, ("10mg", "5mg")),
+        (["0_no", "1_yes"], ("0_no", "1_yes")),
+        (["50-", "55-"], ("50-", "55-")),
         (["+", "-"] * 5, ("+", "-")),
         (["caf\u00e9", "cafe\u0301", "bar"], ("bar", "caf\u00e9")),
     ],
@@ -105,7 +107,7 @@ def test_scoring_reads_each_cell_alone_as_in_a_batch(column):
     cells = ["1.0", "01", "2.50", "Male", "aa", "NA"]
     batch = column(cells).read_as({"x": kind})["x"]
     assert batch.codes.tolist() == [0, 0, 1, 3, -1, -1]
-    assert batch.problems == {4: "unseen level 'aa'"}
+    assert batch.problems == {4: "unseen level 'aa' (the model has 'Aa')"}
     alone = [column([cell]).read_as({"x": kind})["x"].codes[0] for cell in cells]
     assert alone == batch.codes.tolist()
 
@@ -143,6 +145,7 @@ def export():
             "born": [f"{i % 4 + 1}/3/1990" for i in range(60)],
             "blank": np.nan,
             "income": rng.permutation(90_000)[:60],
+            "PatientRevenue": rng.permutation(90_000)[:60],
             "lipid": rng.permutation(900)[:60],
             "year": np.arange(1960, 2020),
             "ward": rng.integers(1, 4, 60),
@@ -153,14 +156,14 @@ def export():
 
 def test_identifiers_text_dates_and_empty_columns_are_left_out(export):
     names, (notice,) = choose_predictors(open_source(export), ["y"])
-    assert names == ["income", "lipid", "year", "ward", "home town"]
+    assert names == ["income", "PatientRevenue", "lipid", "year", "ward", "home town"]
     assert "'PatientID', 'n', 'code' (identifier); 'comment' (free text)" in notice
     assert "'visit', 'born' (dates); 'blank' (empty)" in notice
 
 
 def test_named_columns_override_the_choice(export):
     source = open_source(export, ReadOptions(categorical=("ward", "born")))
-    formula, _ = target_formula(source, "Y", None, ["income", "lipid", "year"])
+    formula, _ = target_formula(source, "Y", None, ["income", "PatientRevenue", "lipid", "year"])
     assert formula == "y ~ C(born) + C(ward) + `home town`"
     assert target_formula(source, "y", ["n", "visit"], []) == ("y ~ n + C(visit)", [])
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from berkson.cli.console import notify, print_document
+from berkson.cli.console import notify
 from berkson.cli.evaluate import By, Costs, Threshold, assessment_options
 from berkson.cli.options import Data, Json, Level, Report, option, reads_data, split_names
 from berkson.cli.show import print_model

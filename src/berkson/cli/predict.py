@@ -71,16 +71,20 @@ def _scored(
 
     n_rows = n_unscored = 0
     for chunk in track(data.chunks(column_kinds(model), keep), "Scoring"):
-        columns = _columns(model, score_table(model, chunk, level), threshold)
+        scores = score_table(model, chunk, level)
+        columns = _columns(model, scores, threshold)
         if clash := columns.keys() & keep:
             raise InputError(f"Cannot keep {clash.pop()!r}: the output has a column of that name.")
         if not n_rows and model.positive is not None:
             notify(f"The event is {model.outcome.label} = {model.positive}.")
+        (unscored,) = scores.reasons.nonzero()
+        if len(unscored) and not n_unscored:
+            example = f"{chunk.place(int(unscored[0]))} ({scores.reasons[unscored[0]]})"
         n_rows += chunk.n_rows
-        n_unscored += chunk.n_rows - columns["reason"].null_count
+        n_unscored += len(unscored)
         yield pa.table(chunk.kept | columns)
     if n_unscored:
-        notify(f"{n_unscored:,} of {n_rows:,} rows have no probability: see the column 'reason'.")
+        notify(f"No probability for {n_unscored:,} of {n_rows:,} rows, starting with {example}.")
 
 
 def _columns(model: "Model", scores: "Scores", threshold: float) -> dict[str, Any]:

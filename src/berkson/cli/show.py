@@ -31,9 +31,7 @@ def print_model(
     if as_json:
         notify(*model.notices)
         notify(*(validation.notices if validation else ()))
-        content = model.as_dict()
-        if data is not None or level != 0.95:
-            content["summary"] = model.summary(data, level).to_dict()["tables"]
+        content = model.as_dict(data, level)
         print_json(content | ({"validation": validation.to_dict()} if validation else {}))
         return
     summary = model.summary(data, level)

@@ -86,6 +86,7 @@ class Design(Record, frozen=True, dict=True):
     features: tuple[Feature, ...]
     terms: tuple[Term, ...]
     sparse_columns: int = 0  # a LIBSVM file's x1, x2, ... used as they are, in place of terms
+    sparse_from_zero: bool = False  # they start at x0
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
@@ -149,7 +150,7 @@ class Design(Record, frozen=True, dict=True):
     @cached_property
     def column_names(self) -> tuple[str, ...]:
         if self.sparse_columns:
-            return tuple(f"x{j + 1}" for j in range(self.sparse_columns))
+            return tuple(f"x{index}" for index in self._sparse_indices)
         return tuple(
             name
             for term in self.terms
@@ -246,12 +247,21 @@ class Design(Record, frozen=True, dict=True):
                 unusable[feature.label] = bad
         return evaluated, unusable
 
+    @property
+    def _sparse_indices(self) -> range:
+        first = 0 if self.sparse_from_zero else 1
+        return range(first, first + self.sparse_columns)
+
     def sparse_matrix(self, sparse: Any) -> Any:
         """A LIBSVM file is as wide as its highest index. Features new to the model are ignored."""
         if sparse is None:
             raise InputError("This model was fitted to a LIBSVM file, and needs data in that form.")
-        if sparse.shape[1] > self.sparse_columns:
-            return sparse[:, : self.sparse_columns]
+        if not self.sparse_from_zero and not sparse.indices.all():
+            raise InputError(
+                "This LIBSVM file numbers its features from 0, but the model's were numbered from "
+                "1. Write both files in the same way."
+            )
+        sparse = sparse[:, self._sparse_indices.start : self._sparse_indices.stop]
         shape = sparse.shape[0], self.sparse_columns
         return type(sparse)((sparse.data, sparse.indices, sparse.indptr), shape=shape)
 

@@ -15,10 +15,15 @@ from berkson.tables.reading.source import Source
 # A factor with more levels than this becomes a predictor only when it is asked for by name.
 MAX_AUTOMATIC_LEVELS = 1_000
 
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
 _IDENTIFIER_WORDS = frozenset(["id", "ids", "uid", "uuid", "identifier", "mrn", "编号"])
-# These name an identifier only if no value repeats: "index" may also be a body mass index.
-_SERIAL_WORDS = frozenset(
-    "index key no nr num number patient record row rownames serial subject unnamed".split()  # noqa: SIM905
+# Whole numbers that never repeat are identifiers under a name such as "case no" or "record".
+_SERIAL_NAME = re.compile(
+    r"(.+ (key|no|nr|num|number)|(patient|record|row|serial|subject|unnamed))"
+)
+# Under these names they are identifiers if they also run consecutively. A dose or year is not.
+_COUNTER_NAME = re.compile(
+    r"case|idx|index|n|no|nr|num|number|obs|observation|person|rownames|sample|"
 )
 
 
@@ -90,8 +95,7 @@ def _why_left_out(name: str, column: Column, is_only_column: bool) -> str | None
     n_present = int((~column.missing).sum()) + len(column.problems)
     if not n_present:
         return "empty"
-    words = set(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+", name))
-    words = {word.lower() for word in words}
+    words = [word.lower() for word in _WORD.findall(name)]
     if isinstance(column, Factor):
         reason = why_unusable(name, column) or _why_not_factor(words, column, n_present)
     else:
@@ -100,21 +104,21 @@ def _why_left_out(name: str, column: Column, is_only_column: bool) -> str | None
     return reason or ("over 90% empty" if n_present * 10 < n_rows else None)
 
 
-def _why_not_factor(words: set[str], column: Factor, n_present: int) -> str | None:
+def _why_not_factor(words: list[str], column: Factor, n_present: int) -> str | None:
     n_levels = len(column.levels)
     rows_per_level = n_present / n_levels
     if n_levels == 1:
         return "one value only"
     if (
         (n_levels > 3 and rows_per_level < 1.25)
-        or (n_levels > 20 and (rows_per_level < 3 or words & _IDENTIFIER_WORDS))
+        or (n_levels > 20 and (rows_per_level < 3 or not _IDENTIFIER_WORDS.isdisjoint(words)))
         or (n_levels > 100 and rows_per_level < 10)
     ):
         return _kind_of_text(column)
     return f"{n_levels:,} levels" if n_levels > MAX_AUTOMATIC_LEVELS else None
 
 
-def _why_not_numbers(words: set[str], column: Numbers, is_only_column: bool) -> str | None:
+def _why_not_numbers(words: list[str], column: Numbers, is_only_column: bool) -> str | None:
     if len(set(column.problems.values())) > max(10, len(column.values) // 10):
         reasons = column.problems.values()
         return None if any("--decimal" in text for text in reasons) else "numbers mixed with text"
@@ -123,13 +127,16 @@ def _why_not_numbers(words: set[str], column: Numbers, is_only_column: bool) -> 
         return None
     low, high = values.min(), values.max()
     is_day_count = low >= 10_000 and high <= 80_000  # a spreadsheet's days from 1927 to 2119
-    if words & {"date", "dob"} and (is_day_count or (low >= 19000101 and high <= 21001231)):
+    if ("date" in words or "dob" in words) and (
+        is_day_count or (low >= 19000101 and high <= 21001231)
+    ):
         return "dates"
-    is_run = len(values) >= 30 and high - low + 1 == len(values) and "year" not in words
-    if not (is_run or words & _IDENTIFIER_WORDS or words & _SERIAL_WORDS):
+    spoken, is_called_id = " ".join(words), not _IDENTIFIER_WORDS.isdisjoint(words)
+    is_counter = high - low + 1 == len(values) and (low > 3000 or _COUNTER_NAME.fullmatch(spoken))
+    if not (is_counter or is_called_id or _SERIAL_NAME.fullmatch(spoken)):
         return None
     n_distinct = len(np.unique(values))
-    is_identifier = n_distinct == len(values) or (words & _IDENTIFIER_WORDS and n_distinct > 20)
+    is_identifier = n_distinct == len(values) or (is_called_id and n_distinct > 20)
     return "identifier" if is_identifier else None
 
 

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from berkson.errors import InputError
-from berkson.tables import limits
 from berkson.tables.expression import Column, columns_in
 from berkson.tables.formula import Formula, outline, parse_formula
 from berkson.tables.predictors import choose_predictors, why_unusable
 from berkson.tables.reading.columns import Table
+from berkson.tables.reading.libsvm import feature_indices
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe import Roles
 
@@ -15,7 +15,7 @@ from berkson.tables.recipe import Roles
 class Request(NamedTuple):
     formula: Formula
     table: Table
-    sparse_columns: int
+    sparse_indices: range  # of a LIBSVM file that is used whole
 
 
 def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
@@ -63,9 +63,7 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
                 f"{table.n_rows:,} rows, and looks like {'an ' * (what == 'identifier')}{what}. "
                 "Leave it out, or wrap it in C() to give every value a coefficient."
             )
-    sparse_columns = table.sparse.shape[1] if whole_sparse else 0
-    limits.refuse_past(limits.SPARSE_COLUMNS, sparse_columns, "features")
-    return Request(formula, table, sparse_columns)
+    return Request(formula, table, feature_indices(table.sparse) if whole_sparse else range(0))
 
 
 def _declared_factors(formula: Formula) -> list[str]:

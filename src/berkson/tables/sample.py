@@ -127,7 +127,7 @@ def make_sample(
 ) -> Sample:
     """Learn a recipe from `data`, and apply it."""
     source = open_source(data)
-    parsed, table, sparse_columns = read_for_fit(formula, source, roles)
+    parsed, table, indices = read_for_fit(formula, source, roles)
     written = parsed.outcome
     sources = {name: table[name] for name in columns_in(written.expression)}
     column = outcome_column(written.label, written.expression, sources)
@@ -156,8 +156,10 @@ def make_sample(
         raise InputError(f"An offset needs two classes, and {written.label!r} has more.")
 
     design, observed = learn_design(parsed, table.columns, rows, counts, roles.missing == "impute")
-    if sparse_columns:
-        design = msgspec.structs.replace(design, sparse_columns=sparse_columns)
+    if indices:
+        design = msgspec.structs.replace(
+            design, sparse_columns=len(indices), sparse_from_zero=0 in indices
+        )
     if not design.intercept and not design.n_columns:
         raise InputError("The formula has neither a predictor nor an intercept.")
     X, unusable = _matrix(design, observed, table, rows, len(y))

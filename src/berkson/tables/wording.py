@@ -12,9 +12,15 @@ def listing(names: Sequence[str], most: int = 10) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def closest(name: str, choices: Sequence[str]) -> str | None:
+    # Two letters that have changed places are the commonest slip.
+    close = get_close_matches(name, choices)
+    return max(close, key=lambda other: sorted(other) == sorted(name), default=None)
+
+
 def did_you_mean(name: str, choices: Sequence[str], what: str) -> str:
-    close = get_close_matches(name, choices, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"{what} are {listing(choices)}."
+    close = closest(name, choices)
+    return f"Did you mean {close!r}?" if close else f"{what} are {listing(choices)}."
 
 
 @contextmanager

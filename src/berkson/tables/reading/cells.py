@@ -95,7 +95,7 @@ def distinct_texts(cells: Cells) -> Texts:
     indices = array.indices.cast(pa.int32())
     codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
     texts = to_strings(array.dictionary).to_pylist()
-    return Texts(codes, [(text or "").strip().strip("\0") for text in texts])
+    return Texts(codes, [(text or "").strip().strip("\0\x1a") for text in texts])
 
 
 def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:

@@ -96,7 +96,7 @@ class Table:
     place: Callable[[int], str] = lambda position: f"row {position + 1}"
     notices: list[str] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)  # Arrow arrays, as they were read
-    sparse: Any = None  # the CSR matrix of a LIBSVM file's features
+    sparse: Any = None  # a LIBSVM file's features as a CSR matrix; column k is index k
 
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]

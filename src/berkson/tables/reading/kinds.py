@@ -111,7 +111,8 @@ def _infer_text(column: convert.Texts, conventions: Conventions, is_outcome: boo
     numerals = [parse_numeral(text) for text in column.texts]
     unit = _common_unit(numerals, counts)
     numeric = {code for code in filled if (found := numerals[code]) and found.unit in ("", unit)}
-    if not numeric:
+    # With a dash after every one, "50-" and "55-" are age bands rather than debts.
+    if all(filled[code].endswith("-") for code in numeric):
         return _factor(column, conventions, False, is_outcome)
     others = [text for code, text in filled.items() if code not in numeric]
     share = sum(counts[code] for code in numeric) / sum(counts[code] for code in filled)

@@ -76,12 +76,15 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
     new_codes = [positions.get(label(text), -1) for text in texts]
     unseen = [code for code, new in enumerate(new_codes) if new < 0 and texts[code] not in markers]
     by_value = _positions_by_value(kind.levels or ()) if unseen else {}
+    alike = {_fold(level): level for level in kind.levels or ()} if unseen else {}
     reasons = {}
     for code in unseen:
         if (value := _value_of(texts[code], decimal)) in by_value:
             new_codes[code] = by_value[value]
         elif label(texts[code]) not in markers:
             reasons[code] = f"unseen level {quoted(label(texts[code]))}"
+            if level := alike.get(_fold(texts[code])):
+                reasons[code] += f" (the model has {quoted(level)})"
     return Factor(recode(codes, new_codes), kind, problems_by_row(codes, reasons))
 
 
@@ -109,12 +112,15 @@ def _positions_by_value(levels: Sequence[str]) -> dict[float | None, int]:
     return {value: found[0] for value, found in sharing.items() if len(found) == 1}
 
 
+def _fold(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().removesuffix(".").split())
+
+
 def _variants(counts: Mapping[str, int], merge_all: bool) -> dict[str, str]:
     """Spellings that differ from a commoner one only in case, width, spacing or a full stop."""
     groups = defaultdict(list)
     for text in counts:
-        folded = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
-        groups[" ".join(folded.split())].append(text)
+        groups[_fold(text)].append(text)
     spellings = {}
     for key, group in groups.items():
         if len(group) == 1 or (_GENOTYPE.fullmatch(key) and not merge_all):

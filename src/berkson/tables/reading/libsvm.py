@@ -1,4 +1,8 @@
-"""LIBSVM files: a label, then index:value pairs, on each line."""
+"""LIBSVM files: a label, then index:value pairs, on each line.
+
+Index k is the column "xk" and column k of the sparse matrix, whether a file counts from 0 or from
+1: a part of a file need not show which, and must be read as the whole is.
+"""
 
 import io
 import re
@@ -9,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from berkson.errors import InputError
+from berkson.tables import limits
+from berkson.tables.reading.names import Header
 from berkson.tables.reading.part import Batch, Part
 from berkson.tables.reading.text import TextFile
 
-MAX_FEATURES = 5_000_000
 BLOCK_CHARACTERS = 8_000_000
 
 _LINE = re.compile(r"[-+0-9.]+([ \t]+(qid|[0-9]+):[-+0-9.eE]+)+\s*(#.*)?\s*")
@@ -24,9 +29,27 @@ def looks_like_libsvm(file: TextFile) -> bool:
     return bool(lines and _LINE.fullmatch(lines[0]))
 
 
-class Libsvm(Part):
-    """Index k is the column "xk", so that a file and any part of it agree on the names."""
+def feature_indices(matrix: Any) -> range:
+    """From 1, or from 0 if that index occurs, to the highest."""
+    return range(int(matrix.indices.min(initial=1)), int(matrix.indices.max(initial=0)) + 1)
 
+
+class _EndlessHeader(Header):
+    """The label and every xk. A feature that a file never mentions is 0 in all its rows."""
+
+    def matches(self, name: str) -> list[int]:
+        if found := re.fullmatch(r"x(0|[1-9][0-9]{0,7})", name):
+            return [int(found[1]) + 1]
+        return [0] if name.lower() == "label" else []
+
+    def name_at(self, position: int) -> str:
+        return f"x{position - 1}" if position else "label"
+
+    def listing(self) -> str:
+        return "The columns of a LIBSVM file are 'label', 'x1', 'x2' and so on."
+
+
+class Libsvm(Part):
     is_sparse = True
 
     def __init__(self, file: TextFile) -> None:
@@ -34,34 +57,22 @@ class Libsvm(Part):
         self.file = file
 
     @cached_property
-    def names(self) -> list[str]:  # type: ignore[override]
-        return ["label", *(f"x{index}" for index in self.indices)]
+    def header(self) -> Header:
+        return _EndlessHeader([], self.title)
 
     @cached_property
-    def indices(self) -> range:
-        lowest, highest = 1, 0
-        for matrix, _ in self._blocks():
-            lowest = min(lowest, matrix.indices.min(initial=1))
-            highest = max(highest, matrix.indices.max(initial=0))
-        if highest > MAX_FEATURES:
-            raise InputError(
-                f"{self.title} has the feature index {highest:,}. The limit is {MAX_FEATURES:,}."
-            )
-        return range(lowest, highest + 1)
+    def names(self) -> list[str]:  # type: ignore[override]
+        spans = [feature_indices(matrix) for matrix, _ in self._blocks()] or [range(0)]
+        indices = range(min(span.start for span in spans), max(span.stop for span in spans))
+        return ["label", *(f"x{index}" for index in indices)]
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
         first = 1
         for matrix, labels in self._blocks():
-            matrix.resize(len(labels), self.indices.stop)
-            features = matrix[:, self.indices.start :]
-            by_column = features.tocsc() if any(positions) else None
-            cells = [
-                by_column[:, [position - 1]].toarray().ravel()
-                if position and by_column is not None
-                else labels
-                for position in positions
-            ]
-            yield Batch(cells, range(first, first + len(labels)), features)
+            matrix.resize(len(labels), max([matrix.shape[1], *positions]))
+            dense = iter(matrix[:, [at - 1 for at in positions if at]].toarray().T)
+            cells = [next(dense) if position else labels for position in positions]
+            yield Batch(cells, range(first, first + len(labels)), matrix)
             first += len(labels)
 
     def _blocks(self) -> Iterator[tuple[Any, Any]]:
@@ -74,6 +85,9 @@ class Libsvm(Part):
                     matrix, labels = load_svmlight_file(data, zero_based=True)
                 except (ValueError, OverflowError) as error:
                     raise InputError(f"Cannot read {self.title} as LIBSVM: {error}") from error
+                limits.refuse_past(
+                    limits.SPARSE_COLUMNS, matrix.shape[1] - 1, f"features in {self.title}"
+                )
                 if not np.isfinite(matrix.data).all():
                     raise InputError(f"{self.title} holds a value that is not a finite number.")
                 yield matrix, labels

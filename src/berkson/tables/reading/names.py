@@ -1,12 +1,12 @@
 """Finding a column by a name that may be spelt a little differently."""
 
-import difflib
 import re
 import unicodedata
 from collections import defaultdict
 from functools import cached_property
 
 from berkson.errors import InputError
+from berkson.tables.wording import closest, listing
 
 
 def _fold(name: str) -> str:
@@ -31,6 +31,9 @@ class Header:
         """Columns of this name, or else those that differ only in case, spaces or underscores."""
         return self._exact.get(name) or self._folded.get(_fold(name), [])
 
+    def name_at(self, position: int) -> str:
+        return self.names[position]
+
     def position(self, name: str) -> int:
         found = self.matches(name)
         if len(found) > 1:
@@ -50,18 +53,14 @@ class Header:
             if (other := owners.setdefault(position, name)) != name:
                 raise InputError(
                     f"Both {other!r} and {name!r} are needed, but {self.title} has only "
-                    f"{self.names[position]!r}."
+                    f"{self.name_at(position)!r}."
                 )
         return positions
 
-    def _hint(self, name: str) -> str:
-        spellings = {_fold(other): other for other in self.names[:10_000]}
-        if close := difflib.get_close_matches(_fold(name), spellings):
-            # Two letters that have changed places are the commonest slip.
-            best = max(close, key=lambda other: sorted(other) == sorted(_fold(name)))
-            return f"Did you mean {spellings[best]!r}?"
-        return self.listing()
-
     def listing(self) -> str:
-        more = f" and {len(self.names) - 12:,} more" if len(self.names) > 12 else ""
-        return f"The columns are {', '.join(map(repr, self.names[:12]))}{more}."
+        return f"The columns are {listing(self.names)}."
+
+    def _hint(self, name: str) -> str:
+        spellings = {_fold(other): other for other in self.names}
+        close = closest(_fold(name), list(spellings))
+        return self.listing() if close is None else f"Did you mean {spellings[close]!r}?"

@@ -11,7 +11,7 @@ _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketr
 _NUMERAL = re.compile(
     r"(?P<sign>[-+]?) ?(?P<currency>[$€£¥₹₩]?) ?(?P<inner_sign>-?)"
     r"(?P<digits>[0-9](?:[0-9.,' ]*[0-9])?[.,]?|[.,][0-9]+)(?P<exponent>[eE][-+]?[0-9]+)?"
-    r"(?P<last_sign>-?) ?(?P<unit>(?:[%$€£¥₹₩°]|[^\W\d])[^\s0-9]{0,7})?"
+    r"(?P<last_sign>-?) ?(?P<unit>(?:[%$€£¥₹₩°]|[^\W\d_])[^\s0-9]{0,7})?"
 )
 _INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
 _LONGEST = 400  # The largest float has 309 digits.

@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from berkson.tables.reading.names import Header
 
 # A streamed batch holds about this many cells, which keeps it to some tens of megabytes.
 BATCH_CELLS = 2_000_000
@@ -41,6 +44,10 @@ class Part(ABC):
     def __init__(self, title: str) -> None:
         self.title = title
         self.notices: list[str] = []
+
+    @cached_property
+    def header(self) -> Header:
+        return Header(self.names, self.title)
 
     @abstractmethod
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:

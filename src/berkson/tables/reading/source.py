@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from berkson.engine.threads import parallel_map
 from berkson.errors import InputError
 from berkson.progress import track
 from berkson.tables.reading import cells as convert
@@ -15,11 +16,12 @@ from berkson.tables.reading.columns import Column, Factor, Kind, Table
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.frames import PandasFrame, frame_part
 from berkson.tables.reading.kinds import Conventions, Reading, infer, read_as
-from berkson.tables.reading.names import Header
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Batch, Cells, Part
 
 __all__ = ["ReadOptions", "Source", "open_source"]
+
+_ROWS_FOR_THREADS = 50_000
 
 
 def open_source(data: Any, options: ReadOptions | None = None) -> "Source":
@@ -42,13 +44,10 @@ class Source:
         self.parts, self.options, self.paths = parts, options, list(paths)
         self.sparse = parts[0].is_sparse
         self.index = parts[0].frame.index if isinstance(parts[0], PandasFrame) else None
+        self._header = parts[0].header
         self._cells: dict[str, Cells] = {}
         self._readings: dict[tuple[str, bool, bool], Reading] = {}
         self._rows: Table | None = None
-
-    @cached_property
-    def _headers(self) -> list[Header]:
-        return [Header(part.names, part.title) for part in self.parts]
 
     @property
     def names(self) -> list[str]:
@@ -60,15 +59,15 @@ class Source:
         return [notice for part in self.parts for notice in part.notices]
 
     def has(self, name: str) -> bool:
-        return bool(self._headers[0].matches(name))
+        return bool(self._header.matches(name))
 
     def listing(self) -> str:
         """A sentence that names the first columns."""
-        return self._headers[0].listing()
+        return self._header.listing()
 
     def resolve(self, name: str) -> str:
         """The name as the header spells it."""
-        return self.names[self._headers[0].position(name)]
+        return self._header.name_at(self._header.position(name))
 
     def read(
         self, names: Iterable[str], categorical: Collection[str] = (), outcome: str | None = None
@@ -95,12 +94,13 @@ class Source:
         spelt = {name: self.resolve(name) for name in names}
         factors = {self.resolve(name) for name in (*categorical, *self.options.categorical)}
         rows = self.load(list(spelt.values()))
-        readings = {}
-        for name, own in spelt.items():
-            key = (own, own in factors, name == outcome)
-            if key not in self._readings:
-                self._readings[key] = infer(self._cells[own], self._common_conventions, *key[1:])
-            readings[name] = self._readings[key]
+        keys = {name: (own, own in factors, name == outcome) for name, own in spelt.items()}
+        new = [key for key in keys.values() if key not in self._readings]
+        conventions = self._common_conventions
+        each = parallel_map if rows.n_rows > _ROWS_FOR_THREADS else map
+        found = each(lambda key: infer(self._cells[key[0]], conventions, *key[1:]), new)
+        self._readings.update(zip(new, found, strict=True))
+        readings = {name: self._readings[key] for name, key in keys.items()}
         columns = {name: reading.column for name, reading in readings.items()}
         notices = [*self.notices, *_notices(readings)]
         return Table(columns, rows.n_rows, rows.place, notices, sparse=rows.sparse)
@@ -111,10 +111,11 @@ class Source:
         There is always a chunk, if only an empty one.
         """
         is_empty = True
-        for part, header in zip(self.parts, self._headers, strict=True):
+        for part in self.parts:
+            header = part.header
             positions = header.positions(list(kinds))
             # Where a file holds nothing but predictors, an empty row is a case with all missing.
-            every_row = len(positions) == len(part.names)
+            every_row = len(positions) == len(header.names)
             conventions = self._conventions(part)
             for batch in part.batches([*positions, *map(header.position, keep)], every_row):
                 is_empty = False
@@ -150,8 +151,8 @@ class Source:
             return self._rows
         found = (
             (part, batch)
-            for part, header in zip(self.parts, self._headers, strict=True)
-            for batch in part.batches(header.positions(wanted), every_row=False)
+            for part in self.parts
+            for batch in part.batches(part.header.positions(wanted), every_row=False)
         )
         batches = list(track(found, "Reading"))
         for position, name in enumerate(wanted):

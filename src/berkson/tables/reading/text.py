@@ -9,13 +9,16 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
 from berkson.errors import InputError
+
+
+def _open_plain(path: Path) -> Any:
+    return path.open("rb")
 
 
 def _open_zipped(path: Path) -> IO[bytes]:
@@ -47,7 +50,7 @@ class TextFile:
     def open(self) -> Iterator[IO[str]]:
         """The file's text, with every kind of line ending read as a newline."""
         encoding = self.encoding or "UTF-8"
-        opener = DECOMPRESSORS[self.compression] if self.compression else partial(open, mode="rb")
+        opener = DECOMPRESSORS[self.compression] if self.compression else _open_plain
         try:
             with opener(self.path) as stream, io.TextIOWrapper(stream, encoding) as text:
                 yield text
