@@ -198,3 +198,11 @@ def test_bad_input_is_named(gaussian):
         descend(1).partial_fit(X, y)
     with pytest.raises(InputError, match="NaN in column 2, row 7"):
         descend(1).fit(np.where(np.arange(1500).reshape(500, 3) == 23, np.nan, X), y)
+
+
+def test_a_word_that_one_class_never_uses_proves_separation():
+    random = np.random.default_rng(0)
+    X, y = sparse.random_array((400, 5000), density=0.002, rng=random), random.random(400) < 0.5
+    with pytest.warns(SeparationWarning):
+        model = descend(1).fit(X, y)
+    assert model.distance_from_optimum(X, y).coef is None

@@ -21,7 +21,7 @@ else:
     DataOrShipped = Annotated[
         str,
         typer.Argument(
-            metavar="[DATA]",
+            metavar="DATA",
             show_default=False,
             help="Any file that `fit` reads. Without one, the shipped breast cancer data.",
         ),

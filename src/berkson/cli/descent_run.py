@@ -120,11 +120,12 @@ class Run:
 
     def _how_far(self) -> str:
         distance = self.distance
-        start = f"The cost is {distance.cost:.8g}, which is {distance.cost_gap:.2g} above"
+        start = f"The cost is {distance.cost:.8g}"
         if distance.coef is None:
-            return f"{start} its lower limit. No finite optimum exists: the rows are separated."
+            return f"{start}. No finite optimum exists: the training rows are separated."
         return (
-            f"{start} the optimum. The largest distance from the optimum is "
+            f"{start}, which is {distance.cost_gap:.2g} above the optimum. "
+            "The largest distance from the optimum is "
             f"{distance.coef_error:.2g} in a coefficient and {distance.probability_error:.2g} in "
             "a probability."
         )
@@ -158,7 +159,7 @@ class Run:
                 paths = partial(plot.descent_paths, train.X, train.y, model, feature_names=names)
                 drawings["paths"] = paths
         else:
-            notify("For the decision boundary and the paths, choose two columns with --features.")
+            notify("For the boundary and the paths, choose two numeric columns with --features.")
         return drawings | {
             "sigmoid": plot.sigmoid,
             "log-loss": plot.log_loss,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array
@@ -12,13 +13,17 @@ from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import solve
 from berkson.errors import ConvergenceError
 
+# Beyond this many columns, following separated data to the cost's limit takes minutes.
+WIDEST_LIMIT = 2000
+
 
 @dataclass(frozen=True)
 class Distance:
     """A cost is the mean log loss plus the penalty.
 
     On separated data `optimal_cost` is a limit that no coefficients reach: `coef` and `intercept`
-    are then None, and `coef_error` is infinite.
+    are then None, and `coef_error` is infinite. If they are also wide and sparse, the limit and
+    the differences from it are NaN.
     """
 
     cost: float
@@ -32,6 +37,12 @@ class Distance:
 
 def measure_distance(data: Dataset, penalty: Penalty, coef: Array) -> Distance:
     """`coef` is (K, 1 + columns), in the columns' own units."""
+    scores, unpenalised = _scores(data, coef), not np.any(penalty.l1 + penalty.l2)
+    own_loss = data.loss.value_and_residuals(scores, data.y, data.weights)[0]
+    cost = (own_loss + penalty.value(coef[:, 1:])) / data.total_weight
+    if unpenalised and data.n_columns > WIDEST_LIMIT and _a_class_lacks_a_column(data):
+        return Distance(cost, np.nan, np.nan, np.inf, np.nan, None, None)
+
     solution = solve(data, penalty, tol=1e-13)
     if solution.aliased.any():  # there are many optima: take one that agrees on the repeats
         start = np.where(solution.aliased, coef, 0.0)
@@ -42,16 +53,10 @@ def measure_distance(data: Dataset, penalty: Penalty, coef: Array) -> Distance:
 
     optimum = solution.coef.copy()
     if len(coef) > 1:  # what is added to every class changes no probability
-        free = slice(1) if np.any(penalty.l1 + penalty.l2) else slice(None)
+        free = slice(None if unpenalised else 1)
         optimum[:, free] += (coef - optimum)[:, free].mean(axis=0)
-    scores, best_scores = (
-        np.concatenate(data.map(lambda chunk, at: chunk.scores(at), data.to_centred(each)), axis=1)
-        for each in (coef, optimum)
-    )
-    own_loss = data.loss.value_and_residuals(scores, data.y, data.weights)[0]
-    cost = (own_loss + penalty.value(coef[:, 1:])) / data.total_weight
     optimal_cost = min(cost, solution.objective / data.total_weight)
-    apart = loss.probabilities(scores) - loss.probabilities(best_scores)
+    apart = loss.probabilities(scores) - loss.probabilities(_scores(data, optimum))
     return Distance(
         cost=cost,
         optimal_cost=optimal_cost,
@@ -63,9 +68,25 @@ def measure_distance(data: Dataset, penalty: Penalty, coef: Array) -> Distance:
     )
 
 
+def _scores(data: Dataset, coef: Array) -> Array:
+    centred = data.to_centred(coef)
+    return np.concatenate(data.map(lambda chunk: chunk.scores(centred)), axis=1)
+
+
 def has_no_optimum(data: Dataset) -> bool:
     """Whether the unpenalised cost keeps falling along some direction."""
-    return _is_separated(data, solve(data, Penalty()))
+    return _a_class_lacks_a_column(data) or _is_separated(data, solve(data, Penalty()))
+
+
+def _a_class_lacks_a_column(data: Dataset) -> bool:
+    """Such as a word that one class never uses: a quick proof where the exact solver is slowest."""
+    if not sparse.issparse(data.X) or np.any(data.X.data < 0):
+        return False
+    members = np.arange(data.loss.n_classes)[:, None] == data.y
+    if data.weights is not None:
+        members &= data.weights > 0
+    used = members.astype(np.float64) @ data.X > 0
+    return bool(np.any(used.any(axis=0) & ~used.all(axis=0)))
 
 
 def _is_separated(data: Dataset, solution: Solution) -> bool:

@@ -103,6 +103,7 @@ def sweep(
         for place in range(size):
             if first + place + 8 < n_rows:
                 _fetch_row(values, starts, indices, order[first + place + 4])
+                _fetch_slopes(slopes, starts, indices, order[first + place + 2])
                 soon = order[first + place + 8]
                 _prefetch(starts, soon)
                 _prefetch(y, soon)
@@ -141,6 +142,13 @@ def sweep(
     if steps_taken is not None:
         for j in range(np.uintp(len(slopes))):
             _catch_up(slopes, j, steps_taken, n_steps)
+
+
+@kernel
+def count_visits(indices: Array, counts: Array) -> None:
+    """np.bincount, without its 64-bit copy of the indices."""
+    for j in indices:
+        counts[np.uintp(j)] += 1
 
 
 @inlined
@@ -192,6 +200,13 @@ def _fetch_row(values: Array, starts: Array, indices: Array | None, row: int) ->
         _prefetch(values, position)
         if indices is not None:
             _prefetch(indices, position)
+
+
+@inlined
+def _fetch_slopes(slopes: Array, starts: Array, indices: Array | None, row: int) -> None:
+    if indices is not None:
+        for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            _prefetch(slopes, np.intp(indices[entry]) * slopes.shape[1])
 
 
 def _prefetch_hint(typing_context: Any, array: Any, position: Any) -> Any:

@@ -130,7 +130,9 @@ class Point:
 
 
 def _loss(chunk: Chunk, coef: Array) -> tuple[float, Array]:
-    return chunk.loss.value_and_residuals(chunk.scores(coef), chunk.y, chunk.weights)
+    # The usual start, all zeros, needs no pass over the columns.
+    scores = chunk.scores(coef) if coef.any() else np.zeros((len(coef), len(chunk.y)))
+    return chunk.loss.value_and_residuals(scores, chunk.y, chunk.weights)
 
 
 def _gradient(chunk: Chunk, residuals: Array) -> Array:

@@ -60,7 +60,10 @@ class Sweeper:
         if self._steps_per_visit is None:
             self._steps_per_visit = np.ones(self.problem.data.n_columns)
             if self._is_sparse:
-                visits = np.bincount(self._rows[2], minlength=len(self.problem.shift))
+                from berkson.engine.solvers.descent.kernels import count_visits
+
+                visits = np.zeros(len(self.problem.shift), np.uint32)
+                count_visits(self._rows[2], visits)
                 self._steps_per_visit[1:] = self.n_rows / self.batch_size / np.maximum(visits, 1)
         return self._steps_per_visit
 
