@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 MOST_ROWS = 2000  # for the contours, which take a pass over the rows at every point
 GRID = 41
 BATCH_RATE, BATCH_STEPS = 2.0, 300
-SAMPLE_RATE, SAMPLE_STEPS = 0.3, 1500
+SAMPLE_STEPS = 1500
 
 
 def cost_history(
@@ -43,6 +43,8 @@ def cost_history(
         raise InputError("The model has no history. Give a fitted GradientDescentClassifier.")
     if optimal_cost is None and X is not None:
         optimal_cost = next(iter(models.values())).distance_from_optimum(X, y).optimal_cost
+    if optimal_cost is not None and np.isnan(optimal_cost):
+        optimal_cost = None
     if gap and optimal_cost is None:
         raise InputError("gap=True needs the optimum: give X and y, or optimal_cost.")
 
@@ -111,7 +113,7 @@ def descent_paths(
     paths = _textbook_paths(data, penalty, start)
     if model is not None:
         label = f"This fit, {model.n_iter_:,} epochs"
-        paths[label] = (model.history_.coef[:, 0], style.PURPLE, "-.", "", 1.6)
+        paths = {label: (model.history_.coef[:, 0], style.PURPLE, "-.", "", 1.2)} | paths
     for label, (path, colour, dashes, marker, width) in paths.items():
         ax.plot(*path.T, dashes, color=colour, marker=marker, ms=4, linewidth=width, label=label)
     ax.plot(*start[0, 1:], "o", color=style.BLACK, markerfacecolor="white", label="Start")
@@ -131,18 +133,20 @@ def _textbook_paths(data: Dataset, penalty: Penalty, start: Array) -> dict[str, 
 
     problem = Problem(data, penalty, Moments.of(data), standardize=True)
     # The intercept starts by giving the average row even odds, as the contours roughly assume.
-    first, scales = problem.at(start * [0, 1, 1]), problem.step_scales(curvature=1.0)
+    first, scales = problem.at(start * [0, 1, 1]), problem.step_scales(curvature=0.25)
 
     def weights(points: Iterable["Point"]) -> Array:
         return np.array([point.coef[0, 1:] for point in (first, *points)])
 
+    batch = weights(islice(fixed_steps(first, BATCH_RATE * scales), BATCH_STEPS))
+    # The noise grows as the rate's square root: keep it small beside the way to go.
+    rate = np.clip(0.02 * (batch[-1] - batch[0]) ** 2 @ problem.mean_squares[1:], 0.01, 0.3)
     sweeper, noisy = Sweeper(problem, 1, None), [first]
     for rows in np.random.default_rng(0).choice(data.n_rows, (SAMPLE_STEPS // 3, 3)):
-        noisy.append(sweeper.textbook(noisy[-1], SAMPLE_RATE * scales, rows))
-    batch = islice(fixed_steps(first, BATCH_RATE * scales), BATCH_STEPS)
+        noisy.append(sweeper.textbook(noisy[-1], rate * scales, rows))
     paths = {
         f"Per-sample, {SAMPLE_STEPS:,} steps": (weights(noisy), style.ORANGE, "-", "", 0.8),
-        f"Batch, {BATCH_STEPS} steps": (weights(batch), style.BLUE, "-", ".", 1.2),
+        f"Batch, {BATCH_STEPS} steps": (batch, style.BLUE, "-", ".", 1.2),
     }
     if penalty.is_smooth:
         newton = weights(_newton_steps(first))
