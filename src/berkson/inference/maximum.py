@@ -120,7 +120,7 @@ def find_maximum(
         theta = theta - cone.span @ (cone.span.T @ theta)
         theta = likelihood.better_of(theta, np.zeros_like(theta))
     maximum = _climb(likelihood, theta, cone)
-    if cone is None and not firth and solution.outcome is not Outcome.CONVERGED:
+    if not firth and solution.outcome is not Outcome.CONVERGED:
         _check_settled(maximum)
     return replace(maximum, iterations=solution.iterations + maximum.iterations)
 
