@@ -154,7 +154,7 @@ def test_the_pictures_show_the_fits():
     ax = coefficient_path(path, ax=style.offscreen_axes())
     style.save(ax, io.BytesIO())
     lines = {line.get_label(): line.get_ydata() for line in ax.lines}
-    np.testing.assert_array_equal(lines["lwt"], path.coef[:, 1])
+    np.testing.assert_allclose(lines["lwt"], path.coef[:, 1] * X["lwt"].std(ddof=0))
 
     model = berkson.fit(FORMULA, BIRTHS, penalty=Penalty(rule="1se"))
     ax = cross_validation(model, style.offscreen_axes())

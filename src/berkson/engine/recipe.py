@@ -21,14 +21,18 @@ class PenaltyRecipe:
     standardize: bool = False
     mean_loss: bool = False  # glmnet's scale: against the mean loss, with factors that average 1
 
-    def unit(self, data: Dataset) -> Penalty:
-        """The penalty at strength 1. Standardising rescales the penalty, so X is never touched."""
-        size, spread = self.factors, np.float64(1.0)
+    def spread(self, data: Dataset) -> float | Array:
+        """What each slope is multiplied by before it is penalised, so that X is never rescaled."""
+        if not self.standardize:
+            return 1.0
+        deviation = data.moments()[1]
+        return np.where(deviation > 0, deviation, 1.0)  # a constant column stays penalised, so 0
+
+    def unit(self, data: Dataset, spread: float | Array | None = None) -> Penalty:
+        """The penalty at strength 1. Pass `spread` if it is known, to save a pass."""
+        size, spread = self.factors, self.spread(data) if spread is None else spread
         if self.mean_loss:
             size = size * data.total_weight / (float(np.mean(size)) or 1.0)
-        if self.standardize:
-            spread = data.moments()[1]
-            spread = np.where(spread > 0, spread, 1.0)  # a constant column stays penalised, so 0
         l1 = self.l1_ratio * size * spread if self.l1_ratio > 0 else 0.0
         l2 = (1 - self.l1_ratio) * size * spread**2 if self.l1_ratio < 1 else 0.0
         return Penalty(l1, l2, self.lower, self.upper)

@@ -15,6 +15,7 @@ from berkson.engine.folds import Fold
 from berkson.engine.grid import strength_range
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Outcome
+from berkson.engine.solvers import lockstep
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE
 from berkson.engine.solvers.path import solve_path
 from berkson.engine.threads import parallel_map, thread_budget
@@ -23,6 +24,7 @@ from berkson.progress import track
 
 # Given a fold, the function from coefficients (K, 1 + columns) to their held-out loss.
 Judge = Callable[[Fold], Callable[[Array], float]]
+Tick = Callable[[int], None]  # any thread calls it with the number of fits just finished
 
 _WORTH_THREADS = 2e5  # nanoseconds a pass; quicker fits spend their time holding the GIL
 _STILL_FALLING = 1e-3  # relative fall in loss over a grid's last decade that earns it another
@@ -87,24 +89,60 @@ class CrossValidation:
         trials = Trials(
             strengths, np.empty(shape), np.empty(shape, np.int32), np.empty(shape, bool), coef
         )
-
-        def follow_path(task: tuple[int, int]) -> None:
-            fold, recipe = self.folds[task[0]], self.recipes[task[1]]
-            train, held_out_loss = fold.training_data(data), self.judge(fold)
-            path = solve_path(train, recipe.unit(train), strengths, self.tol, self.max_iter)
-            for step, solution in enumerate(path):
-                at = (*task, step)
-                trials.losses[at] = held_out_loss(solution.coef)
-                trials.iterations[at] = solution.iterations
-                trials.converged[at] = solution.outcome is Outcome.CONVERGED
-                if self.keep_coef:
-                    coef[at] = solution.coef
-                tick()
-
         quick = data.n_rows * data.n_scores * (data.cost.sweep + 20) < _WORTH_THREADS
         with _progress(trials.losses.size) as tick, thread_budget(1 if quick else None):
-            parallel_map(follow_path, product(range(shape[0]), range(shape[1])))
+            apart = []
+            for index, recipe in enumerate(self.recipes):
+                if strengths.all() and (solver := self._lockstep(recipe)):
+                    self._fit_together(trials, index, solver, tick)
+                else:
+                    apart.append(index)
+            tasks = product(range(len(self.folds)), apart)
+            parallel_map(lambda task: self._fit_apart(trials, *task, tick), tasks)
         return trials
+
+    def _fit_apart(self, trials: Trials, fold: int, recipe: int, tick: Tick) -> None:
+        train, loss = self.folds[fold].training_data(self.data), self.judge(self.folds[fold])
+        unit = self.recipes[recipe].unit(train)
+        path = solve_path(train, unit, trials.strengths, self.tol, self.max_iter)
+        for step, solution in enumerate(path):
+            at = fold, recipe, step
+            trials.losses[at], trials.iterations[at] = loss(solution.coef), solution.iterations
+            trials.converged[at] = solution.outcome is Outcome.CONVERGED
+            if self.keep_coef:
+                trials.coef[at] = solution.coef
+            tick(1)
+
+    def _fit_together(
+        self, trials: Trials, recipe: int, solver: lockstep.Lockstep, tick: Tick
+    ) -> None:
+        path = []
+        for step, fits in enumerate(solver.path(trials.strengths)):
+            trials.iterations[:, recipe, step] = fits.iterations
+            trials.converged[:, recipe, step] = fits.converged
+            path.append(self.data.to_original(fits.coef))
+            tick(len(self.folds))
+        by_fold = np.stack(path, axis=1)[:, :, None]
+        trials.losses[:, recipe] = parallel_map(
+            lambda k: list(map(self.judge(self.folds[k]), by_fold[k])), range(len(self.folds))
+        )
+        if self.keep_coef:
+            trials.coef[:, recipe] = by_fold
+
+    def _lockstep(self, recipe: PenaltyRecipe) -> lockstep.Lockstep | None:
+        """The solver that fits all the folds at once, where it applies."""
+        data = self.data
+        unbounded = recipe.lower is None and recipe.upper is None
+        ridge = unbounded and not recipe.l1_ratio and np.all(recipe.factors)
+        if not (ridge and len(self.folds) <= lockstep.MOST_FOLDS and lockstep.suits(data)):
+            return None
+        weights = np.array([fold.training_weights(data) for fold in self.folds])
+        whole = 1.0 if data.weights is None else data.weights
+        shared_out = np.allclose(weights.sum(axis=0), (len(weights) - 1) * whole, 1e-12, 0)
+        if not (shared_out and np.all(weights <= whole)):
+            return None
+        units = [recipe.unit(data.reweighted(own)) for own in weights]
+        return lockstep.Lockstep(data, weights, units, self.tol, self.max_iter)
 
     def best_curve(self, trials: Trials) -> tuple[int, Tuning]:
         """The position and curve of the recipe that reaches the least loss."""
@@ -137,16 +175,16 @@ def _loss(chunk: Chunk, coef: Array) -> float:
 
 
 @contextmanager
-def _progress(n_fits: int) -> Iterator[Callable[[], None]]:
-    """A function for any thread to call after each fit."""
+def _progress(n_fits: int) -> Iterator[Tick]:
     lock = threading.Lock()
     steps = (step for step in track(range(n_fits), "Cross-validating"))
 
-    def tick() -> None:
+    def tick(finished: int) -> None:
         with lock:
-            next(steps, None)
+            for _ in range(finished):
+                next(steps, None)
 
-    tick()
+    tick(1)  # starts the clock
     try:
         yield tick
     finally:

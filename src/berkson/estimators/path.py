@@ -42,6 +42,7 @@ class LogisticPath:
     loss: Array = field(repr=False)  # the mean log loss on the training rows
     gap: Array = field(repr=False)  # the measured relative distance from each optimum
     outcomes: tuple[str, ...] = field(repr=False)
+    scale: Array | None = field(repr=False)  # the columns' standard deviations, if standardised
     feature_names: Array | None = field(repr=False)
     classes: Array
     l1_ratio: float
@@ -54,7 +55,8 @@ class LogisticPath:
 
     @property
     def n_nonzero(self) -> Array:
-        return np.diff(self.sparse_coef.indptr)
+        counts: Array = np.diff(self.sparse_coef.indptr)
+        return counts
 
     def classifier(self, index: int) -> LinearClassifier:
         """The fit at `lambdas[index]`, with `predict`, `predict_proba` and `decision_function`."""
@@ -115,9 +117,9 @@ def logistic_path(
     checker = LogisticRegression(fit_intercept=fit_intercept, n_jobs=n_jobs)
     with checker._training_data(X, y, sample_weight, offset) as data:
         columnwise = check_columnwise(range(data.n_columns - 1), penalty_factor, lower, upper)
-        unit = PenaltyRecipe(l1_ratio, *columnwise, standardize=standardize, mean_loss=True).unit(
-            data
-        )
+        recipe = PenaltyRecipe(l1_ratio, *columnwise, standardize=standardize, mean_loss=True)
+        spread = recipe.spread(data)
+        unit = recipe.unit(data, spread)
         if lambdas is None:
             top, bottom = strength_range(data, unit)
             lambdas = top * np.geomspace(1, lambda_min_ratio or bottom / top, n_lambdas)
@@ -144,6 +146,7 @@ def logistic_path(
         loss=np.array(losses),
         gap=np.array(gaps),
         outcomes=outcomes,
+        scale=np.asarray(spread) if standardize else None,
         feature_names=getattr(checker, "feature_names_in_", None),
         classes=checker.classes_,
         l1_ratio=l1_ratio,

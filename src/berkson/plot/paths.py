@@ -15,7 +15,10 @@ _MOST_DRAWN = 500
 
 
 def coefficient_path(path: Any, names: Sequence[str] | None = None, ax: Axes | None = None) -> Axes:
-    """Each coefficient of a `logistic_path` against lambda. The largest are named."""
+    """Each coefficient of a `logistic_path` against lambda. The largest on average are named.
+
+    A standardised path is drawn per standard deviation, so that its columns can be compared.
+    """
     n_scores = path.intercept[0].size
     n_columns = path.sparse_coef.shape[1] // n_scores
     names = path.feature_names if names is None else names
@@ -25,9 +28,13 @@ def coefficient_path(path: Any, names: Sequence[str] | None = None, ax: Axes | N
         )
     ax = style.axes(ax)
     order = np.argsort(-path.lambdas)
-    sizes = abs(path.sparse_coef).max(axis=0).toarray().ravel()
+    scale = np.tile(np.ones(n_columns) if path.scale is None else path.scale, n_scores)
+    sizes = abs(path.sparse_coef).sum(axis=0) * scale
     drawn = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_DRAWN)]
-    lambdas, curves = path.lambdas[order], path.sparse_coef[:, drawn].toarray()[order]
+    lambdas, curves = (
+        path.lambdas[order],
+        path.sparse_coef[:, drawn].toarray()[order] * scale[drawn],
+    )
 
     ax.axhline(0, color=style.BLACK, linewidth=0.6)
     ax.plot(lambdas, curves[:, _MOST_NAMED:], color=style.GREY, linewidth=0.6, alpha=0.45)
@@ -45,7 +52,7 @@ def coefficient_path(path: Any, names: Sequence[str] | None = None, ax: Axes | N
         ax,
         f"Coefficient path{shown}",
         "lambda (the penalty weakens to the right)",
-        "Coefficient, per unit of its column",
+        f"Coefficient, per {'unit' if path.scale is None else 'standard deviation'} of its column",
         legend=len(drawn) > 0,
     )
 

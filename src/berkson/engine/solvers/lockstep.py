@@ -1,0 +1,158 @@
+"""Binary ridge paths on every fold of a cross-validation at once.
+
+The folds differ only in their row weights, so one read of X gives all their gradients, and the Gram
+matrices of the held-out parts add up to all their Hessians. There is no line search: where plain
+Newton steps do not converge briskly, the general solver takes over for that strength.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.loss import binary_terms
+from berkson.engine.penalty import Penalty, with_intercept
+from berkson.engine.solution import Outcome
+from berkson.engine.solvers.choice import solve
+
+MOST_FOLDS = 20  # each takes a few vectors as long as the data
+_CHEAP_GRAM = 1e5  # nanoseconds; below this each fold gets a Hessian at its own scores
+_ROWS_PER_COLUMN = 40  # with fewer, the folds differ too much to share their rows' curvature
+_MOST_STEPS = 15
+_SMALL = 1 << 20  # cells; smaller problems go on to an absolute gap of _POLISHED
+_POLISHED = 1e-9
+
+
+@dataclass(frozen=True)
+class FoldFits:
+    coef: Array  # (folds, 1 + columns), centred
+    iterations: Array | int
+    converged: Array | bool
+
+
+def suits(data: Dataset) -> bool:
+    tall = data.n_rows >= _ROWS_PER_COLUMN * data.n_columns and data.n_columns <= 500
+    return data.n_scores == 1 and data.intercept and (tall or _is_cheap(data))
+
+
+def _is_cheap(data: Dataset) -> bool:
+    return data.n_rows * data.cost.gram < _CHEAP_GRAM and data.n_columns <= 100
+
+
+class Lockstep:
+    """`weights` is (folds, rows). What the folds hold out must add up to the weights of `data`."""
+
+    def __init__(
+        self, data: Dataset, weights: Array, units: list[Penalty], tol: float, max_iter: int
+    ) -> None:
+        self._data, self._weights, self._units = data, weights, units
+        self._tol, self._max_iter = tol, max_iter
+        self._l2 = np.array([with_intercept(unit.l2, 0.0, data.n_columns) for unit in units])
+        self._cheap = _is_cheap(data)
+        self._rough = not self._cheap  # whether Gram matrices are in float32
+        self._polished = math.inf
+        if data.n_rows * data.n_columns < _SMALL:
+            self._polished = _POLISHED * min(1.0, data.total_weight / data.n_rows)
+        self._hessians: Array | None = None  # of the loss alone, so they outlast a strength
+        self._anchor = np.zeros((len(weights) if self._cheap else 1, data.n_rows))  # their scores
+
+    def path(self, strengths: Array) -> Iterator[FoldFits]:
+        near = solve(self._data, self._units[0] * strengths[0], tol=1e-3).centred
+        coef, before = np.repeat(near, len(self._weights), axis=0), strengths[0]
+        for strength in strengths:
+            with np.errstate(all="ignore"):
+                fits = self._newton(coef, before, strength) or self._one_by_one(coef, strength)
+            coef, before = fits.coef, strength
+            yield fits
+
+    def _newton(self, coef: Array, before: float, strength: float) -> FoldFits | None:
+        """From the optimum at strength `before`, where the gradient is known without a pass."""
+        l2, last_value = strength * self._l2, np.inf
+        if factors := self._factorise(l2):
+            coef = coef - _solve_each(factors, (strength - before) * self._l2 * coef)
+        for iteration in range(min(_MOST_STEPS, self._max_iter)):
+            parts = self._data.map(self._evaluate, np.asfortranarray(coef))
+            losses, gradients, drifts, stale = map(np.array, zip(*parts, strict=True))
+            value = losses.sum(axis=0) + 0.5 * np.vecdot(l2 * coef, coef)
+            if not np.all(value <= last_value * (1 + 1e-12)):
+                return None
+            gradient, drift = gradients.sum(axis=0) + l2 * coef, drifts.max()
+            if not factors or stale.max() > (0.05 if self._cheap else 0.5):
+                drift = 0.0 if self._cheap else drift + stale.max()
+                if not (factors := self._refresh(coef, l2)):
+                    return None
+            step = _solve_each(factors, gradient)
+            # A row's curvature falls by at most a factor e for each unit that its score moves.
+            gap = np.vecdot(gradient, step) * np.exp(drift)
+            coef, last_value = coef - step, value
+            if np.all(gap <= np.minimum(self._tol * value, self._polished)):
+                return FoldFits(coef, iteration + 1, True)
+        return None
+
+    def _evaluate(self, chunk: Chunk, coef: Array) -> tuple[Array, Array, float, float]:
+        """Losses, gradients, the scores' drift from the anchor, and the part common to all."""
+        scores = chunk.scores(coef)
+        loss, residuals = _losses_and_residuals(chunk, scores, self._weights[:, chunk.rows])
+        scores -= self._anchor[:, chunk.rows]
+        drift = max(scores.max(), -scores.min())
+        stale = drift if self._cheap else np.abs(scores.mean(axis=0)).max()
+        return loss, chunk.block.transposed_times(residuals), drift, stale
+
+    def _refresh(self, coef: Array, l2: Array) -> list[Cholesky] | None:
+        self._hessians = self._data.map_sum(self._loss_hessians, coef)
+        if (factors := self._factorise(l2)) or not self._rough:
+            return factors
+        self._rough = False
+        return self._refresh(coef, l2)
+
+    def _factorise(self, l2: Array) -> list[Cholesky] | None:
+        """None unless every fold's Hessian is clear of its rounding error."""
+        if self._hessians is None:
+            return None
+        pairs = zip(self._hessians, l2, strict=True)
+        factors = [Cholesky(hessian + np.diag(ridge)) for hessian, ridge in pairs]
+        least = min(factor.least_pivot() for factor in factors)
+        return factors if least > (1e-3 if self._rough else 1e-11) else None
+
+    def _loss_hessians(self, chunk: Chunk, coef: Array) -> Array:
+        scores = chunk.scores(coef if self._cheap else coef.mean(axis=0, keepdims=True))
+        self._anchor[:, chunk.rows] = scores
+        curvature = np.array([chunk.loss.curvature(s[None], None).diagonal[0] for s in scores])
+        weights = self._weights[:, chunk.rows]
+        if self._cheap:
+            return np.array([chunk.block.gram(own) for own in curvature * weights])
+        parts = []
+        for held_out in chunk.row_weights() - weights:
+            rows = np.flatnonzero(held_out > 0)
+            parts.append(chunk.block.gram(held_out[rows] * curvature[0, rows], rows, self._rough))
+        others: Array = np.sum(parts, axis=0) - parts
+        return others
+
+    def _one_by_one(self, start: Array, strength: float) -> FoldFits:
+        data, options = self._data, (None, self._tol, self._max_iter)
+        solutions = [
+            solve(data.reweighted(weights), unit * strength, data.to_original(row[None]), *options)
+            for weights, unit, row in zip(self._weights, self._units, start, strict=True)
+        ]
+        return FoldFits(
+            np.concatenate([solution.centred for solution in solutions]),
+            np.array([solution.iterations for solution in solutions]),
+            np.array([solution.outcome is Outcome.CONVERGED for solution in solutions]),
+        )
+
+
+def _losses_and_residuals(chunk: Chunk, scores: Array, weights: Array) -> tuple[Array, Array]:
+    if len(chunk.y) < 5000:  # where the number of calls matters more than their speed
+        losses, residuals = binary_terms(scores, chunk.y, np)
+        return np.vecdot(losses, weights), residuals * weights
+    pairs = zip(scores, weights, strict=True)
+    terms = [chunk.loss.value_and_residuals(row[None], chunk.y, own) for row, own in pairs]
+    return np.array([loss for loss, _ in terms]), np.concatenate([rest for _, rest in terms])
+
+
+def _solve_each(factors: list[Cholesky], vectors: Array) -> Array:
+    return np.array([factor.solve(row) for factor, row in zip(factors, vectors, strict=True)])

@@ -1,0 +1,44 @@
+"""Ridge folds fitted all at once must each be at the optimum of their own rows."""
+
+import numpy as np
+import pytest
+from optimality import objective, simulate, violation
+from scipy import sparse
+
+from berkson.engine.dataset import make_dataset
+from berkson.engine.folds import deal_folds
+from berkson.engine.penalty import Penalty
+from berkson.engine.solvers import lockstep
+from berkson.engine.solvers.choice import solve
+
+TROUBLES = {
+    "none": lambda X, y: X,
+    "units": lambda X, y: X * np.geomspace(1e-4, 1e4, X.shape[1]),
+    "level in one row": lambda X, y: np.column_stack([X, np.arange(len(X)) == 7]),
+    "repeated column": lambda X, y: np.column_stack([X, X[:, 0]]),
+    "separated": lambda X, y: np.column_stack([X, y]),
+    "heavy tails": lambda X, y: X**7,
+    "sparse": lambda X, y: sparse.csr_array(X * (np.abs(X) > 2)),
+}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+@pytest.mark.parametrize("n_rows", [100, 12_000])
+def test_each_fold_is_at_its_own_optimum(n_rows, trouble):
+    X, y = simulate(n_rows, 12)
+    X, random = TROUBLES[trouble](X, y), np.random.default_rng(0)
+    offset = random.normal(size=n_rows)
+    data = make_dataset(X, y, 2, random.integers(0, 4, n_rows).astype(float), offset)
+    assert lockstep.suits(data)
+    weights = np.array(
+        [fold.training_weights(data) for fold in deal_folds(data, 3, 0, counted=True)]
+    )
+    units, strengths = [Penalty(l2=1.0 + k) for k in range(3)], np.geomspace(1e4, 1e-4, 5)
+    path = lockstep.Lockstep(data, weights, units, 1e-9, 100).path(strengths)
+    for strength, fits in zip(strengths, path, strict=True):
+        assert np.all(fits.converged)
+        for coef, own, unit in zip(data.to_original(fits.coef), weights, units, strict=True):
+            problem = X, y, 0.0, unit.l2 * strength, own, offset
+            assert violation(coef[None], *problem) < 1e-6
+            alone = solve(data.reweighted(own), unit * strength, exact=True)
+            assert objective(coef[None], *problem) <= objective(alone.coef, *problem) * (1 + 1e-9)
