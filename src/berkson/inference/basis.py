@@ -108,7 +108,10 @@ class DenseRows(Rows):
         first, second = np.triu_indices(size)
         position = np.empty((size, size), dtype=np.intp)
         position[first, second] = position[second, first] = np.arange(len(first))
-        return self.whitened[first] * self.whitened[second], first, second, position
+        products = np.empty((len(first), self.whitened.shape[1]))
+        for j, start in enumerate(np.diagonal(position).tolist()):
+            np.multiply(self.whitened[j], self.whitened[j:], out=products[start : start + size - j])
+        return products, first, second, position
 
 
 class Basis:

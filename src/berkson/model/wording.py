@@ -111,7 +111,8 @@ def _separation(model: Model) -> str:
     separation, names = model.separation, separating_columns(model)
     assert separation is not None
     if separation.complete:
-        terms = [term for term, columns in model.design.term_columns.items() if columns]
+        spans = model.design.term_columns.items()
+        terms = [term for term, columns in spans if separation.signs[:, 1:][:, columns].any()]
         cause = listing(names) if names else f"the terms together ({listing(terms, 5)})"
         text = f"The data are completely separated by {cause}: every row is predicted perfectly"
     else:
