@@ -108,6 +108,13 @@ def test_the_grid_reaches_the_best_C_on_raw_columns(l1_ratio):
     assert fit.scores_.shape == (5, 1, len(fit.Cs_))
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_grid_reaches_a_column_in_small_units(l1_ratio):
+    X, y = simulate(500, 3)
+    fit = LogisticRegressionCV(l1_ratios=[l1_ratio]).fit(X * [1e-4, 1, 1e4], y)
+    assert fit.coef_[0] * [1e-4, 1, 1e4] == pytest.approx([0.99, -0.94, 0.42], abs=0.1)
+
+
 @pytest.mark.parametrize("scoring", [None, "neg_brier_score", "accuracy"])
 def test_a_class_of_one_row_is_named(scoring):
     X, y = load_iris(return_X_y=True)

@@ -146,6 +146,14 @@ def test_constant_columns_get_zero(l1_ratio):
     assert not logistic_path(X[:, 3:], G_Y, l1_ratio=l1_ratio, n_lambdas=3).coef.any()
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_without_an_intercept(l1_ratio):
+    path = logistic_path(G_X + 1, G_Y, None, l1_ratio, False, n_lambdas=4, fit_intercept=False)
+    assert not path.intercept.any() and path.n_nonzero[0] == 3 * (1 - l1_ratio)
+    plain = np.ones(500), np.ones(3)
+    assert worst_violation(path, G_X + 1, G_Y, l1_ratio, 1.0, *plain, intercept=False) < 1e-6
+
+
 def test_a_classifier_from_the_path():
     X, y = pd.DataFrame(G_X, columns=list("abc")), np.array(["x", "y", "z"])[G_Y + (G_X[:, 2] > 1)]
     path = logistic_path(X, y, n_lambdas=5)

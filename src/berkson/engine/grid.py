@@ -8,31 +8,57 @@ from berkson.engine.penalty import Penalty
 from berkson.engine.solvers.choice import NotFinite
 from berkson.engine.solvers.path import largest_strength
 
+_WIDEST_UNITS = 1e12  # the largest ratio between two columns' scales that a grid allows for
+
 
 def strength_range(data: Dataset, unit: Penalty) -> tuple[float, float]:
-    """From a multiple of `unit` that leaves no model, to one that hardly matters."""
-    n_rows = data.n_rows if data.weights is None else np.count_nonzero(data.weights)
+    """From a multiple of `unit` that leaves no model, to one that is usually weak enough."""
     # With more columns than rows the classes separate, and weak penalties are slow and useless.
-    depth = 1e-2 if max(n_rows, data.total_weight) < data.n_columns - 1 else 1e-4
+    depth = 1e-2 if _is_wide(data) else 1e-4
     if np.any(unit.l1):
         top = largest_strength(data, unit)
         return (top, top * depth) if top > 0 else (1.0, depth)
-    curvature = _relative_curvature(data, unit)
-    if not len(curvature):
+    felt = _ratios(_null_curvature(data), unit.l2)
+    if not len(felt):
         return 1.0, depth
     # Ridge shrinks a direction of curvature c by c / (c + strength), and no c exceeds their sum.
-    return 10 * float(curvature.sum()), depth * float(np.median(curvature))
+    return 10 * float(felt.sum()), depth * float(np.median(felt))
 
 
-def _relative_curvature(data: Dataset, unit: Penalty) -> Array:
-    """The loss's curvature at the null model over the penalty's, for the columns that have both."""
+def tuning_range(data: Dataset, unit: Penalty) -> tuple[float, float]:
+    """`strength_range`, extended until columns in small units get their chance too."""
+    top, bottom = strength_range(data, unit)
+    curvature = _null_curvature(data)
+    if np.any(unit.l1):
+        # The root of a column's curvature is the size of the gradient that noise alone gives it.
+        felt, floor = _ratios(np.sqrt(curvature), unit.l1), top / _WIDEST_UNITS
+    else:
+        felt, floor = _ratios(curvature, unit.l2), top / _WIDEST_UNITS**2
+    if len(felt):
+        faint = np.median(felt) if _is_wide(data) else 0.1 * felt.min()
+        bottom = min(bottom, max(float(faint), floor))
+    return top, bottom
+
+
+def _is_wide(data: Dataset) -> bool:
+    n_rows = data.n_rows if data.weights is None else np.count_nonzero(data.weights)
+    return bool(max(n_rows, data.total_weight) < data.n_columns - 1)
+
+
+def _ratios(of_loss: Array, of_penalty: float | Array) -> Array:
+    """For the columns that have both."""
+    of_penalty = np.broadcast_to(of_penalty, of_loss.shape)
+    both = (of_loss > 0) & (of_penalty > 0)
+    ratios: Array = of_loss[both] / of_penalty[both]
+    return ratios
+
+
+def _null_curvature(data: Dataset) -> Array:
+    """The loss's second derivative in each slope, at the model that has none."""
     mean, spread = data.moments()
     if not np.isfinite(mean).all():
         raise NotFinite("X holds a missing, infinite or overflowing value. Mend or drop its row.")
     squares = spread**2 if data.intercept else spread**2 + mean**2
     shares = data.class_weights / data.total_weight
-    of_loss = data.total_weight * np.mean(shares * (1 - shares)) * squares
-    of_penalty = np.broadcast_to(unit.l2, squares.shape)
-    both = (of_loss > 0) & (of_penalty > 0)
-    ratio: Array = of_loss[both] / of_penalty[both]
-    return ratio
+    curvature: Array = data.total_weight * np.mean(shares * (1 - shares)) * squares
+    return curvature

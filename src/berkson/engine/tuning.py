@@ -12,7 +12,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.curve import Rule, Tuning, summarise
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.folds import Fold
-from berkson.engine.grid import strength_range
+from berkson.engine.grid import tuning_range
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers import lockstep
@@ -68,7 +68,7 @@ class CrossValidation:
 
     def search(self) -> Trials:
         """Try a grid derived from the data, and weaker penalties while they keep gaining."""
-        ranges = [strength_range(self.data, recipe.unit(self.data)) for recipe in self.recipes]
+        ranges = [tuning_range(self.data, recipe.unit(self.data)) for recipe in self.recipes]
         top, bottom = max(top for top, _ in ranges), min(bottom for _, bottom in ranges)
         # The held-out loss turns more sharply where columns enter one by one.
         per_decade = 8 if any(recipe.l1_ratio for recipe in self.recipes) else 4

@@ -142,7 +142,9 @@ class LogisticRegressionCV(ExactClassifier):
                 self.C_ = float(np.sort(Cs)[self.tuning_.chosen])
                 self.l1_ratio_ = float(self.l1_ratios_[ratio])
                 penalty = plan.recipes[ratio].unit(data) * (1 / self.C_)
-                start = trials.coef[:, ratio, self.tuning_.chosen].mean(axis=0)
+                # The folds' mean is a good start, but not for zeros, which it blurs.
+                near = trials.coef[:, ratio, self.tuning_.chosen].mean(axis=0)
+                start = near if penalty.is_smooth else None
                 self._record(data, solve(data, penalty, start, None, self.tol, self.max_iter))
             else:
                 self._average_the_folds(trials)

@@ -36,7 +36,7 @@ class FoldFits:
 
 def suits(data: Dataset) -> bool:
     tall = data.n_rows >= _ROWS_PER_COLUMN * data.n_columns and data.n_columns <= 500
-    return data.n_scores == 1 and data.intercept and (tall or _is_cheap(data))
+    return data.in_memory and data.n_scores == 1 and data.intercept and (tall or _is_cheap(data))
 
 
 def _is_cheap(data: Dataset) -> bool:
