@@ -104,7 +104,7 @@ def _follow(
         gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
         reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
         move = np.where(sides == 0, -position, drift + sides * reach)
-        done = np.abs(gain) + move**2 / variance < 1e-9
+        done = np.abs(gain) + move**2 / variance < 1e-8  # the model supplies the rest
         done |= (sides == 0) & (gain < 0.5) & (fall > NO_CHANCE)
         results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
         # The model is trusted only near the profile, and only for so many standard errors.

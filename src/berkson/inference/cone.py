@@ -13,24 +13,27 @@ from berkson.inference.basis import inverse_root
 TIE = 1e-8
 
 
-def strict_rows(rows: Array) -> tuple[Array, Array]:
-    """The rows that some direction in the cone makes positive, and a basis of the cone's span."""
+def interior(rows: Array) -> tuple[Array, Array, Array] | None:
+    """The rows that the cone can make positive, a basis of its span, and its widest direction.
+
+    The direction is in that basis. None means that the cone makes no row positive.
+    """
     strict = np.arange(len(rows))
     span = np.eye(rows.shape[1])
     while len(strict):
         current = unit_length(rows[strict] @ span)
-        _, blocking = widest_direction(current)
+        direction, blocking = _widest_direction(current)
         if not len(blocking):
-            return strict, span
+            return strict, span, direction
         # A positive mix of these rows is zero, so the whole cone is orthogonal to each of them.
         _, sizes, axes = np.linalg.svd(current[blocking])
         rank = np.count_nonzero(sizes > 10 * TIE)
         span = span @ axes[rank:].T
         strict = strict[np.linalg.norm(rows[strict] @ span, axis=1) > 100 * TIE]
-    return strict, span[:, :0]
+    return None
 
 
-def widest_direction(rows: Array) -> tuple[Array, Array]:
+def _widest_direction(rows: Array) -> tuple[Array, Array]:
     """The shortest d with rows @ d >= 1, and the rows that rule any out (none if it exists).
 
     This is least-distance programming (Lawson and Hanson, Solving Least Squares Problems, ch. 23).

@@ -84,11 +84,11 @@ def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
         return None
     found = basis.map(lambda rows: _components(basis, rows, null))
     pairs, owners, totals = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    strict, span = cone.strict_rows(cone.unit_length(pairs))
-    if not len(strict):
+    interior = cone.interior(cone.unit_length(pairs))
+    if interior is None:
         return None
+    strict, span, inside = interior
     walls = pairs[strict] @ span
-    inside, _ = cone.widest_direction(cone.unit_length(walls))
     return Cone(
         basis=basis,
         span=null @ span,
