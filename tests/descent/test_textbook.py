@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
 from berkson import ConvergenceError, GradientDescentClassifier
-from berkson.engine.solvers.descent import full_batch, vector_maths
+from berkson.engine import vector_maths
+from berkson.engine.solvers.descent import full_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -5,10 +5,9 @@ The arithmetic is `loss.binary_terms` itself, compiled.
 
 import numpy as np
 
-from berkson.engine import loss
+from berkson.engine import loss, vector_maths
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.compiled import kernel
-from berkson.engine.solvers.descent import vector_maths
 
 _binary_terms = vector_maths.inlined(loss.binary_terms)
 NOTHING = read_only(np.empty(0))  # for absent weights or offsets, so that one version is compiled

@@ -1,5 +1,6 @@
 """What all the estimators do once they have `coef_`, `intercept_` and `classes_`."""
 
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import runs
 from berkson.engine.matrix.layout import Matrix
-from berkson.estimators.inputs import check_finite, check_offset, check_X
+from berkson.estimators.inputs import check_finite, check_offset, check_X, is_partitioned
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -21,11 +22,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The log-odds of `classes_[1]`, or with more classes a score for each."""
+        if is_partitioned(X):
+            return self._lazily("decision_function", X, offset)
         scores = self._scores(X, offset)
         return scores[0] if len(scores) == 1 else scores.T
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The most probable class of each row."""
+        if is_partitioned(X):
+            return self._lazily("predict", X, offset)
         scores = self._scores(X, offset)
         codes = (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
         labels: Array = self.classes_[codes]
@@ -33,10 +38,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Probabilities, with a column for each of `classes_`."""
+        if is_partitioned(X):
+            return self._lazily("predict_proba", X, offset)
         return np.ascontiguousarray(loss.probabilities(self._scores(X, offset)).T)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Log-probabilities, exact even where a probability is too small to represent."""
+        if is_partitioned(X):
+            return self._lazily("predict_log_proba", X, offset)
         return np.ascontiguousarray(loss.log_probabilities(self._scores(X, offset)).T)
 
     def sparsify(self) -> Self:
@@ -58,6 +67,19 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _store(self, coef: Array) -> None:
         """Keep the engine's (K, 1 + columns) coefficients under scikit-learn's names."""
         self.intercept_, self.coef_ = coef[:, 0].copy(), coef[:, 1:].copy()
+
+    def _lazily(self, method: str, X: Any, offset: Any) -> Array:
+        """A Dask array. It works from a copy of the fit, so a later fit does not change it."""
+        from berkson.estimators.partitioned import lazily
+
+        check_is_fitted(self, "coef_")
+        frozen = LinearClassifier()
+        for name in ("classes_", "coef_", "intercept_", "feature_names_in_"):
+            if hasattr(self, name):
+                setattr(frozen, name, copy(getattr(self, name)))
+        frozen.n_features_in_ = self.coef_.shape[1]
+        predictions: Array = lazily(frozen, method, X, offset)
+        return predictions
 
     def _scores(self, X: Any, offset: Any = None) -> Array:
         if not hasattr(self, "coef_"):

@@ -38,6 +38,11 @@ def check_X(X: Any, estimator: Any = None, *, reset: bool = True) -> Matrix:
         known = getattr(estimator, "feature_names_in_", None)
         if names == (None if known is None else known.tolist()):
             return matrix
+    if is_partitioned(X):
+        raise InputError(
+            "X is a Dask collection, and this fit needs its rows in memory. Pass X.compute(), or "
+            "use LogisticRegression or LogisticRegressionCV, which leave the rows where they are."
+        )
     options = {
         "accept_sparse": "csr",
         "dtype": [np.float64, np.float32],
@@ -49,6 +54,10 @@ def check_X(X: Any, estimator: Any = None, *, reset: bool = True) -> Matrix:
         return validate_data(estimator, X, reset=reset, **options)
     except ValueError as error:
         raise InputError(_text_cell(X) or str(error)) from None
+
+
+def is_partitioned(values: Any) -> bool:
+    return hasattr(type(values), "__dask_graph__")
 
 
 def _usual(X: Any) -> tuple[Matrix | None, list[str] | None]:
@@ -83,7 +92,7 @@ def _text_cell(X: Any) -> str | None:
     return None
 
 
-def check_finite(X: Matrix, estimator: Any = None) -> None:
+def check_finite(X: Matrix, estimator: Any = None, names: Array | None = None) -> None:
     """Raises an error that names X's first missing or infinite cell, if it has one."""
     for rows in runs(
         X.shape[0], 1 + (1 << 20) // X.shape[1] if isinstance(X, np.ndarray) else 1 << 16
@@ -93,7 +102,7 @@ def check_finite(X: Matrix, estimator: Any = None) -> None:
             continue
         cells = sparse.coo_array(part.astype(np.float64))
         first = np.flatnonzero(~np.isfinite(cells.data))[0]
-        names = getattr(estimator, "feature_names_in_", None)
+        names = getattr(estimator, "feature_names_in_", names)
         column = int(cells.col[first]) if names is None else names[cells.col[first]]
         what = "NaN" if np.isnan(cells.data[first]) else "infinity"
         raise InputError(
@@ -125,6 +134,19 @@ def check_y(y: Any, n_rows: int, classes: Array | None = None) -> tuple[Array, A
     return classes, np.searchsorted(classes, found).astype(np.int32)[codes]
 
 
+def find_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
+    """Like `check_y` for some of the rows, which may all be of one class."""
+    return _encode(_labels(y, n_rows))
+
+
+def check_length(length: int, n_rows: int, name: str) -> None:
+    if length != n_rows:
+        raise InputError(
+            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {length}]. "
+            f"X and {name} must have one row for each sample."
+        )
+
+
 def _labels(y: Any, n_rows: int) -> Array:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
@@ -134,11 +156,7 @@ def _labels(y: Any, n_rows: int) -> Array:
             y = np.asarray(y) if plain and y.ndim == 1 else column_or_1d(y, warn=True)
         except ValueError as error:
             raise InputError(str(error)) from None
-    if len(y) != n_rows:
-        raise InputError(
-            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(y)}]. "
-            "X and y must have one row for each sample."
-        )
+    check_length(len(y), n_rows, "y")
     labels: Array = y
     return labels
 
@@ -204,25 +222,49 @@ def check_weights(
     sample_weight: Any, codes: Array, classes: Array, class_weight: Any = None
 ) -> Array | None:
     """Each row's sample weight times its class's weight; None if there are neither."""
-    weights = None
-    if sample_weight is not None:
-        weights = check_vector(sample_weight, len(codes), "sample_weight")
-        _refuse_rows(weights < 0, weights, "sample_weight", "zero or more: it cannot be negative")
+    weights = check_sample_weight(sample_weight, len(codes))
     if class_weight is not None:
-        if isinstance(class_weight, str):
-            totals = np.bincount(codes, weights, len(classes))
-            factors = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-        else:
-            try:
-                factors = compute_class_weight(class_weight, classes=classes, y=classes)
-            except ValueError as error:
-                raise InputError(str(error)) from None
-            if not np.all(np.isfinite(factors) & (factors >= 0)):
-                raise InputError(f"class_weight is {class_weight}; give finite weights, 0 or more.")
-        weights = factors[codes] if weights is None else weights * factors[codes]
-    if weights is not None and not weights.any():
-        raise InputError("Every sample weight is zero. Give some rows a non-zero weight.")
+        factors = class_factors(class_weight, classes, np.bincount(codes, weights, len(classes)))
+        weights = weighted_by_class(weights, codes, factors)
+    if weights is not None:
+        check_some_weight(weights)
     return weights
+
+
+def check_sample_weight(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = check_vector(sample_weight, n_rows, "sample_weight")
+    _refuse_rows(weights < 0, weights, "sample_weight", "zero or more: it cannot be negative")
+    return weights
+
+
+def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array | None:
+    """Each class's weight, given the `totals` of its sample weights."""
+    factors: Array
+    if class_weight is None:
+        return None
+    if isinstance(class_weight, str):
+        factors = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
+        return factors
+    try:
+        factors = compute_class_weight(class_weight, classes=classes, y=classes)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if not np.all(np.isfinite(factors) & (factors >= 0)):
+        raise InputError(f"class_weight is {class_weight}; give finite weights, 0 or more.")
+    return factors
+
+
+def weighted_by_class(weights: Array | None, codes: Array, factors: Array | None) -> Array | None:
+    if factors is None:
+        return weights
+    return factors[codes] if weights is None else weights * factors[codes]
+
+
+def check_some_weight(weights: Array) -> None:
+    if not weights.any():
+        raise InputError("Every sample weight is zero. Give some rows a non-zero weight.")
 
 
 def check_two_classes_weighted(class_weights: Array, classes: Array) -> None:

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -50,19 +50,29 @@ class ExactClassifier(LinearClassifier):
         self, X: Any, y: Any, sample_weight: Any, offset: Any = None
     ) -> Iterator[Dataset]:
         """Checks the input, sets `classes_` and holds the thread budget while the body fits."""
-        X = inputs.check_X(X, self)
-        classes, codes = inputs.check_y(y, X.shape[0])
-        weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
-        offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
         with thread_budget(self.n_jobs):
-            data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
+            data, classes, name_bad_cell = self._dataset(X, y, sample_weight, offset)
             inputs.check_two_classes_weighted(data.class_weights, classes)
             self.classes_ = classes
             try:
                 yield data
             except NotFinite:
-                inputs.check_finite(X, self)
+                name_bad_cell()
                 raise
+
+    def _dataset(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any
+    ) -> tuple[Dataset, Array, Callable[[], object]]:
+        if inputs.is_partitioned(X):
+            from berkson.estimators.partitioned import stored_dataset
+
+            return stored_dataset(self, X, y, sample_weight, offset)
+        X = inputs.check_X(X, self)
+        classes, codes = inputs.check_y(y, X.shape[0])
+        weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
+        offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
+        data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
+        return data, classes, lambda: inputs.check_finite(X, self)
 
     def _record(self, data: Dataset, solution: Solution) -> None:
         """Keeps the solution, and warns if it is not a finite optimum."""

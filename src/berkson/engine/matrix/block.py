@@ -19,6 +19,7 @@ class Cost:
 
     sweep: float  # reading the row for one product each way
     gram: float  # adding it to a Gram matrix
+    is_sparse: bool = False
 
     @staticmethod
     def dense(n_columns: int) -> "Cost":

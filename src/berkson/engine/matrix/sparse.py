@@ -9,9 +9,9 @@ from scipy.sparse import csr_array
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.loss import Curvature
 from berkson.engine.matrix import sparse_kernels as kernels
-from berkson.engine.matrix.block import Block, Cost, runs
+from berkson.engine.matrix.block import ALL_ROWS, Block, Cost, runs
 
-_TILE_ROWS = 16_384
+_TILE_ROWS = 65_536
 
 
 class SparseBlock(Block):
@@ -26,7 +26,9 @@ class SparseBlock(Block):
         self.n_rows, self.n_columns = len(indptr) - 1, 1 + n_features
         self.n_entries = int(indptr[-1]) - int(indptr[0])
         per_row = self.n_entries / max(1, self.n_rows)
-        self.cost = Cost(4 + 1.5 * per_row, 10 + 0.5 * per_row**2)
+        self.cost = Cost(
+            4 + 1.5 * per_row, 10 + 0.5 * per_row**2, is_sparse=per_row < 0.1 * n_features
+        )
 
     @property
     def _csr(self) -> tuple[Array, Array, Array]:
@@ -54,7 +56,7 @@ class SparseBlock(Block):
         result[0] = values.sum(axis=1)
         by_row = np.ascontiguousarray(values.T)
         if len(values) == 1:
-            kernels.vector_times(*self._csr, by_row.ravel(), result[1:].ravel())
+            kernels.vector_times(*self._csr, by_row.ravel(), result[1:].ravel(), False)
         else:
             kernels.matrix_times(*self._csr, by_row, result[1:])
         return result.T
@@ -125,7 +127,7 @@ class SparseBlock(Block):
         indices = np.empty(self.n_entries + 1, self.indices.dtype)
         indptr = np.zeros(self.n_rows + 1, self.indptr.dtype)
         kernels.keep_columns(*self._csr, position, data, indices, indptr)
-        return SparseBlock(data[: indptr[-1]], indices[: indptr[-1]], indptr, len(chosen) - 1)
+        return WorkingBlock(data[: indptr[-1]], indices[: indptr[-1]], indptr, len(chosen) - 1)
 
     def tocsr(self) -> csr_array:
         """The block without its column of ones."""
@@ -136,6 +138,33 @@ class SparseBlock(Block):
     def _own_entries(self) -> tuple[Array, Array, Array]:
         entries = slice(int(self.indptr[0]), int(self.indptr[-1]))
         return self.data[entries], self.indices[entries], self.indptr - self.indptr[0]
+
+
+class WorkingBlock(SparseBlock):
+    """A few columns, to be multiplied many times. Their rows are short, so it goes by column."""
+
+    @cached_property
+    def by_column(self) -> tuple[Array, Array, Array]:
+        X = self.tocsr().tocsc()
+        return read_only(X.data), _unsigned(X.indices), _unsigned(X.indptr)
+
+    def times(self, coef: Array) -> Array:
+        if len(coef) > 1:
+            return super().times(coef)
+        scores = np.full((1, self.n_rows), coef[0, 0])
+        kernels.vector_times(*self.by_column, np.ascontiguousarray(coef[0, 1:]), scores[0], True)
+        return scores
+
+    def transposed_times(self, values: Array) -> Array:
+        if len(values) > 1:
+            return super().transposed_times(values)
+        result = np.zeros((1, self.n_columns))
+        result[0, 0] = values.sum()
+        kernels.times_vector(*self.by_column, np.ascontiguousarray(values[0]), result[0, 1:])
+        return result
+
+    def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
+        return iter([(ALL_ROWS, self)]) if n_scores == 1 else super().tiles(n_scores)
 
 
 def _unsigned(indices: Array) -> Array:

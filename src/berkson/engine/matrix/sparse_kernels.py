@@ -19,9 +19,14 @@ def times_vector(data: Array, indices: Array, indptr: Array, slopes: Array, out:
 
 
 @kernel
-def vector_times(data: Array, indices: Array, indptr: Array, values: Array, out: Array) -> None:
+def vector_times(
+    data: Array, indices: Array, indptr: Array, values: Array, out: Array, skip_zeros: bool
+) -> None:
+    """Skipping zeros is faster, but would hide a NaN in the caller's X."""
     for row in range(len(values)):
         value = values[row]
+        if value == 0 and skip_zeros:
+            continue
         for entry in range(indptr[row], indptr[row + 1]):
             out[indices[entry]] += data[entry] * value
 

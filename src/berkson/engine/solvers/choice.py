@@ -8,6 +8,7 @@ import numpy as np
 
 from berkson.engine.aliasing import find_aliased
 from berkson.engine.arrays import Array
+from berkson.engine.cholesky import cholesky_cost
 from berkson.engine.dataset import Dataset
 from berkson.engine.objective import NotFinite, Objective, Point
 from berkson.engine.penalty import Penalty, Terms, with_intercept
@@ -152,8 +153,14 @@ def _choose_proximal_rule(objective: Objective, support: int) -> "type[ProximalR
     from berkson.engine.solvers.proximal import OrthantNewtonCG, ProximalNewton
 
     data = objective.data
+    # The factor is built a row at a time, at a fifth of LAPACK's speed.
     columns = min(data.n_columns, max(2 * support, data.n_columns // 4))
-    affordable = hessian_cost(objective, 1.0, columns) < max(40 * objective.pass_cost, 1e7)
+    free = min(data.n_scores * data.n_columns, max(support, data.n_scores * data.n_columns // 4))
+    price = hessian_cost(objective, 1.0, columns) + 5 * cholesky_cost(free)
+    # Conjugate gradients need far more passes on dense columns, which are often correlated.
+    affordable = price < max(
+        (4 if data.cost.is_sparse else 60) * objective.pass_cost, 1e7 * data.n_scores
+    )
     fits = data.n_scores * data.n_columns <= 2 * _LARGEST_ACTIVE_SET
     return ProximalNewton if affordable and fits else OrthantNewtonCG
 
@@ -181,7 +188,7 @@ def _guess(
     data = objective.data
     if start is not None:
         return data.to_centred(start)
-    if not max_iter or data.X is None:
+    if not max_iter or data.is_narrowed:
         return None
     enough_rows = data.n_rows >= starts.THINNING * max(25 * data.n_scores * data.n_columns, 500)
     if enough_rows and objective.pass_cost > _SMALL:

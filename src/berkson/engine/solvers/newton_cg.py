@@ -1,6 +1,7 @@
 """Truncated Newton: conjugate gradients on products with the Hessian, which is never formed."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
@@ -50,7 +51,11 @@ class NewtonCG(StepRule):
             self._preconditioner.refresh(point.coef)
             self._refreshed_at, self._drift = objective.passes, 0.0
         forcing = 1e-6 if exact else min(0.3, max(math.sqrt(self._progress), 1e-4))
+        self._found = math.inf
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
+        if self._found < math.inf:
+            # A short run has not yet met the flattest directions that a longer one did.
+            self._least = min(self._found, 2 * self._least or math.inf)
         return Step(direction, decrease, 2 * decrease, exact)
 
     def _narrow(self, vector: Array, factor: float) -> Array:
@@ -64,42 +69,76 @@ class NewtonCG(StepRule):
         self, point: Point, forcing: float, enough: float, room: tuple[Array, Array] | None
     ) -> tuple[Array, float]:
         """An approximate Newton step, and the decrease that the quadratic model promises for it."""
+        objective = self._objective
         # Scaled to length 1, so that float32 can hold it however near the optimum is.
         scale = math.sqrt(inner(point.gradient, point.gradient)) or 1.0
         residual = self._narrow(point.gradient, -1 / scale)
         if room is not None:
             room = self._narrow(room[0], 1 / scale), self._narrow(room[1], 1 / scale)
-        enough /= scale**2
-        step, search = np.zeros_like(residual), self._guide(residual)
-        size, decrease = inner(residual, search), 0.0
+        run = _Run(np.zeros_like(residual), residual, forcing, enough / scale**2, room)
+        excess = self._iterate(point.coef, run)
+        best = run.step.copy() if excess is not None else run.step, run.decrease
+        while excess is not None and run.products < _MOST_PRODUCTS:
+            # Hold the coefficients that overshot at their limits, and solve again for the rest.
+            product = objective.hessian_times(point.coef, excess)
+            run.decrease -= inner(run.residual, excess) + 0.5 * inner(product, excess)
+            run.step -= excess
+            run.residual += product
+            objective.fixed = (excess != 0) | objective.fixed
+            run.residual *= ~objective.fixed
+            excess = self._iterate(point.coef, run)
+            if excess is None and run.decrease > 0:
+                best = run.step, run.decrease
+        return np.multiply(best[0], scale, dtype=np.float64), best[1] * scale**2
+
+    def _iterate(self, coef: Array, run: "_Run") -> Array | None:
+        """Conjugate gradients, until `run` is good enough or leaves its room: then, by how much."""
+        search = self._guide(run.residual)
+        size, excess = inner(run.residual, search), None
         lengths: list[float] = []
         ratios: list[float] = []
-        while size > 0 and len(lengths) < _MOST_PRODUCTS:
-            product = self._objective.hessian_times(point.coef, search)
+        while size > 0 and run.products < _MOST_PRODUCTS:
+            product = self._objective.hessian_times(coef, search)
             if not (curvature := inner(search, product)) > 0:
                 break
             lengths.append(size / curvature)
-            _add(step, lengths[-1], search)
-            _add(residual, -lengths[-1], product)
+            _add(run.step, lengths[-1], search)
+            _add(run.residual, -lengths[-1], product)
             gain = 0.5 * lengths[-1] * size
-            decrease += gain
-            guided = self._guide(residual)
-            ratios.append((new_size := inner(residual, guided)) / size)
+            run.decrease, run.products = run.decrease + gain, run.products + 1
+            guided = self._guide(run.residual)
+            ratios.append((new_size := inner(run.residual, guided)) / size)
             size = new_size
-            # Nash and Sofer's (1990) test: the last product added little to the model's decrease.
-            if len(lengths) * gain <= forcing * decrease or 0.5 * size <= enough * self._least:
-                break
-            if room is not None:
-                excess = step - np.minimum(np.maximum(step, room[0]), room[1])
-                if inner(excess, excess * self._preconditioner.diagonal) > 2 * gain:
+            if run.room is not None:
+                over = run.step - np.minimum(np.maximum(run.step, run.room[0]), run.room[1])
+                harm = 0.5 * inner(over, over * self._preconditioner.diagonal)
+                if harm > max(4 * gain, run.forcing * run.decrease):
+                    excess = over
                     break
+            # Nash and Sofer's (1990) test: the last product added little to the model's decrease.
+            settled = run.products * gain <= run.forcing * run.decrease
+            if settled or 0.5 * size <= run.enough * self._least:
+                break
             _add(guided, ratios[-1], search)
             search = guided
         if lengths:
-            least = _least_ritz_value(np.array(lengths), np.array(ratios[:-1]))
-            # A short run has not yet met the flattest directions that a longer one did.
-            self._least = min(least, 2 * self._least) if self._least else least
-        return np.multiply(step, scale, dtype=np.float64), decrease * scale**2
+            self._found = min(
+                self._found, _least_ritz_value(np.array(lengths), np.array(ratios[:-1]))
+            )
+        return excess
+
+
+@dataclass
+class _Run:
+    """One solve of the Newton equations, as it stands."""
+
+    step: Array
+    residual: Array
+    forcing: float  # the share of the model's decrease that may be left
+    enough: float  # or the amount
+    room: tuple[Array, Array] | None
+    decrease: float = 0.0
+    products: int = 0
 
 
 def _add(target: Array, factor: float, other: Array) -> None:

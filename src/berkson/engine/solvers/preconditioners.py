@@ -41,10 +41,10 @@ class Diagonal:
         self._means = np.asfortranarray(sums / mass * objective.data.intercept)
         self._means[:, 0] = 0.0
         spread = np.maximum(squares - sums * self._means, 1e-12 * squares)
-        scale = _DIAGONAL_SHARE * spread + objective.l2
+        scale = (_DIAGONAL_SHARE if objective.l1 is None else 1.0) * spread + objective.l2
         scale[:, :1] = mass
         # Products in float32 are twice as fast, and good enough unless the penalty is very weak.
-        modest = 1e-12 < mass.min() and squares.max() < min(1e12, 1e7 * np.median(scale[0, ::64]))
+        modest = mass.min() > 1e-12 and squares.max() < min(1e12, 1e7 * np.median(scale[0, ::64]))
         dtype = (
             np.float32
             if modest and (objective.l1 is not None or objective.l2[1:].all())
@@ -57,11 +57,14 @@ class Diagonal:
     def apply(self, residual: Array) -> Array:
         result = self._means * -residual[:, :1]
         result += residual
-        result *= self._inverse
+        self._scale(result)
         if self._objective.fixed is not None:
             result[self._objective.fixed] = 0.0
         result[:, 0] -= np.einsum("kj,kj->k", self._means, result)
         return result
+
+    def _scale(self, residual: Array) -> None:
+        residual *= self._inverse
 
 
 class ClassBlocks:
@@ -98,7 +101,7 @@ class ClassBlocks:
             if not sampling.rejects(factor.least_pivot()):
                 self._factors.append(factor)
         # An estimated product would hide the flat directions by which separation shows itself.
-        rough = self._sampling.rough and self._objective.l2[1:].all() and 1e-12 < diagonal.min()
+        rough = self._sampling.rough and self._objective.l2[1:].all() and diagonal.min() > 1e-12
         self.diagonal = diagonal.astype(np.float32 if rough else np.float64)
 
     def apply(self, residual: Array) -> Array:

@@ -17,6 +17,7 @@ from berkson.engine.penalty import Terms
 from berkson.engine.solvers.active_set import SLACK, minimise_quadratic
 from berkson.engine.solvers.driver import Step, StepRule
 from berkson.engine.solvers.newton_cg import NewtonCG
+from berkson.engine.solvers.pairing import Paired
 from berkson.engine.solvers.preconditioners import Diagonal
 from berkson.engine.solvers.sampling import Sampling, hessian_cost
 
@@ -127,7 +128,9 @@ class OrthantNewtonCG(ProximalRule):
 
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
-        self._smooth = NewtonCG(objective, Diagonal(objective))
+        self._smooth = NewtonCG(
+            objective, (Paired if objective.data.n_scores == 1 else Diagonal)(objective)
+        )
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._smooth.observe(before, after, length)
@@ -148,4 +151,7 @@ class OrthantNewtonCG(ProximalRule):
             step = self._smooth.propose(on_orthant, target, exact, (lower - coef, upper - coef))
         finally:
             self._objective.fixed = None
-        return replace(step, limits=(lower, upper))
+        # A step that was meant to end on a limit must not fall short of it by a rounding error.
+        reach = coef + step.direction * (1 + 1e-6)
+        direction = np.where((reach < lower) | (reach > upper), reach - coef, step.direction)
+        return replace(step, direction=direction, limits=(lower, upper))

@@ -9,9 +9,9 @@ from scipy.linalg import lapack, solve_triangular
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset, make_dataset
+from berkson.engine.draw import draw
 from berkson.engine.matrix.block import runs, total
 from berkson.engine.matrix.layout import BLOCK_ROWS
-from berkson.engine.draw import draw
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Solution
 from berkson.engine.threads import parallel_map, thread_budget
@@ -27,7 +27,7 @@ def null_model(data: Dataset) -> Array:
     if data.intercept:
         logs = np.log(np.maximum(data.class_weights, 1e-18 * data.total_weight))
         coef[:, 0] = logs[1] - logs[0] if data.n_scores == 1 else logs - logs.mean()
-        if data.offset is not None:
+        if data.has_offset:
             coef[:, 0] -= data.map_sum(_offset_sum) / data.total_weight
     return coef
 
@@ -45,8 +45,7 @@ def _offset_sum(chunk: Chunk) -> float:
 def from_sample(data: Dataset, penalty: Penalty, fixed: Array | None, solve: Solver) -> Array:
     """The fit to a sixteenth of the rows, drawn evenly from the classes so rare ones are kept."""
     rarity = 1 / np.maximum(data.class_weights, 1e-300)
-    rows, weights = zip(*data.map(_draw_by_class, rarity, data.n_rows / THINNING), strict=True)
-    sample = data.take(np.concatenate(rows), np.concatenate(weights))
+    sample = data.drawn(_draw_by_class, rarity, data.n_rows / THINNING)
     # Sampling error alone leaves a gap of about THINNING / 2 for each coefficient.
     tol = 0.05 * data.n_scores * data.n_columns / sample.n_rows
     return data.to_centred(solve(sample, penalty, fixed=fixed, tol=tol, max_iter=30).coef)
@@ -59,7 +58,7 @@ def _draw_by_class(chunk: Chunk, rarity: Array, count: float) -> tuple[Array, Ar
         balance = rarity[0] + chunk.y * (rarity[1] - rarity[0])
     importance = balance if chunk.weights is None else balance * chunk.weights
     rows, stand_ins = draw(importance, len(rarity) / count)
-    return rows + chunk.rows.start, stand_ins / balance[rows]
+    return rows, stand_ins / balance[rows]
 
 
 @dataclass(frozen=True)

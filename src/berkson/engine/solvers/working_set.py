@@ -21,7 +21,7 @@ from berkson.engine.solvers.starts import Extrapolator
 
 _STRETCH = 10  # strengths fitted on one working set, and verified in one product
 _STRETCH_ENTRIES = 1 << 22
-_CANDIDATE = 0.55  # of its threshold: a column whose gradient is below this is unlikely to enter
+_CANDIDATE = 0.45  # of its threshold: a column whose gradient is below this is unlikely to enter
 _FEWEST_CANDIDATES = 400
 
 ChooseRule = Callable[[Objective, int], type[ProximalRule]]
@@ -50,42 +50,44 @@ def fit_strengths(
     done = iterations = passes = 0
     working: _WorkingSet | None = None
     longest = min(_STRETCH, _STRETCH_ENTRIES // (data.n_scores * data.n_columns) + 1)
+    if data.cost.is_sparse:
+        longest = 1  # several sparse products are no cheaper together than apart
     while done < len(strengths):
         # Along a path the gradient belongs to the strength before, unless this one was just tried.
         threshold = unit.l1 * strengths[done if iterations or not done else done - 1]
-        columns, complete = _screen(unit.pull_from_zero(gradient), threshold, keep)
-        if working is None or not working.suits(columns):
+        ratio = np.where(keep, np.inf, unit.pull_from_zero(gradient).max(axis=0) / threshold)
+        stretch = strengths[done : done + longest]
+        # The strong rule (Tibshirani and others 2012) says which columns may enter in the stretch.
+        likely = max(_CANDIDATE, 2 * stretch[-1] / max(strengths[max(0, done - 1)], 1e-300) - 1)
+        complete = True
+        if working is None or not working.holds(ratio > min(likely, 1.0)):
+            columns, complete = _screen(ratio, np.count_nonzero(keep))
             working = _WorkingSet(data, unit, columns, choose_rule)
         support = np.count_nonzero(keep)
         # While violators are still being left out, accuracy would be wasted.
         wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
         wanted = replace(wanted, max_iter=goal.max_iter - iterations)
-        stretch = strengths[done : done + (longest if complete else 1)]
+        stretch = stretch if complete else stretch[:1]
         trials = list(working.fit(stretch, coef, history, wanted, support))
         gradients = working.gradients([trial.finish.point.coef for trial in trials])
         for strength, trial, gradient in zip(stretch, trials, gradients, strict=True):
             coef, finish = trial.coef, trial.finish
             iterations, passes = iterations + finish.iterations, passes + trial.passes + 1
-            violators = working.violators(gradient, strength)
-            keep = (unit.l1 == 0) | (coef != 0).any(axis=0)
             if finish.outcome in (Outcome.CONVERGED, Outcome.SEPARATED) and (
-                violators.any() or not complete
+                not complete or working.misses_columns(gradient, strength)
             ):
-                keep[working.columns] |= complete  # only ever growing rules out a cycle
                 iterations = max(iterations, 1)
                 break
             history.add(strength, coef)
             yield Fit(coef, replace(finish, iterations=iterations), trial.method, passes)
             done, iterations, passes = done + 1, 0, 0
+        keep = (unit.l1 == 0) | (coef != 0).any(axis=0)
 
 
-def _screen(pull: Array, threshold: Array, keep: Array) -> tuple[Array, bool]:
+def _screen(ratio: Array, kept: int) -> tuple[Array, bool]:
     """The columns to work on, and whether they include all that violate their threshold."""
-    ratio = np.where(keep, np.inf, pull.max(axis=0) / threshold)
     columns = np.flatnonzero(ratio > _CANDIDATE)
-    room = max(_FEWEST_CANDIDATES, np.count_nonzero(keep), len(keep) // 100) + np.count_nonzero(
-        keep
-    )
+    room = kept + max(_FEWEST_CANDIDATES, 3 * kept, len(ratio) // 30)
     if len(columns) <= room:
         return columns, True
     ranked = columns[np.argpartition(-ratio[columns], room)]
@@ -101,11 +103,13 @@ class _WorkingSet:
         self._terms = unit.columns(self.columns)
         self._objective = Objective(self._data, self._terms.l2)
         self._objective.sums_to_zero = False
+        self._outside_scale = 1 / unit.l1
+        self._outside_scale[self.columns] = 0.0
         self._rule: ProximalRule | None = None
         self._point: Point | None = None
 
-    def suits(self, columns: Array) -> bool:
-        return self._is_whole or bool(np.isin(columns, self.columns).all())
+    def holds(self, wanted: Array) -> bool:
+        return np.count_nonzero(wanted[self.columns]) == np.count_nonzero(wanted)
 
     def fit(
         self, strengths: Sequence[float], coef: Array, past: Extrapolator, goal: Goal, support: int
@@ -137,18 +141,18 @@ class _WorkingSet:
             return [np.zeros(coefs[0].shape)] * len(coefs)  # no column is left to verify or screen
         return np.split(self._data.map_sum(_whole_gradients, coefs), len(coefs))
 
-    def violators(self, gradient: Array, strength: float) -> Array:
-        threshold = self._unit.l1 * (strength * (1 + SLACK))
-        threshold[self.columns] = np.inf
-        over = np.flatnonzero((np.abs(gradient) > threshold).any(axis=0))
-        result: Array = self._unit.columns(over).pull_from_zero(gradient[:, over]) > threshold[over]
-        return result
+    def misses_columns(self, gradient: Array, strength: float) -> bool:
+        """Whether any column outside the set should have a coefficient."""
+        ratio, limit = gradient * self._outside_scale, strength * (1 + SLACK)
+        if -limit <= ratio.min() and ratio.max() <= limit:
+            return False
+        return bool(self._unit.pull_from_zero(ratio).max() > limit)
 
 
 def _whole_gradients(chunk: Chunk, coefs: list[Array]) -> Array:
     assert chunk.whole is not None
     residuals = [
-        chunk.loss.value_and_residuals(chunk.scores(coef), chunk.y, chunk.weights)[1]
+        chunk.loss.value_and_residuals(chunk.recall(coef)[0], chunk.y, chunk.weights)[1]
         for coef in coefs
     ]
     return chunk.whole.transposed_times(np.concatenate(residuals))

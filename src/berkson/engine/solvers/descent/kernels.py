@@ -16,11 +16,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from berkson.engine import loss, penalty
+from berkson.engine import loss, penalty, vector_maths
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import kernel
-from berkson.engine.solvers.descent import vector_maths
-from berkson.engine.solvers.descent.vector_maths import inlined
+from berkson.engine.vector_maths import inlined
 
 # A slope's fields lie side by side, so that an entry of a sparse row costs one cache miss.
 # From COEF on, each score has a coefficient and then its pull.
