@@ -1,6 +1,7 @@
 """Rows with their outcomes, and the one way that solvers reach them: map, then sum."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from berkson.engine.matrix.layout import Layout, Matrix, lay_out, take_rows
 from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 
 Result = TypeVar("Result")
+PerRow = Array | str  # a vector over all the rows, or the name of one that is stored with the chunks
 
 _WORTH_THREADS = 60_000  # nanoseconds of reading
 
@@ -32,6 +34,21 @@ class Chunk:
     whole: Block | None = None  # the block of which `block` is some columns
     # The last scores and curvature, with the coefficients they belong to. Only ever a shortcut.
     memory: tuple[Array, Array, Curvature | None] | None = field(default=None, repr=False)
+    vectors: Mapping[str, Array] | None = None  # by name, where the rows are not in memory
+
+    def part_of(self, values: PerRow) -> Array:
+        if not isinstance(values, str):
+            return values[self.rows]
+        assert self.vectors is not None
+        return self.vectors[values]
+
+    def within(self, run: slice, block: Block) -> "Chunk":
+        """A run of the rows, which `block` holds."""
+        start, stop, _ = run.indices(len(self.y))
+        rows = slice(self.rows.start + start, self.rows.start + stop)
+        vectors = self.vectors and {name: vector[run] for name, vector in self.vectors.items()}
+        weights, offset = part(self.weights, run), part(self.offset, run)
+        return Chunk(block, rows, self.loss, self.y[run], weights, offset, vectors=vectors)
 
     def scores(self, coef: Array) -> Array:
         """The linear predictor, offset included, at centred coefficients."""
@@ -63,12 +80,92 @@ class Chunk:
         return ones
 
 
-class Dataset:
-    """A design A = [1, X - shift] with outcomes, weights and offsets, held in memory.
+class Dataset(ABC):
+    """A design A = [1, X - shift] with outcomes, weights and offsets, wherever its rows live.
 
     Solvers work in centred coefficients, those of A. They differ from the original ones, those of
     [1, X], only in the intercept.
+
+    Unless `in_memory`, there is no `X` or `offset`, reading `y` or `weights` gathers them from all
+    the chunks, and a function that is mapped may run in another process.
     """
+
+    in_memory: bool
+    is_narrowed = False  # made by `columns`, and so only to be mapped over
+    X: Matrix
+    y: Array
+    weights: Array | None
+    offset: Array | None
+    has_offset: bool
+    loss: Loss
+    intercept: bool
+    n_rows: int
+    n_columns: int
+    n_scores: int
+    shift: Array
+    cost: Cost
+    total_weight: float
+
+    @abstractmethod
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        """`function(chunk, *args)` for each chunk, in row order."""
+
+    @abstractmethod
+    def map_sum(self, function: Callable[..., Result], *args: Any) -> Result:
+        """The sum of `function(chunk, *args)`, which must return something new that has +=."""
+
+    @abstractmethod
+    def take(self, rows: Array, weights: Array | None = None) -> "Dataset":
+        """A copy of some rows, with their own shift, and with new `weights` if given."""
+
+    @abstractmethod
+    def drawn(self, choose: Callable[..., tuple[Array, Array]], *args: Any) -> "Dataset":
+        """Like `take`, with the rows and weights that `choose(chunk, *args)` picks in each chunk."""
+
+    @abstractmethod
+    def reweighted(self, weights: Array | None) -> "Dataset":
+        """The same rows, not copied, with other weights."""
+
+    @abstractmethod
+    def uncentred(self) -> "Dataset":
+        """The same rows with no shift."""
+
+    @abstractmethod
+    def columns(self, chosen: Array) -> "Dataset":
+        """Some columns (ascending, from 0), in chunks that remember their `whole` blocks."""
+
+    def vector(self, values: PerRow) -> Array:
+        """One number for each row, gathered if it is stored with the chunks."""
+        return np.concatenate(self.map(Chunk.part_of, values))
+
+    def forget(self) -> None:  # noqa: B027
+        """Free the per-row vectors that a solver left behind."""
+
+    def to_original(self, coef: Array) -> Array:
+        original = np.array(coef, order="C")
+        original[..., 0] -= coef[..., 1:] @ self.shift
+        return original
+
+    def to_centred(self, coef: Array) -> Array:
+        centred = np.array(coef, dtype=np.float64, order="F")
+        centred[..., 0] += centred[..., 1:] @ self.shift
+        return centred
+
+    @cached_property
+    def class_weights(self) -> Array:
+        """The total weight of each outcome."""
+        return self.map_sum(_class_weights)
+
+    def moments(self) -> tuple[Array, Array]:
+        """Each column's weighted mean and standard deviation (divisor: the total weight)."""
+        first, second = self.map_sum(_moments)[:, 1:] / self.total_weight
+        variance = second - first**2
+        # What is left of a constant column is rounding error.
+        return first + self.shift, np.sqrt(np.where(variance > 1e-13 * second, variance, 0.0))
+
+
+class MemoryDataset(Dataset):
+    in_memory = True
 
     def __init__(
         self,
@@ -82,25 +179,23 @@ class Dataset:
     ) -> None:
         self.X, self.y, self.weights, self.offset = X, y, weights, offset
         self.loss, self.intercept, self._layout = loss, intercept, layout
-        self.n_rows: int = X.shape[0]
-        self.n_columns: int = 1 + X.shape[1]
+        self.n_rows, self.n_columns = X.shape[0], 1 + X.shape[1]
+        self.has_offset = offset is not None
         self.n_scores = loss.n_scores
         self.shift = layout.shift
-        self.cost: Cost = layout.blocks[0].cost
+        self.cost = layout.blocks[0].cost
         self.total_weight = float(self.n_rows if weights is None else weights.sum())
         self.chunks = [
-            Chunk(block, rows, loss, y[rows], _part(weights, rows), _part(offset, rows))
+            Chunk(block, rows, loss, y[rows], part(weights, rows), part(offset, rows))
             for block, rows in zip(layout.blocks, layout.rows, strict=True)
         ]
 
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
-        """`function(chunk, *args)` for each chunk, in row order."""
         if len(self.chunks) == 1:
             return [function(self.chunks[0], *args)]
         return parallel_map(lambda chunk: function(chunk, *args), self.chunks)
 
     def map_sum(self, function: Callable[..., Result], *args: Any) -> Result:
-        """The sum of `function(chunk, *args)`, which must return something new that has +=."""
         stop_if_cancelled()
         if len(self.chunks) == 1:
             return function(self.chunks[0], *args)
@@ -115,55 +210,38 @@ class Dataset:
         result: Result = total(sums)
         return result
 
-    def to_original(self, coef: Array) -> Array:
-        original = np.array(coef, order="C")
-        original[..., 0] -= coef[..., 1:] @ self.shift
-        return original
-
-    def to_centred(self, coef: Array) -> Array:
-        centred = np.array(coef, dtype=np.float64, order="F")
-        centred[..., 0] += centred[..., 1:] @ self.shift
-        return centred
-
-    def take(self, rows: Array, weights: Array | None = None) -> "Dataset":
-        """A copy of some rows, with their own shift, and with new `weights` if given."""
+    def take(self, rows: Array, weights: Array | None = None) -> Dataset:
         return make_dataset(
             take_rows(self.X, rows),
             self.y[rows],
             self.loss.n_classes,
-            _part(self.weights, rows) if weights is None else weights,
-            _part(self.offset, rows),
+            part(self.weights, rows) if weights is None else weights,
+            part(self.offset, rows),
             self.intercept,
         )
 
-    def reweighted(self, weights: Array | None) -> "Dataset":
-        """The same rows, not copied, with other weights."""
-        return Dataset(
+    def drawn(self, choose: Callable[..., tuple[Array, Array]], *args: Any) -> Dataset:
+        rows, weights = zip(*self.map(choose, *args), strict=True)
+        among_all = [own + chunk.rows.start for own, chunk in zip(rows, self.chunks, strict=True)]
+        return self.take(np.concatenate(among_all), np.concatenate(weights))
+
+    def reweighted(self, weights: Array | None) -> Dataset:
+        return MemoryDataset(
             self.X, self._layout, self.loss, self.y, weights, self.offset, self.intercept
         )
 
-    def columns(self, chosen: Array) -> "Dataset":
-        """A copy of some columns (ascending, from 0) whose chunks remember their `whole` blocks."""
+    def uncentred(self) -> Dataset:
+        by_row = self.y, self.loss.n_classes, self.weights, self.offset
+        return make_dataset(self.X, *by_row, self.intercept, centre=False)
+
+    def columns(self, chosen: Array) -> Dataset:
         narrow = copy(self)
-        narrow.chunks = self.map(_narrow, chosen)
+        narrow.chunks = self.map(narrowed, chosen)
         narrow.X, narrow.shift, narrow.n_columns = None, self.shift[chosen[1:] - 1], len(chosen)
-        narrow.cost = narrow.chunks[0].block.cost
+        narrow.cost, narrow.is_narrowed = narrow.chunks[0].block.cost, True
         return narrow
 
-    @cached_property
-    def class_weights(self) -> Array:
-        """The total weight of each outcome."""
-        return self.map_sum(_class_weights)
-
-    def moments(self) -> tuple[Array, Array]:
-        """Each column's weighted mean and standard deviation (divisor: the total weight)."""
-        first, second = self.map_sum(_moments)[:, 1:] / self.total_weight
-        variance = second - first**2
-        # What is left of a constant column is rounding error.
-        return first + self.shift, np.sqrt(np.where(variance > 1e-13 * second, variance, 0.0))
-
     def forget(self) -> None:
-        """Free the per-row vectors that a solver left behind."""
         for chunk in self.chunks:
             chunk.memory = None
 
@@ -188,24 +266,28 @@ def make_dataset(
         from berkson.engine.compiled_loss import CompiledBinaryLoss
 
         loss = CompiledBinaryLoss()
-    return Dataset(X, layout, loss, y, weights, offset, intercept)
+    return MemoryDataset(X, layout, loss, y, weights, offset, intercept)
 
 
-def _part(values: Array | None, rows: Array | slice) -> Array | None:
+def part(values: Array | None, rows: Array | slice) -> Array | None:
     return None if values is None else values[rows]
 
 
-def _narrow(chunk: Chunk, chosen: Array) -> Chunk:
+def narrowed(chunk: Chunk, chosen: Array) -> Chunk:
     return replace(chunk, block=chunk.block.columns(chosen), whole=chunk.block, memory=None)
 
 
+def class_weights_in(y: Array, weights: Array | None, n_classes: int) -> Array:
+    if n_classes > 2:
+        return np.bincount(y, weights, n_classes).astype(np.float64)
+    if weights is None:
+        events = float(y.sum())
+        return np.array([len(y) - events, events])
+    return np.array([(1.0 - y) @ weights, y @ weights])
+
+
 def _class_weights(chunk: Chunk) -> Array:
-    if chunk.loss.n_classes > 2:
-        return np.bincount(chunk.y, chunk.weights, chunk.loss.n_classes).astype(np.float64)
-    if chunk.weights is None:
-        events = float(chunk.y.sum())
-        return np.array([len(chunk.y) - events, events])
-    return np.array([(1.0 - chunk.y) @ chunk.weights, chunk.y @ chunk.weights])
+    return class_weights_in(chunk.y, chunk.weights, chunk.loss.n_classes)
 
 
 def _moments(chunk: Chunk) -> Array:

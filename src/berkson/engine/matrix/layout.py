@@ -46,6 +46,41 @@ def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
         return _coded(X, shift) if isinstance(X, CodedMatrix) else _sparse(X.tocsr(), shift)
 
 
+def readable(X: Matrix) -> Matrix:
+    """X in a type and order that `one_block` reads without a copy in every pass."""
+    if isinstance(X, CodedMatrix):
+        return X if X.terms else np.ascontiguousarray(X.numeric)
+    if isinstance(X, np.ndarray) and not X.flags.forc:
+        X = np.ascontiguousarray(X)
+    return _in_compiled_type(X)
+
+
+def own_shift(X: Matrix) -> Array:
+    """The shift that suits these rows, which `one_block` can apply to any others."""
+    if isinstance(X, np.ndarray):
+        return _centre(_probe(X))
+    shift = np.zeros(X.shape[1])
+    if isinstance(X, CodedMatrix):
+        shift[X.numeric_columns] = _centre(_probe(X.numeric))
+    return shift
+
+
+def common_shift(shifts: list[Array]) -> Array:
+    return _centre(np.array(shifts))
+
+
+def one_block(X: Matrix, shift: Array) -> Block:
+    """All of X as one block, under a shift that it shares with rows held elsewhere."""
+    if isinstance(X, np.ndarray):
+        return DenseBlock(X, 0, len(X), shift, _is_far(shift, _probe(X)))
+    from berkson.engine.matrix.joined import JoinedBlock
+    from berkson.engine.matrix.sparse import SparseBlock
+
+    if isinstance(X, CodedMatrix):
+        return JoinedBlock.from_codes(X, shift)
+    return SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
+
+
 def take_rows(X: Matrix, rows: Array) -> Matrix:
     if not isinstance(X, np.ndarray):
         return X[rows] if isinstance(X, CodedMatrix) else X.tocsr()[rows]
@@ -82,18 +117,26 @@ def _dense(X: Array, shift: Array | None) -> Layout:
     if X.size <= SMALL_DENSE:
         shift = _centre(_probe(X)) if shift is None else shift
         return Layout([ArrayBlock.centring(X, shift)], [slice(0, len(X))], shift, False)
-    if X.dtype.char in "eg" or not X.dtype.isnative:  # types that no compiled loop reads
-        X = X.astype(np.float32 if X.dtype.char == "e" else np.float64)
+    X = _in_compiled_type(X)
     probe = _probe(X).astype(np.float64)
     mostly_zero = X.shape[1] >= 32 and np.count_nonzero(probe) < _MOSTLY_ZERO * probe.size
     if mostly_zero and (compressed := _compress(X, probe, shift)):
         return compressed
     shift = _centre(probe) if shift is None else shift
-    spread = probe.std(axis=0)
-    far = bool(np.any(np.abs(shift) > _FAR_FROM_ZERO * np.where(spread > 0, spread, 1.0)))
-    spans = _spans(len(X), X.size)
+    far, spans = _is_far(shift, probe), _spans(len(X), X.size)
     blocks: list[Block] = [DenseBlock(X, s.start, s.stop, shift, far) for s in spans]
     return Layout(blocks, spans, shift, X.size >= COMPILED_ENTRIES)
+
+
+def _in_compiled_type(X: Matrix) -> Matrix:
+    if X.dtype.char in "eg" or not X.dtype.isnative:
+        return X.astype(np.float32 if X.dtype.char == "e" else np.float64)
+    return X
+
+
+def _is_far(shift: Array, probe: Array) -> bool:
+    spread = probe.std(axis=0, dtype=np.float64)
+    return bool(np.any(np.abs(shift) > _FAR_FROM_ZERO * np.where(spread > 0, spread, 1.0)))
 
 
 def _compress(X: Array, probe: Array, shift: Array | None) -> Layout | None:

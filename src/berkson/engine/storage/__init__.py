@@ -1,0 +1,1 @@
+"""Places for blocks to live other than memory: a temporary file, or Dask workers."""

@@ -1,0 +1,113 @@
+"""Shards on the workers of a Dask cluster.
+
+Every stored part is the result of a task, never scattered data, so the scheduler can work out again
+whatever a lost worker held.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from functools import partial
+from operator import getitem
+from typing import Any
+
+import dask
+from distributed import KilledWorker, get_client
+from distributed.client import FutureCancelledError
+
+from berkson.engine.matrix.block import total
+from berkson.engine.storage.shards import Item, Result, Shards, dismantle
+from berkson.engine.storage.spill import LocalShards, Spill
+from berkson.errors import InputError
+
+FAN_IN = 8  # sums that one task, or at the root the client, adds together
+
+
+class _Held:
+    """A stored item that knows its size. Dask would take it for tiny, and move it about freely."""
+
+    def __init__(self, item: Any) -> None:
+        outline, buffers = dismantle(item)
+        self.item, self._size = item, len(outline) + sum(map(len, buffers))
+
+    def __sizeof__(self) -> int:
+        return self._size
+
+
+class ClusterShards(Shards[Item]):
+    """Each part is a future."""
+
+    def __init__(self, client: Any, parts: Iterable[tuple[Any, ...]]) -> None:
+        super().__init__(parts)
+        self._client = client
+
+    @classmethod
+    def generated(
+        cls, client: Any, generate: Callable[[Any], Iterable[Result]], sources: Sequence[Any]
+    ) -> "ClusterShards[Result]":
+        """All that `generate(source)` yields, for each source, run on the workers."""
+        lists = client.map(partial(_listed, generate), sources, key="berkson-read", pure=False)
+        lengths = _gather(client, client.map(len, lists, pure=False))
+        places = [(each, i) for each, n in zip(lists, lengths, strict=True) for i in range(n)]
+        items = client.map(getitem, *zip(*places, strict=True), pure=False) if places else []
+        return ClusterShards(client, zip(items))
+
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        return _gather(self._client, self._submit(self._job(function, *args)))
+
+    def map_sum(self, function: Callable[..., Result], *args: Any) -> Result:
+        sums = self._submit(self._job(function, *args))
+        while len(sums) > FAN_IN:
+            groups = [sums[start : start + FAN_IN] for start in range(0, len(sums), FAN_IN)]
+            sums = self._client.map(_add, groups, key="berkson-sum", pure=False)
+        result: Result = _add(_gather(self._client, sums))
+        return result
+
+    def kept(self) -> Shards[Item]:
+        return ClusterShards(self._client, zip(self._submit(self._job(_Held))))
+
+    def _hold(self, values: Sequence[Any]) -> list[Any]:
+        # Bound to functions, the values are hidden from Dask, which would search them for futures.
+        return [self._client.submit(partial(_Held, value), pure=False) for value in values]
+
+    def _submit(self, job: Callable[..., Any]) -> list[Any]:
+        if not self._parts:
+            return []
+        columns = zip(*self._parts, strict=True)
+        return list(self._client.map(partial(_run, job), *columns, key="berkson", pure=False))
+
+
+def shards_of(items: Sequence[Any], allowance: int) -> Shards[Any]:
+    """Shards from Dask's delayed objects, on the current client's workers.
+
+    With no client they are computed here, and what exceeds `allowance` bytes is spilled.
+    """
+    try:
+        client = get_client()
+    except ValueError:
+        put = dask.delayed(Spill(allowance).put, name="berkson-spill", pure=False)
+        return LocalShards(zip(dask.compute(*map(put, items), scheduler="threads")), allowance)
+    hold = dask.delayed(_Held, name="berkson-hold", pure=False)
+    return ClusterShards(client, zip(client.compute(list(map(hold, items)))))
+
+
+def _gather(client: Any, futures: list[Any]) -> list[Any]:
+    try:
+        return list(client.gather(futures))
+    except (KilledWorker, FutureCancelledError) as error:
+        raise InputError(
+            "The cluster lost some rows and could not work them out again. Give the workers more "
+            f"memory or smaller partitions, and do not scatter the data. Dask says: {error}"
+        ) from error
+
+
+def _listed(generate: Callable[[Any], Iterable[Any]], source: Any) -> list[_Held]:
+    return [_Held(item) for item in generate(source)]
+
+
+def _run(job: Callable[..., Result], *parts: Any) -> Result:
+    return job(*(part.item if isinstance(part, _Held) else part for part in parts))
+
+
+def _add(sums: list[Any]) -> Any:
+    """The first is copied, since a task may run twice and so must leave its inputs alone."""
+    return total([deepcopy(sums[0]), *sums[1:]])

@@ -1,0 +1,90 @@
+"""Pieces of data that stay where they are, while functions go to them."""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from berkson.engine.threads import thread_budget
+
+Item = TypeVar("Item", covariant=True)
+Result = TypeVar("Result")
+
+
+class Shards(ABC, Generic[Item]):
+    """A sequence of items. Each is a view of some stored parts, worked out anew in every pass."""
+
+    def __init__(self, parts: Iterable[tuple[Any, ...]]) -> None:
+        self._parts = list(parts)  # for each item, handles that only the subclass understands
+        self._view: Callable[..., Any] = _itself
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getstate__(self) -> None:
+        """A function sent to a worker may mention its dataset, but must not take the rows along."""
+
+    @abstractmethod
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        """`function(item, *args)` for each item, in order."""
+
+    @abstractmethod
+    def map_sum(self, function: Callable[..., Result], *args: Any) -> Result:
+        """The sum of `function(item, *args)`, added in the same order on every run."""
+
+    @abstractmethod
+    def kept(self) -> "Shards[Item]":
+        """The same items, worked out once and stored."""
+
+    @abstractmethod
+    def _hold(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Handles for some values of the caller's."""
+
+    def apply(self, function: Callable[..., Result], *args: Any) -> "Shards[Result]":
+        """`function(item, *args)` in place of each item. Nothing runs yet."""
+        return self._with(self._parts, partial(_applied, self._view, function, args))
+
+    def paired(self, function: Callable[..., Result], values: Sequence[Any]) -> "Shards[Result]":
+        """`function(item, value)` in place of each item, with a value for each."""
+        parts = [(*own, value) for own, value in zip(self._parts, self._hold(values), strict=True)]
+        return self._with(parts, partial(_paired, self._view, function))
+
+    def subset(self, positions: Iterable[int]) -> "Shards[Item]":
+        return self._with([self._parts[position] for position in positions], self._view)
+
+    def _with(self, parts: list[tuple[Any, ...]], view: Callable[..., Any]) -> "Shards[Any]":
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _parts=parts, _view=view)
+        return other
+
+    def _job(self, function: Callable[..., Result], *args: Any) -> Callable[..., Result]:
+        """From an item's loaded parts to `function(item, *args)`."""
+        return partial(_on_one_thread, partial(_applied, self._view, function, args))
+
+
+def dismantle(item: object) -> tuple[bytes, list[memoryview]]:
+    """An item's pickle, and apart from it the bytes of its arrays, which are not copied."""
+    buffers: list[pickle.PickleBuffer] = []
+    outline = pickle.dumps(item, 5, buffer_callback=buffers.append)
+    return outline, [buffer.raw() for buffer in buffers]
+
+
+def _itself(item: Any) -> Any:
+    return item
+
+
+def _applied(view: Callable[..., Any], function: Any, args: tuple[Any, ...], *parts: Any) -> Any:
+    return function(view(*parts), *args)
+
+
+def _paired(view: Callable[..., Any], function: Any, *parts: Any) -> Any:
+    return function(view(*parts[:-1]), parts[-1])
+
+
+def _on_one_thread(job: Callable[..., Result], *parts: Any) -> Result:
+    # As in the solvers, overflow and NaN are judged by the sums and not where they arise.
+    with thread_budget(1), np.errstate(all="ignore"):
+        return job(*parts)

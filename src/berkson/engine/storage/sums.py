@@ -1,0 +1,46 @@
+"""Things other than arrays that chunks can add up."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+
+
+class Several(list[Any]):
+    """Sums that travel together: += adds them one by one."""
+
+    def __iadd__(self, other: Any) -> Self:  # type: ignore[override, misc]
+        for position, part in enumerate(other):
+            self[position] += part
+        return self
+
+
+class ByKey:
+    """Sums for each distinct key. With `most`, only that many of the smallest keys are kept."""
+
+    def __init__(self, keys: Array, values: Array, most: int | None = None) -> None:
+        self._pieces, self._most = [(keys, values)], most
+        self._merge()
+
+    def __iadd__(self, other: "ByKey") -> Self:
+        self._pieces += other._pieces
+        # Merging only when the backlog has caught up with the merged part keeps the time linear.
+        if sum(len(keys) for keys, _ in self._pieces) > 2 * len(self._pieces[0][0]):
+            self._merge()
+        return self
+
+    def result(self) -> tuple[Array, Array]:
+        """The keys in ascending order, and their sums."""
+        if len(self._pieces) > 1:
+            self._merge()
+        return self._pieces[0]
+
+    def _merge(self) -> None:
+        from scipy.sparse import csc_array
+
+        keys, values = (np.concatenate(parts) for parts in zip(*self._pieces, strict=True))
+        distinct, member = np.unique(keys, return_inverse=True)
+        entries = np.ones(len(keys)), member, np.arange(len(keys) + 1)
+        sums = csc_array(entries, shape=(len(distinct), len(keys))) @ values
+        self._pieces = [(distinct[: self._most], sums[: self._most])]
