@@ -153,6 +153,20 @@ def one_row_statsmodels(table: Any) -> Any:
     return lambda: model.predict(row)
 
 
+def one_row_estimator(cancer: data.Data) -> Any:
+    from berkson import LogisticRegression
+
+    model, row = LogisticRegression().fit(*cancer), cancer[0][:1]
+    return lambda: model.predict_proba(row)
+
+
+def one_row_scikit_learn(cancer: data.Data) -> Any:
+    from sklearn.linear_model import LogisticRegression
+
+    model, row = LogisticRegression(solver="newton-cholesky").fit(*cancer), cancer[0][:1]
+    return lambda: model.predict_proba(row)
+
+
 WORKLOADS = [
     Workload(
         name="command-cancer",
@@ -199,5 +213,15 @@ WORKLOADS = [
         peers=[Peer("statsmodels", one_row_statsmodels, threaded=False)],
         target=5,
         note="A pandas frame of one flight; three numbers and two factors.",
+    ),
+    Workload(
+        name="one-row-estimator",
+        title="one row through `predict_proba`",
+        group=GROUP,
+        load=data.cancer,
+        ours=one_row_estimator,
+        peers=[Peer("scikit-learn", one_row_scikit_learn, threaded=False)],
+        target=3,
+        note="One row of the cancer data, as an array.",
     ),
 ]

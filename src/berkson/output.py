@@ -65,6 +65,8 @@ def check_outputs(paths: Iterable[PathLike | None], inputs: Collection[PathLike]
     """Check each of a command's outputs, and that no two are the same file."""
     seen = set()
     for path in filter(None, paths):
+        if str(path) == "-":
+            raise InputError("This output cannot go to standard output. Give the name of a file.")
         check_output(path, inputs)
         if (real := os.path.realpath(path)) in seen:
             raise InputError(f"Two outputs are both named {path}. Give each its own name.")

@@ -138,6 +138,7 @@ def export():
         {
             "y": rng.integers(0, 2, 60),
             "PatientID": rng.permutation(9000)[:60],
+            "uid": np.arange(60) + 10**18,
             "n": np.arange(1, 61),
             "code": [f"K{i}" for i in range(60)],
             "comment": [f"seen on ward {i}" for i in range(60)],
@@ -157,7 +158,7 @@ def export():
 def test_identifiers_text_dates_and_empty_columns_are_left_out(export):
     names, (notice,) = choose_predictors(open_source(export), ["y"])
     assert names == ["income", "PatientRevenue", "lipid", "year", "ward", "home town"]
-    assert "'PatientID', 'n', 'code' (identifier); 'comment' (free text)" in notice
+    assert "'PatientID', 'uid', 'n', 'code' (identifier); 'comment' (free text)" in notice
     assert "'visit', 'born' (dates); 'blank' (empty)" in notice
 
 

@@ -188,6 +188,12 @@ def test_spaces_part_the_values_of_a_plain_text_file(tmp_path):
     assert_is_clean(open_source(save(tmp_path, "\n".join(lines("  ")), "d.txt")).read(HEADER))
 
 
+def test_row_numbers_without_a_name_as_r_writes_them(tmp_path):
+    header, *body = lines(" ")
+    text = "\n".join([header, *(f'"{n}" {line}' for n, line in enumerate(body, start=1))])
+    assert_is_clean(open_source(save(tmp_path, text, "d.txt")).read(HEADER))
+
+
 def test_a_file_without_a_header(tmp_path):
     source = open_source(save(tmp_path, "\ufeff0,5.5\n1,2.5\n"), ReadOptions(header_row=0))
     assert source.read(["x1", "x2"])["x1"].values.tolist() == [0, 1]

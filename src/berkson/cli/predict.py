@@ -104,6 +104,8 @@ def _columns(model: "Model", scores: "Scores", threshold: float) -> dict[str, An
     codes = probability >= threshold if probability.ndim == 1 else probability.argmax(axis=1)
     return {
         **{name: pa.array(values, mask=np.isnan(values)) for name, values in columns.items()},
-        "predicted_class": pa.array(classes).take(pa.array(codes.astype(int), mask=~is_scored)),
+        "predicted_class": pa.array(model.classes).take(
+            pa.array(codes.astype(int), mask=~is_scored)
+        ),
         "reason": pa.array(scores.reasons, pa.string(), mask=is_scored),
     }

@@ -18,7 +18,6 @@ import pyarrow.csv
 from berkson.errors import InputError
 from berkson.output import atomic_path
 from berkson.present.cells import printable
-from berkson.present.records import json_ready
 from berkson.tables.reading.cells import is_text, to_strings
 
 # A spreadsheet runs a cell that starts so, unless the cell is only a number or a sign.
@@ -84,10 +83,17 @@ def _write_json(tables: Iterable[Any], head: dict[str, Any], sink: Any) -> None:
     sink.write(json.dumps({**head, "predictions": []}).removesuffix("]}").encode())
     lead = "\n"
     for table in tables:
-        for row in table.to_pylist():
-            sink.write((lead + json.dumps(json_ready(row), default=str)).encode())
+        if table.num_rows:
+            rows = pa.table([*map(_finite, table.columns)], table.column_names).to_pylist()
+            sink.write((lead + json.dumps(rows, default=str)[1:-1]).encode())
             lead = ",\n"
     sink.write(b"\n]}\n")
+
+
+def _finite(column: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    is_float = pa.types.is_floating(column.type)
+    return pc.if_else(pc.is_finite(column), column, None) if is_float else column
 
 
 def _write_csv(tables: Iterable[Any], names: list[str], separator: str, sink: Any) -> None:

@@ -135,6 +135,8 @@ def _why_not_numbers(words: list[str], column: Numbers, is_only_column: bool) ->
     is_counter = high - low + 1 == len(values) and (low > 3000 or _COUNTER_NAME.fullmatch(spoken))
     if not (is_counter or is_called_id or _SERIAL_NAME.fullmatch(spoken)):
         return None
+    if high > 2**53:  # As floats, such long numbers are no longer distinct.
+        return "identifier"
     n_distinct = len(np.unique(values))
     is_identifier = n_distinct == len(values) or (is_called_id and n_distinct > 20)
     return "identifier" if is_identifier else None

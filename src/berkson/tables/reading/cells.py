@@ -14,6 +14,8 @@ from berkson.tables.reading.levels import Codes
 from berkson.tables.reading.markers import USUAL_MARKERS
 from berkson.tables.reading.part import Cells, Labelled
 
+_TEXT_TYPES = (pa.string(), pa.large_string())
+
 
 @cache
 def _markers() -> Any:
@@ -28,10 +30,7 @@ class Texts(NamedTuple):
 
 
 def is_text(cells: Cells) -> bool:
-    return isinstance(cells, pa.Array | pa.ChunkedArray) and cells.type in (
-        pa.string(),
-        pa.large_string(),
-    )
+    return isinstance(cells, pa.Array | pa.ChunkedArray) and cells.type in _TEXT_TYPES
 
 
 def is_category(cells: Cells) -> bool:
@@ -58,7 +57,8 @@ def to_strings(cells: Cells) -> Any:
     if is_text(array):
         return array
     kind = array.type.value_type if is_category(array) else array.type
-    if pa.types.is_integer(kind) or pa.types.is_date(kind):
+    is_exact = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date)
+    if kind in _TEXT_TYPES or any(is_kind(kind) for is_kind in is_exact):
         return array.cast(pa.string())
     values = array.to_pylist()
     # NaN is the one value that differs from itself.
@@ -117,9 +117,14 @@ def plain_numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], dict
     """
     if not is_text(cells):
         return None
-    # A cast that fails is slow, so the first cells are tried alone.
-    if len(cells) > 100 and plain_numbers(cells[:100], decimal) is None:
+    # Each cell that a cast fails on is slow, so a long column's first cells are tried alone.
+    start = plain_numbers(cells[:100], decimal) if len(cells) > 1_000 else (None, {})
+    if start is None:
         return None
+    if decimal == "." and not start[1]:
+        values = _parse_floats(cells)
+        if values is not None and not np.isnan(values).any():
+            return values, {}
     cells = pc.ascii_trim_whitespace(cells)
     marked = pc.is_in(cells, _markers())
     counts = {}
@@ -131,8 +136,13 @@ def plain_numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], dict
         return None
     if decimal == ",":
         cells = pc.replace_substring(cells, ",", ".")
+    values = _parse_floats(cells)
+    return None if values is None else (values, counts)
+
+
+def _parse_floats(texts: Any) -> NDArray[np.float64] | None:
     try:
-        return _to_floats(cells), counts
+        return _to_floats(texts)
     except pa.ArrowInvalid:
         return None
 

@@ -51,6 +51,8 @@ class Delimited(Grid):
         is_spaced = sample.count(f"{self.separator} ") * 2 > sample.count(self.separator)
         self.is_padded = self.separator == " " or (is_spaced and '"' in sample)
         head = list(self._records(lines))
+        if _has_unnamed_row_numbers(head):
+            head[0].insert(0, "")
         self.lay_out(head, options, self._presumed_decimal(head))
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
@@ -81,8 +83,10 @@ class Delimited(Grid):
 
     def _presumed_decimal(self, head: list[list[str]]) -> str:
         # Semicolons come from countries that use either mark. With tabs, only "1,234" is in doubt.
-        has_commas = any(re.fullmatch(r"-?[0-9]+,[0-9]+", cell) for row in head for cell in row)
-        return "" if self.separator == ";" or (self.separator != "," and has_commas) else "."
+        if self.separator in ",;":
+            return "." if self.separator == "," else ""
+        cells = (cell for row in head for cell in row if "," in cell)
+        return "" if any(re.fullmatch(r"-?[0-9]+,[0-9]+", cell) for cell in cells) else "."
 
     def _parse_tidy(self, block: str, fields: list[int], is_last: bool) -> Any:
         """The block as an Arrow table of text, or None if it needs a closer look."""
@@ -163,7 +167,20 @@ def _separator(lines: list[str], may_be_space: bool) -> str:
     best = max(SEPARATORS, key=agreement)
     if agreement(best):
         return best
-    return " " if may_be_space and len(lines) > 2 and agreement(" ") == len(lines) else ","
+    return " " if may_be_space and len(lines) > 2 and agreement(" ") >= len(lines) - 1 else ","
+
+
+def _has_unnamed_row_numbers(head: list[list[str]]) -> bool:
+    """Whether each row opens with its number, for which the header has no place, as R writes it."""
+    rows = [row for row in head[1:-1] if row]  # The last may have been cut short.
+    return (
+        len(rows) > 2
+        and any(row[-1] for row in rows)
+        and all(
+            len(row) == len(head[0]) + 1 and row[0] == str(number)
+            for number, row in enumerate(rows, start=1)
+        )
+    )
 
 
 def _blocks(text: IO[str], size: int) -> Iterator[tuple[str, bool]]:

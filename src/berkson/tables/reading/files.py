@@ -42,7 +42,10 @@ def find_files(name: str) -> list[Path]:
             if path.name[0] not in "._~" and _split_suffix(path.name)[0] in FORMATS
         ]
         if not found:
-            raise InputError(f"The folder {name} holds no data files.")
+            raise InputError(
+                f"The folder {name} holds no data files. For those in folders within it, give a "
+                'glob such as "data/**/*.parquet".'
+            )
         return sorted(found)
     if os.path.exists(name):
         return [Path(name)]

@@ -57,7 +57,8 @@ class TextFile:
         except UnicodeError as error:
             raise InputError(
                 f"{self.title} is not {encoding} text. Name its encoding, such as --encoding "
-                "cp1252, utf-16 or gb18030, or save it as UTF-8."
+                "cp1252, utf-16 or gb18030, or save it as UTF-8. If it is not plain text at all, "
+                "give --format."
             ) from error
         except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
             reason = getattr(error, "strerror", None) or error
