@@ -54,6 +54,14 @@ def test_a_batch_with_ties_and_weights_matches_scikit_learn(seed, n_distinct):
         np.testing.assert_allclose(got[key], expected, rtol=1e-10)
 
 
+def test_the_auc_of_held_out_predictions_compares_pairs_within_folds():
+    folds, risks = np.arange(len(Y)) // 40, np.clip(RISKS.round(1), 0.01, 0.99)
+    held_out = Predictions(Cases.of_rows(Y), logit(risks)[None], folds)
+    aucs = [sk.roc_auc_score(Y[folds == fold], risks[folds == fold]) for fold in range(4)]
+    pairs = np.bincount(folds, Y) * np.bincount(folds, 1 - Y)
+    assert point_values(held_out)["auc"] == pytest.approx(np.average(aucs, weights=pairs))
+
+
 def test_roc_points_match_scikit_learn():
     risks = np.clip(RISKS.round(1), 0.01, 0.99)
     found, false = operating_points(binary(risks=risks))

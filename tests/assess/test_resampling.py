@@ -10,6 +10,7 @@ KINDS = {
     "rows": {},
     "counts": {"counts": np.arange(60) % 4},
     "large counts": {"counts": 1 + np.arange(60) * 1000},
+    "billions": {"counts": np.full(60, 1e9)},
     "fractional counts": {"counts": 0.5 + np.arange(60) % 2},
     "clusters": {"clusters": CLUSTERS, "counts": 1 + np.arange(60) % 2},
 }

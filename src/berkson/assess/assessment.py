@@ -8,7 +8,7 @@ import numpy as np
 
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import confusion_table, round_thresholds, threshold_table
-from berkson.assess.metrics import BINARY, MULTINOMIAL, class_key, describe, with_interval
+from berkson.assess.metrics import BINARY, MULTINOMIAL, class_key, describe
 from berkson.assess.subgroups import Groups, subgroup_table
 from berkson.errors import InputError
 from berkson.model.model import Model
@@ -19,7 +19,6 @@ from berkson.tables.sample import Sample
 if TYPE_CHECKING:
     from berkson.assess.stability import Stability
 
-INTERVAL_COLUMNS = (Column("lower", "Lower 95%", ".3f"), Column("upper", "Upper 95%", ".3f"))
 GOOD_SLOPES = (0.8, 1.25)
 
 
@@ -68,12 +67,11 @@ def metric_name(key: str, predictions: Predictions) -> Labelled:
     return Labelled(key, describe(key, predictions.is_binary).label)
 
 
-def with_intervals(
-    values: Mapping[str, float], errors: Mapping[str, float], is_binary: bool
-) -> dict[str, Estimate]:
-    return {
-        key: with_interval(values[key], errors[key], describe(key, is_binary)) for key in values
-    }
+def metric_columns(predictions: Predictions, **labels: str) -> list[Column]:
+    """The metric's name, a column for each of `labels`, and the interval."""
+    labels |= {"lower": "Lower 95%", "upper": "Upper 95%"}
+    numbers = (Column(key, label, predictions.cases.number_format) for key, label in labels.items())
+    return [Column("metric", "Metric", "text"), *numbers]
 
 
 def describe_outcome(model: Model, cases: Cases) -> str:
@@ -143,7 +141,7 @@ def performance_worries(estimates: Mapping[str, Estimate]) -> Iterator[str]:
     elif slope.value < GOOD_SLOPES[0]:
         yield (
             f"The risks are too extreme (calibration slope {slope.value:.2f}, where 1 is ideal), "
-            "which is the mark of overfitting. A ridge penalty or fewer predictors should help."
+            "the usual mark of overfitting. A stronger penalty or fewer predictors should help."
         )
     elif slope.value > GOOD_SLOPES[1] and slope.lower > 1:
         yield f"The risks are too cautious (calibration slope {slope.value:.2f}, where 1 is ideal)."

@@ -79,7 +79,8 @@ def smooth_rates(predictions: Predictions) -> Rates:
     edges = np.union1d(cases.quantiles(risks, np.linspace(0, 1, 200)), np.linspace(low, high, 200))
     mass, predicted, observed = _bin(predictions, edges)
     grid = np.linspace(low, high, CURVE_POINTS)
-    span = np.clip(2 * cases.counts.sum() ** -0.2, 0.1, 0.75)
+    rarer_class = np.bincount(cases.labels, cases.counts, minlength=2).min()
+    span = np.clip(1.7 * (1 + rarer_class) ** -0.2, 0.1, 0.75)
     gaps = predicted - grid[:, None]
     reach = np.quantile(np.abs(gaps), span, axis=1, weights=mass, method="inverted_cdf")
     # Risks often pile up at both ends. The limits keep a window from spanning or missing them.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import stdtrit
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array
@@ -67,11 +68,25 @@ class Cases:
     def quantiles(self, values: Array, levels: Array | list[float]) -> Array:
         return np.quantile(values, levels, weights=self.mass, method="inverted_cdf")
 
+    @cached_property
+    def number_format(self) -> str:
+        """Three decimals, or more where a rare event would leave the errors all zeros."""
+        minority = 1 - np.bincount(self.labels, self.mass).max() / self.mass.sum()
+        return f".{3 + sum(1e-9 < minority < rate for rate in (0.02, 0.002, 0.0002))}f"
+
+    @cached_property
+    def n_clusters(self) -> int | None:
+        return None if self.clusters is None else int(np.count_nonzero(np.bincount(self.clusters)))
+
+    @property
+    def critical_value(self) -> float:
+        """For a 95% interval. A variance taken from a few clusters calls for Student's t."""
+        return Z_95 if self.n_clusters is None else float(stdtrit(self.n_clusters - 1, 0.975))
+
     def variance(self, influence: Array) -> float:
         """The variance of an estimate whose error is the sum of mass * influence over the cases."""
-        if self.clusters is None:
+        if self.clusters is None or (present := self.n_clusters) is None:
             return float(self.counts @ (self.weights * influence) ** 2)
-        present = np.count_nonzero(np.bincount(self.clusters))
         totals = np.bincount(self.clusters, self.mass * influence)
         return float(totals @ totals * present / (present - 1)) if present > 1 else np.nan
 
@@ -80,6 +95,7 @@ class Cases:
 class Predictions:
     cases: Cases
     scores: Array  # (K, cases) as in the engine: K is 1 if binary, else the number of classes
+    folds: Array | None = None  # if held out: which refit scored each case, in ascending order
 
     @property
     def is_binary(self) -> bool:
@@ -92,7 +108,8 @@ class Predictions:
         return risks
 
     def take(self, positions: Array) -> "Predictions":
-        return Predictions(self.cases.take(positions), self.scores[:, positions])
+        folds = None if self.folds is None else self.folds[positions]
+        return Predictions(self.cases.take(positions), self.scores[:, positions], folds)
 
     @cached_property
     def by_class(self) -> list["Predictions"]:
@@ -101,7 +118,9 @@ class Predictions:
             return [self]
         return [
             Predictions(
-                replace(self.cases, labels=(self.cases.labels == label).astype(np.intp)), own[None]
+                replace(self.cases, labels=(self.cases.labels == label).astype(np.intp)),
+                own[None],
+                self.folds,
             )
             for label, own in enumerate(log_odds_against_rest(self.scores))
         ]

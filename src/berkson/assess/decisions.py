@@ -103,9 +103,9 @@ def threshold_table(
         Column("flagged", "Flagged", ".1%"),
         Column("sensitivity", "Sensitivity", ".3f"),
         Column("specificity", "Specificity", ".3f"),
-        Column("ppv", "PPV", ".3f"),
-        Column("npv", "NPV", ".3f"),
-        Column("net_benefit", "Net benefit", ".3f"),
+        Column("ppv", "PPV", cases.number_format),
+        Column("npv", "NPV", cases.number_format),
+        Column("net_benefit", "Net benefit", cases.number_format),
     ]
     key = (
         "A risk at or above the threshold is flagged. PPV and NPV are the positive and negative "

@@ -10,12 +10,12 @@ from berkson.assess import assessment
 from berkson.assess.assessment import Assessment
 from berkson.assess.cases import Predictions
 from berkson.assess.decisions import chosen_thresholds
-from berkson.assess.metrics import point_values, standard_errors
+from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.assess.refitting import own_predictions
 from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
 from berkson.model.model import Model
-from berkson.present.records import Block, Column, Estimate, Notice, Table
+from berkson.present.records import Block, Estimate, Notice, Table
 from berkson.tables.reading.source import open_source
 from berkson.tables.sample import Sample, new_sample
 
@@ -45,7 +45,7 @@ def evaluate(
     assessment.check_thresholds(model, thresholds)
     source = open_source(data)
     sample = new_sample(model.recipe, source)
-    groups = read_groups(source, by, sample.rows)
+    groups = read_groups(source, by, sample)
     is_training_data = model.recipe.fingerprint.matches(sample.recipe.fingerprint)
     basis = "the training data" if is_training_data else "new data"
     classes = model.outcome.classes
@@ -53,7 +53,7 @@ def evaluate(
         predictions = own_predictions(model, sample, assessment.cases_of(sample))
         values = point_values(predictions)
         errors = standard_errors(predictions, values)
-        estimates = assessment.with_intervals(values, errors, predictions.is_binary)
+        estimates = with_intervals(values, errors, predictions)
         details = list(
             assessment.detail_tables(predictions, estimates, classes, thresholds, groups, basis)
         )
@@ -88,12 +88,7 @@ def _performance_table(
         )
         for key in assessment.metric_keys(predictions)
     ]
-    columns = [
-        Column("metric", "Metric", "text"),
-        Column("estimate", "Estimate", ".3f"),
-        Column("se", "Std. error", ".3f"),
-        *assessment.INTERVAL_COLUMNS,
-    ]
+    columns = assessment.metric_columns(predictions, estimate="Estimate", se="Std. error")
     return Table("performance", f"Performance on {basis}", columns, rows)
 
 

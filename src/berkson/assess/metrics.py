@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from berkson.assess.calibration import calibration_lines, line_influence
-from berkson.assess.cases import Z_95, Predictions, log_odds_against_rest
-from berkson.assess.ranking import Ranking, auc_influence
+from berkson.assess.cases import Predictions, log_odds_against_rest
+from berkson.assess.ranking import Ranking, auc_influence, auc_within_folds
 from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.present.records import Estimate
@@ -106,7 +106,13 @@ def known_mean(values: Array, weights: Array | float = 1.0) -> Array:
 def point_values(predictions: Predictions) -> dict[str, float]:
     cases = predictions.cases
     (measures,) = measure(predictions.scores[:, None], cases.labels, cases.mass)
-    return {key: float(values[0]) for key, values in measures.items()}
+    values = {key: float(each[0]) for key, each in measures.items()}
+    if predictions.folds is not None:
+        aucs = [auc_within_folds(each) for each in predictions.by_class]
+        values["auc"] = float(known_mean(np.array(aucs)))
+        if not predictions.is_binary:
+            values |= {class_key("auc", label): auc for label, auc in enumerate(aucs)}
+    return values
 
 
 def standard_errors(predictions: Predictions, values: dict[str, float]) -> dict[str, float]:
@@ -148,7 +154,14 @@ def _influences(predictions: Predictions, values: dict[str, float]) -> dict[str,
     return influences
 
 
-def with_interval(value: float, error: float, metric: Metric) -> Estimate:
-    """`value` and its 95% Wald interval, within the range that the metric can take."""
-    points = value, value - Z_95 * error, value + Z_95 * error
-    return Estimate(*np.clip(points, metric.lowest, metric.highest).tolist())
+def with_intervals(
+    values: dict[str, float], errors: dict[str, float], predictions: Predictions
+) -> dict[str, Estimate]:
+    """Each value with its 95% Wald interval, within the range that its metric can take."""
+    steps = np.array([-1, 1]) * predictions.cases.critical_value
+    estimates = {}
+    for key, value in values.items():
+        metric = describe(key, predictions.is_binary)
+        points = [value, *(value + steps * errors[key])]
+        estimates[key] = Estimate(*np.clip(points, metric.lowest, metric.highest).tolist())
+    return estimates

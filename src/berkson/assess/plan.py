@@ -7,7 +7,7 @@ from berkson.errors import InputError
 
 METHODS = ("auto", "bootstrap", "cross-validation")
 LARGE = 20_000  # cases: optimism is then slight, and a few folds measure it
-# With fewer, the bootstrap leaves a clear part of the optimism: it corrects pure noise to 0.55.
+# The bootstrap leaves some optimism. Here it corrects pure noise to an AUC of about 0.53.
 EVENTS_PER_PARAMETER = 10
 # Costs are in units of one small fit.
 BUDGET = 10_000
@@ -88,7 +88,7 @@ def make_plan(
             reason = "the data are large"
         method = "cross-validation" if reason else "bootstrap"
     if folds is None:
-        folds = min(5 if is_large or affordable < 20 else 10, problem.n_independent)
+        folds = min(5 if is_large or affordable < 40 else 10, problem.n_independent)
     check_whole("folds", folds, 2, min(problem.n_independent, 1000))
     if repeats is None:
         most = min(MOST_REPEATS, max(1, 2 * LARGE // problem.n_cases))

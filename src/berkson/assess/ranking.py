@@ -51,6 +51,26 @@ class Ranking:
         return auc, ratio(np.vecdot(events, precision), n_events[:, 0])
 
 
+def auc_within_folds(predictions: Predictions) -> float:
+    """The AUC of pairs that one refit scored, unless no fold holds both classes.
+
+    A fold with more events is scored by a refit with fewer, so pairs from different folds would
+    pull the AUC below the truth.
+    """
+    assert predictions.folds is not None
+    cases, folds = predictions.cases, predictions.folds
+    events, others = (np.bincount(folds, cases.mass * (cases.labels == k)) for k in (1, 0))
+    ranking = Ranking(predictions.scores, cases.labels)
+    if not events @ others:
+        return float(ranking.areas(cases.mass)[0][0])
+    # Ranked by fold first, every event also beats the non-events of all the earlier folds.
+    places = np.empty(len(cases))
+    places[ranking.order] = ranking.below(np.ones((1, len(cases))))[0]
+    (auc,), _ = Ranking((folds * len(cases) + places)[None], cases.labels).areas(cases.mass)
+    beaten = auc * events.sum() * others.sum() - events @ (np.cumsum(others) - others)
+    return float(beaten / (events @ others))
+
+
 def auc_influence(predictions: Predictions) -> Array:
     """Each case's influence on the AUC.
 

@@ -44,19 +44,20 @@ def draw_folds(cases: Cases, n_folds: int, random: np.random.Generator) -> Array
     first_fold = 0
     for label in np.unique(cases.labels):
         members = np.flatnonzero(cases.labels == label)
-        left = copies[members]
-        sizes = (left.sum() + np.arange(n_folds)[::-1]) // n_folds
-        for fold, size in enumerate(np.roll(sizes, first_fold)):
-            dealt[fold, members] = _draw_without_replacement(left, size, random)
-            left = left - dealt[fold, members]
-        first_fold += sizes.sum()
+        dealt[:, members] = np.roll(_deal(copies[members], n_folds, random), first_fold, axis=0)
+        first_fold += copies[members].sum()
     return _as_case_counts(cases, dealt, unit_of, copies)
 
 
-def _draw_without_replacement(copies: Array, size: int, random: np.random.Generator) -> Array:
-    if copies.sum() < 10**9:  # NumPy's limit; beyond it independent draws serve as well
-        return random.multivariate_hypergeometric(copies, size)
-    return np.asarray(random.binomial(copies, size / copies.sum()))
+def _deal(copies: Array, n_folds: int, random: np.random.Generator) -> Array:
+    """Share the individuals among folds of equal size; the first folds take any left over."""
+    if copies.sum() >= 10**9:  # NumPy's limit; with so many, independent draws come out equal
+        return random.multinomial(copies, np.full(n_folds, 1 / n_folds)).T
+    dealt = np.zeros((n_folds, len(copies)), dtype=np.int64)
+    for fold in range(n_folds):
+        size = (copies.sum() + n_folds - 1 - fold) // n_folds
+        dealt[fold] = random.multivariate_hypergeometric(copies - dealt.sum(axis=0), size)
+    return dealt
 
 
 def _units(cases: Cases) -> tuple[Array, Array]:

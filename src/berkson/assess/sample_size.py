@@ -55,11 +55,11 @@ def sample_size_table(parameters: int, event_rate: float, log_loss: float, n: fl
     """The criteria for a model whose validated log loss is `log_loss`."""
     largest = largest_r_squared(event_rate)
     r_squared = 1 - (1 - largest) * math.exp(2 * min(log_loss, 1))
-    basis = f"the validated Cox-Snell R-squared of {r_squared:.3f}"
+    basis = f"the validated Cox-Snell R-squared of {r_squared:.3g}"
     if not r_squared > 0.01 * largest:
         r_squared = ASSUMED_SHARE * largest
         basis = (
-            f"an assumed Cox-Snell R-squared of {r_squared:.3f} ({ASSUMED_SHARE:.0%} of the "
+            f"an assumed Cox-Snell R-squared of {r_squared:.3g} ({ASSUMED_SHARE:.0%} of the "
             "largest possible), since validation found next to none"
         )
     size = minimum_sample_size(parameters, event_rate, r_squared)

@@ -8,9 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from berkson.assess.cases import Predictions
-from berkson.assess.metrics import class_key, known_mean, measure
+from berkson.assess.metrics import known_mean, measure
 from berkson.assess.plan import Plan
-from berkson.assess.ranking import Ranking
 from berkson.assess.refitting import Refits, Refitter
 from berkson.assess.resampling import draw_bootstrap, draw_folds
 from berkson.assess.stability import Stability, watched_cases
@@ -49,7 +48,6 @@ class Bootstrap:
 @dataclass(frozen=True)
 class CrossValidation:
     held_out: Predictions  # of all the repeats, each with its share of the counts
-    fold_of: Array  # for each of them, a number that no other repeat uses
     tally: Tally
 
 
@@ -112,28 +110,7 @@ def cross_validate(refitter: Refitter, plan: Plan, random: np.random.Generator) 
     counts = folds[fold_of, positions]
     counts *= cases.counts[positions] / np.bincount(positions, counts)[positions]
     scores = np.concatenate([each.scores for each in refits], axis=1)
-    return CrossValidation(Predictions(cases.take(positions, counts), scores), fold_of, tally)
-
-
-def held_out_values(result: CrossValidation, pooled: dict[str, float]) -> dict[str, float]:
-    """The `pooled` metrics, with each AUC taken within the folds instead.
-
-    Folds have different fits, and pairs compared across them pull the AUC below the truth.
-    """
-    aucs = [_auc_within(each, result.fold_of) for each in result.held_out.by_class]
-    within = {"auc": float(known_mean(np.array(aucs)))}
-    if not result.held_out.is_binary:
-        within |= {class_key("auc", label): auc for label, auc in enumerate(aucs)}
-    return pooled | {key: auc for key, auc in within.items() if not np.isnan(auc)}
-
-
-def _auc_within(predictions: Predictions, fold_of: Array) -> float:
-    aucs, pairs = [], []
-    for members in np.split(np.arange(len(fold_of)), np.flatnonzero(np.diff(fold_of)) + 1):
-        labels, mass = predictions.cases.labels[members], predictions.cases.mass[members]
-        aucs.append(Ranking(predictions.scores[:, members], labels).areas(mass)[0][0])
-        pairs.append((mass @ labels) * (mass @ (1 - labels)))
-    return float(known_mean(np.array(aucs), np.array(pairs)))
+    return CrossValidation(Predictions(cases.take(positions, counts), scores, fold_of), tally)
 
 
 def _batches(total: int, size: int) -> list[range]:

@@ -7,11 +7,13 @@ import numpy as np
 
 from berkson.assess.calibration import SMALLEST_GROUP
 from berkson.assess.cases import Predictions
-from berkson.assess.metrics import describe, point_values, standard_errors, with_interval
+from berkson.assess.metrics import describe, point_values, standard_errors, with_intervals
 from berkson.engine.arrays import Array
 from berkson.present.records import Column, Table
-from berkson.tables.reading.columns import Factor, Numbers
+from berkson.tables.reading.columns import label
 from berkson.tables.reading.source import Source
+from berkson.tables.sample import Sample
+from berkson.tables.variables import gaps_in, values_of
 
 MOST_GROUPS = 20
 MOST_NUMBERS_AS_LEVELS = 10
@@ -19,30 +21,33 @@ MOST_NUMBERS_AS_LEVELS = 10
 Groups = tuple[Array, Sequence[str]]  # a code for each row of the sample, and the codes' names
 
 
-def read_groups(source: Source, by: str | Sequence[str] | None, rows: Array) -> dict[str, Groups]:
-    """The groups that the columns `by` make of the table's `rows`."""
-    names = [source.resolve(name) for name in ([by] if isinstance(by, str) else by or ())]
-    return {name: _groups_of(source.read([name])[name], rows) for name in names}
+def read_groups(
+    source: Source, by: str | Sequence[str] | None, sample: Sample
+) -> dict[str, Groups]:
+    """The groups that the columns `by` make of the sample's rows."""
+    groups: dict[str, Groups] = {}
+    for given in [by] if isinstance(by, str) else by or ():
+        if given in sample.observed:  # a predictor, read as the model reads it
+            values, levels = sample.observed[given], sample.design.variables[given].levels
+        else:
+            name = source.resolve(given)
+            column = source.read([name])[name]
+            values, levels = values_of(column)[sample.rows], column.kind.levels or ()
+        codes, names = (values, levels) if levels else _bands(values)
+        groups[given] = np.where(gaps_in(values), len(names), codes), [*names, "(missing)"]
+    return groups
 
 
-def _groups_of(column: Numbers | Factor, rows: Array) -> Groups:
-    if isinstance(column, Numbers):
-        values = column.values[rows]
-        known = values[~np.isnan(values)]
-        if len(np.unique(known)) > MOST_NUMBERS_AS_LEVELS:
-            cuts = np.unique(np.quantile(known, [0.25, 0.5, 0.75], method="lower"))
-            names = [
-                f"\N{LESS-THAN OR EQUAL TO} {cuts[0]:.10g}",
-                *(f"({low:.10g}, {high:.10g}]" for low, high in pairwise(cuts)),
-                f"> {cuts[-1]:.10g}",
-            ]
-            return _with_missing(np.searchsorted(cuts, values), names, np.isnan(values))
-        column = column.as_factor()
-    return _with_missing(column.codes[rows], column.levels, column.codes[rows] < 0)
-
-
-def _with_missing(codes: Array, names: Sequence[str], missing: Array) -> Groups:
-    return np.where(missing, len(names), codes), [*names, "(missing)"]
+def _bands(values: Array) -> Groups:
+    """Each distinct number if there are few, and otherwise the quarters."""
+    known = values[~np.isnan(values)]
+    cuts = np.unique(known)
+    if len(cuts) <= MOST_NUMBERS_AS_LEVELS:
+        return np.searchsorted(cuts, values), [label(value) for value in cuts.tolist()]
+    cuts = np.unique(np.quantile(known, [0.25, 0.5, 0.75], method="lower"))
+    middle = (f"({low:.10g}, {high:.10g}]" for low, high in pairwise(cuts))
+    names = [f"\N{LESS-THAN OR EQUAL TO} {cuts[0]:.10g}", *middle, f"> {cuts[-1]:.10g}"]
+    return np.searchsorted(cuts, values), names
 
 
 def subgroup_table(
@@ -58,13 +63,13 @@ def subgroup_table(
     for variable, (codes, names) in groups.items():
         for name, group in _split(predictions, codes, names):
             cases, values = group.cases, point_values(group)
-            error = standard_errors(group, values)["auc"]
+            estimates = with_intervals(values, standard_errors(group, values), group)
             rows.append(
                 (
                     f"{variable}: {name}",
                     cases.counts.sum().round(6),
                     *([cases.mean(cases.labels), cases.mean(group.risks)] if rates else []),
-                    with_interval(values["auc"], error, describe("auc", group.is_binary)),
+                    estimates["auc"],
                     values[last.key],
                 )
             )

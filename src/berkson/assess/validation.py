@@ -10,7 +10,7 @@ from berkson.assess import assessment, schemes
 from berkson.assess.assessment import Assessment
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import chosen_thresholds
-from berkson.assess.metrics import point_values, standard_errors
+from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.assess.plan import Plan, Problem, check_whole, make_plan
 from berkson.assess.refitting import Refitter, is_tuned, own_predictions, selected_columns
 from berkson.assess.resampling import n_independent
@@ -75,7 +75,7 @@ def validate(
     check_whole("seed", seed, 0, 2**64)
     source = open_source(data)
     sample = training_sample(model.recipe, source)
-    groups = read_groups(source, by, sample.rows)
+    groups = read_groups(source, by, sample)
     cases = assessment.cases_of(sample)
     problem = _problem(model, cases)
     plan = make_plan(problem, method, resamples, folds, repeats, stability)
@@ -90,13 +90,11 @@ def validate(
         # Rounded, or an intercept of 1e-16 would put the whole frame in scientific notation.
         apparent = {key: round(value, 13) + 0.0 for key, value in point_values(own).items()}
         held_out = folded.held_out
-        pooled = point_values(held_out)
+        corrected = tested = point_values(held_out)
         if plan.method == "bootstrap":
             corrected = {key: apparent[key] - resampled.optimism[key] for key in apparent}
-        else:
-            corrected = schemes.held_out_values(folded, pooled)
-        errors = standard_errors(held_out, pooled)
-        estimates = assessment.with_intervals(corrected, errors, own.is_binary)
+        errors = standard_errors(held_out, tested)
+        estimates = with_intervals(corrected, errors, held_out)
         tables = [
             _performance_table(own, apparent, estimates, plan),
             *assessment.detail_tables(held_out, estimates, classes, thresholds, groups, basis),
@@ -168,11 +166,9 @@ def _performance_table(
         )
         for key in assessment.metric_keys(own)
     ]
-    columns = [
-        Column("metric", "Metric", "text"),
-        *(Column(key, key.title(), ".3f") for key in ("apparent", "optimism", "corrected")),
-        *assessment.INTERVAL_COLUMNS,
-    ]
+    columns = assessment.metric_columns(
+        own, apparent="Apparent", optimism="Optimism", corrected="Corrected"
+    )
     note = (
         f"Apparent: on the training data. Corrected: to be expected on new data, by "
         f"{plan.description}. The intervals are approximate and belong to the corrected figures."
@@ -204,6 +200,8 @@ def _worries(
 ) -> Iterator[str]:
     if plan.method == "bootstrap" and (reason := problem.against_bootstrap()):
         yield f"The bootstrap's figures are too hopeful when {reason}. Use cross-validation."
+    if problem.rarest_class < 2:
+        yield "A class has a single observation, so how well it is predicted cannot be validated."
     if tally.failed > WORRYING_FAILURES * tally.attempted:
         yield (
             f"{tally.failed:,} of {tally.attempted:,} resamples could not be fitted and were left "

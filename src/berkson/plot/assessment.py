@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.plot import style
+from berkson.present.cells import format_cell
 
 if TYPE_CHECKING:
     from berkson.assess.assessment import Assessment
@@ -30,7 +31,7 @@ def roc(result: "Assessment", ax: Axes | None = None) -> Axes:
         found, false = operating_points(predictions)
         if found[-1] and false[-1]:
             x, y = _thinned(false / false[-1], found / found[-1])
-            ax.plot(x, y, label=f"{name}AUC {auc:.3f}{_corrected(result)}", **look)
+            ax.plot(x, y, label=f"{name}AUC {auc}{_corrected(result)}", **look)
     for row in result.tables["thresholds"].records() if result.thresholds else ():
         point = 1 - row["specificity"], row["sensitivity"]
         ax.plot(*point, "o", color=style.RED)
@@ -50,12 +51,12 @@ def precision_recall(result: "Assessment", ax: Axes | None = None) -> Axes:
         found, false = (mass[1:] for mass in operating_points(predictions))
         if found[-1]:
             x, y = _thinned(found / found[-1], found / (found + false))
-            label = f"{name}{'AP' if name else 'Average precision'} {area:.3f}"
+            label = f"{name}{'AP' if name else 'Average precision'} {area}"
             ax.plot(np.append(0, x), np.append(y[0], y), drawstyle="steps-pre", label=label, **look)
     if result.predictions.is_binary:
         cases = result.predictions.cases
         ax.axhline(cases.mean(cases.labels), label="Event rate", **GUIDE)
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    ax.set(xlim=(-0.02, 1.02), ylim=(0, min(1.02, 1.3 * ax.get_ylim()[1])))
     labels = "Recall (sensitivity)", "Precision (positive predictive value)"
     return _finish(result, ax, "Precision-recall", *labels, True)
 
@@ -69,7 +70,7 @@ def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
     top = 0.0
     for name, slope, predictions, look in _curves(result, "calibration_slope"):
         curve = smooth_rates(predictions)
-        label = f"{name}slope {slope:.2f}" if name else "Smooth, with 95% band"
+        label = f"{name}slope {slope}" if name else "Smooth, with 95% band"
         ax.plot(curve.predicted, curve.observed, label=label, **look)
         top = max(top, curve.predicted.max(), curve.observed.max())
         if result.predictions.is_binary:
@@ -146,7 +147,9 @@ def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
 def _axes(result: "Assessment", ax: Axes | None) -> Axes:
     if not hasattr(result, "predictions"):
         raise InputError("This plot takes the result of berkson.validate or berkson.evaluate.")
-    return style.axes(ax, SQUARE)
+    ax = style.axes(ax, SQUARE)
+    ax.locator_params(nbins=6, steps=[1, 2, 5, 10])  # a rare event's risks make long labels
+    return ax
 
 
 def _finish(
@@ -168,16 +171,19 @@ def _shown_classes(result: "Assessment") -> Array:
 
 def _curves(
     result: "Assessment", metric: str
-) -> Iterator[tuple[str, float, "Predictions", dict[str, Any]]]:
+) -> Iterator[tuple[str, str, "Predictions", dict[str, Any]]]:
     """For each curve: the start of its label, its `metric`, its predictions and its line style."""
     from berkson.assess.metrics import class_key
 
+    def shown(key: str) -> str:
+        return format_cell(result.estimates[key].value, ".3f") or "not estimable"
+
     if result.predictions.is_binary:
-        yield "", result.estimates[metric].value, result.predictions, style.line_style(0)
+        yield "", shown(metric), result.predictions, style.line_style(0)
         return
     for index, label in enumerate(_shown_classes(result)):
         name = f"{style.plain(result.classes[label], 20)}: "
-        value = result.estimates[class_key(metric, label)].value
+        value = shown(class_key(metric, label))
         yield name, value, result.predictions.by_class[label], style.line_style(index)
 
 

@@ -86,10 +86,8 @@ def _inline(name: str, width: int) -> str:
 def _ratio_text(ratio: Estimate) -> str:
     if np.isnan(ratio.value):
         return "no estimate"
-    value, lower, upper = (
-        format_cell(x, ".2f" if 0.1 <= x < 100 else ".3g" if 100 <= x < 1000 else ".2g")
-        for x in ratio
-    )
+    formats = (".2f" if 0.1 <= x < 100 else ",.0f" if 100 <= x < 1e5 else ".2g" for x in ratio)
+    value, lower, upper = map(format_cell, ratio, formats)
     return f"{value} ({lower} to {upper})" if lower and upper else value
 
 

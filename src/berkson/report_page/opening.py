@@ -34,7 +34,7 @@ def section(model: Model, sample: Sample, result: Assessment) -> Section:
             "may not hold for cases like them."
         )
     parts: list[Part] = [
-        f"{_target(model)} {wording.rows_sentence(model)}",
+        f"{_target(model)} {wording.rows_sentence(model).replace('Used', 'Its fit used', 1)}",
         _performance(sample, result),
         _highlights(result),
         *map(Notice, notices),
@@ -84,7 +84,8 @@ def _highlights(result: Assessment) -> Highlights:
     keys = ("auc", "calibration_slope" if is_binary else "accuracy", "brier")
     values = []
     for key in keys:
-        value, lower, upper = (format_cell(part, ".3f") for part in result.estimates[key])
+        digits = result.predictions.cases.number_format if key == "brier" else ".3f"
+        value, lower, upper = (format_cell(part, digits) for part in result.estimates[key])
         interval = f"95% CI {lower} to {upper}" if lower else ""
         name = describe(key, is_binary).label + ", corrected" * isinstance(result, Validation)
         values.append((name, value or "\N{EM DASH}", interval))

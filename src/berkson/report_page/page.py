@@ -44,7 +44,8 @@ def report(
     result = (evaluate if external else validate)(model, source, by=subgroups, **options)
     sample = new_sample(model.recipe, source)
     summary = model.summary()
-    given = options | ({"external": True} if external else {}) | ({} if by is None else {"by": by})
+    own_options = {"external": external or None, "by": by, "title": title}
+    given = options | {name: value for name, value in own_options.items() if value is not None}
     sections = [
         opening.section(model, sample, result),
         about_data.section(sample, leading),
@@ -68,4 +69,5 @@ def _automatic_subgroups(model: Model, leading: Sequence[str]) -> list[str]:
         for variable in variables
         if variable.kind == "binary" or 2 <= len(variable.levels) <= MOST_AUTOMATIC_LEVELS
     ]
-    return few_valued[:AUTOMATIC_SUBGROUPS]
+    # Within a level of the only predictor there is nothing left to rank by.
+    return few_valued[:AUTOMATIC_SUBGROUPS] if len(leading) > 1 else []

@@ -48,7 +48,7 @@ def tripod_table(is_external: bool, has_subgroups: bool) -> Table:
         ("17", "Ethical approval", NOTHING, "Approval and consent"),
         ("18", "Open science", "Code and versions", "Funding, interests, protocol, data sharing"),
         ("19", "Patient and public involvement", NOTHING, "Its extent"),
-        ("20", "Participants", "Rows used; predictors by outcome", "The flow before this table"),
+        ("20", "Participants", "Rows used; predictors by outcome", "The flow into the data"),
         ("21", "Model development", "Observations and events", NOTHING),
         ("22", "Model specification", "The full equation", "Any limits on its use"),
         ("23", "Model performance", "Estimates with intervals; plots", "Variation between sites"),
@@ -61,6 +61,6 @@ def tripod_table(is_external: bool, has_subgroups: bool) -> Table:
         Column("covered", "In this report", "text"),
         Column("to_add", "For the author to add", "text"),
     ]
-    rows = [(item.replace("-", "\N{EN DASH}"), *rest) for item, *rest in items]
+    rows = [(item.replace("-", "\N{EN DASH}\N{WORD JOINER}"), *rest) for item, *rest in items]
     note = "A guide by topic. The checklist itself has sub-items, and is the authority."
     return Table("tripod", "TRIPOD+AI items", columns, rows, [note])
