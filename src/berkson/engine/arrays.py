@@ -7,6 +7,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+# glibc hands freed memory back to the system until it has seen one large block freed. Till then a
+# solver's scratch vectors are paged in afresh at every step, which took a third of a sparse fit.
+np.empty(31 << 20, np.uint8)
+
 
 def namespace(array: Any) -> Any:
     """The array API namespace of `array`; NumPy itself, unwrapped, for speed on small problems."""

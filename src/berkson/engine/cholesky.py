@@ -27,10 +27,11 @@ class Cholesky:
 
     def least_pivot(self) -> float:
         """The smallest share of any column that the columns before it leave unexplained."""
-        return 0.0 if self.damped else float((self.factor.diagonal() ** 2 / self._diagonal).min())
+        pivots = self.factor.diagonal() ** 2 / self._diagonal
+        return 0.0 if self.damped else float(pivots.min(initial=1.0))
 
     def solve(self, vector: Array) -> Array:
-        solution: Array = self._potrs(self.factor, vector, lower=True)[0]
+        solution: Array = self._potrs(self.factor, vector, lower=True)[0] if len(vector) else vector
         return solution
 
 

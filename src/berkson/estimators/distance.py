@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
+from berkson.engine.existence import WIDEST_LIMIT, a_class_lacks_a_column
 from berkson.engine.penalty import Penalty
-from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import solve
 from berkson.errors import ConvergenceError
-
-# Beyond this many columns, following separated data to the cost's limit takes minutes.
-WIDEST_LIMIT = 2000
+from berkson.estimators.logistic import is_separated
 
 
 @dataclass(frozen=True)
@@ -40,14 +37,14 @@ def measure_distance(data: Dataset, penalty: Penalty, coef: Array) -> Distance:
     scores, unpenalised = _scores(data, coef), not np.any(penalty.l1 + penalty.l2)
     own_loss = data.loss.value_and_residuals(scores, data.y, data.weights)[0]
     cost = (own_loss + penalty.value(coef[:, 1:])) / data.total_weight
-    if unpenalised and data.n_columns > WIDEST_LIMIT and _a_class_lacks_a_column(data):
+    if unpenalised and data.n_columns > WIDEST_LIMIT and a_class_lacks_a_column(data):
         return Distance(cost, np.nan, np.nan, np.inf, np.nan, None, None)
 
     solution = solve(data, penalty, tol=1e-13)
     if solution.aliased.any():  # there are many optima: take one that agrees on the repeats
         start = np.where(solution.aliased, coef, 0.0)
         solution = solve(data, penalty, start, np.tile(solution.aliased, (len(coef), 1)), tol=1e-13)
-    separated = _is_separated(data, solution)
+    separated = is_separated(data, solution)
     if not separated and solution.gap > 1e-8:
         raise ConvergenceError("The exact solver did not reach the optimum. Use a smaller C.")
 
@@ -75,23 +72,4 @@ def _scores(data: Dataset, coef: Array) -> Array:
 
 def has_no_optimum(data: Dataset) -> bool:
     """Whether the unpenalised cost keeps falling along some direction."""
-    return _a_class_lacks_a_column(data) or _is_separated(data, solve(data, Penalty()))
-
-
-def _a_class_lacks_a_column(data: Dataset) -> bool:
-    """Such as a word that one class never uses: a quick proof where the exact solver is slowest."""
-    if not sparse.issparse(data.X) or np.any(data.X.data < 0):
-        return False
-    members = np.arange(data.loss.n_classes)[:, None] == data.y
-    if data.weights is not None:
-        members &= data.weights > 0
-    used = members.astype(np.float64) @ data.X > 0
-    return bool(np.any(used.any(axis=0) & ~used.all(axis=0)))
-
-
-def _is_separated(data: Dataset, solution: Solution) -> bool:
-    if solution.outcome is not Outcome.SEPARATED:
-        return False
-    from berkson.inference.separation import is_separated
-
-    return is_separated(data, solution)
+    return a_class_lacks_a_column(data) or is_separated(data, solve(data, Penalty()))

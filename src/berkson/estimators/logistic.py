@@ -77,7 +77,7 @@ class ExactClassifier(LinearClassifier):
     def _record(self, data: Dataset, solution: Solution) -> None:
         """Keeps the solution, and warns if it is not a finite optimum."""
         outcome = solution.outcome
-        if outcome is Outcome.SEPARATED and not _is_separated(data, solution):
+        if outcome is Outcome.SEPARATED and not is_separated(data, solution):
             outcome = Outcome.CONVERGED
         self._store(solution.coef)
         self.outcome_, self.method_ = outcome.value, solution.method
@@ -104,10 +104,13 @@ class ExactClassifier(LinearClassifier):
             )
 
 
-def _is_separated(data: Dataset, solution: Solution) -> bool:
-    from berkson.inference.separation import is_separated
+def is_separated(data: Dataset, solution: Solution) -> bool:
+    """Settles the engine's suspicion, if it has one, by linear programming."""
+    if solution.outcome is not Outcome.SEPARATED:
+        return False
+    from berkson.inference import separation
 
-    return is_separated(data, solution)
+    return separation.is_separated(data, solution)
 
 
 class LogisticRegression(ExactClassifier):

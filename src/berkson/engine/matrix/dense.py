@@ -94,16 +94,21 @@ class DenseBlock(Block):
 
     def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
         # One score per row runs at the speed of memory, which float32 copies would not improve.
-        if direction.dtype != np.float32 or len(direction) == 1:
+        if direction.dtype != np.float32 or len(direction) == 1 or not self._is_compiled:
             return super().hessian_times(curvature, direction)
+        from berkson.engine.matrix.dense_kernels import softmax_hessian_times
+
         rows, thinned = curvature.thinned
-        length = max(_MULTICLASS_TILE_ENTRIES // self.n_columns, 4 * len(direction))
-        buffer, ones = np.empty((length, self.n_columns), np.float32), np.ones(length)
-        direction, result = np.ascontiguousarray(direction), np.zeros(direction.shape, np.float32)
-        for run in runs(len(rows), length):
-            tile = buffer[: run.stop - run.start]
-            self._scale_into(tile, rows[run], ones[: len(tile)])
-            result += np.dot(thinned.times(np.dot(direction, tile.T), run), tile)
+        result = np.zeros(direction.shape, np.float32)
+        softmax_hessian_times(
+            read_only(self._rows),
+            rows,
+            self._shift,
+            thinned.probability,
+            thinned.weighted_probability,
+            np.ascontiguousarray(direction),
+            result,
+        )
         return result
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:
@@ -148,7 +153,8 @@ class _BlasTile(DenseBlock):
     def transposed_times(self, values: Array) -> Array:
         result = np.empty((len(values), self.n_columns))
         result[:, 0] = values.sum(axis=1)
-        np.subtract(self._times_rows(values), result[:, :1] * self._shift, out=result[:, 1:])
+        np.multiply(result[:, :1].copy(), -self._shift, out=result[:, 1:])
+        result[:, 1:] += self._times_rows(values)
         return result
 
     # np.dot releases the GIL; the @ operator does not when its result is small.

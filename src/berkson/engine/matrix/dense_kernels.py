@@ -132,3 +132,59 @@ def scale_rows(X: Array, rows: Array, shift: Array, factors: Array, out: Array) 
         out[i, 0] = factors[i]
         for j in range(len(shift)):
             target[j] = (source[j] - shift[j]) * factors[i]
+
+
+@kernel
+def softmax_hessian_times(
+    X: Array,
+    rows: Array,
+    shift: Array,
+    probability: Array,
+    weighted_probability: Array,
+    direction: Array,
+    out: Array,
+) -> None:
+    """Add the Hessian of `rows` times `direction` to `out`, in float32.
+
+    BLAS spends most of so thin a product repacking X. Here four rows at a time are centred into the
+    nearest cache, and meet the classes two at a time, so that eight sums stay in registers.
+    """
+    n_classes, n_columns = direction.shape
+    tile, change = np.ones((4, n_columns), np.float32), np.zeros((n_classes + 1, 4), np.float32)
+    spare = np.zeros(n_columns, np.float32)  # the partner of an odd class out
+    a, b, c, d = tile[0], tile[1], tile[2], tile[3]
+    for top in range(0, len(rows), 4):
+        last = min(3, len(rows) - 1 - top)
+        row_a, row_b = X[rows[top]], X[rows[top + min(1, last)]]
+        row_c, row_d = X[rows[top + min(2, last)]], X[rows[top + last]]
+        for j in range(n_columns - 1):
+            a[j + 1], b[j + 1] = row_a[j] - shift[j], row_b[j] - shift[j]
+            c[j + 1], d[j + 1] = row_c[j] - shift[j], row_d[j] - shift[j]
+        for k in range(0, n_classes, 2):
+            u, v = direction[k], direction[k + 1] if k + 1 < n_classes else spare
+            ua = ub = uc = ud = va = vb = vc = vd = np.float32(0)
+            for j in range(n_columns):
+                ua, ub, uc, ud = (
+                    ua + u[j] * a[j],
+                    ub + u[j] * b[j],
+                    uc + u[j] * c[j],
+                    ud + u[j] * d[j],
+                )
+                va, vb, vc, vd = (
+                    va + v[j] * a[j],
+                    vb + v[j] * b[j],
+                    vc + v[j] * c[j],
+                    vd + v[j] * d[j],
+                )
+            change[k, 0], change[k, 1], change[k, 2], change[k, 3] = ua, ub, uc, ud
+            change[k + 1, 0], change[k + 1, 1], change[k + 1, 2], change[k + 1, 3] = va, vb, vc, vd
+        for i in range(4):
+            row, mean = top + min(i, last), np.float32(0)
+            for k in range(n_classes):
+                mean += probability[k, row] * change[k, i]
+            for k in range(n_classes):
+                change[k, i] = weighted_probability[k, row] * (change[k, i] - mean) * (i <= last)
+        for k in range(n_classes):
+            u, ua, ub, uc, ud = out[k], change[k, 0], change[k, 1], change[k, 2], change[k, 3]
+            for j in range(n_columns):
+                u[j] += ua * a[j] + ub * b[j] + uc * c[j] + ud * d[j]

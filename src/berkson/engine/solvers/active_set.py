@@ -33,7 +33,8 @@ def minimise_quadratic(
 ) -> tuple[int, float, float]:
     """Updates `coef` and `gradient`, the smooth part's. order[:count] are the factor's rows.
 
-    A coefficient that promises a decrease below `noise` is not freed. Returns the new count, the model's decrease and the least relative pivot in the factor.
+    A coefficient that promises a decrease below `noise` is not freed. Returns the new count,
+    the model's decrease and the least relative pivot in the factor.
     """
     size = len(coef)
     sign, state = np.zeros(size), np.zeros(size, np.int8)  # state: 0 held, 1 free, 2 barred

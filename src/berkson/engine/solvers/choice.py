@@ -1,18 +1,21 @@
 """The engine's entry point, and the one place where a solver is chosen."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from berkson.engine import existence
 from berkson.engine.aliasing import find_aliased
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import cholesky_cost
 from berkson.engine.dataset import Dataset
 from berkson.engine.objective import NotFinite, Objective, Point
 from berkson.engine.penalty import Penalty, Terms, with_intercept
-from berkson.engine.solution import Solution
+from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers import starts
 from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
 from berkson.engine.solvers.newton import Newton
@@ -37,7 +40,7 @@ _LARGEST_ACTIVE_SET = 1500
 
 @contextmanager
 def solving() -> Iterator[None]:
-    """Holds the thread budget. Overflow and NaN are judged by the objective, not where they arise."""
+    """Holds the thread budget. Overflow and NaN are judged by the objective, not on the way."""
     with thread_budget(), np.errstate(all="ignore"):
         yield
 
@@ -78,6 +81,11 @@ def _solve_smooth(
     l2 = with_intercept(penalty.l2, 0.0, data.n_columns)
     unpenalised = not l2[1:].all()
     aliased = np.zeros(data.n_columns, bool)
+    too_wide = data.n_columns > existence.WIDEST_LIMIT and not (l2.any() or exact)
+    if too_wide and existence.a_class_lacks_a_column(data):
+        faint = Penalty(l2=existence.faint_ridge(data))
+        near = _solve_smooth(data, faint, start, fixed, max(tol, 1e-3), max_iter, exact)
+        return replace(near, outcome=Outcome.SEPARATED, objective=near.loss, gap=math.nan)
     if not data.intercept:
         fixed = _also(fixed, np.arange(data.n_columns) == 0, data)
     if unpenalised:

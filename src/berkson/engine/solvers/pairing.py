@@ -1,9 +1,9 @@
 """A preconditioner for sparse columns that nearly repeat one another.
 
 Under a lasso, pairs such as "united" and "united states" make the flattest directions, and scaling
-alone leaves conjugate gradients crawling along them. Here each column is regressed on the one larger
-column that it most resembles. The pairs form a forest, whose inverse has a closed form (a factorised
-sparse approximate inverse; Kolotilina and Yeremin 1993).
+alone leaves conjugate gradients crawling along them. Here each column is regressed on the one
+larger column that it most resembles. The pairs form a forest, whose inverse has a closed form: a
+factorised sparse approximate inverse with one entry beside the diagonal.
 """
 
 from typing import Any

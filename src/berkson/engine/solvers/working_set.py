@@ -19,7 +19,7 @@ from berkson.engine.solvers.driver import Finish, Goal, minimise
 from berkson.engine.solvers.proximal import ProximalRule
 from berkson.engine.solvers.starts import Extrapolator
 
-_STRETCH = 10  # strengths fitted on one working set, and verified in one product
+_STRETCH = 13  # strengths fitted on one working set, and verified in one product
 _STRETCH_ENTRIES = 1 << 22
 _CANDIDATE = 0.45  # of its threshold: a column whose gradient is below this is unlikely to enter
 _FEWEST_CANDIDATES = 400
