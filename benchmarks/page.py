@@ -128,7 +128,9 @@ def _draw(rows: Sequence[Row], path: Path) -> None:
     bars = ax.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
     labels = [f"{ratio:.1f}x {row[1]['library']}" for ratio, row in zip(ratios, rows, strict=True)]
     ax.bar_label(bars, labels, padding=3, fontsize="small")
-    ax.set_yticks(range(len(rows)), [workload.title for workload, _ in rows], fontsize="small")
+    ax.set_yticks(
+        range(len(rows)), [row[0].title.replace("`", "") for row in rows], fontsize="small"
+    )
     ax.set_xscale("log")
     ax.set(xlim=(1 if min(ratios) >= 1 else min(ratios) / 4, 4 * max(*ratios, 1)))
     ax.set_ylim(len(rows) - 0.4, -0.6)

@@ -49,7 +49,7 @@ class Search:
     def _climb(self, peer: Peer, ladder: list[Setting]) -> None:
         with Worker(self.workload, self.data, peer.prepare) as worker:
             for setting in ladder:
-                trial = {"library": peer.library, "setting": setting} | self._try(worker, setting)
+                trial = {"library": peer.library, "setting": setting, **self._try(worker, setting)}
                 self.trials.append(trial)
                 print(" ", trial, flush=True)
                 if "seconds" not in trial or (

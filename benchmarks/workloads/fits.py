@@ -1,21 +1,24 @@
 """`LogisticRegression.fit` at one value of C."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from benchmarks import data, peers
 from benchmarks.objective import penalised_loss
-from benchmarks.workload import Peer, Workload
+from benchmarks.workload import Peer, Prepare, Setting, Workload
 
 _TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10)
 _CHOLESKY, _CG, _LBFGS, _SAG, _SAGA = (
     {"solver": name} for name in ("newton-cholesky", "newton-cg", "lbfgs", "sag", "saga")
 )
 # liblinear penalises the intercept; scaling it up weakens that, and slows the solver.
-_LIBLINEAR = [{"solver": "liblinear", "intercept_scaling": scale} for scale in (1, 10, 100)]
-_DUAL = {"solver": "liblinear", "dual": True}
-_OTHERS = {
+_LIBLINEAR: list[Setting] = [
+    {"solver": "liblinear", "intercept_scaling": scale} for scale in (1, 10, 100)
+]
+_DUAL: Setting = {"solver": "liblinear", "dual": True}
+_OTHERS: dict[str, tuple[Prepare, Sequence[Setting]]] = {
     "scikit-learn-intelex": (peers.intelex_fit, [_LBFGS, _CG]),
     "glum": (peers.glum_fit, [{}]),
     "skglm": (peers.skglm_fit, [{}]),
@@ -26,7 +29,7 @@ def _fit(
     name: str,
     title: str,
     load: Callable[[], data.Data],
-    solvers: Sequence[dict[str, Any]],
+    solvers: Sequence[Setting],
     others: Sequence[str] = (),
     *,
     target: float = 2,
@@ -39,8 +42,8 @@ def _fit(
             rows, fit.coef_, fit.intercept_, l1=l1_ratio / C, l2=(1 - l1_ratio) / C
         )
 
-    model = {"C": C, "l1_ratio": l1_ratio}
-    libraries = {"scikit-learn": (peers.sklearn_fit, solvers)} | {n: _OTHERS[n] for n in others}
+    model: Setting = {"C": C, "l1_ratio": l1_ratio}
+    libraries = {"scikit-learn": (peers.sklearn_fit, solvers), **{n: _OTHERS[n] for n in others}}
     rivals = [
         Peer(library, partial(fit, **model), settings, _TOLERANCES)
         for library, (fit, settings) in libraries.items()
@@ -50,7 +53,7 @@ def _fit(
 
 
 _shape = partial(_fit, group="Other shapes, ridge")
-_TALL = [_CHOLESKY, _LBFGS, _CG, _LIBLINEAR[0]]
+_TALL: list[Setting] = [_CHOLESKY, _LBFGS, _CG, _LIBLINEAR[0]]
 _EVERY = [*_TALL, _SAG, _SAGA]
 _RIVALS = ["scikit-learn-intelex", "glum"]
 
@@ -83,14 +86,18 @@ WORKLOADS = [
         ["scikit-learn-intelex"],
         target=6,
     ),
-    _fit(
-        "gloss-l1",
-        "gloss, L1, C=1",
-        data.gloss,
-        [*_LIBLINEAR[1:], _LIBLINEAR[0], _SAGA],
-        ["skglm"],
-        group="Lasso and cross-validation",
-        l1_ratio=1,
+    replace(
+        _fit(
+            "gloss-l1",
+            "gloss, L1, C=1",
+            data.gloss,
+            [*_LIBLINEAR[1:], _LIBLINEAR[0], _SAGA],
+            ["skglm"],
+            group="Lasso and cross-validation",
+            l1_ratio=1,
+        ),
+        peer_gap=1.1e-6,
+        note="A gap of 1.1e-6 is allowed, because liblinear lingers just above 1e-6.",
     ),
     _shape("narrow", "5,000,000 x 8", data.narrow, _TALL),
     _shape("wide", "200 x 20,000", data.wide, [_CG, _LBFGS, _LIBLINEAR[2]]),

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import joblib
 import numpy as np
 from scipy import sparse
 
@@ -19,7 +20,6 @@ from benchmarks.peers import Call
 from benchmarks.workload import Peer, Workload
 
 _GROUP = "Lasso and cross-validation"
-_CS = np.logspace(-4, 1, 10)
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _adelie(problem: _Problem, n_threads: int, tol: float) -> Call:
 
 _THRESHOLDS = (1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12)
 _GLMNET = Peer("glmnet", _glmnet, tolerances=_THRESHOLDS, threaded=False)
-_ADELIE_THREADS = [{"n_threads": 1}, {"n_threads": os.cpu_count()}]
+_ADELIE_THREADS = [{"n_threads": 1}, {"n_threads": os.cpu_count() or 1}]
 _ADELIE = Peer("adelie", _adelie, _ADELIE_THREADS, _THRESHOLDS, threaded=False)
 
 
@@ -121,18 +121,18 @@ def _folds(n_rows: int) -> list[tuple[Any, Any]]:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(5)]
 
 
-def _berkson_cv(rows: data.Data, l1_ratio: float) -> Call:
+def _berkson_cv(rows: data.Data, l1_ratio: float, Cs: Any) -> Call:
     from berkson import LogisticRegressionCV
 
-    model = LogisticRegressionCV(Cs=_CS, l1_ratios=[l1_ratio], cv=_folds(len(rows[1])))
+    model = LogisticRegressionCV(Cs=Cs, l1_ratios=[l1_ratio], cv=_folds(len(rows[1])))
     return lambda: model.fit(*rows)
 
 
-def _sklearn_cv(rows: data.Data, l1_ratio: float, **options: Any) -> Call:
+def _sklearn_cv(rows: data.Data, l1_ratio: float, Cs: Any, **options: Any) -> Call:
     from sklearn.linear_model import LogisticRegressionCV
 
     model = LogisticRegressionCV(
-        Cs=_CS,
+        Cs=Cs,
         l1_ratios=[l1_ratio],
         cv=_folds(len(rows[1])),
         scoring="neg_log_loss",
@@ -141,27 +141,32 @@ def _sklearn_cv(rows: data.Data, l1_ratio: float, **options: Any) -> Call:
         use_legacy_attributes=False,
         **options,
     )
+    joblib.Parallel(options["n_jobs"])(
+        joblib.delayed(repr)(model) for _ in range(8)
+    )  # starts workers
     return lambda: model.fit(*rows)
 
 
-def _cv(name: str, l1_ratio: float, n_rows: int, solvers: Sequence[dict[str, Any]]) -> Workload:
+def _cv(
+    name: str, l1_ratio: float, n_rows: int, Cs: Any, solvers: Sequence[dict[str, Any]]
+) -> Workload:
     def objective(rows: data.Data, fit: Any) -> list[float]:
         X, y = rows
         return [
             penalised_loss(train, coef[:, :-1], coef[:, -1], l1=l1_ratio / C, l2=(1 - l1_ratio) / C)
             for (kept, _), path in zip(_folds(len(y)), fit.coefs_paths_[:, 0], strict=True)
             for train in [(X[kept], y[kept])]
-            for C, coef in zip(_CS, path, strict=True)
+            for C, coef in zip(Cs, path, strict=True)
         ]
 
     settings = [solver | {"n_jobs": n_jobs} for solver in solvers for n_jobs in (1, -1)]
-    prepare = partial(_sklearn_cv, l1_ratio=l1_ratio)
+    prepare = partial(_sklearn_cv, l1_ratio=l1_ratio, Cs=Cs)
     return Workload(
         f"cv-{name}",
         f"{name} by cross-validation, {n_rows:,} x 100",
         _GROUP,
         partial(data.simulate, n_rows, 100),
-        partial(_berkson_cv, l1_ratio=l1_ratio),
+        partial(_berkson_cv, l1_ratio=l1_ratio, Cs=Cs),
         [Peer("scikit-learn", prepare, settings, (1e-3, 1e-4, 1e-5, 1e-6, 1e-7))],
         5,
         objective,
@@ -185,8 +190,18 @@ WORKLOADS = [
     ),
     _path("gloss", data.gloss, 0.001, [_GLMNET, _ADELIE]),
     _path("digits", data.digits, 0.001, [_GLMNET], shape=", 1,797 x 64, 10 classes"),
-    _cv("ridge", 0, 100_000, [{"solver": s} for s in ("newton-cholesky", "lbfgs", "newton-cg")]),
     _cv(
-        "lasso", 1, 20_000, [{"solver": "saga"}, {"solver": "liblinear", "intercept_scaling": 100}]
+        "ridge",
+        0,
+        100_000,
+        np.logspace(-4, 1, 10),
+        [{"solver": s} for s in ("newton-cholesky", "lbfgs", "newton-cg")],
+    ),
+    _cv(
+        "lasso",
+        1,
+        5_000,
+        np.logspace(-2, 2, 10),
+        [{"solver": "saga"}, {"solver": "liblinear", "intercept_scaling": 100}],
     ),
 ]
