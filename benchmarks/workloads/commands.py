@@ -16,6 +16,13 @@ GROUP = "Tables and commands"
 NUMBERS = ["distance", "air_time", "dep_delay", "day"]
 FACTORS = ["carrier", "origin", "dest", "month", "hour"]
 
+REPORT_MEMORY = """
+import atexit, sys
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+"""
+
+BERKSON = "from berkson.cli import main; main()"
+
 CANCER_SCRIPT = """
 import pickle, sys
 import pandas as pd
@@ -65,10 +72,12 @@ class Flights:
     table: Any
 
 
-def run(*arguments: object) -> float:
+def run(script: str, *arguments: object, answer: Path | None = None) -> Timed:
+    command = [sys.executable, "-c", REPORT_MEMORY + script, *map(str, arguments)]
     start = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-    return time.perf_counter() - start
+    status = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    seconds = time.perf_counter() - start
+    return Timed(seconds, answer, int(status.split("VmHWM:")[1].split()[0]) * 1024)
 
 
 def scratch(name: str) -> Path:
@@ -82,11 +91,11 @@ def cancer_file() -> Path:
 
 def cancer_command(path: Path) -> Any:
     options = ["--target", "diagnosis", "--penalty", "ridge", "-o", scratch("cancer.json")]
-    return lambda: Timed(run("-m", "berkson", "fit", path, *options))
+    return lambda: run(BERKSON, "fit", path, *options)
 
 
 def cancer_script(path: Path) -> Any:
-    return lambda: Timed(run("-c", CANCER_SCRIPT, path, scratch("cancer.pickle")))
+    return lambda: run(CANCER_SCRIPT, path, scratch("cancer.pickle"))
 
 
 def flights_file() -> Flights:
@@ -101,22 +110,22 @@ def fit_command(flights: Flights) -> Any:
     options = ["--target", "late", "--features", ",".join(NUMBERS + FACTORS)]
     options += ["--categorical", "month,hour"]
     model = scratch("flights.json")
-    return lambda: Timed(run("-m", "berkson", "fit", flights.path, *options, "-o", model), model)
+    return lambda: run(BERKSON, "fit", flights.path, *options, "-o", model, answer=model)
 
 
 def fit_script(flights: Flights, tol: float) -> Any:
     model = scratch("flights.pickle")
-    return lambda: Timed(run("-c", FLIGHTS_FIT_SCRIPT, flights.path, model, tol), model)
+    return lambda: run(FLIGHTS_FIT_SCRIPT, flights.path, model, tol, answer=model)
 
 
 def predict_command(flights: Flights) -> Any:
     model, scores = fit_command(flights)().answer, scratch("ours.csv")
-    return lambda: Timed(run("-m", "berkson", "predict", model, flights.path, "-o", scores), scores)
+    return lambda: run(BERKSON, "predict", model, flights.path, "-o", scores, answer=scores)
 
 
 def predict_script(flights: Flights) -> Any:
     model, scores = fit_script(flights, 1e-6)().answer, scratch("theirs.csv")
-    return lambda: Timed(run("-c", FLIGHTS_PREDICT_SCRIPT, model, flights.path, scores), scores)
+    return lambda: run(FLIGHTS_PREDICT_SCRIPT, model, flights.path, scores, answer=scores)
 
 
 def flights_loss(flights: Flights, written: Path) -> float:
@@ -126,9 +135,9 @@ def flights_loss(flights: Flights, written: Path) -> float:
 
     scores = written if written.suffix == ".csv" else scratch("check.csv")
     if written.suffix == ".json":
-        run("-m", "berkson", "predict", written, flights.path, "-o", scores)
+        run(BERKSON, "predict", written, flights.path, "-o", scores)
     elif written.suffix == ".pickle":
-        run("-c", FLIGHTS_PREDICT_SCRIPT, written, flights.path, scores)
+        run(FLIGHTS_PREDICT_SCRIPT, written, flights.path, scores)
     return float(log_loss(flights.table["late"], pd.read_csv(scores)["probability"]))
 
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -48,9 +48,6 @@ class Factor:
     def missing(self) -> NDArray[np.bool_]:
         return self.codes < 0
 
-    def take(self, positions: NDArray[np.intp]) -> "Factor":
-        return Factor(self.codes[positions], self.kind, _problems_at(self.problems, positions))
-
 
 @dataclass(frozen=True)
 class Numbers:
@@ -64,10 +61,6 @@ class Numbers:
     @property
     def missing(self) -> NDArray[np.bool_]:
         return np.isnan(self.values)
-
-    def take(self, positions: NDArray[np.intp]) -> "Numbers":
-        problems = _problems_at(self.problems, positions)
-        return replace(self, values=self.values[positions], problems=problems)
 
     def as_factor(self, levels: Sequence[str] | None = None) -> Factor:
         """One level for each distinct number, or the given levels with the rest as problems."""
@@ -101,15 +94,6 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
-    def take(self, positions: NDArray[np.intp]) -> "Table":
-        """The rows at these positions, which may repeat."""
-        return Table(
-            {name: column.take(positions) for name, column in self.columns.items()},
-            len(positions),
-            lambda position: self.place(int(positions[position])),
-            sparse=None if self.sparse is None else self.sparse[positions],
-        )
-
     @staticmethod
     def concatenate(tables: Sequence["Table"]) -> "Table":
         """The rows of tables whose columns have the same kinds, one table after another."""
@@ -127,24 +111,6 @@ class Table:
         }
         sparse = None if tables[0].sparse is None else _stack([table.sparse for table in tables])
         return Table(columns, starts[-1], place, tables[-1].notices, sparse=sparse)
-
-    def to_frame(self) -> Any:
-        import pandas as pd
-
-        return pd.DataFrame(
-            {
-                name: pd.Categorical.from_codes(column.codes, column.levels)
-                if isinstance(column, Factor)
-                else column.values
-                for name, column in self.columns.items()
-            }
-        )
-
-
-def _problems_at(problems: dict[int, str], positions: NDArray[np.intp]) -> dict[int, str]:
-    if not problems:
-        return {}
-    return {new: problems[old] for new, old in enumerate(positions.tolist()) if old in problems}
 
 
 def _join(pieces: Sequence[Any], starts: Sequence[int]) -> Column:

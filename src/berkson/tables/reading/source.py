@@ -34,7 +34,7 @@ def open_source(data: Any, options: ReadOptions | None = None) -> "Source":
 
         paths = find_files(os.fspath(data))
         return Source([open_file(path, options) for path in paths], options, paths)
-    return Source([frame_part(data.to_frame() if isinstance(data, Table) else data)], options)
+    return Source([frame_part(data)], options)
 
 
 class Source:
