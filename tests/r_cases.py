@@ -9,7 +9,7 @@ REFERENCE = Path(__file__).parent / "reference"
 
 
 def read_data(name):
-    return pd.read_csv(REFERENCE / "data" / f"{name}.csv", float_precision="round_trip")
+    return pd.read_csv(REFERENCE / "data" / f"{name}.csv")
 
 
 def read_case(name):

@@ -1,4 +1,4 @@
-"""Array types, and the one place that asks which library an array belongs to."""
+"""What all array code here shares."""
 
 from typing import Any
 
@@ -10,15 +10,6 @@ Array = NDArray[Any]
 # glibc hands freed memory back to the system until it has seen one large block freed. Till then a
 # solver's scratch vectors are paged in afresh at every step, which took a third of a sparse fit.
 np.empty(31 << 20, np.uint8)
-
-
-def namespace(array: Any) -> Any:
-    """The array API namespace of `array`; NumPy itself, unwrapped, for speed on small problems."""
-    if isinstance(array, np.ndarray):
-        return np
-    from array_api_compat import array_namespace
-
-    return array_namespace(array)
 
 
 def read_only(array: Array) -> Array:

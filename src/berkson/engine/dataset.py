@@ -9,14 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from berkson.engine.arrays import Array, namespace
+from berkson.engine.arrays import Array
 from berkson.engine.loss import Curvature, Loss
 from berkson.engine.matrix.block import Block, Cost, total
+from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import Layout, Matrix, lay_out, take_rows
 from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 
 Result = TypeVar("Result")
-PerRow = Array | str  # a vector over all the rows, or the name of one that is stored with the chunks
+PerRow = (
+    Array | str
+)  # a vector over all the rows, or the name of one that is stored with the chunks
 
 _WORTH_THREADS = 60_000  # nanoseconds of reading
 
@@ -73,11 +76,7 @@ class Chunk:
         return curvature
 
     def row_weights(self) -> Array:
-        if self.weights is not None:
-            return self.weights
-        xp = namespace(self.y)
-        ones: Array = xp.ones(self.block.n_rows, dtype=xp.float64, device=self.y.device)
-        return ones
+        return np.ones(self.block.n_rows) if self.weights is None else self.weights
 
 
 class Dataset(ABC):
@@ -91,6 +90,7 @@ class Dataset(ABC):
     """
 
     in_memory: bool
+    memory: int | None = None  # the bytes that a fit may use, if the rows are not in memory
     is_narrowed = False  # made by `columns`, and so only to be mapped over
     X: Matrix
     y: Array
@@ -256,6 +256,8 @@ def make_dataset(
     centre: bool = True,
 ) -> Dataset:
     """`y` holds class codes; with two classes it may be the proportion of events instead."""
+    if isinstance(X, CodedMatrix) and not X.terms:
+        X = X.numeric
     layout = lay_out(X, None if centre and intercept else np.zeros(X.shape[1]))
     if n_classes > 2:
         y = y.astype(np.int32, copy=False)

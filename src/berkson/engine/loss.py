@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from berkson.engine.arrays import Array, namespace
+import numpy as np
+
+from berkson.engine.arrays import Array
 from berkson.engine.draw import draw
 
 _NEGLIGIBLE = 0.1  # of the mean curvature
@@ -28,36 +30,41 @@ def binary_terms(score: Any, y: Any, xp: Any) -> tuple[Any, Any]:
 
 
 def sigmoid(scores: Array) -> Array:
-    xp = namespace(scores)
-    odds = xp.exp(-xp.abs(scores))
-    result: Array = xp.maximum(odds, xp.astype(scores >= 0, scores.dtype)) / (1.0 + odds)
+    odds = np.exp(-np.abs(scores))
+    result: Array = np.maximum(odds, scores >= 0) / (1.0 + odds)
     return result
 
 
 def probabilities(scores: Array) -> Array:
     """(classes, rows) from scores (K, rows); a binary model gives two classes, the event last."""
-    xp = namespace(scores)
     if scores.shape[0] == 1:
-        return sigmoid(xp.concat([-scores, scores]))
-    relative = xp.exp(scores - xp.max(scores, axis=0))
-    relative /= xp.sum(relative, axis=0)
+        return sigmoid(np.concatenate([-scores, scores]))
+    relative = np.exp(scores - scores.max(axis=0))
+    relative /= relative.sum(axis=0)
     result: Array = relative
     return result
 
 
 def log_probabilities(scores: Array) -> Array:
     """The logarithm of `probabilities`, finite wherever the scores are."""
-    xp = namespace(scores)
     result: Array
     if scores.shape[0] == 1:
-        both = xp.concat([-scores, scores])
-        result = xp.minimum(both, 0.0) - xp.log1p(xp.exp(-xp.abs(scores)))
+        both = np.concatenate([-scores, scores])
+        result = np.minimum(both, 0.0) - np.log1p(np.exp(-np.abs(scores)))
         return result
-    relative = scores - xp.max(scores, axis=0)
+    relative = scores - scores.max(axis=0)
     # Leaving the top class's 1 out of the sum keeps its log-probability exact when that is tiny.
-    top = xp.astype(relative == 0, scores.dtype)
-    result = relative - xp.log1p(xp.sum(xp.exp(relative) - top, axis=0) + (xp.sum(top, axis=0) - 1))
+    top = relative == 0
+    result = relative - np.log1p(np.sum(np.exp(relative) - top, axis=0) + (np.sum(top, axis=0) - 1))
     return result
+
+
+def _sum_over_classes(values: Any) -> Any:
+    if isinstance(values, np.ndarray):
+        return values.sum(axis=0)
+    from array_api_compat import array_namespace
+
+    return array_namespace(values).sum(values, axis=0)  # on a GPU
 
 
 @dataclass
@@ -92,7 +99,7 @@ class Curvature:
         if self.probability is None or self.weighted_probability is None:
             result = self.diagonal[:, rows] * change
         else:
-            mean = namespace(change).sum(self.probability[:, rows] * change, axis=0)
+            mean = _sum_over_classes(self.probability[:, rows] * change)
             result = self.weighted_probability[:, rows] * (change - mean)
         return result
 
@@ -106,17 +113,16 @@ class Loss:
 
     def terms(self, scores: Array, y: Array) -> tuple[Array, Array]:
         """Each row's unweighted loss (rows,) and residuals (K, rows)."""
-        xp = namespace(scores)
         if self.n_scores == 1:
-            losses, residuals = binary_terms(scores[0, :], y, xp)
+            losses, residuals = binary_terms(scores[0, :], y, np)
             return losses, residuals[None, :]
-        observed = xp.arange(self.n_classes, dtype=y.dtype, device=y.device)[:, None] == y
-        relative = scores - xp.max(scores, axis=0)
-        own = xp.sum(xp.where(observed, relative, 0.0), axis=0)
-        others = xp.where(observed, 0.0, xp.exp(relative))
-        rest = xp.sum(others, axis=0)
-        excess = rest + xp.expm1(own)  # the softmax's denominator minus 1
-        return xp.log1p(excess) - own, xp.where(observed, -rest, others) / (1.0 + excess)
+        observed = np.arange(self.n_classes, dtype=y.dtype)[:, None] == y
+        relative = scores - scores.max(axis=0)
+        own = np.sum(np.where(observed, relative, 0.0), axis=0)
+        others = np.where(observed, 0.0, np.exp(relative))
+        rest = np.sum(others, axis=0)
+        excess = rest + np.expm1(own)  # the softmax's denominator minus 1
+        return np.log1p(excess) - own, np.where(observed, -rest, others) / (1.0 + excess)
 
     def value_and_residuals(
         self, scores: Array, y: Array, weights: Array | None
@@ -124,14 +130,13 @@ class Loss:
         """The weighted sum of the losses, and the weighted residuals."""
         losses, residuals = self.terms(scores, y)
         if weights is None:
-            return float(namespace(losses).sum(losses)), residuals
+            return float(losses.sum()), residuals
         return float(losses @ weights), residuals * weights
 
     def curvature(self, scores: Array, weights: Array | None) -> Curvature:
         if self.n_scores == 1:
-            xp = namespace(scores)
-            odds = xp.exp(xp.copysign(scores, -1.0))
-            variance = odds / xp.square(1.0 + odds)
+            odds = np.exp(np.copysign(scores, -1.0))
+            variance = odds / np.square(1.0 + odds)
             return Curvature(variance if weights is None else variance * weights)
         probability = probabilities(scores)
         weighted = probability if weights is None else probability * weights

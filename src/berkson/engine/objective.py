@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from berkson.engine.arrays import Array, namespace
+from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.draw import draw
 from berkson.engine.matrix.block import Block, total
@@ -73,11 +73,17 @@ class Objective:
     def first_point(self, coef: Array) -> Point:
         """`evaluate` at coefficients so modest that only bad input can make the result infinite."""
         point = self.evaluate(coef)
-        if not np.isfinite(point.value + point.gradient.sum()):
+        if not np.isfinite(point.value + inner(point.gradient, point.gradient)):
             raise NotFinite(
                 "X holds a missing, infinite or overflowing value. Mend or drop its row."
             )
         return point
+
+    def duality_gap(self, point: Point) -> float:
+        """A bound on the ridge objective's gap; infinite unless the intercept is at its best."""
+        if np.abs(point.gradient[:, 0]).max() > 1e-13 * self.data.total_weight:
+            return np.inf
+        return 0.5 * float(np.sum(point.gradient[:, 1:] ** 2 / self.l2[1:]))
 
     def class_hessian(self, coef: Array, k: int, share: float = 1.0, rough: bool = False) -> Array:
         """The loss's Hessian within class `k`, estimated from about `share` of the rows."""
@@ -155,7 +161,7 @@ def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
     gradient = total(starmap(gradient_of, chunk.block.tiles(len(coef))))
     scores = all_scores[0]
     if len(all_scores) > 1:
-        scores = namespace(scores).concat(all_scores, axis=1)
+        scores = np.concatenate(all_scores, axis=1)
     return scores, sum(losses), gradient
 
 

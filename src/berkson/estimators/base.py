@@ -6,12 +6,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import runs
 from berkson.engine.matrix.layout import Matrix
+from berkson.estimators.devices import beside, on_host
 from berkson.estimators.inputs import check_finite, check_offset, check_X, is_partitioned
 
 
@@ -20,33 +22,37 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     coef_: Any  # (1 or classes, columns); sparse after sparsify()
     intercept_: Array
 
-    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The log-odds of `classes_[1]`, or with more classes a score for each."""
         if is_partitioned(X):
             return self._lazily("decision_function", X, offset)
         scores = self._scores(X, offset)
-        return scores[0] if len(scores) == 1 else scores.T
+        return beside(X, scores[0] if len(scores) == 1 else scores.T)
 
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The most probable class of each row."""
         if is_partitioned(X):
             return self._lazily("predict", X, offset)
         scores = self._scores(X, offset)
         codes = (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
-        labels: Array = self.classes_[codes]
-        return labels
+        return beside(X, self.classes_[codes])
 
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Probabilities, with a column for each of `classes_`."""
         if is_partitioned(X):
             return self._lazily("predict_proba", X, offset)
-        return np.ascontiguousarray(loss.probabilities(self._scores(X, offset)).T)
+        return beside(X, np.ascontiguousarray(loss.probabilities(self._scores(X, offset)).T))
 
-    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Log-probabilities, exact even where a probability is too small to represent."""
         if is_partitioned(X):
             return self._lazily("predict_log_proba", X, offset)
-        return np.ascontiguousarray(loss.log_probabilities(self._scores(X, offset)).T)
+        return beside(X, np.ascontiguousarray(loss.log_probabilities(self._scores(X, offset)).T))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted correctly."""
+        predicted, y, sample_weight = map(on_host, (self.predict(X), y, sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""
@@ -87,7 +93,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         slopes = self._dense_coef()
         if not hasattr(self, "n_features_in_"):  # coefficients that were set by hand
             self.n_features_in_ = slopes.shape[1]
-        X = check_X(X, self, reset=False)
+        X = check_X(X, self, reset=False, anywhere=True)
         with np.errstate(invalid="ignore", over="ignore"):
             scores = linear_scores(X, slopes)
             scores += np.asarray(self.intercept_).reshape(-1, 1)

@@ -14,17 +14,25 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import runs
-from berkson.engine.matrix.layout import Matrix
+from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.errors import InputError
+from berkson.estimators import devices
 
 _NUMBERS = "fiub"
 
 
-def check_X(X: Any, estimator: Any = None, *, reset: bool = True) -> Matrix:
+def check_X(X: Any, estimator: Any = None, *, reset: bool = True, anywhere: bool = False) -> Matrix:
     """X as a numeric array or CSR matrix, copied only if it must be. NaN is not looked for.
 
-    Records (`reset`) or checks the estimator's `n_features_in_` and `feature_names_in_`.
+    Records (`reset`) or checks the estimator's `n_features_in_` and `feature_names_in_`. An array
+    on a GPU is copied to the host unless it may be `anywhere`.
     """
+    if devices.is_foreign(X):
+        X = devices.in_place(X) if anywhere else devices.on_host(X)
+    if is_on_device(X):
+        if estimator is not None:
+            check_X(X[:1].toarray(), estimator, reset=reset)
+        return X
     matrix, names = _usual(X)
     if matrix is not None and estimator is None:
         return matrix
@@ -97,7 +105,7 @@ def check_finite(X: Matrix, estimator: Any = None, names: Array | None = None) -
     for rows in runs(
         X.shape[0], 1 + (1 << 20) // X.shape[1] if isinstance(X, np.ndarray) else 1 << 16
     ):
-        part = X[rows]
+        part = X[rows].toarray() if is_on_device(X) else X[rows]
         if np.isfinite(part if isinstance(part, np.ndarray) else part.data).all():
             continue
         cells = sparse.coo_array(part.astype(np.float64))
@@ -150,6 +158,7 @@ def check_length(length: int, n_rows: int, name: str) -> None:
 def _labels(y: Any, n_rows: int) -> Array:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
+    y = devices.on_host(y)
     if type(y) is not np.ndarray or y.ndim != 1:
         plain = isinstance(getattr(y, "dtype", None), np.dtype) and not sparse.issparse(y)
         try:
@@ -200,7 +209,7 @@ def _refuse_missing(missing: Array) -> None:
 def check_vector(values: Any, n_rows: int, name: str) -> Array:
     """One finite number for each row."""
     try:
-        vector = np.asarray(values, dtype=np.float64)
+        vector = np.asarray(devices.on_host(values), dtype=np.float64)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
     vector = np.full(n_rows, vector) if vector.ndim == 0 else vector

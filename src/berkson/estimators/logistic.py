@@ -17,7 +17,7 @@ from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, NotFinite, solve
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
-from berkson.estimators import inputs, settings
+from berkson.estimators import devices, inputs, settings
 from berkson.estimators.base import LinearClassifier
 
 SHARED_RULES = {
@@ -27,6 +27,7 @@ SHARED_RULES = {
     "class_weight": settings.CLASS_WEIGHT,
     "solver": settings.SOLVER,
     "max_iter": settings.whole_number(0),
+    "device": settings.one_of(None, "cpu", "cuda"),
     "n_jobs": settings.N_JOBS,
 }
 _RULES = SHARED_RULES | {
@@ -40,6 +41,7 @@ class ExactClassifier(LinearClassifier):
     """The steps before and after the engine's solve, for the estimators that find the optimum."""
 
     class_weight: Any
+    device: str | None
     fit_intercept: bool
     max_iter: int
     n_jobs: int | None
@@ -67,7 +69,7 @@ class ExactClassifier(LinearClassifier):
             from berkson.estimators.partitioned import stored_dataset
 
             return stored_dataset(self, X, y, sample_weight, offset)
-        X = inputs.check_X(X, self)
+        X = devices.moved(inputs.check_X(X, self, anywhere=True), self.device)
         classes, codes = inputs.check_y(y, X.shape[0])
         weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
         offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
@@ -143,6 +145,8 @@ class LogisticRegression(ExactClassifier):
         Accepted and without effect: the method follows from the data, and there is one optimum.
     penalty_factor, lower, upper : array of shape (n_features,), float or None
         Each column's share of the penalty (0 for none), and bounds on its coefficients.
+    device : "cuda", "cpu" or None
+        Where to move a dense X. By default it is fitted where it lives.
 
     Attributes
     ----------
@@ -176,6 +180,7 @@ class LogisticRegression(ExactClassifier):
         penalty_factor: Any = None,
         lower: Any = None,
         upper: Any = None,
+        device: str | None = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -194,6 +199,7 @@ class LogisticRegression(ExactClassifier):
         self.penalty_factor = penalty_factor
         self.lower = lower
         self.upper = upper
+        self.device = device
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """`offset` is added to each row's log-odds; pass it again to predict."""

@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from berkson.engine.arrays import Array
 from berkson.engine.curve import Rule
 from berkson.engine.dataset import Dataset
-from berkson.engine.folds import rare_notice, train_on_every_class
+from berkson.engine.folds import check_room_for_folds, rare_notice, train_on_every_class
 from berkson.engine.recipe import PenaltyRecipe, check_columnwise, check_grid
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve
 from berkson.engine.tuning import CrossValidation, Trials, log_loss_judge
@@ -101,6 +101,7 @@ class LogisticRegressionCV(ExactClassifier):
         penalty_factor: Any = None,
         lower: Any = None,
         upper: Any = None,
+        device: str | None = None,
     ) -> None:
         self.Cs = Cs
         self.l1_ratios = l1_ratios
@@ -124,6 +125,7 @@ class LogisticRegressionCV(ExactClassifier):
         self.penalty_factor = penalty_factor
         self.lower = lower
         self.upper = upper
+        self.device = device
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` may hold `groups`, or whatever metadata routing sends to `cv` and `scoring`."""
@@ -218,6 +220,11 @@ class LogisticRegressionCV(ExactClassifier):
                 f"fit got {', '.join(sorted(unknown))}. Passing extra keyword arguments other than "
                 "groups is only supported if enable_metadata_routing=True (sklearn.set_config)."
             )
+        if not data.in_memory:
+            if self.scoring not in (None, "neg_log_loss"):
+                raise InputError("On Dask collections only log loss can score. Leave scoring out.")
+            check_room_for_folds(data)
+            X = np.empty((data.n_rows, 0))  # splitters only count its rows
         labels = self.classes_[data.y.astype(np.intp)]
         folds, rare = train_on_every_class(data, split_rows(self.cv, X, labels, params))
         if self.scoring in (None, "neg_log_loss"):

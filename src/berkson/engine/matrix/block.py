@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from berkson.engine.arrays import Array, namespace
+from berkson.engine.arrays import Array
 from berkson.engine.loss import Curvature
 
 ALL_ROWS = slice(None)
@@ -116,9 +116,8 @@ class ArrayBlock(Block):
         return result
 
     def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
-        xp = namespace(self.array)
-        chosen = self.array if rows is None else xp.take(self.array, rows, axis=0)
-        scaled = chosen * xp.sqrt(weights)[:, None]
+        chosen = self.array if rows is None else self.array[rows]
+        scaled = chosen * np.sqrt(weights)[:, None]
         result: Array = np.dot(scaled.T, scaled)
         return result
 

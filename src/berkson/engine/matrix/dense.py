@@ -159,8 +159,11 @@ class _BlasTile(DenseBlock):
 
     # np.dot releases the GIL; the @ operator does not when its result is small.
     def _slopes_times(self, slopes: Array) -> Array:
-        result: Array = np.dot(slopes, self._rows.T)
-        return result
+        if len(slopes) == 1:
+            result: Array = np.dot(slopes, self._rows.T)
+            return result
+        # BLAS is twice as fast with X on the left.
+        return np.ascontiguousarray(np.dot(self._rows, np.ascontiguousarray(slopes.T)).T)
 
     def _times_rows(self, values: Array) -> Array:
         result: Array = np.dot(values, self._rows)

@@ -11,7 +11,7 @@ from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.dense import COMPILED_ENTRIES, DenseBlock
 from berkson.engine.threads import parallel_map, thread_budget
 
-Matrix = Any  # a NumPy array, a SciPy sparse matrix or a CodedMatrix
+Matrix = Any  # a NumPy array, a SciPy sparse matrix, a CodedMatrix or a DeviceMatrix
 
 # Up to these sizes X is copied into one plain array: no threads to wake and no Numba to load.
 SMALL_DENSE = 1 << 19
@@ -36,10 +36,10 @@ class Layout:
 def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
     """`shift` is chosen near the column means if not given, and kept zero where X stays sparse."""
     n_rows, n_features = X.shape
+    if is_on_device(X):
+        return _on_device(X, shift)
     if not isinstance(X, np.ndarray) and n_rows * n_features <= SMALL_SPARSE:
         X = X.toarray()
-    if isinstance(X, CodedMatrix) and not X.terms:
-        X = X.numeric
     with np.errstate(all="ignore"):  # the solver's first pass reports any NaN or infinity
         if isinstance(X, np.ndarray):
             return _dense(X, shift)
@@ -83,7 +83,7 @@ def one_block(X: Matrix, shift: Array) -> Block:
 
 def take_rows(X: Matrix, rows: Array) -> Matrix:
     if not isinstance(X, np.ndarray):
-        return X[rows] if isinstance(X, CodedMatrix) else X.tocsr()[rows]
+        return X.tocsr()[rows] if hasattr(X, "tocsr") else X[rows]
     if not X.flags.c_contiguous or rows.dtype == bool or len(rows) * X.shape[1] <= SMALL_DENSE:
         return X[rows]
     taken = np.empty((len(rows), X.shape[1]), X.dtype)
@@ -126,6 +126,20 @@ def _dense(X: Array, shift: Array | None) -> Layout:
     far, spans = _is_far(shift, probe), _spans(len(X), X.size)
     blocks: list[Block] = [DenseBlock(X, s.start, s.stop, shift, far) for s in spans]
     return Layout(blocks, spans, shift, X.size >= COMPILED_ENTRIES)
+
+
+def is_on_device(X: Matrix) -> bool:
+    return hasattr(X, "xp")  # spares importing the module to ask
+
+
+def _on_device(X: Matrix, shift: Array | None) -> Layout:
+    from berkson.engine.matrix.device import DeviceBlock
+
+    with np.errstate(all="ignore"):
+        probe = _probe(X).toarray()
+        shift = _centre(probe) if shift is None else shift
+        block = DeviceBlock(X, shift, _is_far(shift, probe))
+    return Layout([block], [slice(0, block.n_rows)], shift, block.n_rows >= BLOCK_ROWS)
 
 
 def _in_compiled_type(X: Matrix) -> Matrix:

@@ -96,8 +96,15 @@ def _solve_smooth(
     objective = Objective(data, l2, fixed)
     guess = _guess(objective, penalty, start, max_iter)
     point = _first_point(objective, None if guess is None else guess * ~aliased, max_iter)
+    goal = _goal(objective, tol, max_iter, unpenalised, exact)
+    if guess is not None and not (unpenalised or exact):
+        gap = objective.duality_gap(point)
+        if gap <= goal.target(point, data):
+            finish = Finish(point, Outcome.CONVERGED, 0, gap)
+            method = "Newton from a smaller problem" if start is None else "warm start"
+            return _solution(data, point.coef, finish, method, objective.passes, aliased)
     rule = _choose_rule(objective, unpenalised, exact)
-    finish = minimise(objective, rule, point, _goal(objective, tol, max_iter, unpenalised, exact))
+    finish = minimise(objective, rule, point, goal)
     hessian = None
     if exact and isinstance(rule, Newton):
         hessian = rule.exact_loss_hessian(finish.point.coef)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset
 from berkson.engine.objective import Objective, Point, inner
 from berkson.engine.solution import Outcome
 
@@ -56,6 +57,13 @@ class Goal:
     polish: bool = False  # go on to POLISHED
     may_separate: bool = False  # a finite optimum has yet to be shown
 
+    def polished(self, data: Dataset) -> float:
+        return POLISHED * min(1.0, data.total_weight / data.n_rows) if self.polish else math.inf
+
+    def target(self, point: Point, data: Dataset) -> float:
+        """The absolute gap at which to stop."""
+        return min(self.tol * point.value, self.polished(data))
+
 
 @dataclass(frozen=True)
 class Finish:
@@ -67,13 +75,13 @@ class Finish:
 
 def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> Finish:
     data = objective.data
-    polished = POLISHED * min(1.0, data.total_weight / data.n_rows) if goal.polish else math.inf
+    polished = goal.polished(data)
     in_doubt, flat_steps, last_gap = goal.may_separate, 0, math.inf
     stride = _Stride()
     for iteration in range(goal.max_iter + 1):
         enough = max(goal.tol, ROUNDING) * point.value
         flat = _FLAT * max(point.value, 0.01 * data.total_weight)
-        target = min(goal.tol * point.value, polished, flat if in_doubt else math.inf)
+        target = min(goal.target(point, data), flat if in_doubt else math.inf)
         step = rule.propose(point, target, exact=False)
         # Where the gap has stopped shrinking although nothing moves, it is rounding error.
         at_floor = last_gap <= 2 * step.gap and step.gap <= enough and point.movement < 1e-5

@@ -38,8 +38,6 @@ class NewtonCG(StepRule):
     ) -> Step:
         """`room` bounds the step: there is no use in refining one that will be clipped."""
         objective = self._objective
-        if self._refreshed_at is None and room is None and (gap := self._bound(point)) <= target:
-            return Step(np.zeros_like(point.coef), 0.0, gap, False)
         if self._least and not exact and self._movement < 1:
             direction = self._guide(-point.gradient)
             gap = -0.5 * inner(point.gradient, direction) / self._least
@@ -59,13 +57,6 @@ class NewtonCG(StepRule):
             # A short run has not yet met the flattest directions that a longer one did.
             self._least = min(self._found, 2 * self._least or math.inf)
         return Step(direction, decrease, 2 * decrease, exact)
-
-    def _bound(self, point: Point) -> float:
-        """The duality gap, which needs no products, where the intercept is already at its best."""
-        objective, gradient = self._objective, point.gradient
-        if np.abs(gradient[:, 0]).max() > 1e-13 * objective.data.total_weight:
-            return math.inf
-        return 0.5 * float(np.sum(gradient[:, 1:] ** 2 / objective.l2[1:]))
 
     def _narrow(self, vector: Array, factor: float) -> Array:
         out = np.empty_like(vector, self._preconditioner.diagonal.dtype)

@@ -1,0 +1,69 @@
+"""Arrays that are not NumPy's: CuPy's, PyTorch's, and others of the array API standard."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+
+
+def is_foreign(values: Any) -> bool:
+    return (
+        hasattr(type(values), "__dlpack_device__")
+        and hasattr(values, "device")
+        and (not isinstance(values, np.ndarray))
+    )
+
+
+def on_host(values: Any) -> Any:
+    if not is_foreign(values):
+        return values
+    from berkson.engine.matrix.device import to_host
+
+    return to_host(values)
+
+
+def in_place(X: Any) -> Any:
+    """A foreign X as the engine reads it, with no copy."""
+    from berkson.engine.matrix.device import DeviceMatrix
+
+    # NumPy can read a PyTorch tensor in main memory, and the loops for NumPy are faster.
+    if str(X.device) == "cpu" and not str(X.dtype).endswith("bfloat16"):
+        return on_host(X)
+    if X.ndim != 2 or 0 in X.shape:
+        raise InputError(f"X has shape {tuple(X.shape)}. Give a 2D array with rows and columns.")
+    return DeviceMatrix(X)
+
+
+def beside(X: Any, result: Array) -> Any:
+    """`result` where X lives, unless it holds text."""
+    if not is_foreign(X) or result.dtype.kind not in "fiub":
+        return result
+    from berkson.engine.matrix.device import DeviceMatrix
+
+    return DeviceMatrix(X).send(result)
+
+
+def moved(X: Any, device: str | None) -> Any:
+    """A checked X on `device`: "cuda", "cpu", or None for wherever it is."""
+    if device is None:
+        return X
+    from berkson.engine.matrix.device import DeviceMatrix
+
+    if isinstance(X, DeviceMatrix):
+        return X.toarray() if device == "cpu" else X
+    if device == "cpu":
+        return X
+    if not isinstance(X, np.ndarray):
+        raise InputError("Only dense arrays are fitted on a GPU. Leave out device for a sparse X.")
+    if find_spec("cupy") and (cupy := import_module("cupy")).cuda.is_available():
+        return DeviceMatrix(cupy.asarray(X))
+    if find_spec("torch") and (torch := import_module("torch")).cuda.is_available():
+        return DeviceMatrix(torch.tensor(X, device="cuda"))
+    raise InputError(
+        'device="cuda" needs an NVIDIA GPU, and CuPy or a CUDA build of PyTorch. '
+        "Install berkson[gpu], or leave out device."
+    )

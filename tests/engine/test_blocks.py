@@ -1,0 +1,140 @@
+"""Every kind of block against plain dense arithmetic."""
+
+import array_api_strict
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from berkson.engine.loss import Loss
+from berkson.engine.matrix import dense, device, layout
+from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
+
+ROWS = 1003
+
+
+def numbers(columns=40):
+    return np.random.default_rng(0).integers(-4, 9, (ROWS, columns)).astype(float)
+
+
+def mostly_zero():
+    X = numbers() * (np.random.default_rng(1).random((ROWS, 40)) < 0.04)
+    X[:, 3] = 2020 + numbers()[:, 0]
+    return X
+
+
+def with_wide_indices():
+    X = sparse.csr_array(mostly_zero())
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    return X
+
+
+def with_repeated_entries():
+    X = sparse.csr_array(mostly_zero())
+    return sparse.csr_array((np.repeat(X.data, 2) / 2, np.repeat(X.indices, 2), 2 * X.indptr))
+
+
+def coded():
+    rng = np.random.default_rng(2)
+    terms = (
+        CodedTerm(1, 20, rng.integers(-1, 20, ROWS)),
+        CodedTerm(22, 18, rng.integers(-1, 18, ROWS), rng.normal(size=ROWS)),
+    )
+    return CodedMatrix(numbers(2) + 1e6, np.array([0, 21]), terms)
+
+
+KINDS = {
+    "row-major": numbers,
+    "column-major": lambda: np.asfortranarray(numbers()),
+    "float32": lambda: numbers().astype(np.float32),
+    "float16": lambda: numbers().astype(np.float16),
+    "integers": lambda: np.asfortranarray(numbers(), np.int16),
+    "booleans": lambda: numbers() > 2,
+    "strided": lambda: numbers(80)[:, ::2],
+    "timestamps": lambda: numbers() + 1.7e9,
+    "mostly zero": mostly_zero,
+    "csc": lambda: sparse.csc_matrix(mostly_zero()),
+    "64-bit csr": with_wide_indices,
+    "repeated entries": with_repeated_entries,
+    "coded": coded,
+    "device": lambda: device.DeviceMatrix(array_api_strict.asarray(numbers().astype(np.float32))),
+    "device timestamps": lambda: device.DeviceMatrix(array_api_strict.asarray(numbers() + 1.7e9)),
+}
+
+
+@pytest.fixture(params=KINDS)
+def case(request, monkeypatch):
+    """A block, made as for large data and cut into several tiles, and the array it stands for."""
+    monkeypatch.setattr(layout, "SMALL_DENSE", 4000)
+    monkeypatch.setattr(layout, "SMALL_SPARSE", 0)
+    monkeypatch.setattr(dense, "COMPILED_ENTRIES", 0 if request.param != "booleans" else 1e9)
+    monkeypatch.setattr(dense, "_TILE_ENTRIES", 10_000)
+    monkeypatch.setattr(device, "_TILE_ENTRIES", 10_000)
+    X = KINDS[request.param]()
+    laid_out = layout.lay_out(X)
+    (block,) = laid_out.blocks
+    plain = X if isinstance(X, np.ndarray) else X.toarray()
+    return block, np.column_stack([np.ones(ROWS), plain - laid_out.shift])
+
+
+def close(actual, expected, tolerance=1e-12):
+    assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("n_scores", [1, 3])
+def test_products(case, n_scores):
+    block, A = case
+    rng = np.random.default_rng(3)
+    coef, values = rng.normal(size=(n_scores, 41)), rng.random((n_scores, ROWS))
+    close(block.toarray(), A)
+    close(block.times(coef), coef @ A.T)
+    close(block.transposed_times(values), values @ A)
+    close(block.without_repeats().column_squares(values), values @ A**2)
+
+
+def test_gram_matrices_and_quadratic_forms(case):
+    block, A = case
+    weights, rows = np.random.default_rng(4).random(ROWS), np.arange(5, ROWS, 3)
+    gram = A.T * weights @ A
+    close(block.gram(weights), gram)
+    close(block.gram(weights[rows], rows, rough=True), A[rows].T * weights[rows] @ A[rows], 1e-5)
+    close(block.quadratic_forms(gram), np.einsum("ij,jk,ik->i", A, gram, A))
+
+
+def test_column_subsets(case):
+    block, A = case
+    chosen, coef = np.array([0, 2, 4, 22, 30]), np.array([[1.0, 0, -2, 3, 4]])
+    narrow = block.columns(chosen)
+    close(narrow.times(coef), coef @ A[:, chosen].T)
+    close(narrow.transposed_times(A[:, :1].T + 1), 2 * A[:, chosen].sum(axis=0, keepdims=True))
+    close(narrow.gram(np.ones(ROWS)), A[:, chosen].T @ A[:, chosen])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-4)])
+def test_hessian_products(case, n_classes, dtype, tolerance):
+    block, A = case
+    rng, loss = np.random.default_rng(5), Loss(n_classes)
+    scores, direction = rng.random((loss.n_scores, ROWS)), rng.normal(size=(loss.n_scores, 41))
+    change = direction @ A.T
+    if n_classes == 2:
+        response = change / (2 + 2 * np.cosh(scores))
+    else:
+        p = np.exp(scores) / np.exp(scores).sum(axis=0)
+        response = p * (change - (p * change).sum(axis=0))
+    product = block.hessian_times(loss.curvature(scores, None), direction.astype(dtype))
+    close(product, response @ A, tolerance)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 64, 1003])
+def test_the_fused_pass_covers_every_row_once(rows, monkeypatch):
+    monkeypatch.setattr(dense, "COMPILED_ENTRIES", 0)
+    rng, X = np.random.default_rng(6), numbers()[:rows]
+    coef, (y, weights, offset) = rng.normal(size=(1, 41)) / 10, rng.random((3, rows))
+    A = np.column_stack([np.ones(rows), X - 2])
+    block = dense.DenseBlock(X, 0, rows, np.full(40, 2.0), False)
+    scores, loss, gradient = block.binary_pass(coef, y, weights, offset)
+    expected = coef @ A.T + offset
+    close(scores, expected)
+    close(loss, weights @ (np.logaddexp(0, expected) - y * expected)[0])
+    close(gradient, weights * (1 / (1 + np.exp(-expected)) - y) @ A)

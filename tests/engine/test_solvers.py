@@ -1,0 +1,169 @@
+"""Each route through the solvers must end within its tolerance of an independent optimum."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from optimality import dense, loss_and_gradient, objective, simulate, violation
+from scipy import sparse
+from scipy.optimize import minimize
+
+from berkson.engine.dataset import make_dataset
+from berkson.engine.penalty import Penalty
+from berkson.engine.solution import Outcome
+from berkson.engine.solvers.choice import solve
+from berkson.engine.solvers.path import largest_strength, solve_path
+from berkson.engine.threads import thread_budget
+
+
+def true_gap(solution, X, y, l1=0.0, l2=0.0, weights=None):
+    """How much further SciPy's L-BFGS-B gets from here, with slopes split by sign for an L1 term."""
+    shape = solution.coef.shape
+    scale = np.sqrt(np.append(len(y), (X * X).sum(axis=0)) + l2 + 1e-12)
+    slopes = np.arange(shape[1]) > 0
+
+    def value_and_gradient(parts):
+        up, down = parts.reshape(2, *shape) / scale
+        coef = up - down
+        loss, gradient = loss_and_gradient(coef, X, y, weights)
+        gradient += l2 * slopes * coef
+        value = loss + np.sum(slopes * (l2 / 2 * coef**2 + l1 * (up + down)))
+        return value, (np.array([gradient + l1 * slopes, l1 * slopes - gradient]) / scale).ravel()
+
+    start = (np.maximum([solution.coef, -solution.coef], 0) * scale).ravel()
+    options = {"ftol": 0, "gtol": 0, "maxiter": 60}
+    bounds = [(0, None)] * len(start)
+    best = minimize(value_and_gradient, start, jac=True, bounds=bounds, options=options).fun
+    return objective(solution.coef, X, y, l1, l2, weights) / best - 1
+
+
+def rare_events():
+    X, y = simulate(150_000, 8, signal=2)
+    return X, y * (np.random.default_rng(1).random(len(y)) < 0.002)
+
+
+def rare_levels_and_heavy_tails():
+    X, y = simulate(60_000, 20)
+    rng = np.random.default_rng(2)
+    X[:, 0] = rng.standard_cauchy(len(y))
+    X[:, 1:6] = rng.random((len(y), 5)) < 1e-4
+    y[X[:, 1] == 1] = 1
+    return X, y
+
+
+def sorted_by_outcome():
+    X, y = simulate(150_000, 30)
+    order = np.argsort(y)
+    return X[order], y[order]
+
+
+def near_copies():
+    """Sparse columns in pairs that differ in a few rows, as words and their bigrams do."""
+    X, y = simulate(8000, 1500, density=0.004, signal=8)
+    return sparse.hstack([X, X.multiply(np.arange(8000)[:, None] % 9 > 0)], format="csr"), y
+
+
+ROUTES = {
+    "small": (lambda: simulate(300, 10), 0, 1, "Newton"),
+    "small multinomial": (lambda: simulate(300, 5, 4), 0, 0, "Newton"),
+    "rare events": (rare_events, 0, 1, "Newton with L-BFGS updates"),
+    "rare levels": (rare_levels_and_heavy_tails, 0, 0.01, "Newton with L-BFGS updates"),
+    "sorted": (sorted_by_outcome, 0, 0, "Newton with L-BFGS updates"),
+    "many classes": (lambda: simulate(3000, 60, 12), 0, 1, "Newton-CG with a block"),
+    "wide": (lambda: simulate(60, 3000), 0, 1, "Newton from a smaller problem"),
+    "sparse": (lambda: simulate(4000, 6000, 2, 0, 0.003, 5), 0, 0.1, "Newton-CG with a diagonal"),
+    "sparse classes": (lambda: simulate(2000, 3000, 4, 0, 0.005), 0, 1, "Newton-CG with a diag"),
+    "wide lasso": (lambda: simulate(60, 3000), 1, 0, "proximal Newton"),
+    "tall lasso": (lambda: simulate(60_000, 30), 100, 0, "proximal Newton"),
+    "multinomial lasso": (lambda: simulate(500, 20, 4), 2, 0, "proximal Newton"),
+    "sparse lasso": (near_copies, 0.3, 0, "orthant-wise"),
+    "sparse classes, elastic net": (lambda: simulate(2000, 3000, 3, 0, 0.005), 0.3, 0.3, "orthant"),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_each_route_reaches_the_optimum(route):
+    make, l1, l2, method = ROUTES[route]
+    X, y = make()
+    solution = solve(make_dataset(X, y, y.max() + 1), Penalty(l1, l2))
+    assert solution.outcome is Outcome.CONVERGED
+    assert solution.method.startswith(method)
+    assert solution.gap <= 1e-9
+    assert solution.objective == pytest.approx(objective(solution.coef, X, y, l1, l2), rel=1e-11)
+    assert true_gap(solution, X, y, l1, l2) <= 1e-9
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 10**6),
+    shape=st.sampled_from([(20, 3), (200, 30), (25, 60), (500, 4)]),
+    classes=st.sampled_from([2, 2, 3, 4]),
+    strength=st.floats(0.01, 30),
+    l1_ratio=st.sampled_from([0, 0, 0.5, 1]),
+    bounds=st.sampled_from([None, None, (0, np.inf), (-0.3, 0.5)]),
+    flaws=st.sets(st.sampled_from(["units", "year", "copy", "weights", "no intercept"])),
+)
+def test_optimality_conditions(seed, shape, classes, strength, l1_ratio, bounds, flaws):
+    rng, (X, y) = np.random.default_rng(seed), simulate(*shape, classes, seed, signal=3)
+    X *= 10 ** rng.uniform(-3, 3, shape[1]) if "units" in flaws else 1
+    X[:, 0] += 2020 * X[:, 0].std() * ("year" in flaws)
+    X[:, 2] = X[:, 1 if "copy" in flaws else 2]
+    weights = rng.exponential(size=len(y)) if "weights" in flaws else None
+    intercept, l1, l2 = "no intercept" not in flaws, strength * l1_ratio, strength * (1 - l1_ratio)
+    data = make_dataset(X, y, classes, weights, intercept=intercept)
+    solution = solve(data, Penalty(l1, l2, *bounds or ()))
+    assert solution.outcome is Outcome.CONVERGED
+    assert violation(solution.coef, X, y, l1, l2, weights, 0.0, bounds, intercept) < 1e-6
+
+
+def test_the_answer_does_not_depend_on_threads_or_row_order():
+    X, y = sorted_by_outcome()
+    order = np.random.default_rng(0).permutation(len(y))
+    threaded = solve(make_dataset(X, y), Penalty(l2=1.0))
+    with thread_budget(1):
+        serial = solve(make_dataset(X[order], y[order]), Penalty(l2=1.0))
+    assert serial.objective == pytest.approx(threaded.objective, rel=1e-9)
+    np.testing.assert_allclose(serial.coef, threaded.coef, atol=1e-4)
+    np.testing.assert_array_equal(solve(make_dataset(X, y), Penalty(l2=1.0)).coef, threaded.coef)
+
+
+@pytest.mark.parametrize("make", [lambda: simulate(80, 2000, signal=4), near_copies])
+def test_a_path_leaves_no_column_out(make):
+    X, y = make()
+    data, unit = make_dataset(X, y), Penalty(l1=1.0)
+    strengths = largest_strength(data, unit) * np.geomspace(1, 0.1, 15)
+    path = list(solve_path(data, unit, strengths))
+    assert not path[0].coef[:, 1:].any()
+    assert path[1].coef[:, 1:].any()
+    for strength, solution in zip(strengths, path, strict=True):
+        assert violation(solution.coef, X, y, strength) ** 2 < 2e-9 * solution.objective
+
+
+def test_exact_fits_return_the_hessian_at_the_optimum():
+    X, y = simulate(70_000, 25)
+    data = make_dataset(X, y)
+    solution = solve(data, Penalty(), exact=True)
+    A = np.column_stack([np.ones(len(y)), X - data.shift])
+    hessian = A.T / (2 + 2 * np.cosh(A @ solution.centred[0])) @ A
+    np.testing.assert_allclose(solution.hessian, hessian, rtol=0, atol=1e-8 * hessian.max())
+    assert violation(solution.coef, X, y) < 1e-7
+
+
+def test_one_separating_column_among_many_rows_is_noticed():
+    X, y = simulate(100_000, 10)
+    X[:, 0] = 0
+    X[np.flatnonzero(y)[:3], 0] = 1
+    assert solve(make_dataset(X, y), Penalty()).outcome is Outcome.SEPARATED
+
+
+def test_powers_of_a_year_are_not_mistaken_for_aliases():
+    X, y = simulate(400, 2)
+    year = np.round(2000 + 5 * X[:, 0])
+    X = dense(np.column_stack([year, year**2, year**3, year + X[:, 1], X[:, 1]]))
+    solution = solve(make_dataset(X, y), Penalty())
+    assert solution.aliased.tolist() == [False] * 5 + [True]
+
+
+def test_a_fit_with_nothing_free():
+    data = make_dataset(np.zeros((4, 2)), np.array([0, 1, 0, 1]), intercept=False)
+    assert solve(data, Penalty()).objective == pytest.approx(4 * np.log(2))

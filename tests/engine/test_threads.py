@@ -1,0 +1,89 @@
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from optimality import simulate
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from berkson import LogisticRegression
+from berkson.engine.objective import Objective
+from berkson.engine.threads import parallel_map, thread_budget
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+def fit(_=None):
+    return LogisticRegression().fit(*simulate(30_000, 20)).coef_
+
+
+def budget():
+    with thread_budget() as threads:
+        return threads
+
+
+def test_blas_is_held_to_one_thread_and_then_restored():
+    budget()
+    before = blas_threads()
+    with thread_budget():
+        assert set(blas_threads()) == {1}
+    assert blas_threads() == before
+
+
+def test_outside_limits_are_respected():
+    with threadpool_limits(1):
+        assert budget() == 1
+    with thread_budget(1):
+        assert set(parallel_map(lambda _: threading.get_ident(), range(50))) == {
+            threading.get_ident()
+        }
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        assert joblib.Parallel(2)(
+            joblib.delayed(lambda: thread_budget().__enter__())() for _ in range(2)
+        ) == [1, 1]
+
+
+def test_nested_maps_run_serially():
+    assert parallel_map(lambda _: budget(), range(4)) == [1] * 4
+
+
+def test_a_failure_in_any_task_is_raised():
+    with pytest.raises(ZeroDivisionError):
+        parallel_map(lambda i: 1 / (i - 7), range(20))
+
+
+def test_fits_from_several_threads_at_once():
+    expected, before = fit(), blas_threads()
+    with ThreadPoolExecutor(4) as pool:
+        for coef in pool.map(fit, range(8)):
+            np.testing.assert_array_equal(coef, expected)
+    assert blas_threads() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_can_fit():
+    expected = fit()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(fit).get(timeout=120), expected)
+
+
+def test_ctrl_c_stops_a_fit_and_leaves_the_next_unharmed(monkeypatch):
+    expected, before, evaluate = fit(), blas_threads(), Objective.evaluate
+
+    def interrupted(*args):
+        parallel_map(lambda i: i == 3 and signal.raise_signal(signal.SIGINT), range(8))
+        return evaluate(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Objective, "evaluate", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            fit()
+    assert blas_threads() == before
+    np.testing.assert_array_equal(fit(), expected)
