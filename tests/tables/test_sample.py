@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from r_cases import read_data
 
 from berkson import InputError
-from berkson.tables.bases import quantiles
+from berkson.tables.observed import quantiles
 from berkson.tables.recipe import Roles
 from berkson.tables.sample import make_sample, new_sample, training_sample
 

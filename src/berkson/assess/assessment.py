@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.present.cells import format_cell
 from berkson.present.records import Column, Document, Estimate, Labelled, Table, json_ready
+from berkson.tables.recipe import Fingerprint, RowAccount
 from berkson.tables.sample import Sample
 
 if TYPE_CHECKING:
@@ -46,6 +47,16 @@ class Assessment(Document):
     def to_dict(self) -> dict[str, Any]:
         metrics = {key: self.estimates[key].value for key in metric_keys(self.predictions)}
         return {"metrics": json_ready(metrics)} | super().to_dict()
+
+
+class Scored(NamedTuple):
+    """A model's predictions for a table, and what is known of the table."""
+
+    predictions: Predictions
+    groups: Mapping[str, Groups]
+    fingerprint: Fingerprint
+    account: RowAccount
+    notices: Sequence[str]
 
 
 def check_model(model: object) -> None:

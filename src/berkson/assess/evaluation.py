@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from berkson.assess import assessment
-from berkson.assess.assessment import Assessment
+from berkson.assess.assessment import Assessment, Scored
 from berkson.assess.cases import Predictions
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
@@ -16,8 +16,9 @@ from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
 from berkson.model.model import Model
 from berkson.present.records import Block, Estimate, Notice, Table
-from berkson.tables.reading.source import open_source
-from berkson.tables.sample import Sample, new_sample
+from berkson.tables.reading.source import Source
+from berkson.tables.sample import new_sample
+from berkson.tables.streaming.choice import in_use, placed, with_memory
 
 FEWEST_EVENTS = 100  # the usual floor for an external validation
 
@@ -34,23 +35,27 @@ def evaluate(
     threshold: float | Sequence[float] | None = None,
     costs: tuple[float, float] | None = None,
     by: str | Sequence[str] | None = None,
+    memory: int | str | None = None,
 ) -> Evaluation:
     """Measure how well `model` predicts the outcomes in `data`, with 95% intervals.
 
     `threshold` is the risk, or risks, at which to tabulate decisions. `costs`, of a false positive
-    and of a false negative, imply one. `by` names columns that form subgroups.
+    and of a false negative, imply one. `by` names columns that form subgroups. Files that would
+    need more than `memory` are streamed, as in `fit`.
     """
     assessment.check_model(model)
     thresholds = chosen_thresholds(threshold, costs)
     assessment.check_thresholds(model, thresholds)
-    source = open_source(data)
-    sample = new_sample(model.recipe, source)
-    groups = read_groups(source, by, sample)
-    is_training_data = model.recipe.fingerprint.matches(sample.recipe.fingerprint)
+    names = [by] if isinstance(by, str) else list(by or ())
+    n_columns = 1 + len(model.design.variables) + len(model.recipe.roles.columns) + len(names)
+    source = placed(with_memory(data, memory), n_columns)
+    with in_use(source):
+        scored = _score(model, source, names)
+    predictions, groups = scored.predictions, scored.groups
+    is_training_data = model.recipe.fingerprint.matches(scored.fingerprint)
     basis = "the training data" if is_training_data else "new data"
     classes = model.outcome.classes
     with thread_budget():
-        predictions = own_predictions(model, sample, assessment.cases_of(sample))
         values = point_values(predictions)
         errors = standard_errors(predictions, values)
         estimates = with_intervals(values, errors, predictions)
@@ -58,7 +63,7 @@ def evaluate(
             assessment.detail_tables(predictions, estimates, classes, thresholds, groups, basis)
         )
     notices = [
-        *_data_worries(model, sample, predictions, is_training_data),
+        *_data_worries(model, scored, is_training_data),
         *assessment.performance_worries(estimates),
         *_drift(predictions, estimates),
     ]
@@ -71,6 +76,19 @@ def evaluate(
     return Evaluation(
         blocks, classes, estimates, predictions, basis, thresholds, None, is_training_data
     )
+
+
+def _score(model: Model, source: Source, by: list[str]) -> Scored:
+    if source.is_streamed:
+        from berkson.assess.streamed import score_stream
+        from berkson.tables.streaming.source import StreamedSource
+
+        assert isinstance(source, StreamedSource)
+        return score_stream(model, source, by)
+    sample = new_sample(model.recipe, source)
+    predictions = own_predictions(model, sample, assessment.cases_of(sample))
+    groups = read_groups(source, by, sample)
+    return Scored(predictions, groups, sample.recipe.fingerprint, sample.account, sample.notices)
 
 
 def _performance_table(
@@ -92,21 +110,21 @@ def _performance_table(
     return Table("performance", f"Performance on {basis}", columns, rows)
 
 
-def _data_worries(
-    model: Model, sample: Sample, predictions: Predictions, is_training_data: bool
-) -> Iterator[str]:
+def _data_worries(model: Model, scored: Scored, is_training_data: bool) -> Iterator[str]:
     if is_training_data:
         yield (
             "These are the data that the model was fitted to, so the figures flatter it. "
             "Validation (berkson.validate, or berkson fit --report) corrects for that."
         )
-    account = sample.account
+    account = scored.account
     if account.n_used < account.n_read:
-        reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in account.left_out.items())
+        reasons = "; ".join(
+            f"{reason}: {rows:,}" for reason, rows in sorted(account.left_out.items())
+        )
         lost = account.n_read - account.n_used
         yield f"Left out: {lost:,} of {account.n_read:,} rows ({reasons})."
-    yield from sample.notices
-    cases, classes = predictions.cases, model.outcome.classes
+    yield from scored.notices
+    cases, classes = scored.predictions.cases, model.outcome.classes
     sizes = np.bincount(cases.labels, cases.counts, len(classes))
     rarest = classes[sizes.argmin()]
     if sizes.min() == 0:

@@ -33,9 +33,13 @@ def read_groups(
             name = source.resolve(given)
             column = source.read([name])[name]
             values, levels = values_of(column)[sample.rows], column.kind.levels or ()
-        codes, names = (values, levels) if levels else _bands(values)
-        groups[given] = np.where(gaps_in(values), len(names), codes), [*names, "(missing)"]
+        groups[given] = groups_of(values, levels)
     return groups
+
+
+def groups_of(values: Array, levels: Sequence[str]) -> Groups:
+    codes, names = (values, levels) if levels else _bands(values)
+    return np.where(gaps_in(values), len(names), codes), [*names, "(missing)"]
 
 
 def _bands(values: Array) -> Groups:

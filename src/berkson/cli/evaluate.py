@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from berkson.cli.console import notify, print_document, print_json
 from berkson.cli.options import Data, Json, ModelFile, Report, option, reads_data, split_names
+from berkson.cli.placing import Memory, Scheduler, Workers, placing
 from berkson.errors import InputError
 
 EXAMPLES = [
@@ -30,6 +31,9 @@ def evaluate(
     by: By = None,
     report: Report = None,
     as_json: Json = False,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
 ) -> None:
     """Measure a saved model's performance on new data.
 
@@ -41,11 +45,13 @@ def evaluate(
     check_output(report, [model, *data.paths])
     options = assessment_options(data, threshold, costs, by)
     fitted = berkson.load(model)
-    if report:
-        command = ["berkson", *sys.argv[1:]]
-        result = berkson.report(fitted, data, report, external=True, command=command, **options)
-    else:
-        result = berkson.evaluate(fitted, data, **options)
+    n_columns = len(fitted.recipe.scoring_kinds()) + 1
+    with placing(data, n_columns, memory, scheduler, workers, ["--report"] * bool(report)) as rows:
+        if report:
+            command = ["berkson", *sys.argv[1:]]
+            result = berkson.report(fitted, rows, report, external=True, command=command, **options)
+        else:
+            result = berkson.evaluate(fitted, rows, **options)
     if as_json:
         notify(*result.notices)
         print_json(fitted.as_dict() | {"evaluation": result.to_dict()})

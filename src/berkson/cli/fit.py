@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from berkson.cli.console import notify
 from berkson.cli.evaluate import By, Costs, Threshold, assessment_options
 from berkson.cli.options import Data, Json, Level, Report, option, reads_data, split_names
+from berkson.cli.placing import Memory, Scheduler, Workers, placing
 from berkson.cli.show import print_model
 from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
@@ -19,6 +20,7 @@ EXAMPLES = [
     "berkson fit data.xlsx --target outcome -o model.json",
     "berkson fit data.csv --target died --exclude id,notes --report report.html",
     'berkson fit data.csv --formula "low ~ rcs(age, 4) + race * smoke"',
+    'berkson fit "logs/*.parquet" --target clicked --memory 2GB',
     "berkson fit wdbc.csv --target diagnosis --penalty ridge --json",
 ]
 
@@ -92,6 +94,9 @@ def fit(
     missing: Annotated[
         Literal["drop", "impute", "error"], option(None, "What to do with incomplete rows.")
     ] = "drop",
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
 ) -> None:
     """Fit a model to a file and print its summary.
 
@@ -99,6 +104,7 @@ def fit(
     """
     import berkson
     from berkson.output import check_outputs
+    from berkson.tables.request import predictors_named
 
     check_outputs([output, report], data.paths)
     if report is None:
@@ -118,25 +124,32 @@ def fit(
     shrinkage = _penalty(penalty, tuning, seed)
     roles = dict(counts=counts, weights=weights, trials=trials, offset=offset, cluster=cluster)  # noqa: C408
     data.options = replace(data.options, categorical=tuple(split_names(categorical, data)))
-    if formula is None:
-        reserved = [name for name in roles.values() if name]
-        formula = _formula(data, target, features, exclude, reserved)
-    elif target or features or exclude:
+    reserved = [name for name in roles.values() if name]
+    if formula is not None and (target or features or exclude):
         raise InputError(
             "--formula names the outcome and the predictors, so it does not go with --target, "
             '--features or --exclude. To use all columns but one, write "y ~ . - id".'
         )
-    model = berkson.fit(
-        formula,
-        data,
-        positive=positive,
-        baseline=baseline,
-        method=method,
-        penalty=shrinkage,
-        cov=cov,
-        missing=missing,
-        **roles,
-    )
+    n_named = len(split_names(features, data)) if formula is None else predictors_named(formula)
+    n_columns = 1 + n_named + len(reserved) if n_named else None
+    in_memory_only = ["--report"] * bool(report) + ["--profile"] * profile
+    if trials and shrinkage is not None and shrinkage.strength is None:
+        in_memory_only.append("Cross-validation with trials")
+    with placing(data, n_columns, memory, scheduler, workers, in_memory_only) as rows:
+        formula = (
+            _formula(rows, target, features, exclude, reserved) if formula is None else formula
+        )
+        model = berkson.fit(
+            formula,
+            rows,
+            positive=positive,
+            baseline=baseline,
+            method=method,
+            penalty=shrinkage,
+            cov=cov,
+            missing=missing,
+            **roles,
+        )
     # Files come first: a reader that closes the pipe early must not cost the user the model.
     if output:
         model.save(output)

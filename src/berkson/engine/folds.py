@@ -11,6 +11,8 @@ from berkson.errors import InputError
 
 _SMALL = 1 << 19  # cells; copying so few costs less than carrying held-out rows through every pass
 _SAME_ROW = 1e-11  # signatures closer than this differ only by rounding
+_BYTES_PER_ROW = 250  # at the peak of dealing
+_FEWEST_DEALT = 1_000_000
 _MOST_DRAWN = 10**9  # NumPy's limit for drawing without replacement
 
 
@@ -40,6 +42,16 @@ class Fold:
             return data.reweighted(weights)
         plain = data.weights is None and bool((weights[rows] == 1).all())
         return data.take(rows, None if plain else weights[rows])
+
+
+def check_room_for_folds(data: Dataset) -> None:
+    """Folds are dealt in one place, from a few numbers for every row."""
+    room = None if data.memory is None else max(_FEWEST_DEALT, data.memory // _BYTES_PER_ROW)
+    if room is not None and data.n_rows > room:
+        raise InputError(
+            f"Cross-validation cannot stream more than {room:,} rows in the memory allowed, and "
+            f"there are {data.n_rows:,}. Give the penalty's strength, or allow more memory."
+        )
 
 
 def train_on_every_class(data: Dataset, folds: Sequence[Fold]) -> tuple[list[Fold], list[int]]:

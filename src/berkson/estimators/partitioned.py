@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import delayed
 from scipy import sparse
 
 from berkson.engine.arrays import Array
@@ -30,8 +30,9 @@ def stored_dataset(
         inputs.check_y(y, 0)
     X, vectors = _aligned(X, {"y": y, "sample_weight": sample_weight, "offset": offset})
     partitions = enumerate(zip(_partitions(X), *vectors, strict=True))
-    check = dask.delayed(_checked, pure=False)
-    checked = shards_of([check(n, *parts) for n, parts in partitions], default_memory() // 2)
+    check = delayed(_checked, pure=False)
+    memory = default_memory()
+    checked = shards_of([check(n, *parts) for n, parts in partitions], memory // 2)
 
     tallies = checked.map(_tally)
     filled = [number for number, (found, _) in enumerate(tallies) if len(found)]
@@ -48,7 +49,7 @@ def stored_dataset(
     inputs.check_some_weight(totals if factors is None else totals * factors)
 
     slabs = checked.subset(filled).apply(_encoded, classes, factors).kept()
-    data = StoredDataset(slabs, len(classes), estimator.fit_intercept)
+    data = StoredDataset(slabs, len(classes), estimator.fit_intercept, memory)
     names = getattr(estimator, "feature_names_in_", None)
     return data, classes, lambda: slabs.paired(_name_bad_cell, [(n, names) for n in filled]).map(id)
 
@@ -68,7 +69,7 @@ def lazily(estimator: Any, method: str, X: Any, offset: Any) -> Any:
             inputs.check_finite(rows, names=names)
             return np.asarray(predict(rows, offset=own_offset))
 
-    task = dask.delayed(predicted, name=f"berkson-{method}", pure=False)
+    task = delayed(predicted, name=f"berkson-{method}", pure=False)
     blocks = [
         da.from_delayed(task(number, *parts), (n_rows, *nothing.shape[1:]), meta=nothing)
         for number, (n_rows, *parts) in enumerate(
@@ -118,13 +119,15 @@ def _counted(values: Any) -> Any:
 
 
 def _lengths(values: Any) -> tuple[float, ...]:
-    return values.chunks[0] if isinstance(values, da.Array) else (np.nan,) * values.npartitions
+    return tuple(
+        values.chunks[0] if isinstance(values, da.Array) else [np.nan] * values.npartitions
+    )
 
 
 def _partitions(values: Any) -> list[Any]:
     # Fusing each collection's graph apart would repeat the work that they share.
-    delayed = values.to_delayed(optimize_graph=not isinstance(values, da.Array))
-    return list(delayed.ravel() if isinstance(delayed, np.ndarray) else delayed)
+    parts = values.to_delayed(optimize_graph=not isinstance(values, da.Array))
+    return list(parts.ravel() if isinstance(parts, np.ndarray) else parts)
 
 
 @contextmanager

@@ -15,9 +15,9 @@ WORTH_THREADS = 2e7  # multiplications in one step of all the searches
 
 
 def maximise(
-    likelihood: Likelihood, start: Array, free: Array | None = None, within: float = 1e-8
+    likelihood: Likelihood, point: Points, free: Array | None = None, within: float = 1e-8
 ) -> tuple[Points, int]:
-    """The maximum, `within` that many standard errors, and the steps taken.
+    """The maximum from `point`, `within` that many standard errors, and the steps taken.
 
     If `free` is given, steps are combinations of its columns.
     """
@@ -29,7 +29,6 @@ def maximise(
         information = likelihood.information_at(point)
         return np.linalg.inv(information if free is None else free.T @ information @ free)
 
-    point = likelihood.at(start[None])
     inverse = scoring_matrix(point)
     length = np.ones(1)
     for steps in range(MAX_STEPS):
@@ -104,7 +103,7 @@ def _follow(
         gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
         reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
         move = np.where(sides == 0, -position, drift + sides * reach)
-        done = np.abs(gain) + move**2 / variance < 1e-8  # the model supplies the rest
+        done = np.abs(gain) + move**2 / variance < 1e-7  # the model supplies the rest
         done |= (sides == 0) & (gain < 0.5) & (fall > NO_CHANCE)
         results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
         # The model is trusted only near the profile, and only for so many standard errors.
@@ -142,6 +141,8 @@ def _judge(
     unmeasurable = np.abs(rise) + length * slope < 1e-6 + 1e-13 * np.abs(scale)
     rise = np.where(unmeasurable, length * (slope + slope_after) / 2, rise)
     accepted = rise >= 1e-4 * length * slope
+    if accepted.all():
+        return accepted, np.ones(len(accepted))
     with np.errstate(divide="ignore", invalid="ignore"):
         parabola = slope * length / (2 * (slope * length - rise))
     return accepted, np.where(accepted, 1.0, length * np.fmin(np.fmax(parabola, 0.1), 0.5))
@@ -153,7 +154,8 @@ def _update(inverse: Array, moved: Array, change: Array) -> None:
     weight = np.divide(1.0, curvature, out=np.zeros_like(curvature), where=curvature > 0)
     image = _apply(inverse, change)
     half = ((1 + weight * _dot(change, image))[:, None] * moved / 2 - image) * weight[:, None]
-    inverse += np.stack([moved, half], axis=2) @ np.stack([half, moved], axis=1)
+    pair = np.array([moved, half])
+    inverse += pair.transpose(1, 2, 0) @ pair[::-1].swapaxes(0, 1)
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:

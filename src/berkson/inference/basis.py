@@ -84,15 +84,15 @@ class DenseRows(Rows):
 
     def grams(self, weights: Array) -> Array:
         if self._worth_pairing(len(weights)):
-            products, _, _, position = self._pairs
+            products, _, position = self._pairs
             return np.take(weights @ products.T, position, axis=1)
         return np.stack([(self.whitened * row) @ self.whitened.T for row in weights])
 
     def quadratic_forms(self, matrices: Array) -> Array:
         if self._worth_pairing(len(matrices)):
-            products, first, second, _ = self._pairs
-            packed = matrices[:, first, second] * np.where(first == second, 1.0, 2.0)
-            result: Array = packed @ products
+            products, upper, position = self._pairs
+            packed = matrices.reshape(len(matrices), -1).take(upper, axis=1)
+            result: Array = (packed * np.bincount(position.ravel())) @ products
             return result
         return np.stack(
             [np.einsum("ji,ji->i", matrix @ self.whitened, self.whitened) for matrix in matrices]
@@ -102,7 +102,7 @@ class DenseRows(Rows):
         return batch > 2 and self.whitened.size * len(self.whitened) < 2 * CACHED_NUMBERS
 
     @cached_property
-    def _pairs(self) -> tuple[Array, Array, Array, Array]:
+    def _pairs(self) -> tuple[Array, Array, Array]:
         """Products of all pairs of columns, with which a batch of Gram matrices is one GEMM."""
         size = len(self.whitened)
         first, second = np.triu_indices(size)
@@ -111,7 +111,7 @@ class DenseRows(Rows):
         products = np.empty((len(first), self.whitened.shape[1]))
         for j, start in enumerate(np.diagonal(position).tolist()):
             np.multiply(self.whitened[j], self.whitened[j:], out=products[start : start + size - j])
-        return products, first, second, position
+        return products, first * size + second, position
 
 
 class Basis:
@@ -131,7 +131,9 @@ class Basis:
         self.transform[columns] = root
         self.ill_conditioned = _condition(gram, root) > ILL_CONDITIONED
         self.keeps_rows = (
-            data.n_rows <= 20_000 and data.n_rows * self.width**2 <= 10 * CACHED_NUMBERS
+            data.in_memory
+            and data.n_rows <= 20_000
+            and data.n_rows * self.width**2 <= 10 * CACHED_NUMBERS
         )
         self._dense = self.keeps_rows or self.ill_conditioned
 
@@ -259,10 +261,7 @@ class Basis:
 def tiles(chunk: Chunk, width: int) -> Iterator[Chunk]:
     """Runs of a chunk's rows, short enough to hold `width` numbers for each."""
     for run, block in chunk.block.tiles(max(width, 1)):
-        start, stop, _ = run.indices(len(chunk.y))
-        rows = slice(chunk.rows.start + start, chunk.rows.start + stop)
-        weights, offset = (None if v is None else v[run] for v in (chunk.weights, chunk.offset))
-        yield Chunk(block, rows, chunk.loss, chunk.y[run], weights, offset)
+        yield chunk.within(run, block)
 
 
 def design_gram(data: Dataset) -> Array:

@@ -8,11 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Chunk
+from berkson.engine.dataset import Chunk, PerRow
+from berkson.engine.storage.sums import ByKey
 from berkson.errors import InputError
 from berkson.inference.basis import DenseRows, Rows, inverse_root, tiles
 from berkson.inference.leverage import Leverage, copies_in
 from berkson.inference.maximum import Maximum
+
+_FEWEST_SUMS = 1_000_000
+_BYTES_PER_SUM = 150  # 8 in each of the copies that threads hold while they merge
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,9 @@ class Units:
     """What is independent of what."""
 
     nobs: float
-    counts: Array | None = None  # identical, independent copies of each row
-    clusters: Array | None = None  # codes from 0
+    counts: PerRow | None = None  # identical, independent copies of each row
+    clusters: PerRow | None = None  # codes from 0
+    n_clusters: int | None = None
 
 
 def covariance_root(maximum: Maximum, kind: str, units: Units) -> Array:
@@ -69,23 +74,25 @@ def _meat(maximum: Maximum, kind: str, units: Units) -> Array:
 
 def _cluster_meat(maximum: Maximum, units: Units) -> Array:
     """With the factor G / (G - 1) alone, as R's sandwich::vcovCL has for a glm."""
-    from scipy.sparse import csr_array
-
     basis, theta, clusters = maximum.basis, maximum.theta[None], units.clusters
-    assert clusters is not None
-    n_clusters = int(clusters.max()) + 1
+    assert clusters is not None and units.n_clusters is not None
 
-    def cluster_sums(chunk: Chunk) -> Array:
-        sums = np.zeros((n_clusters, basis.size))
+    def cluster_sums(chunk: Chunk, first: int, stop: int) -> ByKey:
+        sums = ByKey(np.empty(0, np.intp), np.empty((0, basis.size)))
         for tile in tiles(chunk, basis.width):
-            rows = DenseRows(tile, basis.transform)
-            present, member = np.unique(clusters[tile.rows], return_inverse=True)
-            places = member, np.arange(len(member))
-            whitened = np.ascontiguousarray(rows.whitened.T)
-            residuals = maximum.likelihood.fitted(rows, theta).residuals[:, 0]
-            sums[present] += np.hstack([csr_array((row, places)) @ whitened for row in residuals])
+            codes = tile.part_of(clusters)
+            if (wanted := (first <= codes) & (codes < stop)).any():
+                rows = DenseRows(tile, basis.transform)
+                residuals = maximum.likelihood.fitted(rows, theta).residuals[:, 0, wanted]
+                scores = residuals[:, None] * rows.whitened[:, wanted]
+                sums += ByKey(codes[wanted], scores.reshape(basis.size, -1).T)
         return sums
 
-    totals = basis.data.map_sum(cluster_sums)
-    meat: Array = totals.T @ totals * n_clusters / (n_clusters - 1)
-    return meat
+    # A pass takes as many clusters as the memory allows sums for.
+    count, memory = units.n_clusters, basis.data.memory
+    band = count if memory is None else max(_FEWEST_SUMS, memory // _BYTES_PER_SUM) // basis.size
+    meat = np.zeros((basis.size, basis.size))
+    for first in range(0, count, band):
+        _, totals = basis.data.map_sum(cluster_sums, first, first + band).result()
+        meat += totals.T @ totals
+    return meat * count / (count - 1)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Outcome
 from berkson.errors import ConvergenceError
 from berkson.inference.ascent import maximise, profile
@@ -69,7 +69,7 @@ def _penalised_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
     free = np.linalg.qr(held.T, mode="complete")[0][:, len(held) :]
     weighted = free.T @ maximum.information
     nearest = free @ np.linalg.solve(weighted @ free, weighted @ maximum.theta)
-    restricted, _ = maximise(likelihood, likelihood.better_of(nearest, 0 * nearest), free)
+    restricted, _ = maximise(likelihood, likelihood.start_near(nearest), free)
     fall = likelihood.at(maximum.theta[None]).value - restricted.value
     return max(2 * float(fall[0]), 0.0), len(held)
 
@@ -100,9 +100,7 @@ def _half_line(maximum: Maximum, place: tuple[int, int], drop: float) -> tuple[f
     unit = sign * np.linalg.norm(maximum.basis.transform[place[1]])
     data, baseline = maximum.basis.data, maximum.basis.baseline
     if place[1] == 0:  # the engine would hold the intercept of the centred columns
-        data = make_dataset(
-            data.X, data.y, data.loss.n_classes, data.weights, data.offset, centre=False
-        )
+        data = data.uncentred()
 
     def excess(steps: float) -> float:
         return maximum.loglik - _restricted(data, baseline, held, held * steps * unit)[0] - drop

@@ -11,6 +11,7 @@ import numpy as np
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array
+from berkson.engine.dataset import PerRow
 from berkson.inference.basis import Rows, inverse_root
 from berkson.inference.maximum import Maximum
 
@@ -37,7 +38,7 @@ class RowLeverage:
 
 
 class Leverage:
-    def __init__(self, maximum: Maximum, counts: Array | None) -> None:
+    def __init__(self, maximum: Maximum, counts: PerRow | None) -> None:
         self._maximum = maximum
         self._counts = counts
         root = inverse_root(maximum.information)
@@ -57,17 +58,17 @@ class Leverage:
         return RowLeverage(fitted.residuals[:, 0].T[:, :, None], forms, root, sizes, axes)
 
 
-def copies_in(rows: Rows, counts: Array | None) -> Array:
-    return np.ones(len(rows.chunk.y)) if counts is None else counts[rows.chunk.rows]
+def copies_in(rows: Rows, counts: PerRow | None) -> Array:
+    return np.ones(len(rows.chunk.y)) if counts is None else rows.chunk.part_of(counts)
 
 
-def weight_per_copy(rows: Rows, counts: Array | None) -> Array:
+def weight_per_copy(rows: Rows, counts: PerRow | None) -> Array:
     weights = rows.chunk.weights
     result: Array = (1.0 if weights is None else weights) / copies_in(rows, counts)
     return result
 
 
-def row_diagnostics(maximum: Maximum, counts: Array | None) -> dict[str, Array]:
+def row_diagnostics(maximum: Maximum, counts: PerRow | None) -> dict[str, Array]:
     """With several classes, "fitted" is the probability of the class that was seen."""
     leverage = Leverage(maximum, counts)
 

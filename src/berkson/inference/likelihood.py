@@ -90,8 +90,9 @@ class Likelihood:
         totals = -self.basis.map_sum(sums)
         return Points(theta, totals[:, 0], totals[:, 0], totals[:, 1:], None)
 
-    def better_of(self, *starts: Array) -> Array:
-        return starts[int(np.argmax(self.at(np.stack(starts)).value))]
+    def start_near(self, theta: Array) -> Points:
+        """The point at `theta`, or at 0 if that is higher."""
+        return max(self.at(theta[None]), self.at(0 * theta[None]), key=lambda at: at.value[0])
 
     def fitted(self, rows: Rows, theta: Array) -> Fitted:
         scores = self.basis.scores(rows, theta)
@@ -166,4 +167,4 @@ def _invert(matrices: Array) -> tuple[Array, Array]:
             diagonals[index] = factor.diagonal()
             halves[index] = lapack.dtrtri(factor, overwrite_c=True)[0]
     with np.errstate(divide="ignore", over="ignore"):
-        return halves @ halves.swapaxes(1, 2), np.log(diagonals).sum(axis=1)
+        return halves @ halves.swapaxes(1, 2).copy(), np.log(diagonals).sum(axis=1)

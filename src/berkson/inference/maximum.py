@@ -13,7 +13,7 @@ from berkson.engine.solvers.choice import solve
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.ascent import maximise
 from berkson.inference.basis import Basis, design_gram
-from berkson.inference.likelihood import Likelihood
+from berkson.inference.likelihood import Likelihood, Points
 from berkson.inference.records import Separation
 from berkson.inference.separation import Cone, describe, estimable_columns, find_cone
 
@@ -84,7 +84,8 @@ class Maximum:
             return self.finite_part
         only_intercept = np.arange(self.basis.width) == 0
         free = np.eye(self.basis.size)[:, np.tile(only_intercept, len(self.basis.classes))]
-        top, _ = maximise(Likelihood(self.basis), self.theta, free)
+        plain = Likelihood(self.basis)
+        top, _ = maximise(plain, plain.at(self.theta[None]), free)
         refitted = self.finite_part.copy()
         refitted[:, 0] += self.basis.to_centred(top.theta - self.theta)[0, :, 0]
         return refitted
@@ -116,10 +117,11 @@ def find_maximum(
         cone = find_cone(basis, theta, solution.loss)
     firth = method == "firth" or (method == "auto" and cone is not None)
     likelihood = Likelihood(basis, firth, None if firth else cone)
-    if cone is not None:
-        theta = theta - cone.span @ (cone.span.T @ theta)
-        theta = likelihood.better_of(theta, np.zeros_like(theta))
-    maximum = _climb(likelihood, theta, cone)
+    if cone is None:
+        point = likelihood.at(theta[None])
+    else:
+        point = likelihood.start_near(theta - cone.span @ (cone.span.T @ theta))
+    maximum = _climb(likelihood, point, cone)
     if not firth and solution.outcome is not Outcome.CONVERGED:
         _check_settled(maximum)
     return replace(maximum, iterations=solution.iterations + maximum.iterations)
@@ -143,16 +145,18 @@ def loss_at(data: Dataset, coef: Array) -> float:
     return float(sum(losses))
 
 
-def _climb(likelihood: Likelihood, theta: Array, cone: Cone | None) -> Maximum:
+def _climb(likelihood: Likelihood, point: Points, cone: Cone | None) -> Maximum:
     basis, steps = likelihood.basis, 0
     if likelihood.limit is None:
         # Near separation all the information is in a thin slice of the rows, which need their
         # own whitening before the last digits can be had.
-        near, steps = maximise(likelihood, theta, within=0.3)
-        basis = basis.fitted_to(likelihood.information_at(near)[0])
-        theta = basis.from_centred(likelihood.basis.to_centred(near.theta)[0])
-        likelihood = replace(likelihood, basis=basis)
-    top, last_steps = maximise(likelihood, theta)
+        point, steps = maximise(likelihood, point, within=0.3)
+        basis = basis.fitted_to(likelihood.information_at(point)[0])
+        if basis is not likelihood.basis:
+            theta = basis.from_centred(likelihood.basis.to_centred(point.theta)[0])
+            likelihood = replace(likelihood, basis=basis)
+            point = likelihood.at(theta[None])
+    top, last_steps = maximise(likelihood, point)
     # Whitening multiplied the information's determinant by a constant.
     scaling = len(basis.classes) * np.sum(np.log(np.diagonal(basis.transform[basis.columns])))
     return Maximum(

@@ -13,12 +13,19 @@ from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.solution import Solution
+from berkson.errors import InputError
 from berkson.inference import cone
 from berkson.inference.basis import Basis, Rows, design_gram, in_use
 from berkson.inference.records import Separation
 
 # is_separated() forms one Gram matrix of this order; beyond it, the solver's word stands.
 MOST_PARAMETERS = 2000
+_FEWEST_COMPONENTS = 2_000_000
+_BYTES_PER_COMPONENT = 100
+
+
+class TooManySeparated(InputError):
+    """Streamed rows are separated, and too many of them for the cone to be worked out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +55,10 @@ def is_separated(data: Dataset, solution: Solution) -> bool:
     if data.n_scores * data.n_columns > MOST_PARAMETERS:
         return True
     basis = Basis(data, estimable_columns(data, solution), 0, design_gram(data))
-    return find_cone(basis, basis.from_centred(centred), solution.loss) is not None
+    try:
+        return find_cone(basis, basis.from_centred(centred), solution.loss) is not None
+    except TooManySeparated:
+        return True
 
 
 def estimable_columns(data: Dataset, solution: Solution) -> Array:
@@ -82,8 +92,10 @@ def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
     null = axes[:, sizes < 1e-8]
     if not null.size:
         return None
-    found = basis.map(lambda rows: _components(basis, rows, null))
-    pairs, owners, totals = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    _check_room(basis, null)
+    moved, own_rows, totals = zip(*basis.map(lambda r: _components(basis, r, null)), strict=True)
+    pairs = np.concatenate(moved)
+    owners = np.concatenate([rows + part * basis.data.n_rows for part, rows in enumerate(own_rows)])
     interior = cone.interior(cone.unit_length(pairs))
     if interior is None:
         return None
@@ -95,7 +107,7 @@ def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
         walls=cone.unit_length(walls),
         inside=inside / np.min(walls @ inside),
         n_rows=len(np.unique(owners[strict])),
-        complete=bool(len(strict) == totals.sum()),
+        complete=bool(len(strict) == sum(totals)),
     )
 
 
@@ -115,7 +127,22 @@ def describe(found: Cone) -> Separation:
     return Separation(found.complete, found.n_rows, signs, np.tensordot(found.inside, moves, 1))
 
 
-def _components(basis: Basis, rows: Rows, null: Array) -> tuple[Array, Array, Array]:
+def _check_room(basis: Basis, null: Array) -> None:
+    """The pairs that `null` moves have to be brought together, wherever their rows live."""
+    if basis.data.memory is None:
+        return
+    room = max(_FEWEST_COMPONENTS, basis.data.memory // _BYTES_PER_COMPONENT)
+    count = basis.map_sum(lambda rows: np.array(len(_components(basis, rows, null)[0])))
+    if count * (1 + null.shape[1]) > room:
+        raise TooManySeparated(
+            f"The data are separated, or within rounding of it: {count:,} outcomes are predicted "
+            "all but perfectly, so the likelihood has no finite maximum to trust. That is too many "
+            "to analyse in the memory allowed. Look for a predictor that gives the outcome away, "
+            "fit a sample of the rows to have it named, or use a penalty with a given strength."
+        )
+
+
+def _components(basis: Basis, rows: Rows, null: Array) -> tuple[Array, Array, int]:
     """The pairs that `null` moves, the rows that they belong to, and the count of all pairs."""
     own, rivals, mixed = _pairs(rows.chunk, basis.data.loss.n_classes)
     scores = basis.scores(rows, null.T)
@@ -126,8 +153,8 @@ def _components(basis: Basis, rows: Rows, null: Array) -> tuple[Array, Array, Ar
     pairs, twice = margins[rival, :, row], mixed[row]
     return (
         np.concatenate([pairs, -pairs[twice]]),
-        np.concatenate([row, row[twice]]) + rows.chunk.rows.start,
-        np.array([rivals.sum() + mixed.sum()]),
+        np.concatenate([row, row[twice]]),
+        int(rivals.sum() + mixed.sum()),
     )
 
 

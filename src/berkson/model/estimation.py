@@ -1,9 +1,10 @@
 """Coefficients by the method that the settings choose, with no errors or intervals."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Dataset
+from berkson.engine.dataset import Dataset, PerRow
 from berkson.engine.solution import Solution
 from berkson.errors import InputError
 from berkson.inference.maximum import Maximum, find_maximum
@@ -11,6 +12,9 @@ from berkson.model.penalised import PenaltyRecord
 from berkson.model.penalised_fit import fit_penalised
 from berkson.model.settings import Settings
 from berkson.tables.sample import Sample
+
+if TYPE_CHECKING:
+    from berkson.tables.streaming.sample import StreamedSample
 
 # An unpenalised fit holds several square matrices of this order; each would take 0.8 GB.
 MOST_PARAMETERS = 10_000
@@ -27,10 +31,10 @@ class Estimate:
 
 
 def estimate(
-    sample: Sample,
+    sample: "Sample | StreamedSample",
     settings: Settings,
     data: Dataset | None = None,
-    groups: Array | None = None,
+    groups: PerRow | None = None,
     start: Array | None = None,
 ) -> Estimate:
     """Fit `sample`, or `data`: its dataset reweighted, or some of its rows, as in a resample.
@@ -44,27 +48,28 @@ def estimate(
     if settings.penalty is None:
         maximum = find_maximum(data, settings.method, sample.outcome.baseline, start)
         return Estimate(maximum.method, maximum.scoring_coef, data, maximum)
+    roles = sample.recipe.roles
     fitted = fit_penalised(
         data,
         settings.penalty,
         sample.design.column_names,
         terms=sample.design.term_columns,
         groups=groups,
-        counted=sample.weights is None and sample.case_weights is not None,
+        counted=roles.weights is None and (roles.counts or roles.trials) is not None,
         classes=sample.outcome.classes,
     )
     record, solution = fitted.record, fitted.solution
     return Estimate(record.name, solution.coef, data, solution, record, fitted.notices)
 
 
-def _check_size(sample: Sample, settings: Settings) -> None:
+def _check_size(sample: "Sample | StreamedSample", settings: Settings) -> None:
     if settings.penalty is not None:
         return
     design = sample.design
     n_parameters = (design.intercept + design.n_columns) * (sample.outcome.n_classes - 1)
-    n_rows = sample.nobs if sample.trials is None else max(sample.nobs, sample.trials.sum())
+    n_rows = sample.nobs if sample.trials is None else max(sample.nobs, sample.n_trials)
     remedy = "Pass penalty='ridge' or penalty='lasso' (--penalty), or use fewer terms."
-    if n_parameters > max(n_rows, len(sample.y)):
+    if n_parameters > max(n_rows, sample.account.n_used):
         raise InputError(
             f"The model has {n_parameters:,} parameters and the data only {n_rows:,.0f} usable "
             f"rows, so no unpenalised estimate exists. {remedy}"

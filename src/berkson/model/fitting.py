@@ -2,15 +2,14 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.dataset import Chunk, Dataset, PerRow
 from berkson.engine.solution import Solution
 from berkson.engine.solvers.starts import null_loss
-from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
 from berkson.inference.collinearity import repeated_columns
 from berkson.inference.covariance import Units, covariance_root
@@ -25,8 +24,14 @@ from berkson.model.penalised import Penalty
 from berkson.model.settings import Settings, chosen_covariance, chosen_penalty
 from berkson.present.cells import printable
 from berkson.tables.reading.columns import label
+from berkson.tables.reading.source import Source
 from berkson.tables.recipe import Roles
+from berkson.tables.request import predictors_named
 from berkson.tables.sample import Sample, make_sample
+from berkson.tables.streaming.choice import in_use, placed, with_memory
+
+if TYPE_CHECKING:
+    from berkson.tables.streaming.sample import StreamedSample
 
 
 def fit(
@@ -43,12 +48,13 @@ def fit(
     cov: str | None = None,
     cluster: str | None = None,
     missing: str = "drop",
+    memory: int | str | None = None,
 ) -> Model:
     """Fit a logistic regression: binary, or multinomial if the outcome has more classes.
 
     Args:
         formula: Such as "died ~ age + rcs(bmi, 4) + sex * stage", or "died ~ ." for all columns.
-        data: A pandas, polars or Arrow table, or the path or glob of files.
+        data: A pandas, polars or Arrow table, a Dask frame, or the path or glob of files.
         positive: The class that is the event. By default 1, true, yes or positive of such a pair,
             else the larger number, else the rarer label.
         baseline: The class that the others are compared with.
@@ -63,6 +69,7 @@ def fit(
             `weights`, and otherwise "model".
         cluster: A column whose rows with one value may be dependent.
         missing: "drop" incomplete rows, "impute" the predictors, or raise an "error".
+        memory: Such as "2GB"; by default half of what is free. Files that would need more stream.
 
     Raises:
         InputError: The data or an argument needs mending. The message says how.
@@ -83,15 +90,31 @@ def fit(
         missing=missing,
     )
     roles = Roles(counts, weights, trials, offset, cluster, missing)  # type: ignore[arg-type]
-    with thread_budget():
-        model = _fit_sample(make_sample(formula, data, roles, positive, baseline), settings)
+    source, n_named = with_memory(data, memory), predictors_named(formula)
+    source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
+    with in_use(source):
+        model = _fit_sample(_sample(source, settings, roles, positive, baseline), settings)
     if model.separation is not None and method != "firth":
         warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
     return model
 
 
-def _fit_sample(sample: Sample, settings: Settings) -> Model:
-    if sample.clusters is not None and not sample.clusters.any():
+def _sample(
+    source: Source, settings: Settings, roles: Roles, positive: object, baseline: object
+) -> "Sample | StreamedSample":
+    if not source.is_streamed:
+        return make_sample(settings.formula, source, roles, positive, baseline)
+    from berkson.tables.streaming.sample import stream_sample
+    from berkson.tables.streaming.source import StreamedSource
+
+    assert isinstance(source, StreamedSource)
+    if roles.trials and settings.penalty is not None and settings.penalty.strength is None:
+        source.require_in_memory("Cross-validation with trials")
+    return stream_sample(settings.formula, source, roles, positive, baseline)
+
+
+def _fit_sample(sample: "Sample | StreamedSample", settings: Settings) -> Model:
+    if sample.n_clusters == 1:
         raise InputError(
             f"Column {settings.cluster!r} has one value in every row used, and clusters need at "
             "least two. Choose the column that tells the independent groups apart."
@@ -114,11 +137,11 @@ def _fit_sample(sample: Sample, settings: Settings) -> Model:
     return replace(model, notices=(*wording.notices(model), *found.notices, *sample.notices))
 
 
-def _with_inference(model: Model, sample: Sample, maximum: Maximum) -> Model:
+def _with_inference(model: Model, sample: "Sample | StreamedSample", maximum: Maximum) -> Model:
     settings, basis = model.settings, maximum.basis
     names = ("Intercept", *sample.design.column_names)
     profiled = model.method == "firth" and settings.cov == "model" and is_quick_to_profile(maximum)
-    units = Units(sample.nobs, sample.counts, sample.clusters)
+    units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters)
     return replace(
         model,
         estimates=maximum.estimates,
@@ -132,7 +155,9 @@ def _with_inference(model: Model, sample: Sample, maximum: Maximum) -> Model:
     )
 
 
-def _statistics(sample: Sample, data: Dataset, details: Maximum | Solution) -> Statistics:
+def _statistics(
+    sample: "Sample | StreamedSample", data: Dataset, details: Maximum | Solution
+) -> Statistics:
     if isinstance(details, Maximum):
         loglik, n_parameters = details.loglik, details.basis.size
         penalised = details.penalised_loglik
@@ -140,10 +165,7 @@ def _statistics(sample: Sample, data: Dataset, details: Maximum | Solution) -> S
         loglik, n_parameters, penalised = -details.loss, int(np.count_nonzero(details.coef)), None
     arrangements = least_loss = 0.0
     if sample.trials is not None:
-        assert sample.case_weights is not None
-        copies = sample.case_weights / sample.trials
-        arrangements = float(copies @ _log_binomial(sample.trials, sample.y * sample.trials))
-        least_loss = float(sample.case_weights @ saturated_loss(sample.y))
+        arrangements, least_loss = data.map_sum(_binomial_terms, sample.trials).tolist()
     return Statistics(
         loglik=loglik + arrangements,
         null_loglik=arrangements - _null_loss(data),
@@ -153,7 +175,7 @@ def _statistics(sample: Sample, data: Dataset, details: Maximum | Solution) -> S
         class_totals=tuple(data.class_weights.tolist()),
         iterations=details.iterations,
         log_arrangements=arrangements,
-        n_clusters=None if sample.clusters is None else int(sample.clusters.max()) + 1,
+        n_clusters=sample.n_clusters,
         penalised_loglik=None if penalised is None else penalised + arrangements,
     )
 
@@ -161,10 +183,16 @@ def _statistics(sample: Sample, data: Dataset, details: Maximum | Solution) -> S
 def _null_loss(data: Dataset) -> float:
     if not data.intercept:
         return loss_at(data, np.zeros((data.n_scores, data.n_columns)))
-    if data.offset is None:
+    if not data.has_offset:
         return null_loss(data)
-    nothing = np.empty((data.n_rows, 0))
-    return solve_holding(make_dataset(nothing, data.y, 2, data.weights, data.offset), 0).loss
+    return solve_holding(data.columns(np.arange(1)), 0).loss
+
+
+def _binomial_terms(chunk: Chunk, all_trials: PerRow) -> Array:
+    """The log of the number of ways to arrange the successes, and the least possible loss."""
+    trials, weights = chunk.part_of(all_trials), chunk.row_weights()
+    arrangements = (weights / trials) @ _log_binomial(trials, chunk.y * trials)
+    return np.array([arrangements, weights @ saturated_loss(chunk.y)])
 
 
 def _log_binomial(trials: Array, successes: Array) -> Array:

@@ -8,14 +8,23 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.curve import Tuning
-from berkson.engine.dataset import Dataset
-from berkson.engine.folds import deal_folds, one_outcome_a_row, rare_notice, train_on_every_class
+from berkson.engine.dataset import Dataset, PerRow
+from berkson.engine.folds import (
+    check_room_for_folds,
+    deal_folds,
+    one_outcome_a_row,
+    rare_notice,
+    train_on_every_class,
+)
 from berkson.engine.recipe import PenaltyRecipe, check_columnwise
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import solve
 from berkson.engine.threads import thread_budget
 from berkson.errors import ConvergenceError, InputError
 from berkson.model.penalised import Penalty, PenaltyRecord
+
+# Coefficients err by about the root of the gap. This makes them agree wherever the rows live.
+_TOLERANCE = 1e-15
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ def fit_penalised(
     columns: Sequence[str],
     *,
     terms: Mapping[str, Sequence[int]],
-    groups: Array | None = None,
+    groups: PerRow | None = None,
     counted: bool = False,
     classes: Sequence[str],
 ) -> PenalisedFit:
@@ -41,13 +50,15 @@ def fit_penalised(
     recipe = _recipe(penalty, columns, terms)
     with thread_budget():
         if penalty.strength is None:
+            check_room_for_folds(data)
+            groups = data.vector(groups) if isinstance(groups, str) else groups
             counted = groups is None and (counted or data.weights is None)
             rows = one_outcome_a_row(data) if counted else data
             tuning, notices = _tune(rows, recipe, penalty, groups, counted, classes)
             record = PenaltyRecord(penalty, tuning.strengths[tuning.chosen], tuning)
         else:
             record, notices = PenaltyRecord(penalty, penalty.strength), ()
-        solution = solve(data, recipe.unit(data) * record.strength)
+        solution = solve(data, recipe.unit(data) * record.strength, tol=_TOLERANCE)
     if solution.outcome is Outcome.SEPARATED:
         raise InputError(
             "The columns with a penalty factor of 0 separate the outcome, so they have no finite "

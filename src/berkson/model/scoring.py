@@ -1,5 +1,6 @@
 """Probabilities for new rows: one result a row, in order, or the reason why there is none."""
 
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +12,7 @@ from berkson.engine.matrix.coded import CodedMatrix
 from berkson.errors import InputError
 from berkson.inference.tails import critical_value
 from berkson.tables.reading.columns import Kind, Table
-from berkson.tables.reading.source import open_source
+from berkson.tables.reading.source import is_dask_frame, open_source
 from berkson.tables.variables import gaps_in, values_of
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ def column_kinds(model: "Model") -> dict[str, Kind]:
 def predict(model: "Model", data: Any, interval: float | None = None, reasons: bool = False) -> Any:
     import pandas as pd
 
+    if is_dask_frame(data):
+        each = partial(predict, model, interval=interval, reasons=reasons)
+        return data.map_partitions(each, meta=each(data._meta))
     source = open_source(data)
     result = score(model, source, interval)
     if result.probability.ndim == 1 and interval is None and not reasons:

@@ -11,7 +11,7 @@ from berkson.engine.arrays import Array
 from berkson.present.cells import brief, format_cell
 from berkson.present.records import Column, Labelled, Table
 from berkson.report_page.layout import Part, Section
-from berkson.tables.bases import quantiles
+from berkson.tables.observed import quantiles
 from berkson.tables.sample import Sample
 from berkson.tables.variables import Variable, gaps_in
 

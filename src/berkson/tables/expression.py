@@ -12,6 +12,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables import bases, limits
+from berkson.tables.observed import InMemory, Observed
 from berkson.tables.reading.columns import Factor, label
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
@@ -37,6 +38,7 @@ class Call(Record, frozen=True, tag="call"):
 
 Expression = Column | Call | float | str
 Operands = Mapping[str, Array | Factor]
+Observer = Callable[[Expression], Observed]  # an expression's values in the training rows
 
 
 def _stepwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -230,22 +232,24 @@ def _check_compared_level(call: Call, operands: Operands) -> None:
             raise InputError(f"no row used has the level {level!r}. {advice}")
 
 
-def learn(expression: Expression, operands: Operands, frequencies: Array | None) -> Expression:
-    """The same expression with the state of its transforms taken from these rows."""
+def observer(operands: Operands, frequencies: Array | None) -> Observer:
+    return lambda expression: InMemory(evaluate(expression, operands), frequencies)
+
+
+def learn(expression: Expression, operands: Operands, observe: Observer) -> Expression:
+    """The same expression with its transforms' state. Of `operands`, only the levels matter."""
     if not isinstance(expression, Call):
         return expression
-    arguments = tuple(learn(part, operands, frequencies) for part in expression.arguments)
+    arguments = tuple(learn(part, operands, observe) for part in expression.arguments)
     if expression.function in ("==", "!="):
         _check_compared_level(expression, operands)
     transform = TRANSFORMS.get(expression.function)
     if transform is None or transform.learn is None:
         return Call(expression.function, arguments)
-    x = evaluate(arguments[0], operands)
-    usable = np.isfinite(x)  # the other rows are reported once the matrix is built
-    if not usable.any():
+    x = observe(arguments[0])  # rows with no finite value are reported once the matrix is built
+    if not x.total:
         raise InputError("no row has a finite value.")
-    frequencies = np.ones(len(x)) if frequencies is None else frequencies
-    state = transform.learn(x[usable], frequencies[usable], *arguments[1:])
+    state = transform.learn(x, *arguments[1:])
     if not np.isfinite(state).all():
         raise InputError("the values are too large. Divide them by a constant first.")
     return Call(expression.function, arguments, tuple(map(float, state)))

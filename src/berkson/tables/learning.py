@@ -14,11 +14,13 @@ from berkson.tables.design import Design, Feature, Product, Term, Values
 from berkson.tables.expression import (
     Call,
     Column,
+    Observer,
     Operands,
     columns_in,
     evaluate,
     is_comparison,
     learn,
+    observer,
 )
 from berkson.tables.formula import Formula
 from berkson.tables.reading.columns import Column as Cells
@@ -42,28 +44,45 @@ def learn_design(
     imputes: bool,
 ) -> tuple[Design, dict[str, Array]]:
     """The design, and its variables' values at `rows`, with any gaps still in them."""
-    declared = {
-        written.expression.name: written
-        for written in reversed(formula.features)
-        if written.is_factor and isinstance(written.expression, Column)
-    }
+    declared = declared_factors(formula)
     variables, values = [], {}
     for name in formula.predictors:
-        column, written = table[name], declared.get(name)
+        column, reference = table[name], None
         if isinstance(column, Factor):
-            column = keep_present_levels(name, column, rows, written.levels if written else ())
+            column, reference = present_levels(name, column, rows, declared.get(name))
             values[name] = column.codes
         else:
             values[name] = values_of(column)[rows]
-        reference = _reference(written, column.kind.levels or ()) if written else None
         variables.append(learn_variable(name, column.kind, values[name], frequencies, reference))
 
     design = Design(formula.intercept, imputes, tuple(variables), (), ())
     operands = design.operands(fill_gaps(design, values))
-    features = tuple(_feature(written, operands, frequencies) for written in formula.features)
+    return with_terms(design, formula, operands, observer(operands, frequencies)), values
+
+
+def declared_factors(formula: Formula) -> dict[str, Written]:
+    """How the formula first writes each column that it wraps in C()."""
+    return {
+        written.expression.name: written
+        for written in reversed(formula.features)
+        if written.is_factor and isinstance(written.expression, Column)
+    }
+
+
+def present_levels(
+    name: str, column: Factor, rows: Array | slice, written: Written | None
+) -> tuple[Factor, str | None]:
+    """The factor at `rows` with its levels as the formula orders them, and any reference given."""
+    column = keep_present_levels(name, column, rows, written.levels if written else ())
+    return column, _reference(written, column.levels) if written else None
+
+
+def with_terms(design: Design, formula: Formula, operands: Operands, observe: Observer) -> Design:
+    """Complete a design that has only its variables. `operands` holds at least one row of them."""
+    features = tuple(_feature(written, operands, observe) for written in formula.features)
     design = replace(design, features=features, terms=_terms(formula, features))
     _check_names(design)
-    return design, values
+    return design
 
 
 def relearn_design(design: Design, values: Values, frequencies: Array) -> Design:
@@ -74,10 +93,9 @@ def relearn_design(design: Design, values: Values, frequencies: Array) -> Design
 
     predictors = tuple(relearnt(old) if old.imputed else old for old in design.predictors)
     operands = design.operands(fill_gaps(replace(design, predictors=predictors), values))
+    observe = observer(operands, frequencies)
     features = tuple(
-        replace(
-            feature, expression=_learn(feature.label, feature.expression, operands, frequencies)
-        )
+        replace(feature, expression=_learn(feature.label, feature.expression, operands, observe))
         if isinstance(feature.expression, Call) and not feature.levels
         else feature
         for feature in design.features
@@ -93,14 +111,14 @@ def fill_gaps(design: Design, values: Values) -> Values:
     }
 
 
-def _learn(label: str, call: Call, operands: Operands, frequencies: Array | None) -> Call:
+def _learn(label: str, call: Call, operands: Operands, observe: Observer) -> Call:
     with about(label), np.errstate(all="ignore"):
-        learnt = learn(call, operands, frequencies)
+        learnt = learn(call, operands, observe)
     assert isinstance(learnt, Call)
     return learnt
 
 
-def _feature(written: Written, operands: Operands, frequencies: Array | None) -> Feature:
+def _feature(written: Written, operands: Operands, observe: Observer) -> Feature:
     label, expression = written.label, written.expression
     if isinstance(expression, Column):
         column = operands[expression.name]
@@ -109,14 +127,12 @@ def _feature(written: Written, operands: Operands, frequencies: Array | None) ->
         if not written.is_factor:
             return Feature(label, expression)
         expression = Call("I", (expression,))  # a column that is used as a number too
-    expression = _learn(label, expression, operands, frequencies)
+    expression = _learn(label, expression, operands, observe)
     with about(label), np.errstate(all="ignore"):
-        numbers = evaluate(
-            expression, operands if written.is_factor else _first_row(expression, operands)
-        )
-    if not written.is_factor:
-        return Feature(label, expression)
-    numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+        evaluate(expression, _first_row(expression, operands))
+        if not written.is_factor:
+            return Feature(label, expression)
+        numbers = observe(expression).distinct(limits.LEVELS + 1)
     factor = Numbers(numbers, boolean=is_comparison(expression)).as_factor()
     levels = keep_present_levels(label, factor, slice(None), written.levels).levels
     if not levels:

@@ -16,6 +16,7 @@ from berkson.tables.expression import (
     is_comparison,
     learn,
     level_number,
+    observer,
 )
 from berkson.tables.reading.columns import Column as Cells
 from berkson.tables.reading.columns import Factor, Kind, Numbers, label
@@ -90,7 +91,7 @@ def outcome_column(name: str, expression: Column | Call, table: Mapping[str, Cel
         return table[expression.name]
     operands = {key: c if isinstance(c, Factor) else c.values for key, c in table.items()}
     with about(name), np.errstate(all="ignore"):
-        if learn(expression, operands, None) != expression:
+        if learn(expression, operands, observer(operands, None)) != expression:
             raise InputError("an outcome cannot be scaled.")
         values = evaluate(expression, operands)
     missing = np.any([column.missing for column in table.values()], axis=0) | ~np.isfinite(values)
@@ -114,8 +115,9 @@ def learn_outcome(
     frequencies: Array | None,
     positive: object,
     baseline: object,
+    n_rows: int | None = None,
 ) -> tuple[Outcome, Array]:
-    """The outcome, and the codes of `rows`."""
+    """The outcome, and the codes of `rows`. Give `n_rows` if they only stand for so many."""
     name = written.label
     values_are: Literal["text", "numbers", "booleans"] = "text"
     if isinstance(column, Numbers):
@@ -124,7 +126,7 @@ def learn_outcome(
     else:
         factor = keep_present_levels(name, column, rows, written.levels)
     levels = factor.levels
-    _check_classes(name, levels, len(factor.codes))
+    _check_classes(name, levels, n_rows or len(factor.codes))
 
     baseline = written.reference if baseline is None else baseline
     first = None if baseline is None else _chosen("baseline", baseline, name, factor)

@@ -4,8 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-import numpy as np
-
 from berkson.errors import InputError
 from berkson.tables.formula import quote_name
 from berkson.tables.reading.columns import Column, Factor, Numbers
@@ -82,7 +80,7 @@ def why_unusable(name: str, column: Column) -> str | None:
     """What a text column is, if it could not serve as a factor even when named in a formula."""
     if not isinstance(column, Factor):
         return None
-    n_levels, n_present = len(column.levels), int((~column.missing).sum())
+    n_levels, n_present = len(column.levels), column.n_present
     if holds_dates(column.levels):
         return "dates"
     if n_levels > 20 and n_levels * 2 > n_present:
@@ -91,8 +89,7 @@ def why_unusable(name: str, column: Column) -> str | None:
 
 
 def _why_left_out(name: str, column: Column, is_only_column: bool) -> str | None:
-    n_rows = len(column.missing)
-    n_present = int((~column.missing).sum()) + len(column.problems)
+    n_rows, n_present = column.n_rows, column.n_present + column.n_problems
     if not n_present:
         return "empty"
     words = [word.lower() for word in _WORD.findall(name)]
@@ -123,7 +120,7 @@ def _why_not_numbers(words: list[str], column: Numbers, is_only_column: bool) ->
         reasons = column.problems.values()
         return None if any("--decimal" in text for text in reasons) else "numbers mixed with text"
     values = column.values[~column.missing]
-    if is_only_column or len(values) < 5 or (values[:1000] % 1).any():
+    if is_only_column or column.n_present < 5 or (values[:1000] % 1).any():
         return None
     low, high = values.min(), values.max()
     is_day_count = low >= 10_000 and high <= 80_000  # a spreadsheet's days from 1927 to 2119
@@ -132,13 +129,15 @@ def _why_not_numbers(words: list[str], column: Numbers, is_only_column: bool) ->
     ):
         return "dates"
     spoken, is_called_id = " ".join(words), not _IDENTIFIER_WORDS.isdisjoint(words)
-    is_counter = high - low + 1 == len(values) and (low > 3000 or _COUNTER_NAME.fullmatch(spoken))
+    is_counter = high - low + 1 == column.n_present and (
+        low > 3000 or _COUNTER_NAME.fullmatch(spoken)
+    )
     if not (is_counter or is_called_id or _SERIAL_NAME.fullmatch(spoken)):
         return None
     if high > 2**53:  # As floats, such long numbers are no longer distinct.
         return "identifier"
-    n_distinct = len(np.unique(values))
-    is_identifier = n_distinct == len(values) or (is_called_id and n_distinct > 20)
+    n_distinct = column.n_distinct
+    is_identifier = n_distinct == column.n_present or (is_called_id and n_distinct > 20)
     return "identifier" if is_identifier else None
 
 

@@ -1,6 +1,7 @@
 """What a model keeps of its table: enough to read new data, and to know the training data again."""
 
 import math
+from collections import Counter
 from typing import Literal
 from zlib import crc32
 
@@ -49,6 +50,14 @@ class RowAccount(Record, frozen=True):
     left_out: dict[str, int]
     imputed: dict[str, int]
 
+    def __add__(self, other: "RowAccount") -> "RowAccount":
+        return RowAccount(
+            self.n_read + other.n_read,
+            self.n_used + other.n_used,
+            dict(Counter(self.left_out) + Counter(other.left_out)),
+            dict(Counter(self.imputed) + Counter(other.imputed)),
+        )
+
 
 class Fingerprint(Record, frozen=True):
     """Sums over the rows, so their order is free and no row can be recovered.
@@ -60,6 +69,14 @@ class Fingerprint(Record, frozen=True):
     outcome: float
     predictors: dict[str, float]  # each tied to the outcome
     joint: float
+
+    def __add__(self, other: "Fingerprint") -> "Fingerprint":
+        return Fingerprint(
+            self.n_rows + other.n_rows,
+            self.outcome + other.outcome,
+            {name: total + other.predictors[name] for name, total in self.predictors.items()},
+            self.joint + other.joint,
+        )
 
     def matches(self, other: "Fingerprint") -> bool:
         return self.same_outcomes(other) and self._close(self.joint, other.joint)

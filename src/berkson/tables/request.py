@@ -18,6 +18,12 @@ class Request(NamedTuple):
     sparse_indices: range  # of a LIBSVM file that is used whole
 
 
+def predictors_named(text: str) -> int:
+    """How many columns the right of a formula names; 0 if it takes all that there are."""
+    shape = outline(text)
+    return 0 if shape.has_dot else max(1, len(set(shape.named)))
+
+
 def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
     shape = outline(text)
     outcome_columns = columns_in(shape.outcome.expression)

@@ -10,11 +10,24 @@ from berkson.tables.reading.columns import Column, Factor, Table
 from berkson.tables.recipe import Roles, RowAccount
 
 
-class Selection:
-    """The rows still in use, and how many have been left out for each reason."""
+def no_rows(left_out: Mapping[str, int]) -> InputError:
+    worst = sorted(left_out.items(), key=lambda reason: -reason[1])[:5]
+    causes = ", ".join(f"{reason} ({count:,} rows)" for reason, count in worst)
+    return InputError(
+        f"No row can be used: {causes}. Leave out the column at fault, or impute it."
+        if worst
+        else "The data have no rows."
+    )
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+
+class Selection:
+    """The rows still in use, and how many have been left out for each reason.
+
+    Unless `is_whole`, the table is one piece of the data, and it is no fault if no row is left.
+    """
+
+    def __init__(self, table: Table, is_whole: bool = True) -> None:
+        self.table, self.is_whole = table, is_whole
         self.keep = np.ones(table.n_rows, dtype=bool)
         self.left_out: dict[str, int] = {}
         self.gaps: dict[str, Array] = {}
@@ -40,13 +53,16 @@ class Selection:
             if missing == "error" and gaps.any():
                 raise InputError(
                     f"Column {name!r}, {self.table.place(int(gaps.argmax()))}: the value is "
-                    f"missing ({gaps.sum():,} in all). Fill the gaps, or set missing to "
+                    f"missing{self.in_all(gaps)}. Fill the gaps, or set missing to "
                     "'drop' or 'impute'."
                 )
             if missing == "impute" and name in imputable:
                 self.gaps[name] = gaps
             else:
                 self.drop(f"missing {name}", gaps)
+
+    def in_all(self, rows: Array) -> str:
+        return f" ({rows.sum():,} in all)" if self.is_whole else ""
 
     def refuse(self, name: str, values: Array, bad: Array, need: str) -> None:
         """Raise for the first row in use that is `bad`."""
@@ -78,21 +94,15 @@ class Selection:
             self.refuse(name, values, ~(values >= 0), f"{role} must be numbers, zero or more")
             if role == "trials":
                 self.refuse(name, values, values % 1 != 0, "trials must be whole numbers")
-            if not values[self.keep].any():
+            if self.is_whole and not values[self.keep].any():
                 self.refuse(name, values, values == 0, f"{role} cannot be zero in every row")
             self.drop(f"zero {name}", values == 0)
         return numbers
 
     def rows(self) -> Array | slice:
         """An index of the rows in use, which copies nothing when that is all of them."""
-        if not self.keep.any():
-            worst = sorted(self.left_out.items(), key=lambda reason: -reason[1])[:5]
-            causes = ", ".join(f"{reason} ({count:,} rows)" for reason, count in worst)
-            raise InputError(
-                f"No row can be used: {causes}. Leave out the column at fault, or impute it."
-                if worst
-                else "The data have no rows."
-            )
+        if self.is_whole and not self.keep.any():
+            raise no_rows(self.left_out)
         return np.flatnonzero(self.keep) if self.left_out else slice(None)
 
     def account(self) -> RowAccount:

@@ -10,23 +10,16 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.errors import InputError
-from berkson.tables import limits
 from berkson.tables.design import Design, Values
-from berkson.tables.expression import columns_in
+from berkson.tables.encoding import Chosen, Encoded, Totals, encode, training_matrix
 from berkson.tables.learning import fill_gaps, learn_design, relearn_design
-from berkson.tables.outcome import (
-    Outcome,
-    learn_outcome,
-    outcome_column,
-    readings,
-    successes_outcome,
-)
-from berkson.tables.reading.columns import Column, Factor, Kind, Table
-from berkson.tables.reading.source import open_source
+from berkson.tables.outcome import Outcome, learn_outcome, readings, successes_outcome
+from berkson.tables.reading.columns import Column, Kind
+from berkson.tables.reading.source import Source, open_source
 from berkson.tables.recipe import Recipe, Roles, RowAccount, fingerprint
 from berkson.tables.request import read_for_fit
-from berkson.tables.rows import Selection
-from berkson.tables.variables import values_of
+from berkson.tables.syntax import Written
+from berkson.tables.variables import Reading
 
 if TYPE_CHECKING:
     from berkson.engine.dataset import Dataset
@@ -66,8 +59,19 @@ class Sample:
 
     @property
     def nobs(self) -> int | float:
-        total = len(self.y) if self.counts is None else float(self.counts.sum())
-        return int(total) if total == int(total) else total
+        return len(self.y) if self.counts is None else whole_if_it_can_be(self.counts.sum())
+
+    @property
+    def n_trials(self) -> float:
+        return float(len(self.y) if self.trials is None else self.trials.sum())
+
+    @property
+    def n_clusters(self) -> int | None:
+        return None if self.clusters is None else int(self.clusters.max()) + 1
+
+    @property
+    def has_fractional_counts(self) -> bool:
+        return self.counts is not None and bool((self.counts % 1).any())
 
     @cached_property
     def values(self) -> Values:
@@ -128,88 +132,78 @@ def make_sample(
     """Learn a recipe from `data`, and apply it."""
     source = open_source(data)
     parsed, table, indices = read_for_fit(formula, source, roles)
-    written = parsed.outcome
-    sources = {name: table[name] for name in columns_in(written.expression)}
-    column = outcome_column(written.label, written.expression, sources)
-    selection, numbers = _select(table, roles, parsed.predictors, sources, written.label, column)
-    rows = selection.rows()
-    counts = numbers["counts"][rows] if "counts" in numbers else None
-
-    if roles.trials is None:
-        learnt = learn_outcome(written, readings(sources), column, rows, counts, positive, baseline)
-        outcome, y = learnt
-    elif positive is not None or baseline is not None:
-        raise InputError("With trials the event is a success, so leave out positive and baseline.")
-    else:
-        outcome = successes_outcome(written, readings(sources))
-        y = _shares(selection, written.label, column, numbers["trials"])[rows]
-        if not y.any() or (y == 1).all():
-            first, result = (
-                table.place(int(selection.keep.argmax())),
-                ("failure", "success")[y[0] > 0],
-            )
-            raise InputError(
-                f"The outcome {written.label!r} has one class: every trial from {first} on is a "
-                f"{result}. A model needs both successes and failures."
-            )
-    if roles.offset is not None and outcome.n_classes > 2:
-        raise InputError(f"An offset needs two classes, and {written.label!r} has more.")
+    chosen = Chosen(table, roles, parsed.predictors, parsed.outcome)
+    rows, counts = chosen.rows(), chosen.role("counts")
+    shares = None if roles.trials is None else chosen.shares()[rows]
+    learnt = parsed.outcome, readings(chosen.sources), chosen.outcome, rows, counts
+    first = table.place(int(chosen.keep.argmax()))
+    outcome, y = learn_target(*learnt, positive, baseline, roles, shares, first)
 
     design, observed = learn_design(parsed, table.columns, rows, counts, roles.missing == "impute")
     if indices:
         design = msgspec.structs.replace(
             design, sparse_columns=len(indices), sparse_from_zero=0 in indices
         )
-    if not design.intercept and not design.n_columns:
-        raise InputError("The formula has neither a predictor nor an intercept.")
-    X, unusable = _matrix(design, observed, table, rows, len(y))
-    for label, bad in unusable.items():
-        first = table.place(int(np.flatnonzero(selection.keep)[bad.argmax()]))
+    encoded = Encoded(chosen, training_matrix(design, observed, chosen), y, observed)
+    sample = assemble(design, outcome, encoded, source.index)
+    notices = worries(sample.recipe, sample.has_fractional_counts)
+    return replace(sample, notices=(*table.notices, *notices))
+
+
+def learn_target(
+    written: Written,
+    sources: tuple[Reading, ...],
+    column: Column,
+    rows: Array | slice,
+    counts: Array | None,
+    positive: object,
+    baseline: object,
+    roles: Roles,
+    shares: Array | None,
+    first_row: str,
+    n_rows: int | None = None,
+) -> tuple[Outcome, Array]:
+    """`learn_outcome`, unless the rows have `shares` of successes among their trials."""
+    if shares is None:
+        found = learn_outcome(written, sources, column, rows, counts, positive, baseline, n_rows)
+        if roles.offset is not None and found[0].n_classes > 2:
+            raise InputError(f"An offset needs two classes, and {written.label!r} has more.")
+        return found
+    if positive is not None or baseline is not None:
+        raise InputError("With trials the event is a success, so leave out positive and baseline.")
+    if not shares.any() or (shares == 1).all():
         raise InputError(
-            f"{label} has no finite value in {first} ({bad.sum():,} in all). Correct the data "
-            "or change the formula: log1p(x), for instance, allows zeros."
+            f"The outcome {written.label!r} has one class: every trial from {first_row} on is a "
+            f"{'success' if shares[0] else 'failure'}. A model needs both successes and failures."
         )
-    sample = _assemble(design, outcome, roles, X, y, observed, selection, numbers, source.index)
-    return replace(sample, notices=(*table.notices, *_notices(sample)))
+    return successes_outcome(written, sources), shares
 
 
 def new_sample(recipe: Recipe, data: Any) -> Sample:
     """Apply a recipe to other data. Rows that cannot be scored are left out and counted."""
     source = open_source(data)
+    design, outcome, roles = recipe.design, recipe.outcome, roles_in(source, recipe)
+    table = source.read_as(kinds_needed(design, outcome, roles))
+    if roles.cluster is not None and roles.cluster not in table.columns:
+        table.columns |= source.read([roles.cluster], categorical=[roles.cluster]).columns
+    encoded = encode(design, outcome, roles, table, is_training=False, is_whole=True)
+    return assemble(design, outcome, encoded, source.index)
+
+
+def roles_in(source: Source, recipe: Recipe) -> Roles:
+    """The recipe's roles for other data, which need not have counts, weights or clusters."""
     given = recipe.roles.columns
     absent = [
         r for r in ("counts", "weights", "cluster") if r in given and not source.has(given[r])
     ]
     missing = "impute" if recipe.design.imputes else "drop"
-    roles = msgspec.structs.replace(recipe.roles, missing=missing, **dict.fromkeys(absent))
-    design, outcome = recipe.design, recipe.outcome
+    return msgspec.structs.replace(recipe.roles, missing=missing, **dict.fromkeys(absent))
 
+
+def kinds_needed(design: Design, outcome: Outcome, roles: Roles) -> dict[str, Kind]:
+    """How to read every column but the one that names the clusters."""
     kinds = {name: Kind() for role, name in roles.columns.items() if role != "cluster"}
-    table = source.read_as(kinds | recipe.scoring_kinds() | outcome.kinds())
-    if roles.cluster is not None and roles.cluster not in table.columns:
-        table.columns |= source.read([roles.cluster], categorical=[roles.cluster]).columns
-    sources = {reading.name: table[reading.name] for reading in outcome.columns}
-    column = outcome_column(outcome.label, outcome.expression, sources)
-    selection, numbers = _select(
-        table, roles, list(design.variables), sources, outcome.label, column
-    )
-    if roles.trials is None:
-        y = outcome.codes(column)
-        selection.drop(f"unseen class of {outcome.label}", (y < 0) & ~column.missing)
-    else:
-        y = _shares(selection, outcome.label, column, numbers["trials"])
-
-    rows = selection.rows()
-    observed = {name: values_of(table[name])[rows] for name in design.variables}
-    X, unusable = _matrix(design, observed, table, rows, len(y[rows]))
-    if unusable:
-        positions = np.flatnonzero(selection.keep)
-        for label, bad in unusable.items():
-            selection.drop(f"no value of {label}", np.isin(np.arange(len(y)), positions[bad]))
-        usable = selection.keep[positions]
-        X, observed = X[usable], {name: values[usable] for name, values in observed.items()}
-    y = y[selection.rows()]
-    return _assemble(design, outcome, roles, X, y, observed, selection, numbers, source.index)
+    return kinds | {name: v.as_kind() for name, v in design.variables.items()} | outcome.kinds()
 
 
 def training_sample(recipe: Recipe, data: Any) -> Sample:
@@ -228,76 +222,25 @@ def training_sample(recipe: Recipe, data: Any) -> Sample:
     return replace(sample, recipe=recipe)
 
 
-def _select(
-    table: Table,
-    roles: Roles,
-    predictors: list[str],
-    sources: dict[str, Column],
-    label: str,
-    outcome: Column,
-) -> tuple[Selection, dict[str, Array]]:
-    selection = Selection(table)
-    # A gap in counts or weights is an error, which `weigh` raises.
-    others = [name for name in (roles.trials, roles.offset, roles.cluster) if name is not None]
-    needed = {name: table[name] for name in [*sources, *predictors, *others]}
-    selection.drop_incomplete(needed, roles.missing, set(predictors).difference(others))
-    if all(outcome is not column for column in sources.values()):
-        values = values_of(outcome)
-        selection.refuse(label, values, outcome.missing, "the outcome must be a finite number")
-    return selection, selection.weigh(roles)
-
-
-def _shares(selection: Selection, label: str, successes: Column, trials: Array) -> Array:
-    values = (
-        selection.numbers(label, "successes") if isinstance(successes, Factor) else successes.values
-    )
-    bad = (values < 0) | (values > trials) | (values % 1 != 0)
-    selection.refuse(label, values, bad, "successes must be a whole number from 0 to the trials")
-    return np.asarray(values / np.where(trials > 0, trials, 1))
-
-
-def _matrix(
-    design: Design, observed: Values, table: Table, rows: Array | slice, n_rows: int
-) -> tuple[Any, dict[str, Array]]:
-    if design.sparse_columns:
-        X = design.sparse_matrix(table.sparse)
-        return X if isinstance(rows, slice) else X[rows], {}
-    derived = n_rows * (design.n_numeric_columns - len(design.predictors))
-    limits.refuse_past(limits.DERIVED_CELLS, derived, "numbers in the design", "Use fewer terms.")
-    return design.matrix(fill_gaps(design, observed), n_rows)
-
-
-def _assemble(
-    design: Design,
-    outcome: Outcome,
-    roles: Roles,
-    X: Any,
-    y: Array,
-    observed: Values,
-    selection: Selection,
-    numbers: dict[str, Array],
-    index: Any,
+def assemble(
+    design: Design, outcome: Outcome, encoded: Encoded, index: Any, totals: Totals | None = None
 ) -> Sample:
-    rows = selection.rows()
-    counts, weights, trials, offset = (
-        numbers[role][rows] if role in numbers else None
-        for role in ("counts", "weights", "trials", "offset")
-    )
-    if weights is not None:
-        weights = weights / weights.max()  # so that their sum cannot overflow
-        weights /= np.average(weights, weights=counts)
+    """If the rows are only some of the sample's, `totals` are those of all."""
+    chosen, X, y, observed = encoded.chosen, encoded.X, encoded.y, encoded.observed
+    counts, weights, trials, offset = map(chosen.role, ("counts", "weights", "trials", "offset"))
+    totals = totals or Totals(encoded)
+    weights = None if weights is None else weights / totals.mean_weight
     others = [] if offset is None else [offset]
     clusters = None
-    if roles.cluster is not None:
-        labels = values_of(selection.table[roles.cluster])[rows]
-        _, clusters, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-        others.append(np.bincount(clusters, y + 1.0)[clusters] / np.sqrt(sizes[clusters]))
+    if (names := chosen.cluster_names()) is not None:
+        clusters, cluster_marks = totals.in_clusters(names)
+        others.append(cluster_marks)
     if design.sparse_columns:
         others.append(X @ np.sin(np.arange(1.0, design.sparse_columns + 1)))
     values = fill_gaps(design, observed)
     marks = fingerprint(design, values, y, _product(counts, weights, trials), others)
     return Sample(
-        Recipe(design, outcome, roles, marks),
+        Recipe(design, outcome, chosen.roles, marks),
         X,
         y,
         counts=counts,
@@ -305,9 +248,9 @@ def _assemble(
         trials=trials,
         offset=offset,
         clusters=clusters,
-        rows=np.flatnonzero(selection.keep),
-        account=selection.account(),
-        notices=tuple(selection.table.notices),
+        rows=np.flatnonzero(chosen.keep),
+        account=chosen.account(),
+        notices=tuple(chosen.table.notices),
         observed=observed,
         table_index=index,
     )
@@ -318,20 +261,24 @@ def _product(*factors: Array | None) -> Array | None:
     return reduce(np.multiply, given) if given else None
 
 
-def _notices(sample: Sample) -> list[str]:
-    outcome, notices = sample.outcome, []
+def whole_if_it_can_be(total: float) -> int | float:
+    return int(total) if total == int(total) else float(total)
+
+
+def worries(recipe: Recipe, has_fractional_counts: bool) -> list[str]:
+    outcome, notices = recipe.outcome, []
     if outcome.pooled:
         notices.append(
             f"The outcome {outcome.label!r} has {len(outcome.pooled) + 1} classes, and "
             f"{outcome.positive!r} is modelled against all the others together. "
             "Leave out positive for a model of every class."
         )
-    if sample.counts is not None and (sample.counts % 1).any():
+    if has_fractional_counts:
         notices.append(
-            f"The counts in {sample.recipe.roles.counts!r} are not all whole numbers. If they are "
+            f"The counts in {recipe.roles.counts!r} are not all whole numbers. If they are "
             "sampling weights, give them as weights, or the standard errors will be wrong."
         )
-    for name, variable in sample.design.variables.items():
+    for name, variable in recipe.design.variables.items():
         if len(variable.levels) == 1:
             notices.append(
                 f"Column {name!r} is {variable.levels[0]!r} in every row used, so it has no effect."

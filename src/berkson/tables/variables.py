@@ -8,7 +8,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.bases import quantiles
+from berkson.tables.observed import quantiles
 from berkson.tables.reading.columns import Column, Factor, Kind, label
 from berkson.tables.reading.levels import count_codes, recode
 from berkson.tables.record import Record
@@ -97,22 +97,41 @@ def learn_variable(
     if imputed:
         values, frequencies = values[~gaps], None if frequencies is None else frequencies[~gaps]
     if not len(values) or (frequencies is not None and not frequencies.any()):
-        raise InputError(f"Column {name!r} has no value to impute from. Leave it out.")
+        raise nothing_to_impute_from(name)
     if kind.levels:
-        return Variable(
-            **Reading.fields_of(name, kind),
-            kind="factor",
-            typical=kind.levels[np.bincount(values, frequencies).argmax()],
-            reference=kind.levels[0] if reference is None else reference,
-            imputed=imputed,
-        )
-    spread = tuple(quantiles(values, SHARES, frequencies).tolist())
-    in_range = spread[0] >= 0 and spread[-1] <= 1
-    binary = in_range and bool(((values == 0) | (values == 1)).all())
+        return factor_variable(name, kind, np.bincount(values, frequencies), reference, imputed)
+    spread = quantiles(values, SHARES, frequencies)
+    binary = spread[0] >= 0 and spread[-1] <= 1 and is_binary(values)
+    return number_variable(name, kind, spread, binary, imputed)
+
+
+def nothing_to_impute_from(name: str) -> InputError:
+    return InputError(f"Column {name!r} has no value to impute from. Leave it out.")
+
+
+def is_binary(values: Array) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def factor_variable(
+    name: str, kind: Kind, totals: Array, reference: str | None, imputed: bool
+) -> Variable:
+    assert kind.levels
+    return Variable(
+        **Reading.fields_of(name, kind),
+        kind="factor",
+        typical=kind.levels[totals.argmax()],
+        reference=kind.levels[0] if reference is None else reference,
+        imputed=imputed,
+    )
+
+
+def number_variable(name: str, kind: Kind, spread: Array, binary: bool, imputed: bool) -> Variable:
+    """`spread` holds the quantiles at SHARES."""
     return Variable(
         **Reading.fields_of(name, kind),
         kind="binary" if binary else "number",
-        typical=float(spread[2] > 0.5) if binary else spread[2],
-        quantiles=spread,
+        typical=float(spread[2] > 0.5 if binary else spread[2]),
+        quantiles=tuple(spread.tolist()),
         imputed=imputed,
     )

@@ -4,14 +4,16 @@ Every stored part is the result of a task, never scattered data, so the schedule
 whatever a lost worker held.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import partial
 from operator import getitem
 from typing import Any
 
-import dask
-from distributed import KilledWorker, get_client
+from dask.base import compute
+from dask.delayed import delayed
+from distributed import KilledWorker, LocalCluster, get_client
 from distributed.client import FutureCancelledError
 
 from berkson.engine.matrix.block import total
@@ -76,6 +78,19 @@ class ClusterShards(Shards[Item]):
         return list(self._client.map(partial(_run, job), *columns, key="berkson", pure=False))
 
 
+def local_cluster(n_workers: int, **options: Any) -> Any:
+    """Worker processes of one thread each, reachable only from this machine, with no dashboard."""
+    return LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # for its health checks
+        silence_logs=logging.CRITICAL,
+        **options,
+    )
+
+
 def shards_of(items: Sequence[Any], allowance: int) -> Shards[Any]:
     """Shards from Dask's delayed objects, on the current client's workers.
 
@@ -84,9 +99,9 @@ def shards_of(items: Sequence[Any], allowance: int) -> Shards[Any]:
     try:
         client = get_client()
     except ValueError:
-        put = dask.delayed(Spill(allowance).put, name="berkson-spill", pure=False)
-        return LocalShards(zip(dask.compute(*map(put, items), scheduler="threads")), allowance)
-    hold = dask.delayed(_Held, name="berkson-hold", pure=False)
+        put = delayed(Spill(allowance).put, name="berkson-spill", pure=False)
+        return LocalShards(zip(compute(*map(put, items), scheduler="threads")), allowance)
+    hold = delayed(_Held, name="berkson-hold", pure=False)
     return ClusterShards(client, zip(client.compute(list(map(hold, items)))))
 
 

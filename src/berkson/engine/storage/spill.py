@@ -76,11 +76,6 @@ class LocalShards(Shards[Item]):
         super().__init__(parts)
         self._allowance = allowance
 
-    @classmethod
-    def of(cls, items: Iterable[Result]) -> "LocalShards[Result]":
-        spill = Spill()
-        return LocalShards((spill.put(item),) for item in items)
-
     def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         return parallel_map(partial(_run, self._job(function, *args)), self._parts)
 

@@ -41,8 +41,10 @@ class StoredDataset(Dataset):
     """`slabs` may include empty ones. All chunks are shifted alike; each counts its rows from 0."""
 
     in_memory = False
+    memory: int
 
-    def __init__(self, slabs: Shards[Slab], n_classes: int, intercept: bool) -> None:
+    def __init__(self, slabs: Shards[Slab], n_classes: int, intercept: bool, memory: int) -> None:
+        self.memory = memory
         self.loss, self.intercept, self.X = Loss(n_classes), intercept, None
         found = slabs.map(_survey, self.loss)
         self._slabs = slabs.subset(i for i, survey in enumerate(found) if survey)
@@ -114,7 +116,7 @@ class StoredDataset(Dataset):
         return np.concatenate(self._slabs.map(getattr, name))
 
     def _of(self, slabs: Shards[Slab]) -> Dataset:
-        return StoredDataset(slabs, self.loss.n_classes, self.intercept)
+        return StoredDataset(slabs, self.loss.n_classes, self.intercept, self.memory)
 
     def _copy(self) -> "StoredDataset":
         other = object.__new__(StoredDataset)

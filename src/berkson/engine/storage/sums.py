@@ -10,7 +10,7 @@ from berkson.engine.arrays import Array
 class Several(list[Any]):
     """Sums that travel together: += adds them one by one."""
 
-    def __iadd__(self, other: Any) -> Self:  # type: ignore[override, misc]
+    def __iadd__(self, other: Any) -> Self:  # type: ignore[misc]
         for position, part in enumerate(other):
             self[position] += part
         return self

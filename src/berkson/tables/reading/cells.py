@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from berkson.tables.reading.columns import label
-from berkson.tables.reading.levels import Codes
+from berkson.tables.reading.levels import Codes, count_codes
 from berkson.tables.reading.markers import USUAL_MARKERS
 from berkson.tables.reading.part import Cells, Labelled
 
@@ -27,6 +27,10 @@ class Texts(NamedTuple):
 
     codes: Codes
     texts: list[str]
+    known_counts: list[int] | None = None  # of each text, where `codes` only stand in for the rows
+
+    def counts(self) -> list[int]:
+        return self.known_counts or count_codes(self.codes, len(self.texts))
 
 
 def is_text(cells: Cells) -> bool:
@@ -104,10 +108,12 @@ def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:
         return cells.astype(np.float64, copy=False)
     if isinstance(cells, Labelled):
         return cells.codes
+    return _to_floats(cells) if is_number(cells) else None
+
+
+def is_number(array: Any) -> bool:
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    if any(is_kind(cells.type) for is_kind in kinds):
-        return _to_floats(cells)
-    return None
+    return any(is_kind(array.type) for is_kind in kinds)
 
 
 def plain_numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], dict[str, int]] | None:

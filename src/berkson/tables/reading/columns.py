@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,8 +33,30 @@ class Kind:
     unit: str = ""  # what its numbers were written with, such as "%" or "kg"
 
 
+class _Counted(ABC):
+    """The counts by which a column is judged. The digest of a streamed column states its own."""
+
+    problems: dict[int, str]
+
+    @property
+    @abstractmethod
+    def missing(self) -> NDArray[np.bool_]: ...
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.missing)
+
+    @property
+    def n_present(self) -> int:
+        return int(np.count_nonzero(~self.missing))
+
+    @property
+    def n_problems(self) -> int:
+        return len(self.problems)
+
+
 @dataclass(frozen=True)
-class Factor:
+class Factor(_Counted):
     """Categories. The code is -1 where a value is missing or is listed in `problems`."""
 
     codes: NDArray[np.int32]
@@ -50,7 +73,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Numbers:
+class Numbers(_Counted):
     """Numbers. The value is NaN where it is missing or is listed in `problems`."""
 
     values: NDArray[np.float64]
@@ -61,6 +84,10 @@ class Numbers:
     @property
     def missing(self) -> NDArray[np.bool_]:
         return np.isnan(self.values)
+
+    @property
+    def n_distinct(self) -> int:
+        return len(np.unique(self.values[~self.missing]))
 
     def as_factor(self, levels: Sequence[str] | None = None) -> Factor:
         """One level for each distinct number, or the given levels with the rest as problems."""

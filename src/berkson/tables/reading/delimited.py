@@ -36,7 +36,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**30))
 class Delimited(Grid):
     def __init__(self, file: TextFile, options: ReadOptions, may_be_space: bool) -> None:
         super().__init__(file.title)
-        self.file = file
+        self.file, self.stream_from = file, file.path
         with file.open() as text:
             lines = list(islice(text, 20 + (options.header_row or 0))) or [""]
             lines += text.readlines(HEAD_CHARACTERS)[: HEAD_ROWS - 20]

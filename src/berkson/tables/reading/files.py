@@ -19,6 +19,7 @@ from berkson.tables.reading.text import DECOMPRESSORS, TextFile
 from berkson.tables.reading.typed_files import Parquet, StatisticsFile, read_feather
 
 STANDARD_INPUT = Path("/dev/stdin")
+_UNPACKING = 5  # a usual ratio of compression
 
 FORMATS = {
     **dict.fromkeys(["csv", "tsv", "tab"], "delimited"),
@@ -66,7 +67,11 @@ def open_file(path: Path, options: ReadOptions) -> Part:
     if compression and format not in (None, "delimited", "libsvm"):
         raise InputError(f"Unpack {title} first: only text files can be read compressed.")
     try:
-        return _open(_rereadable(path), title, extension, compression, options)
+        path = _rereadable(path).absolute()  # a Dask worker has another working directory
+        part = _open(path, title, extension, compression, options)
+        is_packed = compression or format == "workbook"
+        part.n_bytes = part.n_bytes or path.stat().st_size * (_UNPACKING if is_packed else 1)
+        return part
     except OSError as error:
         raise InputError(f"Cannot read {title}: {error.strerror or error}.") from error
 

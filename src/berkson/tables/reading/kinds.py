@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Column, Factor, Kind, Numbers, label
 from berkson.tables.reading.levels import (
-    count_codes,
     learn_levels,
     match_levels,
     problems_by_row,
@@ -71,8 +70,19 @@ def infer(
         if plain and not (plain[1] and conventions.na is not None and np.isnan(plain[0]).all()):
             return _finish_numbers(plain[0], Kind(na=conventions.na), plain[1])
     column = convert.distinct_texts(cells)
-    if categorical or convert.is_category(cells):
-        return _factor(column, conventions, convert.is_category(cells), is_outcome)
+    return infer_texts(column, conventions, categorical, convert.is_category(cells), is_outcome)
+
+
+def infer_texts(
+    column: convert.Texts,
+    conventions: Conventions,
+    categorical: bool,
+    is_ordered: bool,
+    is_outcome: bool,
+) -> Reading:
+    """`infer` from a column's distinct texts, which are a category's own if it `is_ordered`."""
+    if categorical or is_ordered:
+        return _factor(column, conventions, is_ordered, is_outcome)
     return _infer_text(column, conventions, is_outcome)
 
 
@@ -83,7 +93,8 @@ def read_as(cells: Cells, kind: Kind, conventions: Conventions) -> Column:
     if kind.levels is not None:
         if isinstance(cells, Labelled) and not set(cells.labels.values()) & set(kind.levels):
             cells = cells.codes
-        return match_levels(*convert.distinct_texts(cells), kind, conventions.decimal)
+        codes, texts, _ = convert.distinct_texts(cells)
+        return match_levels(codes, texts, kind, conventions.decimal)
     if (values := convert.stored_numbers(cells)) is not None:
         return _finish_numbers(values, kind, {}).column
     if plain := convert.plain_numbers(cells, conventions.decimal):
@@ -95,7 +106,7 @@ def read_as(cells: Cells, kind: Kind, conventions: Conventions) -> Column:
 
 def _infer_text(column: convert.Texts, conventions: Conventions, is_outcome: bool) -> Reading:
     markers = text_markers(conventions.na)
-    counts = count_codes(column.codes, len(column.texts))
+    counts = column.counts()
     filled = {
         code: text
         for code, text in enumerate(column.texts)
@@ -163,7 +174,7 @@ def _numbers(
     values = np.full(len(column.texts) + 1, np.nan)  # Code -1 looks up the last entry.
     met: Counter[str] = Counter()
     reasons = {}
-    counts = count_codes(column.codes, len(column.texts))
+    counts = column.counts()
     for code, (text, numeral) in enumerate(zip(column.texts, numerals, strict=True)):
         if text in markers or marks_missing_number(text) or text.lower() in WORDS_FOR_MISSING:
             met[text] += counts[code]
@@ -206,9 +217,10 @@ def _factor(
     texts = column.texts
     if conventions.decimal == ",":
         texts = [re.sub(r"^(-?[0-9]+),([0-9]+)$", r"\1.\2", text) for text in texts]
-    factor = learn_levels(column.codes, texts, markers, keep_order, merge_all=is_outcome)
+    counts = column.counts()
+    factor = learn_levels(column.codes, texts, markers, keep_order, is_outcome, counts)
     met: Counter[str] = Counter()
-    for text, count in zip(texts, count_codes(column.codes, len(texts)), strict=True):
+    for text, count in zip(texts, counts, strict=True):
         if text in markers:
             met[text] += count
     merged = [f"{quoted(old)} as {quoted(new)}" for old, new in factor.kind.spellings.items()]

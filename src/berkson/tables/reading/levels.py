@@ -51,11 +51,12 @@ def learn_levels(
     markers: frozenset[str],
     keep_order: bool = False,
     merge_all: bool = False,
+    rows: Sequence[int] | None = None,  # how many hold each text, if that is known
 ) -> Factor:
     """The factor whose levels are the texts that occur, less markers and slips of spelling."""
     labels = [None if text in markers else label(text) for text in texts]
     counts: dict[str, int] = defaultdict(int)
-    for name, count in zip(labels, count_codes(codes, len(texts)), strict=True):
+    for name, count in zip(labels, rows or count_codes(codes, len(texts)), strict=True):
         if name and count:
             counts[name] += count
     spellings = {} if keep_order and not merge_all else _variants(counts, merge_all)

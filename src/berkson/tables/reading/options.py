@@ -15,6 +15,7 @@ class ReadOptions:
     header_row: int | None = None  # counted from 1; 0 if the file has no header
     na: tuple[str, ...] | None = None  # replaces the usual missing-value markers
     categorical: tuple[str, ...] = ()  # columns that hold categories, whatever they look like
+    memory: int | None = None  # bytes that a fit may use; None for half of what is free
 
     def __post_init__(self) -> None:
         try:

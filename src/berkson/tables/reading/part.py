@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ class Part(ABC):
     decimal = "."  # the mark that its numerals use; "" if the file leaves that open
     has_types = True  # False where everything is text, so that markers stand for missing values
     is_sparse = False
+    stream_from: Path | None = None  # the file, if it can be read a batch at a time, anywhere
+    n_bytes = 0  # roughly, what all its cells take once read; 0 if they are in memory already
 
     def __init__(self, title: str) -> None:
         self.title = title

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from berkson.engine.storage.memory import default_memory, readable_size
 from berkson.engine.threads import parallel_map
 from berkson.errors import InputError
 from berkson.progress import track
@@ -21,7 +22,12 @@ from berkson.tables.reading.part import Batch, Cells, Part
 
 __all__ = ["ReadOptions", "Source", "open_source"]
 
+ReadingKey = tuple[str, bool, bool]  # a column, and whether it is categorical, and the outcome
+
 _ROWS_FOR_THREADS = 50_000
+_COPIES_IN_A_FIT = 4  # of the cells: as read, as numbers, of the rows in use, and in the design
+_PROGRAM_BYTES = 300e6
+_SURELY_FITS = 50e6  # not worth asking the system about
 
 
 def open_source(data: Any, options: ReadOptions | None = None) -> "Source":
@@ -34,11 +40,21 @@ def open_source(data: Any, options: ReadOptions | None = None) -> "Source":
 
         paths = find_files(os.fspath(data))
         return Source([open_file(path, options) for path in paths], options, paths)
+    if is_dask_frame(data):
+        from berkson.tables.streaming.places import DaskFrame
+
+        return DaskFrame(data, options)
     return Source([frame_part(data)], options)
+
+
+def is_dask_frame(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and hasattr(data, "iloc")
 
 
 class Source:
     """One or more parts with the same columns, read whole or a chunk at a time."""
+
+    is_streamed = False
 
     def __init__(self, parts: list[Part], options: ReadOptions, paths: Sequence[Path] = ()) -> None:
         self.parts, self.options, self.paths = parts, options, list(paths)
@@ -46,7 +62,7 @@ class Source:
         self.index = parts[0].frame.index if isinstance(parts[0], PandasFrame) else None
         self._header = parts[0].header
         self._cells: dict[str, Cells] = {}
-        self._readings: dict[tuple[str, bool, bool], Reading] = {}
+        self._readings: dict[ReadingKey, Reading] = {}
         self._rows: Table | None = None
 
     @property
@@ -57,6 +73,41 @@ class Source:
     def notices(self) -> list[str]:
         """What has been skipped or chosen so far in reading the files."""
         return [notice for part in self.parts for notice in part.notices]
+
+    @property
+    def memory(self) -> int:
+        return self.options.memory or default_memory()
+
+    def fits_in_memory(
+        self, n_columns: int | None = None, copies: float = _COPIES_IN_A_FIT
+    ) -> bool:
+        """A rough guess, for so many of the columns, or all."""
+        share = (
+            1.0
+            if n_columns is None or self.sparse
+            else min(1.0, n_columns / max(1, len(self.names)))
+        )
+        needed = copies * share * sum(part.n_bytes for part in self.parts)
+        if self.options.memory is None and needed < _SURELY_FITS:
+            return True
+        memory = self.memory
+        return needed <= memory - min(_PROGRAM_BYTES, memory / 2)
+
+    def require_in_memory(self, what: str = "This step", n_columns: int | None = None) -> None:
+        """Refuse if not even one copy of the cells would fit."""
+        if not self.fits_in_memory(n_columns, copies=1):
+            raise InputError(
+                f"{what} cannot stream: it needs all the rows in memory. {self._why()}"
+            )
+
+    def _why(self) -> str:
+        return (
+            f"These would take more than the {readable_size(self.memory)} allowed: raise --memory, "
+            "or use a sample of the rows."
+        )
+
+    def check_unchanged(self) -> None:
+        """Raise if a file that is being streamed has changed since it was opened."""
 
     def has(self, name: str) -> bool:
         return bool(self._header.matches(name))
@@ -96,14 +147,16 @@ class Source:
         rows = self.load(list(spelt.values()))
         keys = {name: (own, own in factors, name == outcome) for name, own in spelt.items()}
         new = [key for key in keys.values() if key not in self._readings]
-        conventions = self._common_conventions
-        each = parallel_map if rows.n_rows > _ROWS_FOR_THREADS else map
-        found = each(lambda key: infer(self._cells[key[0]], conventions, *key[1:]), new)
-        self._readings.update(zip(new, found, strict=True))
+        self._readings.update(zip(new, self._infer(new, rows.n_rows), strict=True))
         readings = {name: self._readings[key] for name, key in keys.items()}
         columns = {name: reading.column for name, reading in readings.items()}
         notices = [*self.notices, *_notices(readings)]
         return Table(columns, rows.n_rows, rows.place, notices, sparse=rows.sparse)
+
+    def _infer(self, keys: list[ReadingKey], n_rows: int) -> Iterable[Reading]:
+        conventions = self._common_conventions
+        each = parallel_map if n_rows > _ROWS_FOR_THREADS else map
+        return each(lambda key: infer(self._cells[key[0]], conventions, *key[1:]), keys)
 
     def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[Table]:
         """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate.
@@ -126,6 +179,7 @@ class Source:
 
     def read_as(self, kinds: Mapping[str, Kind]) -> Table:
         """All of `chunks` as one table."""
+        self.require_in_memory(n_columns=len(kinds))
         return Table.concatenate(list(self.chunks(kinds)))
 
     def _chunk(
@@ -149,6 +203,7 @@ class Source:
         wanted = [name for name in dict.fromkeys(names) if name not in self._cells]
         if self._rows is not None and not wanted:
             return self._rows
+        self.require_in_memory(n_columns=len(wanted))
         found = (
             (part, batch)
             for part in self.parts
@@ -189,7 +244,7 @@ def _refuse_problems(name: str, column: Column, place: Callable[[int], str]) -> 
     if not column.problems:
         return
     first = min(column.problems)
-    reason, n_others = column.problems[first], len(column.problems) - 1
+    reason, n_others = column.problems[first], column.n_problems - 1
     others = f", and {n_others:,} more like it" if n_others else ""
     remedy = "Correct it, or mark it as missing with --na"
     if reason.endswith("is not a number"):

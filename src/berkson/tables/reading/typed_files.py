@@ -26,8 +26,9 @@ def _reading(title: str, format: str, *errors: type[Exception]) -> Iterator[None
 class Parquet(Part):
     def __init__(self, path: Path, title: str) -> None:
         super().__init__(title)
-        self.path = path
+        self.path = self.stream_from = path
         with self._open() as file:
+            self.n_bytes = 8 * file.metadata.num_rows * file.metadata.num_columns
             # pandas stores an unnamed index as a column.
             self.stored = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
         self.names = [name.strip() for name in self.stored]

@@ -1,0 +1,111 @@
+"""A model's predictions for rows that are streamed. Only scores and outcomes come together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from berkson.assess.assessment import Scored, cases_of
+from berkson.assess.cases import Cases, Predictions
+from berkson.assess.refitting import own_predictions
+from berkson.assess.subgroups import Groups, groups_of
+from berkson.engine.arrays import Array
+from berkson.engine.storage.shards import Shards
+from berkson.engine.storage.sums import ByKey, Several
+from berkson.model.model import Model
+from berkson.tables.recipe import Fingerprint, RowAccount
+from berkson.tables.rows import no_rows
+from berkson.tables.sample import Sample, kinds_needed, roles_in
+from berkson.tables.streaming.sample import apply_recipe
+from berkson.tables.streaming.source import StreamedSource
+from berkson.tables.variables import values_of
+
+_BYTES_PER_SCORE = 400  # at the peak of working out the measures and their errors
+_FEWEST_SCORES = 500_000  # are kept one by one, however little memory is allowed
+_STEP = 2.0**-14  # between pools, in arcsinh(log odds), which bounds their number
+
+_POOLED = (
+    "There are too many rows to keep each one's score, so rows of one class whose log odds agree "
+    "to about four digits were pooled. That leaves the measures right to the digits shown."
+)
+
+
+def score_stream(model: Model, source: StreamedSource, by: Sequence[str]) -> Scored:
+    design, outcome, roles = model.design, model.outcome, roles_in(source, model.recipe)
+    if design.sparse_columns:
+        source.require_in_memory("A model of a LIBSVM file")
+    names = [*kinds_needed(design, outcome, roles), *roles.columns.values(), *by]
+    n_rows = source.load([source.resolve(name) for name in names]).n_rows
+    room = max(_FEWEST_SCORES, source.memory // _BYTES_PER_SCORE) // len(model.scoring_coef)
+    obstacles = {
+        "more than two classes": outcome.n_classes > 2,
+        "sampling weights": roles.weights,
+        "clusters": roles.cluster,
+        "subgroups": by,
+    }
+    for what in filter(obstacles.__getitem__, obstacles) if n_rows > room else ():
+        source.require_in_memory(f"Evaluating over {room:,} rows with {what}")
+
+    samples, _ = apply_recipe(design, outcome, roles, source, is_training=False)
+    if n_rows > room:
+        marks, account, pooled = samples.map_sum(_pooled, model)
+        _check_some_used(account)
+        return Scored(_pools(pooled), {}, marks, account, [*source.notices, _POOLED])
+    marks, account, predictions, rows = _each(samples, model)
+    _check_some_used(account)
+    groups = {name: _groups(model, source, name, rows) for name in by}
+    return Scored(predictions, groups, marks, account, source.notices)
+
+
+def _check_some_used(account: RowAccount) -> None:
+    if not account.n_used:
+        raise no_rows(account.left_out)
+
+
+def _each(
+    samples: Shards[Sample], model: Model
+) -> tuple[Fingerprint, RowAccount, Predictions, Array]:
+    """The predictions, and where in the table the rows in use are."""
+    marks, accounts, pieces, rows = zip(*samples.map(_predicted, model), strict=True)
+    read = np.cumsum([0, *(account.n_read for account in accounts)])
+    used = np.cumsum([0, *(account.n_used for account in accounts)])
+
+    def joined(name: str) -> Array:
+        return np.concatenate([getattr(piece.cases, name) for piece in pieces])
+
+    cases = Cases(
+        np.concatenate([piece.cases.rows + n for piece, n in zip(pieces, used, strict=False)]),
+        joined("labels"),
+        joined("counts"),
+        joined("weights"),
+        None if pieces[0].cases.clusters is None else joined("clusters"),
+    )
+    predictions = Predictions(cases, np.hstack([piece.scores for piece in pieces]))
+    in_table = np.concatenate([own + n for own, n in zip(rows, read, strict=False)])
+    return sum(marks[1:], marks[0]), sum(accounts[1:], accounts[0]), predictions, in_table
+
+
+def _predicted(sample: Sample, model: Model) -> tuple[Fingerprint, RowAccount, Predictions, Array]:
+    predictions = own_predictions(model, sample, cases_of(sample))
+    return sample.recipe.fingerprint, sample.account, predictions, sample.rows
+
+
+def _pooled(sample: Sample, model: Model) -> Several:
+    marks, account, predictions, _ = _predicted(sample, model)
+    cases, scores = predictions.cases, predictions.scores[0]
+    steps = np.round(np.arcsinh(scores) / _STEP)
+    # Summed as distances from the pool's centre, equal scores stay equal, and so tied.
+    sums = np.column_stack([cases.counts, cases.counts * (scores - np.sinh(steps * _STEP))])
+    return Several([marks, account, ByKey(2 * steps.astype(np.int64) + cases.labels, sums)])
+
+
+def _pools(pooled: ByKey) -> Predictions:
+    keys, sums = pooled.result()
+    scores = np.sinh(keys // 2 * _STEP) + sums[:, 1] / sums[:, 0]
+    return Predictions(Cases.of_rows(keys % 2, sums[:, 0]), scores[None])
+
+
+def _groups(model: Model, source: StreamedSource, name: str, rows: Array) -> Groups:
+    variable = model.design.variables.get(name)
+    kind = source.read([name])[name].kind if variable is None else variable.as_kind()
+    values = source.tables({name: kind}).map(lambda table: values_of(table[name]))
+    return groups_of(np.concatenate(values)[rows], kind.levels or ())

@@ -1,0 +1,1 @@
+"""Tables that are too large for memory, or that live on a Dask cluster, a piece at a time."""

@@ -1,0 +1,61 @@
+"""Whether to stream. Small runs get no further than this module, so it imports little."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+from berkson.engine.storage.memory import parse_memory
+from berkson.engine.threads import thread_budget
+from berkson.errors import InputError
+from berkson.tables.reading.source import Source, open_source
+
+_MEMORY_PER_THREAD = 250e6
+
+
+def with_memory(data: Any, memory: object) -> Source:
+    source = open_source(data)
+    if memory is None:
+        return source
+    source = copy(source)
+    source.options = replace(source.options, memory=parse_memory(memory))
+    return source
+
+
+def placed(
+    source: Source, n_columns: int | None, connect: Callable[[], Any] | None = None
+) -> Source:
+    """`source`, or a streamed one if so many of its columns (None: all) would not fit in memory.
+
+    With `connect`, which gives a Dask client, its workers read the files and keep the rows.
+    """
+    if source.is_streamed or (connect is None and source.fits_in_memory(n_columns)):
+        return source
+    if (
+        connect is None
+        and source.options.memory is None
+        and not all(p.stream_from for p in source.parts)
+    ):
+        return source  # nobody set a limit, and the estimate is too rough to refuse on
+    from berkson.tables.streaming.places import StreamedFiles
+
+    for part in source.parts:
+        if part.stream_from is None:
+            otherwise = (
+                "raise --memory" if connect is None else "leave out --scheduler and --workers"
+            )
+            raise InputError(
+                f"{part.title} cannot stream, as only Parquet and delimited text files can. "
+                f"Convert it to one of those, or {otherwise}."
+            )
+    return StreamedFiles(source, connect)
+
+
+@contextmanager
+def in_use(source: Source) -> Iterator[None]:
+    """Holds the threads to what the memory allows, and vouches that no streamed file changed."""
+    allowed = max(1, int(source.memory // _MEMORY_PER_THREAD)) if source.is_streamed else None
+    with thread_budget(allowed):
+        yield
+    source.check_unchanged()
