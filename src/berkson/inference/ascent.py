@@ -11,7 +11,7 @@ from berkson.progress import track
 
 MAX_STEPS = 1000
 NO_CHANCE = 800.0  # a fall in the log-likelihood whose p-value is 0 in float64
-WORTH_THREADS = 2e7  # multiplications in one step of all the searches
+WORTH_THREADS = 8e7  # multiplications in one step of all the searches; below, the GIL rules
 
 
 def maximise(
@@ -103,7 +103,7 @@ def _follow(
         gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
         reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
         move = np.where(sides == 0, -position, drift + sides * reach)
-        done = np.abs(gain) + move**2 / variance < 1e-7  # the model supplies the rest
+        done = np.abs(gain) + move**2 / variance < 1e-8  # the model supplies the rest
         done |= (sides == 0) & (gain < 0.5) & (fall > NO_CHANCE)
         results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
         # The model is trusted only near the profile, and only for so many standard errors.
