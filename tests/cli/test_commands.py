@@ -178,6 +178,14 @@ def test_inputs_are_never_overwritten(berkson, case):
     assert (Path("new.csv").read_bytes(), Path("model.json").read_bytes()) == before
 
 
+@pytest.mark.parametrize("option", ["-o", "--report"])
+def test_a_model_or_report_never_replaces_a_data_file(berkson, option):
+    Path("other.xlsx").write_text("precious")
+    refused = berkson("fit", BIRTHS, "-t", "low", option, "other.xlsx", status=1)
+    assert "data file" in refused.stderr
+    assert Path("other.xlsx").read_text() == "precious"
+
+
 def test_a_sparse_file_numbered_from_zero_scores_rows_without_that_index(berkson):
     lines = ["-1 0:1"] * 3 + ["1 0:1"] + ["-1 1:1"] + ["1 1:1"] * 3 + ["-1 1:0", "1 1:0"]
     Path("t.svm").write_text("\n".join(lines))

@@ -54,6 +54,12 @@ def test_factors(column, cells, levels):
         (["$1,200", "-$3.50"], [1200, -3.5]),
         (["12,34,567.5", "1'000"], [1234567.5, 1000]),
         ([f"{text} kg" for text in MEASURED], range(50, 90)),
+        ([f"{text} kilograms" for text in MEASURED], range(50, 90)),
+        ([f"{text} m2" for text in MEASURED], range(50, 90)),
+        ([f"USD {text}" for text in MEASURED], range(50, 90)),
+        ([f"R$ {text}" for text in MEASURED], range(50, 90)),
+        (["'25", '="007"', "\u200e3"], [25, 7, 3]),
+        (["50%", "7%", "0", "150%", "1.2"], [0.5, 0.07, 0, 1.5, 1.2]),
         ([*MEASURED, "None"], [*range(50, 90), np.nan]),
     ],
 )
@@ -67,6 +73,7 @@ def test_numbers(column, cells, values):
         [*MEASURED, "12 kg"],
         [*MEASURED, "12%"],
         [*MEASURED, "inf"],
+        [*(f"{text}%" for text in MEASURED), "12"],
         MEASURED + ["<50"] * 200,
         ["0", "1"] * 20 + ["l"],
     ],
@@ -80,6 +87,28 @@ def test_numbers_taken_for_categories_are_announced(column):
     (notice,) = column(["1", "2", "many"]).read(["x"]).notices
     assert "categories" in notice
     assert "'many'" in notice
+
+
+@pytest.mark.parametrize(
+    ("cells", "n_notices"),
+    [
+        (["2 kg", "3 kg", "5 kg"], 1),
+        ([f"{text} years old" for text in MEASURED], 1),
+        ([f"about {text}" for text in MEASURED], 1),
+        (["site 1", "site 2", "site 3"], 0),
+        (["18-24", "25-34", "35-44"], 0),
+    ],
+)
+def test_numbers_within_other_text_are_announced(column, cells, n_notices):
+    notices = column(cells).read(["x"]).notices
+    assert ["only in their digits" in notice for notice in notices] == [True] * n_notices
+
+
+def test_scoring_merges_a_new_spelling_only_where_case_cannot_matter(column):
+    kind = Kind(("Aa", "North", "Polish", "m", "polish"))
+    table = column(["NORTH", "aa", "M", "POLISH"]).read_as({"x": kind})
+    assert table["x"].codes.tolist() == [1, -1, -1, -1]
+    assert table.notices == ["Column 'x' has a variant spelling: read 'NORTH' as 'North'."]
 
 
 def test_the_outcome_merges_every_spelling(column):

@@ -61,6 +61,7 @@ SAVED = {
     "units": "\n".join([lines()[0], ",EUR,%,", *lines()[1:]]),
     "total": CLEAN + "Total,84126,4.5,\n",
     "footnote": CLEAN + "\nSource: the census,,,\n",
+    "joined files": "\n".join([*lines()[:6], "\ufeff" + lines()[0], *lines()[6:]]),
     "declared separator": "sep=;\n" + "\n".join(lines(";")),
     "other names": "\n".join(lines(header=["Y", " Income ", "RATE", "Town"])),
 }
@@ -89,7 +90,9 @@ def test_every_form_gives_the_clean_columns_for_fitting_and_scoring(tmp_path, fo
     assert scored["income"].values.tolist() == table["income"].values.tolist()
 
 
-@pytest.mark.parametrize("form", ["title", "group names", "units", "total", "footnote"])
+@pytest.mark.parametrize(
+    "form", ["title", "group names", "units", "total", "footnote", "joined files"]
+)
 def test_skipped_text_is_announced(tmp_path, form):
     (notice,) = open_source(save(tmp_path, SAVED[form])).read(HEADER).notices
     assert "skipped" in notice.lower()
@@ -152,6 +155,8 @@ def test_one_decimal_comma_does_not_shrink_the_thousands(tmp_path):
         ("y,x,z\n0,1,2\n1,2,3,4\n0,1,2\n", "Row 3 .* has 4 values"),
         ('"y","x"\n"1",0,5\n"2",1,6\n', "Row 2 .* has 3 values"),
         ('y,x\n0,a\n1,"b\n0,c\n', "Row 3 .* quote"),
+        ('y,x\n0,a\n1,"b\n0,c\n1,"d\n0,e\n', "Row 3 .* quote"),
+        ('y,x\n0,"a"\n1,"b', "Row 3 .* quote"),
         ("y,x,x\n0,1,2\n", "2 columns named 'x'"),
         ("y,xx\n0,1\n", "Did you mean 'xx'"),
     ],
@@ -172,6 +177,8 @@ def test_bad_files_name_their_fault(tmp_path, text, message):
         ("Site,North\nRows,3\n\ny,x\nno,1\nyes,2\nno,3\n", ["y", "x"], 3),
         ("y,x\nno,NA\nyes,?\nno,1\nyes,2\n", ["y", "x"], 4),
         (",y,x\nr1,maybe,lost\nr2,no,1\nr3,yes,2\n", ["unnamed_1", "y", "x"], 3),
+        ("id,u,v\na,<5,<5\nb,6,7\nc,8,9\n", ["id", "u", "v"], 3),
+        ("id,u,v\na,unknown,-\nb,6,7\nc,8,9\n", ["id", "u", "v"], 3),
         ("体重,mean radius\n1,2\n", ["体重", "mean radius"], 1),
         ("home town\nNew York\nLa Paz\nOslo\n", ["home town"], 3),
         ("home town\nNew York\nLa Paz\n", ["home town"], 2),
@@ -182,6 +189,11 @@ def test_header_is_found_and_no_row_is_lost(tmp_path, text, names, n_rows):
     source = open_source(save(tmp_path, text))
     assert source.names == names
     assert source.inspect(names).n_rows == n_rows
+
+
+def test_rows_between_two_ditto_marks_are_announced(tmp_path):
+    (notice,) = open_source(save(tmp_path, 'y,x\n0,a\n1,"\n0,b\n1,"\n')).read(["y"]).notices
+    assert notice.startswith("Row 3 of data.csv has a quoted value of 3 lines")
 
 
 def test_spaces_part_the_values_of_a_plain_text_file(tmp_path):

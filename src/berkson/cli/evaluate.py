@@ -4,7 +4,16 @@ import sys
 from typing import Annotated, Any
 
 from berkson.cli.console import notify, print_document, print_json
-from berkson.cli.options import Data, Json, ModelFile, Report, option, reads_data, split_names
+from berkson.cli.options import (
+    Data,
+    Json,
+    ModelFile,
+    Report,
+    check_results,
+    option,
+    reads_data,
+    split_names,
+)
 from berkson.cli.placing import Memory, Scheduler, Workers, placing
 from berkson.errors import InputError
 
@@ -40,9 +49,8 @@ def evaluate(
     DATA must hold the outcome as well as the predictors.
     """
     import berkson
-    from berkson.output import check_output
 
-    check_output(report, [model, *data.paths])
+    check_results([report], [model, *data.paths])
     options = assessment_options(data, threshold, costs, by)
     fitted = berkson.load(model)
     n_columns = len(fitted.recipe.scoring_kinds()) + 1

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from berkson.cli.console import notify
 from berkson.cli.evaluate import By, Costs, Threshold, assessment_options
-from berkson.cli.options import Data, Json, Level, Report, option, reads_data, split_names
+from berkson.cli.options import (
+    Data,
+    Json,
+    Level,
+    Report,
+    check_results,
+    option,
+    reads_data,
+    split_names,
+)
 from berkson.cli.placing import Memory, Scheduler, Workers, placing
 from berkson.cli.show import print_model
 from berkson.cli.startup import spare_arrow_pandas
@@ -103,10 +112,9 @@ def fit(
     Give --target to use every usable column as a predictor, or write the model with --formula.
     """
     import berkson
-    from berkson.output import check_outputs
     from berkson.tables.request import predictors_named
 
-    check_outputs([output, report], data.paths)
+    check_results([output, report], data.paths)
     if report is None:
         spare_arrow_pandas()
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}

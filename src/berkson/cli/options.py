@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from berkson.cli.console import notify
+from berkson.errors import InputError
 
 if TYPE_CHECKING:
     from berkson.tables.reading.source import Source as Data
@@ -23,7 +24,17 @@ else:
         ),
     ]
 
-__all__ = ["Data", "Json", "Level", "ModelFile", "Report", "option", "reads_data", "split_names"]
+__all__ = [
+    "Data",
+    "Json",
+    "Level",
+    "ModelFile",
+    "Report",
+    "check_results",
+    "option",
+    "reads_data",
+    "split_names",
+]
 
 
 def option(metavar: str | None, help: str, *names: str) -> Any:
@@ -89,6 +100,19 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     )
     reading.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return reading
+
+
+def check_results(paths: list[Path | None], inputs: list[Path]) -> None:
+    """Check where a model or report will go. A slip must not replace a spreadsheet with one."""
+    from berkson.output import check_outputs
+    from berkson.tables.reading.files import names_data
+
+    check_outputs(paths, inputs)
+    if wrong := [path for path in paths if path and names_data(path)]:
+        raise InputError(
+            f"{wrong[0]} is a name for a data file. A model is saved as .json, and a report as "
+            ".html. For a table of probabilities, use `berkson predict`."
+        )
 
 
 def split_names(given: list[str] | None, source: Data) -> list[str]:

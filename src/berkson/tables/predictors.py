@@ -21,7 +21,8 @@ _SERIAL_NAME = re.compile(
 )
 # Under these names they are identifiers if they also run consecutively. A dose or year is not.
 _COUNTER_NAME = re.compile(
-    r"case|idx|index|n|no|nr|num|number|obs|observation|person|rownames|sample|"
+    r"case|customer|employee|idx|index|member|n|no|nr|num|number|obs|observation|participant"
+    r"|person|respondent|rownames|sample|student|"
 )
 
 
@@ -120,7 +121,7 @@ def _why_not_numbers(words: list[str], column: Numbers, is_only_column: bool) ->
         reasons = column.problems.values()
         return None if any("--decimal" in text for text in reasons) else "numbers mixed with text"
     values = column.values[~column.missing]
-    if is_only_column or column.n_present < 5 or (values[:1000] % 1).any():
+    if is_only_column or (values[:1000] != values[:1000].round()).any() or column.n_present < 5:
         return None
     low, high = values.min(), values.max()
     is_day_count = low >= 10_000 and high <= 80_000  # a spreadsheet's days from 1927 to 2119

@@ -1,7 +1,7 @@
 """CSV and TSV files, a block of lines at a time.
 
-Arrow parses a block that is a tidy rectangle. A block with blank, ragged or footer rows goes
-through the csv module, which shows each row as it is.
+Arrow parses a block that is a tidy rectangle. A block with blank, ragged or footer rows, or
+values that span lines, goes through the csv module, which shows each row as it is.
 """
 
 import csv
@@ -116,23 +116,43 @@ class Delimited(Grid):
             )
         except pa.ArrowInvalid:
             return None
-        return None if _has_blank_row(table) else table
+        if table.num_rows < _count_lines(block) or _has_blank_row(table):
+            return None
+        return None if self._may_repeat_header(table) else table
+
+    def _may_repeat_header(self, table: Any) -> bool:
+        for field in table.column_names:
+            table = table.filter(pc.match_substring(table[field], self.header_cells[int(field)]))
+            if not table.num_rows:
+                return False
+        return True
 
     def _may_end_in_footer(self, last_line: str) -> bool:
         return self.may_be_footer(last_line.replace('"', "").split(self.separator))
 
     def _parse_untidy(self, block: str, number: int) -> list[Row]:
-        records: list[Row] = []
-        # A quote that never closes would swallow the rest of the file.
-        strict = block.count('"') % 2 == 1
+        records: list[Row] = list(self._records(io.StringIO(block)))
+        if len(records) < _count_lines(block) or block.count('"') % 2:
+            self._check_quotes(block, number)
+        return records
+
+    def _check_quotes(self, block: str, number: int) -> None:
+        """A value may span lines, but a stray quote must not swallow the rows that follow it."""
         try:
-            records.extend(self._records(io.StringIO(block), strict))
+            for record in self._records(io.StringIO(block), strict=True):
+                lines = self.separator.join(record).split("\n")
+                widths = {line.count(self.separator) + 1 for line in lines}
+                if len(lines) > 1 and widths == {self.width}:
+                    self.note(
+                        f"Row {number} of {self.title} has a quoted value of {len(lines)} lines "
+                        "that look like rows. If they are, remove the stray quotes."
+                    )
+                number += 1
         except csv.Error as error:
             raise InputError(
-                f"Row {number + len(records)} of {self.title} opens a quote that does not close "
-                f"({error})."
+                f"Row {number} of {self.title} opens a quote that does not close ({error}). "
+                "Remove it, or put the whole value in quotes and double those within it."
             ) from error
-        return records
 
     def _batch(self, records: list[Row], first: int, fields: list[int], every_row: bool) -> Batch:
         rows, numbers = [], []
@@ -148,6 +168,8 @@ class Delimited(Grid):
                     f"{self.width} columns. Look there for a missing or stray {self.separator!r}, "
                     "or give --separator or --header-row if those were misjudged."
                 )
+            elif self.repeats_header(row):
+                continue
             rows.append(row)
             numbers.append(number)
         cells = [pa.array([row[field] for row in rows], pa.string()) for field in fields]
@@ -202,6 +224,10 @@ def _read_block(text: IO[str], size: int) -> str:
         pieces.append(line)
         n_quotes += line.count('"')
     return "".join(pieces)
+
+
+def _count_lines(block: str) -> int:
+    return block.count("\n") + (not block.endswith("\n"))
 
 
 def _has_blank_row(table: Any) -> bool:

@@ -37,11 +37,7 @@ def find_files(name: str) -> list[Path]:
     name = os.path.expanduser(name)
     if os.path.isdir(name):
         # Writers of partitioned data leave _SUCCESS and hidden checksum files beside the parts.
-        found = [
-            path
-            for path in Path(name).iterdir()
-            if path.name[0] not in "._~" and _split_suffix(path.name)[0] in FORMATS
-        ]
+        found = [p for p in Path(name).iterdir() if p.name[0] not in "._~" and names_data(p)]
         if not found:
             raise InputError(
                 f"The folder {name} holds no data files. For those in folders within it, give a "
@@ -53,6 +49,10 @@ def find_files(name: str) -> list[Path]:
     if found := [Path(match) for match in glob.glob(name, recursive=True) if os.path.isfile(match)]:
         return sorted(found)
     raise InputError(f"There is no file {name}.")
+
+
+def names_data(path: Path) -> bool:
+    return _split_suffix(path.name)[0] in FORMATS
 
 
 def open_file(path: Path, options: ReadOptions) -> Part:

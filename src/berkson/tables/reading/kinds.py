@@ -30,6 +30,7 @@ FEW_NUMBERS = 10
 FEW_CODES = 60
 
 _OPEN_ENDED = re.compile(r"[<>≤≥]=? ?[0-9.]+|[0-9.]+ ?(\+|or \w+|(-|to) ?[0-9.]+)")
+_DIGITS = re.compile(r"-?\d[\d.,:]*")
 _BOOLEANS = {"true": Numeral(1.0, 1.0), "false": Numeral(0.0, 0.0)}
 
 
@@ -122,9 +123,10 @@ def _infer_text(column: convert.Texts, conventions: Conventions, is_outcome: boo
     numerals = [parse_numeral(text) for text in column.texts]
     unit = _common_unit(numerals, counts)
     numeric = {code for code in filled if (found := numerals[code]) and found.unit in ("", unit)}
-    # With a dash after every one, "50-" and "55-" are age bands rather than debts.
+    # There may be none. With a dash after every one, "50-" and "55-" are age bands, not debts.
     if all(filled[code].endswith("-") for code in numeric):
-        return _factor(column, conventions, False, is_outcome)
+        reading = _factor(column, conventions, False, is_outcome)
+        return replace(reading, remarks=(*_doubts(list(filled.values())), *reading.remarks))
     others = [text for code, text in filled.items() if code not in numeric]
     share = sum(counts[code] for code in numeric) / sum(counts[code] for code in filled)
     if others:
@@ -148,6 +150,19 @@ def _infer_text(column: convert.Texts, conventions: Conventions, is_outcome: boo
     if conventions.has_types and not is_outcome:
         return replace(reading, remarks=("holds numbers stored as text, and is read as numbers.",))
     return reading
+
+
+def _doubts(texts: list[str]) -> tuple[str, ...]:
+    """A remark if these categories may be numbers in a form that is not understood."""
+    sample = texts[:100]
+    (frame, *others) = {_DIGITS.sub("0", text) for text in sample} or {""}
+    # "2 kg" and "5 kg" are suspect at once, "site 2" and "site 5" only when there are many.
+    if others or frame.count("0") != 1 or len(sample) < (3 if frame[0] == "0" else FEW_NUMBERS):
+        return ()
+    return (
+        "is read as categories, though its values differ only in their digits "
+        f"({quoted(sample[0])}, {quoted(sample[1])}). For numbers, remove the rest of the text.",
+    )
 
 
 def _common_unit(numerals: list[Numeral | None], counts: list[int]) -> str:
@@ -175,12 +190,16 @@ def _numbers(
     met: Counter[str] = Counter()
     reasons = {}
     counts = column.counts()
+    percents = [abs(each.value(decimal) or 0) for each in numerals if each and each.unit == "%"]
+    largest = max(1.0, *percents) if percents and kind.unit == "%" else np.inf
     for code, (text, numeral) in enumerate(zip(column.texts, numerals, strict=True)):
         if text in markers or marks_missing_number(text) or text.lower() in WORDS_FOR_MISSING:
             met[text] += counts[code]
         elif numeral is None or numeral.unit not in ("", kind.unit):
             reasons[code] = f"{quoted(text)} is not a number"
-        elif (value := numeral.value(decimal)) is not None:
+        elif (value := numeral.value(decimal)) is not None and abs(value) > largest:
+            reasons[code] = f"{quoted(text)} has no % sign, unlike the rest of its column"
+        elif value is not None:
             values[code] = value
         elif decimal:
             reasons[code] = f"{quoted(text)} is not a number with the decimal mark {decimal!r}"
@@ -224,6 +243,13 @@ def _factor(
         if text in markers:
             met[text] += count
     merged = [f"{quoted(old)} as {quoted(new)}" for old, new in factor.kind.spellings.items()]
+    # 2.5 and 2.50 are one dose, but as codes they might be two diagnoses.
+    used = {text for text, count in zip(texts, counts, strict=True) if count and "." in text}
+    merged += [
+        f"{quoted(text)} as {quoted(label(text))}"
+        for text in sorted(used)
+        if text.endswith("0") and label(text) != text and label(text) in used
+    ]
     listed = ", ".join(merged[:5]) + (f" and {len(merged) - 5} more" if merged[5:] else "")
     remarks = (f"has variant spellings: read {listed}.",) if merged else ()
     return Reading(Factor(factor.codes, replace(factor.kind, na=conventions.na)), met, remarks)

@@ -7,7 +7,7 @@ from typing import Any
 
 from berkson.errors import InputError
 from berkson.tables.reading.levels import quoted
-from berkson.tables.reading.markers import USUAL_MARKERS, marks_missing_number
+from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number
 from berkson.tables.reading.numerals import decimal_mark, parse_numeral
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Part
@@ -50,7 +50,7 @@ class Grid(Part):
             no_names = [f"x{field + 1}" for field in range(max(map(len, head)))]
             header = head[self.first_row - 1] if self.first_row else no_names
         body = head[self.first_row :]
-        self.width = len(header)
+        self.header_cells, self.width = header, len(header)
         self.fields = [
             field
             for field, name in enumerate(header)
@@ -81,6 +81,16 @@ class Grid(Part):
             self.note(f"Skipped row {header + 2} of {self.title}, which holds units, not data.")
             return head[header], header + 2
         return head[header], header + 1
+
+    def repeats_header(self, row: Row) -> bool:
+        """Whether this is the header again, as where files or printed pages were joined."""
+        if len(self.fields) < 2 or not all(
+            str(row[field]).strip().removeprefix("\ufeff") == self.header_cells[field]
+            for field in self.fields
+        ):
+            return False
+        self.note(f"Skipped the rows of {self.title} that repeat its header.")
+        return True
 
     def without_footer(self, rows: list[Row], first_number: int) -> list[Row]:
         """The last rows of the file, less any blank rows, notes and totals that end them."""
@@ -152,8 +162,12 @@ class _Top:
     def holds_units(self, at: int) -> bool:
         if at >= self.first_data or self._recurs(at):
             return False
-        words = [cell for cell in self._over_numbers(at) if cell not in USUAL_MARKERS]
-        if not words or any(word[0].isdigit() for word in words):
+        words = [
+            cell
+            for cell in self._over_numbers(at)
+            if not marks_missing_number(cell) and cell.lower() not in WORDS_FOR_MISSING
+        ]
+        if not words or any(word.lstrip("<>≤≥=~ ")[:1].isdigit() for word in words):
             return False
         return len(words) > 1 or words[0].startswith(("(", "["))
 

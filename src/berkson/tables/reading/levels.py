@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,21 +72,31 @@ def learn_levels(
 
 
 def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = ".") -> Factor:
-    """The factor with a fitted model's levels. A text that is none of them is a problem."""
+    """The factor with a fitted model's levels. A text that is none of them is a problem.
+
+    A spelling of just one level that the fit never met is a rare variant, and joins `spellings`.
+    """
     positions = _positions(kind.levels or (), kind.spellings)
     markers = text_markers(kind.na)
     new_codes = [positions.get(label(text), -1) for text in texts]
     unseen = [code for code, new in enumerate(new_codes) if new < 0 and texts[code] not in markers]
     by_value = _positions_by_value(kind.levels or ()) if unseen else {}
-    alike = {_fold(level): level for level in kind.levels or ()} if unseen else {}
-    reasons = {}
+    groups = _by_fold(kind.levels or ()) if unseen else {}
+    reasons, spellings = {}, {}
     for code in unseen:
+        text, key = label(texts[code]), _fold(texts[code])
+        alike = groups.get(key, [])
         if (value := _value_of(texts[code], decimal)) in by_value:
             new_codes[code] = by_value[value]
-        elif label(texts[code]) not in markers:
-            reasons[code] = f"unseen level {quoted(label(texts[code]))}"
-            if level := alike.get(_fold(texts[code])):
-                reasons[code] += f" (the model has {quoted(level)})"
+        elif text in markers:
+            continue
+        elif len(alike) == 1 and len(key) > 1 and not _GENOTYPE.fullmatch(key):
+            new_codes[code], spellings[text] = positions[alike[0]], alike[0]
+        else:
+            hint = f" (the model has {quoted(alike[0])})" if alike else ""
+            reasons[code] = f"unseen level {quoted(text)}{hint}"
+    if spellings:
+        kind = replace(kind, spellings={**kind.spellings, **spellings})
     return Factor(recode(codes, new_codes), kind, problems_by_row(codes, reasons))
 
 
@@ -117,13 +128,17 @@ def _fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().removesuffix(".").split())
 
 
+def _by_fold(texts: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for text in texts:
+        groups[_fold(text)].append(text)
+    return groups
+
+
 def _variants(counts: Mapping[str, int], merge_all: bool) -> dict[str, str]:
     """Spellings that differ from a commoner one only in case, width, spacing or a full stop."""
-    groups = defaultdict(list)
-    for text in counts:
-        groups[_fold(text)].append(text)
     spellings = {}
-    for key, group in groups.items():
+    for key, group in _by_fold(counts).items():
         if len(group) == 1 or (_GENOTYPE.fullmatch(key) and not merge_all):
             continue
         common, *others = sorted(group, key=lambda text: (-counts[text], text))

@@ -4,15 +4,19 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-# Full-width forms, typographic minus signs, and the spaces and marks that group thousands.
+# Full-width forms, typographic minus signs, the spaces and marks that group thousands, and the
+# invisible marks that come with pasted text.
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
-    "\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '"
+    "\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '", "\u200b\u200e\u200f\u202a\u202c\ufeff"
 )
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩]|(?:AUD|CAD|CHF|CNY|EUR|GBP|INR|JPY|Rs\.?|USD) "
 _NUMERAL = re.compile(
-    r"(?P<sign>[-+]?) ?(?P<currency>[$€£¥₹₩]?) ?(?P<inner_sign>-?)"
+    rf"(?P<sign>[-+]?) ?(?P<currency>{_CURRENCY}|) ?(?P<inner_sign>-?)"
     r"(?P<digits>[0-9](?:[0-9.,' ]*[0-9])?[.,]?|[.,][0-9]+)(?P<exponent>[eE][-+]?[0-9]+)?"
-    r"(?P<last_sign>-?) ?(?P<unit>(?:[%$€£¥₹₩°]|[^\W\d_])[^\s0-9]{0,7})?"
+    r"(?P<last_sign>-?) ?(?P<unit>(?:[%$€£¥₹₩°]|[^\W\d_])[^\s0-9]{0,11}(?:(?<=m)[23])?)?"
 )
+# The ways to make a spreadsheet keep digits as text: '007 and ="007".
+_AS_TEXT = re.compile('\'(.+)|="(.+)"')
 _INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
 _LONGEST = 400  # The largest float has 309 digits.
 
@@ -51,6 +55,8 @@ def parse_numeral(text: str) -> Numeral | None:
         return None
     if not text.isascii():
         text = text.translate(_TO_ASCII)
+    if wrapped := _AS_TEXT.fullmatch(text):
+        text = wrapped[1] or wrapped[2]
     if infinite := _INFINITY.fullmatch(text):
         value = float(f"{infinite[1]}inf")
         return Numeral(value, value)
@@ -61,7 +67,7 @@ def parse_numeral(text: str) -> Numeral | None:
     sign = "-" * bracketed + found["sign"] + found["inner_sign"] + found["last_sign"]
     if len(sign) > 1:
         return None
-    digits, unit = found["digits"], found["currency"] + (found["unit"] or "")
+    digits, unit = found["digits"], found["currency"].strip() + (found["unit"] or "")
     with_point, with_comma = (
         float(sign + digits.translate(_PLAIN[mark]) + (found["exponent"] or ""))
         / (100 if unit == "%" else 1)

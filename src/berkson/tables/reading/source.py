@@ -194,6 +194,12 @@ class Source:
             name: read_as(cells, kind, conventions)
             for (name, kind), cells in zip(kinds.items(), batch.cells, strict=False)
         }
+        for name, column in columns.items():
+            for text, level in column.kind.spellings.items():
+                if text not in kinds[name].spellings:
+                    part.note(
+                        f"Column {name!r} has a variant spelling: read {text!r} as {level!r}."
+                    )
         kept = dict(zip(keep, map(convert.to_arrow, batch.cells[len(kinds) :]), strict=True))
         place = self._placer(part, batch.rows)
         return Table(columns, len(batch.rows), place, self.notices, kept, batch.sparse)

@@ -38,7 +38,11 @@ class Workbook(Grid):
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
         first = self.first_row + 1
         body = self.without_footer(self.rows[self.first_row :], first)
-        kept = [at for at, row in enumerate(body) if every_row or not is_blank(row)]
+        kept = [
+            at
+            for at, row in enumerate(body)
+            if (every_row or not is_blank(row)) and not self.repeats_header(row)
+        ]
         fields = [self.fields[position] for position in positions]
         cells = [_column([body[at][field] for at in kept]) for field in fields]
         yield Batch(cells, [first + at for at in kept])
