@@ -119,6 +119,13 @@ def test_models_that_are_not_nested(right, message):
         fit().compare(fit(right), BIRTHS)
 
 
+def test_models_of_different_events():
+    with pytest.raises(InputError, match=r"outcome or event.*low = 0.*low = 1"):
+        fit().compare(fit("age", positive=0))
+    with pytest.raises(InputError, match="another fitted model"):
+        fit().compare(BIRTHS)
+
+
 def test_models_of_different_rows():
     pima = read_data("pima")
     small, large = (berkson.fit(f"diabetes ~ {right}", pima) for right in ("age", "age + insulin"))

@@ -12,6 +12,7 @@ from berkson.inference.hypotheses import likelihood_ratio, wald_statistic
 from berkson.inference.tails import chi_squared_p
 from berkson.model.model import Model
 from berkson.model.training import require_likelihood, require_unpenalised, revisit
+from berkson.model.wording import event_sentence
 from berkson.present.records import Column, Table
 from berkson.tables.sample import training_sample
 
@@ -50,6 +51,8 @@ def wald_test(model: Model, columns: Array) -> tuple[float, int]:
 
 
 def compare(first: Model, second: Model, data: Any) -> Table:
+    if not isinstance(second, Model):
+        raise InputError(f"compare takes another fitted model, not a {type(second).__name__}.")
     small, large = sorted([first, second], key=lambda model: model.statistics.n_parameters)
     _check_comparable(small, large)
     shared = set(small.design.column_names)
@@ -94,15 +97,18 @@ def compare(first: Model, second: Model, data: Any) -> Table:
 def _check_comparable(small: Model, large: Model) -> None:
     for model in (small, large):
         require_unpenalised(model, "Tests")
+    for name in ("counts", "weights", "trials", "offset", "cluster", "cov"):
+        if getattr(small.settings, name) != getattr(large.settings, name):
+            raise InputError(f"The models differ in {name}=. Fit both with the same one.")
     difference = large.recipe.fingerprint.difference(small.recipe.fingerprint)
+    events = [event_sentence(model) for model in (small, large)]
+    if difference is not None and events[0] != events[1]:
+        raise InputError(f"The models differ in their outcome or event. {' '.join(events)}")
     if difference is not None:
         raise InputError(
             f"The smaller model was not fitted to the same rows as the larger: {difference}. "
             "Drop the incomplete rows first, and fit both models to what is left."
         )
-    for name in ("counts", "weights", "trials", "offset", "cluster", "cov"):
-        if getattr(small.settings, name) != getattr(large.settings, name):
-            raise InputError(f"The models differ in {name}=. Fit both with the same one.")
     if small.statistics.n_parameters == large.statistics.n_parameters:
         raise InputError(
             "The models have equally many parameters, so neither is a special case of the other. "

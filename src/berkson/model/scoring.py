@@ -1,7 +1,7 @@
 """Probabilities for new rows: one result a row, in order, or the reason why there is none."""
 
+import warnings
 from functools import partial
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,8 @@ def predict(model: "Model", data: Any, interval: float | None = None, reasons: b
         return data.map_partitions(each, meta=each(data._meta))
     source = open_source(data)
     result = score(model, source, interval)
+    for notice in source.notices:
+        warnings.warn(notice, stacklevel=3)
     if result.probability.ndim == 1 and interval is None and not reasons:
         return pd.Series(result.probability, source.index, name="probability", copy=False)
     if result.probability.ndim == 1:
@@ -97,9 +99,7 @@ def _interval_width(model: "Model", interval: Any) -> float:
             "A penalised model has no standard errors, so its probabilities have no intervals. "
             "validate() shows how stable they are."
         )
-    if interval is not True and not (isinstance(interval, Real) and 0 < float(interval) < 1):
-        raise InputError(f"interval must lie between 0 and 1, such as 0.95; got {interval!r}.")
-    return critical_value(0.95 if interval is True else float(interval))
+    return critical_value(0.95 if interval is True else interval, "interval")
 
 
 def _encode(model: "Model", table: Table) -> tuple[Any, dict[int, str]]:

@@ -97,6 +97,11 @@ def _tokens(text: str) -> tuple[str | Written, ...]:
             tokens.append(parse_feature(code[1:-1] if token == "{" else code))
         elif is_word or len(token) > 1:
             tokens.append(Written(unquote(token), Column(unquote(token))))
+        elif token == "|":
+            raise InputError(
+                "Random effects such as (1 | group) are not supported. For errors that allow for "
+                "the groups, use the cluster option. For a logical or, write I(a | b)."
+            )
         else:
             raise InputError(
                 f"Cannot read {token!r} at character {position} of the formula. Put backticks "

@@ -28,6 +28,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.UAdd: "I", ast.USub: "negative", ast.Not: "not", ast.Invert: "not",
 }  # fmt: skip
 _KEYWORDS_IN_USE = {"and", "or", "not", "in", "True", "False", "None"}
+_R_FLAGS = {"TRUE": True, "FALSE": False, "T": True, "F": False}
 _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 # The arguments of each special function after the first, with their defaults.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -43,6 +44,9 @@ _ADVICE = {
     **dict.fromkeys(["bs", "cr", "cs", "cc", "ns"], "For a spline, use rcs(x, 4)."),
     **dict.fromkeys(["factor", "as.factor", "relevel"], "Use C(x) or C(x, ref='level')."),
     "ifelse": "Use where(condition, a, b).",
+    **dict.fromkeys(["pmin", "pmax", "min", "max"], "Use minimum(a, b) or maximum(a, b)."),
+    **dict.fromkeys(["mean", "sd", "std"], "Use center(x) or scale(x)."),
+    "cut": "Make bands with C(floor(x / 10)), or add them to the table as a column.",
     "offset": "Name the column in the offset option.",
     "cbind": "Put the successes on the left, and name the totals in the trials option.",
 }
@@ -69,9 +73,11 @@ def parse_feature(text: str) -> Written:
     try:
         return _Reader(text).feature()
     except (SyntaxError, RecursionError, MemoryError, OverflowError) as error:
+        advice = "Put backticks around a column name that has spaces or symbols."
+        if re.search("%in%|%%|%/%|!(?!=)|&&|\\|\\|", text):
+            advice = "R's %in% c(a, b), %%, %/%, !, && and || are in [a, b], %, //, ~, & and |."
         raise InputError(
-            f"Cannot read {shown!r} in the formula. Check its brackets and quotes, and put "
-            "backticks around a column name that has spaces or symbols."
+            f"Cannot read {shown!r} in the formula. Check its brackets and quotes. {advice}"
         ) from error
     except ValueError as error:
         raise InputError(f"Cannot use {shown!r} in the formula: {error}") from None
@@ -156,7 +162,7 @@ class _Reader:
             case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
                 return call(_OPERATORS[type(op)], left, right)
             case ast.Compare(_, [_, _, *_]):
-                raise InputError("write a < x < b as (a < x) & (x < b).")
+                raise InputError("bracket each comparison, as in (a < x) & (x < b).")
             case ast.Call(func, [ast.Constant(str(name))], []) if self._name(func) == "Q":
                 return Column(name)
             case ast.Call(func, arguments, keywords):
@@ -164,11 +170,14 @@ class _Reader:
                 if name in _OPTIONS:
                     return self._special(name, node, depth)
                 if name not in ARITHMETIC:
-                    known = [f for f in [*_OPTIONS, *ARITHMETIC] if f.isidentifier()]
+                    names = (f for f in [*_OPTIONS, *ARITHMETIC] if f not in _KEYWORDS_IN_USE)
+                    known = [f for f in names if f.isidentifier()]
                     advice = _ADVICE.get(name) or did_you_mean(name, known, "Known functions")
                     raise InputError(f"{name} is not a function that formulas may use. {advice}")
                 if keywords or len(arguments) != ARITHMETIC[name][0]:
-                    raise InputError(f"{name} takes {ARITHMETIC[name][0]} unnamed argument(s).")
+                    bases = " For another base, use log2 or log10." * (name == "log")
+                    count = ARITHMETIC[name][0]
+                    raise InputError(f"{name} takes {count} unnamed argument(s).{bases}")
                 return call(name, *arguments)
         raise InputError(f"{self._text(node)!r} is not arithmetic on columns.")
 
@@ -213,8 +222,10 @@ class _Reader:
                 return value
             case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
                 return -number
-            case ast.List(items) | ast.Tuple(items):
+            case ast.List(items) | ast.Tuple(items) | ast.Call(ast.Name("c"), items, []):
                 return [self._option(item) for item in items]
+            case ast.Name(name) if name in _R_FLAGS:
+                return _R_FLAGS[name]
         function = node.func if isinstance(node, ast.Call) else node
         if self._text(function) not in ("Treatment", "contr.treatment"):
             raise InputError(
