@@ -204,6 +204,24 @@ def test_a_file_cannot_run_code(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.parametrize(
+    "change", [{"n_parameters": 10**400}, {"nobs": 10**400}, {"null_loglik": -1e308}]
+)
+def test_impossible_statistics_are_refused(change, tmp_path):
+    content = strictly(OLD / "features.json")
+    content["statistics"] |= change
+    write_with_checksum(content, tmp_path / "forged.json")
+    with pytest.raises(InputError, match="statistics"):
+        berkson.load(tmp_path / "forged.json")
+
+
+def test_a_forged_likelihood_cannot_crash_the_summary(tmp_path):
+    content = strictly(OLD / "features.json")
+    content["statistics"]["loglik"] = -1e9
+    write_with_checksum(content, tmp_path / "forged.json")
+    assert "-1,000,000,000" in str(berkson.load(tmp_path / "forged.json").summary())
+
+
 def places(node):
     keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
     for key in keys:

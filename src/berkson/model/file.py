@@ -175,19 +175,27 @@ def _to_file(model: Model) -> ModelFile:
     )
 
 
+def _check_statistics(stored: ModelFile, n_coefficients: int) -> None:
+    totals = stored.statistics
+    sizes = totals.nobs, totals.log_arrangements - totals.null_loglik, *totals.class_totals
+    if (
+        len(totals.class_totals) != stored.recipe.outcome.n_classes
+        or not all(0 < size < 1e300 for size in sizes)
+        or not 0 <= totals.n_parameters <= n_coefficients
+        or (totals.n_clusters is None and stored.settings.cov == "cluster")
+    ):
+        raise InputError("the statistics cannot be those of a fit")
+
+
 def _from_file(stored: ModelFile) -> Model:
     design, n_classes = stored.recipe.design, stored.recipe.outcome.n_classes
     check_recipe(stored.recipe)
     # Counted first, so that a small file cannot ask for a large allocation.
     n_rows = 1 if n_classes == 2 else n_classes - (stored.penalty is None)
-    if sum(map(len, stored.coefficients.values())) != n_rows * (
-        design.intercept + design.n_columns
-    ):
+    n_coefficients = n_rows * (design.intercept + design.n_columns)
+    if sum(map(len, stored.coefficients.values())) != n_coefficients:
         raise InputError("the number of coefficients does not match the terms")
-    totals = stored.statistics
-    sizes = totals.nobs, totals.log_arrangements - totals.null_loglik, *totals.class_totals
-    if len(totals.class_totals) != n_classes or min(sizes) <= 0:
-        raise InputError("the statistics cannot be those of a fit")
+    _check_statistics(stored, n_coefficients)
     if stored.event != stored.recipe.outcome.positive:
         raise InputError("the event is not the outcome's second class")
 
@@ -197,7 +205,7 @@ def _from_file(stored: ModelFile) -> Model:
     if not np.isfinite(scoring_coef).all():
         raise InputError("a coefficient has no finite value for scoring")
     root = None if stored.covariance_root is None else np.array(stored.covariance_root)
-    if root is not None and len(root) != estimates.size:
+    if (0 if root is None else len(root)) != (0 if stored.penalty else estimates.size):
         raise InputError("the covariance does not match the coefficients")
     separation = profile = None
     if found := stored.separation:

@@ -152,12 +152,10 @@ class Model:
         totals = self.statistics
         gain, null = self.loglik - self.null_loglik, totals.null_loglik - totals.log_arrangements
         size = sum(totals.class_totals)
-        cox_snell = -math.expm1(-2 * gain / size)
-        return {
-            "mcfadden": gain / -null,
-            "cox_snell": cox_snell,
-            "nagelkerke": cox_snell / -math.expm1(2 * null / size),
-        }
+        with np.errstate(all="ignore"):  # a model file may hold any numbers
+            cox_snell, most = -np.expm1([-2 * gain / size, 2 * null / size])
+            nagelkerke = float(cox_snell / most)
+        return {"mcfadden": gain / -null, "cox_snell": float(cox_snell), "nagelkerke": nagelkerke}
 
     def predict(self, data: Any, interval: float | None = None, reasons: bool = False) -> Any:
         """The probability of the event for each row, or a column for each class.
