@@ -43,7 +43,7 @@ def objective(coef, X, y, l1=0.0, l2=0.0, weights=None, offset=0.0):
 
 
 def violation(coef, X, y, l1=0.0, l2=0.0, weights=None, offset=0.0, bounds=None, intercept=True):
-    """The steepest feasible descent along any one coefficient, in its standard errors at p = 1/2."""
+    """The steepest feasible descent along any one coefficient, in rough standard errors."""
     gradient = loss_and_gradient(coef, X, y, weights, offset)[1]
     slopes, smooth = coef[:, 1:], gradient[:, 1:] + l2 * coef[:, 1:]
     lower, upper = (-np.inf, np.inf) if bounds is None else bounds

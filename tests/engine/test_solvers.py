@@ -17,7 +17,7 @@ from berkson.engine.threads import thread_budget
 
 
 def true_gap(solution, X, y, l1=0.0, l2=0.0, weights=None):
-    """How much further SciPy's L-BFGS-B gets from here, with slopes split by sign for an L1 term."""
+    """How much further SciPy's L-BFGS-B gets from here; slopes are split by sign for L1."""
     shape = solution.coef.shape
     scale = np.sqrt(np.append(len(y), (X * X).sum(axis=0)) + l2 + 1e-12)
     slopes = np.arange(shape[1]) > 0
@@ -76,6 +76,7 @@ ROUTES = {
     "wide lasso": (lambda: simulate(60, 3000), 1, 0, "proximal Newton"),
     "tall lasso": (lambda: simulate(60_000, 30), 100, 0, "proximal Newton"),
     "multinomial lasso": (lambda: simulate(500, 20, 4), 2, 0, "proximal Newton"),
+    "many classes, lasso": (lambda: simulate(600, 320, 10), 4, 0, "orthant-wise Newton-CG with"),
     "sparse lasso": (near_copies, 0.3, 0, "orthant-wise"),
     "sparse classes, elastic net": (lambda: simulate(2000, 3000, 3, 0, 0.005), 0.3, 0.3, "orthant"),
 }
@@ -114,6 +115,14 @@ def test_optimality_conditions(seed, shape, classes, strength, l1_ratio, bounds,
     solution = solve(data, Penalty(l1, l2, *bounds or ()))
     assert solution.outcome is Outcome.CONVERGED
     assert violation(solution.coef, X, y, l1, l2, weights, 0.0, bounds, intercept) < 1e-6
+
+
+def test_conjugate_gradients_give_way_to_a_factor_on_collinear_columns():
+    X, y = simulate(1300, 2500)
+    X = X[:, :30] @ X[:30] + 1e-3 * X * 10 ** np.linspace(0, 3, 2500)
+    solution = solve(make_dataset(X, y), Penalty(l2=0.1))
+    assert solution.method.startswith("Newton with")
+    assert violation(solution.coef, X, y, l2=0.1) ** 2 < 2e-9 * solution.objective
 
 
 def test_the_answer_does_not_depend_on_threads_or_row_order():

@@ -91,6 +91,7 @@ class Dataset(ABC):
 
     in_memory: bool
     memory: int | None = None  # the bytes that a fit may use, if the rows are not in memory
+    round_cost = 0.0  # nanoseconds that a pass takes however little it does, as on a cluster
     is_narrowed = False  # made by `columns`, and so only to be mapped over
     X: Matrix
     y: Array
@@ -120,7 +121,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def drawn(self, choose: Callable[..., tuple[Array, Array]], *args: Any) -> "Dataset":
-        """Like `take`, with the rows and weights that `choose(chunk, *args)` picks in each chunk."""
+        """Like `take`, with the rows and weights that `choose(chunk, *args)` picks in each."""
 
     @abstractmethod
     def reweighted(self, weights: Array | None) -> "Dataset":

@@ -48,15 +48,15 @@ def probabilities(scores: Array) -> Array:
 def log_probabilities(scores: Array) -> Array:
     """The logarithm of `probabilities`, finite wherever the scores are."""
     result: Array
-    if scores.shape[0] == 1:
+    if len(scores) == 1:
         both = np.concatenate([-scores, scores])
         result = np.minimum(both, 0.0) - np.log1p(np.exp(-np.abs(scores)))
-        return result
+        return np.asarray(result)
     relative = scores - scores.max(axis=0)
     # Leaving the top class's 1 out of the sum keeps its log-probability exact when that is tiny.
     top = relative == 0
     result = relative - np.log1p(np.sum(np.exp(relative) - top, axis=0) + (np.sum(top, axis=0) - 1))
-    return result
+    return np.asarray(result)
 
 
 def _sum_over_classes(values: Any) -> Any:

@@ -10,6 +10,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.draw import draw
 from berkson.engine.matrix.block import Block, total
+from berkson.engine.penalty import Terms
 from berkson.errors import InputError
 
 LOSS_COST = 10.0  # nanoseconds per score, on the scale of a block's Cost
@@ -40,7 +41,7 @@ class Objective:
 
     def __init__(self, data: Dataset, l2: Array, fixed: Array | None = None) -> None:
         self.data, self.l2, self.fixed = data, l2, fixed
-        self.l1: Array | None = None  # counts in the value, but not in the gradient
+        self.terms: Terms | None = None  # an L1 part counts in the value, but not the gradient
         self.shape = data.n_scores, data.n_columns
         # Adding one vector to every class's coefficients changes no probability. Unless the caller
         # fixed a baseline, the copy whose coefficients sum to zero has the least ridge penalty.
@@ -49,6 +50,9 @@ class Objective:
         self._cast_l2 = l2, l2
         per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + LOSS_COST * data.n_scores
         self.pass_cost = data.n_rows * per_row + 30_000
+
+    def penalise(self, terms: Terms) -> None:
+        self.terms, self.l2, self.sums_to_zero = terms, terms.l2, False
 
     def project(self, direction: Array) -> Array:
         """Remove, in place, the parts of `direction` along which coefficients may not move."""
@@ -63,8 +67,8 @@ class Objective:
         sums = self.data.map_sum(_evaluate, coef, None if previous is None else previous.coef)
         pull = self.l2 * coef
         value = sums.loss + 0.5 * inner(pull, coef)
-        if self.l1 is not None:
-            value += float(np.abs(coef).dot(self.l1).sum())
+        if self.terms is not None:
+            value += float(np.abs(coef).dot(self.terms.l1).sum())
         pull += sums.gradient
         if self.fixed is not None:
             pull[self.fixed] = 0.0

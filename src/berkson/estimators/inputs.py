@@ -114,7 +114,7 @@ def check_finite(X: Matrix, estimator: Any = None, names: Array | None = None) -
         column = int(cells.col[first]) if names is None else names[cells.col[first]]
         what = "NaN" if np.isnan(cells.data[first]) else "infinity"
         raise InputError(
-            f"X contains {what} in column {column!r}, row {rows.start + cells.row[first]} "
+            f"Input X contains {what} in column {column!r}, row {rows.start + cells.row[first]} "
             "(counting from 0). Drop the row or impute the value, with SimpleImputer for example."
         ) from None
 
@@ -182,7 +182,7 @@ def _encode(y: Array) -> tuple[Array, Array]:
             _refuse_missing(~np.isfinite(y))
         # Two comparisons find two classes far sooner than sorting does.
         codes = y != y[0]
-        classes = y[[0, np.argmax(codes)]]
+        classes = y[[0, int(np.argmax(codes))]]
         if np.count_nonzero(y == classes[1]) != np.count_nonzero(codes):
             classes = np.unique(y)
             codes = np.searchsorted(classes, y)
@@ -268,7 +268,7 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array | N
 def weighted_by_class(weights: Array | None, codes: Array, factors: Array | None) -> Array | None:
     if factors is None:
         return weights
-    return factors[codes] if weights is None else weights * factors[codes]
+    return np.asarray(factors[codes] if weights is None else weights * factors[codes])
 
 
 def check_some_weight(weights: Array) -> None:

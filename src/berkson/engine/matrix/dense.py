@@ -99,6 +99,7 @@ class DenseBlock(Block):
         from berkson.engine.matrix.dense_kernels import softmax_hessian_times
 
         rows, thinned = curvature.thinned
+        assert thinned.probability is not None and thinned.weighted_probability is not None
         result = np.zeros(direction.shape, np.float32)
         softmax_hessian_times(
             read_only(self._rows),

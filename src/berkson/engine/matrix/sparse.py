@@ -64,10 +64,10 @@ class SparseBlock(Block):
     def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
         if direction.dtype != np.float32:
             return super().hessian_times(curvature, direction)
-        order, *csr = self._by_length
+        order, csr = self._by_length
         by_column = np.ascontiguousarray(direction.T)
         result = np.zeros_like(by_column)
-        if curvature.probability is None:
+        if curvature.probability is None or curvature.weighted_probability is None:
             weights = curvature.diagonal[0]
             kernels.binary_hessian_times(*csr, order, weights, by_column.ravel(), result.ravel())
         else:
@@ -76,7 +76,7 @@ class SparseBlock(Block):
         return result.T
 
     @cached_property
-    def _by_length(self) -> tuple[Array, Array, Array, Array]:
+    def _by_length(self) -> tuple[Array, tuple[Array, Array, Array]]:
         """The rows' order by length, and a float32 copy of them in that order.
 
         With rows as short as sentences, mispredicting where each ends takes half of a product.
@@ -86,7 +86,7 @@ class SparseBlock(Block):
         data, indices = np.empty(self.n_entries, np.float32), np.empty(self.n_entries, np.uint32)
         indptr = np.zeros(self.n_rows + 1, np.uint64)
         kernels.reorder_rows(*self._csr, order, data, indices, indptr)
-        return order, data, indices, indptr
+        return order, (data, indices, indptr)
 
     def margins(self, weights: Array) -> tuple[Array, Array]:
         result = np.zeros((self.n_columns, 2, len(weights)))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,14 +17,12 @@ from berkson.engine.penalty import Penalty, Terms, with_intercept
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers import starts
 from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
+from berkson.engine.solvers.escalation import Escalating
 from berkson.engine.solvers.newton import Newton
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.preconditioners import ClassBlocks, Diagonal
 from berkson.engine.solvers.sampling import hessian_cost
 from berkson.engine.threads import thread_budget
-
-if TYPE_CHECKING:
-    from berkson.engine.solvers.proximal import ProximalRule
 
 __all__ = ["MAX_ITER", "TOLERANCE", "NotFinite", "solve", "solve_proximal", "solving"]
 
@@ -35,7 +32,7 @@ MAX_ITER = 1000
 _SMALL = 1e6  # nanoseconds for a pass, below which polishing the fit is not worth skipping
 _LOOSE = 1e-4  # a tolerance above this asks for a rough answer, without polish or proof
 _LARGEST_FACTOR = 4000  # columns; a Cholesky factor of this size takes 128 MB and a second
-_LARGEST_ACTIVE_SET = 1500
+_LARGEST_ACTIVE_SET = 3000
 
 
 @contextmanager
@@ -158,13 +155,20 @@ def _choose_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRu
     blocks = ClassBlocks(objective)
     # Without a penalty nothing else bounds the condition number, so a factor is worth more.
     dearest = 2000 if unpenalised else max(100, 2e7 / objective.pass_cost)
-    singular = unpenalised and data.n_columns > data.n_rows
-    if blocks.price > dearest or data.n_columns > _LARGEST_FACTOR or singular:
-        return NewtonCG(objective, Diagonal(objective))
-    return Newton(objective) if data.n_scores == 1 else NewtonCG(objective, blocks)
+
+    def factored() -> StepRule:
+        return Newton(objective) if data.n_scores == 1 else NewtonCG(objective, blocks)
+
+    unfactored = NewtonCG(objective, Diagonal(objective))
+    if data.n_columns > _LARGEST_FACTOR or (unpenalised and data.n_columns > data.n_rows):
+        return unfactored
+    if blocks.price > dearest:
+        return Escalating(objective, unfactored, factored, blocks.price)
+    return factored()
 
 
-def _choose_proximal_rule(objective: Objective, support: int) -> "type[ProximalRule]":
+def _choose_proximal_rule(objective: Objective, support: int) -> StepRule:
+    from berkson.engine.solvers.classwise import ClasswiseNewtonCG
     from berkson.engine.solvers.proximal import OrthantNewtonCG, ProximalNewton
 
     data = objective.data
@@ -173,11 +177,19 @@ def _choose_proximal_rule(objective: Objective, support: int) -> "type[ProximalR
     free = min(data.n_scores * data.n_columns, max(support, data.n_scores * data.n_columns // 4))
     price = hessian_cost(objective, 1.0, columns) + 5 * cholesky_cost(free)
     # Conjugate gradients need far more passes on dense columns, which are often correlated.
-    affordable = price < max(
-        (4 if data.cost.is_sparse else 60) * objective.pass_cost, 1e7 * data.n_scores
+    dearest = max((4 if data.cost.is_sparse else 60) * objective.pass_cost, 1e7 * data.n_scores)
+    fits = data.n_scores * data.n_columns <= _LARGEST_ACTIVE_SET
+    if fits and price < dearest:
+        return ProximalNewton(objective)
+    blocks_fit = data.n_scores * data.n_columns**2 <= 2 * _LARGEST_ACTIVE_SET**2
+    if data.n_scores > 1 and blocks_fit and not data.cost.is_sparse:
+        return ClasswiseNewtonCG(objective)
+    if not fits:
+        return OrthantNewtonCG(objective)
+    passes = max(100, 2 * price / objective.pass_cost)
+    return Escalating(
+        objective, OrthantNewtonCG(objective), lambda: ProximalNewton(objective), passes
     )
-    fits = data.n_scores * data.n_columns <= 2 * _LARGEST_ACTIVE_SET
-    return ProximalNewton if affordable and fits else OrthantNewtonCG
 
 
 def _goal(objective: Objective, tol: float, max_iter: int, unpenalised: bool, exact: bool) -> Goal:
@@ -206,7 +218,7 @@ def _guess(
     if not max_iter or data.is_narrowed:
         return None
     enough_rows = data.n_rows >= starts.THINNING * max(25 * data.n_scores * data.n_columns, 500)
-    if enough_rows and objective.pass_cost > _SMALL:
+    if enough_rows and objective.pass_cost > max(_SMALL, data.round_cost):
         return starts.from_sample(data, penalty, objective.fixed, solve)
     if penalty.is_smooth and (row_space := starts.RowSpace.of(data, penalty)):
         return row_space.expand(solve(row_space.data, Penalty(l2=1.0)).coef)

@@ -49,6 +49,9 @@ class StepRule(ABC):
     def observe(self, before: Point, after: Point, length: float) -> None:
         """Learn from a step of `length` times the proposed direction."""
 
+    def new_penalty(self) -> None:  # noqa: B027
+        """Go on to the objective's next penalty, keeping what is known of the loss."""
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -136,15 +139,27 @@ class _Stride:
 
 def _search(objective: Objective, point: Point, step: Step, length: float) -> tuple[Point, float]:
     """Backtrack from the full step until the objective falls enough; length 0 if it never does."""
-    slope = -2 * step.decrease
+    slope, too_long = -2 * step.decrease, 0.0
     for _ in range(40):
         trial = objective.evaluate(step.from_(point.coef, length), point)
         rise = trial.value - point.value
         # Below the objective's rounding error, a step that moves no score far cannot do harm.
         unmeasurable = trial.movement < 1e-3 and -slope < 1e-9 * point.value
         if rise <= 1e-4 * length * slope + ROUNDING * point.value or unmeasurable:
-            return trial, length
+            break
         parabola = -0.5 * length * slope / (rise - length * slope) if math.isfinite(rise) else 0.0
         # Past a few units of score the loss is nearly linear, and a parabola shortens too little.
+        too_long = length
         length *= min(max(parabola, 0.1), 0.5, 1.0 if trial.movement < 100 else 0.01)
-    return point, 0.0
+    else:
+        return point, 0.0
+    # If the objective is still falling in a straight line, that was an over-correction. Only near
+    # the wall that stopped the step does the next Hessian see the rows that form it.
+    while too_long > 1.5 * length and trial.value - point.value < 0.6 * length * slope:
+        between = math.sqrt(length * too_long)
+        further = objective.evaluate(step.from_(point.coef, between), point)
+        if further.value < trial.value:
+            trial, length = further, between
+        else:
+            too_long = between
+    return trial, length

@@ -41,7 +41,7 @@ class NewtonCG(StepRule):
         if self._least and not exact and self._movement < 1:
             direction = self._guide(-point.gradient)
             gap = -0.5 * inner(point.gradient, direction) / self._least
-            gap *= math.exp(min(self._movement, 50.0))
+            gap *= math.exp(self._movement) * (1 if room is None else 2)  # faces change
             if gap <= target:
                 return Step(np.zeros_like(direction), 0.0, gap, False)
         if self._refreshed_at is None or (
@@ -59,11 +59,12 @@ class NewtonCG(StepRule):
         return Step(direction, decrease, 2 * decrease, exact)
 
     def _narrow(self, vector: Array, factor: float) -> Array:
-        out = np.empty_like(vector, self._preconditioner.diagonal.dtype)
-        return np.multiply(vector, factor, out=out, casting="same_kind")
+        out = np.empty(vector.shape, self._preconditioner.diagonal.dtype, order="F")
+        np.multiply(vector, factor, out=out, casting="same_kind")
+        return out
 
     def _guide(self, residual: Array) -> Array:
-        return self._objective.project(self._preconditioner.apply(residual))
+        return self._objective.project(np.asfortranarray(self._preconditioner.apply(residual)))
 
     def _solve(
         self, point: Point, forcing: float, enough: float, room: tuple[Array, Array] | None
@@ -77,7 +78,7 @@ class NewtonCG(StepRule):
             room = self._narrow(room[0], 1 / scale), self._narrow(room[1], 1 / scale)
         run = _Run(np.zeros_like(residual), residual, forcing, enough / scale**2, room)
         excess = self._iterate(point.coef, run)
-        best = run.step.copy() if excess is not None else run.step, run.decrease
+        step, decrease = run.step if excess is None else run.step.copy(), run.decrease
         while excess is not None and run.products < _MOST_PRODUCTS:
             # Hold the coefficients that overshot at their limits, and solve again for the rest.
             product = objective.hessian_times(point.coef, excess)
@@ -87,9 +88,10 @@ class NewtonCG(StepRule):
             objective.fixed = (excess != 0) | objective.fixed
             run.residual *= ~objective.fixed
             excess = self._iterate(point.coef, run)
-            if excess is None and run.decrease > 0:
-                best = run.step, run.decrease
-        return np.multiply(best[0], scale, dtype=np.float64), best[1] * scale**2
+        # Holding can undo all the progress, which must not be mistaken for convergence.
+        if excess is None and run.decrease > 0.01 * decrease:
+            step, decrease = run.step, max(decrease, run.decrease)
+        return np.multiply(step, scale, dtype=np.float64), decrease * scale**2
 
     def _iterate(self, coef: Array, run: "_Run") -> Array | None:
         """Conjugate gradients, until `run` is good enough or leaves its room: then, by how much."""

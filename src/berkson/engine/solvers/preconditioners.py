@@ -41,15 +41,11 @@ class Diagonal:
         self._means = np.asfortranarray(sums / mass * objective.data.intercept)
         self._means[:, 0] = 0.0
         spread = np.maximum(squares - sums * self._means, 1e-12 * squares)
-        scale = (_DIAGONAL_SHARE if objective.l1 is None else 1.0) * spread + objective.l2
+        scale = (_DIAGONAL_SHARE if objective.terms is None else 1.0) * spread + objective.l2
         scale[:, :1] = mass
         # Products in float32 are twice as fast, and good enough unless the penalty is very weak.
         modest = mass.min() > 1e-12 and squares.max() < min(1e12, 1e7 * np.median(scale[0, ::64]))
-        dtype = (
-            np.float32
-            if modest and (objective.l1 is not None or objective.l2[1:].all())
-            else np.float64
-        )
+        dtype = np.float32 if modest and _is_penalised(objective) else np.float64
         self.diagonal = np.asfortranarray(spread + objective.l2, dtype)
         self._means = np.asfortranarray(self._means, dtype)
         self._inverse = np.asfortranarray((scale > 0) / np.maximum(scale, 1e-30), dtype)
@@ -89,23 +85,37 @@ class ClassBlocks:
         self._factors: list[Cholesky] = []
         diagonal = np.empty_like(coef)
         while (k := len(self._factors)) < len(coef):
-            sampling = self._sampling
-            matrix = self._objective.class_hessian(coef, k, sampling.share, sampling.rough)
-            matrix.flat[:: len(matrix) + 1] += self._objective.l2
-            if self._objective.fixed is not None:
-                fixed = np.flatnonzero(self._objective.fixed[k])
-                matrix[fixed], matrix[:, fixed] = 0.0, 0.0
-                matrix[fixed, fixed] = 1.0
+            matrix = self._class_hessian(coef, k)
             diagonal[k] = matrix.diagonal()
-            factor = Cholesky(matrix.astype(np.float32) if sampling.rough else matrix)
-            if not sampling.rejects(factor.least_pivot()):
+            factor = self._factorise(matrix, k)
+            if not self._sampling.rejects(factor.least_pivot()):
                 self._factors.append(factor)
         # An estimated product would hide the flat directions by which separation shows itself.
-        rough = self._sampling.rough and self._objective.l2[1:].all() and diagonal.min() > 1e-12
-        self.diagonal = diagonal.astype(np.float32 if rough else np.float64)
+        rough = self._sampling.rough and _is_penalised(self._objective)
+        self.diagonal = diagonal.astype(
+            np.float32 if rough and diagonal.max() > 1e-6 else np.float64
+        )
+
+    def _class_hessian(self, coef: Array, k: int) -> Array:
+        matrix = self._objective.class_hessian(coef, k, self._sampling.share, self._sampling.rough)
+        matrix.flat[:: len(matrix) + 1] += self._objective.l2
+        return matrix
+
+    def _factorise(self, matrix: Array, k: int) -> Cholesky:
+        free = self._free(k)
+        matrix = matrix[free][:, free]
+        return Cholesky(matrix.astype(np.float32) if self._sampling.rough else matrix)
+
+    def _free(self, k: int) -> Array | slice:
+        return slice(None) if self._objective.fixed is None else ~self._objective.fixed[k]
 
     def apply(self, residual: Array) -> Array:
-        result = np.empty_like(residual)
+        result = np.zeros_like(residual)
         for k, factor in enumerate(self._factors):
-            result[k] = factor.solve(residual[k])
+            free = self._free(k)
+            result[k, free] = factor.solve(residual[k, free])
         return result
+
+
+def _is_penalised(objective: Objective) -> bool:
+    return objective.terms is not None or bool(objective.l2[1:].all())

@@ -18,22 +18,20 @@ from berkson.engine.solvers.active_set import SLACK, minimise_quadratic
 from berkson.engine.solvers.driver import Step, StepRule
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.pairing import Paired
-from berkson.engine.solvers.preconditioners import Diagonal
+from berkson.engine.solvers.preconditioners import Diagonal, Preconditioner
 from berkson.engine.solvers.sampling import Sampling, hessian_cost
 
 _NEARLY = 0.85  # columns whose gradient is this close to the threshold join the Hessian in advance
 
 
 class ProximalRule(StepRule):
-    terms: Terms
-
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
 
-    def use(self, terms: Terms) -> None:
-        """Go on to another penalty, keeping what is known of the loss's curvature."""
-        self.terms = terms
-        self._objective.l1, self._objective.l2 = terms.l1, terms.l2
+    @property
+    def terms(self) -> Terms:
+        assert self._objective.terms is not None
+        return self._objective.terms
 
 
 class ProximalNewton(ProximalRule):
@@ -45,10 +43,10 @@ class ProximalNewton(ProximalRule):
         self._columns: Array | None = None  # those that the Hessian covers
         self._drift = 0.0  # bounds every score's change since it was taken
         self._passes_then = 0
+        self._model: tuple[Array, Array, Array, Array] | None = None
 
-    def use(self, terms: Terms) -> None:
-        super().use(terms)
-        self._model: list[Array] | None = None
+    def new_penalty(self) -> None:
+        self._model = None
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._drift += after.movement
@@ -99,10 +97,10 @@ class ProximalNewton(ProximalRule):
     def _step(self, point: Point) -> Step:
         columns, terms = self._columns, self.terms
         if self._model is None:
-            by_class = [part[columns] for part in (terms.l2, terms.l1)]
+            l2, l1 = terms.l2[columns], terms.l1[columns]
             if len(point.coef) > 1:
-                by_class = [np.tile(part, len(point.coef)) for part in by_class]
-            self._model = [*by_class, *(b[:, columns].ravel() for b in (terms.lower, terms.upper))]
+                l2, l1 = np.tile(l2, len(point.coef)), np.tile(l1, len(point.coef))
+            self._model = l2, l1, terms.lower[:, columns].ravel(), terms.upper[:, columns].ravel()
             self._count *= not self._model[0].any()  # the factor held the last ridge penalty
         coef, gradient = point.coef[:, columns].ravel(), point.gradient[:, columns].ravel()
         self._count, decrease, self._least_pivot = minimise_quadratic(
@@ -126,16 +124,18 @@ class ProximalNewton(ProximalRule):
 class OrthantNewtonCG(ProximalRule):
     name = "orthant-wise Newton-CG"
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, preconditioner: Preconditioner | None = None) -> None:
         super().__init__(objective)
-        self._smooth = NewtonCG(
-            objective, (Paired if objective.data.n_scores == 1 else Diagonal)(objective)
-        )
+        usual = Paired if objective.data.n_scores == 1 else Diagonal
+        self._smooth = NewtonCG(objective, preconditioner or usual(objective))
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._smooth.observe(before, after, length)
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
+        return self._on_orthant(point, target, exact, barred=False)
+
+    def _on_orthant(self, point: Point, target: float, exact: bool, barred: Array | bool) -> Step:
         terms, coef = self.terms, point.coef
         side = np.sign(np.where(coef != 0, coef, -point.gradient))
         gradient = point.gradient + side * terms.l1
@@ -144,6 +144,7 @@ class OrthantNewtonCG(ProximalRule):
         upper = np.where(kinked & (side <= 0), np.minimum(terms.upper, 0.0), terms.upper)
         slack = SLACK * terms.l1
         held = ((coef <= lower) & (gradient >= -slack)) | ((coef >= upper) & (gradient <= slack))
+        held |= barred
         gradient[held] = 0.0
         self._objective.fixed = held
         try:

@@ -15,8 +15,7 @@ from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import Terms
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.active_set import SLACK
-from berkson.engine.solvers.driver import Finish, Goal, minimise
-from berkson.engine.solvers.proximal import ProximalRule
+from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
 from berkson.engine.solvers.starts import Extrapolator
 
 _STRETCH = 13  # strengths fitted on one working set, and verified in one product
@@ -24,7 +23,7 @@ _STRETCH_ENTRIES = 1 << 22
 _CANDIDATE = 0.45  # of its threshold: a column whose gradient is below this is unlikely to enter
 _FEWEST_CANDIDATES = 400
 
-ChooseRule = Callable[[Objective, int], type[ProximalRule]]
+ChooseRule = Callable[[Objective, int], StepRule]
 
 
 @dataclass(frozen=True)
@@ -44,44 +43,42 @@ def fit_strengths(
     choose_rule: ChooseRule,
 ) -> Iterator[Fit]:
     """The optimum for `unit` times each strength. `start` holds the loss's gradient."""
-    coef, gradient = start.coef, start.gradient
-    history = Extrapolator()
-    keep = (unit.l1 == 0) | (coef != 0).any(axis=0)
-    done = iterations = passes = 0
-    working: _WorkingSet | None = None
+    coef, gradient, history = start.coef, start.gradient, Extrapolator()
     longest = min(_STRETCH, _STRETCH_ENTRIES // (data.n_scores * data.n_columns) + 1)
     if data.cost.is_sparse:
         longest = 1  # several sparse products are no cheaper together than apart
+    working: _WorkingSet | None = None
+    tried = np.zeros(data.n_columns, bool)  # columns that were no help to the strength in hand
+    done = iterations = passes = 0
+    latest = strengths[0]  # the strength that `gradient` belongs to
     while done < len(strengths):
-        # Along a path the gradient belongs to the strength before, unless this one was just tried.
-        threshold = unit.l1 * strengths[done if iterations or not done else done - 1]
-        ratio = np.where(keep, np.inf, unit.pull_from_zero(gradient).max(axis=0) / threshold)
         stretch = strengths[done : done + longest]
+        keep = (unit.l1 == 0) | (coef != 0).any(axis=0) | tried
+        ratio = np.where(keep, np.inf, unit.pull_from_zero(gradient).max(axis=0) / unit.l1 / latest)
         # The strong rule (Tibshirani and others 2012) says which columns may enter in the stretch.
-        likely = max(_CANDIDATE, 2 * stretch[-1] / max(strengths[max(0, done - 1)], 1e-300) - 1)
-        complete = True
-        if working is None or not working.holds(ratio > min(likely, 1.0)):
-            columns, complete = _screen(ratio, np.count_nonzero(keep))
+        likely = np.clip(2 * stretch[-1] / max(latest, 1e-300) - 1, _CANDIDATE, 1.0)
+        complete, kept = True, int(np.count_nonzero(keep))
+        if working is None or not working.holds(ratio > likely):
+            columns, complete = _screen(ratio, kept)
             working = _WorkingSet(data, unit, columns, choose_rule)
-        support = np.count_nonzero(keep)
         # While violators are still being left out, accuracy would be wasted.
         wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
         wanted = replace(wanted, max_iter=goal.max_iter - iterations)
-        stretch = stretch if complete else stretch[:1]
-        trials = list(working.fit(stretch, coef, history, wanted, support))
+        trials = list(
+            working.fit(stretch if complete else stretch[:1], coef, history, wanted, kept)
+        )
         gradients = working.gradients([trial.finish.point.coef for trial in trials])
-        for strength, trial, gradient in zip(stretch, trials, gradients, strict=True):
+        for latest, trial, gradient in zip(stretch, trials, gradients, strict=False):
             coef, finish = trial.coef, trial.finish
             iterations, passes = iterations + finish.iterations, passes + trial.passes + 1
-            if finish.outcome in (Outcome.CONVERGED, Outcome.SEPARATED) and (
-                not complete or working.misses_columns(gradient, strength)
-            ):
-                iterations = max(iterations, 1)
+            optimal_so_far = finish.outcome in (Outcome.CONVERGED, Outcome.SEPARATED)
+            if optimal_so_far and (not complete or working.misses_columns(gradient, latest)):
+                if not finish.iterations:  # the next set must be larger, or this could repeat
+                    tried[working.columns] = True
                 break
-            history.add(strength, coef)
+            history.add(latest, coef)
             yield Fit(coef, replace(finish, iterations=iterations), trial.method, passes)
-            done, iterations, passes = done + 1, 0, 0
-        keep = (unit.l1 == 0) | (coef != 0).any(axis=0)
+            done, iterations, passes, tried[:] = done + 1, 0, 0, False
 
 
 def _screen(ratio: Array, kept: int) -> tuple[Array, bool]:
@@ -102,29 +99,27 @@ class _WorkingSet:
         self._data = data if self._is_whole else data.columns(columns)
         self._terms = unit.columns(self.columns)
         self._objective = Objective(self._data, self._terms.l2)
-        self._objective.sums_to_zero = False
         self._outside_scale = 1 / unit.l1
         self._outside_scale[self.columns] = 0.0
-        self._rule: ProximalRule | None = None
+        self._rule: StepRule | None = None
         self._point: Point | None = None
 
     def holds(self, wanted: Array) -> bool:
-        return np.count_nonzero(wanted[self.columns]) == np.count_nonzero(wanted)
+        return bool(np.count_nonzero(wanted[self.columns]) == np.count_nonzero(wanted))
 
     def fit(
         self, strengths: Sequence[float], coef: Array, past: Extrapolator, goal: Goal, support: int
     ) -> Iterator[Fit]:
         objective = self._objective
-        kind = self._choose_rule(objective, support)
-        rule = self._rule = self._rule if isinstance(self._rule, kind) else kind(objective)
+        rule = self._choose_rule(objective, support)
+        rule = self._rule = self._rule if self._rule and type(self._rule) is type(rule) else rule
         history = past.columns(self.columns)
         for strength in strengths:
-            rule.use(self._terms * strength)
+            objective.penalise(terms := self._terms * strength)
+            rule.new_penalty()
             passes, before = objective.passes, self._point
             guess = history.guess(strength) if history else coef[:, self.columns]
-            guess = np.asfortranarray(
-                np.minimum(np.maximum(guess, rule.terms.lower), rule.terms.upper)
-            )
+            guess = np.asfortranarray(np.minimum(np.maximum(guess, terms.lower), terms.upper))
             point = objective.evaluate(guess, before)
             if before is not None:
                 rule.observe(before, point, 1.0)

@@ -1,0 +1,69 @@
+"""Multinomial L1 fits with too many coefficients for one Hessian, on correlated dense columns.
+
+There the gradient alone is a poor guide to which coefficients should leave zero: thousands want to,
+and most are then clipped back. Each class's own Hessian is small, so its exact lasso step chooses
+them, and its factor on the chosen coefficients guides conjugate gradients.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.objective import Objective, Point
+from berkson.engine.solvers.active_set import minimise_quadratic
+from berkson.engine.solvers.driver import Step
+from berkson.engine.solvers.preconditioners import ClassBlocks
+from berkson.engine.solvers.proximal import OrthantNewtonCG
+from berkson.engine.threads import parallel_map
+
+
+class _FaceBlocks(ClassBlocks):
+    """Keeps each class's Hessian, to factor it again whenever other coefficients are held."""
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        self.hessians: dict[int, Array] = {}
+
+    def refresh(self, coef: Array) -> None:
+        super().refresh(coef)
+        self._factored_for = self._objective.fixed
+
+    def _class_hessian(self, coef: Array, k: int) -> Array:
+        self.hessians[k] = super()._class_hessian(coef, k)
+        return self.hessians[k]
+
+    def apply(self, residual: Array) -> Array:
+        held, before = self._objective.fixed, self._factored_for
+        if held is not before:
+            for k in np.flatnonzero(np.any(held != before, axis=1)).tolist():
+                self._factors[k] = self._factorise(self.hessians[k], k)
+            self._factored_for = held
+        return super().apply(residual)
+
+
+class ClasswiseNewtonCG(OrthantNewtonCG):
+    name = "orthant-wise Newton-CG with class blocks"
+
+    def __init__(self, objective: Objective) -> None:
+        self._blocks = _FaceBlocks(objective)
+        super().__init__(objective, self._blocks)
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        if not self._blocks.hessians:
+            for k in range(len(point.coef)):
+                self._blocks._class_hessian(point.coef, k)
+        coef = np.array(point.coef, order="C")
+        decrease = sum(
+            parallel_map(lambda k: self._lasso_step(point, k, coef[k]), range(len(coef)))
+        )
+        step = self._on_orthant(point, target, exact, barred=(point.coef == 0) & (coef == 0))
+        return replace(step, gap=max(step.gap, decrease))
+
+    def _lasso_step(self, point: Point, k: int, coef: Array) -> float:
+        terms, size = self.terms, len(coef)
+        penalty = np.zeros(size), terms.l1, terms.lower[k].copy(), terms.upper[k].copy()
+        scratch = np.empty((size, size)), np.empty(size, np.int64), 0
+        gradient, noise = point.gradient[k].copy(), 1e-20 * point.value
+        hessian = self._blocks.hessians[k]
+        return minimise_quadratic(hessian, *penalty, gradient, coef, *scratch, noise)[1]

@@ -1,0 +1,34 @@
+"""Start with a cheap rule, and change to a dear one once the cheap one has cost as much.
+
+Shape says what a factorisation costs, but not whether conjugate gradients will be quick: that
+depends on how collinear the columns are. Changing at the break-even point is never worse than twice
+the better choice.
+"""
+
+from collections.abc import Callable
+
+from berkson.engine.objective import Objective, Point
+from berkson.engine.solvers.driver import Step, StepRule
+
+
+class Escalating(StepRule):
+    def __init__(
+        self, objective: Objective, cheap: StepRule, dear: Callable[[], StepRule], passes: float
+    ) -> None:
+        self._objective, self._rule, self._passes = objective, cheap, passes
+        self._dear: Callable[[], StepRule] | None = dear
+        self._deadline = objective.passes + passes
+        self.name, self.stops_short = cheap.name, cheap.stops_short
+
+    def new_penalty(self) -> None:
+        self._deadline = self._objective.passes + self._passes
+        self._rule.new_penalty()
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        if self._dear is not None and self._objective.passes > self._deadline:
+            self._rule, self._dear = self._dear(), None
+            self.name, self.stops_short = self._rule.name, self._rule.stops_short
+        return self._rule.propose(point, target, exact)
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        self._rule.observe(before, after, length)
