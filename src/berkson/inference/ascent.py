@@ -11,7 +11,7 @@ from berkson.progress import track
 
 MAX_STEPS = 1000
 NO_CHANCE = 800.0  # a fall in the log-likelihood whose p-value is 0 in float64
-WORTH_THREADS = 8e7  # multiplications in one step of all the searches; below, the GIL rules
+WORTH_THREADS = 2e8  # multiplications in one step of all the searches; below, the GIL rules
 
 
 def maximise(
@@ -42,8 +42,9 @@ def maximise(
         accepted, length = _judge(rise, decrement, slope_after, length, point.value)
         if accepted[0]:
             # Fisher scoring follows a fast-changing curvature, but leaves out that of Firth's
-            # penalty and so ends slowly. Secant updates learn the difference.
-            if decrement[0] > 0.1 or not likelihood.firth:
+            # penalty and so ends slowly. Secant updates learn the difference. They also spare a
+            # search in a few directions the whole information.
+            if decrement[0] > 0.1 or not (likelihood.firth or free is not None):
                 inverse = scoring_matrix(trial)
             else:
                 _update(inverse, moved, slope(point) - slope(trial))
@@ -55,14 +56,13 @@ def maximise(
 
 
 def profile(
-    likelihood: Likelihood, best: Array, functions: Array, drop: float, tests: bool
+    likelihood: Likelihood, top: Points, functions: Array, drop: float, tests: bool
 ) -> Array:
-    """Profile each linear function of the parameters, from their maximum at `best`.
+    """Profile each linear function of the parameters, from their maximum at `top`.
 
     The result's rows are the lower and upper values at which the profile has fallen by `drop`
     and, with `tests`, how far it has fallen at 0. A search that does not converge gives NaN.
     """
-    top = likelihood.at(best[None])
     inverse = likelihood.inverse_curvature(top)
     kinds = [-1.0, 1.0, 0.0] if tests else [-1.0, 1.0]
     sides = np.repeat(kinds, len(functions))

@@ -50,7 +50,7 @@ def profile_table(maximum: Maximum, level: float) -> Array:
     estimated[np.ix_(basis.classes, basis.columns)] = True
     finite = estimated & np.isfinite(maximum.estimates)
     functions = basis.to_original(np.eye(basis.size))[:, finite].T
-    found = profile(maximum.likelihood, maximum.theta, functions, drop, tests=firth)
+    found = profile(maximum.likelihood, maximum.top, functions, drop, tests=firth)
     table = np.full((3, *finite.shape), np.nan)
     table[:2, finite] = found[:2]
     if firth:
@@ -70,7 +70,7 @@ def _penalised_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
     weighted = free.T @ maximum.information
     nearest = free @ np.linalg.solve(weighted @ free, weighted @ maximum.theta)
     restricted, _ = maximise(likelihood, likelihood.start_near(nearest), free)
-    fall = likelihood.at(maximum.theta[None]).value - restricted.value
+    fall = maximum.top.value - restricted.value
     return max(2 * float(fall[0]), 0.0), len(held)
 
 

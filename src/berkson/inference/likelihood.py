@@ -20,7 +20,7 @@ class Points:
     value: Array  # (batch,), with the penalty
     loglik: Array  # (batch,), without it
     gradient: Array  # (batch, size)
-    information: Array | None  # (batch, size, size), if Firth's penalty needed it anyway
+    information: Array | None  # (batch, size, size), if it was needed anyway
 
 
 class Fitted:

@@ -24,12 +24,27 @@ FAR = 800.0
 @dataclass(frozen=True, eq=False)
 class Maximum:
     likelihood: Likelihood
-    theta: Array
-    loglik: float
-    penalised_loglik: float | None  # in the columns' own units, as logistf reports it
+    top: Points  # a batch of one
     iterations: int
     cone: Cone | None = None
-    known_information: Array | None = None
+
+    @property
+    def theta(self) -> Array:
+        result: Array = self.top.theta[0]
+        return result
+
+    @property
+    def loglik(self) -> float:
+        return float(self.top.loglik[0])
+
+    @property
+    def penalised_loglik(self) -> float | None:
+        """In the columns' own units, as logistf reports it."""
+        if not self.likelihood.firth:
+            return None
+        # Whitening multiplied the information's determinant by a constant.
+        scales = np.diagonal(self.basis.transform[self.basis.columns])
+        return float(self.top.value[0] - len(self.basis.classes) * np.log(scales).sum())
 
     @property
     def basis(self) -> Basis:
@@ -41,9 +56,7 @@ class Maximum:
 
     @cached_property
     def information(self) -> Array:
-        if self.known_information is not None:
-            return self.known_information
-        result: Array = self.likelihood.information(self.theta[None])[0]
+        result: Array = self.likelihood.information_at(self.top)[0]
         return result
 
     @cached_property
@@ -85,7 +98,7 @@ class Maximum:
         only_intercept = np.arange(self.basis.width) == 0
         free = np.eye(self.basis.size)[:, np.tile(only_intercept, len(self.basis.classes))]
         plain = Likelihood(self.basis)
-        top, _ = maximise(plain, plain.at(self.theta[None]), free)
+        top, _ = maximise(plain, plain.at(self.top.theta), free)
         refitted = self.finite_part.copy()
         refitted[:, 0] += self.basis.to_centred(top.theta - self.theta)[0, :, 0]
         return refitted
@@ -109,8 +122,9 @@ def find_maximum(
         if method != "firth" and not basis.ill_conditioned:
             free = hessian[basis.classes][:, :, basis.classes].reshape(2 * basis.lift.shape[:1])
             information = basis.lift.T @ free @ basis.lift
-            steps = solution.iterations
-            return Maximum(Likelihood(basis), theta, -solution.loss, None, steps, None, information)
+            loglik = np.array([-solution.loss])
+            top = Points(theta[None], loglik, loglik, np.zeros((1, basis.size)), information[None])
+            return Maximum(Likelihood(basis), top, solution.iterations)
     else:
         basis = Basis(data, columns, baseline, design_gram(data))
         theta = basis.from_centred(solution.centred)
@@ -157,23 +171,13 @@ def _climb(likelihood: Likelihood, point: Points, cone: Cone | None) -> Maximum:
             likelihood = replace(likelihood, basis=basis)
             point = likelihood.at(theta[None])
     top, last_steps = maximise(likelihood, point)
-    # Whitening multiplied the information's determinant by a constant.
-    scaling = len(basis.classes) * np.sum(np.log(np.diagonal(basis.transform[basis.columns])))
-    return Maximum(
-        likelihood,
-        top.theta[0],
-        loglik=float(top.loglik[0]),
-        penalised_loglik=float(top.value[0] - scaling) if likelihood.firth else None,
-        iterations=steps + last_steps,
-        cone=cone,
-        known_information=None if top.information is None else top.information[0],
-    )
+    return Maximum(likelihood, top, steps + last_steps, cone)
 
 
 def _check_settled(maximum: Maximum) -> None:
     """A Newton step that moves no score by as much as 1 proves that the maximum exists."""
-    basis, gradient = maximum.basis, maximum.likelihood.at(maximum.theta[None]).gradient
-    step = np.linalg.solve(maximum.information, gradient[0])[None]
+    basis = maximum.basis
+    step = np.linalg.solve(maximum.information, maximum.top.gradient[0])[None]
     if max(basis.map(lambda rows: float(np.abs(basis.scores(rows, step)).max()))) > 0.5:
         raise ConvergenceError(
             "The data are within rounding of being separated, so no maximum-likelihood estimate "
