@@ -82,8 +82,28 @@ def test_arithmetic_is_in_float64():
     assert matrix("I(x**2) + I(x*x*x)", data).iloc[0].tolist() == [1, 3.6e9, 2.16e14]
 
 
+def test_sparse_columns_stay_numbers():
+    data = DATA.assign(k=DATA.k.astype("Sparse[int]"), x=DATA.x.astype("Sparse[float]"))
+    assert matrix("k + x", data).equals(matrix("k + x"))
+
+
+def test_a_frame_wider_than_it_is_long():
+    floats = pd.DataFrame(np.random.default_rng(0).normal(size=(6, 120))).add_prefix("x")
+    floats.insert(3, "flag", [True, False, False] * 2)
+    found = matrix(".", floats.assign(y=[0, 1] * 3))
+    assert found.iloc[:, 1:].equals(floats.astype(float))
+
+
+def test_codes_that_are_merged_as_numbers_are_named():
+    data = pd.DataFrame({"y": [0, 1] * 4, "code": ["250.1", "250.10", "7", "7.0"] * 2})
+    notices = make_sample("y ~ C(code)", data).notices
+    assert notices == ("Column 'code' has variant spellings: read '250.10' as '250.1'.",)
+
+
 def test_r_habits_are_understood():
     assert matrix("I(x^2)").equals(matrix("I(x**2)"))
+    in_r = matrix("poly(x, 2, raw=TRUE) + rcs(z, c(-1, 0, 1))")
+    assert np.array_equal(in_r, matrix("poly(x, 2, raw=True) + rcs(z, [-1, 0, 1])"))
     assert list(matrix("C(g, ref='c')"))[1:] == ["C(g, ref='c')[T.a]", "C(g, ref='c')[T.b]"]
     assert matrix("I(g in ['a', 'c'])").iloc[:, 1].tolist() == (DATA.g != "b").tolist()
 
@@ -128,7 +148,10 @@ def test_no_code_runs(attack, tmp_path):
         ("y ~ (x + z", "unmatched"),
         ("y ~ log(x", "never closed"),
         ("y ~ body mass", "backticks"),
-        ("y ~ x | g", "Cannot read '|'"),
+        ("y ~ x ? g", r"Cannot read '\?'"),
+        ("y ~ x + (1 | g)", "Random effects.*cluster"),
+        ("y ~ I(g %in% c('a', 'b'))", r"in \[a, b\]"),
+        ("y ~ I(x > 1 & z > 1)", "bracket each comparison"),
         ("y ~ x**2", r"I\(x\*\*2\)"),
         ("y ~ 2*x", r"inside I\(\)"),
         ("y ~ x * : z", "operator"),

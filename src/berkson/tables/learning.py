@@ -182,6 +182,8 @@ def _terms(formula: Formula, features: Sequence[Feature]) -> tuple[Term, ...]:
 
 def _merged(parts: list[Product], factors: set[str]) -> list[Product]:
     """Wherever X and X times a reduced factor both stand, X times the full factor replaces them."""
+    if len(parts) < 2:
+        return parts
     merged: list[Product] = []
     for part in sorted(parts, key=lambda part: len(part.features)):
         smaller = next((other for other in merged if _lacks_one_factor(other, part, factors)), None)

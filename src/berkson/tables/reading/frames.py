@@ -52,8 +52,20 @@ class PandasFrame(Part):
         self.names = [str(key).strip() for key in self.keys]
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
-        cells = [series_cells(self.frame[self.keys[position]]) for position in positions]
+        floats = self._floats(positions) if len(positions) > max(len(self.frame), 100) else {}
+        cells = [
+            floats[position]
+            if position in floats
+            else series_cells(self.frame[self.keys[position]])
+            for position in positions
+        ]
         yield Batch(cells, range(1, len(self.frame) + 1))
+
+    def _floats(self, positions: list[int]) -> dict[int, Cells]:
+        """The float columns in one call: in a wide frame, a Series costs more than its values."""
+        is_float = (self.frame.dtypes == np.float64).tolist()
+        wanted = [position for position in positions if is_float[position]]
+        return dict(zip(wanted, self.frame.iloc[:, wanted].to_numpy().T, strict=True))
 
 
 class ArrowTable(Part):
@@ -101,6 +113,8 @@ def _is_single(value: Any) -> bool:
 def series_cells(series: Any) -> Cells:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
         return series.to_numpy()
+    if str(series.dtype).startswith("Sparse"):
+        return series_cells(series.sparse.to_dense())
     if series.dtype == "category":
         codes = series.cat.codes.to_numpy().astype(np.int32)
         levels = pa.array([label(level) for level in series.cat.categories], pa.string())
