@@ -135,7 +135,7 @@ def test_models_of_different_rows():
 
 def test_a_leak_is_named_among_innocent_columns():
     model = berkson.fit("low ~ age + leak + lwt", BIRTHS.assign(leak=BIRTHS.low * 5 + BIRTHS.w))
-    assert "completely separated by 'leak':" in model.notices[0]
+    assert "completely separated by 'leak': with the other terms" in model.notices[0]
 
 
 @pytest.mark.parametrize(

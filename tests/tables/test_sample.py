@@ -274,5 +274,5 @@ def test_models_know_whether_they_share_rows():
     def rows_of(right, data=PIMA):
         return make_sample(f"diabetes ~ {right}", data).recipe.fingerprint
 
-    assert rows_of("age + mass").same_outcomes(rows_of("age", PIMA.dropna(subset="mass")))
-    assert not rows_of("age + mass").same_outcomes(rows_of("age"))
+    assert rows_of("age + mass").difference(rows_of("age", PIMA.dropna(subset="mass"))) is None
+    assert "usable rows" in rows_of("age + mass").difference(rows_of("age"))

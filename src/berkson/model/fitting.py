@@ -75,6 +75,7 @@ def fit(
         InputError: The data or an argument needs mending. The message says how.
         ConvergenceError: The optimum was not reached.
     """
+    roles = Roles(counts, weights, trials, offset, cluster, missing)  # type: ignore[arg-type]
     settings = Settings(
         formula=formula,
         positive=None if positive is None else label(positive),
@@ -89,8 +90,7 @@ def fit(
         cluster=cluster,
         missing=missing,
     )
-    roles = Roles(counts, weights, trials, offset, cluster, missing)  # type: ignore[arg-type]
-    source, n_named = with_memory(data, memory), predictors_named(formula)
+    n_named, source = predictors_named(formula), with_memory(data, memory)
     source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
     with in_use(source):
         model = _fit_sample(_sample(source, settings, roles, positive, baseline), settings)

@@ -7,7 +7,6 @@ from berkson.model.penalised import Penalty, as_penalty
 
 METHODS = ("auto", "ml", "firth")
 COVARIANCES = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
-MISSING = ("drop", "impute", "error")
 
 
 @dataclass(frozen=True)
@@ -26,17 +25,10 @@ class Settings:
     missing: str = "drop"
 
     def __post_init__(self) -> None:
-        for name, choices in (("method", METHODS), ("cov", COVARIANCES), ("missing", MISSING)):
+        for name, choices in (("method", METHODS), ("cov", COVARIANCES)):
             value = getattr(self, name)
             if not isinstance(value, str) or value not in choices:
                 raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
-        for name in ("counts", "weights", "trials", "offset", "cluster"):
-            value = getattr(self, name)
-            if value is not None and not isinstance(value, str):
-                raise InputError(
-                    f"{name} must be the name of a column, not a {type(value).__name__}. "
-                    "Add the values to the table as a column, and pass its name."
-                )
         if self.penalty is None:
             self._check_covariance()
         elif self.method != "auto":

@@ -114,7 +114,9 @@ def _separation(model: Model) -> str:
         spans = model.design.term_columns.items()
         terms = [term for term, columns in spans if separation.signs[:, 1:][:, columns].any()]
         cause = listing(names) if names else f"the terms together ({listing(terms, 5)})"
-        text = f"The data are completely separated by {cause}: every row is predicted perfectly"
+        helped = "with the other terms, " * (0 < len(names) < len(spans))
+        text = f"The data are completely separated by {cause}: {helped}every row is predicted "
+        text += "perfectly"
     else:
         what = (
             "predicted perfectly"

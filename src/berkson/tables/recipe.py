@@ -32,7 +32,8 @@ class Roles(Record, frozen=True, omit_defaults=False):
         for role, name in self.columns.items():
             if not isinstance(name, str):
                 raise InputError(
-                    f"{role} must be the name of a column, not a {type(name).__name__}."
+                    f"{role} must be the name of a column, not a {type(name).__name__}. "
+                    "Add the values to the table as a column, and pass its name."
                 )
 
     @property
@@ -79,13 +80,10 @@ class Fingerprint(Record, frozen=True):
         )
 
     def matches(self, other: "Fingerprint") -> bool:
-        return self.same_outcomes(other) and self._close(self.joint, other.joint)
-
-    def same_outcomes(self, other: "Fingerprint") -> bool:
-        """Whether two models, whose predictors may differ, were fitted to the same rows."""
-        return self.difference(other) is None
+        return self.difference(other) is None and self._close(self.joint, other.joint)
 
     def difference(self, other: "Fingerprint") -> str | None:
+        """None if two models, whose predictors may differ, were fitted to the same rows."""
         if self.n_rows != other.n_rows:
             return f"it has {other.n_rows:,} usable rows, and the model used {self.n_rows:,}"
         if not self._close(self.outcome, other.outcome):
