@@ -6,6 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from benchmarks import startup
 from benchmarks.workload import OUR_GAP, Setting, Workload
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -19,7 +20,10 @@ _HEADINGS = (
 
 
 def write(
-    workloads: Mapping[str, Workload], results: dict[str, Any], searches: dict[str, Any]
+    workloads: Mapping[str, Workload],
+    results: dict[str, Any],
+    searches: dict[str, Any],
+    beyond_memory: Mapping[str, str],
 ) -> None:
     groups: dict[str, list[Row]] = {group: [] for group in _FIRST_GROUPS}
     for name, workload in workloads.items():
@@ -29,10 +33,15 @@ def write(
     runs = sorted({f"{r['date']}, {r['machine']}. {r['versions']}." for _, r in rows})
     unmeasured = [f"`{name}`" for name in workloads if name not in results]
     text = Template(Path(__file__).with_name("page.md").read_text()).substitute(
+        beyond_memory,
         runs="\n".join(f"- {run}" for run in runs),
         tables="\n\n".join(_section(group, part) for group, part in groups.items() if part)
         + (f"\n\nNot measured: {', '.join(unmeasured)}." if unmeasured else ""),
-        searches=_table(
+        startup=table(
+            ("Data", "Model", "After an install", "In a new process", "Again"),
+            startup.stored_rows(),
+        ),
+        searches=table(
             ("Name", "Chosen", "Also tried", "Not tried"),
             [
                 _search_cells(workload, result, searches.get(workload.name))
@@ -69,9 +78,9 @@ def _section(group: str, rows: Sequence[Row]) -> str:
     for workload, _ in rows:
         notes.setdefault(workload.note, []).append(f"`{workload.name}`")
     bullets = [f"- {', '.join(names)}: {note}" for note, names in notes.items() if note]
-    table = _table(_HEADINGS, [cells(*row) for row in rows])
+    times = table(_HEADINGS, [cells(*row) for row in rows])
     return (
-        f"## {group}\n\n{table}\n\n" + "\n".join(bullets) if bullets else f"## {group}\n\n{table}"
+        f"## {group}\n\n{times}\n\n" + "\n".join(bullets) if bullets else f"## {group}\n\n{times}"
     )
 
 
@@ -98,7 +107,7 @@ def _options(setting: Setting) -> Iterator[str]:
     return (f"{key}={json.dumps(value)}" for key, value in setting.items() if key != "solver")
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
