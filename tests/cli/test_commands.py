@@ -166,6 +166,11 @@ def test_multinomial_predictions(berkson):
     berkson("predict", "model.json", BIRTHS, "--threshold", "0.2", status=1)
 
 
+def test_a_level_needs_an_interval(berkson, case):
+    refused = berkson("predict", "model.json", "new.csv", "--level", "0.9", status=1)
+    assert "--interval" in refused.stderr
+
+
 def test_inputs_are_never_overwritten(berkson, case):
     before = Path("new.csv").read_bytes(), Path("model.json").read_bytes()
     for command in (

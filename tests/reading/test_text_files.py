@@ -59,6 +59,7 @@ SAVED = {
     "padded title": "Survey,,,\n,,,\n" + CLEAN,
     "group names": "Result,Money,Money,Place\n" + CLEAN,
     "units": "\n".join([lines()[0], ",EUR,%,", *lines()[1:]]),
+    "dashes for units": "\n".join([lines()[0], "-,-,-,-", *lines()[1:]]),
     "total": CLEAN + "Total,84126,4.5,\n",
     "footnote": CLEAN + "\nSource: the census,,,\n",
     "joined files": "\n".join([*lines()[:6], "\ufeff" + lines()[0], *lines()[6:]]),

@@ -54,6 +54,8 @@ def predict(
         raise InputError("--threshold is for two classes. With more, the likeliest is predicted.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"--threshold must be a probability from 0 to 1, not {threshold:g}.")
+    if level != 0.95 and not interval:
+        raise InputError("--level has no effect without --interval.")
     cut = 0.5 if threshold is None else threshold
     tables = _scored(fitted, data, split_names(keep, data), cut, level if interval else None)
     write_tables(tables, output, {"positive": fitted.positive} if as_json else None)

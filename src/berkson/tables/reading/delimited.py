@@ -40,7 +40,6 @@ class Delimited(Grid):
         with file.open() as text:
             lines = list(islice(text, 20 + (options.header_row or 0))) or [""]
             lines += text.readlines(HEAD_CHARACTERS)[: HEAD_ROWS - 20]
-        lines[0] = lines[0].removeprefix("\ufeff")
         if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # Excel's way to say so
             lines[0] = "\n"
         self.separator = options.separator or (
@@ -54,6 +53,7 @@ class Delimited(Grid):
         if _has_unnamed_row_numbers(head):
             head[0].insert(0, "")
         self.lay_out(head, options, self._presumed_decimal(head))
+        self.swelling = max(1.0, 8 * sum(map(len, head)) / max(1, len(sample)))
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
         fields = [self.fields[position] for position in positions]
@@ -63,7 +63,6 @@ class Delimited(Grid):
             for _ in islice(self._records(text), self.first_row):
                 pass
             for block, is_last in _blocks(text, size):
-                block = block.removeprefix("\ufeff")
                 table = self._parse_tidy(block, fields, is_last)
                 if table is not None:
                     n_records = table.num_rows
@@ -177,7 +176,10 @@ class Delimited(Grid):
 
 
 def _separator(lines: list[str], may_be_space: bool) -> str:
-    """The character under which most lines parse to the same number of values."""
+    """The character under which most lines parse to the same number of values.
+
+    csv.Sniffer gives up on a title, blank rows or a trailing separator.
+    """
     lines = [line for line in lines if line.strip()]
 
     def agreement(separator: str) -> int:

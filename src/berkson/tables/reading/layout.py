@@ -7,7 +7,7 @@ from typing import Any
 
 from berkson.errors import InputError
 from berkson.tables.reading.levels import quoted
-from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number
+from berkson.tables.reading.markers import USUAL_MARKERS, WORDS_FOR_MISSING, marks_missing_number
 from berkson.tables.reading.numerals import decimal_mark, parse_numeral
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Part
@@ -165,7 +165,7 @@ class _Top:
         words = [
             cell
             for cell in self._over_numbers(at)
-            if not marks_missing_number(cell) and cell.lower() not in WORDS_FOR_MISSING
+            if cell not in USUAL_MARKERS and cell.lower() not in WORDS_FOR_MISSING
         ]
         if not words or any(word.lstrip("<>≤≥=~ ")[:1].isdigit() for word in words):
             return False

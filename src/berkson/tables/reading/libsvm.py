@@ -80,7 +80,7 @@ class Libsvm(Part):
 
         with self.file.open() as text:
             while block := text.read(BLOCK_CHARACTERS) + text.readline():
-                data = io.BytesIO(block.removeprefix("\ufeff").encode())
+                data = io.BytesIO(block.encode())
                 try:
                     matrix, labels = load_svmlight_file(data, zero_based=True)
                 except (ValueError, OverflowError) as error:

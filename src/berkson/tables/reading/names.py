@@ -10,7 +10,7 @@ from berkson.tables.wording import closest, listing
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 class Header:

@@ -1,6 +1,7 @@
 """Opening a text file, compressed or not."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -48,17 +49,18 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
-        """The file's text, with every kind of line ending read as a newline."""
+        """The file's text, without a byte-order mark, and with any line ending as a newline."""
         encoding = self.encoding or "UTF-8"
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         opener = DECOMPRESSORS[self.compression] if self.compression else _open_plain
         try:
-            with opener(self.path) as stream, io.TextIOWrapper(stream, encoding) as text:
+            with opener(self.path) as stream, io.TextIOWrapper(stream, codec) as text:
                 yield text
         except UnicodeError as error:
             raise InputError(
                 f"{self.title} is not {encoding} text. Name its encoding, such as --encoding "
                 "cp1252, utf-16 or gb18030, or save it as UTF-8. If it is not plain text at all, "
-                "give --format."
+                "give --format, such as xlsx or csv.gz."
             ) from error
         except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
             reason = getattr(error, "strerror", None) or error
