@@ -66,9 +66,9 @@ def _sgd(rows: data.Data, C: float) -> Call:
     return lambda: _coefficients(model.fit(*rows))
 
 
-def _against_sgd(name: str, C: float, epochs: int) -> Workload:
+def _against_sgd(name: str, C: float, epochs: int, suffix: str = "") -> Workload:
     return Workload(
-        f"descent-{name}",
+        f"descent-{name}{suffix}",
         f"{name}, C={C:g}, per-sample descent",
         _GROUP,
         getattr(data, name),
@@ -96,4 +96,5 @@ WORKLOADS = [
     ),
     _against_sgd("tall", C=1, epochs=1),
     _against_sgd("gloss", C=10, epochs=2),
+    _against_sgd("gloss", C=1, epochs=3, suffix="-c1"),
 ]

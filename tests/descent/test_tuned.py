@@ -32,9 +32,18 @@ def descend(size, **options):
     return GradientDescentClassifier(batch_size=size, random_state=0, **options)
 
 
-def test_scikit_learns_checks():
+@pytest.mark.parametrize("batch_size", [None, 1, 8])
+def test_scikit_learns_checks(batch_size):
     with warnings.catch_warnings(action="ignore"):  # most of its data sets are separated
-        check_estimator(GradientDescentClassifier())
+        check_estimator(GradientDescentClassifier(batch_size))
+
+
+def test_a_tally_takes_the_route_of_its_rows(cancer):
+    X, y = cancer[0][:60], cancer[1][:60]
+    copies = np.arange(60) % 4
+    model = GradientDescentClassifier(batch_size=1, max_iter=3, tol=0, C=1, random_state=0)
+    tallied = terms(model.fit(X[::-1], y[::-1], sample_weight=copies[::-1]))
+    np.testing.assert_array_equal(tallied, terms(model.fit(X.repeat(copies, 0), y.repeat(copies))))
 
 
 def test_exercise_a(cancer):

@@ -14,6 +14,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.matrix.layout import SMALL_SPARSE
 from berkson.engine.penalty import Penalty
+from berkson.engine.solvers.descent.full_batch import SMALL
 from berkson.engine.solvers.descent.history import History
 from berkson.engine.solvers.descent.problem import Moments, Problem
 from berkson.engine.solvers.descent.run import Descent, Plan, descend
@@ -122,8 +123,11 @@ class GradientDescentClassifier(LinearClassifier):
         with thread_budget():
             data, self.classes_ = self._dataset(X, y, sample_weight, None, reset=True)
             inputs.check_two_classes_weighted(data.class_weights, self.classes_)
-            start = self._start(data, coef_init, intercept_init)
-            self._begin(self._moments_of(data))
+            start, moments = self._start(data, coef_init, intercept_init), self._moments_of(data)
+            if self.batch_size and self.shuffle and not self._rate() and _is_small_tally(data):
+                data = _written_out(data)
+                moments = Moments.of(data)
+            self._begin(moments)
             plan = self._plan(data)
             descent = self._descend(data, start, plan)
         if message := self._complaint(descent, plan):
@@ -256,6 +260,23 @@ class GradientDescentClassifier(LinearClassifier):
         faster = f"Allow more epochs (max_iter){scaling} or use LogisticRegression."
         remedy = f"The cost rises and falls. {slower}" if descent.cost_rose else faster
         return f"Gradient descent did not converge in {descent.epochs:,} epochs. {remedy}"
+
+
+def _is_small_tally(data: Dataset) -> bool:
+    is_whole = data.weights is None or not (data.weights % 1).any()
+    return is_whole and not sparse.issparse(data.X) and data.total_weight * data.n_columns <= SMALL
+
+
+def _written_out(data: Dataset) -> Dataset:
+    """Each row as often as its whole-number weight says, in sorted order.
+
+    A seeded shuffle then gives one fit however the rows are ordered or tallied. That matters where
+    the data are separated, as small data often are, since the route then decides the result.
+    """
+    rows = np.lexsort((data.y, *data.X.T))
+    if data.weights is not None:
+        rows = np.repeat(rows, data.weights[rows].astype(int))
+    return make_dataset(data.X[rows], data.y[rows], data.loss.n_classes, intercept=data.intercept)
 
 
 def _initial(name: str, given: Any, shape: tuple[int, ...]) -> Array:

@@ -8,6 +8,7 @@ The textbook's step has decay = 1 - rate * l2, gain = rate / decay and threshold
 `pull` is the part of a variance-reduced gradient that no single row supplies.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -100,14 +101,7 @@ def sweep(
     for first in range(0, n_rows, batch_size):
         size = min(batch_size, n_rows - first)
         for place in range(size):
-            if first + place + 8 < n_rows:
-                _fetch_row(values, starts, indices, order[first + place + 4])
-                _fetch_slopes(slopes, starts, indices, order[first + place + 2])
-                soon = order[first + place + 8]
-                _prefetch(starts, soon)
-                _prefetch(y, soon)
-                _prefetch(weights, soon)
-                _prefetch(anchors, soon)
+            _fetch_ahead(values, starts, indices, y, weights, anchors, order, first + place, slopes)
             row = order[first + place]
             start, length = np.uintp(starts[row]), np.uintp(starts[row + 1] - starts[row])
             if steps_taken is not None:
@@ -141,6 +135,37 @@ def sweep(
     if steps_taken is not None:
         for j in range(np.uintp(len(slopes))):
             _catch_up(slopes, j, steps_taken, n_steps)
+
+
+# Sums stay in order: vectorised, the short scattered loops of a sparse row are slower.
+@partial(kernel, fastmath={"contract", "nsz"})
+def sweep_sparse_samples(
+    values: Array,
+    starts: Array,
+    indices: Array,
+    y: Array,
+    weights: Array,
+    anchors: Array,
+    order: Array,
+    slopes: Array,
+    intercepts: Array,
+) -> None:
+    """`sweep` for sparse rows of two classes, one at a time: the usual case on text."""
+    intercept, has_l1 = intercepts[COEF], slopes[:, THRESHOLD].any()
+    for place, row in enumerate(order):
+        _fetch_ahead(values, starts, indices, y, weights, anchors, order, place, slopes)
+        first, last = np.uintp(starts[row]), np.uintp(starts[row + 1])
+        score = intercept
+        for entry in range(first, last):
+            score += slopes[np.uintp(indices[entry]), COEF] * values[entry]
+        residual = weights[row] * _binary_terms(score, y[row], vector_maths)[1] - anchors[0, row]
+        intercept -= intercepts[GAIN] * residual + intercepts[COEF + 1]
+        for entry in range(first, last):
+            j = np.uintp(indices[entry])
+            moved = slopes[j, COEF] - slopes[j, GAIN] * (residual * values[entry])
+            moved = slopes[j, DECAY] * moved - slopes[j, COEF + 1]
+            slopes[j, COEF] = _soft_threshold(moved, slopes[j, THRESHOLD]) if has_l1 else moved
+    intercepts[COEF] = intercept
 
 
 @kernel
@@ -193,8 +218,30 @@ def _catch_up(slopes: Array, j: Any, steps_taken: Array, n_steps: int) -> None:
 
 
 @inlined
-def _fetch_row(values: Array, starts: Array, indices: Array | None, row: int) -> None:
+def _fetch_ahead(
+    values: Array,
+    starts: Array,
+    indices: Array | None,
+    y: Array,
+    weights: Array,
+    anchors: Array,
+    order: Array,
+    place: int,
+    slopes: Array,
+) -> None:
     """Shuffled rows defeat the processor's own prefetching."""
+    last = len(order) - 1
+    _fetch_row(values, starts, indices, order[min(place + 6, last)])
+    _fetch_slopes(slopes, starts, indices, order[min(place + 2, last)])
+    soon = order[min(place + 12, last)]
+    _prefetch(starts, soon)
+    _prefetch(y, soon)
+    _prefetch(weights, soon)
+    _prefetch(anchors, soon)
+
+
+@inlined
+def _fetch_row(values: Array, starts: Array, indices: Array | None, row: int) -> None:
     for position in range(starts[row], starts[row + 1], 8):
         _prefetch(values, position)
         if indices is not None:

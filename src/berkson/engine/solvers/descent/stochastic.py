@@ -75,7 +75,7 @@ class Sweeper:
         pulls: Array | None,
         steps_taken: Array | None,
     ) -> Point:
-        from berkson.engine.solvers.descent.kernels import COEF, sweep
+        from berkson.engine.solvers.descent.kernels import COEF, sweep, sweep_sparse_samples
 
         n_scores, n_columns = point.coef.shape
         # A dense row runs down each field, and a sparse row jumps from column to column.
@@ -90,7 +90,10 @@ class Sweeper:
             intercepts[COEF + 1 :: 2], slopes[:, COEF + 1 :: 2] = pulls[:, 0], pulls[:, 1:].T
             np.divide(point.residuals, self._weight_unit, out=anchors)
         outcomes = self._y, self._weights, anchors
-        sweep(*self._rows, *outcomes, order, self.batch_size, slopes, intercepts, steps_taken)
+        if self._is_sparse and n_scores == self.batch_size == 1 and steps_taken is None:
+            sweep_sparse_samples(*self._rows[:3], *outcomes, order, slopes, intercepts)
+        else:
+            sweep(*self._rows, *outcomes, order, self.batch_size, slopes, intercepts, steps_taken)
         return self.problem.at(np.column_stack([intercepts[COEF::2], slopes[:, COEF::2].T]))
 
 
