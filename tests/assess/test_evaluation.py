@@ -16,6 +16,15 @@ def pima():
     return model, case["frame"][held], case["expected"]
 
 
+def test_a_perfect_ranking_of_a_few_rows_is_not_certain(pima):
+    model, new, _ = pima
+    risks, outcome = model.predict(new).dropna().sort_values(), model.outcome
+    few = new.loc[[*risks.index[:20], *risks.index[-6:]]]
+    few = few.assign(**{outcome.label: [outcome.classes[0]] * 20 + [outcome.classes[1]] * 6})
+    auc = berkson.evaluate(model, few).estimates["auc"]
+    assert auc == pytest.approx((1, 6 / (6 + 1.959964**2), 1))
+
+
 def test_new_data_match_r(pima):
     model, new, expected = pima
     result = berkson.evaluate(model, new)

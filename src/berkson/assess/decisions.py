@@ -29,8 +29,9 @@ def chosen_thresholds(
             )
         return (costs[0] / (costs[0] + costs[1]),)
     values = [] if threshold is None else np.ravel(threshold).tolist()
-    if not all(_is_between(value, 0, 1) for value in values):
-        raise InputError(f"threshold is {threshold!r}. Give a risk between 0 and 1, such as 0.2.")
+    for value in values:
+        if not _is_between(value, 0, 1):
+            raise InputError(f"threshold is {value!r}. Give a risk between 0 and 1, such as 0.2.")
     return tuple(sorted(set(values)))
 
 

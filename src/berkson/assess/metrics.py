@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berkson.assess.calibration import calibration_lines, line_influence
-from berkson.assess.cases import Predictions, log_odds_against_rest
+from berkson.assess.cases import Predictions, log_odds_against_rest, wilson_interval
 from berkson.assess.ranking import Ranking, auc_influence, auc_within_folds
 from berkson.engine import loss
 from berkson.engine.arrays import Array
@@ -163,5 +163,16 @@ def with_intervals(
     for key, value in values.items():
         metric = describe(key, predictions.is_binary)
         points = [value, *(value + steps * errors[key])]
+        if key.startswith("auc") and errors[key] < 1e-12 and abs(value - 0.5) > 0.499:
+            # A perfect ranking has no spread, but is only as sure as its disjoint pairs make it.
+            points[1:] = wilson_interval(round(value), _disjoint_pairs(key, predictions))
         estimates[key] = Estimate(*np.clip(points, metric.lowest, metric.highest).tolist())
     return estimates
+
+
+def _disjoint_pairs(key: str, predictions: Predictions) -> float:
+    """How many pairs of an event and a non-event an AUC has that share no individual or cluster."""
+    label = key.partition(":")[2]
+    cases = (predictions.by_class[int(label)] if label else predictions).cases
+    sizes = np.bincount(cases.labels, cases.counts)
+    return float(min(sizes[sizes > 0].min(), cases.n_clusters or np.inf))

@@ -30,6 +30,10 @@ def is_tuned(model: Model) -> bool:
     return model.penalty is not None and model.penalty.tuning is not None
 
 
+def is_infinite(model: Model) -> bool:
+    return model.method == "ml" and model.separation is not None
+
+
 def selected_columns(coef: Array) -> Array:
     selected: Array = np.any(coef[:, 1:] != 0, axis=0)
     return selected
@@ -58,8 +62,8 @@ class Refitter:
     def __init__(self, model: Model, sample: Sample, own: Predictions):
         self.model, self.sample, self.cases = model, sample, own.cases
         self._batch = _Batch(model, sample, own) if _Batch.suits(model, own) else None
-        is_infinite = model.method == "ml" and model.separation is not None
-        self._start = None if is_infinite or not model.design.is_stateless else model.scoring_coef
+        can_resume = model.design.is_stateless and not is_infinite(model)
+        self._start = model.scoring_coef if can_resume else None
         # Even refits that are solved one by one are measured together.
         self.batch_size = max(1, BATCH_CELLS // own.scores.size)
         if self._batch is None:

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from berkson.assess.effects import Effect, partial_risks, strongest
+from berkson.assess.refitting import is_infinite
 from berkson.model import wording
 from berkson.model.comparisons import term_tests
 from berkson.model.model import Model
@@ -34,6 +35,8 @@ def effects_section(
         parts.append(_forest(model, effects))
     coefficients = summary.tables["coefficients"]
     note = "Each estimate and odds ratio is for one unit of its column."
+    if model.outcome.n_classes > 2:
+        note += f" The class before the colon is compared with {_baseline(model)}."
     parts.append(shortened(replace(coefficients, notes=[note, *coefficients.notes])))
     variables = model.design.variables
     drawable = [
@@ -44,6 +47,10 @@ def effects_section(
     return Section("effects", "Effects of the predictors", parts)
 
 
+def _baseline(model: Model) -> str:
+    return "the classes' mean" if model.baseline is None else f"“{model.baseline}”"
+
+
 def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
     shown = strongest(effects, plots.MOST_ROWS)
     caption = (
@@ -51,8 +58,7 @@ def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
         "reference level."
     )
     if model.outcome.n_classes > 2:
-        against = "the classes' mean" if model.baseline is None else f"“{model.baseline}”"
-        caption += f" The class in brackets is compared with {against}."
+        caption += f" The class in brackets is compared with {_baseline(model)}."
     if any(len(names) > 1 for names in model.design.term_variables.values()):
         caption += " Where predictors interact, the others are at their median or commonest level."
     if model.penalty is not None:
@@ -93,8 +99,7 @@ def diagnostics_section(model: Model, summary: Document, data: Any, sample: Samp
         parts.append(
             Figure([Picture(lambda ax: cross_validation(model, ax=ax), (5.6, 3.8), caption)])
         )
-    is_infinite = model.method == "ml" and model.separation is not None
-    if model.penalty is None and not is_infinite and model.design.n_columns:
+    if model.penalty is None and not is_infinite(model) and model.design.n_columns:
         work = len(sample.y) * model.statistics.n_parameters**2
         small = work <= SMALL_ENOUGH_FOR_RATIO_TESTS
         parts.append(shortened(term_tests(model, data if small else None, None)))
@@ -160,7 +165,7 @@ def equation_section(model: Model) -> Section:
         link += (
             " The intercept is the refitted one (FLIC), so it differs from Firth's in the table."
         )
-    if model.method == "ml" and model.separation is not None:
+    if is_infinite(model):
         link += " Very large coefficients stand in for the infinite ones."
     scores = [Listing(list(_score_lines(model, k))) for k in range(len(model.scoring_coef))]
     definitions = [Listing(lines)] if (lines := model.design.definitions()) else []

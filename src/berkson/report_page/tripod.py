@@ -7,6 +7,7 @@ NOTHING = "\N{EM DASH}"
 
 def tripod_table(is_external: bool, has_subgroups: bool) -> Table:
     subgroups = "Performance by subgroup" if has_subgroups else NOTHING
+    flow = "The flow into the data" + "; a comparison with the training data" * is_external
     items = [
         ("1-4", "Title, abstract, background, objectives", NOTHING, "All of them"),
         (
@@ -48,7 +49,7 @@ def tripod_table(is_external: bool, has_subgroups: bool) -> Table:
         ("17", "Ethical approval", NOTHING, "Approval and consent"),
         ("18", "Open science", "Code and versions", "Funding, interests, protocol, data sharing"),
         ("19", "Patient and public involvement", NOTHING, "Its extent"),
-        ("20", "Participants", "Rows used; predictors by outcome", "The flow into the data"),
+        ("20", "Participants", "Rows used; predictors by outcome", flow),
         ("21", "Model development", "Observations and events", NOTHING),
         ("22", "Model specification", "The full equation", "Any limits on its use"),
         ("23", "Model performance", "Estimates with intervals; plots", "Variation between sites"),
