@@ -44,6 +44,13 @@ def test_more_parameters_than_rows():
         berkson.fit("y ~ .", data.assign(y=[0, 1] * 3))
 
 
+def test_a_mistyped_outcome_is_named():
+    answers = BIRTHS.low.map({0: "no", 1: "yes"}).where(BIRTHS.index != 5, "yse")
+    model = berkson.fit("low ~ age", BIRTHS.assign(low=answers))
+    assert any("'yse' in only a row or two" in notice for notice in model.notices)
+    assert not berkson.fit("race ~ age", BIRTHS).notices
+
+
 def test_one_cluster():
     with pytest.raises(InputError, match="at least two"):
         berkson.fit("low ~ age", BIRTHS.assign(family=1), cluster="family")

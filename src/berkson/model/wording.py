@@ -81,6 +81,7 @@ def notices(model: Model) -> list[str]:
         found.append(f"{name!r} is aliased and has no coefficient: it {_repeats(sources)}.")
     if len(model.aliased) > 10:
         found.append(f"{len(model.aliased) - 10:,} more columns are aliased: see model.aliased.")
+    found += _stray_classes(model)
     if model.profile is not None:
         found += _profile_troubles(model, model.profile)
     n_clusters = model.statistics.n_clusters
@@ -135,6 +136,18 @@ def _separation(model: Model) -> str:
     if separation.complete:
         text += " For prediction, penalty='ridge' usually does better."
     return text
+
+
+def _stray_classes(model: Model) -> list[str]:
+    """One mistyped outcome, or a row of totals, turns a binary model into a multinomial one."""
+    outcome, totals = model.outcome, model.statistics.class_totals
+    rare = [name for name, total in zip(outcome.classes, totals, strict=True) if total <= 2]
+    if outcome.n_classes == 2 or not rare or max(totals) < 10:
+        return []
+    return [
+        f"The outcome {outcome.label!r} is {listing(rare)} in only a row or two, and each value is "
+        "modelled as a class. If that is a slip or a row of totals, correct it or give --na."
+    ]
 
 
 def _profile_troubles(model: Model, profile: Array) -> list[str]:
