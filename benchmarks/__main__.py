@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import page
+from benchmarks import beyond_memory, page
 from benchmarks.machine import describe_run
 from benchmarks.measure import measure
 from benchmarks.needs import SCRATCH, Missing
@@ -43,7 +43,7 @@ def main() -> int:
         except Failed as failure:
             troubles.append(f"{name} failed: {failure}")
     if not (options.search or options.dry) and RESULTS.exists():
-        page.write(workloads, _read(RESULTS), _read(SETTINGS))
+        page.write(workloads, _read(RESULTS), _read(SETTINGS), beyond_memory.tables())
     for trouble in troubles:
         print(trouble, file=sys.stderr)
     return int(bool(troubles))

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from unittest.mock import patch
 
 import dask
 import dask.array as da
@@ -19,12 +20,16 @@ from berkson import InputError, LogisticRegression, LogisticRegressionCV, Separa
 from berkson.cli.app import app
 from berkson.engine.storage import cluster
 
-CHUNKS = (300, 0, 500, *[220] * 10)  # more than one level of the tree of sums
+CHUNKS = (300, 0, 500, 1100, 1100)
 
 
 @pytest.fixture(scope="module")
 def client():
-    with cluster.local_cluster(2) as workers, Client(workers) as client:
+    with (
+        patch.object(cluster, "FAN_IN", 3),  # so that a few partitions make a tree of sums
+        cluster.local_cluster(2) as workers,
+        Client(workers) as client,
+    ):
         yield client
 
 
@@ -152,7 +157,7 @@ def test_bad_input_names_its_partition(client, rows, table):
     with pytest.raises(InputError, match="inconsistent numbers"):
         LogisticRegression().fit(*split(X), y[1:])
     X[310, 3] = np.nan
-    with pytest.raises(InputError, match="partition 2: X contains NaN in column 3, row 10"):
+    with pytest.raises(InputError, match=r"partition 2: .*X contains NaN in column 3, row 10"):
         LogisticRegression().fit(*split(X, y))
     with pytest.raises(InputError, match="needs its rows in memory"):
         berkson.GradientDescentClassifier().fit(*split(X, y))

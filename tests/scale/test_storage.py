@@ -37,7 +37,7 @@ LITTLE = "20kB"
 )
 def test_quantiles_of_pieces_are_exact(law, n, scale, counted):
     random, shares = np.random.default_rng(n), [0, 0.025, 0.5, 0.75, 1]
-    x, copies = getattr(random, law)(size=n) ** 3 * scale, random.integers(1, 4, n) * 1.0
+    x, copies = getattr(random, law)(size=n) ** 3.0 * scale, random.integers(1, 4, n) * 1.0
     runs = np.array_split(np.argsort(x), 4)
     store = Spill()
     pieces = LocalShards((store.put([(x[run], copies[run] if counted else None)]),) for run in runs)

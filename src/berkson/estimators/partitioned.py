@@ -25,6 +25,8 @@ def stored_dataset(
     estimator: Any, X: Any, y: Any, sample_weight: Any, offset: Any
 ) -> tuple[StoredDataset, Array, Callable[[], object]]:
     """The dataset, its classes, and a function that names any missing or infinite cell of X."""
+    if estimator.device == "cuda":
+        raise InputError("A Dask collection is fitted on its workers' CPUs. Leave device out.")
     X = _by_rows(X, estimator, reset=True)
     if y is None:
         inputs.check_y(y, 0)

@@ -22,6 +22,7 @@ from berkson.engine.storage.spill import LocalShards, Spill
 from berkson.errors import InputError
 
 FAN_IN = 8  # sums that one task, or at the root the client, adds together
+_ROUND_COST, _TASK_COST = 1e7, 2e6  # nanoseconds, as measured on a cluster of local processes
 
 
 class _Held:
@@ -41,6 +42,10 @@ class ClusterShards(Shards[Item]):
     def __init__(self, client: Any, parts: Iterable[tuple[Any, ...]]) -> None:
         super().__init__(parts)
         self._client = client
+
+    @property
+    def round_cost(self) -> float:
+        return _ROUND_COST + _TASK_COST * len(self)
 
     @classmethod
     def generated(

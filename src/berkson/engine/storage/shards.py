@@ -24,6 +24,11 @@ class Shards(ABC, Generic[Item]):
     def __len__(self) -> int:
         return len(self._parts)
 
+    @property
+    def round_cost(self) -> float:
+        """Rough nanoseconds for a pass that does nothing."""
+        return 0.0
+
     def __getstate__(self) -> None:
         """A function sent to a worker may mention its dataset, but must not take the rows along."""
 

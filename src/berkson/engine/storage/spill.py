@@ -111,6 +111,6 @@ def _naming_the_folder() -> Iterator[None]:
     except OSError as error:
         raise InputError(
             f"Cannot write temporary data in {tempfile.gettempdir()}: {error.strerror or error}. "
-            "Streaming needs disk space of up to 16 bytes for each value. Free some, or set "
+            "Streaming needs disk space of about 16 bytes for each value. Free some, or set "
             "TMPDIR to a folder on a larger disk."
         ) from error

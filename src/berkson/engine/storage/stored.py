@@ -48,6 +48,7 @@ class StoredDataset(Dataset):
         self.loss, self.intercept, self.X = Loss(n_classes), intercept, None
         found = slabs.map(_survey, self.loss)
         self._slabs = slabs.subset(i for i, survey in enumerate(found) if survey)
+        self.round_cost = self._slabs.round_cost
         surveys = [survey for survey in found if survey]
         self._starts = np.cumsum([0, *(survey.n_rows for survey in surveys)])
         self.n_rows, self.n_scores = int(self._starts[-1]), self.loss.n_scores

@@ -11,7 +11,7 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.tables.reading.source import Source, open_source
 
-_MEMORY_PER_THREAD = 250e6
+_MEMORY_PER_THREAD = 350e6
 
 
 def with_memory(data: Any, memory: object) -> Source:

@@ -7,6 +7,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.spill import Loader, LocalShards, Spill
 from berkson.engine.threads import parallel_map, stop_if_cancelled
@@ -78,9 +80,9 @@ class StreamedFiles(StreamedSource):
         def store(file: _File) -> list[Loader]:
             return [spill.put(piece) for piece in track(read(file), f"Reading {file.part.title}")]
 
-        return LocalShards(
-            (each,) for loaders in parallel_map(store, self._files) for each in loaders
-        )
+        stored = parallel_map(store, self._files)
+        pa.default_memory_pool().release_unused()  # the fit has no use for what Arrow would keep
+        return LocalShards((each,) for loaders in stored for each in loaders)
 
 
 class DaskFrame(StreamedSource):

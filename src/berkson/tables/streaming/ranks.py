@@ -18,7 +18,7 @@ from berkson.tables.observed import Shares, interpolate, ranked, ranks_around
 Column = tuple[Array, Array | None]  # finite values, and their frequencies
 
 _BINS_IN_A_PASS = 200_000
-_VALUES_FETCHED = 4_000_000  # in a pass
+_VALUES_FETCHED = 2_000_000  # in a pass
 _SHARE_FETCHED = 0.01  # of a column, at most
 
 

@@ -1,10 +1,11 @@
 """A source whose cells are spilled, or held by Dask workers, instead of being kept in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from berkson.tables.reading.columns import Factor, Kind, Numbers, Table, label
 from berkson.tables.reading.kinds import Conventions, Reading, infer_texts, read_as
 from berkson.tables.reading.markers import text_markers
 from berkson.tables.reading.numerals import decimal_mark, parse_numeral
+from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.part import Part
 from berkson.tables.reading.source import ReadingKey, Source
 from berkson.tables.streaming import digests
 from berkson.tables.streaming.pieces import Piece
@@ -34,6 +37,11 @@ class StreamedSource(Source, ABC):
 
     is_streamed = True
     _pieces: Shards[Piece]
+
+    def __init__(self, parts: list[Part], options: ReadOptions, paths: Sequence[Path] = ()) -> None:
+        super().__init__(parts, options, paths)
+        self._places: dict[int, str] = {}  # of the rows that have problems
+        self._conventions_of: dict[str, Conventions] = {}
 
     @abstractmethod
     def _read_pieces(self, names: list[str]) -> Shards[Piece]: ...
@@ -55,8 +63,6 @@ class StreamedSource(Source, ABC):
         for notice in (notice for outline in outlines for notice in outline.notices):
             if notice not in self.notices:
                 self.parts[0].note(notice)
-        self._places: dict[int, str] = {}
-        self._conventions_of: dict[str, Conventions] = {}
         n_rows = sum(outline.n_rows for outline in outlines)
         self._rows = Table({}, n_rows, self._places.__getitem__)
         return self._rows
