@@ -163,4 +163,4 @@ def test_the_command_line_starts_a_cluster(file, table, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     expected = berkson.fit("ill ~ dose", table).loglik
     assert json.loads(done.stdout)["loglik"] == pytest.approx(expected)
-    assert not [path for path in scratch.rglob("*") if path.is_file() and path.stat().st_size]
+    assert not list(scratch.iterdir())

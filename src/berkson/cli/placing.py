@@ -1,5 +1,6 @@
 """The options that say where rows may live: within some memory, or on a Dask cluster."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -61,18 +62,13 @@ def _client(
     stack: ExitStack, scheduler: str | None, workers: int | None, memory: int | None
 ) -> Any:
     import logging
-    from tempfile import TemporaryDirectory
 
     from distributed import Client
 
-    from berkson.engine.storage.cluster import local_cluster
-
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a failure reaches us as an error
+    for name in ("distributed", "asyncio"):  # a failure reaches the user as one error
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     if workers is not None:
-        folder = stack.enter_context(TemporaryDirectory(prefix="berkson-"))
-        limit = "auto" if memory is None else max(memory // workers, _LEAST_WORKER_MEMORY)
-        cluster = local_cluster(workers, memory_limit=limit, local_directory=folder)
-        return stack.enter_context(Client(stack.enter_context(cluster)))
+        return stack.enter_context(Client(stack.enter_context(_own_cluster(workers, memory))))
     try:
         client = stack.enter_context(Client(scheduler, timeout=_SECONDS_TO_CONNECT))
         client.wait_for_workers(1, timeout=_SECONDS_TO_CONNECT)
@@ -82,3 +78,23 @@ def _client(
             "looks like tcp://host:8786, and that the cluster has workers."
         ) from error
     return client
+
+
+@contextmanager
+def _own_cluster(workers: int, memory: int | None) -> Iterator[Any]:
+    from tempfile import TemporaryDirectory
+
+    from dask import config
+
+    from berkson.engine.storage.cluster import local_cluster
+
+    limit = "auto" if memory is None else max(memory // workers, _LEAST_WORKER_MEMORY)
+    with TemporaryDirectory(prefix="berkson-") as folder, config.set(temporary_directory=folder):
+        # The workers inherit this. On Ctrl-C they are closed from here, without a traceback each.
+        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            cluster = local_cluster(workers, memory_limit=limit)
+        finally:
+            signal.signal(signal.SIGINT, on_interrupt)
+        with cluster:
+            yield cluster

@@ -250,19 +250,17 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> Array | None:
 
 def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array | None:
     """Each class's weight, given the `totals` of its sample weights."""
-    factors: Array
     if class_weight is None:
         return None
     if isinstance(class_weight, str):
-        factors = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-        return factors
+        return np.asarray(totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf))
     try:
         factors = compute_class_weight(class_weight, classes=classes, y=classes)
     except ValueError as error:
         raise InputError(str(error)) from None
     if not np.all(np.isfinite(factors) & (factors >= 0)):
         raise InputError(f"class_weight is {class_weight}; give finite weights, 0 or more.")
-    return factors
+    return np.asarray(factors)
 
 
 def weighted_by_class(weights: Array | None, codes: Array, factors: Array | None) -> Array | None:
