@@ -1,7 +1,7 @@
 """Cholesky factors of matrices that may be singular to working precision."""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from berkson.engine.arrays import Array
 
@@ -14,6 +14,7 @@ class Cholesky:
         single = matrix.dtype == np.float32
         potrf = lapack.spotrf if single else lapack.dpotrf
         self._potrs = lapack.spotrs if single else lapack.dpotrs
+        self._trsv = blas.strsv if single else blas.dtrsv
         self.factor, failed = potrf(matrix.T, lower=True, clean=False)
         self.damped = bool(failed)
         damping = 1e-14
@@ -31,7 +32,12 @@ class Cholesky:
         return 0.0 if self.damped else float(pivots.min(initial=1.0))
 
     def solve(self, vector: Array) -> Array:
-        solution: Array = self._potrs(self.factor, vector, lower=True)[0] if len(vector) else vector
+        solution: Array
+        if vector.ndim == 1 and len(vector) > 100:  # potrs is three times slower on one vector
+            halfway = self._trsv(self.factor, vector, lower=True)
+            solution = self._trsv(self.factor, halfway, lower=True, trans=1, overwrite_x=True)
+        else:
+            solution = self._potrs(self.factor, vector, lower=True)[0] if len(vector) else vector
         return solution
 
 

@@ -28,15 +28,12 @@ class DenseBlock(Block):
         self._rows = X[start:stop]
         self.n_rows, self.n_columns = stop - start, 1 + X.shape[1]
         self.cost = Cost.dense(self.n_columns)
-
-    @property
-    def _is_compiled(self) -> bool:
-        return self._X.size >= COMPILED_ENTRIES and self._X.flags.c_contiguous
+        self._compiled = X.size >= COMPILED_ENTRIES
 
     def binary_pass(
         self, coef: Array, y: Array, weights: Array | None, offset: Array | None
     ) -> tuple[Array, float, Array] | None:
-        if self._far_from_zero or not self._is_compiled:
+        if self._far_from_zero or not (self._compiled and self._X.flags.c_contiguous):
             return None
         from berkson.engine.compiled_loss import or_nothing
         from berkson.engine.matrix.dense_kernels import binary_pass
@@ -94,7 +91,7 @@ class DenseBlock(Block):
 
     def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
         # One score per row runs at the speed of memory, which float32 copies would not improve.
-        if direction.dtype != np.float32 or len(direction) == 1 or not self._is_compiled:
+        if direction.dtype != np.float32 or len(direction) == 1 or not self._compiled:
             return super().hessian_times(curvature, direction)
         from berkson.engine.matrix.dense_kernels import softmax_hessian_times
 
@@ -114,7 +111,7 @@ class DenseBlock(Block):
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:
         # Shift before narrowing to float32, or a timestamp column loses all of its digits.
-        if self._is_compiled:
+        if self._compiled:
             from berkson.engine.matrix.dense_kernels import scale_rows
 
             chosen = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
@@ -142,7 +139,9 @@ class DenseBlock(Block):
         X = self._rows.take(features, axis=1) if row_major else self._rows[:, features]
         if X.size <= _TILE_ENTRIES:
             return ArrayBlock.centring(X, self._shift[features])
-        return DenseBlock(X, 0, len(X), self._shift[features], self._far_from_zero)
+        narrow = DenseBlock(X, 0, len(X), self._shift[features], self._far_from_zero)
+        narrow._compiled = True  # only L1 fits make so large a subset, and they load Numba anyway
+        return narrow
 
 
 class _BlasTile(DenseBlock):

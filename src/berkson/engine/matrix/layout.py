@@ -20,6 +20,7 @@ BLOCK_ROWS = 1 << 17
 _PROBED_ROWS = 256
 _MOSTLY_ZERO = 0.1  # below this density the compressed copy is under a quarter of X
 _FAR_FROM_ZERO = 1e4  # mean / spread at which shifting after a product costs four digits
+_DRAGGED = 1e3  # mean / median at which the median is the better shift
 _WORTH_SHIFTING = 8.0  # mean / spread at which a sparse column's stored values are shifted
 
 
@@ -84,9 +85,13 @@ def one_block(X: Matrix, shift: Array) -> Block:
 def take_rows(X: Matrix, rows: Array) -> Matrix:
     if not isinstance(X, np.ndarray):
         return X.tocsr()[rows] if hasattr(X, "tocsr") else X[rows]
-    if not X.flags.c_contiguous or rows.dtype == bool or len(rows) * X.shape[1] <= SMALL_DENSE:
+    if not X.flags.forc or rows.dtype == bool or len(rows) * X.shape[1] <= SMALL_DENSE:
         return X[rows]
-    taken = np.empty((len(rows), X.shape[1]), X.dtype)
+    taken = np.empty_like(X, shape=(len(rows), X.shape[1]), subok=False)
+    if not X.flags.c_contiguous:
+        parts = runs(X.shape[1], SMALL_DENSE // len(rows))
+        parallel_map(lambda part: X.T[part].take(rows, 1, taken.T[part], "clip"), parts)
+        return taken
     parts = runs(len(rows), SMALL_DENSE // X.shape[1])
     parallel_map(lambda part: X.take(rows[part], 0, taken[part], "clip"), parts)
     return taken
@@ -102,7 +107,7 @@ def _spans(n_rows: int, n_entries: int) -> list[slice]:
 
 
 def _probe(X: Matrix) -> Matrix:
-    rows = min(_PROBED_ROWS, max(16, SMALL_DENSE // max(1, X.shape[1])))
+    rows = min(_PROBED_ROWS, max(16, SMALL_SPARSE // max(1, X.shape[1])))
     return X[:: max(1, X.shape[0] // rows) | 1]
 
 
@@ -110,6 +115,12 @@ def _centre(rows: Array) -> Array:
     """The column means, exact for a constant column so that shifting leaves exact zeros."""
     first = rows[0].astype(np.float64)
     result: Array = first + (rows - first).sum(axis=0) / len(rows)
+    if np.abs(result).max(initial=0.0) > _DRAGGED:
+        # A sentinel such as 9999999999 drags the mean far from all the other rows.
+        large = np.flatnonzero(np.abs(result) > _DRAGGED)
+        median = np.sort(rows[:, large], axis=0)[len(rows) // 2].astype(np.float64)
+        dragged = np.abs(result[large]) > _DRAGGED * (1 + np.abs(median))
+        result[large[dragged]] = median[dragged]
     return result
 
 

@@ -58,13 +58,15 @@ class ProximalNewton(ProximalRule):
     def propose(self, point: Point, target: float, exact: bool) -> Step:
         pull = np.abs(point.gradient)
         if self._columns is not None and not exact:
-            covered = not np.any((pull > self.terms.l1)[:, self._outside])
+            covered = not (pull * self._outside > self.terms.l1).any()
             if covered and not (self._cheap and self._drift > 0.1):
                 step = self._step(point)
                 if self._cheap and (step.gap <= target or self._drift < 0.02):
                     return step
                 spent = self._objective.passes - self._passes_then
-                if not self._cheap and (step.gap <= target or spent * self._drift < self._price):
+                if not self._cheap and (
+                    step.gap <= target or spent * self._drift < 2 * self._price
+                ):
                     return step
         if exact:
             self._sampling.make_exact()

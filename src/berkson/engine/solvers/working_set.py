@@ -18,10 +18,10 @@ from berkson.engine.solvers.active_set import SLACK
 from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
 from berkson.engine.solvers.starts import Extrapolator
 
-_STRETCH = 13  # strengths fitted on one working set, and verified in one product
+_FIRST_STRETCH, _LONGEST_STRETCH = 10, 25  # strengths to a working set, verified together
 _STRETCH_ENTRIES = 1 << 22
 _CANDIDATE = 0.45  # of its threshold: a column whose gradient is below this is unlikely to enter
-_FEWEST_CANDIDATES = 400
+_FEWEST_CANDIDATES = 200
 
 ChooseRule = Callable[[Objective, int], StepRule]
 
@@ -44,22 +44,24 @@ def fit_strengths(
 ) -> Iterator[Fit]:
     """The optimum for `unit` times each strength. `start` holds the loss's gradient."""
     coef, gradient, history = start.coef, start.gradient, Extrapolator()
-    longest = min(_STRETCH, _STRETCH_ENTRIES // (data.n_scores * data.n_columns) + 1)
+    longest = min(_LONGEST_STRETCH, _STRETCH_ENTRIES // (data.n_scores * data.n_columns) + 1)
     if data.cost.is_sparse:
         longest = 1  # several sparse products are no cheaper together than apart
     working: _WorkingSet | None = None
     tried = np.zeros(data.n_columns, bool)  # columns that were no help to the strength in hand
     done = iterations = passes = 0
+    length = _FIRST_STRETCH
     latest = strengths[0]  # the strength that `gradient` belongs to
     while done < len(strengths):
-        stretch = strengths[done : done + longest]
+        stretch = strengths[done : done + min(length, longest)]
+        length *= 2  # unless a column turns out to be missing
         keep = (unit.l1 == 0) | (coef != 0).any(axis=0) | tried
         ratio = np.where(keep, np.inf, unit.pull_from_zero(gradient).max(axis=0) / unit.l1 / latest)
         # The strong rule (Tibshirani and others 2012) says which columns may enter in the stretch.
         likely = np.clip(2 * stretch[-1] / max(latest, 1e-300) - 1, _CANDIDATE, 1.0)
         complete, kept = True, int(np.count_nonzero(keep))
         if working is None or not working.holds(ratio > likely):
-            columns, complete = _screen(ratio, kept)
+            columns, complete = _screen(ratio, kept, data.cost.is_sparse)
             working = _WorkingSet(data, unit, columns, choose_rule)
         # While violators are still being left out, accuracy would be wasted.
         wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
@@ -75,16 +77,17 @@ def fit_strengths(
             if optimal_so_far and (not complete or working.misses_columns(gradient, latest)):
                 if not finish.iterations:  # the next set must be larger, or this could repeat
                     tried[working.columns] = True
+                length = _FIRST_STRETCH // 2
                 break
             history.add(latest, coef)
             yield Fit(coef, replace(finish, iterations=iterations), trial.method, passes)
             done, iterations, passes, tried[:] = done + 1, 0, 0, False
 
 
-def _screen(ratio: Array, kept: int) -> tuple[Array, bool]:
+def _screen(ratio: Array, kept: int, sparse: bool) -> tuple[Array, bool]:
     """The columns to work on, and whether they include all that violate their threshold."""
     columns = np.flatnonzero(ratio > _CANDIDATE)
-    room = kept + max(_FEWEST_CANDIDATES, 3 * kept, len(ratio) // 30)
+    room = kept + max(_FEWEST_CANDIDATES, 3 * kept, len(ratio) // (30 if sparse else 100))
     if len(columns) <= room:
         return columns, True
     ranked = columns[np.argpartition(-ratio[columns], room)]
