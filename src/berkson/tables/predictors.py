@@ -39,6 +39,7 @@ def target_formula(
             raise InputError(
                 f"{min(clash)!r} cannot be a feature: it is excluded or has another role."
             )
+        source.load([*features, *taken])  # one pass over the file, not two
         # A column that was asked for by name is used even if it looks like dates or identifiers.
         table = source.inspect([target, *features], outcome=target)
         factors.update(name for name in features if why_unusable(name, table[name]))

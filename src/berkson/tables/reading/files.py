@@ -70,7 +70,8 @@ def open_file(path: Path, options: ReadOptions) -> Part:
         path = _rereadable(path).absolute()  # a Dask worker has another working directory
         part = _open(path, title, extension, compression, options)
         is_packed = compression or format == "workbook"
-        part.n_bytes = part.n_bytes or path.stat().st_size * (_UNPACKING if is_packed else 1)
+        swelling = part.swelling * (_UNPACKING if is_packed else 1)
+        part.n_bytes = part.n_bytes or int(path.stat().st_size * swelling)
         return part
     except OSError as error:
         raise InputError(f"Cannot read {title}: {error.strerror or error}.") from error

@@ -42,6 +42,7 @@ class Part(ABC):
     has_types = True  # False where everything is text, so that markers stand for missing values
     is_sparse = False
     stream_from: Path | None = None  # the file, if it can be read a batch at a time, anywhere
+    swelling = 1.0  # the bytes that its cells take once read, for each byte of the file
     n_bytes = 0  # roughly, what all its cells take once read; 0 if they are in memory already
 
     def __init__(self, title: str) -> None:
