@@ -12,10 +12,16 @@ from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import solve
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.ascent import maximise
-from berkson.inference.basis import Basis, design_gram
+from berkson.inference.basis import Basis, Rows, design_gram
 from berkson.inference.likelihood import Likelihood, Points
 from berkson.inference.records import Separation
-from berkson.inference.separation import Cone, describe, estimable_columns, find_cone
+from berkson.inference.separation import (
+    Cone,
+    describe,
+    estimable_columns,
+    find_cone,
+    separation_basis,
+)
 
 # Margins along the separating direction are 1 or more, and exp(-800) is 0 in float64.
 FAR = 800.0
@@ -114,21 +120,22 @@ def find_maximum(
         )
     solution = solve_holding(data, baseline, start=start)
     columns = estimable_columns(data, solution)
-    if solution.outcome is Outcome.CONVERGED:
+    converged, cone = solution.outcome is Outcome.CONVERGED, None
+    if not converged:
+        basis = separation_basis(data, columns, baseline, solution.centred)
+        theta = basis.from_centred(solution.centred)
+        cone = find_cone(basis, theta, solution.loss)
+    if cone is None:
         assert solution.hessian is not None
         hessian = solution.hessian.reshape(2 * solution.coef.shape)
         basis = Basis(data, columns, baseline, np.einsum("kikj->ij", hessian))
-        theta, cone = basis.from_centred(solution.centred), None
-        if method != "firth" and not basis.ill_conditioned:
+        theta = basis.from_centred(solution.centred)
+        if converged and method != "firth" and not basis.ill_conditioned:
             free = hessian[basis.classes][:, :, basis.classes].reshape(2 * basis.lift.shape[:1])
             information = basis.lift.T @ free @ basis.lift
             loglik = np.array([-solution.loss])
             top = Points(theta[None], loglik, loglik, np.zeros((1, basis.size)), information[None])
             return Maximum(Likelihood(basis), top, solution.iterations)
-    else:
-        basis = Basis(data, columns, baseline, design_gram(data))
-        theta = basis.from_centred(solution.centred)
-        cone = find_cone(basis, theta, solution.loss)
     firth = method == "firth" or (method == "auto" and cone is not None)
     likelihood = Likelihood(basis, firth, None if firth else cone)
     if cone is None:
@@ -136,7 +143,7 @@ def find_maximum(
     else:
         point = likelihood.start_near(theta - cone.span @ (cone.span.T @ theta))
     maximum = _climb(likelihood, point, cone)
-    if not firth and solution.outcome is not Outcome.CONVERGED:
+    if not (firth or converged):
         _check_settled(maximum)
     return replace(maximum, iterations=solution.iterations + maximum.iterations)
 
@@ -178,7 +185,13 @@ def _check_settled(maximum: Maximum) -> None:
     """A Newton step that moves no score by as much as 1 proves that the maximum exists."""
     basis = maximum.basis
     step = np.linalg.solve(maximum.information, maximum.top.gradient[0])[None]
-    if max(basis.map(lambda rows: float(np.abs(basis.scores(rows, step)).max()))) > 0.5:
+
+    def movement(rows: Rows) -> float:
+        # Rows that are certain to the last digit add nothing, and the rest settle the matter.
+        uncertain = maximum.likelihood.fitted(rows, maximum.top.theta).moments()[1].any(axis=(0, 1))
+        return float(np.abs(basis.scores(rows, step) * uncertain).max())
+
+    if max(basis.map(movement)) > 0.5:
         raise ConvergenceError(
             "The data are within rounding of being separated, so no maximum-likelihood estimate "
             "can be trusted. Pass method='firth' or penalty='ridge'."

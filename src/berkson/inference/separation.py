@@ -20,6 +20,7 @@ from berkson.inference.records import Separation
 
 # is_separated() forms one Gram matrix of this order; beyond it, the solver's word stands.
 MOST_PARAMETERS = 2000
+_FAR_OUT = 100.0  # times the length of all the rows in doubt together
 _FEWEST_COMPONENTS = 2_000_000
 _BYTES_PER_COMPONENT = 100
 
@@ -54,7 +55,7 @@ def is_separated(data: Dataset, solution: Solution) -> bool:
         return True
     if data.n_scores * data.n_columns > MOST_PARAMETERS:
         return True
-    basis = Basis(data, estimable_columns(data, solution), 0, design_gram(data))
+    basis = separation_basis(data, estimable_columns(data, solution), 0, centred)
     try:
         return find_cone(basis, basis.from_centred(centred), solution.loss) is not None
     except TooManySeparated:
@@ -65,6 +66,33 @@ def estimable_columns(data: Dataset, solution: Solution) -> Array:
     columns: Array = ~solution.aliased
     columns[0] = data.intercept
     return columns
+
+
+def separation_basis(data: Dataset, columns: Array, baseline: int, centred: Array) -> Basis:
+    """Whitens the design, with rows far beyond those in doubt at `centred` drawn in.
+
+    A row's length has no bearing on separation. But beside an age of 1e10 all other ages would
+    look tied, and that one row would seem to be separated from them.
+    """
+
+    def moments_in_doubt(chunk: Chunk) -> Array:
+        in_doubt = loss.probabilities(chunk.scores(centred)).max(axis=0) < 0.9999
+        return np.concatenate(chunk.block.margins(1.0 * (in_doubt & in_use(chunk))[None]))
+
+    def drawn_in(chunk: Chunk) -> Array:
+        lengths = chunk.block.quadratic_forms(np.diag(1 / reach))
+        return chunk.block.gram(in_use(chunk) / np.maximum(lengths, 1.0))
+
+    gram = design_gram(data)
+    first, second = data.map_sum(moments_in_doubt)
+    rounding = 1e-10 * second + 1e-20 * first[0] * np.r_[0.0, data.shift] ** 2
+    varies = second - first**2 / max(first[0], 1.0) > rounding
+    reach = np.where(varies, _FAR_OUT**2 * second, np.inf)
+    if np.any(np.diagonal(gram) * data.n_rows > reach):
+        nearer = data.map_sum(drawn_in) / data.n_rows
+        if nearer[0, 0] > gram[0, 0] / 2:  # else it is the rows in doubt that are unusual
+            gram = nearer
+    return Basis(data, columns, baseline, gram)
 
 
 def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
@@ -149,7 +177,9 @@ def _components(basis: Basis, rows: Rows, null: Array) -> tuple[Array, Array, in
     if len(scores) == 1:
         scores = np.concatenate([np.zeros_like(scores), scores])
     margins = np.sum(scores * own[:, None], axis=0) - scores
-    rival, row = np.nonzero(rivals & (np.linalg.norm(margins, axis=1) > 1e-6))
+    # A row that is far out magnifies the rounding in `null`.
+    noise = 1e-6 + 1e-13 * np.abs(rows.times(np.sqrt(1.0 + np.arange(basis.width))[None]))
+    rival, row = np.nonzero(rivals & (np.linalg.norm(margins, axis=1) > noise))
     pairs, twice = margins[rival, :, row], mixed[row]
     return (
         np.concatenate([pairs, -pairs[twice]]),

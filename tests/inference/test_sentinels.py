@@ -1,0 +1,51 @@
+"""A row that is far out, as when 9999999999 stands for an unknown age."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import berkson
+
+
+def patients(n_rows):
+    random = np.random.default_rng(0)
+    age, dose = random.normal(50, 10, n_rows).round(), random.normal(size=n_rows)
+    died = random.logistic(size=n_rows) < 0.05 * (age - 50) + dose
+    return pd.DataFrame({"age": age, "dose": dose, "died": died.astype(int)})
+
+
+def with_sentinels(table, value, count=1):
+    return pd.concat([table[:count].assign(age=value, died=int(value > 0)), table])
+
+
+@pytest.mark.parametrize("n_rows", [60, 300, 30_000])
+@pytest.mark.parametrize(("value", "count"), [(9999999999, 1), (-1e10, 5), (1e12, 1), (1e14, 3)])
+def test_rows_that_the_trend_predicts_change_nothing(n_rows, value, count):
+    table = patients(n_rows)
+    expected = berkson.fit("died ~ age + dose", table)
+    model = berkson.fit("died ~ age + dose", with_sentinels(table, value, count))
+    assert (model.method, model.separation) == ("ml", None)
+    np.testing.assert_allclose(model.coef, expected.coef, rtol=1e-6)
+    np.testing.assert_allclose(model.se, expected.se, rtol=1e-6)
+
+
+@pytest.mark.parametrize("value", [1e10, 1e12])
+def test_a_row_against_the_trend_flattens_it(value):
+    table = patients(300)
+    model = berkson.fit(
+        "died ~ dose + age", pd.concat([table[:1].assign(age=value, died=0), table])
+    )
+    assert model.separation is None
+    expected = berkson.fit("died ~ dose", table)
+    np.testing.assert_allclose(model.coef, [*expected.coef, 0], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::berkson.SeparationWarning")
+@pytest.mark.parametrize("value", [1e10, 1e12])
+def test_true_separation_is_found_beside_them(value):
+    table = patients(300)
+    table["rare"] = table.index.isin(table.index[table["died"] == 1][3:6]).astype(int)
+    expected = berkson.fit("died ~ .", table, method="ml")
+    model = berkson.fit("died ~ .", with_sentinels(table, value), method="ml")
+    assert model.separation.n_rows == 3
+    np.testing.assert_allclose(model.coef, expected.coef, rtol=1e-6)
