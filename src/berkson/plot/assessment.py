@@ -137,9 +137,10 @@ def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
     spread = result.stability.spread()
     ends = spread.risk[[0, -1]]
     ax.fill_between(spread.risk, *spread.outer, label="95% of refits", **style.band(style.BLUE))
-    inner = style.band(style.BLUE) | {"alpha": 0.45}
+    inner: dict[str, Any] = style.band(style.BLUE) | {"alpha": 0.45}
     ax.fill_between(spread.risk, *spread.inner, label="50% of refits", **inner)
-    ax.plot(ends, ends, label="No change", **GUIDE | {"color": style.BLACK, "zorder": 2})
+    on_top: dict[str, Any] = GUIDE | {"color": style.BLACK, "zorder": 2}
+    ax.plot(ends, ends, label="No change", **on_top)
     title = f"Stability: {result.stability.refitted.shape[1]:,} bootstrap refits"
     return style.finish(ax, title, "Risk from the model", "Risk from a refit", "upper left")
 

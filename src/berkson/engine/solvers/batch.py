@@ -40,7 +40,7 @@ class SharedDesign:
         return np.dot(coef, self.columns.T)  # type: ignore[no-any-return]
 
     def transposed_times(self, values: Array) -> Array:
-        return values @ self.columns
+        return np.asarray(values @ self.columns)
 
     def grams(self, values: Array) -> Array:
         return (values @ self._products)[:, self._places]
@@ -56,7 +56,7 @@ class LineDesigns:
     x: Array  # (fits, rows)
 
     def times(self, coef: Array) -> Array:
-        return coef[:, :1] + coef[:, 1:] * self.x
+        return np.asarray(coef[:, :1] + coef[:, 1:] * self.x)
 
     def transposed_times(self, values: Array) -> Array:
         return np.stack([values.sum(axis=1), np.vecdot(values, self.x)], axis=1)
