@@ -137,7 +137,10 @@ def solve_proximal(
     coef = starts.null_model(data) if guess is None else guess
     if data.n_scores > 1:
         coef[:, free] -= coef[np.argmax(data.class_weights), free]
-    point = objective.first_point(np.asfortranarray(np.clip(coef, terms.lower, terms.upper)))
+    coef = np.asfortranarray(np.clip(coef, terms.lower, terms.upper))
+    if len(strengths) == 1 and strengths[0] and max_iter and not unpenalised[1:].any():
+        coef = _find_non_zeros(objective, terms * strengths[0], coef, max_iter)
+    point = objective.first_point(coef)
     goal = _goal(objective, tol, max_iter, bool(unpenalised[1:].any()) or not all(strengths), False)
     for fit in fit_strengths(data, terms, strengths, point, goal, _choose_proximal_rule):
         coef = fit.coef
@@ -146,6 +149,17 @@ def solve_proximal(
             coef[:, free] -= coef[:, free].mean(axis=0)
             coef[:, 0] -= data.to_original(coef)[:, 0].mean()
         yield _solution(data, coef, fit.finish, fit.method, fit.passes, aliased)
+
+
+def _find_non_zeros(objective: Objective, terms: Terms, coef: Array, max_iter: int) -> Array:
+    data = objective.data
+    # On large binary problems, threaded passes over a working set find them sooner.
+    worthwhile = data.n_scores > 1 or objective.pass_cost < 2 * _SMALL
+    if not (data.in_memory and data.cost.is_sparse and worthwhile):
+        return coef
+    from berkson.engine.solvers import coordinates
+
+    return coordinates.rough_fit(data, terms, coef, max_iter) if coordinates.suits(data) else coef
 
 
 def _choose_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRule:
