@@ -54,10 +54,12 @@ class JoinedBlock(Block):
         return result
 
     def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+        if rows is not None and len(rows) and len(self._positions):
+            X = self._sparse.tocsr()[rows]
+            sparse = SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
+            return JoinedBlock(sparse, self._numeric.take(rows, 0), self._positions).gram(weights)
         result = self._sparse.gram(weights, rows)
-        if len(self._positions):
-            if rows is not None:
-                weights = np.bincount(rows, weights, self.n_rows)
+        if len(weights) and len(self._positions):
             numeric_rows = sum(
                 tile.transposed_times((self._numeric[run] * weights[run, None]).T)
                 for run, tile in self.tiles(len(self._positions))

@@ -53,7 +53,7 @@ class SparseBlock(Block):
 
     def transposed_times(self, values: Array) -> Array:
         result = np.zeros((self.n_columns, len(values)))
-        result[0] = values.sum(axis=1)
+        result[0] = np.einsum("ki->k", values)  # sum() is slow on a few column-major rows
         by_row = np.ascontiguousarray(values.T)
         if len(values) == 1:
             kernels.vector_times(*self._csr, by_row.ravel(), result[1:].ravel(), False)

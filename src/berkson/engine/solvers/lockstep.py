@@ -22,6 +22,7 @@ from berkson.engine.solvers.choice import solve
 MOST_FOLDS = 20  # each takes a few vectors as long as the data
 _CHEAP_GRAM = 1e5  # nanoseconds; below this each fold gets a Hessian at its own scores
 _ROWS_PER_COLUMN = 40  # with fewer, the folds differ too much to share their rows' curvature
+_ALIKE = 0.2  # folds whose scores for a row lie within this range share its curvature
 _MOST_STEPS = 15
 _SMALL = 1 << 20  # cells; smaller problems go on to an absolute gap of _POLISHED
 _POLISHED = 1e-9
@@ -58,7 +59,7 @@ class Lockstep:
         if data.n_rows * data.n_columns < _SMALL:
             self._polished = _POLISHED * min(1.0, data.total_weight / data.n_rows)
         self._hessians: Array | None = None  # of the loss alone, so they outlast a strength
-        self._anchor = np.zeros((len(weights) if self._cheap else 1, data.n_rows))  # their scores
+        self._anchor = np.zeros(weights.shape)  # their scores
 
     def path(self, strengths: Array) -> Iterator[FoldFits]:
         near = solve(self._data, self._units[0] * strengths[0], tol=1e-3).centred
@@ -76,13 +77,13 @@ class Lockstep:
             coef = coef - _solve_each(factors, (strength - before) * self._l2 * coef)
         for iteration in range(min(_MOST_STEPS, self._max_iter)):
             parts = self._data.map(self._evaluate, np.asfortranarray(coef))
-            losses, gradients, drifts, stale = map(np.array, zip(*parts, strict=True))
+            losses, gradients, drifts = map(np.array, zip(*parts, strict=True))
             value = losses.sum(axis=0) + 0.5 * np.vecdot(l2 * coef, coef)
             if not np.all(value <= last_value * (1 + 1e-12)):
                 return None
             gradient, drift = gradients.sum(axis=0) + l2 * coef, drifts.max()
-            if not factors or stale.max() > (0.05 if self._cheap else 0.5):
-                drift = 0.0 if self._cheap else drift + stale.max()
+            if not factors or drift > (0.05 if self._cheap else 0.5):
+                drift = 0.0 if self._cheap else _ALIKE
                 if not (factors := self._refresh(coef, l2)):
                     return None
             step = _solve_each(factors, gradient)
@@ -93,14 +94,13 @@ class Lockstep:
                 return FoldFits(coef, iteration + 1, True)
         return None
 
-    def _evaluate(self, chunk: Chunk, coef: Array) -> tuple[Array, Array, float, float]:
-        """Losses, gradients, the scores' drift from the anchor, and the part common to all."""
+    def _evaluate(self, chunk: Chunk, coef: Array) -> tuple[Array, Array, float]:
+        """Losses, gradients, and the scores' drift from the anchor."""
         scores = chunk.scores(coef)
         loss, residuals = _losses_and_residuals(chunk, scores, self._weights[:, chunk.rows])
         scores -= self._anchor[:, chunk.rows]
         drift = max(scores.max(), -scores.min())
-        stale = drift if self._cheap else np.abs(scores.mean(axis=0)).max()
-        return loss, chunk.block.transposed_times(residuals), drift, stale
+        return loss, chunk.block.transposed_times(residuals), drift
 
     def _refresh(self, coef: Array, l2: Array) -> list[Cholesky] | None:
         self._hessians = self._data.map_sum(self._loss_hessians, coef)
@@ -119,18 +119,24 @@ class Lockstep:
         return factors if least > (1e-3 if self._rough else 1e-11) else None
 
     def _loss_hessians(self, chunk: Chunk, coef: Array) -> Array:
-        scores = chunk.scores(coef if self._cheap else coef.mean(axis=0, keepdims=True))
-        self._anchor[:, chunk.rows] = scores
-        curvature = np.array([chunk.loss.curvature(s[None], None).diagonal[0] for s in scores])
-        weights = self._weights[:, chunk.rows]
+        scores, weights = chunk.scores(coef), self._weights[:, chunk.rows]
         if self._cheap:
-            return np.array([chunk.block.gram(own) for own in curvature * weights])
-        parts = []
-        for held_out in chunk.row_weights() - weights:
-            rows = np.flatnonzero(held_out > 0)
-            parts.append(chunk.block.gram(held_out[rows] * curvature[0, rows], rows, self._rough))
-        others: Array = np.sum(parts, axis=0) - parts
-        return others
+            self._anchor[:, chunk.rows] = scores
+            return np.array([chunk.block.gram(own) for own in _curvature(chunk, scores) * weights])
+        # The folds disagree on a few rows, such as those of a rare level. Each weighs them itself.
+        alike = np.ptp(scores, axis=0) < _ALIKE
+        mean, apart = scores.mean(axis=0, keepdims=True), np.flatnonzero(~alike)
+        self._anchor[:, chunk.rows] = np.where(alike, mean, scores)
+        shared, whole, parts = _curvature(chunk, mean)[0], chunk.row_weights(), []
+        for own in weights:
+            rows = np.flatnonzero((own < whole) & alike)
+            held_out = (whole[rows] - own[rows]) * shared[rows]
+            parts.append(chunk.block.gram(held_out, rows, self._rough))
+        hessians: Array = np.sum(parts, axis=0) - parts
+        if len(apart):
+            curvatures = _curvature(chunk, scores[:, apart]) * weights[:, apart]
+            hessians += [chunk.block.gram(own, apart, self._rough) for own in curvatures]
+        return hessians
 
     def _one_by_one(self, start: Array, strength: float) -> FoldFits:
         data, options = self._data, (None, self._tol, self._max_iter)
@@ -143,6 +149,10 @@ class Lockstep:
             np.array([solution.iterations for solution in solutions]),
             np.array([solution.outcome is Outcome.CONVERGED for solution in solutions]),
         )
+
+
+def _curvature(chunk: Chunk, scores: Array) -> Array:
+    return np.array([chunk.loss.curvature(row[None], None).diagonal[0] for row in scores])
 
 
 def _losses_and_residuals(chunk: Chunk, scores: Array, weights: Array) -> tuple[Array, Array]:
