@@ -43,7 +43,7 @@ class SharedDesign:
         return np.asarray(values @ self.columns)
 
     def grams(self, values: Array) -> Array:
-        return (values @ self._products)[:, self._places]
+        return np.asarray(values @ self._products)[:, self._places]
 
     def of_fits(self, fits: Array) -> Self:
         return self
