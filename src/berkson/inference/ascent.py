@@ -7,6 +7,7 @@ from berkson.engine.matrix.block import runs
 from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 from berkson.errors import ConvergenceError
 from berkson.inference.likelihood import Likelihood, Points
+from berkson.inference.steering import Steering
 from berkson.progress import track
 
 MAX_STEPS = 1000
@@ -15,7 +16,11 @@ WORTH_THREADS = 2e8  # multiplications in one step of all the searches; below, t
 
 
 def maximise(
-    likelihood: Likelihood, point: Points, free: Array | None = None, within: float = 1e-8
+    likelihood: Likelihood,
+    point: Points,
+    free: Array | None = None,
+    within: float = 1e-8,
+    steering: Steering | None = None,
 ) -> tuple[Points, int]:
     """The maximum from `point`, `within` that many standard errors, and the steps taken.
 
@@ -26,10 +31,12 @@ def maximise(
         return point.gradient if free is None else point.gradient @ free
 
     def scoring_matrix(point: Points) -> Array:
+        if steering is not None:
+            return steering.inverse(point)
         information = likelihood.information_at(point)
         return np.linalg.inv(information if free is None else free.T @ information @ free)
 
-    inverse = scoring_matrix(point)
+    inverse, near = scoring_matrix(point), 0.1 if steering is None else 0.01
     length = np.ones(1)
     for steps in range(MAX_STEPS):
         step = _apply(inverse, slope(point))
@@ -44,7 +51,7 @@ def maximise(
             # Fisher scoring follows a fast-changing curvature, but leaves out that of Firth's
             # penalty and so ends slowly. Secant updates learn the difference. They also spare a
             # search in a few directions the whole information.
-            if decrement[0] > 0.1 or not (likelihood.firth or free is not None):
+            if decrement[0] > near or not (likelihood.firth or free is not None):
                 inverse = scoring_matrix(trial)
             else:
                 _update(inverse, moved, slope(point) - slope(trial))

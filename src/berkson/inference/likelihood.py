@@ -1,5 +1,6 @@
 """The log-likelihood, with or without Firth's penalty, at a batch of whitened parameters."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -92,7 +93,12 @@ class Likelihood:
 
     def start_near(self, theta: Array) -> Points:
         """The point at `theta`, or at 0 if that is higher."""
-        return max(self.at(theta[None]), self.at(0 * theta[None]), key=lambda at: at.value[0])
+        point, data = self.at(theta[None]), self.basis.data
+        # The loss at 0 is known, so a point that is far better need not be compared with it.
+        saved = point.loglik[0] + data.total_weight * math.log(data.loss.n_classes)
+        if saved > 20 * self.basis.size and np.isfinite(point.value[0]) and not data.has_offset:
+            return point
+        return max(point, self.at(0 * theta[None]), key=lambda at: at.value[0])
 
     def fitted(self, rows: Rows, theta: Array) -> Fitted:
         scores = self.basis.scores(rows, theta)

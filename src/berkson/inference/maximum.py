@@ -22,6 +22,7 @@ from berkson.inference.separation import (
     find_cone,
     separation_basis,
 )
+from berkson.inference.steering import Steering
 
 # Margins along the separating direction are 1 or more, and exp(-800) is 0 in float64.
 FAR = 800.0
@@ -104,7 +105,8 @@ class Maximum:
         only_intercept = np.arange(self.basis.width) == 0
         free = np.eye(self.basis.size)[:, np.tile(only_intercept, len(self.basis.classes))]
         plain = Likelihood(self.basis)
-        top, _ = maximise(plain, plain.at(self.top.theta), free)
+        start = replace(plain.at(self.top.theta), information=self.top.information)
+        top, _ = maximise(plain, start, free)
         refitted = self.finite_part.copy()
         refitted[:, 0] += self.basis.to_centred(top.theta - self.theta)[0, :, 0]
         return refitted
@@ -168,16 +170,17 @@ def loss_at(data: Dataset, coef: Array) -> float:
 
 def _climb(likelihood: Likelihood, point: Points, cone: Cone | None) -> Maximum:
     basis, steps = likelihood.basis, 0
+    steering = Steering(likelihood, point) if Steering.suits(likelihood) else None
     if likelihood.limit is None:
         # Near separation all the information is in a thin slice of the rows, which need their
         # own whitening before the last digits can be had.
-        point, steps = maximise(likelihood, point, within=0.3)
+        point, steps = maximise(likelihood, point, within=0.3, steering=steering)
         basis = basis.fitted_to(likelihood.information_at(point)[0])
         if basis is not likelihood.basis:
             theta = basis.from_centred(likelihood.basis.to_centred(point.theta)[0])
             likelihood = replace(likelihood, basis=basis)
-            point = likelihood.at(theta[None])
-    top, last_steps = maximise(likelihood, point)
+            point, steering = likelihood.at(theta[None]), None
+    top, last_steps = maximise(likelihood, point, steering=steering)
     return Maximum(likelihood, top, steps + last_steps, cone)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -11,6 +11,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset, make_dataset
 from berkson.engine.draw import draw
 from berkson.engine.matrix.block import runs, total
+from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import BLOCK_ROWS
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Solution
@@ -19,6 +20,7 @@ from berkson.engine.threads import parallel_map, thread_budget
 Solver = Callable[..., Solution]
 
 THINNING = 16
+_LEVEL_RIDGE = 0.25  # the curvature of one row at even odds
 
 
 def null_model(data: Dataset) -> Array:
@@ -48,7 +50,18 @@ def from_sample(data: Dataset, penalty: Penalty, fixed: Array | None, solve: Sol
     sample = data.drawn(_draw_by_class, rarity, data.n_rows / THINNING)
     # Sampling error alone leaves a gap of about THINNING / 2 for each coefficient.
     tol = 0.05 * data.n_scores * data.n_columns / sample.n_rows
+    if isinstance(sample.X, CodedMatrix):
+        # A level with few rows in the sample would run far off, and take many passes to fetch back.
+        ridge = _LEVEL_RIDGE * sample.total_weight / sample.n_rows * _indicators(sample.X)
+        penalty = replace(penalty, l2=np.maximum(penalty.l2, ridge))
     return data.to_centred(solve(sample, penalty, fixed=fixed, tol=tol, max_iter=30).coef)
+
+
+def _indicators(X: CodedMatrix) -> Array:
+    marked = np.zeros(X.shape[1])
+    for term in X.terms:
+        marked[term.first_column : term.first_column + term.n_columns] = term.values is None
+    return marked
 
 
 def _draw_by_class(chunk: Chunk, rarity: Array, count: float) -> tuple[Array, Array]:

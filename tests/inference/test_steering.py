@@ -1,0 +1,29 @@
+"""Large Firth fits, whose steps follow the penalty's curvature in the rare levels."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from berkson.engine.dataset import make_dataset
+from berkson.inference.maximum import find_maximum
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_modified_score_is_zero_with_rare_levels(weighted):
+    random, n_rows = np.random.default_rng(0), 25_000
+    level = np.r_[np.repeat([1, 2, 3, 4], [1, 3, 8, 30]), np.zeros(n_rows - 42, int)]
+    X = np.column_stack([random.normal(5, 1, n_rows), np.eye(5)[level, 1:]])
+    y = (random.logistic(size=n_rows) < 3 * (X[:, 0] - 5)).astype(float)
+    weights = random.integers(1, 4, n_rows).astype(float) if weighted else np.ones(n_rows)
+    offset = random.normal(size=n_rows) * weighted
+    data = make_dataset(X, y, 2, *((weights, offset) if weighted else ()))
+    maximum = find_maximum(data, "auto")
+
+    design = np.column_stack([np.ones(n_rows), X])
+    chance = expit(design @ maximum.estimates[0] + offset)
+    variance = weights * chance * (1 - chance)
+    covariance = np.linalg.inv(design.T * variance @ design)
+    leverage = variance * np.sum(design @ covariance * design, axis=1)
+    score = design.T @ (weights * (y - chance) + leverage * (0.5 - chance))
+    assert maximum.method == "firth"
+    assert score @ covariance @ score < 1e-15
