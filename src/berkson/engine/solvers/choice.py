@@ -142,6 +142,8 @@ def solve_proximal(
         coef = _find_non_zeros(objective, terms * strengths[0], coef, max_iter)
     point = objective.first_point(coef)
     goal = _goal(objective, tol, max_iter, bool(unpenalised[1:].any()) or not all(strengths), False)
+    if data.cost.is_sparse and np.count_nonzero(coef) > 1000:
+        goal = replace(goal, polish=False)  # here it can take thousands of passes, not one or two
     for fit in fit_strengths(data, terms, strengths, point, goal, _choose_proximal_rule):
         coef = fit.coef
         if data.n_scores > 1:

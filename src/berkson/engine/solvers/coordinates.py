@@ -8,7 +8,6 @@ crawls along collinear columns and cannot measure the gap, so another rule alway
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import kernel
@@ -64,13 +63,41 @@ class _Coordinates(ProximalRule):
     def _by_column(self) -> tuple[Array, Array, Array]:
         """The design, with its column of ones."""
         data = self._objective.data
-        X = sparse.vstack(data.map(lambda chunk: chunk.block.tocsr()), "csr").tocsc()
-        X.sum_duplicates()
-        values = np.concatenate([np.ones(data.n_rows), X.data])
-        rows = np.concatenate(
-            [np.arange(data.n_rows), X.indices], dtype=np.uint32, casting="unsafe"
-        )
-        return values, rows, np.append(0, X.indptr.astype(np.int64) + data.n_rows).astype(np.uint64)
+        parts = data.map(lambda chunk: (chunk.rows.start, chunk.block.without_repeats()))
+        counts = np.zeros(data.n_columns, np.uint64)
+        counts[0] = data.n_rows
+        for _, block in parts:
+            _count(block.indices, block.indptr, counts)
+        starts = np.append(np.uint64(0), np.cumsum(counts))
+        values, rows = np.ones(starts[-1]), np.arange(starts[-1], dtype=np.uint32)
+        filled = starts.copy()
+        for first_row, block in parts:
+            _transpose(block.data, block.indices, block.indptr, first_row, values, rows, filled)
+        return values, rows, starts
+
+
+@kernel
+def _count(indices: Array, indptr: Array, counts: Array) -> None:
+    for entry in range(indptr[0], indptr[-1]):
+        counts[1 + np.int64(indices[entry])] += 1
+
+
+@kernel
+def _transpose(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    first_row: int,
+    values: Array,
+    rows: Array,
+    filled: Array,
+) -> None:
+    """Stacking the blocks for SciPy to convert would take two more copies of them."""
+    for i in range(len(indptr) - 1):
+        for entry in range(indptr[i], indptr[i + 1]):
+            j = 1 + np.int64(indices[entry])
+            values[filled[j]], rows[filled[j]] = data[entry], first_row + i
+            filled[j] += 1
 
 
 def _curvatures(chunk: Chunk, coef: Array) -> tuple[Array, Array]:
