@@ -49,3 +49,14 @@ def test_true_separation_is_found_beside_them(value):
     model = berkson.fit("died ~ .", with_sentinels(table, value), method="ml")
     assert model.separation.n_rows == 3
     np.testing.assert_allclose(model.coef, expected.coef, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("value", [1e10, 1e12, 1e14])
+def test_the_unpenalised_estimator_goes_past_them(value):
+    table = patients(300)
+    expected, fitted = (
+        berkson.LogisticRegression(C=np.inf).fit(rows[["age", "dose"]], rows["died"])
+        for rows in (table, with_sentinels(table, value))
+    )
+    np.testing.assert_allclose(fitted.coef_, expected.coef_, rtol=1e-6)

@@ -20,6 +20,8 @@ from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import devices, inputs, settings
 from berkson.estimators.base import LinearClassifier
 
+_RESTARTS = 20
+
 SHARED_RULES = {
     "penalty": settings.one_of("l1", "l2", "elasticnet", None, "deprecated"),
     "tol": settings.number(0),
@@ -76,11 +78,16 @@ class ExactClassifier(LinearClassifier):
         data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
         return data, classes, lambda: inputs.check_finite(X, self)
 
-    def _record(self, data: Dataset, solution: Solution) -> None:
+    def _record(self, data: Dataset, penalty: Penalty, solution: Solution) -> None:
         """Keeps the solution, and warns if it is not a finite optimum."""
         outcome = solution.outcome
         if outcome is Outcome.SEPARATED and not is_separated(data, solution):
-            outcome = Outcome.CONVERGED
+            # A row far out can hide the way to the optimum until it is very nearly certain.
+            for _ in range(_RESTARTS):
+                solution = solve(data, penalty, solution.coef, None, self.tol, self.max_iter)
+                if solution.outcome is not Outcome.SEPARATED:
+                    break
+            outcome = Outcome.STALLED if solution.outcome is outcome else solution.outcome
         self._store(solution.coef)
         self.outcome_, self.method_ = outcome.value, solution.method
         self.n_passes_, self.gap_ = solution.passes, solution.gap
@@ -208,7 +215,7 @@ class LogisticRegression(ExactClassifier):
             penalty, start = self._penalty(data), self._start(data)
             solution = solve(data, penalty, start, tol=self.tol, max_iter=self.max_iter)
             self.n_iter_ = np.array([solution.iterations], np.int32)
-            self._record(data, solution)
+            self._record(data, penalty, solution)
         return self
 
     def _penalty(self, data: Dataset) -> Penalty:

@@ -147,7 +147,8 @@ class LogisticRegressionCV(ExactClassifier):
                 # The folds' mean is a good start, but not for zeros, which it blurs.
                 near = trials.coef[:, ratio, self.tuning_.chosen].mean(axis=0)
                 start = near if penalty.is_smooth else None
-                self._record(data, solve(data, penalty, start, None, self.tol, self.max_iter))
+                solution = solve(data, penalty, start, None, self.tol, self.max_iter)
+                self._record(data, penalty, solution)
             else:
                 self._average_the_folds(trials)
         self._keep(trials)
