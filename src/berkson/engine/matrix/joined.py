@@ -76,11 +76,11 @@ class JoinedBlock(Block):
     def quadratic_forms(self, matrix: Array) -> Array:
         across = matrix[self._positions] + matrix[:, self._positions].T
         within = matrix[np.ix_(self._positions, self._positions)]
-        return (  # type: ignore[no-any-return]
-            self._sparse.quadratic_forms(matrix)
-            + np.einsum("ji,ij->i", self._sparse.times(across), self._numeric)
-            + ArrayBlock(self._numeric).quadratic_forms(within)
-        )
+        forms = self._sparse.quadratic_forms(matrix)
+        for run, tile in self._sparse.tiles(max(len(self._positions), 1)):
+            numeric = np.ascontiguousarray(self._numeric[run].T)
+            forms[run] += np.einsum("ji,ji->i", tile.times(across) + within @ numeric, numeric)
+        return forms
 
     def toarray(self) -> Array:
         array = self._sparse.toarray()
