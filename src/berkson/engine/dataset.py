@@ -159,8 +159,9 @@ class Dataset(ABC):
 
     def moments(self) -> tuple[Array, Array]:
         """Each column's weighted mean and standard deviation (divisor: the total weight)."""
-        first, second = self.map_sum(_moments)[:, 1:] / self.total_weight
-        variance = second - first**2
+        with np.errstate(all="ignore"):  # the solver's first pass reports any NaN or infinity
+            first, second = self.map_sum(_moments)[:, 1:] / self.total_weight
+            variance = second - first**2
         # What is left of a constant column is rounding error.
         return first + self.shift, np.sqrt(np.where(variance > 1e-13 * second, variance, 0.0))
 

@@ -43,10 +43,11 @@ class ProximalNewton(ProximalRule):
         self._columns: Array | None = None  # those that the Hessian covers
         self._drift = 0.0  # bounds every score's change since it was taken
         self._passes_then = 0
+        self._last_decrease = math.inf
         self._model: tuple[Array, Array, Array, Array] | None = None
 
     def new_penalty(self) -> None:
-        self._model = None
+        self._model, self._last_decrease = None, math.inf
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._drift += after.movement
@@ -64,7 +65,12 @@ class ProximalNewton(ProximalRule):
                 if self._cheap and (step.gap <= target or self._drift < 0.02):
                     return step
                 spent = self._objective.passes - self._passes_then
-                if not self._cheap and (
+                # Slow progress under curvature that has hardly changed is the sample's fault.
+                slow = step.decrease > max(0.3, self._drift) * self._last_decrease
+                self._last_decrease = step.decrease
+                if slow and self._sampling.share < 1:
+                    self._sampling.widen(4)
+                elif not self._cheap and (
                     step.gap <= target or spent * self._drift < 2 * self._price
                 ):
                     return step
