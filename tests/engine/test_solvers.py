@@ -165,6 +165,13 @@ def test_one_separating_column_among_many_rows_is_noticed():
     assert solve(make_dataset(X, y), Penalty()).outcome is Outcome.SEPARATED
 
 
+@pytest.mark.parametrize("seed", [435, *range(8)])
+def test_separation_is_noticed_when_rounding_swamps_the_hessian(seed):
+    X, y = simulate(100, 600, 5, seed, density=0.03, signal=10)
+    weights = np.random.default_rng(seed).exponential(size=100) ** 2
+    assert solve(make_dataset(X, y, 5, weights), Penalty()).outcome is Outcome.SEPARATED
+
+
 def test_powers_of_a_year_are_not_mistaken_for_aliases():
     X, y = simulate(400, 2)
     year = np.round(2000 + 5 * X[:, 0])

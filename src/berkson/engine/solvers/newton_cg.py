@@ -51,12 +51,12 @@ class NewtonCG(StepRule):
             self._preconditioner.refresh(point.coef)
             self._refreshed_at, self._drift = objective.passes, 0.0
         forcing = 1e-6 if exact else min(0.3, max(math.sqrt(self._progress), 1e-4))
-        self._found = math.inf
+        self._found, self._broke_down = math.inf, False
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
         if self._found < math.inf:
             # A short run has not yet met the flattest directions that a longer one did.
             self._least = min(self._found, 2 * self._least or math.inf)
-        return Step(direction, decrease, 2 * decrease, exact)
+        return Step(direction, decrease, 2 * decrease, exact and not self._broke_down)
 
     def _narrow(self, vector: Array, factor: float) -> Array:
         out = np.empty(vector.shape, self._preconditioner.diagonal.dtype, order="F")
@@ -102,6 +102,11 @@ class NewtonCG(StepRule):
         while size > 0 and run.products < _MOST_PRODUCTS:
             product = self._objective.hessian_times(coef, search)
             if not (curvature := inner(search, product)) > 0:
+                # Rounding has swamped the Hessian. No step at all would pass for convergence.
+                self._broke_down = True
+                if not run.products:
+                    _add(run.step, 1.0, search)
+                    run.decrease = 0.5 * size
                 break
             lengths.append(size / curvature)
             _add(run.step, lengths[-1], search)
