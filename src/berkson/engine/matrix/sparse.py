@@ -12,6 +12,7 @@ from berkson.engine.matrix import sparse_kernels as kernels
 from berkson.engine.matrix.block import ALL_ROWS, Block, Cost, runs
 
 _TILE_ROWS = 65_536
+_SORTED_ROWS = 1024
 
 
 class SparseBlock(Block):
@@ -82,7 +83,9 @@ class SparseBlock(Block):
         With rows as short as sentences, mispredicting where each ends takes half of a product.
         """
         lengths = np.minimum(np.diff(self.indptr), 255).astype(np.uint8)
-        order = np.argsort(lengths, kind="stable")
+        # Neighbouring rows tend to share columns, so each moves only within its neighbourhood.
+        windows = (np.arange(self.n_rows) // _SORTED_ROWS).astype(np.uint16)
+        order = np.lexsort((lengths, windows))
         data, indices = np.empty(self.n_entries, np.float32), np.empty(self.n_entries, np.uint32)
         indptr = np.zeros(self.n_rows + 1, np.uint64)
         kernels.reorder_rows(*self._csr, order, data, indices, indptr)

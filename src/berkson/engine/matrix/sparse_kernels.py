@@ -3,6 +3,8 @@
 Coefficient vectors and results hold the slopes alone, except where a Gram matrix is involved.
 """
 
+from functools import partial
+
 import numpy as np
 
 from berkson.engine.arrays import Array
@@ -88,7 +90,8 @@ def reorder_rows(
             target += np.uint64(1)
 
 
-@kernel
+# Sums are left in order: vectorised, they become gathers, which are slower on such short rows.
+@partial(kernel, fastmath={"contract"})
 def binary_hessian_times(
     data: Array,
     indices: Array,
