@@ -80,14 +80,16 @@ class DenseBlock(Block):
 
     def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
         roots = np.sqrt(weights)
-        length = max(_GRAM_ENTRIES // self.n_columns, 2 * self.n_columns)
+        length = max(_GRAM_ENTRIES // self.n_columns, self.n_columns)
         buffer = np.empty((min(length, len(roots)), self.n_columns), "f4" if rough else "f8")
-        result = np.zeros((self.n_columns, self.n_columns))
-        for run in runs(len(roots), length):
+
+        def gram_of(run: slice) -> Array:
             scaled = buffer[: run.stop - run.start]
             self._scale_into(scaled, run if rows is None else rows[run], roots[run])
-            result += np.dot(scaled.T, scaled)
-        return result
+            part: Array = np.dot(scaled.T, scaled)
+            return part
+
+        return np.asarray(total(map(gram_of, runs(len(roots), length))), np.float64)
 
     def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
         # One score per row runs at the speed of memory, which float32 copies would not improve.

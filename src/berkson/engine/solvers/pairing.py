@@ -20,6 +20,7 @@ from berkson.engine.solvers.preconditioners import Diagonal
 
 _WEAKEST = 0.25  # correlation worth using
 _STRONGEST = 0.995  # exact copies are left their singular direction
+_PASSES_PER_SEARCH = 400
 _PARTNERS = 16  # room for each column, on average
 _SWEEPS = 8  # of the block that the search may take; the commonest columns are only parents
 
@@ -33,14 +34,14 @@ class Paired(Diagonal):
 
     def refresh(self, coef: Array) -> None:
         super().refresh(coef)
-        objective = self._objective
-        if self._paired_at is None or objective.passes - self._paired_at > 400:
-            self._paired_at = objective.passes
-            self._pair(coef)
         self._root = np.sqrt(self._inverse[0])
 
-    def _pair(self, coef: Array) -> None:
-        data = self._objective.data
+    def pair(self, coef: Array) -> None:
+        """Find the pairs, unless that was done lately. Until then, columns are only scaled."""
+        data, passes = self._objective.data, self._objective.passes
+        if self._paired_at is not None and passes - self._paired_at < _PASSES_PER_SEARCH:
+            return
+        self._paired_at = passes
         gram = data.map_sum(_strong_gram, coef).tocoo()
         size = np.sqrt(gram.diagonal() + self._objective.l2[1:]) + 1e-150
         correlation = gram.data / (size[gram.row] * size[gram.col])
@@ -62,6 +63,8 @@ class Paired(Diagonal):
         self._held = held
 
     def _scale(self, residual: Array) -> None:
+        if self._paired_at is None:
+            return super()._scale(residual)
         held = self._objective.fixed
         assert held is not None
         if held is not self._held:

@@ -135,12 +135,16 @@ class OrthantNewtonCG(ProximalRule):
     def __init__(self, objective: Objective, preconditioner: Preconditioner | None = None) -> None:
         super().__init__(objective)
         usual = Paired if objective.data.n_scores == 1 else Diagonal
-        self._smooth = NewtonCG(objective, preconditioner or usual(objective))
+        self._preconditioner = preconditioner or usual(objective)
+        self._smooth = NewtonCG(objective, self._preconditioner)
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._smooth.observe(before, after, length)
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
+        # A rough fit ends before the flattest directions matter.
+        if isinstance(self._preconditioner, Paired) and target < 1e-5 * point.value:
+            self._preconditioner.pair(point.coef)
         return self._on_orthant(point, target, exact, barred=False)
 
     def _on_orthant(self, point: Point, target: float, exact: bool, barred: Array | bool) -> Step:
