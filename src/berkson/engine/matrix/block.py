@@ -147,5 +147,8 @@ def total(parts: Iterable[Any]) -> Any:
 
 def runs(n_rows: int, longest: int) -> list[slice]:
     """`n_rows` cut into even runs of at most `longest`."""
-    count = max(1, -(-n_rows // max(1, longest)))
+    return even_runs(n_rows, max(1, -(-n_rows // max(1, longest))))
+
+
+def even_runs(n_rows: int, count: int) -> list[slice]:
     return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]

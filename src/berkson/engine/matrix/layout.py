@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from berkson.engine.arrays import Array, read_only
-from berkson.engine.matrix.block import ArrayBlock, Block, runs
+from berkson.engine.matrix.block import ArrayBlock, Block, even_runs, runs
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.dense import COMPILED_ENTRIES, DenseBlock
 from berkson.engine.threads import parallel_map, thread_budget
@@ -102,8 +102,7 @@ def _spans(n_rows: int, n_entries: int) -> list[slice]:
     with thread_budget() as threads:
         threads = max(1, min(threads, n_entries // 50_000, n_rows // 128))
     rounds = max(1, -(-n_rows // (threads * BLOCK_ROWS)))
-    count = threads * rounds
-    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+    return even_runs(n_rows, threads * rounds)
 
 
 def _probe(X: Matrix) -> Matrix:
@@ -165,7 +164,7 @@ def _is_far(shift: Array, probe: Array) -> bool:
 
 
 def _compress(X: Array, probe: Array, shift: Array | None) -> Layout | None:
-    """X's non-zeros alone, or None if the probe was misleading or the shift would fill X in."""
+    """X's non-zeros alone, or None if the probe was misleading and they are too many."""
     from berkson.engine.matrix.dense_kernels import compress_rows
     from berkson.engine.matrix.sparse import SparseBlock
 
@@ -231,9 +230,8 @@ def _coded(X: CodedMatrix, shift: Array | None) -> Layout:
 
     n_rows, n_features = X.shape
     numeric_shift = np.zeros(n_features)
-    numeric_shift[X.numeric_columns] = (
-        _centre(_probe(X.numeric)) if shift is None else shift[X.numeric_columns]
-    )
+    wanted = own_shift(X) if shift is None else shift
+    numeric_shift[X.numeric_columns] = wanted[X.numeric_columns]
     spans = _spans(n_rows, X.numeric.size + n_rows * len(X.terms))
     blocks: list[Block] = parallel_map(lambda s: JoinedBlock.from_codes(X[s], numeric_shift), spans)
     return Layout(blocks, spans, numeric_shift)

@@ -132,7 +132,6 @@ def solve_proximal(
     terms.lower[held] = terms.upper[held] = 0.0
 
     objective = Objective(data, np.zeros(data.n_columns))
-    objective.sums_to_zero = False
     guess = _guess(objective, unit * strengths[0], start, max_iter)
     coef = starts.null_model(data) if guess is None else guess
     if data.n_scores > 1:

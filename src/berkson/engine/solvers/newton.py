@@ -14,7 +14,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.objective import Objective, Point, inner
 from berkson.engine.solvers.driver import Step, StepRule
-from berkson.engine.solvers.sampling import Sampling, hessian_cost
+from berkson.engine.solvers.sampling import Sampling, caution, hessian_cost
 
 _CORRECTIONS = 20
 
@@ -66,8 +66,7 @@ class Newton(StepRule):
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._drift += after.movement
         if length < 1 and not self._cheap:
-            self._sampling.widen(4)
-            self._sampling.rough &= length > 0
+            self._sampling.distrust(length)
             self._factor = None
         elif not self._cheap:
             move, change = after.coef - before.coef, after.gradient - before.gradient
@@ -123,9 +122,8 @@ class Newton(StepRule):
             direction += (weights.pop() - inner(change, direction) / curvature) * move
         gap = max(-0.5 * inner(point.gradient, direction), 1e-300)
         self._gaps.append(gap)
-        # A row's curvature falls by at most a factor e for each unit that its score moves.
-        caution = math.exp(min(self._drift, 50.0)) * (1 if self._is_exact else 2)
-        return Step(direction, gap, gap * caution, self._is_exact and not self._drift)
+        at_most = gap * caution(self._drift, self._is_exact)
+        return Step(direction, gap, at_most, self._is_exact and not self._drift)
 
     def _solve(self, vector: Array) -> Array:
         assert self._factor is not None

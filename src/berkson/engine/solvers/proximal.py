@@ -19,7 +19,7 @@ from berkson.engine.solvers.driver import Step, StepRule
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.pairing import Paired
 from berkson.engine.solvers.preconditioners import Diagonal, Preconditioner
-from berkson.engine.solvers.sampling import Sampling, hessian_cost
+from berkson.engine.solvers.sampling import Sampling, caution, hessian_cost
 
 _NEARLY = 0.85  # columns whose gradient is this close to the threshold join the Hessian in advance
 
@@ -52,8 +52,7 @@ class ProximalNewton(ProximalRule):
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._drift += after.movement
         if length < 1:
-            self._sampling.widen(4)
-            self._sampling.rough &= length > 0
+            self._sampling.distrust(length)
             self._columns = None
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
@@ -123,10 +122,9 @@ class ProximalNewton(ProximalRule):
         )
         direction = -point.coef
         direction[:, columns] += coef.reshape(len(direction), -1)
-        # A row's curvature falls by at most a factor e for each unit that its score moves.
-        caution = math.exp(min(self._drift, 50.0)) * (1 if self._is_exact else 2)
+        at_most = decrease * caution(self._drift, self._is_exact)
         exact = self._is_exact and not self._drift
-        return Step(direction, decrease, decrease * caution, exact, (terms.lower, terms.upper))
+        return Step(direction, decrease, at_most, exact, (terms.lower, terms.upper))
 
 
 class OrthantNewtonCG(ProximalRule):

@@ -1,5 +1,6 @@
 """How faithfully a Hessian is computed: from what share of the rows, and in which precision."""
 
+import math
 from dataclasses import dataclass
 
 from berkson.engine.cholesky import cholesky_cost
@@ -17,6 +18,14 @@ def hessian_cost(objective: Objective, share: float = 1.0, n_columns: int | None
     grams = max(1, data.n_scores * (data.n_scores - 1) // 2)
     rows = data.n_rows * (share * data.cost.gram * (n_columns / data.n_columns) ** 2 + 2)
     return grams * (rows + 10_000) + cholesky_cost(max(1, data.n_scores - 1) * n_columns)
+
+
+def caution(drift: float, exact: bool) -> float:
+    """What to multiply a gap by, when its Hessian was taken before the scores moved by `drift`.
+
+    A row's curvature falls by at most a factor e for each unit that its score moves.
+    """
+    return math.exp(min(drift, 50.0)) * (1 if exact else 2)
 
 
 @dataclass(slots=True)
@@ -40,6 +49,11 @@ class Sampling:
 
     def widen(self, factor: float) -> None:
         self.share = self.share * factor if self.share * factor < 0.7 else 1.0
+
+    def distrust(self, length: float) -> None:
+        """After a step that had to be cut to `length`: more rows, and float64 if it failed."""
+        self.widen(4)
+        self.rough &= length > 0
 
     def make_exact(self) -> None:
         self.share, self.rough = 1.0, False
