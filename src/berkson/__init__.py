@@ -14,12 +14,12 @@ _HOMES = {
     "LogisticRegressionCV": "estimators.logistic_cv",
     "Model": "model.model",
     "Penalty": "model.penalised",
-    "ReadOptions": "tables.reading.source",
+    "ReadOptions": "tables.reading.options",
     "evaluate": "assess.evaluation",
     "fit": "model.fitting",
-    "load": "model.file",
+    "load": "model.model",
     "logistic_path": "estimators.path",
-    "open_source": "tables.reading.source",
+    "open_source": "tables.opening",
     "report": "report_page.page",
     "validate": "assess.validation",
 }
@@ -52,12 +52,12 @@ if TYPE_CHECKING:
     from berkson.estimators.logistic import LogisticRegression
     from berkson.estimators.logistic_cv import LogisticRegressionCV
     from berkson.estimators.path import logistic_path
-    from berkson.model.file import load
     from berkson.model.fitting import fit
-    from berkson.model.model import Model
+    from berkson.model.model import Model, load
     from berkson.model.penalised import Penalty
     from berkson.report_page.page import report
-    from berkson.tables.reading.source import ReadOptions, open_source
+    from berkson.tables.opening import open_source
+    from berkson.tables.reading.options import ReadOptions
 
 
 def __getattr__(name: str) -> Any:

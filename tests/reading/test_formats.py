@@ -9,9 +9,10 @@ import pyreadstat
 import pytest
 
 from berkson import InputError
+from berkson.tables.opening import open_source
 from berkson.tables.reading import part
 from berkson.tables.reading.columns import Kind
-from berkson.tables.reading.source import ReadOptions, open_source
+from berkson.tables.reading.options import ReadOptions
 
 FRAME = pd.DataFrame(
     {"y": [0, 1, 1, 0], "x": [1.234, np.nan, -2.0, 8.5], "g": ["b", "a", None, "b"]}

@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from berkson import InputError
-from berkson.tables.predictors import choose_predictors, target_formula
+from berkson.tables.learning.predictors import choose_predictors, target_formula
+from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Factor, Kind
 from berkson.tables.reading.numerals import parse_numeral
-from berkson.tables.reading.source import ReadOptions, open_source
+from berkson.tables.reading.options import ReadOptions
 
 MEASURED = [str(50 + i) for i in range(40)]
 

@@ -14,9 +14,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from berkson import InputError
+from berkson.tables.opening import open_source
 from berkson.tables.reading import delimited
 from berkson.tables.reading.columns import Kind
-from berkson.tables.reading.source import ReadOptions, open_source
+from berkson.tables.reading.options import ReadOptions
 
 HEADER = ["y", "income", "rate", "town"]
 ROWS = [[i % 2, 900 + 1111 * i, i / 4 - 1, ["Oslo", "Bern", "Lima"][i % 3]] for i in range(12)]

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from berkson import InputError
-from berkson.tables.formula import quote_name
+from berkson.tables.formula.terms import quote_name
 from berkson.tables.sample import make_sample
 
 RANDOM = np.random.default_rng(0)

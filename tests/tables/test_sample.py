@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from r_cases import read_data
 
 from berkson import InputError
-from berkson.tables.observed import quantiles
-from berkson.tables.recipe import Roles
+from berkson.tables.formula.observed import quantiles
+from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import make_sample, new_sample, training_sample
 
 BIRTHS = read_data("birthwt")

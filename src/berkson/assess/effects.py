@@ -12,7 +12,7 @@ from berkson.model.model import Model
 from berkson.model.scoring import score
 from berkson.present.cells import brief
 from berkson.present.records import Estimate
-from berkson.tables.variables import Variable
+from berkson.tables.recipe.variables import Variable
 
 CURVE_POINTS = 50
 

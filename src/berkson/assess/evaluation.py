@@ -16,9 +16,9 @@ from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
 from berkson.model.model import Model
 from berkson.present.records import Block, Estimate, Notice, Table
+from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.source import Source
 from berkson.tables.sample import new_sample
-from berkson.tables.streaming.choice import in_use, placed, with_memory
 
 FEWEST_EVENTS = 100  # the usual floor for an external validation
 

@@ -12,12 +12,12 @@ from berkson.engine.arrays import Array
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import ByKey, Several
 from berkson.model.model import Model
-from berkson.tables.recipe import Fingerprint, RowAccount
+from berkson.tables.recipe.recipe import Fingerprint, RowAccount
+from berkson.tables.recipe.variables import values_of
 from berkson.tables.rows import no_rows
 from berkson.tables.sample import Sample, kinds_needed, roles_in
-from berkson.tables.streaming.sample import apply_recipe
+from berkson.tables.streamed_sample import apply_recipe
 from berkson.tables.streaming.source import StreamedSource
-from berkson.tables.variables import values_of
 
 _BYTES_PER_SCORE = 400  # at the peak of working out the measures and their errors
 _FEWEST_SCORES = 500_000  # are kept one by one, however little memory is allowed

@@ -12,8 +12,8 @@ from berkson.engine.arrays import Array
 from berkson.present.records import Column, Table
 from berkson.tables.reading.columns import label
 from berkson.tables.reading.source import Source
+from berkson.tables.recipe.variables import gaps_in, values_of
 from berkson.tables.sample import Sample
-from berkson.tables.variables import gaps_in, values_of
 
 MOST_GROUPS = 20
 MOST_NUMBERS_AS_LEVELS = 10

@@ -20,7 +20,7 @@ from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
 from berkson.model.model import Model
 from berkson.present.records import Block, Column, Estimate, Notice, Table
-from berkson.tables.reading.source import open_source
+from berkson.tables.opening import open_source
 from berkson.tables.sample import training_sample
 
 WORRYING_FAILURES = 0.05

@@ -149,8 +149,8 @@ def _sample(
     weights: str | None,
     positive: str | None,
 ) -> "Sample":
-    from berkson.tables.predictors import target_formula
-    from berkson.tables.recipe import Roles
+    from berkson.tables.learning.predictors import target_formula
+    from berkson.tables.recipe.recipe import Roles
     from berkson.tables.sample import make_sample
 
     if target is None and BREAST_CANCER in map(Path, data.paths):

@@ -112,7 +112,7 @@ def fit(
     Give --target to use every usable column as a predictor, or write the model with --formula.
     """
     import berkson
-    from berkson.tables.request import predictors_named
+    from berkson.tables.learning.request import predictors_named
 
     check_results([output, report], data.paths)
     if report is None:
@@ -185,7 +185,7 @@ def _penalty(name: str | None, tuning: dict[str, Any], seed: int) -> "Penalty | 
 def _formula(
     data: Data, target: str | None, features: Names, exclude: Names, reserved: list[str]
 ) -> str:
-    from berkson.tables.predictors import target_formula
+    from berkson.tables.learning.predictors import target_formula
 
     if target is None and not data.sparse:
         raise InputError(f"Name the outcome with --target, or give --formula. {data.listing()}")

@@ -84,7 +84,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def reading(data: str, **arguments: Any) -> None:
-        from berkson.tables.reading.source import open_source
+        from berkson.tables.opening import open_source
 
         options = _reading_options(**{name: arguments.pop(name) for name in added})
         source = open_source(data, options)

@@ -34,7 +34,7 @@ def placing(
     in_memory_only: list[str],
 ) -> Iterator[Data]:
     """`data` where the options put it. `in_memory_only` lists given options that cannot stream."""
-    from berkson.tables.streaming.choice import placed, with_memory
+    from berkson.tables.opening import placed, with_memory
 
     data = with_memory(data, memory)
     with ExitStack() as stack:

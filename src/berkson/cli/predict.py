@@ -44,7 +44,7 @@ def predict(
     reason if it has neither.
     """
     from berkson.cli.writers import write_tables
-    from berkson.model.file import load
+    from berkson.model.model import load
     from berkson.output import check_output
 
     check_output(output, [model, *data.paths])

@@ -15,7 +15,7 @@ EXAMPLES = ["berkson show model.json", "berkson show model.json --json"]
 
 def show(model: ModelFile, level: Level = 0.95, as_json: Json = False) -> None:
     """Print a saved model."""
-    from berkson.model.file import load
+    from berkson.model.model import load
 
     print_model(load(model), level, as_json)
 

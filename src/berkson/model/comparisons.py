@@ -10,7 +10,7 @@ from berkson.errors import InputError
 from berkson.inference.collinearity import spans
 from berkson.inference.hypotheses import likelihood_ratio, wald_statistic
 from berkson.inference.tails import chi_squared_p
-from berkson.model.model import Model
+from berkson.model.fitted import Fitted
 from berkson.model.training import require_likelihood, require_unpenalised, revisit
 from berkson.model.wording import event_sentence
 from berkson.present.records import Column, Table
@@ -19,7 +19,7 @@ from berkson.tables.sample import training_sample
 _RESULT = (Column("df", "df", "count"), Column("statistic", "Chi-squared"), Column("p", "p", "p"))
 
 
-def term_tests(model: Model, data: Any, test: str | None) -> Table:
+def term_tests(model: Fitted, data: Any, test: str | None) -> Table:
     require_unpenalised(model, "Tests")
     if test is None:
         test = "lr" if data is not None and model.settings.cov == "model" else "wald"
@@ -41,7 +41,7 @@ def term_tests(model: Model, data: Any, test: str | None) -> Table:
     return Table("term_tests", title, [Column("term", "Term", "text"), *_RESULT], rows)
 
 
-def wald_test(model: Model, columns: Array) -> tuple[float, int]:
+def wald_test(model: Fitted, columns: Array) -> tuple[float, int]:
     """The statistic and degrees of freedom for these (1 + p) columns being 0 in every class."""
     assert model.covariance_root is not None
     aliased = np.array([False, *(name in model.aliased for name in model.design.column_names)])
@@ -50,8 +50,8 @@ def wald_test(model: Model, columns: Array) -> tuple[float, int]:
     return wald_statistic(model.estimates[tested], root), len(root)
 
 
-def compare(first: Model, second: Model, data: Any) -> Table:
-    if not isinstance(second, Model):
+def compare(first: Fitted, second: Fitted, data: Any) -> Table:
+    if not isinstance(second, Fitted):
         raise InputError(f"compare takes another fitted model, not a {type(second).__name__}.")
     small, large = sorted([first, second], key=lambda model: model.statistics.n_parameters)
     _check_comparable(small, large)
@@ -94,7 +94,7 @@ def compare(first: Model, second: Model, data: Any) -> Table:
     return Table("comparison", "Nested models", columns, rows)
 
 
-def _check_comparable(small: Model, large: Model) -> None:
+def _check_comparable(small: Fitted, large: Fitted) -> None:
     for model in (small, large):
         require_unpenalised(model, "Tests")
     for name in ("counts", "weights", "trials", "offset", "cluster", "cov"):
@@ -116,7 +116,7 @@ def _check_comparable(small: Model, large: Model) -> None:
         )
 
 
-def _check_nested(small: Model, large: Model, data: Any) -> None:
+def _check_nested(small: Fitted, large: Fitted, data: Any) -> None:
     if set(small.design.variables) <= set(large.design.variables):
         _, maximum = revisit(large, data, "Checks that differently written models are nested")
         basis = maximum.basis
@@ -128,12 +128,12 @@ def _check_nested(small: Model, large: Model, data: Any) -> None:
     )
 
 
-def _mask(model: Model, columns: Iterable[int]) -> Array:
+def _mask(model: Fitted, columns: Iterable[int]) -> Array:
     mask = np.zeros(model.estimates.shape[1], dtype=bool)
     mask[1:][list(columns)] = True
     return mask
 
 
-def _test_name(model: Model, test: str) -> str:
+def _test_name(model: Fitted, test: str) -> str:
     penalised = "penalised " if model.method == "firth" else ""
     return "Wald" if test == "wald" else f"{penalised}likelihood-ratio"

@@ -14,13 +14,13 @@ from berkson.inference.effects import mean_probability, mean_slope
 from berkson.inference.leverage import row_diagnostics
 from berkson.inference.tails import critical_value, two_sided_p
 from berkson.model.estimates import qualified
-from berkson.model.model import Model
+from berkson.model.fitted import Fitted
 from berkson.model.training import require_finite, require_unpenalised, revisit
 from berkson.progress import track
 from berkson.tables.sample import Sample, training_sample
 
 
-def marginal_effects(model: Model, data: Any, level: float, discrete: bool) -> Any:
+def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> Any:
     require_finite(model, "Marginal effects")
     if model.design.sparse_columns:
         raise InputError("Marginal effects need named columns, which a LIBSVM file does not have.")
@@ -43,14 +43,14 @@ def marginal_effects(model: Model, data: Any, level: float, discrete: bool) -> A
     return pd.DataFrame(columns, index).assign(kind=[kind for _ in classes for _, kind, _ in found])
 
 
-def row_table(model: Model, data: Any) -> Any:
+def row_table(model: Fitted, data: Any) -> Any:
     purpose = "Leverage and Cook's distance"
     require_finite(model, purpose)
     sample, maximum = revisit(model, data, purpose)
     return pd.DataFrame(row_diagnostics(maximum, sample.counts), sample.index)
 
 
-def inflation_table(model: Model) -> Any:
+def inflation_table(model: Fitted) -> Any:
     purpose = "Variance inflation factors"
     require_unpenalised(model, purpose)
     require_finite(model, purpose)

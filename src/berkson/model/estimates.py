@@ -9,7 +9,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.hypotheses import profile_table
 from berkson.inference.tails import critical_value, two_sided_p
-from berkson.model.model import Model
+from berkson.model.fitted import Fitted
 from berkson.model.training import require_likelihood, require_unpenalised, revisit
 from berkson.present.records import Column, Estimate, Table
 
@@ -18,7 +18,7 @@ FIELDS = ("estimate", "se", "z", "p", "lower", "upper")
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    model: Model
+    model: Fitted
     values: Array  # (fields, K, 1 + p)
     level: float
     profiled: bool
@@ -30,7 +30,7 @@ class Coefficients:
         return pd.DataFrame(self.values[:, self.model.reported].T, index, list(FIELDS))
 
 
-def coefficients(model: Model, data: Any, level: float, method: str | None = None) -> Coefficients:
+def coefficients(model: Fitted, data: Any, level: float, method: str | None = None) -> Coefficients:
     if method not in (None, "wald", "profile"):
         raise InputError(f"method is {method!r}. Choose 'wald' or 'profile'.")
     estimates, errors = model.estimates, model.errors
@@ -59,7 +59,7 @@ def coefficients(model: Model, data: Any, level: float, method: str | None = Non
     return Coefficients(model, values, level, profiled)
 
 
-def covariance(model: Model) -> Any:
+def covariance(model: Fitted) -> Any:
     import pandas as pd
 
     require_unpenalised(model, "A covariance matrix")
@@ -69,12 +69,12 @@ def covariance(model: Model) -> Any:
     return pd.DataFrame(root @ root.T, model.names, model.names)
 
 
-def odds_ratios(model: Model, data: Any, level: float) -> Any:
+def odds_ratios(model: Fitted, data: Any, level: float) -> Any:
     frame = coefficients(model, data, level).to_frame()[["estimate", "lower", "upper"]]
     return exponential(frame).rename(columns={"estimate": "odds_ratio"})
 
 
-def iqr_table(model: Model, found: Coefficients) -> Table:
+def iqr_table(model: Fitted, found: Coefficients) -> Table:
     """Each continuous variable's upper quartile against its lower, through all of its terms."""
     design, rows = model.design, []
     quartiles = {
@@ -100,7 +100,7 @@ def iqr_table(model: Model, found: Coefficients) -> Table:
     return Table("iqr_odds_ratios", title, columns_shown, rows, [note] * interacting)
 
 
-def qualified(model: Model, k: int, name: str) -> str:
+def qualified(model: Fitted, k: int, name: str) -> str:
     return name if len(model.estimates) == 1 else f"{model.outcome.classes[k]}:{name}"
 
 
@@ -113,7 +113,7 @@ def exponential(values: Any) -> Any:
         return np.exp(values)
 
 
-def contrasts(model: Model, pairs: list[tuple[str, Any, Any]]) -> list[tuple[Array, Array]]:
+def contrasts(model: Fitted, pairs: list[tuple[str, Any, Any]]) -> list[tuple[Array, Array]]:
     """For each variable and two of its values, the columns that differ, and by how much."""
     design, changes = model.design, []
     for first in range(0, len(pairs), 200):  # so that a wide design is never square

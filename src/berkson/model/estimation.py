@@ -14,7 +14,7 @@ from berkson.model.settings import Settings
 from berkson.tables.sample import Sample
 
 if TYPE_CHECKING:
-    from berkson.tables.streaming.sample import StreamedSample
+    from berkson.tables.streamed_sample import StreamedSample
 
 # An unpenalised fit holds several square matrices of this order; each would take 0.8 GB.
 MOST_PARAMETERS = 10_000

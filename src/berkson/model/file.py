@@ -14,19 +14,19 @@ from berkson import __version__
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.records import Separation
+from berkson.model.fitted import Fitted
 from berkson.model.format import NAME, VERSION, ModelFile, Number, Profile, Separated
-from berkson.model.model import Model
 from berkson.output import PathLike, write_text
 from berkson.tables import limits
-from berkson.tables.checks import check_recipe
-from berkson.tables.recipe import Recipe
+from berkson.tables.recipe.checks import check_recipe
+from berkson.tables.recipe.recipe import Recipe
 
 _LINE = 100
 _LEAST_BYTES_PER_NUMBER = 12  # half of a triangular root is zeros; the rest take 20 or more
 _one_line = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def save(model: Model, path: PathLike) -> None:
+def write(model: Fitted, path: PathLike) -> None:
     root = model.covariance_root
     n_numbers = model.estimates.size + (0 if root is None else root.size)
     what, remedy = "bytes in the model file", "A penalised model has no covariance to store."
@@ -39,9 +39,8 @@ def save(model: Model, path: PathLike) -> None:
     write_text(path, text)
 
 
-def load(path: PathLike) -> Model:
-    """Read a model that `Model.save` or `berkson fit -o` wrote."""
-    text = _read(Path(path).expanduser())
+def read(path: PathLike) -> Fitted:
+    text = _text_of(Path(path).expanduser())
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -75,7 +74,7 @@ def checksum(text: str) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def _read(path: Path) -> str:
+def _text_of(path: Path) -> str:
     what = f"bytes for a model file in {path}"
     try:
         limits.refuse_past(limits.MODEL_FILE_BYTES, path.stat().st_size, what)
@@ -138,7 +137,7 @@ def _number(value: float) -> Number:
     return None if math.isnan(value) else value
 
 
-def _to_file(model: Model) -> ModelFile:
+def _to_file(model: Fitted) -> ModelFile:
     layout, reported = _Layout(model.recipe), model.reported
     root, found = model.covariance_root, model.separation
     differs = model.scoring_coef != np.where(reported, model.estimates, 0.0)
@@ -187,7 +186,7 @@ def _check_statistics(stored: ModelFile, n_coefficients: int) -> None:
         raise InputError("the statistics cannot be those of a fit")
 
 
-def _from_file(stored: ModelFile) -> Model:
+def _from_file(stored: ModelFile) -> Fitted:
     design, n_classes = stored.recipe.design, stored.recipe.outcome.n_classes
     check_recipe(stored.recipe)
     # Counted first, so that a small file cannot ask for a large allocation.
@@ -215,7 +214,7 @@ def _from_file(stored: ModelFile) -> Model:
     if stored.profile:
         parts = msgspec.structs.astuple(stored.profile)
         profile = np.array([layout.array(part, math.nan) for part in parts])
-    return Model(
+    return Fitted(
         settings=stored.settings,
         recipe=stored.recipe,
         rows=stored.rows,

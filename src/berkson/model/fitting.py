@@ -23,15 +23,15 @@ from berkson.model.model import Model
 from berkson.model.penalised import Penalty
 from berkson.model.settings import Settings, chosen_covariance, chosen_penalty
 from berkson.present.cells import printable
+from berkson.tables.learning.request import predictors_named
+from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.columns import label
 from berkson.tables.reading.source import Source
-from berkson.tables.recipe import Roles
-from berkson.tables.request import predictors_named
+from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import Sample, make_sample
-from berkson.tables.streaming.choice import in_use, placed, with_memory
 
 if TYPE_CHECKING:
-    from berkson.tables.streaming.sample import StreamedSample
+    from berkson.tables.streamed_sample import StreamedSample
 
 
 def fit(
@@ -104,7 +104,7 @@ def _sample(
 ) -> "Sample | StreamedSample":
     if not source.is_streamed:
         return make_sample(settings.formula, source, roles, positive, baseline)
-    from berkson.tables.streaming.sample import stream_sample
+    from berkson.tables.streamed_sample import stream_sample
     from berkson.tables.streaming.source import StreamedSource
 
     assert isinstance(source, StreamedSource)

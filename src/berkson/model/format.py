@@ -12,7 +12,7 @@ import msgspec
 from berkson.inference.records import Statistics
 from berkson.model.penalised import PenaltyRecord
 from berkson.model.settings import Settings
-from berkson.tables.recipe import Recipe, RowAccount
+from berkson.tables.recipe.recipe import Recipe, RowAccount
 from berkson.tables.record import Record
 
 NAME = "berkson-model"

@@ -1,111 +1,24 @@
-"""A fitted model: a record without training rows, and the questions that it can answer.
+"""A fitted model, and the questions that it can answer.
 
-The methods import what they need when called, so that loading and scoring start quickly.
+Inference is imported when it is asked for: it brings SciPy, which loading and scoring do without.
 """
 
-import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from berkson.engine.arrays import Array
-from berkson.inference.records import Separation, Statistics
-from berkson.model.penalised import PenaltyRecord
-from berkson.model.settings import Settings
-from berkson.tables.design import Design
-from berkson.tables.outcome import Outcome
-from berkson.tables.recipe import Recipe, RowAccount
+from berkson.model import file, scoring
+from berkson.model.fitted import Fitted
+from berkson.model.wording import event_sentence
+from berkson.output import PathLike
+from berkson.present.cells import printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from berkson.output import PathLike
     from berkson.present.records import Document
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """What `berkson.fit` returns.
-
-    Arrays have the engine's shape (K, 1 + p): one row if the outcome is binary, else one for each
-    class, and the intercept first. A method that takes `data` needs the training table again.
-    """
-
-    settings: Settings
-    recipe: Recipe
-    rows: RowAccount
-    method: str  # "ml", "firth", "ridge", "lasso" or "elastic net"
-    estimates: Array  # as reported: NaN if aliased; infinite or NaN if no finite estimate exists
-    scoring_coef: Array  # what predictions use; always finite
-    covariance_root: Array | None  # (K * (1 + p), r); the covariance is root @ root.T
-    statistics: Statistics
-    aliased: dict[str, tuple[str, ...]]  # each aliased column, and the columns that it repeats
-    separation: Separation | None = None
-    profile: Array | None = None  # (3, K, 1 + p): Firth's 95% limits and p-values
-    penalty: PenaltyRecord | None = None
-    notices: tuple[str, ...] = ()
-
-    @property
-    def formula(self) -> str:
-        return self.settings.formula
-
-    @property
-    def design(self) -> Design:
-        return self.recipe.design
-
-    @property
-    def outcome(self) -> Outcome:
-        return self.recipe.outcome
-
-    @property
-    def classes(self) -> tuple[str | float | bool, ...]:
-        return self.outcome.values
-
-    @property
-    def positive(self) -> str | float | bool | None:
-        """The event, as the data had it; None if there are more than two classes."""
-        return self.classes[1] if self.outcome.n_classes == 2 else None
-
-    @property
-    def baseline(self) -> str | float | bool | None:
-        """The class that the others are compared with; None if each has its own coefficients."""
-        symmetric = self.penalty is not None and self.outcome.n_classes > 2
-        return None if symmetric else self.classes[self.outcome.baseline]
-
-    @property
-    def reported(self) -> Array:
-        """(K, 1 + p): which entries of the arrays are coefficients of the model."""
-        mask = np.ones(self.estimates.shape, dtype=bool)
-        mask[:, 0] = self.design.intercept
-        if len(mask) > 1 and self.penalty is None:
-            mask[self.outcome.baseline] = False
-        return mask
-
-    @property
-    def names(self) -> list[str]:
-        """The coefficients' names: "column", or "class:column" if multinomial."""
-        columns = ["Intercept"] * self.design.intercept + list(self.design.column_names)
-        if len(self.estimates) == 1:
-            return columns
-        classes = np.array(self.outcome.classes, dtype=object)[self.reported.any(axis=1)]
-        return [f"{name}:{column}" for name in classes for column in columns]
-
-    @property
-    def errors(self) -> Array:
-        """(K, 1 + p) standard errors; NaN where there is no finite estimate, or a penalty."""
-        if self.covariance_root is None:
-            return np.full(self.estimates.shape, np.nan)
-        errors = np.linalg.norm(self.covariance_root, axis=1).reshape(self.estimates.shape)
-        return np.where(np.isfinite(self.estimates), errors, np.nan)
-
-    @property
-    def coef(self) -> "pd.Series":
-        return self._series(self.estimates, "coef")
-
-    @property
-    def se(self) -> "pd.Series":
-        return self._series(self.errors, "se")
+class Model(Fitted):
+    """What `berkson.fit` returns. A method that takes `data` needs the training table again."""
 
     @property
     def cov(self) -> "pd.DataFrame":
@@ -113,64 +26,16 @@ class Model:
 
         return estimates.covariance(self)
 
-    @property
-    def loglik(self) -> float:
-        return self.statistics.loglik
-
-    @property
-    def null_loglik(self) -> float:
-        return self.statistics.null_loglik
-
-    @property
-    def nobs(self) -> int | float:
-        return self.statistics.nobs
-
-    @property
-    def df_resid(self) -> int | float:
-        return self.nobs - self.statistics.n_parameters
-
-    @property
-    def deviance(self) -> float:
-        return max(2 * (self.statistics.saturated_loglik - self.loglik), 0.0)
-
-    @property
-    def null_deviance(self) -> float:
-        return max(2 * (self.statistics.saturated_loglik - self.null_loglik), 0.0)
-
-    @property
-    def aic(self) -> float:
-        """NaN under a penalty or sampling weights, where counting parameters would mislead."""
-        return self._criterion(2.0)
-
-    @property
-    def bic(self) -> float:
-        return self._criterion(math.log(self.nobs))
-
-    @property
-    def pseudo_r2(self) -> dict[str, float]:
-        """McFadden's, Cox and Snell's, and Nagelkerke's, with each trial as one observation."""
-        totals = self.statistics
-        gain, null = self.loglik - self.null_loglik, totals.null_loglik - totals.log_arrangements
-        size = sum(totals.class_totals)
-        with np.errstate(all="ignore"):  # a model file may hold any numbers
-            cox_snell, most = -np.expm1([-2 * gain / size, 2 * null / size])
-            nagelkerke = float(cox_snell / most)
-        return {"mcfadden": gain / -null, "cox_snell": float(cox_snell), "nagelkerke": nagelkerke}
-
     def predict(self, data: Any, interval: float | None = None, reasons: bool = False) -> Any:
         """The probability of the event for each row, or a column for each class.
 
         `interval=0.95` adds confidence limits, and `reasons=True` says why a row has no score.
         """
-        from berkson.model import scoring
-
         return scoring.predict(self, data, interval, reasons)
 
-    def save(self, path: "PathLike") -> None:
+    def save(self, path: PathLike) -> None:
         """Write the model as JSON, which `berkson.load` reads."""
-        from berkson.model import file
-
-        file.save(self, path)
+        file.write(self, path)
 
     def summary(self, data: Any = None, level: float = 0.95) -> "Document":
         """The fit in words and tables. With `data`: profile intervals, and tests by term."""
@@ -254,19 +119,11 @@ class Model:
         return diagnostics.inflation_table(self)
 
     def __repr__(self) -> str:
-        from berkson.model.wording import event_sentence
-        from berkson.present.cells import printable
-
         return printable(
             f"<berkson.Model by {self.method}, n = {self.nobs:,}. {event_sentence(self)}>"
         )
 
-    def _series(self, values: Array, name: str) -> "pd.Series":
-        import pandas as pd
 
-        return pd.Series(values[self.reported], index=self.names, name=name)
-
-    def _criterion(self, price: float) -> float:
-        if self.penalty is not None or self.settings.weights is not None:
-            return math.nan
-        return price * self.statistics.n_parameters - 2 * self.loglik
+def load(path: PathLike) -> Model:
+    """Read a model that `Model.save` or `berkson fit -o` wrote."""
+    return Model(**vars(file.read(path)))

@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,10 @@ from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.errors import InputError
 from berkson.inference.tails import critical_value
+from berkson.model.fitted import Fitted
+from berkson.tables.opening import is_dask_frame, open_source
 from berkson.tables.reading.columns import Kind, Table
-from berkson.tables.reading.source import is_dask_frame, open_source
-from berkson.tables.variables import gaps_in, values_of
-
-if TYPE_CHECKING:
-    from berkson.model.model import Model
+from berkson.tables.recipe.variables import gaps_in, values_of
 
 # The separating direction moves separated rows by 1 or more, and others by rounding error.
 _UNMOVED = 1e-6
@@ -33,11 +31,11 @@ class Scores(NamedTuple):
     reasons: Array  # (rows,) text; empty where there is a score
 
 
-def column_kinds(model: "Model") -> dict[str, Kind]:
+def column_kinds(model: Fitted) -> dict[str, Kind]:
     return model.recipe.scoring_kinds()
 
 
-def predict(model: "Model", data: Any, interval: float | None = None, reasons: bool = False) -> Any:
+def predict(model: Fitted, data: Any, interval: float | None = None, reasons: bool = False) -> Any:
     import pandas as pd
 
     if is_dask_frame(data):
@@ -63,11 +61,11 @@ def predict(model: "Model", data: Any, interval: float | None = None, reasons: b
     return frame
 
 
-def score(model: "Model", data: Any, interval: float | None = None) -> Scores:
+def score(model: Fitted, data: Any, interval: float | None = None) -> Scores:
     return score_table(model, open_source(data).read_as(column_kinds(model)), interval)
 
 
-def score_table(model: "Model", table: Table, interval: float | None = None) -> Scores:
+def score_table(model: Fitted, table: Table, interval: float | None = None) -> Scores:
     """Score a table that was read with `column_kinds`."""
     width = None if interval is None else _interval_width(model, interval)
     X, reasons = _encode(model, table)
@@ -93,7 +91,7 @@ def score_table(model: "Model", table: Table, interval: float | None = None) -> 
     return Scores(scores, probability, lower, upper, texts)
 
 
-def _interval_width(model: "Model", interval: Any) -> float:
+def _interval_width(model: Fitted, interval: Any) -> float:
     if model.covariance_root is None:
         raise InputError(
             "A penalised model has no standard errors, so its probabilities have no intervals. "
@@ -102,7 +100,7 @@ def _interval_width(model: "Model", interval: Any) -> float:
     return critical_value(0.95 if interval is True else interval, "interval")
 
 
-def _encode(model: "Model", table: Table) -> tuple[Any, dict[int, str]]:
+def _encode(model: Fitted, table: Table) -> tuple[Any, dict[int, str]]:
     """The matrix of every row, and by position what is wrong with those that cannot be scored."""
     design = model.design
     reasons: dict[int, str] = {}
@@ -155,7 +153,7 @@ def _softmax(scores: Array) -> Array:
     return np.asarray(relative / sum(relative))  # class by class, for the same reason as above
 
 
-def _at_the_limit(model: "Model", X: Any, scores: Array, offsets: Array | None) -> Array:
+def _at_the_limit(model: Fitted, X: Any, scores: Array, offsets: Array | None) -> Array:
     """The scores as the infinite coefficients of a maximum-likelihood fit leave them."""
     if model.method != "ml" or model.separation is None:
         return scores
@@ -170,7 +168,7 @@ def _at_the_limit(model: "Model", X: Any, scores: Array, offsets: Array | None) 
     return np.asarray(scores + np.where(np.abs(moves) > rounding, moves * np.inf, 0.0))
 
 
-def _log_odds_and_errors(model: "Model", X: Any, scores: Array) -> tuple[Array, Array]:
+def _log_odds_and_errors(model: Fitted, X: Any, scores: Array) -> tuple[Array, Array]:
     """Each class against the rest, by the delta method. There is no error at an infinite limit."""
     assert model.covariance_root is not None
     n_scores, n_rows = scores.shape

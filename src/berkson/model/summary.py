@@ -15,7 +15,7 @@ from berkson.model.estimates import (
     iqr_table,
     odds_ratio_label,
 )
-from berkson.model.model import Model
+from berkson.model.fitted import Fitted
 from berkson.present.cells import format_cell
 from berkson.present.records import (
     Block,
@@ -31,7 +31,7 @@ from berkson.present.records import (
 MOST_PENALISED_ROWS = 100
 
 
-def summarise(model: Model, data: Any, level: float) -> Document:
+def summarise(model: Fitted, data: Any, level: float) -> Document:
     found = coefficients(model, data, level)
     blocks: list[Block] = [
         wording.event_sentence(model),
@@ -72,7 +72,7 @@ def coefficient_table(found: Coefficients) -> Table:
     return Table("coefficients", "Coefficients", columns, rows, _coefficient_notes(found))
 
 
-def fit_table(model: Model) -> Table:
+def fit_table(model: Fitted) -> Table:
     r2 = model.pseudo_r2
     weighted = model.settings.weights is not None
     rows = [
@@ -94,7 +94,7 @@ def fit_table(model: Model) -> Table:
     return Table("fit", "Fit", columns, shown, _overall_test(model))
 
 
-def as_dict(model: Model, data: Any, level: float) -> dict[str, Any]:
+def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
     names = model.names
     found = coefficients(model, data, level)
     by_name = [
@@ -135,7 +135,7 @@ def as_dict(model: Model, data: Any, level: float) -> dict[str, Any]:
     return {key: json_ready(value) for key, value in content.items()}
 
 
-def _penalised_table(model: Model) -> Table:
+def _penalised_table(model: Fitted) -> Table:
     values, slope = model.estimates[model.reported], np.nonzero(model.reported)[1] > 0
     kept = np.flatnonzero((values != 0) | ~slope)
     notes = []
@@ -171,7 +171,7 @@ def _coefficient_notes(found: Coefficients) -> list[str]:
     return notes
 
 
-def _overall_test(model: Model) -> list[str]:
+def _overall_test(model: Fitted) -> list[str]:
     if model.penalty is not None or model.method == "firth":
         return []
     statistic, df = wald_test(model, np.arange(model.estimates.shape[1]) > 0)

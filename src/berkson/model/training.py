@@ -4,11 +4,11 @@ from typing import Any
 
 from berkson.errors import InputError
 from berkson.inference.maximum import Maximum, find_maximum
-from berkson.model.model import Model
+from berkson.model.fitted import Fitted
 from berkson.tables.sample import Sample, training_sample
 
 
-def revisit(model: Model, data: Any, purpose: str) -> tuple[Sample, Maximum]:
+def revisit(model: Fitted, data: Any, purpose: str) -> tuple[Sample, Maximum]:
     """The training sample and the fit to it. `purpose` names what is wanted, for errors."""
     require_unpenalised(model, purpose)
     if data is None:
@@ -19,7 +19,7 @@ def revisit(model: Model, data: Any, purpose: str) -> tuple[Sample, Maximum]:
     return sample, find_maximum(sample.dataset(), model.method, model.outcome.baseline)
 
 
-def require_unpenalised(model: Model, purpose: str) -> None:
+def require_unpenalised(model: Fitted, purpose: str) -> None:
     if model.penalty is not None:
         raise InputError(
             f"{purpose} would be wrong after a {model.method} fit. Fit without a penalty, or see "
@@ -27,13 +27,13 @@ def require_unpenalised(model: Model, purpose: str) -> None:
         )
 
 
-def require_likelihood(model: Model, purpose: str, instead: str) -> None:
+def require_likelihood(model: Fitted, purpose: str, instead: str) -> None:
     if not model.settings.has_likelihood:
         design = "clusters" if model.settings.cluster is not None else "sampling weights"
         raise InputError(f"{purpose} would ignore the {design}. Use {instead}.")
 
 
-def require_finite(model: Model, purpose: str) -> None:
+def require_finite(model: Fitted, purpose: str) -> None:
     if model.separation is not None and model.method == "ml":
         raise InputError(
             f"{purpose} need finite estimates, and these data are separated. "

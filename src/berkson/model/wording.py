@@ -3,7 +3,7 @@
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.model.model import Model
+from berkson.model.fitted import Fitted
 from berkson.tables.wording import listing
 
 FEW_CLUSTERS = 20
@@ -14,7 +14,7 @@ _WHY = {
 }
 
 
-def event_sentence(model: Model) -> str:
+def event_sentence(model: Fitted) -> str:
     outcome = model.outcome
     if outcome.reason == "successes":
         return f"Modelling the chance that a trial counts in {outcome.label}."
@@ -25,7 +25,7 @@ def event_sentence(model: Model) -> str:
     return f"Modelling the {outcome.n_classes} classes of {outcome.label}{against}."
 
 
-def method_sentence(model: Model) -> str:
+def method_sentence(model: Fitted) -> str:
     if model.penalty is not None:
         return (
             f"{model.penalty.describe()} Standard errors would be wrong after a penalty, so there "
@@ -50,7 +50,7 @@ def method_sentence(model: Model) -> str:
     return " ".join(parts)
 
 
-def rows_sentence(model: Model) -> str:
+def rows_sentence(model: Fitted) -> str:
     rows, totals, settings = model.rows, model.statistics.class_totals, model.settings
     used = (
         f"all {rows.n_used:,}"
@@ -74,7 +74,7 @@ def rows_sentence(model: Model) -> str:
     return text
 
 
-def notices(model: Model) -> list[str]:
+def notices(model: Fitted) -> list[str]:
     """What the reader must know about the estimates, separation first."""
     found = [] if model.separation is None else [_separation(model)]
     for name, sources in list(model.aliased.items())[:10]:
@@ -92,7 +92,7 @@ def notices(model: Model) -> list[str]:
     return found
 
 
-def separating_columns(model: Model) -> list[str]:
+def separating_columns(model: Fitted) -> list[str]:
     """The columns to blame, or a term's label in place of more than three of its columns.
 
     Under complete separation no coefficient is finite, so only those of one sign are named: the
@@ -108,7 +108,7 @@ def separating_columns(model: Model) -> list[str]:
     return names
 
 
-def _separation(model: Model) -> str:
+def _separation(model: Fitted) -> str:
     separation, names = model.separation, separating_columns(model)
     assert separation is not None
     if separation.complete:
@@ -138,7 +138,7 @@ def _separation(model: Model) -> str:
     return text
 
 
-def _stray_classes(model: Model) -> list[str]:
+def _stray_classes(model: Fitted) -> list[str]:
     """One mistyped outcome, or a row of totals, turns a binary model into a multinomial one."""
     outcome, totals = model.outcome, model.statistics.class_totals
     rare = [name for name, total in zip(outcome.classes, totals, strict=True) if total <= 2]
@@ -150,7 +150,7 @@ def _stray_classes(model: Model) -> list[str]:
     ]
 
 
-def _profile_troubles(model: Model, profile: Array) -> list[str]:
+def _profile_troubles(model: Fitted, profile: Array) -> list[str]:
     estimated = model.reported & np.isfinite(model.estimates)
     troubles = []
     if np.isnan(profile[:, estimated]).any():

@@ -11,9 +11,9 @@ from berkson.engine.arrays import Array
 from berkson.present.cells import brief, format_cell
 from berkson.present.records import Column, Labelled, Table
 from berkson.report_page.layout import Part, Section
-from berkson.tables.observed import quantiles
+from berkson.tables.formula.observed import quantiles
+from berkson.tables.recipe.variables import Variable, gaps_in
 from berkson.tables.sample import Sample
-from berkson.tables.variables import Variable, gaps_in
 
 MOST_VARIABLES = 40
 MOST_LEVELS = 12

@@ -11,7 +11,7 @@ from berkson.model.model import Model
 from berkson.output import PathLike, check_output, write_text
 from berkson.report_page import about_data, about_model, about_performance, opening, reproduction
 from berkson.report_page.layout import render
-from berkson.tables.reading.source import open_source
+from berkson.tables.opening import open_source
 from berkson.tables.sample import new_sample
 
 AUTOMATIC_SUBGROUPS = 3

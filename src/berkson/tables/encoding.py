@@ -9,15 +9,15 @@ from berkson.engine.arrays import Array
 from berkson.engine.storage.sums import ByKey
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.design import Design, Values
-from berkson.tables.expression import columns_in
-from berkson.tables.learning import fill_gaps
-from berkson.tables.outcome import Outcome, outcome_column
+from berkson.tables.formula.expression import columns_in
+from berkson.tables.formula.syntax import Written
+from berkson.tables.learning.design import fill_gaps
 from berkson.tables.reading.columns import Factor, Table
-from berkson.tables.recipe import Roles
+from berkson.tables.recipe.design import Design, Values
+from berkson.tables.recipe.outcome import Outcome, outcome_column
+from berkson.tables.recipe.recipe import Roles
+from berkson.tables.recipe.variables import values_of
 from berkson.tables.rows import Selection
-from berkson.tables.syntax import Written
-from berkson.tables.variables import values_of
 
 
 class Chosen(Selection):

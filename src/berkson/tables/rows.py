@@ -7,7 +7,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables.reading.columns import Column, Factor, Table
-from berkson.tables.recipe import Roles, RowAccount
+from berkson.tables.recipe.recipe import Roles, RowAccount
 
 
 def no_rows(left_out: Mapping[str, int]) -> InputError:

@@ -10,16 +10,17 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.errors import InputError
-from berkson.tables.design import Design, Values
 from berkson.tables.encoding import Chosen, Encoded, Totals, encode, training_matrix
-from berkson.tables.learning import fill_gaps, learn_design, relearn_design
-from berkson.tables.outcome import Outcome, learn_outcome, readings, successes_outcome
+from berkson.tables.formula.syntax import Written
+from berkson.tables.learning.design import fill_gaps, learn_design, relearn_design
+from berkson.tables.learning.request import read_for_fit
+from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Column, Kind
-from berkson.tables.reading.source import Source, open_source
-from berkson.tables.recipe import Recipe, Roles, RowAccount, fingerprint
-from berkson.tables.request import read_for_fit
-from berkson.tables.syntax import Written
-from berkson.tables.variables import Reading
+from berkson.tables.reading.source import Source
+from berkson.tables.recipe.design import Design, Values
+from berkson.tables.recipe.outcome import Outcome, learn_outcome, readings, successes_outcome
+from berkson.tables.recipe.recipe import Recipe, Roles, RowAccount, fingerprint
+from berkson.tables.recipe.variables import Reading
 
 if TYPE_CHECKING:
     from berkson.engine.dataset import Dataset

@@ -1,6 +1,5 @@
-"""The one way in for data: a source reads any file or frame as typed columns."""
+"""A source reads any file or frame as typed columns."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +14,10 @@ from berkson.progress import track
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Column, Factor, Kind, Table
 from berkson.tables.reading.dates import holds_dates
-from berkson.tables.reading.frames import PandasFrame, frame_part
+from berkson.tables.reading.frames import PandasFrame
 from berkson.tables.reading.kinds import Conventions, Reading, infer, read_as
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Batch, Cells, Part
-
-__all__ = ["ReadOptions", "Source", "open_source"]
 
 ReadingKey = tuple[str, bool, bool]  # a column, and whether it is categorical, and the outcome
 
@@ -28,27 +25,6 @@ _ROWS_FOR_THREADS = 50_000
 _COPIES_IN_A_FIT = 4  # of the cells: as read, as numbers, of the rows in use, and in the design
 _PROGRAM_BYTES = 300e6
 _SURELY_FITS = 50e6  # not worth asking the system about
-
-
-def open_source(data: Any, options: ReadOptions | None = None) -> "Source":
-    """Open a frame, a path, a glob, a folder, or "-" for standard input, and read its header."""
-    if isinstance(data, Source):
-        return data
-    options = options or ReadOptions()
-    if isinstance(data, str | os.PathLike):
-        from berkson.tables.reading.files import find_files, open_file
-
-        paths = find_files(os.fspath(data))
-        return Source([open_file(path, options) for path in paths], options, paths)
-    if is_dask_frame(data):
-        from berkson.tables.streaming.places import DaskFrame
-
-        return DaskFrame(data, options)
-    return Source([frame_part(data)], options)
-
-
-def is_dask_frame(data: Any) -> bool:
-    return hasattr(type(data), "__dask_graph__") and hasattr(data, "iloc")
 
 
 class Source:

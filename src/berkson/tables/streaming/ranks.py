@@ -13,7 +13,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import Several
-from berkson.tables.observed import Shares, interpolate, ranked, ranks_around
+from berkson.tables.formula.observed import Shares, interpolate, ranked, ranks_around
 
 Column = tuple[Array, Array | None]  # finite values, and their frequencies
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.tables import bases, limits
-from berkson.tables.observed import InMemory, Observed
+from berkson.tables import limits
+from berkson.tables.formula import bases
+from berkson.tables.formula.observed import InMemory, Observed
 from berkson.tables.reading.columns import Factor, label
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean

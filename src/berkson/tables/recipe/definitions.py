@@ -1,7 +1,7 @@
 """A design's learnt numbers in words, for a published equation."""
 
-from berkson.tables.design import Design
-from berkson.tables.expression import Call, Column, Expression, nodes
+from berkson.tables.formula.expression import Call, Column, Expression, nodes
+from berkson.tables.recipe.design import Design
 
 
 def describe(design: Design) -> list[str]:

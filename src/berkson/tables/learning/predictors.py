@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from berkson.errors import InputError
-from berkson.tables.formula import quote_name
+from berkson.tables.formula.terms import quote_name
 from berkson.tables.reading.columns import Column, Factor, Numbers
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.source import Source

@@ -5,10 +5,17 @@ from itertools import pairwise
 
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.design import Design, Feature
-from berkson.tables.expression import ARITHMETIC, Call, Column, Expression, basis_names, columns_in
-from berkson.tables.recipe import Recipe
-from berkson.tables.variables import Variable
+from berkson.tables.formula.expression import (
+    ARITHMETIC,
+    Call,
+    Column,
+    Expression,
+    basis_names,
+    columns_in,
+)
+from berkson.tables.recipe.design import Design, Feature
+from berkson.tables.recipe.recipe import Recipe
+from berkson.tables.recipe.variables import Variable
 
 
 def check_recipe(recipe: Recipe) -> None:

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from berkson.errors import InputError
-from berkson.tables.expression import Column, columns_in
-from berkson.tables.formula import Formula, outline, parse_formula
-from berkson.tables.predictors import choose_predictors, why_unusable
+from berkson.tables.formula.expression import Column, columns_in
+from berkson.tables.formula.terms import Formula, outline, parse_formula
+from berkson.tables.learning.predictors import choose_predictors, why_unusable
 from berkson.tables.reading.columns import Table
 from berkson.tables.reading.libsvm import feature_indices
 from berkson.tables.reading.source import Source
-from berkson.tables.recipe import Roles
+from berkson.tables.recipe.recipe import Roles
 
 
 class Request(NamedTuple):

@@ -14,7 +14,14 @@ from typing import Any
 
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.expression import ARITHMETIC, Call, Column, Expression, basis_names, columns_in
+from berkson.tables.formula.expression import (
+    ARITHMETIC,
+    Call,
+    Column,
+    Expression,
+    basis_names,
+    columns_in,
+)
 from berkson.tables.reading.columns import label
 from berkson.tables.wording import did_you_mean
 

@@ -8,7 +8,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.observed import quantiles
+from berkson.tables.formula.observed import quantiles
 from berkson.tables.reading.columns import Column, Factor, Kind, label
 from berkson.tables.reading.levels import count_codes, recode
 from berkson.tables.record import Record

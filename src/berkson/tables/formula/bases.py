@@ -10,7 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.tables.observed import Observed, quantiles
+from berkson.tables.formula.observed import Observed, quantiles
 
 Numbers = Sequence[float]
 

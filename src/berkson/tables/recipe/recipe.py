@@ -9,11 +9,11 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.tables.design import Design, Values
-from berkson.tables.outcome import Outcome
 from berkson.tables.reading.columns import Kind
+from berkson.tables.recipe.design import Design, Values
+from berkson.tables.recipe.outcome import Outcome
+from berkson.tables.recipe.variables import Variable
 from berkson.tables.record import Record
-from berkson.tables.variables import Variable
 
 
 class Roles(Record, frozen=True, omit_defaults=False):

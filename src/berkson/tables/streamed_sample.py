@@ -11,14 +11,14 @@ from berkson.engine.matrix.layout import readable
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.stored import Slab, StoredDataset
 from berkson.engine.storage.sums import Several
-from berkson.tables.design import Design
 from berkson.tables.encoding import Chosen, Totals, encode
-from berkson.tables.outcome import Outcome
+from berkson.tables.learning.census import learn_design, learn_outcome, take_census
+from berkson.tables.learning.request import read_for_fit
 from berkson.tables.reading.columns import Numbers
-from berkson.tables.recipe import Recipe, Roles, RowAccount
-from berkson.tables.request import read_for_fit
+from berkson.tables.recipe.design import Design
+from berkson.tables.recipe.outcome import Outcome
+from berkson.tables.recipe.recipe import Recipe, Roles, RowAccount
 from berkson.tables.sample import Sample, assemble, kinds_needed, whole_if_it_can_be, worries
-from berkson.tables.streaming.learning import learn_design, learn_outcome, take_census
 from berkson.tables.streaming.source import StreamedSource
 
 _STORED = ("counts", "trials", "clusters")

@@ -13,8 +13,8 @@ from typing import Any
 
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.expression import Column, basis_names, columns_in
-from berkson.tables.syntax import BACKTICKED, QUOTED, Written, parse_feature, unquote
+from berkson.tables.formula.expression import Column, basis_names, columns_in
+from berkson.tables.formula.syntax import BACKTICKED, QUOTED, Written, parse_feature, unquote
 
 _TOKEN = re.compile(rf"\s*({BACKTICKED}|[\w.]+|%in%|\*\*|\S)")
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}]")

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.design import Design, Feature, Product, Term, Values
-from berkson.tables.expression import (
+from berkson.tables.formula.expression import (
     Call,
     Column,
     Observer,
@@ -22,11 +21,12 @@ from berkson.tables.expression import (
     learn,
     observer,
 )
-from berkson.tables.formula import Formula
+from berkson.tables.formula.syntax import Written
+from berkson.tables.formula.terms import Formula
 from berkson.tables.reading.columns import Column as Cells
 from berkson.tables.reading.columns import Factor, Numbers
-from berkson.tables.syntax import Written
-from berkson.tables.variables import (
+from berkson.tables.recipe.design import Design, Feature, Product, Term, Values
+from berkson.tables.recipe.variables import (
     Variable,
     gaps_in,
     keep_present_levels,

@@ -12,7 +12,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.expression import (
+from berkson.tables.formula.expression import (
     Call,
     Column,
     Operands,
@@ -23,8 +23,8 @@ from berkson.tables.expression import (
     nodes,
 )
 from berkson.tables.reading.columns import Factor, Kind
+from berkson.tables.recipe.variables import Variable
 from berkson.tables.record import Record
-from berkson.tables.variables import Variable
 from berkson.tables.wording import did_you_mean
 
 Values = Mapping[str, Array]  # by variable: float64 numbers, or codes into its levels
@@ -293,7 +293,7 @@ class Design(Record, frozen=True, dict=True):
 
     def definitions(self) -> list[str]:
         """What a reader needs, beside the coefficients, to work out a score by hand."""
-        from berkson.tables.definitions import describe
+        from berkson.tables.recipe.definitions import describe
 
         return describe(self)
 

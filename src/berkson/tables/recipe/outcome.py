@@ -9,7 +9,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.expression import (
+from berkson.tables.formula.expression import (
     Call,
     Column,
     evaluate,
@@ -18,11 +18,11 @@ from berkson.tables.expression import (
     level_number,
     observer,
 )
+from berkson.tables.formula.syntax import Written
 from berkson.tables.reading.columns import Column as Cells
 from berkson.tables.reading.columns import Factor, Kind, Numbers, label
+from berkson.tables.recipe.variables import Reading, keep_present_levels
 from berkson.tables.record import Record
-from berkson.tables.syntax import Written
-from berkson.tables.variables import Reading, keep_present_levels
 from berkson.tables.wording import about, did_you_mean
 
 Reason = Literal["given", "conventional", "larger", "rarer", "successes"]

@@ -1,5 +1,6 @@
-"""Whether to stream. Small runs get no further than this module, so it imports little."""
+"""The one way in for data, and the choice between holding its rows and streaming them."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -9,9 +10,30 @@ from typing import Any
 from berkson.engine.storage.memory import parse_memory
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
-from berkson.tables.reading.source import Source, open_source
+from berkson.tables.reading.files import find_files, open_file
+from berkson.tables.reading.frames import frame_part
+from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.source import Source
+from berkson.tables.streaming.places import DaskFrame, StreamedFiles
 
 _MEMORY_PER_THREAD = 350e6
+
+
+def open_source(data: Any, options: ReadOptions | None = None) -> Source:
+    """Open a frame, a path, a glob, a folder, or "-" for standard input, and read its header."""
+    if isinstance(data, Source):
+        return data
+    options = options or ReadOptions()
+    if isinstance(data, str | os.PathLike):
+        paths = find_files(os.fspath(data))
+        return Source([open_file(path, options) for path in paths], options, paths)
+    if is_dask_frame(data):
+        return DaskFrame(data, options)
+    return Source([frame_part(data)], options)
+
+
+def is_dask_frame(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and hasattr(data, "iloc")
 
 
 def with_memory(data: Any, memory: object) -> Source:
@@ -38,8 +60,6 @@ def placed(
         and not all(p.stream_from for p in source.parts)
     ):
         return source  # nobody set a limit, and the estimate is too rough to refuse on
-    from berkson.tables.streaming.places import StreamedFiles
-
     for part in source.parts:
         if part.stream_from is None:
             otherwise = (

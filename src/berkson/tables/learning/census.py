@@ -10,22 +10,23 @@ from berkson.engine.arrays import Array
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import ByKey
 from berkson.errors import InputError
-from berkson.tables import limits, variables
-from berkson.tables.design import Design
+from berkson.tables import limits
 from berkson.tables.encoding import Chosen
-from berkson.tables.expression import Expression, columns_in, evaluate, is_comparison
-from berkson.tables.formula import Formula
-from berkson.tables.learning import declared_factors, present_levels, with_terms
-from berkson.tables.observed import InMemory, Shares
-from berkson.tables.outcome import Outcome, readings
+from berkson.tables.formula.expression import Expression, columns_in, evaluate, is_comparison
+from berkson.tables.formula.observed import InMemory, Shares
+from berkson.tables.formula.terms import Formula
+from berkson.tables.learning.design import declared_factors, present_levels, with_terms
 from berkson.tables.reading.columns import Column as Cells
 from berkson.tables.reading.columns import Factor, Numbers, Table
 from berkson.tables.reading.levels import recode
-from berkson.tables.recipe import Roles, RowAccount
+from berkson.tables.recipe import variables
+from berkson.tables.recipe.design import Design
+from berkson.tables.recipe.outcome import Outcome, readings
+from berkson.tables.recipe.recipe import Roles, RowAccount
+from berkson.tables.recipe.variables import Variable, gaps_in, values_of
 from berkson.tables.rows import no_rows
 from berkson.tables.sample import learn_target
 from berkson.tables.streaming.ranks import Column, Extent, quantiles_of
-from berkson.tables.variables import Variable, gaps_in, values_of
 
 _MOST_DISTINCT = 2_000_000
 

@@ -1,0 +1,1 @@
+"""From a formula and training rows to a recipe."""
