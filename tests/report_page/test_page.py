@@ -12,7 +12,7 @@ from r_cases import read_data
 from scipy.special import expit
 
 import berkson
-from berkson.present.markup import to_html
+from berkson.present.records import to_html
 
 pytestmark = pytest.mark.filterwarnings(
     "error::RuntimeWarning", "error::UserWarning", "ignore::berkson.SeparationWarning"

@@ -33,7 +33,7 @@ def complain(message: str) -> None:
 
 
 def print_document(document: Any) -> None:
-    from berkson.present.terminal import to_text
+    from berkson.present.records import to_text
 
     blocks = [_reworded(block) for block in document.blocks]
     print(to_text(blocks, _width() if sys.stdout.isatty() else 80))
@@ -66,7 +66,7 @@ def _say(message: str) -> None:
 
     message = _in_options(message)
     if sys.stderr.isatty():
-        from berkson.present.terminal import to_text
+        from berkson.present.records import to_text
 
         print(to_text([message], _width()), file=sys.stderr)
     else:

@@ -1,14 +1,40 @@
-"""One cell as the text that a person reads."""
+"""The cells of a table, and each as the text that a person reads."""
 
 import math
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
-from berkson.present.records import Estimate, Labelled
+Rows = Sequence[Sequence[Any]]
 
 # Control codes, line separators, lone surrogates, and the overrides that reorder a whole line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Estimate(NamedTuple):
+    """A cell with an interval. Shown as "0.78 (0.71 to 0.85)"; stored as three fields."""
+
+    value: float
+    lower: float
+    upper: float
+
+
+class Labelled(NamedTuple):
+    """A cell that programs know by one value and people by another: "auc" and "AUC"."""
+
+    value: Any
+    label: str
+
+
+@dataclass(frozen=True)
+class Column:
+    """`format` is "number", "count", "p", "text", or a format specification such as ".3f"."""
+
+    key: str
+    label: str
+    format: str = "number"
 
 
 def printable(text: object) -> str:

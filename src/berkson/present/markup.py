@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from berkson.present.cells import format_cell, printable
-from berkson.present.records import Block, Notice, Table
+from berkson.present.cells import Column, Rows, format_cell, printable
 
 _NOTEBOOK_STYLE = (
     "<style>.berkson .text{text-align:left}.berkson .number{text-align:right}"
@@ -14,22 +13,18 @@ _NOTEBOOK_STYLE = (
 )
 
 
-def to_notebook(blocks: Sequence[Block]) -> str:
+def for_notebook(html: str) -> str:
     # The two ignore classes stop a notebook from typesetting the text between dollar signs.
     classes = "berkson tex2jax_ignore mathjax_ignore"
-    return f'<div class="{classes}">{_NOTEBOOK_STYLE}{to_html(blocks)}</div>'
+    return f'<div class="{classes}">{_NOTEBOOK_STYLE}{html}</div>'
 
 
-def to_html(blocks: Sequence[Block]) -> str:
-    return "\n".join(_block(block) for block in blocks)
+def paragraph(text: str) -> str:
+    return _element("p", "paragraph", text)
 
 
-def _block(block: Block) -> str:
-    if isinstance(block, str):
-        return _element("p", "paragraph", block)
-    if isinstance(block, Notice):
-        return _element("p", "notice", block.text)
-    return _table(block)
+def notice(text: str) -> str:
+    return _element("p", "notice", text)
 
 
 def _element(tag: str, css_class: str, text: str) -> str:
@@ -44,22 +39,21 @@ def _cell(kind: str, text: str) -> str:
     return f'<td class="{kind}">{escape(value)} {_element("span", "interval", f"({interval}")}</td>'
 
 
-def _table(table: Table) -> str:
-    columns = table.columns
+def table(title: str, columns: Sequence[Column], rows: Rows, notes: Sequence[str]) -> str:
     kinds = ["text"] + ["text" if column.format == "text" else "number" for column in columns[1:]]
     parts = ['<div class="table"><table>']
-    if table.title:
-        parts.append(_element("caption", "title", table.title))
+    if title:
+        parts.append(_element("caption", "title", title))
     if any(column.label for column in columns):
         labels = (_element("th", kind, c.label) for kind, c in zip(kinds, columns, strict=True))
         parts.append(f"<thead><tr>{''.join(labels)}</tr></thead>")
     parts.append("<tbody>")
-    for row in table.rows:
+    for row in rows:
         cells = (
             _cell(kind, format_cell(cell, column.format))
             for kind, column, cell in zip(kinds, columns, row, strict=True)
         )
         parts.append(f"<tr>{''.join(cells)}</tr>")
     parts.append("</tbody></table></div>")
-    parts += [_element("p", "note", note) for note in table.notes]
+    parts += [_element("p", "note", note) for note in notes]
     return "\n".join(parts)

@@ -3,48 +3,37 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any
 
+from berkson.present import markup, terminal
+from berkson.present.cells import Column, Estimate, Labelled
 
-class Estimate(NamedTuple):
-    """A cell with an interval. Shown as "0.78 (0.71 to 0.85)"; stored as three fields."""
-
-    value: float
-    lower: float
-    upper: float
-
-
-class Labelled(NamedTuple):
-    """A cell that programs know by one value and people by another: "auc" and "AUC"."""
-
-    value: Any
-    label: str
-
-
-@dataclass(frozen=True)
-class Column:
-    """`format` is "number", "count", "p", "text", or a format specification such as ".3f"."""
-
-    key: str
-    label: str
-    format: str = "number"
+__all__ = [
+    "Block",
+    "Column",
+    "Document",
+    "Estimate",
+    "Labelled",
+    "Notice",
+    "Table",
+    "json_ready",
+    "to_html",
+    "to_text",
+]
 
 
 class _Displayed:
     """Prints as terminal text, and shows as HTML in a notebook."""
 
     def __str__(self) -> str:
-        from berkson.present.terminal import to_text
-
         return to_text(self._blocks())
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        from berkson.present.markup import to_notebook
-
-        return to_notebook(self._blocks())
+        return markup.for_notebook(to_html(self._blocks()))
 
     def _blocks(self) -> "Sequence[Block]":
         raise NotImplementedError
@@ -117,6 +106,24 @@ class Document(_Displayed):
 
     def _blocks(self) -> Sequence[Block]:
         return self.blocks
+
+
+def to_text(blocks: Sequence[Block], width: int = 80) -> str:
+    return "\n\n".join(_rendered(blocks, terminal, width))
+
+
+def to_html(blocks: Sequence[Block]) -> str:
+    return "\n".join(_rendered(blocks, markup))
+
+
+def _rendered(blocks: Sequence[Block], renderer: ModuleType, *options: int) -> Iterator[str]:
+    for block in blocks:
+        if isinstance(block, Table):
+            yield renderer.table(block.title, block.columns, block.rows, block.notes, *options)
+        elif isinstance(block, Notice):
+            yield renderer.notice(block.text, *options)
+        else:
+            yield renderer.paragraph(block, *options)
 
 
 def json_ready(value: Any) -> Any:

@@ -5,8 +5,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from berkson.present.cells import format_cell, printable
-from berkson.present.records import Block, Notice, Table
+from berkson.present.cells import Column, Rows, format_cell, printable
 
 GAP = "  "
 # Columns shrink to these widths before the table splits into panels.
@@ -15,21 +14,20 @@ LONGEST_WHOLE_WORD = 30
 NARROWEST_INTERVAL = 22
 
 
-def to_text(blocks: Sequence[Block], width: int = 80) -> str:
-    return "\n\n".join("\n".join(_lines(block, width)) for block in blocks)
+def paragraph(text: str, width: int) -> str:
+    return "\n".join(_wrap(printable(text), width))
 
 
-def _lines(block: Block, width: int) -> Iterator[str]:
-    if isinstance(block, str):
-        yield from _wrap(printable(block), width)
-    elif isinstance(block, Notice):
-        yield from (f"! {line}" for line in _wrap(printable(block.text), width - 2))
-    else:
-        if block.title:
-            yield from _wrap(printable(block.title), width)
-        yield from _table_lines(block, width)
-        for note in block.notes:
-            yield from _wrap(printable(note), width)
+def notice(text: str, width: int) -> str:
+    return "\n".join(f"! {line}" for line in _wrap(printable(text), width - 2))
+
+
+def table(
+    title: str, columns: Sequence[Column], rows: Rows, notes: Sequence[str], width: int
+) -> str:
+    heading = [paragraph(title, width)] if title else []
+    grid = _table_lines(columns, rows, width)
+    return "\n".join([*heading, *grid, *(paragraph(note, width) for note in notes)])
 
 
 def _wrap(text: str, width: int) -> list[str]:
@@ -46,10 +44,10 @@ def _wrap(text: str, width: int) -> list[str]:
 
 
 class _TextColumn:
-    def __init__(self, table: Table, position: int, room: int):
-        column = table.columns[position]
+    def __init__(self, columns: Sequence[Column], rows: Rows, position: int, room: int):
+        column = columns[position]
         self.label = printable(column.label)
-        self.cells = [format_cell(row[position], column.format) for row in table.rows]
+        self.cells = [format_cell(row[position], column.format) for row in rows]
         self.is_text = column.format == "text" or position == 0
         content = max(map(cell_len, [*self.cells, *self.label.split(), "--"]))
         self.width = min(max(content, cell_len(self.label)), room)
@@ -69,14 +67,14 @@ class _TextColumn:
         return text + space if self.is_text else space + text
 
 
-def _table_lines(table: Table, width: int) -> Iterator[str]:
+def _table_lines(columns: Sequence[Column], rows: Rows, width: int) -> Iterator[str]:
     """Columns that do not fit continue below, in panels that repeat the row names."""
     room = max(width - LONGEST_WHOLE_WORD - len(GAP), NARROWEST_TEXT)
-    panels = [[_TextColumn(table, 0, width)]]
-    for position in range(1, len(table.columns)):
-        column = _TextColumn(table, position, room)
+    panels = [[_TextColumn(columns, rows, 0, width)]]
+    for position in range(1, len(columns)):
+        column = _TextColumn(columns, rows, position, room)
         if sum(each.least + len(GAP) for each in panels[-1]) + column.least > width:
-            panels.append([_TextColumn(table, 0, width)])
+            panels.append([_TextColumn(columns, rows, 0, width)])
         panels[-1].append(column)
     for number, panel in enumerate(panels):
         if number:

@@ -15,8 +15,7 @@ from matplotlib.axes import Axes
 
 from berkson.plot import style
 from berkson.present.cells import printable
-from berkson.present.markup import to_html
-from berkson.present.records import Block, Table
+from berkson.present.records import Block, Table, to_html
 from berkson.progress import track
 
 MOST_ROWS = 200
