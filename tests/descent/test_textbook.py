@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numba import njit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -167,8 +168,9 @@ def test_partial_fit_on_the_same_rows_is_the_next_epoch(gaussian, size):
 
 
 def test_the_vectorised_functions_are_accurate():
+    exp, log1p = njit(lambda x: vector_maths.exp(x)), njit(lambda x: vector_maths.log1p(x))
     for x in -np.geomspace(1e-9, 40, 500):
-        assert vector_maths.exp(x) == pytest.approx(np.exp(x), rel=1e-14, abs=0)
-        assert vector_maths.log1p(np.exp(x)) == pytest.approx(np.log1p(np.exp(x)), rel=1e-15, abs=0)
-    assert vector_maths.exp(-700.0) == pytest.approx(np.exp(-700), rel=1e-12, abs=0)
-    assert vector_maths.exp(-1e300) == 0
+        assert exp(x) == pytest.approx(np.exp(x), rel=1e-14, abs=0)
+        assert log1p(np.exp(x)) == pytest.approx(np.log1p(np.exp(x)), rel=1e-15, abs=0)
+    assert exp(-700.0) == pytest.approx(np.exp(-700), rel=1e-12, abs=0)
+    assert exp(-1e300) == 0

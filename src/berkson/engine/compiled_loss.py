@@ -7,9 +7,9 @@ import numpy as np
 
 from berkson.engine import loss, vector_maths
 from berkson.engine.arrays import Array, read_only
-from berkson.engine.compiled import kernel
+from berkson.engine.compiled import inlined, kernel
 
-_binary_terms = vector_maths.inlined(loss.binary_terms)
+_binary_terms = inlined(loss.binary_terms)
 NOTHING = read_only(np.empty(0))  # for absent weights or offsets, so that one version is compiled
 
 
@@ -24,21 +24,18 @@ class CompiledBinaryLoss(loss.Loss):
     def value_and_residuals(
         self, scores: Array, y: Array, weights: Array | None
     ) -> tuple[float, Array]:
-        residuals = y.astype(np.float64)[None, :]
-        return outcomes_to_residuals(scores[0], residuals[0], or_nothing(weights)), residuals
+        residuals = np.empty(scores.shape)
+        rows = scores[0], or_nothing(y), or_nothing(weights)
+        return loss_and_residuals(*rows, residuals[0]), residuals
 
 
 @kernel
-def outcomes_to_residuals(scores: Array, y: Array, weights: Array) -> float:
-    """Overwrites `y` with the weighted residuals, and returns the weighted loss."""
+def loss_and_residuals(scores: Array, y: Array, weights: Array, residuals: Array) -> float:
+    """Writes the weighted residuals, and returns the weighted loss."""
     total = 0.0
-    if len(weights):
-        for i in range(len(scores)):
-            row_loss, residual = _binary_terms(scores[i], y[i], vector_maths)
-            total += weights[i] * row_loss
-            y[i] = weights[i] * residual
-    else:
-        for i in range(len(scores)):
-            row_loss, y[i] = _binary_terms(scores[i], y[i], vector_maths)
-            total += row_loss
+    for i in range(len(scores)):
+        weight = weights[i] if len(weights) else 1.0
+        row_loss, residual = _binary_terms(scores[i], y[i], vector_maths)
+        total += weight * row_loss
+        residuals[i] = weight * residual
     return total

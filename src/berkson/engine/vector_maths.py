@@ -8,13 +8,12 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
 from berkson.engine.arrays import Array
+from berkson.engine.compiled import inlined
 
 _LN2 = math.log(2)
 
-inlined = njit(forceinline=True, error_model="numpy")
 copysign = math.copysign
 
 

@@ -42,7 +42,8 @@ class DenseBlock(Block):
         slopes = np.ascontiguousarray(coef[0, 1:])
         intercept = coef[0, 0] - slopes @ self._shift
         rows = or_nothing(y), or_nothing(weights), or_nothing(offset)
-        loss = binary_pass(read_only(self._rows), intercept, slopes, *rows, scores[0], gradient[0])
+        results = scores[0], gradient[0], np.empty((4, max(8, 512 // len(slopes))))
+        loss = binary_pass(read_only(self._rows), intercept, slopes, *rows, *results)
         gradient[0, 1:] -= gradient[0, 0] * self._shift
         return scores, loss, gradient
 
@@ -108,6 +109,8 @@ class DenseBlock(Block):
             thinned.weighted_probability,
             np.ascontiguousarray(direction),
             result,
+            np.zeros((5, self.n_columns), np.float32),
+            np.zeros((len(direction) + 1, 4), np.float32),
         )
         return result
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import kernel
-from berkson.engine.compiled_loss import outcomes_to_residuals
+from berkson.engine.compiled_loss import loss_and_residuals
 
 # Both products read four rows at once: several streams keep more of the memory system busy.
 
@@ -74,52 +74,42 @@ def binary_pass(
     offset: Array,
     scores: Array,
     gradient: Array,
+    residuals: Array,
 ) -> float:
     """Scores, loss and gradient of row-major X in one read of memory.
 
     The rows are read as four streams, which keeps more of the memory system busy than one does, and
-    a few rows of each are used twice while they are still in the nearest cache.
+    a few rows of each are used twice while they are still in the nearest cache. `residuals` has
+    room for those. A stream that runs past the end repeats the last row, with no weight.
     """
-    n_rows, n_features = X.shape
-    quarter, last = (n_rows + 3) // 4, n_rows - 1
-    depth = max(8, 512 // n_features)
-    part, outcomes, counted = np.zeros(4 * depth), np.zeros(4 * depth), np.zeros(4 * depth)
+    quarter, last, depth = (len(X) + 3) // 4, len(X) - 1, residuals.shape[1]
     total, slope_gradient = 0.0, gradient[1:]
     for top in range(0, quarter, depth):
-        size = min(depth, quarter - top)
-        for i in range(size):
-            row = top + i
-            a, b = X[row], X[min(row + quarter, last)]
-            c, d = X[min(row + 2 * quarter, last)], X[min(row + 3 * quarter, last)]
-            sum_a = sum_b = sum_c = sum_d = 0.0
-            for j in range(n_features):
-                sum_a += a[j] * slopes[j]
-                sum_b += b[j] * slopes[j]
-                sum_c += c[j] * slopes[j]
-                sum_d += d[j] * slopes[j]
-            part[i], part[size + i] = sum_a, sum_b
-            part[2 * size + i], part[3 * size + i] = sum_c, sum_d
-        for stream in range(4):
-            first = min(top + stream * quarter, n_rows)
-            real = min(size, n_rows - first)  # the last streams may run past the end
-            here = slice(stream * size, (stream + 1) * size)
-            own_part, own_outcomes, own_counted = part[here], outcomes[here], counted[here]
-            own_scores, own_y = scores[first:], y[first:]
-            for i in range(real):
-                own_part[i] += intercept + (offset[first + i] if len(offset) else 0.0)
-                own_scores[i], own_outcomes[i] = own_part[i], own_y[i]
-                own_counted[i] = weights[first + i] if len(weights) else 1.0
-            for i in range(real, size):
-                own_counted[i] = 0.0
-        total += outcomes_to_residuals(part[: 4 * size], outcomes, counted)
-        for i in range(size):
-            row = top + i
-            a, b = X[row], X[min(row + quarter, last)]
-            c, d = X[min(row + 2 * quarter, last)], X[min(row + 3 * quarter, last)]
-            r_a, r_b = outcomes[i], outcomes[size + i]
-            r_c, r_d = outcomes[2 * size + i], outcomes[3 * size + i]
+        bottom = min(top + depth, quarter)
+        for i in range(top, bottom):
+            j, k, m = min(i + quarter, last), min(i + 2 * quarter, last), min(i + 3 * quarter, last)
+            a, b, c, d = X[i], X[j], X[k], X[m]
+            sum_a = sum_b = sum_c = sum_d = intercept
+            if len(offset):
+                sum_a, sum_b = sum_a + offset[i], sum_b + offset[j]
+                sum_c, sum_d = sum_c + offset[k], sum_d + offset[m]
+            for column in range(len(slopes)):
+                sum_a += a[column] * slopes[column]
+                sum_b += b[column] * slopes[column]
+                sum_c += c[column] * slopes[column]
+                sum_d += d[column] * slopes[column]
+            scores[i], scores[j], scores[k], scores[m] = sum_a, sum_b, sum_c, sum_d
+        for stream in range(len(residuals)):
+            run = slice(top + stream * quarter, bottom + stream * quarter)
+            total += loss_and_residuals(scores[run], y[run], weights[run], residuals[stream])
+        for i in range(top, bottom):
+            j, k, m = i + quarter, i + 2 * quarter, i + 3 * quarter
+            a, b, c, d = X[i], X[min(j, last)], X[min(k, last)], X[min(m, last)]
+            r_a, r_b = residuals[0, i - top], residuals[1, i - top] if j <= last else 0.0
+            r_c = residuals[2, i - top] if k <= last else 0.0
+            r_d = residuals[3, i - top] if m <= last else 0.0
             gradient[0] += r_a + r_b + r_c + r_d
-            for j in range(n_features):
+            for j in range(len(slopes)):
                 slope_gradient[j] += a[j] * r_a + b[j] * r_b + c[j] * r_c + d[j] * r_d
     return total
 
@@ -143,16 +133,19 @@ def softmax_hessian_times(
     weighted_probability: Array,
     direction: Array,
     out: Array,
+    tile: Array,
+    change: Array,
 ) -> None:
     """Add the Hessian of `rows` times `direction` to `out`, in float32.
 
     BLAS spends most of so thin a product repacking X. Here four rows at a time are centred into the
     nearest cache, and meet the classes two at a time, so that eight sums stay in registers.
+    `tile` (5, columns) and `change` (K + 1, 4) are zeros to work in.
     """
     n_classes, n_columns = direction.shape
-    tile, change = np.ones((4, n_columns), np.float32), np.zeros((n_classes + 1, 4), np.float32)
-    spare = np.zeros(n_columns, np.float32)  # the partner of an odd class out
     a, b, c, d = tile[0], tile[1], tile[2], tile[3]
+    spare = tile[4]  # the partner of an odd class out
+    a[0] = b[0] = c[0] = d[0] = 1
     for top in range(0, len(rows), 4):
         last = min(3, len(rows) - 1 - top)
         row_a, row_b = X[rows[top]], X[rows[top + min(1, last)]]

@@ -73,7 +73,8 @@ class SparseBlock(Block):
             kernels.binary_hessian_times(*csr, order, weights, by_column.ravel(), result.ravel())
         else:
             by_row = curvature.probability, curvature.weighted_probability
-            kernels.softmax_hessian_times(*csr, order, *by_row, by_column, result)
+            scratch = np.zeros(len(direction), np.float32), np.zeros(len(direction))
+            kernels.softmax_hessian_times(*csr, order, *by_row, by_column, result, *scratch)
         return result.T
 
     @cached_property
@@ -82,13 +83,15 @@ class SparseBlock(Block):
 
         With rows as short as sentences, mispredicting where each ends takes half of a product.
         """
-        lengths = np.minimum(np.diff(self.indptr), 255).astype(np.uint8)
+        lengths = np.diff(self.indptr)
         # Neighbouring rows tend to share columns, so each moves only within its neighbourhood.
         windows = (np.arange(self.n_rows) // _SORTED_ROWS).astype(np.uint16)
-        order = np.lexsort((lengths, windows))
+        order = np.lexsort((np.minimum(lengths, 255).astype(np.uint8), windows))
         data, indices = np.empty(self.n_entries, np.float32), np.empty(self.n_entries, np.uint32)
-        indptr = np.zeros(self.n_rows + 1, np.uint64)
-        kernels.reorder_rows(*self._csr, order, data, indices, indptr)
+        indptr, position = np.zeros(self.n_rows + 1, np.uint64), np.empty_like(order)
+        np.cumsum(lengths[order], out=indptr[1:])
+        position[order] = np.arange(self.n_rows)
+        kernels.reorder_rows(*self._csr, position, data, indices, indptr)
         return order, (data, indices, indptr)
 
     def margins(self, weights: Array) -> tuple[Array, Array]:
@@ -108,7 +111,8 @@ class SparseBlock(Block):
         return self.margins(weights)[1]
 
     def without_repeats(self) -> Block:
-        if not kernels.has_repeats(self.indices, self.indptr, self.n_columns - 1):
+        last_row = np.full(self.n_columns - 1, -1, np.int32)
+        if not kernels.has_repeats(self.indices, self.indptr, last_row):
             return self
         X = self.tocsr().astype(np.float64, copy=True)
         X.sum_duplicates()

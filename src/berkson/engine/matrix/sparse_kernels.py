@@ -74,16 +74,13 @@ def reorder_rows(
     data: Array,
     indices: Array,
     indptr: Array,
-    order: Array,
+    position: Array,
     new_data: Array,
     new_indices: Array,
     new_indptr: Array,
 ) -> None:
-    position = np.empty_like(order)
-    for i, row in enumerate(order):
-        position[row] = i
-        new_indptr[i + 1] = new_indptr[i] + np.uint64(indptr[row + 1] - indptr[row])
-    for row in range(len(order)):
+    """Copy each row to its new `position`, which `new_indptr` already allows for."""
+    for row in range(len(position)):
         target = new_indptr[position[row]]
         for entry in range(indptr[row], indptr[row + 1]):
             new_data[target], new_indices[target] = data[entry], indices[entry]
@@ -124,10 +121,14 @@ def softmax_hessian_times(
     weighted_probability: Array,
     coef: Array,
     out: Array,
+    scores: Array,
+    out_intercept: Array,
 ) -> None:
-    """As `binary_hessian_times`, with probabilities (K, rows), and coef and out (columns, K)."""
+    """As `binary_hessian_times`, with probabilities (K, rows), and coef and out (columns, K).
+
+    The last two are K zeros to work in, float32 and float64.
+    """
     slopes, out_slopes, n_scores = coef[1:], out[1:], coef.shape[1]
-    scores, out_intercept = np.empty(n_scores, np.float32), np.zeros(n_scores)
     for i, row in enumerate(order):
         for k in range(n_scores):
             scores[k] = coef[0, k]
@@ -201,9 +202,11 @@ def keep_columns(
 
 
 @kernel
-def has_repeats(indices: Array, indptr: Array, n_features: int) -> bool:
-    """Whether a row stores a column twice. SciPy can tell only after sorting every row."""
-    last_row = np.full(n_features, -1, np.int32)
+def has_repeats(indices: Array, indptr: Array, last_row: Array) -> bool:
+    """Whether a row stores a column twice. SciPy can tell only after sorting every row.
+
+    `last_row` starts as -1 for each column.
+    """
     for row in range(len(indptr) - 1):
         for entry in range(indptr[row], indptr[row + 1]):
             if last_row[indices[entry]] == row:

@@ -9,7 +9,7 @@ columns. The free coefficients' Cholesky factor is updated in place and lasts be
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.compiled import kernel
+from berkson.engine.compiled import inlined, kernel
 
 # A column that repeats free ones gets this pivot. Its step then runs along the dependency until
 # one of them reaches zero.
@@ -17,7 +17,6 @@ SINGULAR_PIVOT = 1e-13
 SLACK = 1e-11  # a gradient within this share of its threshold does not free a coefficient
 
 
-@kernel
 def minimise_quadratic(
     hessian: Array,
     l2: Array,
@@ -36,27 +35,48 @@ def minimise_quadratic(
     A coefficient that promises a decrease below `noise` is not freed. Returns the new count,
     the model's decrease and the least relative pivot in the factor.
     """
-    size = len(coef)
-    sign, state = np.zeros(size), np.zeros(size, np.int8)  # state: 0 held, 1 free, 2 barred
+    scratch = np.zeros((5, len(coef)))
+    model = hessian, l2, l1, lower, upper, gradient
+    return _minimise(*model, coef, factor, order, count, noise, scratch)
+
+
+@kernel
+def _minimise(
+    hessian: Array,
+    l2: Array,
+    l1: Array,
+    lower: Array,
+    upper: Array,
+    gradient: Array,
+    coef: Array,
+    factor: Array,
+    order: Array,
+    count: int,
+    noise: float,
+    scratch: Array,
+) -> tuple[int, float, float]:
+    size, step, sign, rotations = len(coef), scratch[0], scratch[1], scratch[3:]
+    state = scratch[2]  # 0 held, 1 free, 2 barred
     for slot in range(count - 1, -1, -1):
         j = order[slot]
         if (coef[j] != 0 or l1[j] == 0) and lower[j] < coef[j] < upper[j]:
             state[j] = 1
         else:
-            count = _remove(factor, order, count, slot)
+            count = _remove(factor, order, count, slot, rotations)
     for j in range(size):
         sign[j] = -1.0 if coef[j] < 0 else 1.0
         free = (coef[j] != 0 or l1[j] == 0) and lower[j] < coef[j] < upper[j]
         if free and state[j] == 0:
             count, state[j] = _append(hessian, l2, factor, order, count, j), 1
 
-    step, decrease, newest = np.zeros(size), 0.0, -1
+    none = np.int64(-1)  # as a literal, it would compile the parts below a second time
+    decrease, newest = 0.0, none
     for _ in range(20 * size + 20):
         for slot in range(count):
             j = order[slot]
             step[slot] = -gradient[j] - sign[j] * l1[j]
         energy = _solve(factor, count, step)
-        length, blocking, stop = 1.0, -1, 0.0
+        length, blocking, stop = 1.0, none, 0.0
         for slot in range(count):
             j = order[slot]
             edge = upper[j] if step[slot] > 0 else lower[j]
@@ -76,9 +96,9 @@ def minimise_quadratic(
             j = order[blocking]
             # One that is sent straight back was freed by rounding error, and would cycle.
             coef[j], state[j] = stop, 2 if j == newest and length == 0 else 0
-            count = _remove(factor, order, count, blocking)
+            count = _remove(factor, order, count, blocking, rotations)
             continue
-        newest, best, best_sign = -1, noise, 0.0
+        newest, best, best_sign = none, noise, 0.0
         for j in range(size):
             if state[j] == 0:
                 way = 1.0 if gradient[j] + l1[j] * np.sign(coef[j]) < 0 else -1.0
@@ -98,7 +118,7 @@ def minimise_quadratic(
     return count, decrease, least
 
 
-@kernel
+@inlined
 def _forward(factor: Array, count: int, vector: Array) -> float:
     """vector = inv(L) vector; returns its squared length."""
     squares = 0.0
@@ -111,7 +131,7 @@ def _forward(factor: Array, count: int, vector: Array) -> float:
     return squares
 
 
-@kernel
+@inlined
 def _solve(factor: Array, count: int, vector: Array) -> float:
     """vector = inv(L L') vector; returns its product with what it was."""
     energy = _forward(factor, count, vector)
@@ -123,7 +143,7 @@ def _solve(factor: Array, count: int, vector: Array) -> float:
     return energy
 
 
-@kernel
+@inlined
 def _append(hessian: Array, l2: Array, factor: Array, order: Array, count: int, j: int) -> int:
     row, diagonal = factor[count], hessian[j, j] + l2[j]
     for slot in range(count):
@@ -134,10 +154,10 @@ def _append(hessian: Array, l2: Array, factor: Array, order: Array, count: int, 
     return count + 1
 
 
-@kernel
-def _remove(factor: Array, order: Array, count: int, slot: int) -> int:
+@inlined
+def _remove(factor: Array, order: Array, count: int, slot: int, rotations: Array) -> int:
     """Drop a row, and restore the triangle with Givens rotations."""
-    cosines, sines = np.zeros(count), np.zeros(count)
+    cosines, sines = rotations[0], rotations[1]
     for i in range(slot, count - 1):
         order[i] = order[i + 1]
         old, new = factor[i + 1], factor[i]

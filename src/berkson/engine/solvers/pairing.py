@@ -88,8 +88,13 @@ def _strong_gram(chunk: Chunk, coef: Array) -> Any:
     longest = int(counts[affordable].max(initial=0))
     curvature = chunk.curvature(coef).diagonal[0]
     by_row = block.data, block.indices, block.indptr
-    rows, columns, values = _strong_entries(*by_row, *block.by_column, curvature, longest)
-    return csr_array((values, (rows, columns)), shape=(size, size))
+    room = _PARTNERS * size
+    rows, columns, values = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
+    scratch = np.zeros(size), np.zeros(size), np.empty(size + 1, np.uint32)
+    n = _strong_entries(
+        *by_row, *block.by_column, curvature, longest, rows, columns, values, *scratch
+    )
+    return csr_array((values[:n], (rows[:n], columns[:n])), shape=(size, size))
 
 
 @kernel
@@ -102,17 +107,21 @@ def _strong_entries(
     column_indptr: Array,
     weights: Array,
     longest: int,
-) -> tuple[Array, Array, Array]:
-    """The entries of the Gram matrix that stand for a sizeable correlation, the diagonal too."""
-    n_columns = len(column_indptr) - 1
-    size, products = np.full(n_columns, 1e-150), np.zeros(n_columns)
+    rows: Array,
+    columns: Array,
+    values: Array,
+    size: Array,
+    products: Array,
+    met: Array,
+) -> int:
+    """Write and count the Gram matrix's diagonal and the entries that stand for a sizeable
+    correlation. The last three arguments are room to work in."""
+    count = n_columns = len(column_indptr) - 1
     for j in range(n_columns):
+        square = 1e-150
         for entry in range(column_indptr[j], column_indptr[j + 1]):
-            size[j] += weights[column_indices[entry]] * column_data[entry] * column_data[entry]
-    size = np.sqrt(size)
-    room = _PARTNERS * n_columns
-    rows, columns, values = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
-    met, count = np.empty(n_columns + 1, np.uint32), n_columns
+            square += weights[column_indices[entry]] * column_data[entry] * column_data[entry]
+        size[j] = np.sqrt(square)
     for j in range(n_columns):
         rows[j], columns[j], values[j] = j, j, size[j] * size[j]
         if column_indptr[j + 1] - column_indptr[j] > longest:
@@ -126,8 +135,12 @@ def _strong_entries(
                 n_met += products[k] == 0 and n_met < n_columns
                 products[k] += x * data[other]
         for k in met[:n_met]:
-            if abs(products[k]) > 0.5 * _WEAKEST * size[j] * size[k] and k != j and count < room:
+            if (
+                abs(products[k]) > 0.5 * _WEAKEST * size[j] * size[k]
+                and k != j
+                and count < len(rows)
+            ):
                 rows[count], columns[count], values[count] = j, k, products[k]
                 count += 1
             products[k] = 0.0
-    return rows[:count], columns[:count], values[:count]
+    return count

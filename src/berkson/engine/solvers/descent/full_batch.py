@@ -46,7 +46,9 @@ class CompiledSteps:
         from berkson.engine.solvers.descent.kernels import batch_epochs
 
         costs, path = np.empty(1 + epochs), np.empty((1 + epochs, coef.size))
-        batch_epochs(*self._rows, coef.flatten(), *self._step, costs, path)
+        batch_epochs(
+            *self._rows, coef.flatten(), *self._step, costs, path, np.empty_like(self._rows[1])
+        )
         return costs, path[:, None, :]
 
 

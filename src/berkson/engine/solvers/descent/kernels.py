@@ -19,8 +19,7 @@ from numba.extending import intrinsic
 
 from berkson.engine import loss, penalty, vector_maths
 from berkson.engine.arrays import Array
-from berkson.engine.compiled import kernel
-from berkson.engine.vector_maths import inlined
+from berkson.engine.compiled import inlined, kernel
 
 # A slope's fields lie side by side, so that an entry of a sparse row costs one cache miss.
 # From COEF on, each score has a coefficient and then its pull.
@@ -41,13 +40,14 @@ def batch_epochs(
     l2: Array,
     costs: Array,
     path: Array,
+    work: Array,
 ) -> None:
     """Fill `costs` and `path` with the start and the full-batch steps of a small binary problem.
 
-    `columns` is the transposed design, with its ones; `shares` are weights that sum to 1.
+    `columns` is the transposed design, with its ones; `shares` are weights that sum to 1. `work`
+    has room for a number per row.
     """
     n_columns, n_rows = columns.shape
-    work = np.empty(n_rows)
     for epoch in range(len(costs)):
         cost = 0.0
         for i in range(n_rows):
@@ -80,7 +80,7 @@ def sweep(
     weights: Array,
     anchors: Array,
     order: Array,
-    batch_size: int,
+    residuals: Array,
     slopes: Array,
     intercepts: Array,
     steps_taken: Array | None,
@@ -89,15 +89,14 @@ def sweep(
 
     Row i is values[starts[i]:starts[i + 1]]: dense and less `shift`, or sparse and in the columns
     `indices`. Its weighted residual counts less its `anchors`. `slopes` has a row for each column,
-    and `intercepts` is one more such row.
+    and `intercepts` is one more such row. `residuals` is room for a batch, (batch size, K).
 
     A dense step penalises every column. A sparse step costs only its entries: either each entry
     penalises its own column, or, given `steps_taken`, a column takes the steps that it has missed
     when it is next read.
     """
-    n_rows, n_scores = len(order), anchors.shape[0]
-    residuals = np.empty((batch_size, n_scores))
-    n_steps = 0
+    n_rows, (batch_size, n_scores) = len(order), residuals.shape
+    n_steps = np.int64(0)
     for first in range(0, n_rows, batch_size):
         size = min(batch_size, n_rows - first)
         for place in range(size):
@@ -149,9 +148,10 @@ def sweep_sparse_samples(
     order: Array,
     slopes: Array,
     intercepts: Array,
+    has_l1: bool,
 ) -> None:
     """`sweep` for sparse rows of two classes, one at a time: the usual case on text."""
-    intercept, has_l1 = intercepts[COEF], slopes[:, THRESHOLD].any()
+    intercept = intercepts[COEF]
     for place, row in enumerate(order):
         _fetch_ahead(values, starts, indices, y, weights, anchors, order, place, slopes)
         first, last = np.uintp(starts[row]), np.uintp(starts[row + 1])

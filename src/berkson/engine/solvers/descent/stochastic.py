@@ -91,9 +91,11 @@ class Sweeper:
             np.divide(point.residuals, self._weight_unit, out=anchors)
         outcomes = self._y, self._weights, anchors
         if self._is_sparse and n_scores == self.batch_size == 1 and steps_taken is None:
-            sweep_sparse_samples(*self._rows[:3], *outcomes, order, slopes, intercepts)
+            has_l1 = bool(self.problem.l1.any())
+            sweep_sparse_samples(*self._rows[:3], *outcomes, order, slopes, intercepts, has_l1)
         else:
-            sweep(*self._rows, *outcomes, order, self.batch_size, slopes, intercepts, steps_taken)
+            residuals = np.empty((self.batch_size, n_scores))
+            sweep(*self._rows, *outcomes, order, residuals, slopes, intercepts, steps_taken)
         return self.problem.at(np.column_stack([intercepts[COEF::2], slopes[:, COEF::2].T]))
 
 
