@@ -4,6 +4,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,23 @@ def test_it_matches_scikit_learn_run_to_convergence(classes, options):
 )
 def test_the_penalty_argument(old, new):
     assert_array_equal(*(LogisticRegression(**options).fit(X, Y).coef_ for options in (old, new)))
+
+
+def test_a_strength_that_no_penalty_overrides_is_pointed_out():
+    with pytest.warns(UserWarning, match="penalty=None overrides C=0.01"):
+        model = LogisticRegression(penalty=None, C=0.01).fit(X, Y)
+    assert_array_equal(model.coef_, LogisticRegression(C=np.inf).fit(X, Y).coef_)
+
+
+def test_scoring_a_sparse_row_copies_no_coefficients():
+    rows = sparse.eye_array(6, 5000, format="csr")
+    model = LogisticRegression().fit(rows, [0, 1, 2] * 2)
+    model.predict_proba(rows[:1])
+    tracemalloc.start()
+    model.predict_proba(rows[:1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < model.coef_.nbytes / 4
 
 
 def test_in_meta_estimators():

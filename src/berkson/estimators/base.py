@@ -67,12 +67,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _dense_coef(self) -> Array:
-        coef: Array = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        coef: Array = self.coef_.toarray("F") if sparse.issparse(self.coef_) else self.coef_
         return np.asarray(coef)
 
     def _store(self, coef: Array) -> None:
         """Keep the engine's (K, 1 + columns) coefficients under scikit-learn's names."""
-        self.intercept_, self.coef_ = coef[:, 0].copy(), coef[:, 1:].copy()
+        # Column-major, or SciPy would copy every slope to score even one sparse row.
+        self.intercept_, self.coef_ = coef[:, 0].copy(), coef[:, 1:].copy("F")
 
     def _lazily(self, method: str, X: Any, offset: Any) -> Array:
         """A Dask array. It works from a copy of the fit, so a later fit does not change it."""

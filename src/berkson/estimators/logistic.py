@@ -228,6 +228,8 @@ class LogisticRegression(ExactClassifier):
                 "Give only l1_ratio.",
                 stacklevel=3,
             )
+        if self.penalty is None and self.C not in (1, np.inf):
+            warnings.warn(f"penalty=None overrides C={self.C}. Give only C.", stacklevel=3)
         strength = 0.0 if self.penalty is None else 1 / self.C
         by_column = check_columnwise(
             range(data.n_columns - 1), self.penalty_factor, self.lower, self.upper
