@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn import linear_model
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.metrics import accuracy_score, log_loss, make_scorer
-from sklearn.model_selection import GroupKFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
 from sklearn.utils.estimator_checks import check_estimator
 
 from berkson import InputError, LogisticRegression, LogisticRegressionCV
@@ -164,6 +164,13 @@ def test_routing_decides_whether_the_scorer_gets_weights():
             scorer.set_score_request(sample_weight=wanted)
             fit = LogisticRegressionCV(Cs=CS, scoring=scorer).fit(X, y, sample_weight=weights)
             assert np.allclose(fit.scores_, weighted) == wanted
+        with pytest.raises(TypeError, match="not routed"):  # rather than ignore them
+            fit.score(X, y, sample_weight=weights)
+
+
+def test_folds_that_follow_the_classes_are_named_as_the_fault():
+    with pytest.raises(InputError, match="use stratified folds"):
+        LogisticRegressionCV(cv=KFold(3)).fit(*load_iris(return_X_y=True))
 
 
 @pytest.mark.parametrize(("cv", "n_folds"), [(LeaveOneOut(), 40), (TimeSeriesSplit(3), 3)])

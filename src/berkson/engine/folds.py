@@ -78,8 +78,9 @@ def train_on_every_class(data: Dataset, folds: Sequence[Fold]) -> tuple[list[Fol
             mended.append(fold)
     if not mended:
         raise InputError(
-            "There are too few rows or groups of each class to hold any out for cross-validation. "
-            "Give the penalty's strength instead."
+            "No fold can be scored, since each holds out whole classes: there are too few rows or "
+            "groups of each class, or the folds follow the classes. Give the penalty's strength, "
+            "or use stratified folds."
         )
     return mended, sorted(rare)
 

@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from berkson.engine.arrays import Array
 from berkson.engine.curve import Rule
@@ -75,6 +75,9 @@ class LogisticRegressionCV(ExactClassifier):
     outcome_, method_, n_passes_, gap_
         As in `LogisticRegression`, for the refit.
     """
+
+    # Under metadata routing, the weights given to `score` are the scorer's to accept or refuse.
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}
 
     def __init__(
         self,
