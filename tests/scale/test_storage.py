@@ -10,6 +10,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
+from berkson.engine.storage.quantiles import Columns, quantiles_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -23,7 +24,6 @@ from berkson.engine.storage.spill import LocalShards, Spill
 from berkson.estimators import partitioned
 from berkson.model import fitting
 from berkson.tables.reading import source
-from berkson.tables.streaming.ranks import Extent, quantiles_of
 
 LITTLE = "20kB"
 
@@ -34,14 +34,17 @@ LITTLE = "20kB"
     st.sampled_from([1, 2, 7, 5000]),
     st.sampled_from([1, 1e-300, 1e290]),
     st.booleans(),
+    st.sampled_from([1, 4]),
 )
-def test_quantiles_of_pieces_are_exact(law, n, scale, counted):
+def test_quantiles_of_pieces_are_exact(law, n, scale, counted, n_pieces):
     random, shares = np.random.default_rng(n), [0, 0.025, 0.5, 0.75, 1]
     x, copies = getattr(random, law)(size=n) ** 3.0 * scale, random.integers(1, 4, n) * 1.0
-    runs = np.array_split(np.argsort(x), 4)
-    store = Spill()
-    pieces = LocalShards((store.put([(x[run], copies[run] if counted else None)]),) for run in runs)
-    (found,) = quantiles_of(pieces, [Extent.of(x, copies if counted else None)], shares)
+    with_gap, times, store = np.r_[x, np.nan], np.r_[copies, 2], Spill()
+    pieces = LocalShards(
+        (store.put(Columns([with_gap[run]], times[run] if counted else None)),)
+        for run in np.array_split(np.argsort(with_gap), n_pieces)
+    )
+    (found,) = quantiles_of(pieces, shares)
     expected = np.quantile(np.repeat(x, copies.astype(int)) if counted else x, shares)
     np.testing.assert_allclose(found, expected, rtol=1e-12)
 

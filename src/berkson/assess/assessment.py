@@ -14,7 +14,8 @@ from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.present.cells import format_cell
 from berkson.present.records import Column, Document, Estimate, Labelled, Table, json_ready
-from berkson.tables.recipe.recipe import Fingerprint, RowAccount
+from berkson.tables.recipe.fingerprint import Fingerprint
+from berkson.tables.recipe.recipe import RowAccount
 from berkson.tables.sample import Sample
 
 if TYPE_CHECKING:

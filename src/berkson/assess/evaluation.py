@@ -12,6 +12,7 @@ from berkson.assess.cases import Predictions
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.assess.refitting import own_predictions
+from berkson.assess.streamed import score_stream
 from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
 from berkson.model.model import Model
@@ -80,10 +81,6 @@ def evaluate(
 
 def _score(model: Model, source: Source, by: list[str]) -> Scored:
     if source.is_streamed:
-        from berkson.assess.streamed import score_stream
-        from berkson.tables.streaming.source import StreamedSource
-
-        assert isinstance(source, StreamedSource)
         return score_stream(model, source, by)
     sample = new_sample(model.recipe, source)
     predictions = own_predictions(model, sample, assessment.cases_of(sample))

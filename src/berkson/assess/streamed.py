@@ -12,12 +12,12 @@ from berkson.engine.arrays import Array
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import ByKey, Several
 from berkson.model.model import Model
-from berkson.tables.recipe.recipe import Fingerprint, RowAccount
+from berkson.tables.reading.source import Source
+from berkson.tables.recipe.fingerprint import Fingerprint
+from berkson.tables.recipe.recipe import RowAccount
 from berkson.tables.recipe.variables import values_of
-from berkson.tables.rows import no_rows
-from berkson.tables.sample import Sample, kinds_needed, roles_in
-from berkson.tables.streamed_sample import apply_recipe
-from berkson.tables.streaming.source import StreamedSource
+from berkson.tables.rows import require_rows
+from berkson.tables.sample import Sample, kinds_needed, new_pieces, roles_in
 
 _BYTES_PER_SCORE = 400  # at the peak of working out the measures and their errors
 _FEWEST_SCORES = 500_000  # are kept one by one, however little memory is allowed
@@ -29,7 +29,7 @@ _POOLED = (
 )
 
 
-def score_stream(model: Model, source: StreamedSource, by: Sequence[str]) -> Scored:
+def score_stream(model: Model, source: Source, by: Sequence[str]) -> Scored:
     design, outcome, roles = model.design, model.outcome, roles_in(source, model.recipe)
     if design.sparse_columns:
         source.require_in_memory("A model of a LIBSVM file")
@@ -45,20 +45,15 @@ def score_stream(model: Model, source: StreamedSource, by: Sequence[str]) -> Sco
     for what in filter(obstacles.__getitem__, obstacles) if n_rows > room else ():
         source.require_in_memory(f"Evaluating over {room:,} rows with {what}")
 
-    samples, _ = apply_recipe(design, outcome, roles, source, is_training=False)
+    samples = new_pieces(model.recipe, source).samples
     if n_rows > room:
         marks, account, pooled = samples.map_sum(_pooled, model)
-        _check_some_used(account)
+        require_rows(account)
         return Scored(_pools(pooled), {}, marks, account, [*source.notices, _POOLED])
     marks, account, predictions, rows = _each(samples, model)
-    _check_some_used(account)
+    require_rows(account)
     groups = {name: _groups(model, source, name, rows) for name in by}
     return Scored(predictions, groups, marks, account, source.notices)
-
-
-def _check_some_used(account: RowAccount) -> None:
-    if not account.n_used:
-        raise no_rows(account.left_out)
 
 
 def _each(
@@ -104,7 +99,7 @@ def _pools(pooled: ByKey) -> Predictions:
     return Predictions(Cases.of_rows(keys % 2, sums[:, 0]), scores[None])
 
 
-def _groups(model: Model, source: StreamedSource, name: str, rows: Array) -> Groups:
+def _groups(model: Model, source: Source, name: str, rows: Array) -> Groups:
     variable = model.design.variables.get(name)
     kind = source.read([name])[name].kind if variable is None else variable.as_kind()
     values = source.tables({name: kind}).map(lambda table: values_of(table[name]))

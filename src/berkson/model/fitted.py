@@ -10,16 +10,14 @@ from berkson.engine.arrays import Array
 from berkson.inference.records import Separation, Statistics
 from berkson.model.penalised import PenaltyRecord
 from berkson.model.settings import Settings
-from berkson.tables.recipe.design import Design
-from berkson.tables.recipe.outcome import Outcome
-from berkson.tables.recipe.recipe import Recipe, RowAccount
+from berkson.tables.recipe.recipe import HasRecipe, Recipe, RowAccount
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fitted:
+class Fitted(HasRecipe):
     """A `Model` without its verbs, which are written as functions of this record.
 
     Arrays have the engine's shape (K, 1 + p): one row if the outcome is binary, else one for each
@@ -43,14 +41,6 @@ class Fitted:
     @property
     def formula(self) -> str:
         return self.settings.formula
-
-    @property
-    def design(self) -> Design:
-        return self.recipe.design
-
-    @property
-    def outcome(self) -> Outcome:
-        return self.recipe.outcome
 
     @property
     def classes(self) -> tuple[str | float | bool, ...]:

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +29,7 @@ from berkson.tables.reading.columns import label
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import Sample, make_sample
-
-if TYPE_CHECKING:
-    from berkson.tables.streamed_sample import StreamedSample
+from berkson.tables.streamed_sample import StreamedSample, stream_sample
 
 
 def fit(
@@ -101,19 +99,15 @@ def fit(
 
 def _sample(
     source: Source, settings: Settings, roles: Roles, positive: object, baseline: object
-) -> "Sample | StreamedSample":
+) -> Sample | StreamedSample:
     if not source.is_streamed:
         return make_sample(settings.formula, source, roles, positive, baseline)
-    from berkson.tables.streamed_sample import stream_sample
-    from berkson.tables.streaming.source import StreamedSource
-
-    assert isinstance(source, StreamedSource)
     if roles.trials and settings.penalty is not None and settings.penalty.strength is None:
         source.require_in_memory("Cross-validation with trials")
     return stream_sample(settings.formula, source, roles, positive, baseline)
 
 
-def _fit_sample(sample: "Sample | StreamedSample", settings: Settings) -> Model:
+def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
     if sample.n_clusters == 1:
         raise InputError(
             f"Column {settings.cluster!r} has one value in every row used, and clusters need at "
@@ -137,7 +131,7 @@ def _fit_sample(sample: "Sample | StreamedSample", settings: Settings) -> Model:
     return replace(model, notices=(*wording.notices(model), *found.notices, *sample.notices))
 
 
-def _with_inference(model: Model, sample: "Sample | StreamedSample", maximum: Maximum) -> Model:
+def _with_inference(model: Model, sample: Sample | StreamedSample, maximum: Maximum) -> Model:
     settings, basis = model.settings, maximum.basis
     names = ("Intercept", *sample.design.column_names)
     profiled = model.method == "firth" and settings.cov == "model" and is_quick_to_profile(maximum)
@@ -156,7 +150,7 @@ def _with_inference(model: Model, sample: "Sample | StreamedSample", maximum: Ma
 
 
 def _statistics(
-    sample: "Sample | StreamedSample", data: Dataset, details: Maximum | Solution
+    sample: Sample | StreamedSample, data: Dataset, details: Maximum | Solution
 ) -> Statistics:
     if isinstance(details, Maximum):
         loglik, n_parameters = details.loglik, details.basis.size

@@ -8,10 +8,10 @@ import numpy as np
 from berkson.assess.assessment import cases_of
 from berkson.assess.cases import Cases
 from berkson.engine.arrays import Array
+from berkson.engine.storage.quantiles import quantiles
 from berkson.present.cells import brief, format_cell
 from berkson.present.records import Column, Labelled, Table
 from berkson.report_page.layout import Part, Section
-from berkson.tables.formula.observed import quantiles
 from berkson.tables.recipe.variables import Variable, gaps_in
 from berkson.tables.sample import Sample
 
