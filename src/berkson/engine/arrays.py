@@ -1,11 +1,14 @@
 """What all array code here shares."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+_BLOCK_CELLS = 2**16  # they stay in the cache
 
 # glibc hands freed memory back to the system until it has seen one large block freed. Till then a
 # solver's scratch vectors are paged in afresh at every step, which took a third of a sparse fit.
@@ -17,3 +20,14 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def in_blocks(columns: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
+    """Runs of equally long vectors, each as one (vectors, length) array, not to be written to.
+
+    A NumPy call costs more than a short vector's arithmetic. Long vectors come singly, uncopied.
+    """
+    step = max(1, _BLOCK_CELLS // max(1, len(columns[0]))) if len(columns) else 1
+    for start in range(0, len(columns), step):
+        run = slice(start, start + step)
+        yield run, columns[start][None] if step == 1 else np.array(columns[run])

@@ -1,19 +1,35 @@
-"""Choosing the rows of a fit, with an account of the rest, and checking their weights."""
+"""Choosing the rows that can be used, with an account of the rest, and checking their weights."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
+from functools import cached_property
 
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.tables.reading.columns import Column, Factor, Table
+from berkson.tables.formula.expression import (
+    Call,
+    Column,
+    check_levels,
+    columns_in,
+    evaluate,
+    is_comparison,
+    nodes,
+)
+from berkson.tables.formula.syntax import Written
+from berkson.tables.reading.columns import Factor, Numbers, Table
+from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import Roles, RowAccount
+from berkson.tables.recipe.variables import Variable, values_of
+from berkson.tables.wording import about
 
 
-def no_rows(left_out: Mapping[str, int]) -> InputError:
-    worst = sorted(left_out.items(), key=lambda reason: -reason[1])[:5]
+def require_rows(account: RowAccount) -> None:
+    if account.n_used:
+        return
+    worst = sorted(account.left_out.items(), key=lambda reason: -reason[1])[:5]
     causes = ", ".join(f"{reason} ({count:,} rows)" for reason, count in worst)
-    return InputError(
+    raise InputError(
         f"No row can be used: {causes}. Leave out the column at fault, or impute it."
         if worst
         else "The data have no rows."
@@ -21,50 +37,120 @@ def no_rows(left_out: Mapping[str, int]) -> InputError:
 
 
 class Selection:
-    """The rows still in use, and how many have been left out for each reason.
+    """The rows of a table, or of a piece of one, that are complete and weigh something."""
 
-    Unless `is_whole`, the table is one piece of the data, and it is no fault if no row is left.
-    """
-
-    def __init__(self, table: Table, is_whole: bool = True) -> None:
-        self.table, self.is_whole = table, is_whole
+    def __init__(
+        self, table: Table, roles: Roles, predictors: list[str], outcome: Written | Outcome
+    ) -> None:
+        self.table, self.roles, self.label = table, roles, outcome.label
         self.keep = np.ones(table.n_rows, dtype=bool)
-        self.left_out: dict[str, int] = {}
-        self.gaps: dict[str, Array] = {}
+        self._left_out: dict[str, int] = {}
+        self._imputed: dict[str, Array] = {}
+        self._values: dict[str, Array] = {}
+        self.outcome = _outcome_column(outcome, table)  # for all the rows, as the table has it
+        # A gap in counts or weights is an error, which `_weigh` raises.
+        others = [name for name in (roles.trials, roles.offset, roles.cluster) if name is not None]
+        needed = dict.fromkeys([*columns_in(outcome.expression), *predictors, *others])
+        self._drop_incomplete(list(needed), set(predictors).difference(others))
+        if isinstance(outcome.expression, Call):
+            need = "the outcome must be a finite number"
+            self._refuse(self.label, values_of(self.outcome), self.outcome.missing, need)
+        self._weigh()
+
+    @cached_property
+    def rows(self) -> Array | slice:
+        """An index of the rows in use, which copies nothing when that is all of them."""
+        return np.flatnonzero(self.keep) if self._left_out else slice(None)
 
     def drop(self, reason: str, rows: Array) -> None:
         if count := int(np.count_nonzero(rows)):
-            self.left_out[reason] = count
+            self._left_out[reason] = count
             self.keep &= ~rows
+            self._values.clear()
+            vars(self).pop("rows", None)
 
-    def drop_incomplete(
-        self, columns: Mapping[str, Column], missing: str, imputable: Collection[str]
-    ) -> None:
-        for name, column in columns.items():
+    def values(self, name: str) -> Array:
+        """A column's numbers or codes, in the rows in use."""
+        if name not in self._values:
+            self._values[name] = values_of(self.table[name])[self.rows]
+        return self._values[name]
+
+    def observed(self, variables: Iterable[Variable]) -> dict[str, Array]:
+        """Likewise, with each factor coded by its variable's levels."""
+        return {
+            v.name: v.codes(self.table[v.name].kind, self.values(v.name))
+            if v.levels
+            else self.values(v.name)
+            for v in variables
+        }
+
+    def role(self, role: str) -> Array | None:
+        """The counts, weights, trials, offsets or names of clusters, in the rows in use."""
+        name = getattr(self.roles, role)
+        return None if name is None else self.values(name)
+
+    def shares(self) -> Array:
+        """Successes over trials, in the rows in use."""
+        assert self.roles.trials is not None
+        values = self._numbers(self.label, self.outcome, "successes")
+        trials = values_of(self.table[self.roles.trials])
+        bad = (values < 0) | (values > trials) | (values % 1 != 0)
+        need = "successes must be a whole number from 0 to the trials"
+        self._refuse(self.label, values, bad, need)
+        return np.asarray(values[self.rows] / trials[self.rows])
+
+    def first_of(self, bad: Array) -> str:
+        """Where the user would find the first of these rows of the table, and their number."""
+        in_all = "" if self.table.is_piece else f" ({bad.sum():,} in all)"
+        return self.table.place(int(bad.argmax())) + in_all
+
+    def among_all(self, mask: Array) -> Array:
+        """A mask of the rows in use, as one of all the table's rows."""
+        spread = np.zeros_like(self.keep)
+        spread[self.rows] = mask
+        return spread
+
+    def account(self) -> RowAccount:
+        filled = {name: np.count_nonzero(gaps & self.keep) for name, gaps in self._imputed.items()}
+        imputed = {name: int(count) for name, count in filled.items() if count}
+        n_used = int(np.count_nonzero(self.keep))
+        return RowAccount(self.table.n_rows, n_used, self._left_out, imputed)
+
+    def _drop_incomplete(self, names: list[str], imputable: Collection[str]) -> None:
+        for name in self.table.incomplete(names):
+            column = self.table[name]
             gaps = column.missing
-            if not gaps.any():
-                continue
             if column.problems:
                 problems = np.zeros_like(gaps)
                 problems[list(column.problems)] = True
                 what = "unseen level" if isinstance(column, Factor) else "unusable value"
                 self.drop(f"{what} in {name}", problems)
                 gaps = gaps & ~problems
-            if missing == "error" and gaps.any():
+            if self.roles.missing == "error" and gaps.any():
                 raise InputError(
-                    f"Column {name!r}, {self.table.place(int(gaps.argmax()))}: the value is "
-                    f"missing{self.in_all(gaps)}. Fill the gaps, or set missing to "
-                    "'drop' or 'impute'."
+                    f"Column {name!r}, {self.first_of(gaps)}: the value is missing. Fill the gaps, "
+                    "or set missing to 'drop' or 'impute'."
                 )
-            if missing == "impute" and name in imputable:
-                self.gaps[name] = gaps
+            if self.roles.missing == "impute" and name in imputable:
+                self._imputed[name] = gaps
             else:
                 self.drop(f"missing {name}", gaps)
 
-    def in_all(self, rows: Array) -> str:
-        return f" ({rows.sum():,} in all)" if self.is_whole else ""
+    def _weigh(self) -> None:
+        for role, name in self.roles.columns.items():
+            if role == "cluster":
+                continue
+            values = self._numbers(name, self.table[name], role)
+            if role == "offset":
+                continue
+            self._refuse(name, values, ~(values >= 0), f"{role} must be numbers, zero or more")
+            if role == "trials":
+                self._refuse(name, values, values % 1 != 0, "trials must be whole numbers")
+            if not self.table.is_piece and not values[self.keep].any():
+                self._refuse(name, values, values == 0, f"{role} cannot be zero in every row")
+            self.drop(f"zero {name}", values == 0)
 
-    def refuse(self, name: str, values: Array, bad: Array, need: str) -> None:
+    def _refuse(self, name: str, values: Array, bad: Array, need: str) -> None:
         """Raise for the first row in use that is `bad`."""
         if (bad := bad & self.keep).any():
             first = int(bad.argmax())
@@ -73,8 +159,7 @@ class Selection:
             )
             raise InputError(f"Column {name!r}, {self.table.place(first)}: {found}, but {need}.")
 
-    def numbers(self, name: str, role: str) -> Array:
-        column = self.table[name]
+    def _numbers(self, name: str, column: Numbers | Factor, role: str) -> Array:
         if isinstance(column, Factor):
             first = int((~column.missing).argmax())
             found = column.levels[column.codes[first]] if column.levels else ""
@@ -84,29 +169,18 @@ class Selection:
             )
         return column.values
 
-    def weigh(self, roles: Roles) -> dict[str, Array]:
-        """The numbers of each role for all rows. Rows that weigh nothing are left out."""
-        names = {role: name for role, name in roles.columns.items() if role != "cluster"}
-        numbers = {role: self.numbers(name, role) for role, name in names.items()}
-        names.pop("offset", None)
-        for role, name in names.items():
-            values = numbers[role]
-            self.refuse(name, values, ~(values >= 0), f"{role} must be numbers, zero or more")
-            if role == "trials":
-                self.refuse(name, values, values % 1 != 0, "trials must be whole numbers")
-            if self.is_whole and not values[self.keep].any():
-                self.refuse(name, values, values == 0, f"{role} cannot be zero in every row")
-            self.drop(f"zero {name}", values == 0)
-        return numbers
 
-    def rows(self) -> Array | slice:
-        """An index of the rows in use, which copies nothing when that is all of them."""
-        if self.is_whole and not self.keep.any():
-            raise no_rows(self.left_out)
-        return np.flatnonzero(self.keep) if self.left_out else slice(None)
-
-    def account(self) -> RowAccount:
-        filled = {name: int(np.count_nonzero(gaps & self.keep)) for name, gaps in self.gaps.items()}
-        imputed = {name: count for name, count in filled.items() if count}
-        n_used = int(np.count_nonzero(self.keep))
-        return RowAccount(self.table.n_rows, n_used, self.left_out, imputed)
+def _outcome_column(outcome: Written | Outcome, table: Table) -> Numbers | Factor:
+    """The left of the formula. It is missing wherever one of its columns is."""
+    expression = outcome.expression
+    if isinstance(expression, Column):
+        return table[expression.name]
+    columns = {name: table[name] for name in columns_in(expression)}
+    operands = {name: c if isinstance(c, Factor) else c.values for name, c in columns.items()}
+    with about(outcome.label), np.errstate(all="ignore"):
+        if any(isinstance(node, Call) and node.function == "scale" for node in nodes(expression)):
+            raise InputError("an outcome cannot be scaled.")
+        check_levels(expression, operands)
+        values = evaluate(expression, operands)
+    missing = np.any([column.missing for column in columns.values()], axis=0) | ~np.isfinite(values)
+    return Numbers(np.where(missing, np.nan, values), boolean=is_comparison(expression))

@@ -2,34 +2,36 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.matrix.coded import CodedMatrix
+from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
-from berkson.tables.encoding import Chosen, Encoded, Totals, encode, training_matrix
-from berkson.tables.formula.syntax import Written
-from berkson.tables.learning.design import fill_gaps, learn_design, relearn_design
+from berkson.tables.encoding import Encoded, Totals, encode
+from berkson.tables.learning.census import take_census
+from berkson.tables.learning.design import learn_design, relearn_design
+from berkson.tables.learning.outcome import learn_outcome
 from berkson.tables.learning.request import read_for_fit
+from berkson.tables.learning.variables import learn_variables
 from berkson.tables.opening import open_source
-from berkson.tables.reading.columns import Column, Kind
+from berkson.tables.reading.columns import Kind
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.design import Design, Values
-from berkson.tables.recipe.outcome import Outcome, learn_outcome, readings, successes_outcome
-from berkson.tables.recipe.recipe import Recipe, Roles, RowAccount, fingerprint
-from berkson.tables.recipe.variables import Reading
-
-if TYPE_CHECKING:
-    from berkson.engine.dataset import Dataset
+from berkson.tables.recipe.fingerprint import fingerprint
+from berkson.tables.recipe.outcome import Outcome
+from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
+from berkson.tables.rows import Selection, require_rows
 
 _STEP = 1e-100  # for complex-step derivatives, which lose nothing to a small step
 
 
 @dataclass(frozen=True)
-class Sample:
+class Sample(HasRecipe):
     """The rows that a model is fitted to or judged on."""
 
     recipe: Recipe
@@ -45,14 +47,6 @@ class Sample:
     notices: tuple[str, ...]
     observed: Values  # the variables before imputation
     table_index: Any = None
-
-    @property
-    def design(self) -> Design:
-        return self.recipe.design
-
-    @property
-    def outcome(self) -> Outcome:
-        return self.recipe.outcome
 
     @property
     def index(self) -> Any:
@@ -76,15 +70,13 @@ class Sample:
 
     @cached_property
     def values(self) -> Values:
-        return fill_gaps(self.design, self.observed)
+        return self.design.filled(self.observed)
 
     @cached_property
     def case_weights(self) -> Array | None:
         return _product(self.counts, self.weights, self.trials)
 
-    def dataset(self) -> "Dataset":
-        from berkson.engine.dataset import make_dataset
-
+    def dataset(self) -> Dataset:
         return make_dataset(
             self.X,
             self.y,
@@ -99,7 +91,7 @@ class Sample:
         if self.design.is_stateless:
             return self
         design = relearn_design(self.design, self.observed, np.asarray(frequencies, np.float64))
-        X, unusable = design.matrix(fill_gaps(design, self.observed), len(self.y))
+        X, unusable = design.matrix(design.filled(self.observed), len(self.y))
         if unusable:
             raise InputError(f"{next(iter(unusable))} has no finite value in part of a resample.")
         return replace(self, recipe=msgspec.structs.replace(self.recipe, design=design), X=X)
@@ -123,6 +115,22 @@ class Sample:
         return CodedMatrix(X.numeric.imag / _STEP, X.numeric_columns, terms)
 
 
+class Pieces(NamedTuple):
+    """A sample for each piece of the data, weighted and clustered as in the whole."""
+
+    samples: Shards[Sample]
+    design: Design
+    outcome: Outcome
+    n_clusters: int | None
+    notices: tuple[str, ...] = ()
+
+    def only(self) -> Sample:
+        assert isinstance(self.samples, Whole)
+        sample: Sample = self.samples.item
+        require_rows(sample.account)
+        return sample
+
+
 def make_sample(
     formula: str,
     data: Any,
@@ -131,64 +139,43 @@ def make_sample(
     baseline: object = None,
 ) -> Sample:
     """Learn a recipe from `data`, and apply it."""
-    source = open_source(data)
-    parsed, table, indices = read_for_fit(formula, source, roles)
-    chosen = Chosen(table, roles, parsed.predictors, parsed.outcome)
-    rows, counts = chosen.rows(), chosen.role("counts")
-    shares = None if roles.trials is None else chosen.shares()[rows]
-    learnt = parsed.outcome, readings(chosen.sources), chosen.outcome, rows, counts
-    first = table.place(int(chosen.keep.argmax()))
-    outcome, y = learn_target(*learnt, positive, baseline, roles, shares, first)
-
-    design, observed = learn_design(parsed, table.columns, rows, counts, roles.missing == "impute")
-    if indices:
-        design = msgspec.structs.replace(
-            design, sparse_columns=len(indices), sparse_from_zero=0 in indices
-        )
-    encoded = Encoded(chosen, training_matrix(design, observed, chosen), y, observed)
-    sample = assemble(design, outcome, encoded, source.index)
+    pieces = training_pieces(formula, open_source(data), roles, positive, baseline)
+    sample = pieces.only()
     notices = worries(sample.recipe, sample.has_fractional_counts)
-    return replace(sample, notices=(*table.notices, *notices))
+    return replace(sample, notices=(*pieces.notices, *notices))
 
 
-def learn_target(
-    written: Written,
-    sources: tuple[Reading, ...],
-    column: Column,
-    rows: Array | slice,
-    counts: Array | None,
-    positive: object,
-    baseline: object,
-    roles: Roles,
-    shares: Array | None,
-    first_row: str,
-    n_rows: int | None = None,
-) -> tuple[Outcome, Array]:
-    """`learn_outcome`, unless the rows have `shares` of successes among their trials."""
-    if shares is None:
-        found = learn_outcome(written, sources, column, rows, counts, positive, baseline, n_rows)
-        if roles.offset is not None and found[0].n_classes > 2:
-            raise InputError(f"An offset needs two classes, and {written.label!r} has more.")
-        return found
-    if positive is not None or baseline is not None:
-        raise InputError("With trials the event is a success, so leave out positive and baseline.")
-    if not shares.any() or (shares == 1).all():
-        raise InputError(
-            f"The outcome {written.label!r} has one class: every trial from {first_row} on is a "
-            f"{'success' if shares[0] else 'failure'}. A model needs both successes and failures."
-        )
-    return successes_outcome(written, sources), shares
+def training_pieces(
+    text: str, source: Source, roles: Roles, positive: object, baseline: object
+) -> Pieces:
+    """Learn from sums over the pieces of the data, of which a table in memory has one."""
+    formula, table, indices = read_for_fit(text, source, roles)
+    labels_only = None if roles.cluster in formula.predictors else roles.cluster
+    tables = source.pieces_of(table, labels_only)
+    pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome)
+    census = take_census(pieces, formula.predictors)
+    outcome = learn_outcome(formula.outcome, table, census, roles, positive, baseline)
+    variables = learn_variables(formula, table, pieces, census)
+    design = learn_design(formula, variables, pieces, roles.missing == "impute", indices)
+    encoded = pieces.apply(encode, design, outcome, True)
+    return _assembled(encoded, design, outcome, roles, source)._replace(
+        notices=tuple(table.notices)
+    )
 
 
 def new_sample(recipe: Recipe, data: Any) -> Sample:
     """Apply a recipe to other data. Rows that cannot be scored are left out and counted."""
     source = open_source(data)
+    if source.is_streamed:
+        source.require_in_memory()
+    return new_pieces(recipe, source).only()
+
+
+def new_pieces(recipe: Recipe, source: Source) -> Pieces:
     design, outcome, roles = recipe.design, recipe.outcome, roles_in(source, recipe)
-    table = source.read_as(kinds_needed(design, outcome, roles))
-    if roles.cluster is not None and roles.cluster not in table.columns:
-        table.columns |= source.read([roles.cluster], categorical=[roles.cluster]).columns
-    encoded = encode(design, outcome, roles, table, is_training=False, is_whole=True)
-    return assemble(design, outcome, encoded, source.index)
+    tables = source.tables(kinds_needed(design, outcome, roles), roles.cluster)
+    pieces = tables.apply(Selection, roles, list(design.variables), outcome)
+    return _assembled(pieces.apply(encode, design, outcome, False), design, outcome, roles, source)
 
 
 def roles_in(source: Source, recipe: Recipe) -> Roles:
@@ -223,22 +210,32 @@ def training_sample(recipe: Recipe, data: Any) -> Sample:
     return replace(sample, recipe=recipe)
 
 
-def assemble(
-    design: Design, outcome: Outcome, encoded: Encoded, index: Any, totals: Totals | None = None
+def _assembled(
+    encoded: Shards[Encoded], design: Design, outcome: Outcome, roles: Roles, source: Source
+) -> Pieces:
+    totals = n_clusters = None
+    if roles.weights is not None or roles.cluster is not None:
+        totals = encoded.map_sum(Totals)
+        n_clusters = None if totals.clusters is None else len(totals.clusters.result()[0])
+    samples = encoded.apply(_sample, design, outcome, totals, source.index)
+    return Pieces(samples, design, outcome, n_clusters)
+
+
+def _sample(
+    encoded: Encoded, design: Design, outcome: Outcome, totals: Totals | None, index: Any
 ) -> Sample:
-    """If the rows are only some of the sample's, `totals` are those of all."""
     chosen, X, y, observed = encoded.chosen, encoded.X, encoded.y, encoded.observed
     counts, weights, trials, offset = map(chosen.role, ("counts", "weights", "trials", "offset"))
-    totals = totals or Totals(encoded)
-    weights = None if weights is None else weights / totals.mean_weight
     others = [] if offset is None else [offset]
     clusters = None
-    if (names := chosen.cluster_names()) is not None:
-        clusters, cluster_marks = totals.in_clusters(names)
-        others.append(cluster_marks)
+    if totals is not None:
+        weights = None if weights is None else weights / totals.mean_weight
+        if (names := chosen.role("cluster")) is not None:
+            clusters, cluster_marks = totals.in_clusters(names)
+            others.append(cluster_marks)
     if design.sparse_columns:
         others.append(X @ np.sin(np.arange(1.0, design.sparse_columns + 1)))
-    values = fill_gaps(design, observed)
+    values = design.filled(observed)
     marks = fingerprint(design, values, y, _product(counts, weights, trials), others)
     return Sample(
         Recipe(design, outcome, chosen.roles, marks),

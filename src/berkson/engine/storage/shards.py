@@ -70,6 +70,32 @@ class Shards(ABC, Generic[Item]):
         return partial(_on_one_thread, partial(_applied, self._view, function, args))
 
 
+class Whole(Shards[Item]):
+    """Data that are in memory, as one piece. What is applied to it is worked out at once."""
+
+    def __init__(self, item: Item) -> None:
+        super().__init__([()])
+        self.item = item
+
+    def map(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        return [function(self.item, *args)]
+
+    def map_sum(self, function: Callable[..., Result], *args: Any) -> Result:
+        return function(self.item, *args)
+
+    def apply(self, function: Callable[..., Result], *args: Any) -> Shards[Result]:
+        return Whole(function(self.item, *args))
+
+    def kept(self) -> Shards[Item]:
+        return self
+
+    def _hold(self, values: Sequence[Any]) -> Sequence[Any]:
+        return values
+
+    def paired(self, function: Callable[..., Result], values: Sequence[Any]) -> Shards[Result]:
+        return self.apply(function, *values)
+
+
 def dismantle(item: object) -> tuple[bytes, list[memoryview]]:
     """An item's pickle, and apart from it the bytes of its arrays, which are not copied."""
     buffers: list[pickle.PickleBuffer] = []

@@ -37,10 +37,16 @@ class ByKey:
         return self._pieces[0]
 
     def _merge(self) -> None:
-        from scipy.sparse import csc_array
-
         keys, values = (np.concatenate(parts) for parts in zip(*self._pieces, strict=True))
         distinct, member = np.unique(keys, return_inverse=True)
-        entries = np.ones(len(keys)), member, np.arange(len(keys) + 1)
-        sums = csc_array(entries, shape=(len(distinct), len(keys))) @ values
+        sums = _sums_by(member, values, len(distinct))
         self._pieces = [(distinct[: self._most], sums[: self._most])]
+
+
+def _sums_by(member: Array, values: Array, n_groups: int) -> Array:
+    if values.ndim == 1:
+        return np.bincount(member, values, n_groups).astype(np.float64, copy=False)
+    from scipy.sparse import csc_array
+
+    entries = np.ones(len(member)), member, np.arange(len(member) + 1)
+    return np.asarray(csc_array(entries, shape=(n_groups, len(member))) @ values)

@@ -1,7 +1,4 @@
-"""Scaling, polynomials and splines: what each learns from the data, and how it is applied.
-
-They learn from an `Observed` column, so it makes no difference where its rows are.
-"""
+"""Scaling, polynomials and splines: what each learns from the data, and how it is applied."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.engine.storage.quantiles import quantiles
 from berkson.errors import InputError
-from berkson.tables.formula.observed import Observed, quantiles
+from berkson.tables.formula.observed import Observed
 
 Numbers = Sequence[float]
 

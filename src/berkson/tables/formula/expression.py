@@ -13,7 +13,6 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula import bases
-from berkson.tables.formula.observed import InMemory, Observed
 from berkson.tables.reading.columns import Factor, label
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
@@ -39,7 +38,6 @@ class Call(Record, frozen=True, tag="call"):
 
 Expression = Column | Call | float | str
 Operands = Mapping[str, Array | Factor]
-Observer = Callable[[Expression], Observed]  # an expression's values in the training rows
 
 
 def _stepwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -163,6 +161,8 @@ def nodes(expression: Expression) -> Iterator[Expression]:
 
 
 def columns_in(expression: Expression) -> list[str]:
+    if isinstance(expression, Column):
+        return [expression.name]
     return list(dict.fromkeys(n.name for n in nodes(expression) if isinstance(n, Column)))
 
 
@@ -224,33 +224,13 @@ def _texts(expression: Expression, operands: Operands) -> Any:
     return np.array(factor.levels, dtype=object)[factor.codes] if factor else label(expression)
 
 
-def _check_compared_level(call: Call, operands: Operands) -> None:
-    """A misspelt level would otherwise give a column of zeros."""
-    for column, level in (call.arguments, call.arguments[::-1]):
-        factor = _factor_of(column, operands)
-        if factor and isinstance(level, str) and label(level) not in factor.levels:
-            advice = did_you_mean(level, factor.levels, "The levels")
-            raise InputError(f"no row used has the level {level!r}. {advice}")
-
-
-def observer(operands: Operands, frequencies: Array | None) -> Observer:
-    return lambda expression: InMemory(evaluate(expression, operands), frequencies)
-
-
-def learn(expression: Expression, operands: Operands, observe: Observer) -> Expression:
-    """The same expression with its transforms' state. Of `operands`, only the levels matter."""
-    if not isinstance(expression, Call):
-        return expression
-    arguments = tuple(learn(part, operands, observe) for part in expression.arguments)
-    if expression.function in ("==", "!="):
-        _check_compared_level(expression, operands)
-    transform = TRANSFORMS.get(expression.function)
-    if transform is None or transform.learn is None:
-        return Call(expression.function, arguments)
-    x = observe(arguments[0])  # rows with no finite value are reported once the matrix is built
-    if not x.total:
-        raise InputError("no row has a finite value.")
-    state = transform.learn(x, *arguments[1:])
-    if not np.isfinite(state).all():
-        raise InputError("the values are too large. Divide them by a constant first.")
-    return Call(expression.function, arguments, tuple(map(float, state)))
+def check_levels(expression: Expression, operands: Operands) -> None:
+    """Refuse a comparison with a misspelt level, which would give a column of zeros."""
+    for node in nodes(expression):
+        if not isinstance(node, Call) or node.function not in ("==", "!="):
+            continue
+        for column, level in (node.arguments, node.arguments[::-1]):
+            factor = _factor_of(column, operands)
+            if factor and isinstance(level, str) and label(level) not in factor.levels:
+                advice = did_you_mean(level, factor.levels, "The levels")
+                raise InputError(f"no row used has the level {level!r}. {advice}")

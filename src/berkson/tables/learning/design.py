@@ -1,206 +1,125 @@
-"""Learning a design from training rows: levels, typical values, knots, and each term's coding."""
+"""Learning a design: the state of each transform, the levels of computed factors, and the terms."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import product
+from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
 
 from berkson.engine.arrays import Array
+from berkson.engine.storage.quantiles import Columns
+from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula.expression import (
+    TRANSFORMS,
     Call,
     Column,
-    Observer,
-    Operands,
+    Expression,
+    check_levels,
     columns_in,
     evaluate,
     is_comparison,
-    learn,
-    observer,
 )
+from berkson.tables.formula.observed import Observed
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula
-from berkson.tables.reading.columns import Column as Cells
-from berkson.tables.reading.columns import Factor, Numbers
-from berkson.tables.recipe.design import Design, Feature, Product, Term, Values
-from berkson.tables.recipe.variables import (
-    Variable,
-    gaps_in,
-    keep_present_levels,
-    learn_variable,
-    values_of,
-)
-from berkson.tables.wording import about, did_you_mean
+from berkson.tables.learning.coding import code_terms
+from berkson.tables.learning.variables import present_levels, reference_level, relearn_variable
+from berkson.tables.reading.columns import Kind, labels_of
+from berkson.tables.recipe.design import Design, Feature, Values
+from berkson.tables.recipe.variables import Variable
+from berkson.tables.rows import Selection
+from berkson.tables.wording import about
+
+_Observer = Callable[[Expression], Observed]  # an expression's values in the training rows
 
 
 def learn_design(
     formula: Formula,
-    table: Mapping[str, Cells],
-    rows: Array | slice,
-    frequencies: Array | None,
+    variables: tuple[Variable, ...],
+    pieces: Shards[Selection],
     imputes: bool,
-) -> tuple[Design, dict[str, Array]]:
-    """The design, and its variables' values at `rows`, with any gaps still in them."""
-    declared = declared_factors(formula)
-    variables, values = [], {}
-    for name in formula.predictors:
-        column, reference = table[name], None
-        if isinstance(column, Factor):
-            column, reference = present_levels(name, column, rows, declared.get(name))
-            values[name] = column.codes
-        else:
-            values[name] = values_of(column)[rows]
-        variables.append(learn_variable(name, column.kind, values[name], frequencies, reference))
+    sparse: range,
+) -> Design:
+    """`sparse` holds the indices of a LIBSVM file that is used whole."""
+    design = Design(formula.intercept, imputes, variables, (), (), len(sparse), 0 in sparse)
 
-    design = Design(formula.intercept, imputes, tuple(variables), (), ())
-    operands = design.operands(fill_gaps(design, values))
-    return with_terms(design, formula, operands, observer(operands, frequencies)), values
+    def observe(expression: Expression) -> Observed:
+        return Observed(pieces.apply(_in_piece, design, expression))
 
-
-def declared_factors(formula: Formula) -> dict[str, Written]:
-    """How the formula first writes each column that it wraps in C()."""
-    return {
-        written.expression.name: written
-        for written in reversed(formula.features)
-        if written.is_factor and isinstance(written.expression, Column)
-    }
-
-
-def present_levels(
-    name: str, column: Factor, rows: Array | slice, written: Written | None
-) -> tuple[Factor, str | None]:
-    """The factor at `rows` with its levels as the formula orders them, and any reference given."""
-    column = keep_present_levels(name, column, rows, written.levels if written else ())
-    return column, _reference(written, column.levels) if written else None
-
-
-def with_terms(design: Design, formula: Formula, operands: Operands, observe: Observer) -> Design:
-    """Complete a design that has only its variables. `operands` holds at least one row of them."""
-    features = tuple(_feature(written, operands, observe) for written in formula.features)
-    design = replace(design, features=features, terms=_terms(formula, features))
-    _check_names(design)
+    features = tuple(_feature(written, design, observe) for written in formula.features)
+    design = replace(design, features=features, terms=code_terms(formula, features))
+    if not design.intercept and not design.n_columns:
+        raise InputError("The formula has neither a predictor nor an intercept.")
+    if not sparse:
+        _check_names(design)
     return design
 
 
 def relearn_design(design: Design, values: Values, frequencies: Array) -> Design:
     """The design that a resample would teach, keeping every level and so every column."""
-
-    def relearnt(old: Variable) -> Variable:
-        return learn_variable(old.name, old.as_kind(), values[old.name], frequencies, old.reference)
-
-    predictors = tuple(relearnt(old) if old.imputed else old for old in design.predictors)
-    operands = design.operands(fill_gaps(replace(design, predictors=predictors), values))
-    observe = observer(operands, frequencies)
-    features = tuple(
-        replace(feature, expression=_learn(feature.label, feature.expression, operands, observe))
-        if isinstance(feature.expression, Call) and not feature.levels
-        else feature
-        for feature in design.features
+    predictors = tuple(
+        relearn_variable(old, values[old.name], frequencies) if old.imputed else old
+        for old in design.predictors
     )
-    return replace(design, predictors=predictors, features=features)
+    design = replace(design, predictors=predictors)
+    operands = design.operands(design.filled(values))
+
+    def observe(expression: Expression) -> Observed:
+        return Observed(Whole(Columns([evaluate(expression, operands)], frequencies)))
+
+    def relearnt(feature: Feature) -> Feature:
+        if isinstance(feature.expression, Column) or feature.levels:
+            return feature
+        with about(feature.label), np.errstate(all="ignore"):
+            return replace(feature, expression=_learnt(feature.expression, observe))
+
+    return replace(design, features=tuple(map(relearnt, design.features)))
 
 
-def fill_gaps(design: Design, values: Values) -> Values:
-    if not design.imputes:
-        return values
-    return {
-        name: v.fill(values[name], gaps_in(values[name])) for name, v in design.variables.items()
-    }
+def _in_piece(chosen: Selection, design: Design, expression: Expression) -> Columns:
+    values = chosen.observed(design.variables[name] for name in columns_in(expression))
+    x = evaluate(expression, design.operands(design.filled(values)))
+    return Columns([x], chosen.role("counts"))
 
 
-def _learn(label: str, call: Call, operands: Operands, observe: Observer) -> Call:
-    with about(label), np.errstate(all="ignore"):
-        learnt = learn(call, operands, observe)
-    assert isinstance(learnt, Call)
-    return learnt
-
-
-def _feature(written: Written, operands: Operands, observe: Observer) -> Feature:
+def _feature(written: Written, design: Design, observe: _Observer) -> Feature:
     label, expression = written.label, written.expression
     if isinstance(expression, Column):
-        column = operands[expression.name]
-        if isinstance(column, Factor):
-            return Feature(label, expression, _reference(written, column.levels))
-        if not written.is_factor:
-            return Feature(label, expression)
+        levels = design.variables[expression.name].levels
+        if levels or not written.is_factor:
+            return Feature(label, expression, reference_level(written, levels))
         expression = Call("I", (expression,))  # a column that is used as a number too
-    expression = _learn(label, expression, operands, observe)
+    used = [design.variables[name] for name in columns_in(expression)]
+    typical = design.operands({v.name: v.encode(v.typical) for v in used})
     with about(label), np.errstate(all="ignore"):
-        evaluate(expression, _first_row(expression, operands))
+        check_levels(expression, typical)
+        expression = _learnt(expression, observe)
+        evaluate(expression, typical)  # finds arithmetic on text here, where it can be named
         if not written.is_factor:
             return Feature(label, expression)
         numbers = observe(expression).distinct(limits.LEVELS + 1)
-    factor = Numbers(numbers, boolean=is_comparison(expression)).as_factor()
-    levels = keep_present_levels(label, factor, slice(None), written.levels).levels
-    if not levels:
-        raise InputError(f"Cannot use {label} in the formula: no row has a finite value.")
-    return Feature(label, expression, _reference(written, levels), levels)
+        if not len(numbers):
+            raise InputError("no row has a finite value.")
+    kind = Kind(labels_of(numbers, is_comparison(expression)))
+    levels = present_levels(label, kind, np.ones(len(numbers)), written.levels)[0].levels or ()
+    return Feature(label, expression, reference_level(written, levels), levels)
 
 
-def _first_row(call: Call, operands: Operands) -> Operands:
-    """Enough to find arithmetic on text, so that the error can name the feature."""
-    used = {name: operands[name] for name in columns_in(call)}
-    return {
-        name: Factor(column.codes[:1], column.kind) if isinstance(column, Factor) else column[:1]
-        for name, column in used.items()
-    }
-
-
-def _reference(written: Written, levels: Sequence[str]) -> str | None:
-    if not levels or written.reference is None:
-        return levels[0] if levels else None
-    if written.reference not in levels:
-        raise InputError(
-            f"Cannot use {written.label} in the formula: no row used has the level "
-            f"{written.reference!r}. {did_you_mean(written.reference, levels, 'The levels')}"
-        )
-    return written.reference
-
-
-def _terms(formula: Formula, features: Sequence[Feature]) -> tuple[Term, ...]:
-    """Code each term so that it adds what the earlier ones lack and no more, as formulaic does.
-
-    A factor with all its levels spans itself without the reference, plus a constant. So a term
-    spans one product for each subset of its factors; those not yet spanned are its own.
-    """
-    factors = {feature.label for feature in features if feature.reference is not None}
-    subsets = sum(2 ** len(factors.intersection(term)) for term in formula.terms)
-    limits.refuse_past(limits.EXPANSION_STEPS, subsets, "combinations of factors in the formula")
-    spanned: set[frozenset[str]] = {frozenset()} if formula.intercept else set()
-    terms = []
-    for term in formula.terms:
-        choices = product(*[(label, None) if label in factors else (label,) for label in term])
-        parts = [tuple(label for label in choice if label is not None) for choice in choices]
-        new = [Product(part) for part in parts if frozenset(part) not in spanned]
-        spanned.update(map(frozenset, parts))
-        terms.append(Term(":".join(term), tuple(_merged(new, factors))))
-    return tuple(terms)
-
-
-def _merged(parts: list[Product], factors: set[str]) -> list[Product]:
-    """Wherever X and X times a reduced factor both stand, X times the full factor replaces them."""
-    if len(parts) < 2:
-        return parts
-    merged: list[Product] = []
-    for part in sorted(parts, key=lambda part: len(part.features)):
-        smaller = next((other for other in merged if _lacks_one_factor(other, part, factors)), None)
-        if smaller is None:
-            merged.append(part)
-            continue
-        full = [f for f in part.features if f in part.all_levels or f not in smaller.features]
-        merged.remove(smaller)
-        merged = _merged([*merged, Product(part.features, tuple(full))], factors)
-    return merged
-
-
-def _lacks_one_factor(smaller: Product, part: Product, factors: set[str]) -> bool:
-    if len(smaller.features) + 1 != len(part.features) or smaller.all_levels != part.all_levels:
-        return False
-    extra = set(part.features).difference(smaller.features)
-    return len(extra) == 1 and extra <= factors
+def _learnt(call: Call, observe: _Observer) -> Call:
+    """The same expression, with its transforms' state."""
+    arguments = tuple(_learnt(a, observe) if isinstance(a, Call) else a for a in call.arguments)
+    transform = TRANSFORMS.get(call.function)
+    if transform is None or transform.learn is None:
+        return Call(call.function, arguments)
+    x = observe(arguments[0])  # rows with no finite value are reported once the matrix is built
+    if not x.total:
+        raise InputError("no row has a finite value.")
+    state = transform.learn(x, *arguments[1:])
+    if not np.isfinite(state).all():
+        raise InputError("the values are too large. Divide them by a constant first.")
+    return Call(call.function, arguments, tuple(map(float, state)))
 
 
 def _check_names(design: Design) -> None:

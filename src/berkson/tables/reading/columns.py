@@ -6,11 +6,13 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from berkson.engine.arrays import in_blocks
 
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
 
@@ -21,6 +23,10 @@ def label(value: object) -> str:
         return str(int(value))
     text = unicodedata.normalize("NFC", str(value).strip().strip("\0"))
     return text.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(text) else text
+
+
+def labels_of(numbers: NDArray[np.float64], boolean: bool) -> tuple[str, ...]:
+    return tuple(label(bool(value) if boolean else value) for value in numbers.tolist())
 
 
 @dataclass(frozen=True)
@@ -89,19 +95,13 @@ class Numbers(_Counted):
     def n_distinct(self) -> int:
         return len(np.unique(self.values[~self.missing]))
 
-    def as_factor(self, levels: Sequence[str] | None = None) -> Factor:
-        """One level for each distinct number, or the given levels with the rest as problems."""
-        from berkson.tables.reading.levels import match_levels
-
+    def as_factor(self) -> Factor:
+        """One level for each distinct number."""
         present = ~self.missing
         distinct = np.unique(self.values[present])
         codes = np.where(present, np.searchsorted(distinct, self.values), -1).astype(np.int32)
-        labels = [label(bool(value) if self.boolean else value) for value in distinct.tolist()]
-        if levels is None:
-            return Factor(codes, Kind(tuple(labels), na=self.kind.na), self.problems)
-        factor = match_levels(codes, labels, Kind(tuple(levels), na=self.kind.na))
-        factor.problems.update(self.problems)
-        return factor
+        kind = Kind(labels_of(distinct, self.boolean), na=self.kind.na)
+        return Factor(codes, kind, self.problems)
 
 
 Column = Numbers | Factor
@@ -117,9 +117,18 @@ class Table:
     notices: list[str] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)  # Arrow arrays, as they were read
     sparse: Any = None  # a LIBSVM file's features as a CSR matrix; column k is index k
+    is_piece: bool = False  # of a table that is streamed
 
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
+
+    def incomplete(self, names: Sequence[str]) -> list[str]:
+        """Those of these columns that have gaps or unusable cells."""
+        numbers = {n: c.values for n in names if isinstance(c := self.columns[n], Numbers)}
+        complete, keys = set[str](), list(numbers)
+        for run, block in in_blocks(list(numbers.values())):
+            complete.update(compress(keys[run], ~np.isnan(block).any(axis=1)))
+        return [name for name in names if name not in complete and self[name].missing.any()]
 
     @staticmethod
     def concatenate(tables: Sequence["Table"]) -> "Table":

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from berkson.engine.storage.memory import default_memory, readable_size
+from berkson.engine.storage.shards import Shards, Whole
 from berkson.engine.threads import parallel_map
 from berkson.errors import InputError
 from berkson.progress import track
@@ -157,6 +158,17 @@ class Source:
         """All of `chunks` as one table."""
         self.require_in_memory(n_columns=len(kinds))
         return Table.concatenate(list(self.chunks(kinds)))
+
+    def tables(self, kinds: Mapping[str, Kind], cluster: str | None = None) -> Shards[Table]:
+        """Each piece of the data read as `kinds` dictate, with the column that names clusters."""
+        table = self.read_as(kinds)
+        if cluster is not None and cluster not in kinds:
+            table.columns |= self.read([cluster], categorical=[cluster]).columns
+        return Whole(table)
+
+    def pieces_of(self, table: Table, cluster: str | None) -> Shards[Table]:
+        """The rows of a table that `read` gave. `cluster` is a column that only names clusters."""
+        return Whole(table)
 
     def _chunk(
         self,

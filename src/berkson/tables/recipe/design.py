@@ -12,6 +12,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 from berkson.errors import InputError
 from berkson.tables import limits
+from berkson.tables.formula.definitions import definitions_in, text_of
 from berkson.tables.formula.expression import (
     Call,
     Column,
@@ -23,7 +24,7 @@ from berkson.tables.formula.expression import (
     nodes,
 )
 from berkson.tables.reading.columns import Factor, Kind
-from berkson.tables.recipe.variables import Variable
+from berkson.tables.recipe.variables import Variable, gaps_in
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
 
@@ -201,10 +202,16 @@ class Design(Record, frozen=True, dict=True):
             for node in nodes(feature.expression)
         )
 
+    def filled(self, values: Values) -> Values:
+        """`values`, with typical ones in their gaps if the design imputes."""
+        if not self.imputes:
+            return values
+        return {name: self.variables[name].fill(own, gaps_in(own)) for name, own in values.items()}
+
     def operands(self, values: Values) -> Operands:
         return {
-            name: Factor(values[name], Kind(variable.levels)) if variable.levels else values[name]
-            for name, variable in self.variables.items()
+            name: Factor(own, Kind(levels)) if (levels := self.variables[name].levels) else own
+            for name, own in values.items()
         }
 
     def matrix(self, values: Values, n_rows: int) -> tuple[CodedMatrix, dict[str, Array]]:
@@ -293,9 +300,9 @@ class Design(Record, frozen=True, dict=True):
 
     def definitions(self) -> list[str]:
         """What a reader needs, beside the coefficients, to work out a score by hand."""
-        from berkson.tables.recipe.definitions import describe
-
-        return describe(self)
+        lines = [line for f in self.features for line in definitions_in(f.label, f.expression)]
+        filled = self.predictors if self.imputes else ()
+        return lines + [f"A missing {v.name} is replaced by {text_of(v.typical)}." for v in filled]
 
 
 def _match(numbers: Array, levels: tuple[str, ...]) -> Array:

@@ -67,10 +67,14 @@ class StreamedSource(Source, ABC):
         self._rows = Table({}, n_rows, self._places.__getitem__)
         return self._rows
 
+    def pieces_of(self, table: Table, cluster: str | None) -> Shards[Table]:
+        columns = {name: column for name, column in table.columns.items() if name != cluster}
+        booleans = [name for name, c in columns.items() if isinstance(c, Numbers) and c.boolean]
+        return self.tables({name: c.kind for name, c in columns.items()}, cluster, booleans)
+
     def tables(
-        self, kinds: Mapping[str, Kind], booleans: Collection[str] = (), cluster: str | None = None
+        self, kinds: Mapping[str, Kind], cluster: str | None = None, booleans: Collection[str] = ()
     ) -> Shards[Table]:
-        """Each piece read as `kinds` dictate, with the column that names the clusters."""
         own = {name: self.resolve(name) for name in [*kinds, *filter(None, [cluster])]}
         self.load(list(own.values()))
         readers = {
@@ -167,7 +171,7 @@ def _n_distinct(
 
 def _table(piece: Piece, readers: Mapping[str, Any]) -> Table:
     columns = {name: read(piece) for name, read in readers.items()}
-    return Table(columns, len(piece.rows), Piece(piece.rows, piece.where).place)
+    return Table(columns, len(piece.rows), Piece(piece.rows, piece.where).place, is_piece=True)
 
 
 def _read_as(name: str, kind: Kind, conventions: Conventions, boolean: bool, piece: Piece) -> Any:

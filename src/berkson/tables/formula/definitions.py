@@ -1,26 +1,17 @@
-"""A design's learnt numbers in words, for a published equation."""
+"""An expression's learnt numbers in words, for a published equation."""
 
 from berkson.tables.formula.expression import Call, Column, Expression, nodes
-from berkson.tables.recipe.design import Design
 
 
-def describe(design: Design) -> list[str]:
-    lines = [
-        line
-        for feature in design.features
-        for node in nodes(feature.expression)
-        if isinstance(node, Call) and (line := _definition(feature.label, node))
-    ]
-    if design.imputes:
-        for variable in design.predictors:
-            lines.append(f"A missing {variable.name} is replaced by {_text(variable.typical)}.")
-    return lines
+def definitions_in(label: str, expression: Expression) -> list[str]:
+    calls = (node for node in nodes(expression) if isinstance(node, Call))
+    return [line for call in calls if (line := _definition(label, call))]
 
 
 def _definition(label: str, call: Call) -> str | None:
-    x = _text(call.arguments[0])
+    x = text_of(call.arguments[0])
     if call.function == "scale":
-        mean, spread = map(_text, call.learnt)
+        mean, spread = map(text_of, call.learnt)
         return f"In {label}, {x} is scaled as (x - {mean}) / {spread}."
     if call.function == "powers":
         return f"{label}[j] is {x} to the power j + 1."
@@ -44,17 +35,17 @@ def _definition(label: str, call: Call) -> str | None:
 
 
 def _list(numbers: tuple[Expression, ...]) -> str:
-    return f"({', '.join(map(_text, numbers))})"
+    return f"({', '.join(map(text_of, numbers))})"
 
 
-def _text(expression: Expression) -> str:
+def text_of(expression: Expression) -> str:
     match expression:
         case Column(name):
             return name
         case Call("scale", (inner, *_), (mean, spread)):
-            return f"(({_text(inner)} - {_text(mean)}) / {_text(spread)})"
+            return f"(({text_of(inner)} - {text_of(mean)}) / {text_of(spread)})"
         case Call(operator, (left, right)) if not operator.isidentifier():
-            return f"({_text(left)} {operator} {_text(right)})"
+            return f"({text_of(left)} {operator} {text_of(right)})"
         case Call(function, arguments):
             return function + _list(arguments)
         case float():

@@ -1,0 +1,114 @@
+"""Learning what a model remembers of each predictor: its levels or quantiles, a typical value."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.storage.quantiles import Columns, quantiles_of
+from berkson.engine.storage.shards import Shards, Whole
+from berkson.errors import InputError
+from berkson.tables import limits
+from berkson.tables.formula.expression import Column
+from berkson.tables.formula.syntax import Written
+from berkson.tables.formula.terms import Formula
+from berkson.tables.learning.census import Census
+from berkson.tables.reading.columns import Kind, Table
+from berkson.tables.recipe.variables import Reading, Variable
+from berkson.tables.rows import Selection
+from berkson.tables.wording import did_you_mean, listing
+
+# No minimum or maximum: those belong to single rows, and often to recognisable ones.
+SHARES = (0.025, 0.25, 0.5, 0.75, 0.975)
+
+
+def learn_variables(
+    formula: Formula, table: Table, pieces: Shards[Selection], census: Census
+) -> tuple[Variable, ...]:
+    imputed, found = census.account.imputed, {}
+    declared = {  # how the formula first writes each column that it wraps in C()
+        written.expression.name: written
+        for written in reversed(formula.features)
+        if written.is_factor and isinstance(written.expression, Column)
+    }
+    for name, totals in census.levels.items():
+        written = declared.get(name) or Written(name, Column(name))
+        kind, totals = present_levels(name, table[name].kind, totals, written.levels)
+        reference = reference_level(written, kind.levels or ())
+        found[name] = _factor(name, kind, totals, reference, name in imputed)
+    if numbers := [name for name in formula.predictors if name not in found]:
+        spreads = quantiles_of(pieces.apply(_columns, numbers), SHARES).tolist()
+        for name, spread in zip(numbers, spreads, strict=True):
+            is_binary = name in census.binary
+            found[name] = _number(name, table[name].kind, spread, is_binary, name in imputed)
+    return tuple(found[name] for name in formula.predictors)
+
+
+def relearn_variable(old: Variable, values: Array, frequencies: Array) -> Variable:
+    """As a resample would teach it, but with every level kept."""
+    if old.levels:
+        totals = np.bincount(values + 1, frequencies)[1:]
+        return _factor(old.name, old.as_kind(), totals, old.reference, old.imputed)
+    (spread,) = quantiles_of(Whole(Columns([values], frequencies)), SHARES).tolist()
+    return _number(old.name, old.as_kind(), spread, old.kind == "binary", old.imputed)
+
+
+def present_levels(
+    name: str, kind: Kind, totals: Array, order: tuple[str, ...]
+) -> tuple[Kind, Array]:
+    """Only the levels that have rows, in `order` if one is given; and their totals."""
+    by_level = zip(kind.levels or (), totals.tolist(), strict=True)
+    present = {level: total for level, total in by_level if total}
+    limits.refuse_past(limits.LEVELS, len(present), f"levels in column {name!r}")
+    if order and (unlisted := sorted(present.keys() - order)):
+        raise InputError(f"Column {name!r} holds {listing(unlisted)}: add that to levels=.")
+    levels = tuple(level for level in order or present if level in present)
+    spellings = {key: level for key, level in kind.spellings.items() if level in present}
+    kind = replace(kind, levels=levels, spellings=spellings)
+    return kind, np.array([present[level] for level in levels])
+
+
+def reference_level(written: Written, levels: Sequence[str]) -> str | None:
+    if not levels or written.reference is None:
+        return levels[0] if levels else None
+    if written.reference not in levels:
+        raise InputError(
+            f"Cannot use {written.label} in the formula: no row used has the level "
+            f"{written.reference!r}. {did_you_mean(written.reference, levels, 'The levels')}"
+        )
+    return written.reference
+
+
+def _columns(chosen: Selection, names: list[str]) -> Columns:
+    return Columns([chosen.values(name) for name in names], chosen.role("counts"))
+
+
+def _factor(name: str, kind: Kind, totals: Array, reference: str | None, imputed: bool) -> Variable:
+    if not kind.levels or not totals.any():
+        raise _only_gaps(name)
+    return Variable(
+        **Reading.fields_of(name, kind),
+        kind="factor",
+        typical=kind.levels[totals.argmax()],
+        reference=reference,
+        imputed=imputed,
+    )
+
+
+def _number(name: str, kind: Kind, spread: list[float], is_binary: bool, imputed: bool) -> Variable:
+    low, first, median, third, high = spread
+    if math.isnan(median):
+        raise _only_gaps(name)
+    return Variable(
+        **Reading.fields_of(name, kind),
+        kind="binary" if is_binary else "number",
+        typical=float(median > 0.5) if is_binary else median,
+        quantiles=(low, first, median, third, high),
+        imputed=imputed,
+    )
+
+
+def _only_gaps(name: str) -> InputError:
+    return InputError(f"Column {name!r} has no value to impute from. Leave it out.")

@@ -1,0 +1,82 @@
+"""How a model knows its training data again."""
+
+import math
+from collections.abc import Iterator
+from zlib import crc32
+
+import numpy as np
+
+from berkson.engine.arrays import Array, in_blocks
+from berkson.tables.recipe.design import Design, Values
+from berkson.tables.record import Record
+
+
+class Fingerprint(Record, frozen=True):
+    """Sums over the rows, so their order is free and no row can be recovered.
+
+    They are compared with a tolerance, since two CSV readers may differ in a number's last digit.
+    """
+
+    n_rows: int
+    outcome: float
+    predictors: dict[str, float]  # each tied to the outcome
+    joint: float
+
+    def __add__(self, other: "Fingerprint") -> "Fingerprint":
+        return Fingerprint(
+            self.n_rows + other.n_rows,
+            self.outcome + other.outcome,
+            {name: total + other.predictors[name] for name, total in self.predictors.items()},
+            self.joint + other.joint,
+        )
+
+    def matches(self, other: "Fingerprint") -> bool:
+        return self.difference(other) is None and self._close(self.joint, other.joint)
+
+    def difference(self, other: "Fingerprint") -> str | None:
+        """None if two models, whose predictors may differ, were fitted to the same rows."""
+        if self.n_rows != other.n_rows:
+            return f"it has {other.n_rows:,} usable rows, and the model used {self.n_rows:,}"
+        if not self._close(self.outcome, other.outcome):
+            return "its outcomes or weights differ"
+        for name, total in self.predictors.items():
+            if not self._close(total, other.predictors.get(name, total)):
+                return f"column {name!r} differs"
+        return None
+
+    def _close(self, first: float, second: float) -> bool:
+        return math.isclose(first, second, rel_tol=1e-10, abs_tol=1e-10 * self.n_rows)
+
+
+def fingerprint(
+    design: Design, values: Values, y: Array, weights: Array | None, others: list[Array]
+) -> Fingerprint:
+    """`others` are further numbers of each row, such as offsets."""
+    tie = 1.0 + 0.618 * y if weights is None else (1.0 + 0.618 * y) * np.sqrt(weights)
+    joint = tie + sum(others)
+    totals = np.zeros(len(design.predictors))
+    for positions, marks in _marks(design, values):
+        totals[positions] = np.einsum("ji,i->j", marks, tie)
+        joint += np.einsum("j,ji->i", np.sin(positions + 1.0), marks)
+    by_name = dict(zip(design.variables, totals.tolist(), strict=True))
+    return Fingerprint(len(y), float(tie.sum()), by_name, float(np.sqrt(1 + joint * joint).sum()))
+
+
+def _marks(design: Design, values: Values) -> Iterator[tuple[Array, Array]]:
+    """Some predictors' positions, and for each row a number near 1 in size, whatever the units."""
+    positions, columns, spreads = [], [], []
+    for position, variable in enumerate(design.predictors):
+        if variable.quantiles is None:
+            marks = [crc32(level.encode(errors="replace")) / 2**32 for level in variable.levels]
+            yield np.array([position]), np.array(marks).take(values[variable.name])[None]
+        else:
+            low, _, median, _, high = variable.quantiles
+            positions.append(position)
+            columns.append(values[variable.name])
+            spreads.append((median, high - low or 1.0))
+    for run, block in in_blocks(columns):
+        medians, ranges = np.array(spreads[run]).T[:, :, None]
+        centred = block - medians
+        centred /= ranges
+        # Clipped, so that an outlier cannot drown the other rows.
+        yield np.array(positions[run]), centred.clip(-1e4, 1e4, out=centred)
