@@ -31,3 +31,12 @@ def in_blocks(columns: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
     for start in range(0, len(columns), step):
         run = slice(start, start + step)
         yield run, columns[start][None] if step == 1 else np.array(columns[run])
+
+
+def namespace(array: Any) -> Any:
+    """The functions for `array`: NumPy's, or those of the array API standard on a GPU."""
+    if isinstance(array, np.ndarray):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)

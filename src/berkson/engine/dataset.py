@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.loss import Curvature, Loss
 from berkson.engine.matrix.block import Block, Cost, total
 from berkson.engine.matrix.coded import CodedMatrix
-from berkson.engine.matrix.layout import Layout, Matrix, lay_out, take_rows
+from berkson.engine.matrix.layout import Layout, Matrix, is_on_device, lay_out, take_rows
 from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 
 Result = TypeVar("Result")
@@ -22,6 +22,12 @@ PerRow = (
 )  # a vector over all the rows, or the name of one that is stored with the chunks
 
 _WORTH_THREADS = 60_000  # nanoseconds of reading
+
+
+class Observed(NamedTuple):
+    y: Array
+    weights: Array | None
+    offset: Array | None
 
 
 @dataclass(slots=True)
@@ -38,6 +44,16 @@ class Chunk:
     # The last scores and curvature, with the coefficients they belong to. Only ever a shortcut.
     memory: tuple[Array, Array, Curvature | None] | None = field(default=None, repr=False)
     vectors: Mapping[str, Array] | None = None  # by name, where the rows are not in memory
+    _placed: Observed | None = field(default=None, repr=False)
+
+    def placed(self) -> Observed:
+        """The vectors that a pass reads, beside the block. A GPU is sent them once."""
+        if self._placed is None:
+            given = (
+                None if v is None else self.block.place(v) for v in (self.weights, self.offset)
+            )
+            self._placed = Observed(self.block.place(self.y), *given)
+        return self._placed
 
     def part_of(self, values: PerRow) -> Array:
         if not isinstance(values, str):
@@ -61,19 +77,26 @@ class Chunk:
         return scores
 
     def recall(self, coef: Array) -> tuple[Array, Curvature | None]:
-        """The scores at `coef`, an array that is never changed, and the curvature if known."""
+        """The scores at `coef`, an array that is never changed, and the curvature if known.
+
+        Both are `placed`.
+        """
         memory = self.memory
         if memory is not None and (memory[0] is coef or np.array_equal(memory[0], coef)):
             return memory[1], memory[2]
-        return self.scores(coef), None
+        return self.block.place(self.scores(coef)), None
 
     def curvature(self, coef: Array, keep: bool = False) -> Curvature:
         scores, curvature = self.recall(coef)
         if curvature is None:
-            curvature = self.loss.curvature(scores, self.weights)
+            curvature = self.loss.curvature(scores, self.placed().weights)
             if keep:
                 self.memory = coef, scores, curvature
         return curvature
+
+    def residuals(self, coef: Array) -> Array:
+        y, weights, _ = self.placed()
+        return self.loss.value_and_residuals(self.recall(coef)[0], y, weights)[1]
 
     def row_weights(self) -> Array:
         return np.ones(self.block.n_rows) if self.weights is None else self.weights
@@ -263,7 +286,7 @@ def make_dataset(
     layout = lay_out(X, None if centre and intercept else np.zeros(X.shape[1]))
     if n_classes > 2:
         y = y.astype(np.int32, copy=False)
-    elif len(layout.blocks) == 1:
+    elif len(layout.blocks) == 1 and not is_on_device(X):
         y = y.astype(np.float64, copy=False)  # saves a conversion in every pass of a small fit
     loss = Loss(n_classes)
     if n_classes == 2 and layout.compiled:

@@ -8,6 +8,8 @@ where the intercept has no penalty. Coefficients have shape (K, 1 + columns), th
 and scores (K, rows). A binary model has K = 1, and its y may be a proportion. A multinomial model
 has one score per class, and its y holds class codes. A residual is the loss's derivative in a
 score: probability minus outcome.
+
+What a pass calls keeps to the array API standard, since a GPU's per-row vectors stay there.
 """
 
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, namespace
 from berkson.engine.draw import draw
 
 _NEGLIGIBLE = 0.1  # of the mean curvature
@@ -39,8 +41,9 @@ def probabilities(scores: Array) -> Array:
     """(classes, rows) from scores (K, rows); a binary model gives two classes, the event last."""
     if scores.shape[0] == 1:
         return sigmoid(np.concatenate([-scores, scores]))
-    relative = np.exp(scores - scores.max(axis=0))
-    relative /= relative.sum(axis=0)
+    xp = namespace(scores)
+    relative = xp.exp(scores - xp.max(scores, axis=0))
+    relative /= xp.sum(relative, axis=0)
     result: Array = relative
     return result
 
@@ -57,14 +60,6 @@ def log_probabilities(scores: Array) -> Array:
     top = relative == 0
     result = relative - np.log1p(np.sum(np.exp(relative) - top, axis=0) + (np.sum(top, axis=0) - 1))
     return np.asarray(result)
-
-
-def _sum_over_classes(values: Any) -> Any:
-    if isinstance(values, np.ndarray):
-        return values.sum(axis=0)
-    from array_api_compat import array_namespace
-
-    return array_namespace(values).sum(values, axis=0)  # on a GPU
 
 
 @dataclass
@@ -99,7 +94,7 @@ class Curvature:
         if self.probability is None or self.weighted_probability is None:
             result = self.diagonal[:, rows] * change
         else:
-            mean = _sum_over_classes(self.probability[:, rows] * change)
+            mean = namespace(change).sum(self.probability[:, rows] * change, axis=0)
             result = self.weighted_probability[:, rows] * (change - mean)
         return result
 
@@ -113,16 +108,17 @@ class Loss:
 
     def terms(self, scores: Array, y: Array) -> tuple[Array, Array]:
         """Each row's unweighted loss (rows,) and residuals (K, rows)."""
+        xp = namespace(scores)
         if self.n_scores == 1:
-            losses, residuals = binary_terms(scores[0, :], y, np)
+            losses, residuals = binary_terms(scores[0, :], y, xp)
             return losses, residuals[None, :]
-        observed = np.arange(self.n_classes, dtype=y.dtype)[:, None] == y
-        relative = scores - scores.max(axis=0)
-        own = np.sum(np.where(observed, relative, 0.0), axis=0)
-        others = np.where(observed, 0.0, np.exp(relative))
-        rest = np.sum(others, axis=0)
-        excess = rest + np.expm1(own)  # the softmax's denominator minus 1
-        return np.log1p(excess) - own, np.where(observed, -rest, others) / (1.0 + excess)
+        observed = xp.arange(self.n_classes, dtype=y.dtype, device=y.device)[:, None] == y
+        relative = scores - xp.max(scores, axis=0)
+        own = xp.sum(xp.where(observed, relative, 0.0), axis=0)
+        others = xp.where(observed, 0.0, xp.exp(relative))
+        rest = xp.sum(others, axis=0)
+        excess = rest + xp.expm1(own)  # the softmax's denominator minus 1
+        return xp.log1p(excess) - own, xp.where(observed, -rest, others) / (1.0 + excess)
 
     def value_and_residuals(
         self, scores: Array, y: Array, weights: Array | None
@@ -130,13 +126,14 @@ class Loss:
         """The weighted sum of the losses, and the weighted residuals."""
         losses, residuals = self.terms(scores, y)
         if weights is None:
-            return float(losses.sum()), residuals
+            return float(namespace(losses).sum(losses)), residuals
         return float(losses @ weights), residuals * weights
 
     def curvature(self, scores: Array, weights: Array | None) -> Curvature:
         if self.n_scores == 1:
-            odds = np.exp(np.copysign(scores, -1.0))
-            variance = odds / np.square(1.0 + odds)
+            xp = namespace(scores)
+            odds = xp.exp(-xp.abs(scores))
+            variance = odds / xp.square(1.0 + odds)
             return Curvature(variance if weights is None else variance * weights)
         probability = probabilities(scores)
         weighted = probability if weights is None else probability * weights

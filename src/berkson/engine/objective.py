@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from berkson.engine.arrays import Array
-from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.arrays import Array, namespace
+from berkson.engine.dataset import Chunk, Dataset, part
 from berkson.engine.draw import draw
 from berkson.engine.matrix.block import Block, total
 from berkson.engine.penalty import Terms
 from berkson.errors import InputError
-
-LOSS_COST = 10.0  # nanoseconds per score, on the scale of a block's Cost
 
 
 class NotFinite(InputError):
@@ -48,8 +46,8 @@ class Objective:
         self.sums_to_zero = data.n_scores > 1 and (fixed is None or bool((fixed == fixed[0]).all()))
         self.passes = 0
         self._cast_l2 = l2, l2
-        per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + LOSS_COST * data.n_scores
-        self.pass_cost = data.n_rows * per_row + 30_000
+        per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + data.cost.loss * data.n_scores
+        self.pass_cost = data.n_rows * per_row + data.cost.call
 
     def penalise(self, terms: Terms) -> None:
         self.terms, self.l2, self.sums_to_zero = terms, terms.l2, False
@@ -144,20 +142,20 @@ def _evaluate(chunk: Chunk, coef: Array, previous: Array | None) -> _Sums:
     if before is None:
         return _Sums(loss, gradient, 0.0)
     change = scores - before
-    if chunk.weights is not None:
-        change *= chunk.weights > 0
-    return _Sums(loss, gradient, float(abs(change).max()))
+    xp, weights = namespace(change), chunk.placed().weights
+    if weights is not None:
+        change = xp.where(weights > 0, change, 0.0)
+    return _Sums(loss, gradient, float(xp.max(xp.abs(change))))
 
 
 def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
-    all_scores, losses = [], []
+    all_scores, losses, (y, weights, offset) = [], [], chunk.placed()
 
     def gradient_of(rows: slice, tile: Block) -> Array:
         scores = tile.times(coef)
-        if chunk.offset is not None:
-            scores += chunk.offset[rows]
-        weights = None if chunk.weights is None else chunk.weights[rows]
-        loss, residuals = chunk.loss.value_and_residuals(scores, chunk.y[rows], weights)
+        if offset is not None:
+            scores += offset[rows]
+        loss, residuals = chunk.loss.value_and_residuals(scores, y[rows], part(weights, rows))
         all_scores.append(scores)
         losses.append(loss)
         return tile.transposed_times(residuals)
@@ -165,14 +163,14 @@ def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
     gradient = total(starmap(gradient_of, chunk.block.tiles(len(coef))))
     scores = all_scores[0]
     if len(all_scores) > 1:
-        scores = np.concatenate(all_scores, axis=1)
+        scores = namespace(scores).concat(all_scores, axis=1)
     return scores, sum(losses), gradient
 
 
 def sampled_gram(block: Block, weights: Array, share: float, rough: bool) -> Array:
     if share >= 1:
         return block.gram(weights, None, rough)
-    rows, stand_ins = draw(weights, float(weights.mean()) / share)
+    rows, stand_ins = draw(weights, float(namespace(weights).mean(weights)) / share)
     return block.gram(stand_ins, rows, rough)
 
 

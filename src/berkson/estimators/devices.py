@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, namespace
 from berkson.errors import InputError
+
+_SHORT = 100_000  # labels
 
 
 def is_foreign(values: Any) -> bool:
@@ -24,6 +26,22 @@ def on_host(values: Any) -> Any:
     from berkson.engine.matrix.device import to_host
 
     return to_host(values)
+
+
+def few_classes(y: Any) -> tuple[Array, Array] | None:
+    """Classes and one-byte codes, found where y lives: copying it out would outlast the fit.
+
+    None unless y is a foreign vector of a few whole numbers.
+    """
+    if not (is_foreign(y) and y.ndim == 1 and y.shape[0] > _SHORT and str(y.device) != "cpu"):
+        return None
+    xp = namespace(y)
+    if not xp.isdtype(y.dtype, ("signed integer", xp.float32, xp.float64)):
+        return None
+    there = xp.sort(xp.unique_values(y))
+    if there.shape[0] > 127 or not xp.all(xp.isfinite(there) & (there == xp.round(there))):
+        return None
+    return np.array(on_host(there)), on_host(xp.astype(xp.searchsorted(there, y), xp.int8))
 
 
 def in_place(X: Any) -> Any:

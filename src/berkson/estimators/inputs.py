@@ -124,8 +124,7 @@ def check_y(y: Any, n_rows: int, classes: Array | None = None) -> tuple[Array, A
 
     Given `classes`, y need not hold them all, but may hold no others.
     """
-    y = _labels(y, n_rows)
-    found, codes = _encode(y)
+    found, codes = find_classes(y, n_rows)
     if classes is None:
         if len(found) < 2:
             raise InputError(
@@ -136,7 +135,7 @@ def check_y(y: Any, n_rows: int, classes: Array | None = None) -> tuple[Array, A
     if not known.all():
         row = int(np.argmin(known[codes]))
         raise InputError(
-            f"y holds {y[row : row + 1].tolist()[0]!r} in row {row}, which is not among the "
+            f"y holds {found.tolist()[codes[row]]!r} in row {row}, which is not among the "
             f"classes {np.asarray(classes).tolist()}. List every class in the first call."
         )
     return classes, np.searchsorted(classes, found).astype(np.int32)[codes]
@@ -144,6 +143,9 @@ def check_y(y: Any, n_rows: int, classes: Array | None = None) -> tuple[Array, A
 
 def find_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
     """Like `check_y` for some of the rows, which may all be of one class."""
+    if encoded := devices.few_classes(y):
+        check_length(len(encoded[1]), n_rows, "y")
+        return encoded
     return _encode(_labels(y, n_rows))
 
 

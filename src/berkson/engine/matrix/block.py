@@ -20,6 +20,8 @@ class Cost:
     sweep: float  # reading the row for one product each way
     gram: float  # adding it to a Gram matrix
     is_sparse: bool = False
+    loss: float = 10.0  # for each of its scores
+    call: float = 30_000  # not per row: what a pass takes however few there are
 
     @staticmethod
     def dense(n_columns: int) -> "Cost":
@@ -73,6 +75,10 @@ class Block(ABC):
     def tiles(self, n_scores: int = 1) -> Iterable[tuple[slice, "Block"]]:
         """Runs of rows small enough to stay in cache between a product and its transpose."""
         return ((ALL_ROWS, self),)
+
+    def place(self, values: Array) -> Array:
+        """Per-row values where the `tiles` leave their scores: on a GPU, a copy there."""
+        return values
 
     def without_repeats(self) -> "Block":
         """The same rows with each cell stored once, which an exact `column_squares` needs."""

@@ -149,7 +149,7 @@ def _on_device(X: Matrix, shift: Array | None) -> Layout:
         probe = _probe(X).toarray()
         shift = _centre(probe) if shift is None else shift
         block = DeviceBlock(X, shift, _is_far(shift, probe))
-    return Layout([block], [slice(0, block.n_rows)], shift, block.n_rows >= BLOCK_ROWS)
+    return Layout([block], [slice(0, block.n_rows)], shift, False)
 
 
 def _in_compiled_type(X: Matrix) -> Matrix:
