@@ -7,10 +7,12 @@ from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.objective import sampled_gram
+from berkson.errors import InputError
 
 # Shares of a column's sum of squares that earlier columns leave unexplained.
-_ALIASED = 4e-14  # R's lm draws the line at about the same place
+_ALIASED = 4e-14  # a residual of 2e-7 of the column's length
 _DOUBTFUL = 1e-9  # below this a Gram matrix is too rounded to tell, so the rows decide
+_UNDERFLOWS = 1e-150  # when squared, so that a column would pass for zeros
 
 
 def find_aliased(data: Dataset, candidates: Array) -> Array:
@@ -24,13 +26,20 @@ def find_aliased(data: Dataset, candidates: Array) -> Array:
         aliased[chosen] = find_aliased(data.columns(chosen), candidates[chosen])
         return aliased
     # Columns that are independent in a sample are independent.
-    for share in sorted({min(1.0, max(20_000, 20 * len(columns)) / data.n_rows), 1.0}):
+    for share in sorted({min(1.0, max(2000, 20 * len(columns)) / data.n_rows), 1.0}):
         gram = data.map_sum(_gram, share)
         if len(columns) < data.n_columns:
             gram = gram[np.ix_(columns, columns)]
         if not np.isfinite(gram).all() or Cholesky(gram).least_pivot() > _DOUBTFUL:
             return aliased
     aliased[columns] = _eliminate(data, gram, columns)
+    blank = aliased[1:] & (np.abs(data.shift) < _UNDERFLOWS)
+    blank[columns[columns > 0] - 1] &= gram.diagonal()[columns > 0] < _UNDERFLOWS**2
+    if blank.any() and (faint := blank & (data.map_sum(_uneven_sums)[1:] != 0)).any():
+        raise InputError(
+            f"Predictor column {np.argmax(faint)} (counting from 0) holds only values below "
+            f"{_UNDERFLOWS:g}, which are too small to compute with. Multiply it by a large number."
+        )
     return aliased
 
 
@@ -56,6 +65,12 @@ def _eliminate(data: Dataset, gram: Array, columns: Array) -> Array:
 
 def _gram(chunk: Chunk, share: float) -> Array:
     return sampled_gram(chunk.block, chunk.row_weights(), share, rough=False)
+
+
+def _uneven_sums(chunk: Chunk) -> Array:
+    weights = chunk.row_weights() * np.sqrt(1.0 + np.arange(chunk.block.n_rows))
+    sums: Array = chunk.block.transposed_times(weights[None, :])[0]
+    return sums
 
 
 def _sum_of_squares(chunk: Chunk, coef: Array) -> float:

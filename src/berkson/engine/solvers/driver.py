@@ -13,6 +13,8 @@ from berkson.engine.solution import Outcome
 
 ROUNDING = 1e-13  # relative changes in the objective below this are noise
 POLISHED = 5e-15  # the gap at which coefficients are 1e-7 standard errors from the optimum
+LOOSE = 1e-4  # a tolerance above this asks for a rough answer, without polish or proof
+AT_REST = 0.3  # a step that moves no score further leaves the curvature much as it was
 
 # If an exact Newton step changes no score by as much as 1, the unpenalised optimum is finite: the
 # residuals less that step's correction keep their signs and are orthogonal to the columns. The test
@@ -39,7 +41,8 @@ class Step:
 
 class StepRule(ABC):
     name: str
-    stops_short = False  # whether each step comes from the curvature at its start alone
+    polishes = True  # whether a few more digits cost only a step or two
+    stops_short = False  # whether its steps are worth lengthening where curvature falls off
 
     @abstractmethod
     def propose(self, point: Point, target: float, exact: bool) -> Step:
@@ -80,15 +83,18 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
     data = objective.data
     polished = goal.polished(data)
     in_doubt, flat_steps, last_gap = goal.may_separate, 0, math.inf
-    stride = _Stride()
+    stride, creep = _Stride(), _Creep()
     for iteration in range(goal.max_iter + 1):
         enough = max(goal.tol, ROUNDING) * point.value
         flat = _FLAT * max(point.value, 0.01 * data.total_weight)
         target = min(goal.target(point, data), flat if in_doubt else math.inf)
+        moving = not in_doubt and goal.tol <= LOOSE and creep.goes_on(point)
+        if moving and creep.decrease <= 100 * target:
+            target = 0.0
         step = rule.propose(point, target, exact=False)
         # Where the gap has stopped shrinking although nothing moves, it is rounding error.
         at_floor = last_gap <= 2 * step.gap and step.gap <= enough and point.movement < 1e-5
-        done = step.gap <= target or at_floor
+        done = (step.gap <= target or at_floor) and not (moving and iteration and goal.tol < 1e-7)
         if done and not in_doubt:
             if step.gap <= polished < math.inf:
                 point = replace(point, coef=step.from_(point.coef))  # too small to need checking
@@ -101,6 +107,7 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
         after, length = _search(objective, point, step, 1.0 if testing else stride.next(step))
         if rule.stops_short:
             stride.observe(step, after, length)
+        creep.observe(step, after)
         if in_doubt and step.exact and length and after.movement < _FINITE_MOVEMENT * length:
             in_doubt = False
         elif testing and (flat_steps := flat_steps + 1) == _FLAT_STEPS:
@@ -114,6 +121,25 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
     return Finish(
         point, Outcome.CONVERGED if converged else Outcome.ITERATION_LIMIT, goal.max_iter, step.gap
     )
+
+
+class _Creep:
+    """Whether a small gap may be the work of a row far out, such as a sentinel of 9999999999.
+
+    That row's curvature hides what the others have to gain. Each step makes it a little more
+    certain and gains next to nothing, until it lets go. The gap counts once the scores are at rest.
+    """
+
+    decrease = _least_gradient = math.inf  # the last step's, and the least so far
+    _patience = 8  # steps without a lower gradient, after which it is rounding error that moves
+
+    def goes_on(self, point: Point) -> bool:
+        return point.movement > AT_REST and self._patience > 0
+
+    def observe(self, step: Step, after: Point) -> None:
+        self.decrease, self._patience = step.decrease, self._patience - 1
+        if (gradient := inner(after.gradient, after.gradient)) < 0.8 * self._least_gradient:
+            self._least_gradient, self._patience = gradient, _Creep._patience
 
 
 class _Stride:

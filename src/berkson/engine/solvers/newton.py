@@ -1,7 +1,7 @@
 """Newton's method, with a Hessian no better than it needs to be.
 
 Where the Hessian costs many passes it is taken from a sample of the rows, in float32, and serves as
-the initial matrix of L-BFGS (Nocedal and Wright 2006, section 7.2). It is rebuilt, from more rows
+the initial matrix of L-BFGS. It is rebuilt, from more rows
 each time, when that is cheaper than carrying on. Gradients always come from all the rows.
 """
 
@@ -20,11 +20,12 @@ _CORRECTIONS = 20
 
 
 class Newton(StepRule):
+    stops_short = True
+
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         n_scores = objective.data.n_scores
         self._cheap = hessian_cost(objective) < 2.5 * objective.pass_cost < 3e6
-        self.stops_short = self._cheap
         self.name = "Newton" if self._cheap else "Newton with L-BFGS updates"
         self._sampling = Sampling(1.0, False)
         if not self._cheap:
@@ -90,7 +91,7 @@ class Newton(StepRule):
         saving = distance / max(progress, 1e-3) - max(1.0, (distance - self._drift) / 4)
         price = hessian_cost(self._objective, self._sampling.share) / self._objective.pass_cost
         # Far from the optimum a new Hessian soon goes stale too, so each must first earn its keep.
-        return saving > price and steps >= 0.25 * price
+        return saving > price and steps >= 0.7 * price
 
     def _refresh(self, coef: Array) -> None:
         sampling = self._sampling

@@ -9,7 +9,7 @@ from scipy.linalg.blas import daxpy, saxpy
 
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point, inner
-from berkson.engine.solvers.driver import Step, StepRule
+from berkson.engine.solvers.driver import AT_REST, Step, StepRule
 from berkson.engine.solvers.preconditioners import Preconditioner
 
 _MOST_PRODUCTS = 500
@@ -38,19 +38,21 @@ class NewtonCG(StepRule):
     ) -> Step:
         """`room` bounds the step: there is no use in refining one that will be clipped."""
         objective = self._objective
-        if self._least and not exact and self._movement < 1:
+        if self._least and not exact and self._movement < AT_REST:
             direction = self._guide(-point.gradient)
             gap = -0.5 * inner(point.gradient, direction) / self._least
             gap *= math.exp(self._movement) * (1 if room is None else 2)  # faces change
             if gap <= target:
                 return Step(np.zeros_like(direction), 0.0, gap, False)
+        # Tiny gains with no target: the step must resolve a far row whose curvature is nearly gone.
+        careful = exact or (not target and self._progress < 1e-6)
         if self._refreshed_at is None or (
             self._drift > 1
-            and objective.passes - self._refreshed_at >= 2 * self._preconditioner.price
+            and (careful or objective.passes - self._refreshed_at >= 2 * self._preconditioner.price)
         ):
             self._preconditioner.refresh(point.coef)
             self._refreshed_at, self._drift = objective.passes, 0.0
-        forcing = 1e-6 if exact else min(0.3, max(math.sqrt(self._progress), 1e-4))
+        forcing = 1e-6 if careful else min(0.3, max(math.sqrt(self._progress), 1e-4))
         self._found, self._broke_down = math.inf, False
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
         if self._found < math.inf:
@@ -101,7 +103,7 @@ class NewtonCG(StepRule):
         ratios: list[float] = []
         while size > 0 and run.products < _MOST_PRODUCTS:
             product = self._objective.hessian_times(coef, search)
-            if not (curvature := inner(search, product)) > 0:
+            if not 0 < (curvature := inner(search, product)) < math.inf:
                 # Rounding has swamped the Hessian. No step at all would pass for convergence.
                 self._broke_down = True
                 if not run.products:
@@ -122,13 +124,13 @@ class NewtonCG(StepRule):
                 if harm > max(4 * gain, run.forcing * run.decrease):
                     excess = over
                     break
-            # Nash and Sofer's (1990) test: the last product added little to the model's decrease.
+            # The last product added little to the model's decrease.
             settled = run.products * gain <= run.forcing * run.decrease
             if settled or 0.5 * size <= run.enough * self._least:
                 break
             _add(guided, ratios[-1], search)
             search = guided
-        if lengths:
+        if lengths and np.isfinite(ratios).all():
             self._found = min(
                 self._found, _least_ritz_value(np.array(lengths), np.array(ratios[:-1]))
             )
@@ -155,7 +157,7 @@ def _add(target: Array, factor: float, other: Array) -> None:
 
 
 def _least_ritz_value(lengths: Array, ratios: Array) -> float:
-    """From the Lanczos matrix that conjugate gradients imply (Saad 2003, section 6.7.3)."""
+    """From the Lanczos matrix that conjugate gradients imply."""
     diagonal = 1 / lengths
     diagonal[1:] += ratios / lengths[:-1]
     beside = np.sqrt(np.abs(ratios)) / lengths[:-1]

@@ -9,10 +9,10 @@ from berkson.engine.cholesky import Cholesky, cholesky_cost
 from berkson.engine.objective import Objective
 from berkson.engine.solvers.sampling import Sampling
 
-# The full diagonal is a poor guide on text, where many columns are nearly copies of each other
-# (Hsia, Chiang and Lin 2018).
+# The full diagonal is a poor guide on text, where many columns are nearly copies of each other.
 _DIAGONAL_SHARE = 0.3
 _ROWS_PER_COLUMN = 8
+_LARGEST_IN_FLOAT32 = 1e12  # of a Hessian's entries
 
 
 class Preconditioner(Protocol):
@@ -38,17 +38,24 @@ class Diagonal:
         objective = self._objective
         sums, squares = objective.hessian_margins(coef)
         mass = np.maximum(sums[:, :1], 1e-300)
-        self._means = np.asfortranarray(sums / mass * objective.data.intercept)
-        self._means[:, 0] = 0.0
-        spread = np.maximum(squares - sums * self._means, 1e-12 * squares)
-        scale = (_DIAGONAL_SHARE if objective.terms is None else 1.0) * spread + objective.l2
+        means = sums * (objective.data.intercept / mass)
+        means[:, 0] = 0.0
+        largest = squares.max()
+        # In place, since with many classes these arrays can be larger than X.
+        spread = np.subtract(squares, np.multiply(sums, means, out=sums), out=sums)
+        np.maximum(spread, np.multiply(squares, 1e-12, out=squares), out=spread)
+        scale = np.multiply(spread, _DIAGONAL_SHARE if objective.terms is None else 1, out=squares)
+        scale += objective.l2
         scale[:, :1] = mass
         # Products in float32 are twice as fast, and good enough unless the penalty is very weak.
-        modest = mass.min() > 1e-12 and squares.max() < min(1e12, 1e7 * np.median(scale[0, ::64]))
+        ceiling = min(_LARGEST_IN_FLOAT32, 1e7 * np.median(scale[0, ::64]))
+        modest = mass.min() > 1e-12 and largest < ceiling
         dtype = np.float32 if modest and _is_penalised(objective) else np.float64
-        self.diagonal = np.asfortranarray(spread + objective.l2, dtype)
-        self._means = np.asfortranarray(self._means, dtype)
-        self._inverse = np.asfortranarray((scale > 0) / np.maximum(scale, 1e-30), dtype)
+        self._means: Array = np.asfortranarray(means, dtype)
+        self.diagonal = np.asfortranarray(np.add(spread, objective.l2, out=spread), dtype)
+        faint = scale < 1e-30
+        scale[faint] = np.where(scale[faint] > 0, 1e-30, np.inf)
+        self._inverse: Array = np.asfortranarray(np.reciprocal(scale, out=scale), dtype)
 
     def apply(self, residual: Array) -> Array:
         result = self._means * -residual[:, :1]
@@ -92,9 +99,8 @@ class ClassBlocks:
                 self._factors.append(factor)
         # An estimated product would hide the flat directions by which separation shows itself.
         rough = self._sampling.rough and _is_penalised(self._objective)
-        self.diagonal = diagonal.astype(
-            np.float32 if rough and diagonal.max() > 1e-6 else np.float64
-        )
+        modest = 1e-6 < diagonal.max() < _LARGEST_IN_FLOAT32
+        self.diagonal = diagonal.astype(np.float32 if rough and modest else np.float64)
 
     def _class_hessian(self, coef: Array, k: int) -> Array:
         matrix = self._objective.class_hessian(coef, k, self._sampling.share, self._sampling.rough)

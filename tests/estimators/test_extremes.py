@@ -1,0 +1,63 @@
+"""Cells of extreme size are fitted exactly, or named."""
+
+import numpy as np
+import pytest
+from optimality import coefficients, objective, simulate
+from scipy import sparse
+from sklearn.datasets import load_digits
+
+from berkson import InputError, LogisticRegression, SeparationWarning
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SHAPES = {
+    "small": (300, 4, 2, 1.0),
+    "three classes": (300, 4, 3, 1.0),
+    "sampled Hessian": (6000, 100, 2, 1.0),
+    "class blocks": (1000, 60, 8, 1.0),
+    "sparse": (2000, 5000, 2, 0.003),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("value", [1e10, 1e20, 9.97e36])
+def test_a_sentinel_that_the_trend_predicts_changes_nothing(shape, value):
+    rows, columns, classes, density = SHAPES[shape]
+    X, y = simulate(rows, columns, classes, density=density)
+    trend = np.random.default_rng(1).normal(size=(rows, 1)) + y[:, None]
+    X = sparse.hstack([sparse.csr_array(trend), sparse.csr_array(X)], format="csr")
+    with_sentinel = sparse.vstack([X, value * sparse.eye_array(1, columns + 1)], format="csr")
+    if density == 1:
+        X, with_sentinel = X.toarray(), with_sentinel.toarray()
+    plain = LogisticRegression().fit(X, y)
+    fitted = LogisticRegression().fit(with_sentinel, np.append(y, classes - 1))
+    reached, best = (objective(coefficients(model), X, y, l2=1.0) for model in (fitted, plain))
+    assert reached == pytest.approx(best, rel=1e-9)
+
+
+@pytest.mark.parametrize("value", [1e20, 1e100])
+def test_without_a_penalty_too(value):
+    X, y = simulate(300, 4, signal=3)
+    plain = LogisticRegression(C=np.inf).fit(X, y)
+    row = value * np.eye(1, 4)
+    fitted = LogisticRegression(C=np.inf).fit(np.r_[X, row], np.r_[y, plain.predict(row)])
+    np.testing.assert_allclose(coefficients(fitted), coefficients(plain), rtol=1e-6)
+
+
+def test_a_cell_whose_square_overflows_is_named():
+    X, y = simulate(100, 4)
+    X[7, 2] = 1e200
+    with pytest.raises(InputError, match=r"1e\+200, which is too large.* column 2, row 7"):
+        LogisticRegression().fit(X, y)
+
+
+def test_a_column_whose_squares_underflow_is_named_and_one_of_zeros_is_not():
+    X, y = simulate(100, 4)
+    with pytest.raises(InputError, match=r"column 2 .* too small"):
+        LogisticRegression(C=np.inf).fit(X * [1, 0, 1e-200, 1], y)
+    assert LogisticRegression(C=np.inf).fit(X * [1, 0, 1, 1], y).coef_[0, 1] == 0
+
+
+def test_ten_separable_classes_are_called_separated():
+    with pytest.warns(SeparationWarning):
+        LogisticRegression(C=np.inf).fit(*load_digits(return_X_y=True))
