@@ -8,6 +8,7 @@ from scipy import sparse
 
 from berkson.engine.loss import Loss
 from berkson.engine.matrix import dense, device, layout
+from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 
 ROWS = 1003
@@ -81,7 +82,7 @@ def close(actual, expected, tolerance=1e-12):
     assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("n_scores", [1, 3])
+@pytest.mark.parametrize("n_scores", [1, 3, 19])
 def test_products(case, n_scores):
     block, A = case
     rng = np.random.default_rng(3)
@@ -101,6 +102,15 @@ def test_gram_matrices_and_quadratic_forms(case):
     close(block.quadratic_forms(gram), np.einsum("ij,jk,ik->i", A, gram, A))
 
 
+@pytest.mark.parametrize("columns", [1, 5, 34, 41])
+def test_gram_matrices_of_a_small_array(columns):
+    A, weights = numbers(columns), np.random.default_rng(4).random((3, ROWS))
+    block, grams = ArrayBlock(A), np.einsum("ki,ij,il->kjl", weights, A, A)
+    close(block.grams(weights), grams)
+    close(block.gram(weights[0]), grams[0])
+    close(block.gram(weights[0], np.arange(ROWS), rough=True), grams[0], 1e-5)
+
+
 def test_column_subsets(case):
     block, A = case
     chosen, coef = np.array([0, 2, 4, 22, 30]), np.array([[1.0, 0, -2, 3, 4]])
@@ -110,7 +120,7 @@ def test_column_subsets(case):
     close(narrow.gram(np.ones(ROWS)), A[:, chosen].T @ A[:, chosen])
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("n_classes", [2, 3, 19])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-4)])
 def test_hessian_products(case, n_classes, dtype, tolerance):
     block, A = case

@@ -32,15 +32,20 @@ def binary_terms(score: Any, y: Any, xp: Any) -> tuple[Any, Any]:
 
 
 def sigmoid(scores: Array) -> Array:
+    return _chance(scores, scores >= 0)
+
+
+def _chance(scores: Array, likelier: Array) -> Array:
+    """The probability of the likelier class where `likelier`, and of the other elsewhere."""
     odds = np.exp(-np.abs(scores))
-    result: Array = np.maximum(odds, scores >= 0) / (1.0 + odds)
+    result: Array = np.maximum(odds, likelier) / (1.0 + odds)
     return result
 
 
 def probabilities(scores: Array) -> Array:
     """(classes, rows) from scores (K, rows); a binary model gives two classes, the event last."""
     if scores.shape[0] == 1:
-        return sigmoid(np.concatenate([-scores, scores]))
+        return _chance(scores, np.concatenate([scores <= 0, scores >= 0]))
     xp = namespace(scores)
     relative = xp.exp(scores - xp.max(scores, axis=0))
     relative /= xp.sum(relative, axis=0)
@@ -60,6 +65,19 @@ def log_probabilities(scores: Array) -> Array:
     top = relative == 0
     result = relative - np.log1p(np.sum(np.exp(relative) - top, axis=0) + (np.sum(top, axis=0) - 1))
     return np.asarray(result)
+
+
+def _replaced(flat: Array, observed: Array, new: Array | float) -> Array:
+    """A flattened (K, rows) array with `new` at one `observed` position for each row."""
+    xp = namespace(flat)
+    if xp is np:
+        flat[observed] = new
+        return flat
+    # The standard has no assignment by index.
+    shape = -1, observed.shape[0]
+    hit = xp.reshape(xp.arange(flat.shape[0], device=flat.device), shape) == observed
+    result: Array = xp.reshape(xp.where(hit, new, xp.reshape(flat, shape)), (-1,))
+    return result
 
 
 @dataclass
@@ -82,7 +100,7 @@ class Curvature:
         weighted = (self.weighted_probability[:, rows] * boost).astype("float32", "C")
         return rows, Curvature(diagonal, self.probability[:, rows].astype("float32", "C"), weighted)
 
-    def between(self, first: int, second: int) -> Array:
+    def between(self, first: int | Array, second: int | Array) -> Array:
         """Minus the derivative across two different classes, which is never negative."""
         assert self.probability is not None and self.weighted_probability is not None
         result: Array = self.weighted_probability[first, :] * self.probability[second, :]
@@ -112,13 +130,16 @@ class Loss:
         if self.n_scores == 1:
             losses, residuals = binary_terms(scores[0, :], y, xp)
             return losses, residuals[None, :]
-        observed = xp.arange(self.n_classes, dtype=y.dtype, device=y.device)[:, None] == y
-        relative = scores - xp.max(scores, axis=0)
-        own = xp.sum(xp.where(observed, relative, 0.0), axis=0)
-        others = xp.where(observed, 0.0, xp.exp(relative))
-        rest = xp.sum(others, axis=0)
+        n_rows = scores.shape[1]
+        observed = xp.astype(y, xp.int64) * n_rows + xp.arange(n_rows, device=y.device)
+        relative = xp.reshape(scores - xp.max(scores, axis=0), (-1,))
+        own = xp.take(relative, observed)
+        others = _replaced(xp.exp(relative), observed, 0.0)
+        rest = xp.sum(xp.reshape(others, scores.shape), axis=0)
         excess = rest + xp.expm1(own)  # the softmax's denominator minus 1
-        return xp.log1p(excess) - own, xp.where(observed, -rest, others) / (1.0 + excess)
+        residuals = xp.reshape(_replaced(others, observed, -rest), scores.shape)
+        residuals *= 1.0 / (1.0 + excess)
+        return xp.log1p(excess) - own, residuals
 
     def value_and_residuals(
         self, scores: Array, y: Array, weights: Array | None

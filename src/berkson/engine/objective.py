@@ -9,9 +9,11 @@ import numpy as np
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset, part
 from berkson.engine.draw import draw
-from berkson.engine.matrix.block import Block, total
+from berkson.engine.matrix.block import ArrayBlock, Block, pairs, total
 from berkson.engine.penalty import Terms
 from berkson.errors import InputError
+
+_CERTAIN = 750.0  # log-odds beyond which the smaller probability is 0 in float64
 
 
 class NotFinite(InputError):
@@ -45,7 +47,7 @@ class Objective:
         # fixed a baseline, the copy whose coefficients sum to zero has the least ridge penalty.
         self.sums_to_zero = data.n_scores > 1 and (fixed is None or bool((fixed == fixed[0]).all()))
         self.passes = 0
-        self._cast_l2 = l2, l2
+        self._cast_l2: tuple[Array | None, Array] = None, l2
         per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + data.cost.loss * data.n_scores
         self.pass_cost = data.n_rows * per_row + data.cost.call
 
@@ -111,14 +113,18 @@ class Objective:
 
     def _l2_as(self, dtype: Any) -> Array:
         if self._cast_l2[0] is not self.l2 or self._cast_l2[1].dtype != dtype:
-            self._cast_l2 = self.l2, self.l2.astype(dtype)
+            # Spelt out for each class: broadcasting down short columns is three times slower.
+            self._cast_l2 = (
+                self.l2,
+                np.repeat(self.l2.astype(dtype), self.shape[0]).reshape(self.shape, order="F"),
+            )
         return self._cast_l2[1]
 
     def hessian_margins(self, coef: Array) -> tuple[Array, Array]:
         """The intercept's row and the diagonal of each class's loss Hessian, each (K, columns)."""
         self.passes += 1
         both = self.data.map_sum(_hessian_margins, coef)
-        return both[: self.data.n_scores], both[self.data.n_scores :]
+        return both[0].T, both[1].T
 
 
 @dataclass(slots=True)
@@ -141,11 +147,26 @@ def _evaluate(chunk: Chunk, coef: Array, previous: Array | None) -> _Sums:
     chunk.memory = coef, scores, None
     if before is None:
         return _Sums(loss, gradient, 0.0)
-    change = scores - before
-    xp, weights = namespace(change), chunk.placed().weights
-    if weights is not None:
-        change = xp.where(weights > 0, change, 0.0)
-    return _Sums(loss, gradient, float(xp.max(xp.abs(change))))
+    weights = chunk.placed().weights
+    movement = _largest(scores - before, weights)
+    if movement > 0.1 and _largest(before, None) > _CERTAIN:
+        movement = _largest(_capped(scores) - _capped(before), weights)
+    return _Sums(loss, gradient, movement)
+
+
+def _largest(scores: Array, weights: Array | None) -> float:
+    """In size, among the rows that have any weight."""
+    xp = namespace(scores)
+    sizes = abs(scores if weights is None else xp.where(weights > 0, scores, 0.0))
+    return float(sizes.max() if xp is np else xp.max(sizes))
+
+
+def _capped(scores: Array) -> Array:
+    """Scores without the part that changes neither residuals nor curvature."""
+    xp = namespace(scores)
+    relative = scores - xp.max(scores, axis=0) if scores.shape[0] > 1 else scores
+    capped: Array = xp.clip(relative, -_CERTAIN, _CERTAIN)
+    return capped
 
 
 def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
@@ -188,13 +209,16 @@ def _multinomial_hessian(
     # Each pair of classes adds a positive semi-definite term, so sampled sums stay so too.
     block = chunk.block if columns is None else chunk.block.columns(columns)
     curvature = chunk.curvature(coef)
+    classes, (first, second) = np.arange(len(coef)), pairs(len(coef))
+    singly, at_once = block.cost.of_grams(block.n_rows, len(first), share)
+    if at_once < singly and isinstance(block, ArrayBlock):
+        grams = block.grams(curvature.between(first, second))
+    else:
+        weights = map(curvature.between, first, second)
+        grams = np.array([sampled_gram(block, each, share, rough) for each in weights])
     hessian = np.zeros((len(coef), block.n_columns) * 2)
-    for first in range(len(coef)):
-        for second in range(first):
-            gram = sampled_gram(block, curvature.between(first, second), share, rough)
-            hessian[first, :, first] += gram
-            hessian[second, :, second] += gram
-            hessian[first, :, second] = hessian[second, :, first] = -gram
+    hessian[first, :, second] = hessian[second, :, first] = -grams
+    hessian[classes, :, classes] = -hessian.sum(axis=2)
     return hessian.reshape(len(coef) * block.n_columns, -1)
 
 
@@ -204,4 +228,5 @@ def _hessian_times(chunk: Chunk, coef: Array, direction: Array) -> Array:
 
 
 def _hessian_margins(chunk: Chunk, coef: Array) -> Array:
-    return np.concatenate(chunk.block.margins(chunk.curvature(coef, keep=True).diagonal))
+    sums, squares = chunk.block.margins(chunk.curvature(coef, keep=True).diagonal)
+    return np.array([sums.T, squares.T])

@@ -1,8 +1,10 @@
 """What a solver may ask of some rows of the design."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,11 @@ from berkson.engine.arrays import Array
 from berkson.engine.loss import Curvature
 
 ALL_ROWS = slice(None)
+
+# OpenBLAS multiplies matrices this small without repacking them, which more than repays computing
+# both triangles of a Gram matrix.
+_NARROW = 34
+_SMALL_PRODUCT = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +29,19 @@ class Cost:
     is_sparse: bool = False
     loss: float = 10.0  # for each of its scores
     call: float = 30_000  # not per row: what a pass takes however few there are
+    products: float = math.inf  # multiplying each pair of its columns, for `ArrayBlock.grams`
+
+    def of_grams(
+        self, n_rows: int, count: int, share: float = 1.0, width: float = 1.0
+    ) -> tuple[float, float]:
+        """Gram matrices of a part (`width`) of the columns: singly from samples, and at once."""
+        singly = count * (n_rows * (share * self.gram * width**2 + self.loss / 5) + self.call / 3)
+        at_once = n_rows * (self.products * width**2 * (1 + count / 12) + count) + self.call
+        return singly, at_once if count > 1 else math.inf
 
     @staticmethod
-    def dense(n_columns: int) -> "Cost":
-        return Cost(0.7 * n_columns, 1.5 * n_columns + 0.012 * n_columns**2)
+    def dense(n_columns: int, products: float = math.inf) -> "Cost":
+        return Cost(0.7 * n_columns, 1.5 * n_columns + 0.012 * n_columns**2, products=products)
 
 
 class Block(ABC):
@@ -104,7 +120,7 @@ class ArrayBlock(Block):
     def __init__(self, array: Array) -> None:
         self.array = array
         self.n_rows, self.n_columns = array.shape
-        self.cost = Cost.dense(self.n_columns)
+        self.cost = Cost.dense(self.n_columns, products=0.3 * self.n_columns**2)
 
     @classmethod
     def centring(cls, X: Array, shift: Array, order: Any = "F") -> "ArrayBlock":
@@ -122,10 +138,35 @@ class ArrayBlock(Block):
         return result
 
     def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
-        chosen = self.array if rows is None else self.array[rows]
-        scaled = chosen * np.sqrt(weights)[:, None]
-        result: Array = np.dot(scaled.T, scaled)
-        return result
+        chosen = self.array if rows is None else self.array.T.take(rows, axis=1).T
+        if self.n_columns <= _NARROW:
+            scaled = chosen.T * weights
+            parts = runs(len(weights), _SMALL_PRODUCT // self.n_columns**2)
+            gram: Array = total([scaled[:, part] @ chosen[part] for part in parts])
+            return gram
+        roots = np.sqrt(weights)[:, None]
+        if rough:
+            scaled = chosen.astype(np.float32)
+            scaled *= roots.astype(np.float32)
+        else:
+            scaled = chosen * roots
+        return np.asarray(np.dot(scaled.T, scaled), np.float64)
+
+    def grams(self, weights: Array) -> Array:
+        """A Gram matrix for each row of `weights`, all from one product."""
+        first, second = pairs(self.n_columns, with_self=True)
+
+        def entries_of(rows: slice) -> Array:
+            columns = self.array.T[:, rows]
+            products = columns[first]
+            products *= columns[second]
+            result: Array = np.dot(weights[:, rows], products.T)
+            return result
+
+        entries = total(map(entries_of, runs(self.n_rows, 60_000 // len(first))))
+        grams = np.empty((len(weights), self.n_columns, self.n_columns))
+        grams[:, first, second] = grams[:, second, first] = entries
+        return grams
 
     def column_squares(self, weights: Array) -> Array:
         result: Array = np.dot(weights, self.array * self.array)
@@ -140,6 +181,12 @@ class ArrayBlock(Block):
 
     def columns(self, chosen: Array) -> Block:
         return ArrayBlock(self.array[:, chosen])
+
+
+@cache
+def pairs(count: int, with_self: bool = False) -> tuple[Array, Array]:
+    """The first and the second member of each pair of numbers below `count`."""
+    return np.tril_indices(count, with_self - 1)
 
 
 def total(parts: Iterable[Any]) -> Any:

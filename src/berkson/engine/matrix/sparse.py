@@ -66,15 +66,15 @@ class SparseBlock(Block):
         if direction.dtype != np.float32:
             return super().hessian_times(curvature, direction)
         order, csr = self._by_length
-        by_column = np.ascontiguousarray(direction.T)
-        result = np.zeros_like(by_column)
         if curvature.probability is None or curvature.weighted_probability is None:
-            weights = curvature.diagonal[0]
-            kernels.binary_hessian_times(*csr, order, weights, by_column.ravel(), result.ravel())
-        else:
-            by_row = curvature.probability, curvature.weighted_probability
-            scratch = np.zeros(len(direction), np.float32), np.zeros(len(direction))
-            kernels.softmax_hessian_times(*csr, order, *by_row, by_column, result, *scratch)
+            both = np.zeros(2 * self.n_columns, np.float32)
+            both[::2] = direction[0]
+            kernels.binary_hessian_times(*csr, order, curvature.diagonal[0], both)
+            return both[None, 1::2].copy()
+        by_column = np.ascontiguousarray(direction.T)
+        result, scratch = np.zeros_like(by_column), np.empty((32, len(direction)), np.float32)
+        by_row = curvature.probability, curvature.weighted_probability
+        kernels.softmax_hessian_times(*csr, order, *by_row, by_column, result, scratch)
         return result.T
 
     @cached_property
@@ -95,10 +95,10 @@ class SparseBlock(Block):
         return order, (data, indices, indptr)
 
     def margins(self, weights: Array) -> tuple[Array, Array]:
-        result = np.zeros((self.n_columns, 2, len(weights)))
-        result[0] = weights.sum(axis=1)
-        kernels.margins(*self._csr, np.ascontiguousarray(weights.T), result[1:])
-        return result[:, 0].T, result[:, 1].T
+        sums, squares = np.zeros((2, self.n_columns, len(weights)))
+        sums[0] = squares[0] = weights.sum(axis=1)
+        kernels.margins(*self._csr, np.ascontiguousarray(weights.T), sums[1:], squares[1:])
+        return sums.T, squares.T
 
     def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
         half = np.zeros((self.n_columns, self.n_columns))

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.compiled import kernel
+from berkson.engine.compiled import inlined, kernel
+from berkson.engine.matrix.lanes import WIDTH, load, plus_scaled, store
 
 
 @kernel
@@ -37,36 +38,55 @@ def vector_times(
 def times_matrix(data: Array, indices: Array, indptr: Array, slopes: Array, out: Array) -> None:
     """slopes (columns, K), out (rows, K)"""
     for row in range(len(out)):
-        for entry in range(indptr[row], indptr[row + 1]):
-            column, x = indices[entry], data[entry]
-            for k in range(out.shape[1]):
-                out[row, k] += x * slopes[column, k]
+        _gather(data, indices, indptr[row], indptr[row + 1], slopes, out, row)
 
 
 @kernel
 def matrix_times(data: Array, indices: Array, indptr: Array, values: Array, out: Array) -> None:
     """values (rows, K), out (columns, K)"""
     for row in range(len(values)):
-        for entry in range(indptr[row], indptr[row + 1]):
-            column, x = indices[entry], data[entry]
-            for k in range(out.shape[1]):
-                out[column, k] += x * values[row, k]
+        _scatter(data, indices, indptr[row], indptr[row + 1], values, row, out)
+
+
+@inlined
+def _gather(
+    data: Array, indices: Array, start: int, stop: int, slopes: Array, out: Array, row: int
+) -> None:
+    for k in range(0, out.shape[1], WIDTH):
+        scores = load(out, row, k)
+        for entry in range(start, stop):
+            scores = plus_scaled(scores, data[entry], load(slopes, indices[entry], k))
+        store(out, row, k, scores)
+
+
+@inlined
+def _scatter(
+    data: Array, indices: Array, start: int, stop: int, values: Array, row: int, out: Array
+) -> None:
+    for k in range(0, out.shape[1], WIDTH):
+        own = load(values, row, k)
+        for entry in range(start, stop):
+            column = indices[entry]
+            store(out, column, k, plus_scaled(load(out, column, k), data[entry], own))
 
 
 @kernel
-def margins(data: Array, indices: Array, indptr: Array, weights: Array, out: Array) -> None:
-    """Weighted sums of the values and of their squares: weights (rows, K), out (columns, 2, K)."""
+def margins(
+    data: Array, indices: Array, indptr: Array, weights: Array, sums: Array, squares: Array
+) -> None:
+    """Weighted sums of the values and of their squares: weights (rows, K), results (columns, K)."""
     n_scores = weights.shape[1]
     for row in range(len(weights)):
         for entry in range(indptr[row], indptr[row + 1]):
             column, x = indices[entry], np.float64(data[entry])
-            if n_scores == 1:  # spares the set-up of a vectorised loop
-                out[column, 0, 0] += weights[row, 0] * x
-                out[column, 1, 0] += weights[row, 0] * x * x
+            if n_scores == 1:
+                sums[column, 0] += weights[row, 0] * x
+                squares[column, 0] += weights[row, 0] * x * x
                 continue
-            for k in range(n_scores):
-                out[column, 0, k] += weights[row, k] * x
-                out[column, 1, k] += weights[row, k] * x * x
+            for k in range(0, n_scores, WIDTH):
+                own = load(weights, row, k)
+                store(sums, column, k, plus_scaled(load(sums, column, k), x, own))
+                store(squares, column, k, plus_scaled(load(squares, column, k), x * x, own))
 
 
 @kernel
@@ -95,20 +115,23 @@ def binary_hessian_times(
     indptr: Array,
     order: Array,
     weights: Array,
-    coef: Array,
-    out: Array,
+    both: Array,
 ) -> None:
-    """In float32, for rows that were put in `order`. Here `coef` and `out` have an intercept."""
-    slopes, out_slopes, out_intercept = coef[1:], out[1:], 0.0
-    for i, row in enumerate(order):
-        score = coef[0]
+    """In float32, for rows that were put in `order`, and with an intercept.
+
+    `both` holds the direction in its even places and takes the product in its odd ones, so that a
+    column's two numbers share a cache line.
+    """
+    slopes, out, out_intercept, two = both[2:], both[3:], 0.0, np.uint64(2)
+    for i in range(len(order)):
+        score = both[0]
         for entry in range(indptr[i], indptr[i + 1]):
-            score += data[entry] * slopes[indices[entry]]
-        score *= np.float32(weights[row])
+            score += data[entry] * slopes[two * indices[entry]]
+        score *= np.float32(weights[order[i]])
         out_intercept += score
         for entry in range(indptr[i], indptr[i + 1]):
-            out_slopes[indices[entry]] += data[entry] * score
-    out[0] = out_intercept
+            out[two * indices[entry]] += data[entry] * score
+    both[1] = out_intercept
 
 
 @kernel
@@ -122,32 +145,29 @@ def softmax_hessian_times(
     coef: Array,
     out: Array,
     scores: Array,
-    out_intercept: Array,
 ) -> None:
     """As `binary_hessian_times`, with probabilities (K, rows), and coef and out (columns, K).
 
-    The last two are K zeros to work in, float32 and float64.
+    `scores` is scratch space for a few rows, so that the steps of one need not wait for each other.
     """
-    slopes, out_slopes, n_scores = coef[1:], out[1:], coef.shape[1]
-    for i, row in enumerate(order):
-        for k in range(n_scores):
-            scores[k] = coef[0, k]
-        for entry in range(indptr[i], indptr[i + 1]):
-            column, x = indices[entry], data[entry]
+    slopes, out_slopes = coef[1:], out[1:]
+    depth, n_scores = scores.shape
+    for top in range(0, len(order), depth):
+        size = min(depth, len(order) - top)
+        for i in range(size):
+            for k in range(0, n_scores, WIDTH):
+                store(scores, i, k, load(coef, 0, k))
+            _gather(data, indices, indptr[top + i], indptr[top + i + 1], slopes, scores, i)
+        for i in range(size):
+            row, mean = order[top + i], 0.0
             for k in range(n_scores):
-                scores[k] += x * slopes[column, k]
-        mean = 0.0
-        for k in range(n_scores):
-            mean += probability[k, row] * scores[k]
-        for k in range(n_scores):
-            scores[k] = weighted_probability[k, row] * (scores[k] - mean)
-            out_intercept[k] += scores[k]
-        for entry in range(indptr[i], indptr[i + 1]):
-            column, x = indices[entry], data[entry]
+                mean += probability[k, row] * scores[i, k]
             for k in range(n_scores):
-                out_slopes[column, k] += x * scores[k]
-    for k in range(n_scores):
-        out[0, k] = out_intercept[k]
+                scores[i, k] = weighted_probability[k, row] * (scores[i, k] - mean)
+        for i in range(size):
+            for k in range(0, n_scores, WIDTH):
+                store(out, 0, k, plus_scaled(load(out, 0, k), 1.0, load(scores, i, k)))
+            _scatter(data, indices, indptr[top + i], indptr[top + i + 1], scores, i, out_slopes)
 
 
 @kernel

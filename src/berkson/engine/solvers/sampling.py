@@ -16,12 +16,8 @@ def hessian_cost(objective: Objective, share: float = 1.0, n_columns: int | None
     data = objective.data
     n_columns = n_columns or data.n_columns
     grams = max(1, data.n_scores * (data.n_scores - 1) // 2)
-    rows = data.n_rows * (
-        share * data.cost.gram * (n_columns / data.n_columns) ** 2 + data.cost.loss / 5
-    )
-    return grams * (rows + data.cost.call / 3) + cholesky_cost(
-        max(1, data.n_scores - 1) * n_columns
-    )
+    forming = data.cost.of_grams(data.n_rows, grams, share, n_columns / data.n_columns)
+    return min(forming) + cholesky_cost(max(1, data.n_scores - 1) * n_columns)
 
 
 def caution(drift: float, exact: bool) -> float:
