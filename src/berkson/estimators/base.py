@@ -1,5 +1,6 @@
 """What all the estimators do once they have `coef_`, `intercept_` and `classes_`."""
 
+from collections.abc import Callable
 from copy import copy
 from typing import Any, Self
 
@@ -13,8 +14,13 @@ from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import runs
 from berkson.engine.matrix.layout import Matrix
+from berkson.engine.threads import parallel_map
 from berkson.estimators.devices import beside, on_host
 from berkson.estimators.inputs import check_finite, check_offset, check_X, is_partitioned
+
+# Predictions are made a run of rows at a time, in cache and on all the threads.
+_RUN_SCORES = 1 << 15
+_RUN_ENTRIES = 1 << 20
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -26,28 +32,26 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The log-odds of `classes_[1]`, or with more classes a score for each."""
         if is_partitioned(X):
             return self._lazily("decision_function", X, offset)
-        scores = self._scores(X, offset)
-        return beside(X, scores[0] if len(scores) == 1 else scores.T)
+        return beside(X, self._predicted(X, offset, _log_odds))
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The most probable class of each row."""
         if is_partitioned(X):
             return self._lazily("predict", X, offset)
-        scores = self._scores(X, offset)
-        codes = (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
-        return beside(X, self.classes_[codes])
+        codes = self._predicted(X, offset, _likeliest)
+        return beside(X, self.classes_.take(codes))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Probabilities, with a column for each of `classes_`."""
         if is_partitioned(X):
             return self._lazily("predict_proba", X, offset)
-        return beside(X, np.ascontiguousarray(loss.probabilities(self._scores(X, offset)).T))
+        return beside(X, self._predicted(X, offset, loss.probabilities))
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Log-probabilities, exact even where a probability is too small to represent."""
         if is_partitioned(X):
             return self._lazily("predict_log_proba", X, offset)
-        return beside(X, np.ascontiguousarray(loss.log_probabilities(self._scores(X, offset)).T))
+        return beside(X, self._predicted(X, offset, loss.log_probabilities))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted correctly."""
@@ -88,21 +92,42 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         predictions: Array = lazily(frozen, method, X, offset)
         return predictions
 
-    def _scores(self, X: Any, offset: Any = None) -> Array:
+    def _predicted(self, X: Any, offset: Any, convert: Callable[[Array], Array]) -> Array:
+        """`convert` of the (K, rows) scores, transposed so that the rows come first."""
         if not hasattr(self, "coef_"):
             check_is_fitted(self, "coef_")
         slopes = self._dense_coef()
         if not hasattr(self, "n_features_in_"):  # coefficients that were set by hand
             self.n_features_in_ = slopes.shape[1]
-        X = check_X(X, self, reset=False, anywhere=True)
-        with np.errstate(invalid="ignore", over="ignore"):
-            scores = linear_scores(X, slopes)
-            scores += np.asarray(self.intercept_).reshape(-1, 1)
-            if not np.isfinite(scores.sum()):
-                check_finite(X, self)
-        if offset is not None:
-            scores += check_offset(offset, X.shape[0], len(scores))
-        return scores
+        X = check_X(X, self, reset=False, anywhere=True, compact=True)
+        intercept = np.asarray(self.intercept_).reshape(-1, 1)
+        offset = check_offset(offset, X.shape[0], len(slopes))
+        dense = isinstance(X, np.ndarray)
+        product = None if dense else X @ slopes.T
+
+        def of_rows(rows: slice) -> Array:
+            with np.errstate(invalid="ignore", over="ignore"):
+                scores = linear_scores(X[rows], slopes) if product is None else product[rows].T
+                scores = np.add(scores, intercept, dtype=np.float64, order="C")
+                if not np.isfinite(scores.sum()):
+                    check_finite(X, self)
+            return convert(scores if offset is None else scores + offset[rows]).T
+
+        longest = min(_RUN_SCORES // len(slopes), _RUN_ENTRIES // X.shape[1] if dense else 1 << 30)
+        if X.shape[0] <= longest:
+            return np.ascontiguousarray(of_rows(slice(None)))
+        sample = of_rows(slice(1))
+        result = np.empty((X.shape[0], *sample.shape[1:]), sample.dtype)
+
+        def fill(rows: slice) -> None:
+            part = of_rows(rows)
+            if part.shape[1:] == (2,):  # NumPy is slow to transpose two rows
+                result[rows, 0], result[rows, 1] = part.T
+            else:
+                result[rows] = part
+
+        parallel_map(fill, runs(len(result), longest))
+        return result
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
@@ -113,13 +138,22 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
+def _log_odds(scores: Array) -> Array:
+    return scores[0] if len(scores) == 1 else scores
+
+
+def _likeliest(scores: Array) -> Array:
+    codes: Array = (scores[0] > 0).view(np.int8) if len(scores) == 1 else scores.argmax(axis=0)
+    return codes
+
+
 def linear_scores(X: Matrix, slopes: Array) -> Array:
     """slopes @ X' in float64, without a float64 copy of all of X."""
     scores: Array
     if not isinstance(X, np.ndarray):
         scores = np.ascontiguousarray((X @ slopes.T).T, np.float64)
     elif X.dtype == np.float64:
-        scores = slopes @ X.T
+        scores = X.dot(slopes.T).T if X.flags.c_contiguous else slopes @ X.T
     else:
         parts = runs(len(X), 1 + (1 << 16) // X.shape[1])
         scores = np.concatenate([slopes @ X[rows].astype(np.float64).T for rows in parts], axis=1)

@@ -3,7 +3,6 @@
 Usual inputs take a short route, since scikit-learn's general checks cost more than a small fit.
 """
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,24 @@ from berkson.engine.matrix.block import runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.errors import InputError
 from berkson.estimators import devices
+from berkson.estimators.frames import NUMBERS, numeric_frame, text_cell
 
-_NUMBERS = "fiub"
+_LARGEST = np.float64(1e140)  # leaves room to square a sum of such values
 
 
-def check_X(X: Any, estimator: Any = None, *, reset: bool = True, anywhere: bool = False) -> Matrix:
+def check_X(
+    X: Any,
+    estimator: Any = None,
+    *,
+    reset: bool = True,
+    anywhere: bool = False,
+    compact: bool = False,
+) -> Matrix:
     """X as a numeric array or CSR matrix, copied only if it must be. NaN is not looked for.
 
     Records (`reset`) or checks the estimator's `n_features_in_` and `feature_names_in_`. An array
-    on a GPU is copied to the host unless it may be `anywhere`.
+    on a GPU is copied to the host unless it may be `anywhere`. With `compact` the result may be
+    CSC, which spares converting such a matrix, or expanding a frame of indicators.
     """
     if devices.is_foreign(X):
         X = devices.in_place(X) if anywhere else devices.on_host(X)
@@ -33,7 +41,7 @@ def check_X(X: Any, estimator: Any = None, *, reset: bool = True, anywhere: bool
         if estimator is not None:
             check_X(X[:1].toarray(), estimator, reset=reset)
         return X
-    matrix, names = _usual(X)
+    matrix, names = _usual(X, compact)
     if matrix is not None and estimator is None:
         return matrix
     if matrix is not None and reset:
@@ -61,58 +69,39 @@ def check_X(X: Any, estimator: Any = None, *, reset: bool = True, anywhere: bool
             return check_array(X, input_name="X", **options)
         return validate_data(estimator, X, reset=reset, **options)
     except ValueError as error:
-        raise InputError(_text_cell(X) or str(error)) from None
+        raise InputError(text_cell(X) or str(error)) from None
 
 
 def is_partitioned(values: Any) -> bool:
     return hasattr(type(values), "__dask_graph__")
 
 
-def _usual(X: Any) -> tuple[Matrix | None, list[str] | None]:
-    names = None
-    if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
-        names = X.columns.tolist()
-        types = set(X.dtypes.tolist())
-        numeric = all(isinstance(type_, np.dtype) and type_.kind in _NUMBERS for type_ in types)
-        named = all(type(name) is str for name in names) and len(set(names)) == len(names) > 0
-        if not (numeric and named):
-            return None, None
-        X = X.to_numpy(np.result_type(*types))
-    elif isinstance(X, np.memmap):
+def _usual(X: Any, compact: bool) -> tuple[Matrix | None, list[str] | None]:
+    X, names = numeric_frame(X, compact) or (X, None)
+    if isinstance(X, np.memmap):
         X = np.asarray(X)
-    known = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
-    usable = known and X.ndim == 2 and X.dtype.kind in _NUMBERS and 0 not in X.shape
+    formats = ("csr", "csc") if compact else ("csr",)
+    known = type(X) is np.ndarray or (sparse.issparse(X) and X.format in formats)
+    usable = known and X.ndim == 2 and X.dtype.kind in NUMBERS and 0 not in X.shape
     return (X, names) if usable else (None, None)
 
 
-def _text_cell(X: Any) -> str | None:
-    """Names the first cell of a data frame that is no number."""
-    for name in getattr(X, "columns", ()):
-        column = np.asarray(X[name]) if isinstance(name, str | int) else np.empty(0)
-        for row, value in enumerate(column.tolist() if column.dtype.kind in "OUS" else ()):
-            try:
-                float(value if isinstance(value, str | bytes) else 0)
-            except ValueError:
-                return (
-                    f"Column {name!r} of X holds the text {value!r} in row {row}. Mend the cell, "
-                    "or encode the column as numbers (berkson.fit does that for you)."
-                )
-    return None
-
-
 def check_finite(X: Matrix, estimator: Any = None, names: Array | None = None) -> None:
-    """Raises an error that names X's first missing or infinite cell, if it has one."""
+    """Raises an error that names X's first missing, infinite or overflowing cell, if it has one."""
     for rows in runs(
         X.shape[0], 1 + (1 << 20) // X.shape[1] if isinstance(X, np.ndarray) else 1 << 16
     ):
         part = X[rows].toarray() if is_on_device(X) else X[rows]
-        if np.isfinite(part if isinstance(part, np.ndarray) else part.data).all():
+        if np.all(np.abs(part if isinstance(part, np.ndarray) else part.data) < _LARGEST):
             continue
         cells = sparse.coo_array(part.astype(np.float64))
-        first = np.flatnonzero(~np.isfinite(cells.data))[0]
+        first = np.argmin(np.abs(cells.data) < _LARGEST)
         names = getattr(estimator, "feature_names_in_", names)
         column = int(cells.col[first]) if names is None else names[cells.col[first]]
-        what = "NaN" if np.isnan(cells.data[first]) else "infinity"
+        value = cells.data[first]
+        what = "NaN" if np.isnan(value) else "infinity"
+        if np.isfinite(value):
+            what = f"{value:g}, which is too large to compute with,"
         raise InputError(
             f"Input X contains {what} in column {column!r}, row {rows.start + cells.row[first]} "
             "(counting from 0). Drop the row or impute the value, with SimpleImputer for example."

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from berkson.engine.arrays import Array
@@ -20,7 +21,7 @@ from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import devices, inputs, settings
 from berkson.estimators.base import LinearClassifier
 
-_RESTARTS = 20
+_RESTARTS = 120  # each takes a few steps, and a cell of 1e140 needs about 320
 
 SHARED_RULES = {
     "penalty": settings.one_of("l1", "l2", "elasticnet", None, "deprecated"),
@@ -71,7 +72,8 @@ class ExactClassifier(LinearClassifier):
             from berkson.estimators.partitioned import stored_dataset
 
             return stored_dataset(self, X, y, sample_weight, offset)
-        X = devices.moved(inputs.check_X(X, self, anywhere=True), self.device)
+        X = inputs.check_X(X, self, anywhere=True, compact=self.device is None)
+        X = devices.moved(X.tocsr() if sparse.issparse(X) else X, self.device)
         classes, codes = inputs.check_y(y, X.shape[0])
         weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
         offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))

@@ -105,9 +105,18 @@ def _spans(n_rows: int, n_entries: int) -> list[slice]:
     return even_runs(n_rows, threads * rounds)
 
 
+def probe_rows(shape: tuple[int, int]) -> slice:
+    """A few evenly spread rows, by which to judge the rest."""
+    rows = min(_PROBED_ROWS, max(16, SMALL_SPARSE // max(1, shape[1])))
+    return slice(None, None, max(1, shape[0] // rows) | 1)
+
+
+def is_mostly_zero(probe: Array) -> bool:
+    return probe.shape[1] >= 32 and bool(np.count_nonzero(probe) < _MOSTLY_ZERO * probe.size)
+
+
 def _probe(X: Matrix) -> Matrix:
-    rows = min(_PROBED_ROWS, max(16, SMALL_SPARSE // max(1, X.shape[1])))
-    return X[:: max(1, X.shape[0] // rows) | 1]
+    return X[probe_rows(X.shape)]
 
 
 def _centre(rows: Array) -> Array:
@@ -129,8 +138,7 @@ def _dense(X: Array, shift: Array | None) -> Layout:
         return Layout([ArrayBlock.centring(X, shift)], [slice(0, len(X))], shift, False)
     X = _in_compiled_type(X)
     probe = _probe(X).astype(np.float64)
-    mostly_zero = X.shape[1] >= 32 and np.count_nonzero(probe) < _MOSTLY_ZERO * probe.size
-    if mostly_zero and (compressed := _compress(X, probe, shift)):
+    if is_mostly_zero(probe) and (compressed := _compress(X, probe, shift)):
         return compressed
     shift = _centre(probe) if shift is None else shift
     far, spans = _is_far(shift, probe), _spans(len(X), X.size)
