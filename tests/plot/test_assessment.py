@@ -47,6 +47,18 @@ def test_a_plot_says_where_its_predictions_come_from(model, draw):
         draw(model)
 
 
+@pytest.mark.parametrize(
+    "draw", [plot.roc, plot.precision_recall, plot.calibration, plot.risk_distribution]
+)
+def test_a_legend_of_classes_covers_no_curve_and_no_label(draw):
+    result = berkson.evaluate(berkson.fit("race ~ lwt + smoke", FRAME), FRAME)
+    ax = draw(result, offscreen_axes())
+    ax.figure.draw_without_rendering()
+    legend = ax.get_legend().get_window_extent()
+    assert 0 <= legend.y0 < legend.y1 <= ax.xaxis.label.get_window_extent().y0
+    assert len(ax.get_legend().get_texts()) == 3
+
+
 def test_the_forest_sets_each_predictor_against_its_reference(model):
     coef, (low, middle, high) = model.coef, FRAME["lwt"].quantile([0.25, 0.5, 0.75])
     expected = {

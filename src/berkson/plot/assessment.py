@@ -1,5 +1,6 @@
 """Pictures of the result of `validate` or `evaluate`. None shows an individual."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from berkson.assess.assessment import Assessment
     from berkson.assess.cases import Predictions
 
-SQUARE = (4.8, 4.6)
 MOST_CLASSES = 10
 CURVE_POINTS = 300
 GUIDE: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 1}
@@ -27,18 +27,18 @@ def roc(result: "Assessment", ax: Axes | None = None) -> Axes:
 
     ax = _axes(result, ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
-    for name, auc, predictions, look in _curves(result, "auc"):
+    name = _metric_name(result, "AUC")
+    for predictions, look in _curves(result, "auc", name):
         found, false = operating_points(predictions)
         if found[-1] and false[-1]:
-            x, y = _thinned(false / false[-1], found / found[-1])
-            ax.plot(x, y, label=f"{name}AUC {auc}{_corrected(result)}", **look)
+            ax.plot(*_thinned(false / false[-1], found / found[-1]), **look)
     for row in result.tables["thresholds"].records() if result.thresholds else ():
         point = 1 - row["specificity"], row["sensitivity"]
         ax.plot(*point, "o", color=style.RED)
         ax.annotate(f"{row['threshold']:.3g}", point, (6, -12), textcoords="offset points")
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return _finish(
-        result, ax, "ROC curve", "1 \N{MINUS SIGN} specificity", "Sensitivity", "lower right"
+        result, ax, "ROC curve", "1 \N{MINUS SIGN} specificity", "Sensitivity", name, "lower right"
     )
 
 
@@ -47,18 +47,18 @@ def precision_recall(result: "Assessment", ax: Axes | None = None) -> Axes:
     from berkson.assess.ranking import operating_points
 
     ax = _axes(result, ax)
-    for name, area, predictions, look in _curves(result, "average_precision"):
+    name = _metric_name(result, "Average precision")
+    for predictions, look in _curves(result, "average_precision", name):
         found, false = (mass[1:] for mass in operating_points(predictions))
         if found[-1]:
             x, y = _thinned(found / found[-1], found / (found + false))
-            label = f"{name}{'AP' if name else 'Average precision'} {area}"
-            ax.plot(np.append(0, x), np.append(y[0], y), drawstyle="steps-pre", label=label, **look)
+            ax.plot(np.append(0, x), np.append(y[0], y), drawstyle="steps-pre", **look)
     if result.predictions.is_binary:
         cases = result.predictions.cases
         ax.axhline(cases.mean(cases.labels), label="Event rate", **GUIDE)
     ax.set(xlim=(-0.02, 1.02), ylim=(0, min(1.02, 1.3 * ax.get_ylim()[1])))
     labels = "Recall (sensitivity)", "Precision (positive predictive value)"
-    return _finish(result, ax, "Precision-recall", *labels, True)
+    return _finish(result, ax, "Precision-recall", *labels, name)
 
 
 def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
@@ -66,12 +66,13 @@ def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
     from berkson.assess.calibration import grouped_rates, smooth_rates
 
     ax = _axes(result, ax)
-    ax.plot([0, 1], [0, 1], label="Ideal", **GUIDE)
-    top = 0.0
-    for name, slope, predictions, look in _curves(result, "calibration_slope"):
+    ax.plot([0, 1], [0, 1], label="Ideal" if result.predictions.is_binary else None, **GUIDE)
+    top, name = 0.0, _metric_name(result, "Calibration slope")
+    for predictions, look in _curves(result, "calibration_slope", name):
         curve = smooth_rates(predictions)
-        label = f"{name}slope {slope}" if name else "Smooth, with 95% band"
-        ax.plot(curve.predicted, curve.observed, label=label, **look)
+        if result.predictions.is_binary:
+            look["label"] = "Smooth, with 95% band"
+        ax.plot(curve.predicted, curve.observed, **look)
         top = max(top, curve.predicted.max(), curve.observed.max())
         if result.predictions.is_binary:
             ax.fill_between(curve.predicted, curve.lower, curve.upper, **style.band(style.BLUE))
@@ -82,7 +83,7 @@ def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
             top = max(top, groups.upper.max())
     limits = np.array([-0.02, 1.02]) * min(1, 1.1 * top + 1e-9)
     ax.set(xlim=limits, ylim=limits)
-    return _finish(result, ax, "Calibration", "Predicted risk", "Observed rate", "upper left")
+    return _finish(result, ax, "Calibration", "Predicted risk", "Observed rate", name, "upper left")
 
 
 def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
@@ -101,7 +102,7 @@ def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
     ax.axhline(0, label="Act on no one", **GUIDE)
     _mark_thresholds(result, ax)
     ax.set(xlim=(0, thresholds[-1]), ylim=np.array([-0.15, 1.1]) * (rate or 1))
-    return _finish(result, ax, "Decision curve", "Threshold risk", "Net benefit", True)
+    return _finish(result, ax, "Decision curve", "Threshold risk", "Net benefit")
 
 
 def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
@@ -120,13 +121,14 @@ def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
         mass = cases.mass * (cases.labels == label)
         shares = np.histogram(np.minimum(risks, top), edges, weights=100 * mass / mass.sum())[0]
         look = style.line_style(index)
-        name = f"Observed: {style.plain(result.classes[label], 20)}"
+        name = f"Observed: {style.plain(result.classes[label], 16)}"
         ax.stairs(shares, edges, label=name, linewidth=1.4, **look)
         if predictions.is_binary:
             ax.stairs(shares, edges, fill=True, **style.band(look["color"]))
     _mark_thresholds(result, ax)
-    ax.set_ylim(0, 1.25 * ax.get_ylim()[1])  # room for the legend
-    return _finish(result, ax, "Risks by outcome", xlabel, "Share of the class (%)", True)
+    if predictions.is_binary:
+        ax.set_ylim(0, 1.25 * ax.get_ylim()[1])  # room for the legend
+    return _finish(result, ax, "Risks by outcome", xlabel, "Share of the class (%)")
 
 
 def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
@@ -145,23 +147,49 @@ def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
     return style.finish(ax, title, "Risk from the model", "Risk from a refit", "upper left")
 
 
+def legend_height(result: "Assessment") -> float:
+    """The inches that a list of the classes takes below the axes."""
+    if result.predictions.is_binary:
+        return 0.0
+    return 0.35 + 0.18 * math.ceil(min(len(result.classes), MOST_CLASSES) / 2)
+
+
 def _axes(result: "Assessment", ax: Axes | None) -> Axes:
     if not hasattr(result, "predictions"):
         raise InputError("This plot takes the result of berkson.validate or berkson.evaluate.")
-    ax = style.axes(ax, SQUARE)
+    ax = style.axes(ax, (4.8, 4.6 + legend_height(result)))
     ax.locator_params(nbins=6, steps=[1, 2, 5, 10])  # a rare event's risks make long labels
     return ax
 
 
 def _finish(
-    result: "Assessment", ax: Axes, title: str, xlabel: str, ylabel: str, legend: bool | str
+    result: "Assessment",
+    ax: Axes,
+    title: str,
+    xlabel: str,
+    ylabel: str,
+    heading: str | None = None,
+    corner: str = "best",
 ) -> Axes:
     title = f"{title}: {result.basis.partition(' (')[0]}"
     if len(result.classes) > MOST_CLASSES:
         title += f"\nThe {MOST_CLASSES} largest classes"
-    return style.finish(
-        ax, title, xlabel, ylabel, bool(ax.get_legend_handles_labels()[1]) and legend
+    if not ax.get_legend_handles_labels()[1]:
+        return style.finish(ax, title, xlabel, ylabel)
+    if result.predictions.is_binary:
+        return style.finish(ax, title, xlabel, ylabel, corner)
+    # A curve for each class leaves no corner free.
+    ax.legend(
+        title=heading,
+        title_fontsize="small",
+        fontsize="small",
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=4.6,
+        ncols=2,
+        frameon=False,
     )
+    return style.finish(ax, title, xlabel, ylabel)
 
 
 def _shown_classes(result: "Assessment") -> Array:
@@ -171,26 +199,26 @@ def _shown_classes(result: "Assessment") -> Array:
 
 
 def _curves(
-    result: "Assessment", metric: str
-) -> Iterator[tuple[str, str, "Predictions", dict[str, Any]]]:
-    """For each curve: the start of its label, its `metric`, its predictions and its line style."""
+    result: "Assessment", metric: str, name: str
+) -> Iterator[tuple["Predictions", dict[str, Any]]]:
+    """For each curve: its predictions, and its line's style with a label that gives `metric`."""
     from berkson.assess.metrics import class_key
 
-    def shown(key: str) -> str:
-        return format_cell(result.estimates[key].value, ".3f") or "not estimable"
+    def look(index: int, start: str, key: str) -> dict[str, Any]:
+        value = format_cell(result.estimates[key].value, ".3f") or "not estimable"
+        return style.line_style(index) | {"label": f"{start}: {value}"}
 
     if result.predictions.is_binary:
-        yield "", shown(metric), result.predictions, style.line_style(0)
+        yield result.predictions, look(0, name, metric)
         return
     for index, label in enumerate(_shown_classes(result)):
-        name = f"{style.plain(result.classes[label], 20)}: "
-        value = shown(class_key(metric, label))
-        yield name, value, result.predictions.by_class[label], style.line_style(index)
+        start = style.plain(result.classes[label], 16)
+        yield result.predictions.by_class[label], look(index, start, class_key(metric, label))
 
 
-def _corrected(result: "Assessment") -> str:
-    """A validation's figure is that of its table, and near the curve's own area."""
-    return "" if result.stability is None else " (corrected)"
+def _metric_name(result: "Assessment", name: str) -> str:
+    """A validation's figure is that of its table, and only near the curve's own."""
+    return name if result.stability is None else f"{name}, corrected"
 
 
 def _thinned(x: Array, y: Array) -> tuple[Array, Array]:

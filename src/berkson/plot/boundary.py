@@ -192,7 +192,7 @@ def _shade(
         "origin": "lower",
         "aspect": "auto",
     }
-    colours = np.array([to_rgb(_colour(index)) for index in range(len(classes))])
+    colours = np.array([to_rgb(style.colour(index)) for index in range(len(classes))])
     if len(classes) == 2:
         first, second = 1 - TINT * (1 - colours)
         shades = LinearSegmentedColormap.from_list("classes", [first, (1, 1, 1), second])
@@ -213,12 +213,8 @@ def _shade(
     ax.plot([], [], color=style.BLACK, linewidth=1.2, label="Boundary")
 
 
-def _colour(index: int) -> str:
-    return style.COLOURS[index % len(style.COLOURS)]
-
-
 def _marks(index: int, is_test: bool) -> dict[str, Any]:
     marker = style.MARKERS[index % len(style.MARKERS)]
     if is_test:
         return {"marker": marker, "s": 30, "facecolor": "white", "edgecolor": style.BLACK}
-    return {"marker": marker, "s": 20, "color": _colour(index), "alpha": 0.9, "linewidth": 0}
+    return {"marker": marker, "s": 20, "color": style.colour(index), "alpha": 0.9, "linewidth": 0}

@@ -65,6 +65,8 @@ def cost_history(
         ax.yaxis.set_major_formatter("{x:g}")
     if ax.dataLim.x1 > 200:
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    else:
+        ax.locator_params(axis="x", integer=True)
     ax.set_xlim(left=0)
     ylabel = "Cost above the optimum" if gap else "Cost"
     return style.finish(ax, "Cost by iteration", "Iteration (epoch)", ylabel, True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from rich.cells import cell_len
 
 from berkson.engine.arrays import Array
@@ -62,12 +62,12 @@ def draw_forest(effects: Sequence["Effect"], ax: Axes) -> Axes:
     for side in (ax, numbers):
         side.tick_params(axis="y", length=0, labelsize=9, pad=7)
         side.spines[["left", "right"]].set_visible(False)
-    steps = (1, 2, 5) if high / low < 100 else (1,)
+    steps = (1, 2, 5) if high / low < 100 else (1, 3) if high / low < 1000 else (1,)
     ax.xaxis.set_major_locator(
         MaxNLocator(4) if high / low < 5 else LogLocator(subs=steps, numticks=5)
     )
     ax.xaxis.set_minor_locator(NullLocator())
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.xaxis.set_major_formatter("{x:g}")
     has_intervals = not np.isnan(ratios[:, 1:]).all()
     return style.finish(ax, "", "Odds ratio" + " (95% interval)" * has_intervals, "")
 

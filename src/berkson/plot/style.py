@@ -39,14 +39,18 @@ def save(ax: Axes, target: Any, **options: Any) -> None:
     figure.savefig(target, **options)
 
 
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
 def line_style(index: int) -> dict[str, Any]:
     """The colour and dashes of the `index`th line, so that colour is never the only cue."""
-    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
+    return {"color": colour(index), "linestyle": DASHES[index % len(DASHES)]}
 
 
-def band(colour: str) -> dict[str, Any]:
+def band(fill: str) -> dict[str, Any]:
     """The look of a shaded interval."""
-    return {"facecolor": colour, "alpha": 0.18, "linewidth": 0}
+    return {"facecolor": fill, "alpha": 0.18, "linewidth": 0}
 
 
 def plain(label: object, width: int = 60) -> str:
