@@ -101,6 +101,14 @@ def test_a_multinomial_model(tmp_path):
     assert "Net benefit" not in page
 
 
+def test_the_summary_leaves_the_layout_of_the_file_to_the_data_section(tmp_path):
+    path = tmp_path / "study.csv"
+    path.write_text("A study\n\n" + simulated(40, 2).to_csv(index=False))
+    summary, rest = write(tmp_path, "y ~ .", path, resamples=10)[2].split('id="data"')
+    assert "The sample is small" in summary
+    assert "as the header" in rest and "as the header" not in summary
+
+
 def test_the_data_file_is_never_overwritten(tmp_path):
     path = tmp_path / "study.csv"
     simulated(50, 1).to_csv(path, index=False)

@@ -25,7 +25,7 @@ INDENT = "\N{EM SPACE}"
 def section(sample: Sample, leading: Sequence[str]) -> Section:
     parts: list[Part] = [_rows_table(sample)]
     if sample.design.variables:
-        parts.append(predictor_table(sample, leading))
+        parts.append(_predictor_table(sample, leading))
     return Section("data", "Data", parts)
 
 
@@ -44,10 +44,10 @@ def _rows_table(sample: Sample) -> Table:
     if max(len(reasons), len(filled)) > MOST_VARIABLES:
         notes.append(f"Only the {MOST_VARIABLES} commonest entries of a kind are listed.")
     columns = [Column("step", "", "text"), Column("rows", "", "count")]
-    return Table("rows", "Rows used and left out", columns, rows, notes)
+    return Table("rows", "Rows used and left out", columns, rows, [*notes, *sample.notices])
 
 
-def predictor_table(sample: Sample, leading: Sequence[str]) -> Table:
+def _predictor_table(sample: Sample, leading: Sequence[str]) -> Table:
     cases, outcome, variables = cases_of(sample), sample.outcome, sample.design.variables
     notes = ["Median (quartiles) for numbers, and count (share of the column) for categories."]
     groups = {"all": ("All", cases)}
@@ -70,7 +70,8 @@ def predictor_table(sample: Sample, leading: Sequence[str]) -> Table:
         rows += _variable_rows(variables[name], sample.observed[name], members)
     columns = [Column(key, label, "count") for key, (label, _) in groups.items()]
     columns.insert(0, Column("predictor", "Predictor", "text"))
-    return Table("predictors", f"Predictors by {outcome.label}", columns, rows, notes)
+    title = f"Predictors by {outcome.label}" if len(groups) > 1 else "Predictors"
+    return Table("predictors", title, columns, rows, notes)
 
 
 def _variable_rows(

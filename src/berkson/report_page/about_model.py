@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from berkson.assess.effects import Effect, partial_risks, strongest
-from berkson.assess.refitting import is_infinite
 from berkson.model import wording
 from berkson.model.comparisons import term_tests
 from berkson.model.model import Model
+from berkson.model.training import is_infinite
 from berkson.plot import effects as plots
 from berkson.plot.paths import cross_validation
 from berkson.present.records import Column, Document, Table
@@ -54,8 +54,8 @@ def _baseline(model: Model) -> str:
 def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
     shown = strongest(effects, plots.MOST_ROWS)
     caption = (
-        "Odds ratios. A number's upper quartile is compared with its lower, and a level with the "
-        "reference level."
+        "Odds ratios. A number's upper quartile is compared with its lower (values further out "
+        "if those are equal), and a level with the reference level."
     )
     if model.outcome.n_classes > 2:
         caption += f" The class in brackets is compared with {_baseline(model)}."

@@ -8,15 +8,17 @@ from berkson.assess.validation import Validation
 from berkson.plot import assessment as plots
 from berkson.report_page.layout import Figure, Part, Picture, Section
 
-PAIRED, ALONE = (4.3, 4.0), (5.2, 3.5)
+ALONE = (5.2, 3.5)
 
 
 def sections(result: Assessment) -> list[Section]:
     def tables(*keys: str) -> list[Part]:
         return [result.tables[key] for key in keys if key in result.tables]
 
+    paired = 4.3, 4.0 + plots.legend_height(result)
+
     def picture(
-        plot: Callable[..., object], caption: str, size: tuple[float, float] = PAIRED
+        plot: Callable[..., object], caption: str, size: tuple[float, float] = paired
     ) -> Picture:
         return Picture(partial(plot, result), size, f"{caption} From {result.basis}.")
 
@@ -70,6 +72,5 @@ def _reading_guide(is_binary: bool) -> str:
         "The AUC is 0.5 for a coin toss and 1 for a perfect ranking. The Brier score and the log "
         "loss measure the error of the probabilities, so lower is better. A calibration slope "
         "below 1 means risks that are too extreme, and above 1 risks that are too cautious."
-        + shift
-        * is_binary
+        + (shift if is_binary else "")
     )

@@ -26,13 +26,7 @@ def subtitle(model: Model, result: Assessment) -> str:
 
 
 def section(model: Model, sample: Sample, result: Assessment) -> Section:
-    notices = list(dict.fromkeys([*model.notices, *result.notices]))
-    lost = 1 - model.rows.n_used / model.rows.n_read
-    if lost > WORRYING_SHARE_LEFT_OUT:
-        notices.append(
-            f"The fit left out {lost:.0%} of the rows. If they differ from the rest, the model "
-            "may not hold for cases like them."
-        )
+    notices = _notices(model, sample, result)
     parts: list[Part] = [
         f"{_target(model)} {wording.rows_sentence(model).replace('Used', 'Its fit used', 1)}",
         _performance(sample, result),
@@ -42,6 +36,19 @@ def section(model: Model, sample: Sample, result: Assessment) -> Section:
     if not notices:
         parts.append("The automatic checks raised no warning.")
     return Section("summary", "Summary", parts)
+
+
+def _notices(model: Model, sample: Sample, result: Assessment) -> list[str]:
+    """The gravest first. Those on how this file was read are left to the section on the data."""
+    grave = [notice for notice in wording.notices(model) if notice in model.notices]
+    grave += result.notices
+    lost = 1 - model.rows.n_used / model.rows.n_read
+    if lost > WORRYING_SHARE_LEFT_OUT:
+        grave.append(
+            f"The fit left out {lost:.0%} of the rows. If they differ from the rest, the model "
+            "may not hold for cases like them."
+        )
+    return [n for n in dict.fromkeys([*grave, *model.notices]) if n not in sample.notices]
 
 
 def _target(model: Model) -> str:
