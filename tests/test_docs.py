@@ -3,6 +3,7 @@
 Run as a script, this redraws the tutorial's pictures.
 """
 
+import inspect
 import os
 import re
 from pathlib import Path
@@ -11,11 +12,13 @@ import matplotlib
 import pytest
 from matplotlib import pyplot
 
+import berkson
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-LINK = re.compile(r"\]\(([^)#:\s]+)(?:#[^)]*)?\)")
+LINK = re.compile(r"\]\(([^)#:\s]*)(?:#([^)]*))?\)")
 
 
 def text_of(page):
@@ -46,9 +49,20 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_to_files_lead_somewhere(page):
+def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
-    assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
+    for file, anchor in LINK.findall(prose):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", line).replace(" ", "-") for line in headings]
+
+
+def test_the_api_page_has_every_public_name():
+    code = " ".join(re.findall(r"`([^`\n]+)`", text_of(ROOT / "docs" / "api.md")))
+    names = {*berkson.__all__, *berkson.plot.__all__, *inspect.signature(berkson.fit).parameters}
+    assert names <= set(re.findall(r"\w+", code))
 
 
 if __name__ == "__main__":
