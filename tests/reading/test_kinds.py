@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import berkson
 from berkson import InputError
 from berkson.tables.learning.predictors import choose_predictors, target_formula
 from berkson.tables.opening import open_source
@@ -33,6 +34,11 @@ def column(tmp_path):
         (["AA"] * 200 + ["Aa"] * 15 + ["aa"], ("AA", "Aa", "aa")),
         (["m", "M", "f"] * 5, ("M", "f", "m")),
         (["male", "female"] * 20 + ["Male"], ("female", "male")),
+        (["No", "no", "NO", "No", "Yes", "Yes", "YES"], ("No", "Yes")),
+        (["aB3", "Ab3", "mPa", "MPa"] * 2, ("Ab3", "MPa", "aB3", "mPa")),
+        (["02134", "10001", "NA", "94110"], ("02134", "10001", "94110")),
+        (['="02134"', '="10001"'], ("02134", "10001")),
+        ([" 06", " 36"], ("06", "36")),
         (["None", "Mild", "NA"], ("Mild", "None")),
         (["1", "1.0", "2", "other"] * 3, ("1", "2", "other")),
         (["5mg", "10mg"] * 5, ("10mg", "5mg")),
@@ -50,6 +56,7 @@ def test_factors(column, cells, levels):
     ("cells", "values"),
     [
         (["1", "NA", "n/a", "#N/A", "-", "", "2"], [1, *[np.nan] * 5, 2]),
+        (["0", "0.5", "007.25", "10"], [0, 0.5, 7.25, 10]),
         (["TRUE", "false", "NA"], [1, 0, np.nan]),
         (["12%", "7.5%"], [0.12, 0.075]),
         (["$1,200", "-$3.50"], [1200, -3.5]),
@@ -103,6 +110,54 @@ def test_numbers_taken_for_categories_are_announced(column):
 def test_numbers_within_other_text_are_announced(column, cells, n_notices):
     notices = column(cells).read(["x"]).notices
     assert ["only in their digits" in notice for notice in notices] == [True] * n_notices
+
+
+@pytest.mark.parametrize("cells", [["05", "7", "12"], [f"{age:02}" for age in range(90)]])
+def test_padded_quantities_stay_numbers_and_are_announced(column, cells):
+    table = column(cells).read(["x"])
+    assert table["x"].values.tolist() == list(map(int, cells))
+    assert "leading zeros" in table.notices[0]
+
+
+def test_spellings_that_stay_apart_are_announced(column):
+    (notice,) = column(["m", "M", "f"] * 5).read(["x"]).notices
+    assert "kept apart: 'M', 'm'" in notice
+
+
+@pytest.fixture
+def postcodes(tmp_path):
+    """With so many other columns that they are parsed together."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(300, 25))).add_prefix("x")
+    frame["zip"], frame["y"] = rng.choice(["02134", "10001", "94110"], 300), rng.integers(0, 2, 300)
+    frame.to_csv(tmp_path / "d.csv", index=False)
+    return frame, tmp_path / "d.csv"
+
+
+def test_postcodes_are_categories(postcodes):
+    frame, path = postcodes
+    model = berkson.fit("y ~ .", path)
+    expected = berkson.fit("y ~ .", frame.astype({"zip": "category"}))
+    pd.testing.assert_series_equal(model.coef, expected.coef)
+    assert "'zip' has leading zeros, as in '02134'" in model.notices[0]
+    without_zeros = frame.astype({"zip": int})
+    np.testing.assert_allclose(model.predict(without_zeros), model.predict(path))
+
+
+@pytest.mark.parametrize("term", ["I(zip)", "log(zip)"])
+def test_arithmetic_makes_padded_digits_numbers(postcodes, term):
+    frame, path = postcodes
+    model = berkson.fit(f"y ~ {term}", path, counts="zip")
+    expected = berkson.fit(f"y ~ {term}", frame.astype({"zip": int}), counts="zip")
+    assert model.recipe == expected.recipe and not model.notices
+
+
+def test_a_model_that_has_a_number_reads_padded_digits_as_one(postcodes):
+    frame, path = postcodes
+    numbers = frame.astype({"zip": int})
+    model = berkson.fit("y ~ zip", numbers)
+    assert model.predict(path).equals(model.predict(numbers))
+    assert model.term_tests(path).equals(model.term_tests(numbers))
 
 
 def test_scoring_merges_a_new_spelling_only_where_case_cannot_matter(column):

@@ -70,6 +70,16 @@ def test_text_is_judged_from_all_the_rows(tmp_path, assert_same):
     assert set(found.design.variables) == {"grade", "zip", "race", "price", "score"}
 
 
+def test_codes_keep_every_level_when_only_one_piece_shows_them_to_be_codes(tmp_path, assert_same):
+    random, n = np.random.default_rng(2), 3000
+    codes = random.choice(["10001", "94110"], n)
+    codes[500:520], codes[-20:] = "60601", "02134"
+    pd.DataFrame({"zip": codes, "y": random.integers(0, 2, n)}).to_csv(tmp_path / "d.csv")
+    found = berkson.fit("y ~ zip", tmp_path / "d.csv", memory=LITTLE)
+    assert_same(found, berkson.fit("y ~ zip", tmp_path / "d.csv"))
+    assert found.design.variables["zip"].levels == ("02134", "10001", "60601", "94110")
+
+
 @pytest.mark.parametrize("spell", [str, lambda ward: 2**60 + ward])
 def test_many_clusters(table, tmp_path, assert_same, monkeypatch, spell):
     """More than can be listed, or summed in one pass, and with names that no float can hold."""

@@ -68,11 +68,11 @@ def _scored(
 ) -> Iterator[Any]:
     import pyarrow as pa
 
-    from berkson.model.scoring import column_kinds, score_table
+    from berkson.model.scoring import score_table
     from berkson.progress import track
 
     n_rows = n_unscored = 0
-    for chunk in track(data.chunks(column_kinds(model), keep), "Scoring"):
+    for chunk in track(data.chunks(model.recipe.scoring_kinds(), keep), "Scoring"):
         scores = score_table(model, chunk, level)
         columns = _columns(model, scores, threshold)
         if clash := columns.keys() & keep:

@@ -13,8 +13,8 @@ from berkson.errors import InputError
 from berkson.inference.tails import critical_value
 from berkson.model.fitted import Fitted
 from berkson.tables.opening import is_dask_frame, open_source
-from berkson.tables.reading.columns import Kind, Table
-from berkson.tables.recipe.variables import gaps_in, values_of
+from berkson.tables.reading.columns import Table
+from berkson.tables.recipe.variables import values_of
 
 # The separating direction moves separated rows by 1 or more, and others by rounding error.
 _UNMOVED = 1e-6
@@ -29,10 +29,6 @@ class Scores(NamedTuple):
     lower: Array | None
     upper: Array | None
     reasons: Array  # (rows,) text; empty where there is a score
-
-
-def column_kinds(model: Fitted) -> dict[str, Kind]:
-    return model.recipe.scoring_kinds()
 
 
 def predict(model: Fitted, data: Any, interval: float | None = None, reasons: bool = False) -> Any:
@@ -62,11 +58,11 @@ def predict(model: Fitted, data: Any, interval: float | None = None, reasons: bo
 
 
 def score(model: Fitted, data: Any, interval: float | None = None) -> Scores:
-    return score_table(model, open_source(data).read_as(column_kinds(model)), interval)
+    return score_table(model, open_source(data).read_as(model.recipe.scoring_kinds()), interval)
 
 
 def score_table(model: Fitted, table: Table, interval: float | None = None) -> Scores:
-    """Score a table that was read with `column_kinds`."""
+    """Score a table that was read with the recipe's `scoring_kinds`."""
     width = None if interval is None else _interval_width(model, interval)
     X, reasons = _encode(model, table)
     with np.errstate(all="ignore"):  # unusable rows ride along as NaN
@@ -104,12 +100,10 @@ def _encode(model: Fitted, table: Table) -> tuple[Any, dict[int, str]]:
     """The matrix of every row, and by position what is wrong with those that cannot be scored."""
     design = model.design
     reasons: dict[int, str] = {}
-    values = {}
-    for name, column in table.columns.items():
-        values[name] = values_of(column)
-        gaps = gaps_in(values[name])
-        if not np.count_nonzero(gaps):
-            continue
+    values = {name: values_of(column) for name, column in table.columns.items()}
+    for name in table.incomplete(list(values)):
+        column = table[name]
+        gaps = column.missing
         problems = column.problems
         if design.imputes and name in design.variables and name != model.recipe.roles.offset:
             values[name] = design.variables[name].fill(values[name], gaps)
@@ -134,7 +128,7 @@ def linear_scores(X: Any, coef: Array) -> Array:
         return np.array((X @ coef[:, 1:].T).T + coef[:, :1], order="C")
     scores = np.repeat(coef[:, :1], len(X.numeric), axis=1)
     slopes = coef[:, 1:]
-    if X.numeric.size < 2**12:  # the same sum in fewer calls
+    if len(X.numeric) < 200 and X.numeric.size * len(coef) < 2**21:  # the same sum in fewer calls
         parts = slopes[:, X.numeric_columns].T[:, :, None] * X.numeric.T[:, None]
         scores = np.concatenate([scores[None], parts]).cumsum(axis=0)[-1]
     else:

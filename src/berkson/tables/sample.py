@@ -191,7 +191,7 @@ def roles_in(source: Source, recipe: Recipe) -> Roles:
 def kinds_needed(design: Design, outcome: Outcome, roles: Roles) -> dict[str, Kind]:
     """How to read every column but the one that names the clusters."""
     kinds = {name: Kind() for role, name in roles.columns.items() if role != "cluster"}
-    return kinds | {name: v.as_kind() for name, v in design.variables.items()} | outcome.kinds()
+    return kinds | design.kinds | outcome.kinds()
 
 
 def training_sample(recipe: Recipe, data: Any) -> Sample:

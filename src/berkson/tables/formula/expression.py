@@ -137,6 +137,8 @@ TRANSFORMS = {
 
 def basis_names(expression: Expression) -> range | None:
     """What formulaic numbers the columns of a polynomial or spline; None for a single column."""
+    if not isinstance(expression, Call):
+        return None
     match expression:
         case Call("poly", (_, float(degree))):
             numbers = range(1, int(degree) + 1)

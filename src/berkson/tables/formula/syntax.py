@@ -7,10 +7,11 @@ import ast
 import keyword
 import math
 import re
-from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from typing import Any
+
+import msgspec
 
 from berkson.errors import InputError
 from berkson.tables import limits
@@ -59,8 +60,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(msgspec.Struct, frozen=True):
     """A feature as the formula gives it, before any data are seen."""
 
     label: str

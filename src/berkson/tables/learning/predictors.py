@@ -6,12 +6,14 @@ from collections.abc import Collection, Sequence
 
 from berkson.errors import InputError
 from berkson.tables.formula.terms import quote_name
-from berkson.tables.reading.columns import Column, Factor, Numbers
+from berkson.tables.reading.columns import Column, Factor, Numbers, Table
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.source import Source
 
 # A factor with more levels than this becomes a predictor only when it is asked for by name.
 MAX_AUTOMATIC_LEVELS = 1_000
+
+_LATEST_YEAR = 3000  # consecutive numbers above it are identifiers under any name
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
 _IDENTIFIER_WORDS = frozenset(["id", "ids", "uid", "uuid", "identifier", "mrn", "编号"])
@@ -42,7 +44,7 @@ def target_formula(
         source.load([*features, *taken])  # one pass over the file, not two
         # A column that was asked for by name is used even if it looks like dates or identifiers.
         table = source.inspect([target, *features], outcome=target)
-        factors.update(name for name in features if why_unusable(name, table[name]))
+        factors.update(name for name in features if why_unusable(table[name]))
     elif source.sparse and taken == {target} and not factors:
         return f"{quote_name(target)} ~ .", []
     else:
@@ -57,14 +59,14 @@ def choose_predictors(source: Source, reserved: Collection[str]) -> tuple[list[s
     names = [name for name in source.names if name not in taken]
     if source.sparse:
         return names, []
-    declared = {source.resolve(name) for name in source.options.categorical}
+    declared = source.declared()
     source.load([*names, *taken])  # one pass over the file, not two
     table = source.inspect(names)
     if not table.n_rows:
         raise InputError(f"There are no rows of data in {source.parts[0].title}.")
     chosen, left_out = [], defaultdict(list)
     for name, column in table.columns.items():
-        reason = None if name in declared else _why_left_out(name, column, len(names) == 1)
+        reason = None if name in declared else _why_left_out(name, column, table)
         if reason:
             left_out[reason].append(name)
         else:
@@ -78,7 +80,7 @@ def choose_predictors(source: Source, reserved: Collection[str]) -> tuple[list[s
     return chosen, [notice] if left_out else []
 
 
-def why_unusable(name: str, column: Column) -> str | None:
+def why_unusable(column: Column) -> str | None:
     """What a text column is, if it could not serve as a factor even when named in a formula."""
     if not isinstance(column, Factor):
         return None
@@ -90,17 +92,20 @@ def why_unusable(name: str, column: Column) -> str | None:
     return None
 
 
-def _why_left_out(name: str, column: Column, is_only_column: bool) -> str | None:
-    n_rows, n_present = column.n_rows, column.n_present + column.n_problems
+def _why_left_out(name: str, column: Column, table: Table) -> str | None:
+    n_present = column.n_present + column.n_problems
     if not n_present:
         return "empty"
-    words = [word.lower() for word in _WORD.findall(name)]
     if isinstance(column, Factor):
-        reason = why_unusable(name, column) or _why_not_factor(words, column, n_present)
+        reason = why_unusable(column) or _why_not_factor(_words(name), column, n_present)
     else:
-        reason = _why_not_numbers(words, column, is_only_column)
+        reason = _why_not_numbers(name, column, len(table.columns) == 1)
     # Such a column would take nearly every row out of the fit with it.
-    return reason or ("over 90% empty" if n_present * 10 < n_rows else None)
+    return reason or ("over 90% empty" if n_present * 10 < table.n_rows else None)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
 
 
 def _why_not_factor(words: list[str], column: Factor, n_present: int) -> str | None:
@@ -117,12 +122,19 @@ def _why_not_factor(words: list[str], column: Factor, n_present: int) -> str | N
     return f"{n_levels:,} levels" if n_levels > MAX_AUTOMATIC_LEVELS else None
 
 
-def _why_not_numbers(words: list[str], column: Numbers, is_only_column: bool) -> str | None:
-    if len(set(column.problems.values())) > max(10, len(column.values) // 10):
-        reasons = column.problems.values()
+def _why_not_numbers(name: str, column: Numbers, is_only_column: bool) -> str | None:
+    reasons = column.problems.values()
+    if reasons and len(set(reasons)) > max(10, len(column.values) // 10):
         return None if any("--decimal" in text for text in reasons) else "numbers mixed with text"
+    if is_only_column or not len(column.values) or (first := column.values.item(0)) % 1 > 0:
+        return None
+    words = _words(name)
+    spoken, is_called_id = " ".join(words), not _IDENTIFIER_WORDS.isdisjoint(words)
+    is_serial, may_count = _SERIAL_NAME.fullmatch(spoken), _COUNTER_NAME.fullmatch(spoken)
+    if first <= _LATEST_YEAR and not (is_called_id or is_serial or may_count):
+        return None  # nearly every column, without a look at its rows
     values = column.values[~column.missing]
-    if is_only_column or (values[:1000] != values[:1000].round()).any() or column.n_present < 5:
+    if (values[:1000] != values[:1000].round()).any() or column.n_present < 5:
         return None
     low, high = values.min(), values.max()
     is_day_count = low >= 10_000 and high <= 80_000  # a spreadsheet's days from 1927 to 2119
@@ -130,11 +142,8 @@ def _why_not_numbers(words: list[str], column: Numbers, is_only_column: bool) ->
         is_day_count or (low >= 19000101 and high <= 21001231)
     ):
         return "dates"
-    spoken, is_called_id = " ".join(words), not _IDENTIFIER_WORDS.isdisjoint(words)
-    is_counter = high - low + 1 == column.n_present and (
-        low > 3000 or _COUNTER_NAME.fullmatch(spoken)
-    )
-    if not (is_counter or is_called_id or _SERIAL_NAME.fullmatch(spoken)):
+    is_counter = high - low + 1 == column.n_present and (low > _LATEST_YEAR or may_count)
+    if not (is_counter or is_called_id or is_serial):
         return None
     if high > 2**53:  # As floats, such long numbers are no longer distinct.
         return "identifier"
@@ -145,4 +154,6 @@ def _why_not_numbers(words: list[str], column: Numbers, is_only_column: bool) ->
 
 def _kind_of_text(column: Factor) -> str:
     sample = column.levels[:100]
+    if all(map(str.isdigit, sample)):
+        return "codes"
     return "free text" if sum(" " in text for text in sample) * 2 > len(sample) else "identifier"

@@ -1,9 +1,11 @@
 """From a formula and a source to the table of just the columns that a fit needs."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from berkson.errors import InputError
-from berkson.tables.formula.expression import Column, columns_in
+from berkson.tables.formula.expression import Call, Column, columns_in, nodes
+from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula, outline, parse_formula
 from berkson.tables.learning.predictors import choose_predictors, why_unusable
 from berkson.tables.reading.columns import Table
@@ -43,8 +45,8 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
     formula = parse_formula(text, tuple(spelt.get(name, name) for name in dot))
     if whole_sparse and shape.named:
         raise InputError("With a LIBSVM file, give either . alone or a list of features.")
-    for name in formula.predictors:
-        if source.resolve(name) in outcomes:
+    for name in shape.named:
+        if source.resolve(name) in outcomes and name in formula.predictors:
             raise InputError(f"Column {name!r} is on both sides of ~. Remove it from the right.")
 
     declared = _declared_factors(formula)
@@ -59,21 +61,42 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
         dict.fromkeys(names),
         categorical=[*declared, *(name for name in cluster if name not in formula.predictors)],
         outcome=outcome_columns[0] if plain_outcome else None,
+        quantities=[
+            *_quantities([*formula.features, shape.outcome]),
+            *(name for role, name in roles.columns.items() if role != "cluster"),
+            *(outcome_columns if roles.trials else ()),
+        ],
     )
     table.notices = [*table.notices, *notices]
-    allowed = {*dot, *map(source.resolve, [*declared, *source.options.categorical])}
+    allowed = {*dot, *source.declared(declared)}
     for name in formula.predictors:
-        if source.resolve(name) not in allowed and (what := why_unusable(name, table[name])):
+        if source.resolve(name) not in allowed and (what := why_unusable(table[name])):
             raise InputError(
                 f"Column {name!r} has {len(table[name].kind.levels or ()):,} different values in "
                 f"{table.n_rows:,} rows, and looks like {'an ' * (what == 'identifier')}{what}. "
                 "Leave it out, or wrap it in C() to give every value a coefficient."
+                + " If they are quantities, wrap it in I()."
+                * (what == "codes")
             )
     return Request(formula, table, feature_indices(table.sparse) if whole_sparse else range(0))
 
 
 def _declared_factors(formula: Formula) -> list[str]:
     """The columns inside C(), but for any that also stand bare and so may be numbers too."""
+    if not (wrapped := [f.expression for f in formula.features if f.is_factor]):
+        return []
     bare = {feature.expression for feature in formula.features if not feature.is_factor}
-    wrapped = [feature.expression for feature in formula.features if feature.expression not in bare]
-    return [expression.name for expression in wrapped if isinstance(expression, Column)]
+    return [each.name for each in wrapped if isinstance(each, Column) and each not in bare]
+
+
+def _quantities(features: list[Written]) -> Iterator[str]:
+    """The columns in I(x), or in any arithmetic but a test of equality."""
+    for feature in features:
+        expression = feature.expression
+        if isinstance(expression, Column):
+            if feature.label.startswith("I(") and feature.label != expression.name:
+                yield expression.name
+            continue
+        for call in nodes(expression):
+            if isinstance(call, Call) and call.function not in ("==", "!="):
+                yield from (part.name for part in call.arguments if isinstance(part, Column))

@@ -1,8 +1,8 @@
 """Whole-column conversions of cells, before any judgement of what they mean."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,11 @@ from berkson.tables.reading.levels import Codes, count_codes
 from berkson.tables.reading.markers import USUAL_MARKERS
 from berkson.tables.reading.part import Cells, Labelled
 
+Key = TypeVar("Key")
+
 _TEXT_TYPES = (pa.string(), pa.large_string())
+_SHORT = 1_000  # rows, up to which a call to Arrow costs about as much as its work on a column
+_COLUMNS_AT_ONCE = 100
 
 
 @cache
@@ -31,6 +35,19 @@ class Texts(NamedTuple):
 
     def counts(self) -> list[int]:
         return self.known_counts or count_codes(self.codes, len(self.texts))
+
+
+class Plain(NamedTuple):
+    values: NDArray[np.float64]
+    markers: dict[str, int]  # how often each was met
+    texts: Any  # as they were parsed
+
+    @property
+    def has_leading_zeros(self) -> bool:
+        """Whether any is written like 007."""
+        starts = pc.starts_with(self.texts, "0")
+        starts = starts.fill_null(False) if starts.null_count else starts
+        return bool((starts.to_numpy(zero_copy_only=False) & (self.values >= 1)).any())
 
 
 def is_text(cells: Cells) -> bool:
@@ -112,11 +129,15 @@ def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:
 
 
 def is_number(array: Any) -> bool:
-    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    return any(is_kind(array.type) for is_kind in kinds)
+    kind = array.type
+    return bool(_is_native(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind))
 
 
-def plain_numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], dict[str, int]] | None:
+def _is_native(kind: Any) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+
+
+def plain_numbers(cells: Cells, decimal: str) -> Plain | None:
     """The values and the markers' counts, if a text column holds only plain numerals and markers.
 
     This is the fast way through nearly every column of numbers.
@@ -124,13 +145,13 @@ def plain_numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], dict
     if not is_text(cells):
         return None
     # Each cell that a cast fails on is slow, so a long column's first cells are tried alone.
-    start = plain_numbers(cells[:100], decimal) if len(cells) > 1_000 else (None, {})
+    start = plain_numbers(cells[:20], decimal) if len(cells) > 200 else Plain(np.empty(0), {}, ())
     if start is None:
         return None
-    if decimal == "." and not start[1]:
+    if decimal == "." and not start.markers:
         values = _parse_floats(cells)
         if values is not None and not np.isnan(values).any():
-            return values, {}
+            return Plain(values, {}, cells)
     cells = pc.ascii_trim_whitespace(cells)
     marked = pc.is_in(cells, _markers())
     counts = {}
@@ -143,7 +164,21 @@ def plain_numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], dict
     if decimal == ",":
         cells = pc.replace_substring(cells, ",", ".")
     values = _parse_floats(cells)
-    return None if values is None else (values, counts)
+    return None if values is None else Plain(values, counts, cells)
+
+
+def parsed_together(columns: Mapping[Key, Cells], decimal: str) -> dict[Key, Cells]:
+    """The numbers of some short columns of plain numerals, a run of them to each call."""
+    if len(columns) < _COLUMNS_AT_ONCE // 5:
+        return {}
+    short = [key for key, cells in columns.items() if is_text(cells) and 0 < len(cells) <= _SHORT]
+    parsed: dict[Key, Cells] = {}
+    for start in range(0, len(short), _COLUMNS_AT_ONCE):
+        run = short[start : start + _COLUMNS_AT_ONCE]
+        plain = plain_numbers(concatenate([columns[key] for key in run]), decimal)
+        if plain and not plain.markers and not plain.has_leading_zeros:
+            parsed.update(zip(run, plain.values.reshape(len(run), -1), strict=True))
+    return parsed
 
 
 def _parse_floats(texts: Any) -> NDArray[np.float64] | None:
@@ -154,5 +189,5 @@ def _parse_floats(texts: Any) -> NDArray[np.float64] | None:
 
 
 def _to_floats(array: Any) -> NDArray[np.float64]:
-    floats = array.cast(pa.float64(), safe=False)
+    floats = array if _is_native(array.type) else array.cast(pa.float64(), safe=False)
     return np.asarray(floats.to_numpy(zero_copy_only=False), dtype=np.float64)

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,29 +38,26 @@ class Kind:
     unit: str = ""  # what its numbers were written with, such as "%" or "kg"
 
 
-class _Counted(ABC):
+class _Counted:
     """The counts by which a column is judged. The digest of a streamed column states its own."""
 
     problems: dict[int, str]
 
     @property
-    @abstractmethod
-    def missing(self) -> NDArray[np.bool_]: ...
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.missing)
+    def missing(self) -> NDArray[np.bool_]:
+        raise NotImplementedError
 
     @property
     def n_present(self) -> int:
-        return int(np.count_nonzero(~self.missing))
+        missing = self.missing
+        return len(missing) - int(np.count_nonzero(missing))
 
     @property
     def n_problems(self) -> int:
         return len(self.problems)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Factor(_Counted):
     """Categories. The code is -1 where a value is missing or is listed in `problems`."""
 
@@ -78,12 +74,12 @@ class Factor(_Counted):
         return self.codes < 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Numbers(_Counted):
     """Numbers. The value is NaN where it is missing or is listed in `problems`."""
 
     values: NDArray[np.float64]
-    kind: Kind = Kind()
+    kind: Kind = field(default_factory=Kind)
     problems: dict[int, str] = field(default_factory=dict)
     boolean: bool = False
 
@@ -127,7 +123,7 @@ class Table:
         numbers = {n: c.values for n in names if isinstance(c := self.columns[n], Numbers)}
         complete, keys = set[str](), list(numbers)
         for run, block in in_blocks(list(numbers.values())):
-            complete.update(compress(keys[run], ~np.isnan(block).any(axis=1)))
+            complete.update(compress(keys[run], np.logical_not(np.isnan(block).any(axis=1))))
         return [name for name in names if name not in complete and self[name].missing.any()]
 
     @staticmethod

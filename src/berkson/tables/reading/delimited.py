@@ -9,7 +9,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import cache
+from itertools import accumulate, islice
 from typing import IO, Any
 
 import pyarrow as pa
@@ -26,6 +27,7 @@ HEAD_CHARACTERS = 200_000
 BLOCK_CHARACTERS = 4_000_000
 # Each column of a block has a fixed cost, so a wide file needs some hundreds of rows in each.
 CHARACTERS_PER_COLUMN = 3_000
+_BYTES_FOR_A_THREAD = 500_000
 # On a tie the earlier wins, since commas also occur inside numbers.
 SEPARATORS = "\t;|,"
 
@@ -89,7 +91,8 @@ class Delimited(Grid):
 
     def _parse_tidy(self, block: str, fields: list[int], is_last: bool) -> Any:
         """The block as an Arrow table of text, or None if it needs a closer look."""
-        if block.count('"') % 2 or self.is_padded:
+        n_quotes = _count_quotes(block)
+        if n_quotes % 2 or self.is_padded:
             return None
         last_line = block[block.rfind("\n", 0, -1) + 1 :]
         if is_last and self._may_end_in_footer(last_line):
@@ -101,11 +104,13 @@ class Delimited(Grid):
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(
                     column_names=[str(field) for field in range(self.width)],
-                    block_size=len(data) + 1,
-                    use_threads=False,
+                    block_size=max(_BYTES_FOR_A_THREAD, len(data) // pa.cpu_count() + 1),
+                    use_threads=len(data) > _BYTES_FOR_A_THREAD,
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+                    delimiter=self.separator,
+                    newlines_in_values=n_quotes > 0,
+                    ignore_empty_lines=False,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
@@ -115,16 +120,13 @@ class Delimited(Grid):
             )
         except pa.ArrowInvalid:
             return None
-        if table.num_rows < _count_lines(block) or _has_blank_row(table):
+        if (n_quotes and table.num_rows < _count_lines(block)) or _has_blank_row(table):
             return None
         return None if self._may_repeat_header(table) else table
 
     def _may_repeat_header(self, table: Any) -> bool:
-        for field in table.column_names:
-            table = table.filter(pc.match_substring(table[field], self.header_cells[int(field)]))
-            if not table.num_rows:
-                return False
-        return True
+        names = (self.header_cells[int(field)] for field in table.column_names)
+        return _some_row_has_all(map(pc.match_substring, table.itercolumns(), names))
 
     def _may_end_in_footer(self, last_line: str) -> bool:
         return self.may_be_footer(last_line.replace('"', "").split(self.separator))
@@ -182,7 +184,10 @@ def _separator(lines: list[str], may_be_space: bool) -> str:
     """
     lines = [line for line in lines if line.strip()]
 
+    @cache
     def agreement(separator: str) -> int:
+        if not any(separator in line for line in lines):
+            return 0
         widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
         n_unsplit = widths.pop(1, 0)
         n_agreeing = max(widths.values(), default=0)
@@ -220,7 +225,7 @@ def _blocks(text: IO[str], size: int) -> Iterator[tuple[str, bool]]:
 
 def _read_block(text: IO[str], size: int) -> str:
     pieces = [text.read(size) + text.readline()]
-    n_quotes = pieces[0].count('"')
+    n_quotes = _count_quotes(pieces[0])
     # Finish a quoted value that spans lines, but do not chase an inch mark to the end of the file.
     while n_quotes % 2 and len(pieces) < 1_000 and (line := text.readline()):
         pieces.append(line)
@@ -228,13 +233,19 @@ def _read_block(text: IO[str], size: int) -> str:
     return "".join(pieces)
 
 
+def _count_quotes(block: str) -> int:
+    return block.count('"') if '"' in block else 0  # a search is many times quicker than a count
+
+
 def _count_lines(block: str) -> int:
     return block.count("\n") + (not block.endswith("\n"))
 
 
 def _has_blank_row(table: Any) -> bool:
-    for position in range(table.num_columns):
-        table = table.filter(pc.equal(pc.ascii_trim_whitespace(table.column(position)), ""))
-        if not table.num_rows:
-            return False
-    return True
+    lengths = (pc.binary_length(pc.ascii_trim_whitespace(cells)) for cells in table.itercolumns())
+    return _some_row_has_all(pc.invert(length.cast(pa.bool_())) for length in lengths)
+
+
+def _some_row_has_all(tests: Iterable[Any]) -> bool:
+    """The first test nearly always settles it, so the others are worked out only if need be."""
+    return all(pc.any(passed).as_py() for passed in accumulate(tests, pc.and_))

@@ -1,6 +1,7 @@
 """Tables that are already in memory: pandas, polars, Arrow and dictionaries of columns."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,8 +23,10 @@ def frame_part(data: Any) -> Part:
     if isinstance(data, Mapping):
         return Columns(data)
     polars = sys.modules.get("polars")
-    if polars and isinstance(data, polars.DataFrame | polars.LazyFrame):
-        data = _with_sorted_categories(data.lazy().collect(), polars)
+    if polars and isinstance(data, polars.LazyFrame):
+        data = data.collect()
+    if polars and isinstance(data, polars.DataFrame):
+        data = _with_sorted_categories(data, polars)
     if hasattr(data, "__arrow_c_stream__"):
         return ArrowTable(pa.table(data), "the data")
     raise InputError(
@@ -36,8 +39,8 @@ def _with_sorted_categories(frame: Any, polars: Any) -> Any:
     """polars orders categories as it met them, and the reference level must not depend on that."""
     levels = {
         name: frame[name].cast(polars.String).drop_nulls().unique().sort()
-        for name, kind in frame.schema.items()
-        if kind == polars.Categorical
+        for name, kind in zip(frame.columns, frame.dtypes, strict=True)
+        if isinstance(kind, polars.Categorical)
     }
     return (
         frame.cast({name: polars.Enum(each) for name, each in levels.items()}) if levels else frame
@@ -52,20 +55,25 @@ class PandasFrame(Part):
         self.names = [str(key).strip() for key in self.keys]
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
-        floats = self._floats(positions) if len(positions) > max(len(self.frame), 100) else {}
+        # In a wide frame, a Series costs more than a copy of its values.
+        is_wide = len(positions) > 20 and len(self.frame) < 10_000
+        numbers = self._numbers(positions) if is_wide else {}
         cells = [
-            floats[position]
-            if position in floats
-            else series_cells(self.frame[self.keys[position]])
-            for position in positions
+            numbers[at] if at in numbers else series_cells(self.frame[self.keys[at]])
+            for at in positions
         ]
         yield Batch(cells, range(1, len(self.frame) + 1))
 
-    def _floats(self, positions: list[int]) -> dict[int, Cells]:
-        """The float columns in one call: in a wide frame, a Series costs more than its values."""
-        is_float = (self.frame.dtypes == np.float64).tolist()
-        wanted = [position for position in positions if is_float[position]]
-        return dict(zip(wanted, self.frame.iloc[:, wanted].to_numpy().T, strict=True))
+    def _numbers(self, positions: list[int]) -> dict[int, Cells]:
+        dtypes, by_dtype = self.frame.dtypes.tolist(), defaultdict(list)
+        for position in positions:
+            if _is_numpy(dtypes[position]):
+                by_dtype[dtypes[position]].append(position)
+        numbers: dict[int, Cells] = {}
+        for run in by_dtype.values():
+            columns = np.ascontiguousarray(self.frame.iloc[:, run].to_numpy().T)
+            numbers.update(zip(run, columns, strict=True))
+        return numbers
 
 
 class ArrowTable(Part):
@@ -77,7 +85,7 @@ class ArrowTable(Part):
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
         size = batch_rows(len(positions))
         for start in range(0, self.table.num_rows, size):
-            piece = self.table.slice(start, size)
+            piece = self.table.slice(start, size) if size < self.table.num_rows else self.table
             cells = [arrow_cells(piece.column(position)) for position in positions]
             yield Batch(cells, range(start + 1, start + 1 + piece.num_rows))
 
@@ -101,7 +109,7 @@ class Columns(Part):
     def _cells(self, column: Any) -> Cells:
         if hasattr(column, "iloc"):
             return series_cells(column)
-        if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "fiub":
+        if isinstance(column, np.ndarray) and column.ndim == 1 and _is_numpy(column.dtype):
             return column
         return _object_cells([column] * self.n_rows if _is_single(column) else column)
 
@@ -110,8 +118,12 @@ def _is_single(value: Any) -> bool:
     return isinstance(value, str | bytes) or not hasattr(value, "__len__")
 
 
+def _is_numpy(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+
+
 def series_cells(series: Any) -> Cells:
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
+    if _is_numpy(series.dtype):
         return series.to_numpy()
     if str(series.dtype).startswith("Sparse"):
         return series_cells(series.sparse.to_dense())
@@ -124,9 +136,10 @@ def series_cells(series: Any) -> Cells:
 
 def arrow_cells(array: Any) -> Cells:
     """An Arrow column in the plain types that every compute function takes."""
-    if pa.types.is_string_view(array.type):
+    kind = array.type
+    if pa.types.is_string_view(kind):
         return array.cast(pa.large_string())
-    if pa.types.is_dictionary(array.type) and pa.types.is_string_view(array.type.value_type):
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
         return array.cast(pa.dictionary(pa.int32(), pa.large_string()))
     return array
 

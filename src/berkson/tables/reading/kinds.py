@@ -8,6 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +18,15 @@ from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Column, Factor, Kind, Numbers, label
 from berkson.tables.reading.levels import (
     learn_levels,
+    lookalikes,
     match_levels,
     problems_by_row,
     quoted,
 )
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
-from berkson.tables.reading.numerals import Numeral, decimal_mark, parse_numeral
+from berkson.tables.reading.numerals import Numeral, decimal_mark, parse_numeral, unwrapped
 from berkson.tables.reading.part import Cells, Labelled
+from berkson.tables.wording import listing
 
 # More distinct numbers than this are measurements rather than the names of categories.
 FEW_NUMBERS = 10
@@ -30,6 +34,7 @@ FEW_NUMBERS = 10
 FEW_CODES = 60
 
 _OPEN_ENDED = re.compile(r"[<>≤≥]=? ?[0-9.]+|[0-9.]+ ?(\+|or \w+|(-|to) ?[0-9.]+)")
+_ZERO_LED = re.compile("0+[1-9]")
 _DIGITS = re.compile(r"-?\d[\d.,:]*")
 _BOOLEANS = {"true": Numeral(1.0, 1.0), "false": Numeral(0.0, 0.0)}
 
@@ -43,9 +48,22 @@ class Conventions:
     has_types: bool = True
     na: tuple[str, ...] | None = None
 
+    @cached_property
+    def plain(self) -> Kind:
+        """The kind of a column of numbers without a unit."""
+        return Kind(na=self.na)
 
-@dataclass(frozen=True)
-class Reading:
+
+class Use(NamedTuple):
+    """What the user has said of a column."""
+
+    categorical: bool = False
+    is_outcome: bool = False
+    is_quantity: bool = False  # the formula does arithmetic on it, or it is a count or weight
+
+
+@dataclass(slots=True)
+class Inferred:
     """A column, with what its reader should be told."""
 
     column: Column
@@ -53,38 +71,35 @@ class Reading:
     remarks: tuple[str, ...] = ()  # sentences that follow the column's name
 
 
-def infer(
-    cells: Cells, conventions: Conventions, categorical: bool = False, is_outcome: bool = False
-) -> Reading:
+def infer(cells: Cells, conventions: Conventions, use: Use) -> Inferred:
     """Read a whole column as the kind that its cells show it to be."""
+    categorical = use.categorical
     if isinstance(cells, Labelled):
         return _infer_labelled(cells, conventions, categorical)
     if convert.is_boolean(cells):
         values = convert.stored_numbers(cells)
         assert values is not None
         flags = Numbers(values, boolean=True)
-        return Reading(flags.as_factor() if categorical else flags, {})
+        return Inferred(flags.as_factor() if categorical else flags, {})
     if not categorical:
         if (values := convert.stored_numbers(cells)) is not None:
-            return _finish_numbers(values, Kind(na=conventions.na), {})
+            return _finish_numbers(values, conventions.plain, {})
         plain = None if conventions.has_types else convert.plain_numbers(cells, conventions.decimal)
-        if plain and not (plain[1] and conventions.na is not None and np.isnan(plain[0]).all()):
-            return _finish_numbers(plain[0], Kind(na=conventions.na), plain[1])
+        if plain and not plain.has_leading_zeros:
+            values, markers, _ = plain
+            if not (markers and conventions.na is not None and np.isnan(values).all()):
+                return _finish_numbers(values, conventions.plain, markers)
     column = convert.distinct_texts(cells)
-    return infer_texts(column, conventions, categorical, convert.is_category(cells), is_outcome)
+    return infer_texts(column, conventions, use, convert.is_category(cells))
 
 
 def infer_texts(
-    column: convert.Texts,
-    conventions: Conventions,
-    categorical: bool,
-    is_ordered: bool,
-    is_outcome: bool,
-) -> Reading:
+    column: convert.Texts, conventions: Conventions, use: Use, is_ordered: bool
+) -> Inferred:
     """`infer` from a column's distinct texts, which are a category's own if it `is_ordered`."""
-    if categorical or is_ordered:
-        return _factor(column, conventions, is_ordered, is_outcome)
-    return _infer_text(column, conventions, is_outcome)
+    if use.categorical or is_ordered:
+        return _factor(column, conventions, is_ordered, use.is_outcome)
+    return _infer_text(column, conventions, use)
 
 
 def read_as(cells: Cells, kind: Kind, conventions: Conventions) -> Column:
@@ -99,26 +114,34 @@ def read_as(cells: Cells, kind: Kind, conventions: Conventions) -> Column:
     if (values := convert.stored_numbers(cells)) is not None:
         return _finish_numbers(values, kind, {}).column
     if plain := convert.plain_numbers(cells, conventions.decimal):
-        return _finish_numbers(plain[0], kind, {}).column
+        return _finish_numbers(plain.values, kind, {}).column
     column = convert.distinct_texts(cells)
     numerals = [_BOOLEANS.get(text.lower()) or parse_numeral(text) for text in column.texts]
     return _numbers(column, numerals, kind, conventions).column
 
 
-def _infer_text(column: convert.Texts, conventions: Conventions, is_outcome: bool) -> Reading:
-    markers = text_markers(conventions.na)
+def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> Inferred:
+    markers, is_outcome = text_markers(conventions.na), use.is_outcome
     counts = column.counts()
     filled = {
         code: text
         for code, text in enumerate(column.texts)
         if text not in markers and not marks_missing_number(text)
     }
-    kind = Kind(na=conventions.na)
+    kind = conventions.plain
     if filled and all(text.lower() in _BOOLEANS for text in filled.values()):
         flags = [_BOOLEANS.get(text.lower()) for text in column.texts]
         reading = _numbers(column, flags, kind, conventions)
         assert isinstance(reading.column, Numbers)
         return replace(reading, column=replace(reading.column, boolean=True))
+
+    digits = [] if is_outcome or use.is_quantity else list(map(unwrapped, filled.values()))
+    padded = _zero_led(digits)
+    if padded and _are_codes(digits, padded):
+        bare = column._replace(texts=list(map(unwrapped, column.texts)))
+        reading = _factor(bare, conventions, False, False)
+        why = f"{_zeros(padded)} categories. For numbers, wrap it in I() in a formula."
+        return replace(reading, remarks=(why, *reading.remarks))
 
     numerals = [parse_numeral(text) for text in column.texts]
     unit = _common_unit(numerals, counts)
@@ -138,7 +161,7 @@ def _infer_text(column: convert.Texts, conventions: Conventions, is_outcome: boo
         why = f"is read as categories, since beside numbers it holds {quoted(others[0])}."
     else:
         are_codes = len(numeric) <= FEW_CODES and all(filled[code].isdigit() for code in numeric)
-        is_factor = conventions.has_types and are_codes and not is_outcome
+        is_factor = conventions.has_types and are_codes and not (is_outcome or use.is_quantity)
         why = "holds digits stored as text, and is read as categories. Convert it to use numbers."
     if is_factor:
         reading = _factor(column, conventions, False, is_outcome)
@@ -147,9 +170,27 @@ def _infer_text(column: convert.Texts, conventions: Conventions, is_outcome: boo
     if unit:
         meaning = "fractions (50% is 0.5)" if unit == "%" else f"numbers in {quoted(unit)}"
         return replace(reading, remarks=(f"is read as {meaning}.",))
+    if padded:
+        why = f"{_zeros(padded)} numbers. For categories, give --categorical or use C()."
+        return replace(reading, remarks=(why,))
     if conventions.has_types and not is_outcome:
         return replace(reading, remarks=("holds numbers stored as text, and is read as numbers.",))
     return reading
+
+
+def _zero_led(texts: list[str]) -> list[str]:
+    """Those like 02134, if all are nothing but digits."""
+    return list(filter(_ZERO_LED.match, texts)) if all(map(str.isdigit, texts)) else []
+
+
+def _are_codes(digits: list[str], padded: list[str]) -> bool:
+    """Postcodes and the like. A 05 beside a 7 is a slip, and ages from 01 to 90 are measured."""
+    widths = set(map(len, digits))
+    return min(widths) == min(map(len, padded)) and (widths != {2} or len(digits) <= FEW_CODES)
+
+
+def _zeros(padded: list[str]) -> str:
+    return f"has leading zeros, as in {quoted(padded[0])}, and is read as"
 
 
 def _doubts(texts: list[str]) -> tuple[str, ...]:
@@ -181,7 +222,7 @@ def _common_unit(numerals: list[Numeral | None], counts: list[int]) -> str:
 
 def _numbers(
     column: convert.Texts, numerals: list[Numeral | None], kind: Kind, conventions: Conventions
-) -> Reading:
+) -> Inferred:
     decimal = conventions.decimal
     if not conventions.decimal_is_given:
         decimal = decimal_mark(numerals, decimal)
@@ -213,7 +254,7 @@ def _numbers(
     return reading
 
 
-def _finish_numbers(values: NDArray[np.float64], kind: Kind, met: Mapping[str, int]) -> Reading:
+def _finish_numbers(values: NDArray[np.float64], kind: Kind, met: Mapping[str, int]) -> Inferred:
     """Blank out numeric markers such as -99, and infinities. `values` is never written to."""
     for marker in kind.na or ():
         numeral = parse_numeral(marker.strip())
@@ -221,15 +262,15 @@ def _finish_numbers(values: NDArray[np.float64], kind: Kind, met: Mapping[str, i
             met = {**met, marker: met.get(marker, 0) + int(marked.sum())}
             values = np.where(marked, np.nan, values)
     problems = {}
-    if (infinite := np.isinf(values)).any():
+    if np.count_nonzero(infinite := np.isinf(values)):
         problems = dict.fromkeys(np.flatnonzero(infinite).tolist(), "the value is infinite")
         values = np.where(infinite, np.nan, values)
-    return Reading(Numbers(values, kind, problems), met)
+    return Inferred(Numbers(values, kind, problems), met)
 
 
 def _factor(
     column: convert.Texts, conventions: Conventions, keep_order: bool, is_outcome: bool
-) -> Reading:
+) -> Inferred:
     # A source with types has nulls of its own, so there "NA" is a value unless the user says not.
     na = () if conventions.has_types and conventions.na is None else conventions.na
     markers = text_markers(na)
@@ -251,13 +292,17 @@ def _factor(
         if text.endswith("0") and label(text) != text and label(text) in used
     ]
     listed = ", ".join(merged[:5]) + (f" and {len(merged) - 5} more" if merged[5:] else "")
-    remarks = (f"has variant spellings: read {listed}.",) if merged else ()
-    return Reading(Factor(factor.codes, replace(factor.kind, na=conventions.na)), met, remarks)
+    remarks = [f"has variant spellings: read {listed}."] if merged else []
+    if not keep_order and (alike := lookalikes(factor.levels)):
+        remarks.append(f"has levels that look alike, and are kept apart: {listing(alike)}.")
+    return Inferred(
+        Factor(factor.codes, replace(factor.kind, na=conventions.na)), met, tuple(remarks)
+    )
 
 
-def _infer_labelled(cells: Labelled, conventions: Conventions, categorical: bool) -> Reading:
+def _infer_labelled(cells: Labelled, conventions: Conventions, categorical: bool) -> Inferred:
     """Value labels make a factor, in the codes' order, unless they only annotate a measurement."""
-    reading = _finish_numbers(cells.codes, Kind(na=conventions.na), {})
+    reading = _finish_numbers(cells.codes, conventions.plain, {})
     assert isinstance(reading.column, Numbers)
     names = {label(code): label(text) for code, text in cells.labels.items()}
     factor = reading.column.as_factor()

@@ -20,6 +20,8 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 
+_PLAIN = re.compile(r"-?[0-9]{1,99}(\.[0-9]{1,99})?")
+
 Row = Sequence[Any]
 
 
@@ -28,7 +30,7 @@ def filled_cells(row: Row) -> list[str]:
 
 
 def is_blank(row: Row) -> bool:
-    return not any(str(cell).strip() for cell in row)
+    return not any(map(str.strip, map(str, row)))
 
 
 class Grid(Part):
@@ -59,6 +61,8 @@ class Grid(Part):
         self.names = [header[field] or f"unnamed_{field + 1}" for field in self.fields]
         # A few thousand cells show the convention, however wide the table is.
         sample = {cell for row in body[: 20 + 5_000 // max(self.width, 1)] for cell in row[:500]}
+        if presumed_decimal == "." and not any("," in cell for cell in sample):
+            sample.clear()  # nothing can speak for the comma
         numerals = map(parse_numeral, sample)
         self.decimal = options.decimal or decimal_mark(numerals, presumed_decimal)
 
@@ -183,6 +187,8 @@ class _Top:
 
 
 def _is_bare_number(cell: str) -> bool:
+    if _PLAIN.fullmatch(cell):
+        return True
     numeral = parse_numeral(cell)
     return numeral is not None and not numeral.unit[:1].isalpha()
 

@@ -18,6 +18,7 @@ RARE_RATIO = 10
 
 # AA, Aa, a/a, AaBb: here letter case is the information, however rare a spelling is.
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
+_WORDS = re.compile(r"[^\W\d_]{2}\D*")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 Codes = NDArray[np.int32]
@@ -30,7 +31,7 @@ def count_codes(codes: Codes, n_texts: int) -> list[int]:
 
 def recode(codes: Codes, new_codes: Sequence[int]) -> Codes:
     # The added last entry is what code -1 looks up.
-    return np.array([*new_codes, -1], dtype=np.int32)[codes]
+    return np.array([*new_codes, -1], dtype=np.int32).take(codes)
 
 
 def problems_by_row(codes: Codes, reasons: Mapping[int, str]) -> dict[int, str]:
@@ -100,6 +101,12 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
     return Factor(recode(codes, new_codes), kind, problems_by_row(codes, reasons))
 
 
+def lookalikes(levels: Sequence[str]) -> list[str]:
+    """The first levels that differ only as variant spellings do, genotypes aside."""
+    groups = _by_fold(levels).items()
+    return next((g for key, g in groups if len(g) > 1 and not _GENOTYPE.fullmatch(key)), [])
+
+
 def _positions(levels: Sequence[str], spellings: Mapping[str, str]) -> dict[str, int]:
     positions = {level: position for position, level in enumerate(levels)}
     variants = {text: positions[level] for text, level in spellings.items() if level in positions}
@@ -143,6 +150,13 @@ def _variants(counts: Mapping[str, int], merge_all: bool) -> dict[str, str]:
             continue
         common, *others = sorted(group, key=lambda text: (-counts[text], text))
         for text in others:
-            if merge_all or key in ("true", "false") or counts[text] * RARE_RATIO <= counts[common]:
+            is_rare = counts[text] * RARE_RATIO <= counts[common]
+            if merge_all or is_rare or (_is_in_words(text) and _is_in_words(common)):
                 spellings[text] = common
     return spellings
+
+
+def _is_in_words(text: str) -> bool:
+    """Like no, No or NO. In a letter or code, such as m or aB3, the case may have a meaning."""
+    usual = text.lower(), text.upper(), text.capitalize(), text.title()
+    return text in usual and _WORDS.fullmatch(text) is not None

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cached_property
+from itertools import count
 
 from berkson.errors import InputError
 from berkson.tables.wording import closest, listing
@@ -16,9 +17,9 @@ def _fold(name: str) -> str:
 class Header:
     def __init__(self, names: list[str], title: str) -> None:
         self.names, self.title = names, title
-        self._exact = defaultdict(list)
-        for position, name in enumerate(names):
-            self._exact[name].append(position)
+        self._exact = dict(zip(names, count()))
+        if len(self._exact) < len(names):
+            self._exact = {name: self._exact[name] for name, n in Counter(names).items() if n == 1}
 
     @cached_property
     def _folded(self) -> dict[str, list[int]]:
@@ -29,7 +30,13 @@ class Header:
 
     def matches(self, name: str) -> list[int]:
         """Columns of this name, or else those that differ only in case, spaces or underscores."""
-        return self._exact.get(name) or self._folded.get(_fold(name), [])
+        if name in self._exact:
+            return [self._exact[name]]
+        alike = self._folded.get(_fold(name), [])
+        return [position for position in alike if self.names[position] == name] or alike
+
+    def spelling(self, name: str) -> str:
+        return name if name in self._exact else self.name_at(self.position(name))
 
     def name_at(self, position: int) -> str:
         return self.names[position]
@@ -47,7 +54,8 @@ class Header:
 
     def positions(self, names: list[str]) -> list[int]:
         """Like `position`, but one column never stands in for two names, as x would for X too."""
-        positions = [self.position(name) for name in names]
+        exact = self._exact
+        positions = [exact[name] if name in exact else self.position(name) for name in names]
         owners: dict[int, str] = {}
         for name, position in zip(names, positions, strict=True):
             if (other := owners.setdefault(position, name)) != name:

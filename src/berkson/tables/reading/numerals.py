@@ -50,13 +50,17 @@ class Numeral(NamedTuple):
         return self.with_point
 
 
+def unwrapped(text: str) -> str:
+    wrapped = _AS_TEXT.fullmatch(text)
+    return wrapped[1] or wrapped[2] if wrapped else text
+
+
 def parse_numeral(text: str) -> Numeral | None:
     if len(text) > _LONGEST:
         return None
     if not text.isascii():
         text = text.translate(_TO_ASCII)
-    if wrapped := _AS_TEXT.fullmatch(text):
-        text = wrapped[1] or wrapped[2]
+    text = unwrapped(text)
     if infinite := _INFINITY.fullmatch(text):
         value = float(f"{infinite[1]}inf")
         return Numeral(value, value)

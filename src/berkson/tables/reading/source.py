@@ -16,11 +16,11 @@ from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Column, Factor, Kind, Table
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.frames import PandasFrame
-from berkson.tables.reading.kinds import Conventions, Reading, infer, read_as
+from berkson.tables.reading.kinds import Conventions, Inferred, Use, infer, read_as
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Batch, Cells, Part
 
-ReadingKey = tuple[str, bool, bool]  # a column, and whether it is categorical, and the outcome
+ReadingKey = tuple[str, Use]
 
 _ROWS_FOR_THREADS = 50_000
 _COPIES_IN_A_FIT = 4  # of the cells: as read, as numbers, of the rows in use, and in the design
@@ -39,7 +39,7 @@ class Source:
         self.index = parts[0].frame.index if isinstance(parts[0], PandasFrame) else None
         self._header = parts[0].header
         self._cells: dict[str, Cells] = {}
-        self._readings: dict[ReadingKey, Reading] = {}
+        self._readings: dict[ReadingKey, Inferred] = {}
         self._rows: Table | None = None
 
     @property
@@ -95,20 +95,28 @@ class Source:
 
     def resolve(self, name: str) -> str:
         """The name as the header spells it."""
-        return self._header.name_at(self._header.position(name))
+        return self._header.spelling(name)
 
     def read(
-        self, names: Iterable[str], categorical: Collection[str] = (), outcome: str | None = None
+        self,
+        names: Iterable[str],
+        categorical: Collection[str] = (),
+        outcome: str | None = None,
+        quantities: Collection[str] = (),
     ) -> Table:
         """These columns for a fit, with their kinds inferred from all the rows."""
-        categorical = {*categorical, *self.options.categorical}
-        table = self.inspect(names, categorical, outcome)
+        table = self.inspect(names, categorical, outcome, quantities)
+        declared = self.declared(categorical)
         if not table.n_rows:
             raise InputError(f"There are no rows of data in {self.parts[0].title}.")
         for name, column in table.columns.items():
             _refuse_problems(name, column, table.place)
-            is_free = name != outcome and self.resolve(name) not in map(self.resolve, categorical)
-            if is_free and isinstance(column, Factor) and holds_dates(column.levels):
+            is_text = isinstance(column, Factor) and name != outcome
+            if (
+                is_text
+                and self.resolve(name) not in declared
+                and holds_dates(column.kind.levels or ())
+            ):
                 raise InputError(
                     f"Column {name!r} holds dates. Turn it into a number, such as an age or a "
                     "year, or declare it categorical to give each date its own level."
@@ -116,13 +124,20 @@ class Source:
         return table
 
     def inspect(
-        self, names: Iterable[str], categorical: Collection[str] = (), outcome: str | None = None
+        self,
+        names: Iterable[str],
+        categorical: Collection[str] = (),
+        outcome: str | None = None,
+        quantities: Collection[str] = (),
     ) -> Table:
         """Like `read`, but unusable cells are listed in their columns and nothing is refused."""
         spelt = {name: self.resolve(name) for name in names}
-        factors = {self.resolve(name) for name in (*categorical, *self.options.categorical)}
+        factors, quantities = self.declared(categorical), set(quantities)
         rows = self.load(list(spelt.values()))
-        keys = {name: (own, own in factors, name == outcome) for name, own in spelt.items()}
+        plain, keys = Use(), {}
+        for name, own in spelt.items():
+            said = own in factors, name == outcome, name in quantities
+            keys[name] = own, Use(*said) if any(said) else plain
         new = [key for key in keys.values() if key not in self._readings]
         self._readings.update(zip(new, self._infer(new, rows.n_rows), strict=True))
         readings = {name: self._readings[key] for name, key in keys.items()}
@@ -130,10 +145,19 @@ class Source:
         notices = [*self.notices, *_notices(readings)]
         return Table(columns, rows.n_rows, rows.place, notices, sparse=rows.sparse)
 
-    def _infer(self, keys: list[ReadingKey], n_rows: int) -> Iterable[Reading]:
+    def declared(self, categorical: Collection[str] = ()) -> set[str]:
+        """These columns and those that the options call categorical, as the header spells them."""
+        return {self.resolve(name) for name in (*categorical, *self.options.categorical)}
+
+    def _infer(self, keys: list[ReadingKey], n_rows: int) -> Iterable[Inferred]:
         conventions = self._common_conventions
+        cells = {key: self._cells[key[0]] for key in keys}
+        if not conventions.has_types:
+            cells |= convert.parsed_together(
+                {key: cells[key] for key in keys if not key[1].categorical}, conventions.decimal
+            )
         each = parallel_map if n_rows > _ROWS_FOR_THREADS else map
-        return each(lambda key: infer(self._cells[key[0]], conventions, *key[1:]), keys)
+        return each(lambda key: infer(cells[key], conventions, key[1]), keys)
 
     def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[Table]:
         """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate.
@@ -178,10 +202,10 @@ class Source:
         keep: Sequence[str],
         conventions: Conventions,
     ) -> Table:
-        columns = {
-            name: read_as(cells, kind, conventions)
-            for (name, kind), cells in zip(kinds.items(), batch.cells, strict=False)
-        }
+        cells = dict(zip(kinds, batch.cells, strict=False))
+        numbers = {name: cells[name] for name, kind in kinds.items() if kind.levels is None}
+        cells |= convert.parsed_together(numbers, conventions.decimal)
+        columns = {name: read_as(cells[name], kind, conventions) for name, kind in kinds.items()}
         for name, column in columns.items():
             for text, level in column.kind.spellings.items():
                 if text not in kinds[name].spellings:
@@ -247,14 +271,15 @@ def _refuse_problems(name: str, column: Column, place: Callable[[int], str]) -> 
     raise InputError(f"Column {name!r}, {place(first)}: {reason}{others}.{remedy}")
 
 
-def _notices(readings: Mapping[str, Reading]) -> list[str]:
+def _notices(readings: Mapping[str, Inferred]) -> list[str]:
     notices = [
         f"Column {name!r} {remark}" for name, read in readings.items() for remark in read.remarks
     ]
     met = []
     for name, reading in readings.items():
-        if markers := [f"{text!r} x{n:,}" for text, n in reading.markers.items() if text and n]:
-            met.append(f"{name} ({', '.join(markers)})")
+        if any(reading.markers):  # an empty cell needs no notice
+            markers = [f"{text!r} x{n:,}" for text, n in reading.markers.items() if text and n]
+            met += [f"{name} ({', '.join(markers)})"] if markers else []
     if met:
         notices.append(f"Read as missing: {'; '.join(met)}. Give --na to choose other markers.")
     return notices

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,17 @@ class Workbook(Grid):
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
         first = self.first_row + 1
         body = self.without_footer(self.rows[self.first_row :], first)
+        # A row that opens with a number, or with most text, is neither blank nor the header again.
+        opening, name = self.fields[0], self.header_cells[self.fields[0]]
         kept = [
             at
             for at, row in enumerate(body)
-            if (every_row or not is_blank(row)) and not self.repeats_header(row)
+            if type(cell := row[opening]) is float
+            or (name not in (text := str(cell)) and text.strip())
+            or ((every_row or not is_blank(row)) and not self.repeats_header(row))
         ]
-        fields = [self.fields[position] for position in positions]
-        cells = [_column([body[at][field] for at in kept]) for field in fields]
+        rows = body if len(kept) == len(body) else [body[at] for at in kept]
+        cells = [_column(list(map(itemgetter(self.fields[at]), rows))) for at in positions]
         yield Batch(cells, [first + at for at in kept])
 
     def _fill_merged_cells(self, ranges: list[Any]) -> None:
@@ -82,9 +87,10 @@ class Workbook(Grid):
 
 
 def _column(cells: Row) -> Cells:
-    if all(type(cell) in (float, int) or cell == "" for cell in cells):
+    types = set(map(type, cells))
+    if types <= {float, int} or all(type(cell) in (float, int) or cell == "" for cell in cells):
         return np.array([np.nan if cell == "" else cell for cell in cells], dtype=np.float64)
-    return pa.array([_text(cell) for cell in cells], pa.string())
+    return pa.array(cells if types == {str} else list(map(_text, cells)), pa.string())
 
 
 def _text(cell: object) -> str:

@@ -1,11 +1,11 @@
 """A learnt design: it turns variables into the engine's matrix, row by row, learning nothing."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, reduce
-from itertools import product
+from itertools import accumulate, pairwise, product, starmap
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from berkson.engine.arrays import Array
@@ -71,14 +71,18 @@ class _Coding(NamedTuple):
     width: int
 
 
-class _Run(NamedTuple):
-    factors: list[_Coding]
-    numbers: list[str]
+class _Run(msgspec.Struct, gc=False):
+    """A `Product`, worked out."""
+
+    term: str
+    part: Product
+    factors: tuple[_Coding, ...]
+    numbers: tuple[str, ...]
     n_codes: int  # the product of the factors' widths
     n_numbers: int
 
 
-class Design(Record, frozen=True, dict=True):
+class Design(Record, frozen=True, dict=True, gc=True):
     """The predictors, and how they become columns."""
 
     intercept: bool
@@ -94,6 +98,11 @@ class Design(Record, frozen=True, dict=True):
         return {variable.name: variable for variable in self.predictors}
 
     @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """How to read each predictor."""
+        return {variable.name: variable.as_kind() for variable in self.predictors}
+
+    @cached_property
     def _features(self) -> dict[str, Feature]:
         return {feature.label: feature for feature in self.features}
 
@@ -103,16 +112,16 @@ class Design(Record, frozen=True, dict=True):
         return feature.levels
 
     @cached_property
-    def _runs(self) -> dict[str, list[_Run]]:
-        runs = {term.label: [self._run(part) for part in term.products] for term in self.terms}
-        width = sum(run.n_codes * run.n_numbers for term in runs.values() for run in term)
+    def _runs(self) -> list[_Run]:
+        runs = [self._run(term.label, part) for term in self.terms for part in term.products]
+        width = sum(run.n_codes * run.n_numbers for run in runs)
         limits.refuse_past(
             limits.COLUMNS, width, "columns in the design", "Use fewer interactions."
         )
         return runs
 
-    def _run(self, part: Product) -> _Run:
-        factors, numbers, n_numbers = [], [], 1
+    def _run(self, term: str, part: Product) -> _Run:
+        factors, numbers, n_codes, n_numbers = [], [], 1, 1
         for label in part.features:
             feature = self._features[label]
             if feature.reference is None:
@@ -127,39 +136,36 @@ class Design(Record, frozen=True, dict=True):
                 columns[reference] = -1
             width, columns[-1] = int(columns[-1]), -1
             factors.append(_Coding(label, columns, width))
-        return _Run(factors, numbers, math.prod(coding.width for coding in factors), n_numbers)
+            n_codes *= width
+        return _Run(term, part, tuple(factors), tuple(numbers), n_codes, n_numbers)
 
     @cached_property
     def term_columns(self) -> dict[str, range]:
         if self.sparse_columns:
             return {name: range(j, j + 1) for j, name in enumerate(self.column_names)}
-        spans, start = {}, 0
-        for label, runs in self._runs.items():
-            spans[label] = range(start, start + sum(run.n_codes * run.n_numbers for run in runs))
-            start = spans[label].stop
-        return spans
+        widths = dict.fromkeys((term.label for term in self.terms), 0)
+        for run in self._runs:
+            widths[run.term] += run.n_codes * run.n_numbers
+        edges = pairwise(accumulate(widths.values(), initial=0))
+        return dict(zip(widths, starmap(range, edges), strict=True))
 
     @cached_property
     def n_columns(self) -> int:
-        return self.sparse_columns or sum(map(len, self.term_columns.values()))
+        return self.sparse_columns or sum(run.n_codes * run.n_numbers for run in self._runs)
 
     @cached_property
     def n_numeric_columns(self) -> int:
         """How many float64 vectors the matrix holds."""
-        return sum(run.n_numbers for runs in self._runs.values() for run in runs if run.numbers)
+        return sum(run.n_numbers for run in self._runs if run.numbers)
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
         if self.sparse_columns:
             return tuple(f"x{index}" for index in self._sparse_indices)
-        return tuple(
-            name
-            for term in self.terms
-            for part, run in zip(term.products, self._runs[term.label], strict=True)
-            for name in self._names(part, run)
-        )
+        return tuple(name for run in self._runs for name in self._names(run))
 
-    def _names(self, part: Product, run: _Run) -> Iterator[str]:
+    def _names(self, run: _Run) -> list[str]:
+        part = run.part
         names: dict[str, list[str]] = {}
         for label, columns, _ in run.factors:
             mark = "" if label in part.all_levels else "T."
@@ -168,9 +174,11 @@ class Design(Record, frozen=True, dict=True):
         for label in run.numbers:
             basis = basis_names(self._features[label].expression)
             names[label] = [f"{label}[{k}]" for k in basis] if basis else [label]
-        for chosen in product(*reversed(names.values())):
-            by_label = dict(zip(reversed(names), chosen, strict=True))
-            yield ":".join(by_label[label] for label in part.features)
+        if len(names) == 1:
+            return names[part.features[0]]
+        choices = product(*reversed(names.values()))
+        by_label = (dict(zip(reversed(names), chosen, strict=True)) for chosen in choices)
+        return [":".join(chosen[label] for label in part.features) for chosen in by_label]
 
     @cached_property
     def term_variables(self) -> dict[str, tuple[str, ...]]:
@@ -217,7 +225,7 @@ class Design(Record, frozen=True, dict=True):
     def matrix(self, values: Values, n_rows: int) -> tuple[CodedMatrix, dict[str, Array]]:
         """The matrix, and for each computed feature that has any, a mask of its unusable rows."""
         evaluated, unusable = self._evaluate(values)
-        runs = [run for term in self._runs.values() for run in term if run.n_codes]
+        runs = [run for run in self._runs if run.n_codes]
         dtype = np.result_type(np.float64, *{column.dtype for column in evaluated.values()})
         numeric = np.empty((sum(run.n_numbers for run in runs if not run.factors), n_rows), dtype)
         numeric_columns: list[int] = []
@@ -312,7 +320,7 @@ def _match(numbers: Array, levels: tuple[str, ...]) -> Array:
     return np.where(known[nearest] == numbers, nearest, -1).astype(np.int32)
 
 
-def _joint_codes(factors: list[_Coding], evaluated: Mapping[str, Array]) -> Array:
+def _joint_codes(factors: tuple[_Coding, ...], evaluated: Mapping[str, Array]) -> Array:
     joint, stride = factors[0].columns.take(evaluated[factors[0].label]), factors[0].width
     for label, columns, width in factors[1:]:
         codes = columns.take(evaluated[label])
@@ -321,12 +329,13 @@ def _joint_codes(factors: list[_Coding], evaluated: Mapping[str, Array]) -> Arra
     return joint
 
 
-def _products(numbers: list[Array]) -> Iterator[Array | None]:
+def _products(numbers: list[Array]) -> Iterable[Array | None]:
     """Every product of one column from each feature, the first varying fastest."""
     if not numbers or (len(numbers) == 1 and numbers[0].ndim == 1):
-        yield numbers[0] if numbers else None
-        return
-    for columns in product(*map(np.atleast_2d, reversed(numbers))):
-        with np.errstate(all="ignore"):
-            column = reduce(np.multiply, columns)
-        yield column
+        return numbers or [None]
+    return map(_product, product(*map(np.atleast_2d, reversed(numbers))))
+
+
+@np.errstate(all="ignore")
+def _product(columns: tuple[Array, ...]) -> Array:
+    return reduce(np.multiply, columns)

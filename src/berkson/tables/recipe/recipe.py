@@ -66,7 +66,7 @@ class Recipe(Record, frozen=True):
     def scoring_kinds(self) -> dict[str, Kind]:
         """The columns that scoring needs, and how to read them."""
         offset = {} if self.roles.offset is None else {self.roles.offset: Kind()}
-        return offset | {name: v.as_kind() for name, v in self.design.variables.items()}
+        return offset | self.design.kinds
 
 
 class HasRecipe:

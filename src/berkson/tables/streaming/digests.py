@@ -13,7 +13,7 @@ from berkson.engine.storage.sums import ByKey
 from berkson.tables import limits
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Factor, Kind, Numbers
-from berkson.tables.reading.kinds import Conventions, infer, read_as
+from berkson.tables.reading.kinds import Conventions, Use, infer, read_as
 from berkson.tables.streaming.pieces import Piece
 
 MOST_TEXTS = limits.LEVELS + 1  # enough to show that a factor is past its limit
@@ -21,20 +21,18 @@ _NUMBERS_SHOWN = 200  # of each piece: they only have to show that a column hold
 _PROBLEMS_KEPT = 1000
 
 
-@dataclass(frozen=True)
+@dataclass
 class FactorDigest(Factor):
     """A code for each distinct text, and the counts of the column that they stand for."""
 
-    n_rows: int = 0
     n_present: int = 0
     is_complete: bool = True  # False if there were too many texts to list
 
 
-@dataclass(frozen=True)
+@dataclass
 class NumbersDigest(Numbers):
     """The extreme values and a fraction, if there is one, with the whole column's counts."""
 
-    n_rows: int = 0
     n_present: int = 0
     n_problems: int = 0
     count_distinct: Callable[[], int] = int
@@ -95,10 +93,10 @@ class Profile:
         self.problems = dict(sorted((self.problems | other.problems).items())[:_PROBLEMS_KEPT])
         return self
 
-    def digest(self, kind: Kind, n_rows: int, count_distinct: Callable[[], int]) -> NumbersDigest:
+    def digest(self, kind: Kind, count_distinct: Callable[[], int]) -> NumbersDigest:
         values = np.array([self.fraction, self.low, self.high] if self.n_present else [])
         problems = {row: reason for row, (_, reason) in self.problems.items()}
-        counts = n_rows, self.n_present, self.n_problems
+        counts = self.n_present, self.n_problems
         return NumbersDigest(values, kind, problems, self.is_boolean, *counts, count_distinct)
 
 
@@ -108,7 +106,7 @@ def profile(
     """`kind` is None if every piece holds the column as numbers. `start` counts earlier rows."""
     markers: Counter[str] = Counter()
     if kind is None:
-        reading = infer(piece.cells[name], conventions)
+        reading = infer(piece.cells[name], conventions, Use())
         column = reading.column
         markers = Counter(piece.markers.get(name, {})) + Counter(reading.markers)
     else:
@@ -139,6 +137,6 @@ def smallest_numbers(piece: Piece, name: str, kind: Kind, conventions: Conventio
 def factor_digest(factor: Factor, texts: convert.Texts, n_rows: int) -> FactorDigest:
     is_complete = len(texts.texts) < MOST_TEXTS
     n_present = int(np.array(texts.counts())[~factor.missing].sum())
-    digest = FactorDigest(factor.codes, factor.kind, {}, n_rows, n_present, is_complete)
+    digest = FactorDigest(factor.codes, factor.kind, {}, n_present, is_complete)
     # With so many texts some rows went uncounted, and the column is anything but empty.
     return digest if is_complete else replace(digest, n_present=n_rows)

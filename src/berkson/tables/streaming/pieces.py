@@ -71,11 +71,11 @@ def _joined(batches: list[Batch]) -> Batch:
 def _as_numbers(cells: Cells, conventions: Conventions) -> tuple[Any, dict[str, int]] | None:
     """Plain numerals, unless their text would be missed if the column proved to hold categories."""
     plain = convert.plain_numbers(cells, conventions.decimal)
-    if plain is None or (plain[1] and conventions.na is not None):
+    if plain is None or (plain.markers and conventions.na is not None):
         return None
-    values, markers = plain
+    values, markers, _ = plain
     if (np.floor(values) < values).any():
-        return plain
+        return values, markers
     largest = np.nanmax(np.abs(values), initial=0.0)
     if (
         largest >= _EXACT_INTEGERS

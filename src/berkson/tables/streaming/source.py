@@ -15,7 +15,7 @@ from berkson.engine.storage.sums import Several
 from berkson.errors import InputError
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Factor, Kind, Numbers, Table, label
-from berkson.tables.reading.kinds import Conventions, Reading, infer_texts, read_as
+from berkson.tables.reading.kinds import Conventions, Inferred, infer_texts, read_as
 from berkson.tables.reading.markers import text_markers
 from berkson.tables.reading.numerals import decimal_mark, parse_numeral
 from berkson.tables.reading.options import ReadOptions
@@ -96,30 +96,41 @@ class StreamedSource(Source, ABC):
         tables = self._pieces.apply(_table, readers)
         return tables.kept() if is_slow else tables
 
-    def _infer(self, keys: list[ReadingKey], n_rows: int) -> list[Reading]:
-        readings = {}
-        tallied = [key for key in keys if key[1] or self._has_text(key[0])]
-        tallies = self._pieces.map_sum(_tallies, tallied) if tallied else []
-        for key, tally in zip(tallied, tallies, strict=True):
-            name, categorical, is_outcome = key
-            texts, ordered = tally.as_texts(), all(name in o.categories for o in self._outlines)
-            reading = infer_texts(texts, self._common_conventions, categorical, ordered, is_outcome)
-            if isinstance(reading.column, Factor):
-                reading = replace(
-                    reading, column=digests.factor_digest(reading.column, texts, n_rows)
-                )
-            else:
-                self._settle_decimal(name, texts.texts)
-            readings[key] = reading
+    def _infer(self, keys: list[ReadingKey], n_rows: int) -> list[Inferred]:
+        texts = [key for key in keys if key[1].categorical or self._has_text(key[0])]
+        readings = self._from_texts(texts, n_rows, every_number=False)
+        # A few numbers from each piece show that a column is no factor, but not a factor's levels.
+        again = [
+            (name, use)
+            for name, use in texts
+            if isinstance(readings[name, use].column, Factor)
+            and not (use.categorical or all(name in each.texts for each in self._outlines))
+        ]
+        readings |= self._from_texts(again, n_rows, every_number=True)
         numeric = [k for k in keys if k not in readings or isinstance(readings[k].column, Numbers)]
         if numeric:
             readings |= zip(numeric, list(self._numbers(numeric, readings)), strict=True)
         return [readings[key] for key in keys]
 
+    def _from_texts(
+        self, keys: list[ReadingKey], n_rows: int, every_number: bool
+    ) -> dict[ReadingKey, Inferred]:
+        readings = {}
+        tallies = self._pieces.map_sum(_tallies, keys, every_number) if keys else []
+        for (name, use), tally in zip(keys, tallies, strict=True):
+            texts, ordered = tally.as_texts(), all(name in o.categories for o in self._outlines)
+            reading = readings[name, use] = infer_texts(
+                texts, self._common_conventions, use, ordered
+            )
+            if isinstance(reading.column, Factor):
+                reading.column = digests.factor_digest(reading.column, texts, n_rows)
+            else:
+                self._settle_decimal(name, texts.texts)
+        return readings
+
     def _numbers(
-        self, keys: list[ReadingKey], from_text: Mapping[ReadingKey, Reading]
-    ) -> Iterable[Reading]:
-        assert self._rows is not None
+        self, keys: list[ReadingKey], from_text: Mapping[ReadingKey, Inferred]
+    ) -> Iterable[Inferred]:
         kinds = [from_text[key].column.kind if key in from_text else None for key in keys]
         asked = [(k[0], kind, self._written_in(k[0])) for k, kind in zip(keys, kinds, strict=True)]
         starts = list(accumulate((o.n_rows for o in self._outlines[:-1]), initial=0))
@@ -127,11 +138,11 @@ class StreamedSource(Source, ABC):
         for key, profile in zip(keys, profiles, strict=True):
             self._places.update({row: place for row, (place, _) in profile.problems.items()})
             unparsed = Numbers(np.empty(0), Kind(na=self.options.na), boolean=profile.is_boolean)
-            reading = from_text.get(key, Reading(unparsed, profile.markers))
+            reading = from_text.get(key, Inferred(unparsed, profile.markers))
             assert isinstance(reading.column, Numbers)
             profile.is_boolean, kind = reading.column.boolean, reading.column.kind
             count = partial(_n_distinct, self._pieces, key[0], kind, self._written_in(key[0]))
-            digest = profile.digest(kind, self._rows.n_rows, partial(count, profile.n_present))
+            digest = profile.digest(kind, partial(count, profile.n_present))
             yield replace(reading, column=digest)
 
     def _has_text(self, name: str) -> bool:
@@ -153,8 +164,10 @@ def _outline(piece: Piece) -> _Outline:
     return _Outline(len(piece.rows), texts, piece.categories, tuple(piece.notices))
 
 
-def _tallies(piece: Piece, keys: list[ReadingKey]) -> Several:
-    return Several(digests.tally(piece, name, categorical) for name, categorical, _ in keys)
+def _tallies(piece: Piece, keys: list[ReadingKey], every_number: bool) -> Several:
+    return Several(
+        digests.tally(piece, name, every_number or use.categorical) for name, use in keys
+    )
 
 
 def _profiles(asked: list[Any], piece: Piece, start: int) -> list[digests.Profile]:
