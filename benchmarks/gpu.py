@@ -1,28 +1,32 @@
 """The GPU check: the device tests, then timings against scikit-learn and a PyTorch L-BFGS loop.
 
 python -m benchmarks.gpu                      # needs a CUDA build of PyTorch, and pytest
-python -m benchmarks.gpu --device cpu --scales 0.01    # only shows that this script works
+python -m benchmarks.gpu --device cpu --scales 0.01    # a trial, which saves nothing
 """
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import data
+from benchmarks.machine import describe_run
 from benchmarks.objective import penalised_loss
 from benchmarks.workload import PEER_GAP
 
 Fit = Callable[[Any, Any, float], tuple[Any, Any]]  # (X, y, tol) -> coef, intercept
-TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
-MOST_ITERATIONS = 5000
+RESULTS = Path(__file__).with_name("gpu.json")
+TOLERANCES = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7, 3e-8, 1e-8)
+MOST_ITERATIONS = 10_000
+SLOW = 2.0  # seconds; a slower fit is timed once
 
 
 def berkson_fit(X: Any, y: Any, tol: float) -> tuple[Any, Any]:
@@ -72,34 +76,53 @@ def torch_fit(X: Any, y: Any, tol: float) -> tuple[Any, Any]:
     return coef.detach().cpu(), intercept.detach().cpu()
 
 
-def seconds(fit: Fit, *arguments: Any) -> float:
+def timed(fit: Fit, *arguments: Any) -> tuple[float, Any]:
     """Each fit ends by copying its answer to the host, which waits for the GPU."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        fit(*arguments)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    start = time.perf_counter()
+    answer = fit(*arguments)
+    return time.perf_counter() - start, answer
 
 
-def compare(title: str, rows: data.Data, device: str) -> None:
+def measure(fit: Fit, rows: Any, tolerances: Sequence[float], gap_of: Any) -> dict[str, float]:
+    """The time at the first of `tolerances` that is accurate."""
+    for tol in tolerances:
+        seconds, answer = timed(fit, *rows, tol)
+        if (gap := gap_of(answer)) <= PEER_GAP:
+            break
+    if seconds < SLOW:
+        seconds = statistics.median(timed(fit, *rows, tol)[0] for _ in range(5))
+    return {"seconds": seconds, "gap": gap, "tol": tol}
+
+
+def compare(rows: data.Data, device: str) -> dict[str, Any]:
     import torch
 
-    X, y = (torch.tensor(np.asarray(part), device=device) for part in rows)
+    X, y = torch.tensor(np.asarray(rows[0]), device=device), torch.tensor(rows[1], device=device)
 
-    def objective(fit: Fit, tol: float) -> float:
-        coef, intercept = (np.array(part.tolist()) for part in fit(X, y.long(), tol))
-        return penalised_loss(rows, coef, intercept, l1=0, l2=1)
+    def objective(answer: Any) -> float:
+        return penalised_loss(rows, *(np.array(part.tolist()) for part in answer), l1=0, l2=1)
 
-    optimum = objective(berkson_fit, 1e-13)
-    gap, ours = objective(berkson_fit, 1e-9) / optimum - 1, seconds(berkson_fit, X, y.long(), 1e-9)
-    print(f"{title}: Berkson {ours:.3g} s, gap {gap:.0e}", flush=True)
-    for name, fit in {"scikit-learn": sklearn_fit, "PyTorch L-BFGS": torch_fit}.items():
-        for tol in TOLERANCES:
-            if (gap := objective(fit, tol) / optimum - 1) <= PEER_GAP:
-                break
-        theirs = seconds(fit, X, y.long(), tol)
-        print(f"  {name} {theirs:.3g} s, gap {gap:.0e}: {theirs / ours:.1f}x", flush=True)
+    optimum = objective(berkson_fit(X, y, 1e-13))
+    contenders = {
+        "Berkson": (berkson_fit, [1e-9]),
+        "scikit-learn": (sklearn_fit, TOLERANCES),
+        "PyTorch": (torch_fit, TOLERANCES),
+    }
+    return {
+        name: measure(fit, (X, y), tolerances, lambda answer: objective(answer) / optimum - 1)
+        for name, (fit, tolerances) in contenders.items()
+    }
+
+
+def stored() -> tuple[str, list[list[str]]]:
+    """The published run's description, and its table's rows."""
+    run, rows = json.loads(RESULTS.read_text()), []
+    for title, sides in run["rows"].items():
+        ours, *peers = (side["seconds"] for side in sides.values())
+        gaps = ", ".join(f"{max(side['gap'], 1e-16):.0e}" for side in sides.values())
+        times = [f"{seconds:.3g} s" for seconds in (ours, *peers)]
+        rows.append([title, *times, f"**{min(peers) / ours:.1f}x**", gaps])
+    return f"{run['date']}, {run['device']}, {run['machine']}. {run['versions']}", rows
 
 
 def main() -> int:
@@ -111,11 +134,20 @@ def main() -> int:
     if failed := subprocess.run([sys.executable, "-m", "pytest", "-q", tests]).returncode:
         return failed
     os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn's array API solver insists
+    import torch
+
+    results, (X, y) = {}, data.fashion()
     for scale in options.scales:
-        compare(f"tall x {scale:g}", data.simulate(int(1_000_000 * scale), 100), options.device)
-        X, y = data.fashion()
-        rows = np.arange(int(len(y) * scale)) % len(y)
-        compare(f"fashion x {scale:g}", (X[rows], y[rows]), options.device)
+        tall = data.simulate(int(1_000_000 * scale), 100)
+        repeated = np.arange(int(len(y) * scale)) % len(y)
+        for name, rows in {"tall": tall, "fashion": (X[repeated], y[repeated])}.items():
+            title = f"{name}, {len(rows[1]):,} x {rows[0].shape[1]}"
+            results[title] = compare(rows, options.device)
+            print(title, results[title], flush=True)
+    if options.device == "cuda":
+        device = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+        run = {"rows": results, "device": device} | describe_run()
+        RESULTS.write_text(json.dumps(run, indent=1) + "\n")
     return 0
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 
 import berkson
 from berkson import InputError, LogisticRegression
+from berkson.engine.matrix import device
 from berkson.engine.matrix.device import to_host
 from berkson.estimators import devices
 
@@ -45,6 +46,34 @@ def test_the_fit_equals_the_hosts(send, shape, options, dtype):
     assert probabilities.device == send(X).device
     assert_allclose(to_host(probabilities), host.predict_proba(X), atol=1e-5)
     assert there.score(send(X), send(y)) == host.score(X, y)
+
+
+@pytest.mark.parametrize("labels", [[3, 7], [3, 7, 9], ["a", "b"]])
+@pytest.mark.parametrize(
+    "method", ["predict", "predict_proba", "predict_log_proba", "decision_function"]
+)
+def test_predictions_equal_the_hosts(send, labels, method):
+    X, y = simulate(200, 3, len(labels))
+    predict = getattr(LogisticRegression().fit(X, np.array(labels)[y.astype(int)]), method)
+    offset = np.linspace(-900, 900, 200) if len(labels) == 2 else None
+    there, host = devices.on_host(predict(send(X), offset=offset)), predict(X, offset=offset)
+    assert there == pytest.approx(host) if method != "predict" else np.array_equal(there, host)
+    X[5, 1] = np.inf
+    with pytest.raises(InputError, match="column 1, row 5"):
+        predict(send(X))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_rows_cross_to_the_host_only_as_one_byte_labels(send, n_classes, monkeypatch):
+    X, y = simulate(120_000, 6, n_classes)
+    X, y, crossed = send(X), send(y), []
+    if str(X.device) == "cpu":
+        pytest.skip("a tensor in main memory is read as NumPy")
+    monkeypatch.setattr(
+        device, "to_host", lambda array: crossed.append(to_host(array)) or crossed[-1]
+    )
+    LogisticRegression().fit(X, y)
+    assert sum(array.nbytes for array in crossed) < 2 * X.shape[0]
 
 
 def test_a_timestamp_column(send):

@@ -9,7 +9,7 @@ and scores (K, rows). A binary model has K = 1, and its y may be a proportion. A
 has one score per class, and its y holds class codes. A residual is the loss's derivative in a
 score: probability minus outcome.
 
-What a pass calls keeps to the array API standard, since a GPU's per-row vectors stay there.
+Passes and predictions keep to the array API standard, since a GPU's per-row vectors stay there.
 """
 
 from dataclasses import dataclass
@@ -37,16 +37,17 @@ def sigmoid(scores: Array) -> Array:
 
 def _chance(scores: Array, likelier: Array) -> Array:
     """The probability of the likelier class where `likelier`, and of the other elsewhere."""
-    odds = np.exp(-np.abs(scores))
-    result: Array = np.maximum(odds, likelier) / (1.0 + odds)
+    xp = namespace(scores)
+    odds = xp.exp(-xp.abs(scores))
+    result: Array = xp.maximum(odds, xp.asarray(likelier, dtype=odds.dtype)) / (1.0 + odds)
     return result
 
 
 def probabilities(scores: Array) -> Array:
     """(classes, rows) from scores (K, rows); a binary model gives two classes, the event last."""
-    if scores.shape[0] == 1:
-        return _chance(scores, np.concatenate([scores <= 0, scores >= 0]))
     xp = namespace(scores)
+    if scores.shape[0] == 1:
+        return _chance(scores, xp.concat([scores <= 0, scores >= 0]))
     relative = xp.exp(scores - xp.max(scores, axis=0))
     relative /= xp.sum(relative, axis=0)
     result: Array = relative
@@ -55,16 +56,16 @@ def probabilities(scores: Array) -> Array:
 
 def log_probabilities(scores: Array) -> Array:
     """The logarithm of `probabilities`, finite wherever the scores are."""
+    xp = namespace(scores)
     result: Array
-    if len(scores) == 1:
-        both = np.concatenate([-scores, scores])
-        result = np.minimum(both, 0.0) - np.log1p(np.exp(-np.abs(scores)))
-        return np.asarray(result)
-    relative = scores - scores.max(axis=0)
+    if scores.shape[0] == 1:
+        result = xp.minimum(xp.concat([-scores, scores]), 0.0) - xp.log1p(xp.exp(-xp.abs(scores)))
+        return result
+    relative = scores - xp.max(scores, axis=0)
     # Leaving the top class's 1 out of the sum keeps its log-probability exact when that is tiny.
-    top = relative == 0
-    result = relative - np.log1p(np.sum(np.exp(relative) - top, axis=0) + (np.sum(top, axis=0) - 1))
-    return np.asarray(result)
+    top = xp.asarray(relative == 0, dtype=scores.dtype)
+    result = relative - xp.log1p(xp.sum(xp.exp(relative) - top, axis=0) + (xp.sum(top, axis=0) - 1))
+    return result
 
 
 def _replaced(flat: Array, observed: Array, new: Array | float) -> Array:

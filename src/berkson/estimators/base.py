@@ -11,11 +11,11 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from berkson.engine import loss
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, namespace
 from berkson.engine.matrix.block import runs
-from berkson.engine.matrix.layout import Matrix
+from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.engine.threads import parallel_map
-from berkson.estimators.devices import beside, on_host
+from berkson.estimators.devices import beside, labels, on_host
 from berkson.estimators.inputs import check_finite, check_offset, check_X, is_partitioned
 
 # Predictions are made a run of rows at a time, in cache and on all the threads.
@@ -39,7 +39,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if is_partitioned(X):
             return self._lazily("predict", X, offset)
         codes = self._predicted(X, offset, _likeliest)
-        return beside(X, self.classes_.take(codes))
+        return beside(X, labels(self.classes_, codes))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Probabilities, with a column for each of `classes_`."""
@@ -102,6 +102,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         X = check_X(X, self, reset=False, anywhere=True, compact=True)
         intercept = np.asarray(self.intercept_).reshape(-1, 1)
         offset = check_offset(offset, X.shape[0], len(slopes))
+        if is_on_device(X):
+            scores = X.scores(slopes) + X.send(intercept, X.xp.float64)
+            if not X.xp.all(X.xp.isfinite(scores)):
+                check_finite(X, self)
+            there: Array = convert(scores if offset is None else scores + X.send(offset))
+            return there if there.ndim == 1 else there.mT
         dense = isinstance(X, np.ndarray)
         product = None if dense else X @ slopes.T
 
@@ -139,11 +145,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _log_odds(scores: Array) -> Array:
-    return scores[0] if len(scores) == 1 else scores
+    return scores[0, :] if scores.shape[0] == 1 else scores
 
 
 def _likeliest(scores: Array) -> Array:
-    codes: Array = (scores[0] > 0).view(np.int8) if len(scores) == 1 else scores.argmax(axis=0)
+    xp, is_binary = namespace(scores), scores.shape[0] == 1
+    codes: Array = (
+        xp.asarray(scores[0, :] > 0, dtype=xp.int64) if is_binary else xp.argmax(scores, axis=0)
+    )
     return codes
 
 

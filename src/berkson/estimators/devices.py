@@ -56,9 +56,18 @@ def in_place(X: Any) -> Any:
     return DeviceMatrix(X)
 
 
-def beside(X: Any, result: Array) -> Any:
+def labels(classes: Array, codes: Any) -> Any:
+    """`classes[codes]`, found where the codes live if the classes are numbers."""
+    if is_foreign(codes) and classes.dtype.kind in "fi":
+        return namespace(codes).take(beside(codes, classes), codes)
+    return classes.take(on_host(codes))
+
+
+def beside(X: Any, result: Any) -> Any:
     """`result` where X lives, unless it holds text."""
-    if not is_foreign(X) or result.dtype.kind not in "fiub":
+    if not is_foreign(X):
+        return on_host(result)  # a scorer is given the engine's own rows, and expects NumPy back
+    if is_foreign(result) or result.dtype.kind not in "fiub":
         return result
     from berkson.engine.matrix.device import DeviceMatrix
 

@@ -51,9 +51,10 @@ class DeviceMatrix:
     def toarray(self) -> Array:
         return to_host(self.xp.astype(self.array, self.xp.float64))
 
-    def __matmul__(self, slopes: Array) -> Array:
-        coef = np.column_stack([np.zeros(slopes.shape[1]), slopes.T])
-        return DeviceBlock(self, np.zeros(self.shape[1]), False).times(coef).T
+    def scores(self, slopes: Array) -> Any:
+        """slopes @ X', left on the device."""
+        coef = np.column_stack([np.zeros(len(slopes)), slopes])
+        return DeviceBlock(self, np.zeros(self.shape[1]), False).scores(coef)
 
 
 class DeviceBlock(Block):
@@ -90,8 +91,11 @@ class DeviceBlock(Block):
         for rows, copy in self._copies(self._X):
             yield rows, self._xp.concat([self._xp.ones_like(copy[:, :1]), copy], axis=1)
 
+    def scores(self, coef: Array) -> Any:
+        return self._xp.concat([tile.times(coef) for _, tile in self.tiles()], axis=1)
+
     def times(self, coef: Array) -> Array:
-        return np.concatenate([to_host(tile.times(coef)) for _, tile in self.tiles()], axis=1)
+        return np.array(to_host(self.scores(coef)))
 
     def transposed_times(self, values: Array) -> Array:
         there = self.place(values)
