@@ -1,5 +1,6 @@
 """Marginal effects, row diagnostics and variance inflation, as data frames."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,9 +9,10 @@ import pandas as pd
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.inference.collinearity import variance_inflation
-from berkson.inference.effects import mean_probability, mean_slope
+from berkson.inference.effects import mean_probabilities, mean_slope, mean_slopes
 from berkson.inference.leverage import row_diagnostics
 from berkson.inference.tails import critical_value, two_sided_p
 from berkson.model.estimates import qualified
@@ -25,7 +27,8 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
     if model.design.sparse_columns:
         raise InputError("Marginal effects need named columns, which a LIBSVM file does not have.")
     margin = critical_value(level)
-    found = list(_effects(training_sample(model.recipe, data), model.scoring_coef, discrete))
+    with thread_budget():
+        found = list(_effects(training_sample(model.recipe, data), model.scoring_coef, discrete))
     classes = range(len(model.estimates))
     table = np.reshape(
         [sums[k] for k in classes for _, _, sums in found], (-1, 1 + model.estimates.size)
@@ -40,14 +43,15 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
     index = pd.Index(
         [qualified(model, k, name) for k in classes for name, _, _ in found], name="term"
     )
-    return pd.DataFrame(columns, index).assign(kind=[kind for _ in classes for _, kind, _ in found])
+    kinds = [kind for _ in classes for _, kind, _ in found]
+    return pd.DataFrame({**columns, "kind": kinds}, index, copy=False)
 
 
 def row_table(model: Fitted, data: Any) -> Any:
     purpose = "Leverage and Cook's distance"
     require_finite(model, purpose)
     sample, maximum = revisit(model, data, purpose)
-    return pd.DataFrame(row_diagnostics(maximum, sample.counts), sample.index)
+    return pd.DataFrame(row_diagnostics(maximum, sample.counts), sample.index, copy=False)
 
 
 def inflation_table(model: Fitted) -> Any:
@@ -72,22 +76,63 @@ def inflation_table(model: Fitted) -> Any:
 
 def _effects(sample: Sample, coef: Array, discrete: bool) -> Iterator[tuple[str, str, Array]]:
     """Each effect's name and kind, and its value and gradient for every class."""
+    design, observed = sample.design, sample.dataset()
+    terms_of = defaultdict(list)
+    for term, names in design.term_variables.items():
+        for name in names:
+            terms_of[name].append(term)
+    stops = {
+        name: np.arange(len(variable.levels)) if variable.levels else np.array([0.0, 1.0])
+        for name, variable in design.variables.items()
+        if variable.levels or (variable.kind == "binary" and discrete)
+    }
+    # A variable in no interaction gives its columns one value, or one slope, in all the rows.
+    # All such variables share their passes over the observed matrix.
+    alone = [n for n in stops if all(design.term_variables[t] == (n,) for t in terms_of[n])]
+    means = _means_alone(sample, observed, coef, {n: (stops[n], terms_of[n]) for n in alone})
+    linear = [name for name in design.variables if name not in stops and terms_of[name] == [name]]
+    columns = np.array([1 + design.term_columns[name][0] for name in linear], dtype=np.intp)
+    slopes = dict(zip(linear, mean_slopes(observed, coef, columns), strict=True))
 
     def dataset(X: Any, centre: bool = True) -> Dataset:
         classes = sample.outcome.n_classes
         return make_dataset(X, sample.y, classes, sample.case_weights, sample.offset, centre=centre)
 
     def mean_at(name: str, value: Any) -> Array:
-        return mean_probability(dataset(sample.with_value(name, value)), coef)
+        nothing = np.zeros((1, observed.n_columns), dtype=bool)
+        return mean_probabilities(dataset(sample.with_value(name, value)), coef, nothing, nothing)
 
-    observed = dataset(sample.X)
-    for name, variable in track(sample.design.variables.items(), "Marginal effects"):
-        if variable.levels:
-            reference = mean_at(name, variable.reference)
-            for level in variable.levels:
-                if level != variable.reference:
-                    yield f"{name}[T.{level}]", "change", mean_at(name, level) - reference
-        elif variable.kind == "binary" and discrete:
-            yield name, "change", mean_at(name, 1.0) - mean_at(name, 0.0)
+    for name, variable in track(design.variables.items(), "Marginal effects"):
+        if name in slopes:
+            yield name, "slope", slopes[name]
+        elif name not in stops:
+            derivative = dataset(sample.derivative(name), centre=False)
+            yield name, "slope", mean_slope(observed, coef, derivative)[0]
         else:
-            yield name, "slope", mean_slope(observed, dataset(sample.derivative(name), False), coef)
+            levels = variable.levels or (0.0, 1.0)
+            at = means[name] if name in means else np.vstack([mean_at(name, v) for v in levels])
+            reference = variable.levels.index(variable.reference) if variable.levels else 0
+            for code, level in enumerate(levels):
+                if code != reference:
+                    label = f"{name}[T.{level}]" if variable.levels else name
+                    yield label, "change", at[code] - at[reference]
+
+
+def _means_alone(
+    sample: Sample, observed: Dataset, coef: Array, variables: dict[str, tuple[Array, list[str]]]
+) -> dict[str, Array]:
+    """The mean probabilities at each of a variable's codes, given the terms that it has alone."""
+    count = sum(len(codes) for codes, _ in variables.values())
+    values = {name: column[:1].repeat(count) for name, column in sample.values.items()}
+    held, places, first = np.zeros((count, observed.n_columns), dtype=bool), {}, 0
+    for name, (codes, terms) in variables.items():
+        places[name] = slice(first, first := first + len(codes))
+        values[name][places[name]] = codes
+        for term in terms:
+            span = sample.design.term_columns[term]
+            held[places[name], 1 + span.start : 1 + span.stop] = True
+    if not count:
+        return {}
+    rows = np.column_stack([np.ones(count), sample.design.matrix_or_nan(values, count).toarray()])
+    means = mean_probabilities(observed, coef, held, rows)
+    return {name: means[place] for name, place in places.items()}
