@@ -60,3 +60,12 @@ def test_the_unpenalised_estimator_goes_past_them(value):
         for rows in (table, with_sentinels(table, value))
     )
     np.testing.assert_allclose(fitted.coef_, expected.coef_, rtol=1e-6)
+
+
+def test_rows_that_vast_offsets_make_certain_change_no_test():
+    table = patients(300).assign(known=0.0)
+    certain = table[:90].assign(known=lambda rows: 1e4 * rows["age"] * (2 * rows["died"] - 1))
+    padded = pd.concat([table, certain])
+    expected, model = (berkson.fit("died ~ age + dose", t, offset="known") for t in (table, padded))
+    assert model.null_loglik == pytest.approx(expected.null_loglik)
+    pd.testing.assert_frame_equal(model.term_tests(padded), expected.term_tests(table), rtol=1e-6)

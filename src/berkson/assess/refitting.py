@@ -12,6 +12,7 @@ from berkson.errors import ConvergenceError, InputError
 from berkson.model.estimation import estimate
 from berkson.model.model import Model
 from berkson.model.scoring import linear_scores
+from berkson.model.training import is_infinite
 from berkson.tables.sample import Sample
 
 BATCH_CELLS = 2**15  # fits x cases: a batch's arrays then stay in the processor's cache
@@ -28,10 +29,6 @@ def own_predictions(model: Model, sample: Sample, cases: Cases) -> Predictions:
 
 def is_tuned(model: Model) -> bool:
     return model.penalty is not None and model.penalty.tuning is not None
-
-
-def is_infinite(model: Model) -> bool:
-    return model.method == "ml" and model.separation is not None
 
 
 def selected_columns(coef: Array) -> Array:

@@ -15,51 +15,57 @@ NO_CHANCE = 800.0  # a fall in the log-likelihood whose p-value is 0 in float64
 WORTH_THREADS = 2e8  # multiplications in one step of all the searches; below, the GIL rules
 
 
-def maximise(
-    likelihood: Likelihood,
-    point: Points,
-    free: Array | None = None,
-    within: float = 1e-8,
-    steering: Steering | None = None,
-) -> tuple[Points, int]:
-    """The maximum from `point`, `within` that many standard errors, and the steps taken.
+class Ascent:
+    """A climb from `point`. If `free` is given, steps are combinations of its columns."""
 
-    If `free` is given, steps are combinations of its columns.
-    """
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        point: Points,
+        free: Array | None = None,
+        steering: Steering | None = None,
+        steps: int = 0,
+    ) -> None:
+        self._likelihood, self._free, self._steering = likelihood, free, steering
+        self._point, self._inverse, self.steps = point, self._scoring_matrix(point), steps
 
-    def slope(point: Points) -> Array:
-        return point.gradient if free is None else point.gradient @ free
+    def climb(self, within: float = 1e-8) -> Points:
+        """Go on until the maximum is `within` that many standard errors."""
+        likelihood, free, length = self._likelihood, self._free, np.ones(1)
+        near = 0.1 if self._steering is None else 0.01
+        while self.steps < MAX_STEPS:
+            point, slope = self._point, self._slope(self._point)
+            step = _apply(self._inverse, slope)
+            decrement = _dot(step, slope)
+            if decrement[0] < within**2:
+                return point
+            moved = length * step
+            trial = likelihood.at(point.theta + (moved if free is None else moved @ free.T))
+            rise, after = trial.value - point.value, self._slope(trial)
+            accepted, length = _judge(rise, decrement, _dot(step, after), length, point.value)
+            self.steps += 1
+            if accepted[0]:
+                # Fisher scoring follows a fast-changing curvature, but leaves out that of Firth's
+                # penalty and so ends slowly. Secant updates learn the difference. They also spare
+                # a search in a few directions the whole information.
+                if decrement[0] > near or not (likelihood.firth or free is not None):
+                    self._inverse = self._scoring_matrix(trial)
+                else:
+                    _update(self._inverse, moved, slope - after)
+                self._point = trial
+        raise ConvergenceError(
+            f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "
+            "Remove nearly redundant terms, or pass penalty='ridge'."
+        )
 
-    def scoring_matrix(point: Points) -> Array:
-        if steering is not None:
-            return steering.inverse(point)
-        information = likelihood.information_at(point)
+    def _slope(self, point: Points) -> Array:
+        return point.gradient if self._free is None else point.gradient @ self._free
+
+    def _scoring_matrix(self, point: Points) -> Array:
+        if self._steering is not None:
+            return self._steering.inverse(point)
+        information, free = self._likelihood.information_at(point), self._free
         return np.linalg.inv(information if free is None else free.T @ information @ free)
-
-    inverse, near = scoring_matrix(point), 0.1 if steering is None else 0.01
-    length = np.ones(1)
-    for steps in range(MAX_STEPS):
-        step = _apply(inverse, slope(point))
-        decrement = _dot(step, slope(point))
-        if decrement[0] < within**2:
-            return point, steps
-        moved = length * step
-        trial = likelihood.at(point.theta + (moved if free is None else moved @ free.T))
-        rise, slope_after = trial.value - point.value, _dot(step, slope(trial))
-        accepted, length = _judge(rise, decrement, slope_after, length, point.value)
-        if accepted[0]:
-            # Fisher scoring follows a fast-changing curvature, but leaves out that of Firth's
-            # penalty and so ends slowly. Secant updates learn the difference. They also spare a
-            # search in a few directions the whole information.
-            if decrement[0] > near or not (likelihood.firth or free is not None):
-                inverse = scoring_matrix(trial)
-            else:
-                _update(inverse, moved, slope(point) - slope(trial))
-            point = trial
-    raise ConvergenceError(
-        f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "
-        "Remove nearly redundant terms, or pass penalty='ridge'."
-    )
 
 
 def profile(
@@ -93,14 +99,15 @@ def _follow(
 ) -> Array:
     """Move each function toward its limit (side -1 or 1) or toward 0 (side 0).
 
-    As in Venzon and Moolgavkar (1988), one step moves the function and the other parameters
-    together, to where a quadratic model says that the profile meets its goal.
+    One step moves the function and the other parameters together, to where a quadratic model says
+    that the profile meets its goal.
     """
     count = len(sides)
     results = np.full(count, np.nan)
-    pending = np.arange(count)
+    pending: Array = np.arange(count)
     theta, gradient = np.tile(top.theta, (count, 1)), np.tile(top.gradient, (count, 1))
-    fall, length = np.zeros(count), np.ones(count)
+    fall: Array = np.zeros(count)
+    length: Array = np.ones(count)
     inverse = np.tile(inverse, (count, 1, 1))
     for _ in range(MAX_STEPS):
         stop_if_cancelled()
@@ -112,20 +119,21 @@ def _follow(
         move = np.where(sides == 0, -position, drift + sides * reach)
         done = np.abs(gain) + move**2 / variance < 1e-8  # the model supplies the rest
         done |= (sides == 0) & (gain < 0.5) & (fall > NO_CHANCE)
-        results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
         # The model is trusted only near the profile, and only for so many standard errors.
         longest = np.where(gain < 0.5, 20 * np.sqrt(variance), 0.0)
-        move = np.clip(move, -longest, longest)
+        move = np.minimum(np.maximum(move, -longest), longest)
         tilt = (drift - move) / variance
         step = free_step - tilt[:, None] * pull
-        if done.any():
-            if done.all():
+        if n_done := np.count_nonzero(done):
+            results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
+            if n_done == len(done):
                 break
+            going = np.flatnonzero(~done)
             state = pending, functions, sides, theta, gradient, fall, length, inverse
             pending, functions, sides, theta, gradient, fall, length, inverse = (
-                part[~done] for part in state
+                part.take(going, axis=0) for part in state
             )
-            tilt, move, step = tilt[~done], move[~done], step[~done]
+            tilt, move, step = tilt[going], move[going], step[going]
         # The step is Newton's for the likelihood minus tilt * function, which therefore judges it.
         trial = likelihood.at(theta + length[:, None] * step)
         trial_fall = top.value - trial.value
@@ -158,7 +166,7 @@ def _judge(
 def _update(inverse: Array, moved: Array, change: Array) -> None:
     """BFGS, in place. A step along which the function was not concave changes nothing."""
     curvature = _dot(moved, change)
-    weight = np.divide(1.0, curvature, out=np.zeros_like(curvature), where=curvature > 0)
+    weight = 1 / np.where(curvature > 0, curvature, np.inf)
     image = _apply(inverse, change)
     half = ((1 + weight * _dot(change, image))[:, None] * moved / 2 - image) * weight[:, None]
     pair = np.array([moved, half])

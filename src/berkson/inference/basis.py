@@ -11,10 +11,12 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.block import total
+from berkson.engine.matrix.pairs import ColumnPairs, upper_pairs
 from berkson.engine.threads import parallel_map
 
 Result = TypeVar("Result")
@@ -26,8 +28,6 @@ CACHED_NUMBERS = 4_000_000
 
 def inverse_root(matrix: Array) -> Array:
     """The upper triangular R with R @ R.T the inverse of a positive definite `matrix`."""
-    from scipy.linalg import lapack
-
     if not len(matrix):
         return matrix
     scale = 1 / np.sqrt(np.diagonal(matrix))
@@ -64,8 +64,14 @@ class Rows:
         return result
 
     def grams(self, weights: Array) -> Array:
-        """Z' diag(w) Z for each row w of `weights`, which are never negative."""
-        return np.stack([self.chunk.block.gram(row) for row in weights])
+        """Z' diag(w) Z for each row w of `weights`."""
+        block = self.chunk.block
+        grams = np.zeros((len(weights), block.n_columns, block.n_columns))
+        for gram, row in zip(grams, weights, strict=True):
+            # Blocks take square roots of the weights, so each sign is summed apart.
+            for sign in (sign for sign in (1, -1) if np.any(sign * row > 0)):
+                gram += sign * block.gram(np.maximum(sign * row, 0.0))
+        return grams
 
     def quadratic_forms(self, matrices: Array) -> Array:
         return np.stack([self.chunk.block.quadratic_forms(matrix) for matrix in matrices])
@@ -83,35 +89,23 @@ class DenseRows(Rows):
         return result
 
     def grams(self, weights: Array) -> Array:
+        whitened = self.whitened
         if self._worth_pairing(len(weights)):
-            products, _, position = self._pairs
-            return np.take(weights @ products.T, position, axis=1)
-        return np.stack([(self.whitened * row) @ self.whitened.T for row in weights])
+            return self._pairs.grams(weights)
+        return np.array([(whitened * row) @ whitened.T for row in weights])
 
     def quadratic_forms(self, matrices: Array) -> Array:
+        whitened = self.whitened
         if self._worth_pairing(len(matrices)):
-            products, upper, position = self._pairs
-            packed = matrices.reshape(len(matrices), -1).take(upper, axis=1)
-            result: Array = (packed * np.bincount(position.ravel())) @ products
-            return result
-        return np.stack(
-            [np.einsum("ji,ji->i", matrix @ self.whitened, self.whitened) for matrix in matrices]
-        )
+            return self._pairs.quadratic_forms(matrices)
+        return np.array([np.einsum("ji,ji->i", matrix @ whitened, whitened) for matrix in matrices])
 
     def _worth_pairing(self, batch: int) -> bool:
-        return batch > 2 and self.whitened.size * len(self.whitened) < 2 * CACHED_NUMBERS
+        return batch > 3 and self.whitened.size * len(self.whitened) < 2 * CACHED_NUMBERS
 
     @cached_property
-    def _pairs(self) -> tuple[Array, Array, Array]:
-        """Products of all pairs of columns, with which a batch of Gram matrices is one GEMM."""
-        size = len(self.whitened)
-        first, second = np.triu_indices(size)
-        position = np.empty((size, size), dtype=np.intp)
-        position[first, second] = position[second, first] = np.arange(len(first))
-        products = np.empty((len(first), self.whitened.shape[1]))
-        for j, start in enumerate(np.diagonal(position).tolist()):
-            np.multiply(self.whitened[j], self.whitened[j:], out=products[start : start + size - j])
-        return products, first * size + second, position
+    def _pairs(self) -> ColumnPairs:
+        return ColumnPairs(self.whitened)
 
 
 class Basis:
@@ -161,14 +155,12 @@ class Basis:
         count, _, batch, _ = matrices.shape
         if count == 1:
             return rows.grams(matrices[0, 0])
-        width = self.width if self._dense else self.data.n_columns
+        first, second = upper_pairs(count)
+        grams = rows.grams(matrices[first, second].reshape(len(first) * batch, -1))
+        width = grams.shape[1]
         sums = np.empty((batch, count, width, count, width))
-        for first, second in zip(*np.triu_indices(count), strict=True):
-            weights = matrices[first, second]
-            # Blocks take square roots of the weights, so each sign is summed apart.
-            signs = [sign for sign in (1, -1) if np.any(sign * weights > 0)]
-            gram = sum(sign * rows.grams(np.maximum(sign * weights, 0.0)) for sign in signs)
-            sums[:, first, :, second, :] = sums[:, second, :, first, :] = gram
+        grams = grams.reshape(len(first), batch, width, width)
+        sums[:, first, :, second, :] = sums[:, second, :, first, :] = grams
         return sums.reshape(batch, count * width, count * width)
 
     def whiten(self, sums: Array) -> Array:
@@ -187,13 +179,12 @@ class Basis:
         if count == 1:
             return rows.quadratic_forms(matrices)[None, None]
         width = matrices.shape[1] // count
-        blocks = matrices.reshape(len(matrices), count, width, count, width)
+        first, second = upper_pairs(count)
+        blocks = matrices.reshape(len(matrices), count, width, count, width)[:, first, :, second, :]
+        blocks = blocks.reshape(len(first) * len(matrices), width, width)
+        found = rows.quadratic_forms((blocks + blocks.swapaxes(1, 2)) / 2)
         forms = np.empty((count, count, len(matrices), len(rows.chunk.y)))
-        for first, second in zip(*np.triu_indices(count), strict=True):
-            block = blocks[:, first, :, second, :]
-            forms[first, second] = forms[second, first] = rows.quadratic_forms(
-                (block + block.swapaxes(1, 2)) / 2
-            )
+        forms[first, second] = forms[second, first] = found.reshape(len(first), len(matrices), -1)
         return forms
 
     def scores(self, rows: Rows, theta: Array) -> Array:
@@ -223,29 +214,28 @@ class Basis:
 
     def from_centred(self, coef: Array) -> Array:
         """`theta` for (K, 1 + p) coefficients whose baseline class is 0."""
-        from scipy.linalg import solve_triangular
-
-        free = coef[np.ix_(self.classes, self.columns)]
-        result: Array = solve_triangular(self.transform[self.columns], free.T).T.ravel()
+        free = coef[self.classes][:, self.columns]
+        result: Array = self._untransform(free.T).T.ravel()
         return result
 
     def fitted_to(self, information: Array) -> "Basis":
         """This basis or, if `information` is badly conditioned in it, one that whitens that."""
-        from scipy.linalg import solve_triangular
-
         count = len(self.classes)
         pooled = np.einsum("kikj->ij", information.reshape(count, self.width, count, self.width))
         if _condition(pooled, inverse_root(pooled)) < ILL_CONDITIONED / 100:
             return self
-        back = solve_triangular(
-            self.transform[self.columns], np.eye(len(self.columns))[self.columns]
-        )
+        back = self._untransform(np.eye(len(self.columns))[self.columns])
         return Basis(self.data, self.columns, self.baseline, back.T @ pooled @ back)
 
     @cached_property
     def lift(self) -> Array:
         """Maps `theta` to the free classes' centred coefficients, laid end to end."""
-        return np.kron(np.eye(len(self.classes)), self.transform)
+        count = len(self.classes)
+        return self.transform if count == 1 else np.kron(np.eye(count), self.transform)
+
+    def _untransform(self, coef: Array) -> Array:
+        result: Array = blas.dtrsm(1.0, self.transform[self.columns], coef)
+        return result
 
     @cached_property
     def _rows(self) -> list[Rows]:

@@ -32,7 +32,7 @@ def repeated_columns(basis: Basis) -> dict[int, list[int]]:
 
 
 def variance_inflation(root: Array, groups: list[Array]) -> list[float]:
-    """Fox and Monette's (1992) generalised VIF for each group of rows of a covariance root."""
+    """The generalised VIF for each group of rows of a covariance root."""
     unit = root / np.linalg.norm(root, axis=1, keepdims=True)
     inverse = np.linalg.pinv(unit, rcond=1e-15).T
 

@@ -11,6 +11,7 @@ from berkson.inference.basis import inverse_root
 
 # Rows have length 1. Angles below this count as ties, as rounding in the data cannot be told apart.
 TIE = 1e-8
+_FEW_DIMENSIONS = 16
 
 
 def interior(rows: Array) -> tuple[Array, Array, Array] | None:
@@ -36,7 +37,7 @@ def interior(rows: Array) -> tuple[Array, Array, Array] | None:
 def _widest_direction(rows: Array) -> tuple[Array, Array]:
     """The shortest d with rows @ d >= 1, and the rows that rule any out (none if it exists).
 
-    This is least-distance programming (Lawson and Hanson, Solving Least Squares Problems, ch. 23).
+    This is least-distance programming.
     """
     lifted = np.column_stack([rows, np.full(len(rows), -1.0)])
     upward = np.zeros(lifted.shape[1])
@@ -94,11 +95,20 @@ def _project(point: Array, rows: Array, likely: Array | None = None) -> tuple[Ar
 
 
 def _multipliers(point: Array, rows: Array) -> Array:
+    def is_optimal(multipliers: Array) -> bool:
+        slack = rows @ (point + multipliers @ rows)
+        return bool(max(-slack.min(), np.abs(slack * multipliers).max()) <= 1e-11)
+
+    multipliers: Array
+    if rows.shape[1] <= _FEW_DIMENSIONS:
+        # Where rare levels separate, every row binds, and SciPy's slow import can be spared.
+        multipliers = np.linalg.lstsq(rows.T, -point, rcond=1e-12)[0]
+        if multipliers.min() >= 0 and is_optimal(multipliers):
+            return multipliers
     from scipy.optimize import lsq_linear, nnls
 
-    multipliers: Array = nnls(rows.T, -point, maxiter=50 * len(rows))[0]
-    slack = rows @ (point + multipliers @ rows)
-    if max(-slack.min(), np.abs(slack * multipliers).max()) > 1e-11:
+    multipliers = nnls(rows.T, -point, maxiter=50 * len(rows))[0]
+    if not is_optimal(multipliers):
         # SciPy 1.17's nnls misses the optimum on about 1 in 1,000 problems with tied rows.
         multipliers = lsq_linear(rows.T, -point, (0, np.inf), method="bvls", tol=1e-14).x
     return multipliers

@@ -8,7 +8,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Outcome
 from berkson.errors import ConvergenceError
-from berkson.inference.ascent import maximise, profile
+from berkson.inference.ascent import Ascent, profile
 from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.tails import critical_value, two_sided_p
 
@@ -24,10 +24,18 @@ def wald_statistic(values: Array, root: Array) -> float:
 
 def likelihood_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
     """The statistic and degrees of freedom for setting the `dropped` (1 + p) columns to 0."""
-    basis = maximum.basis
-    if maximum.likelihood.firth:
-        return _penalised_ratio(maximum, dropped)
-    loglik, aliased = _restricted(basis.data, basis.baseline, dropped)
+    basis, likelihood = maximum.basis, maximum.likelihood
+    held = basis.lift[np.tile(dropped & basis.columns, len(basis.classes))]
+    if likelihood.firth and not len(held):
+        return 0.0, 0
+    free = np.linalg.qr(held.T, mode="complete")[0][:, len(held) :]
+    weighted = free.T @ maximum.information
+    nearest = free @ np.linalg.solve(weighted @ free, weighted @ maximum.theta)
+    if likelihood.firth:  # the penalty keeps the full design, as in logistf
+        restricted = Ascent(likelihood, likelihood.start_near(nearest), free).climb()
+        return max(2 * float(maximum.top.value[0] - restricted.value[0]), 0.0), len(held)
+    start = basis.to_original(nearest[None])[0] * ~dropped if maximum.cone is None else None
+    loglik, aliased = _restricted(basis.data, basis.baseline, dropped, start)
     # A column that was aliased may take a dropped one's place, as in R's drop1.
     remaining = basis.data.intercept + np.count_nonzero(~(aliased | dropped)[1:])
     df = len(basis.classes) * (basis.width - int(remaining))
@@ -58,20 +66,6 @@ def profile_table(maximum: Maximum, level: float) -> Array:
     for row, column in np.argwhere(estimated & ~finite).tolist():
         table[:2, row, column] = _half_line(maximum, (row, column), drop)
     return table
-
-
-def _penalised_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
-    """The penalty keeps the full design, as in logistf (Heinze and Schemper, 2002)."""
-    basis, likelihood = maximum.basis, maximum.likelihood
-    held = basis.lift[np.tile(dropped & basis.columns, len(basis.classes))]
-    if not len(held):
-        return 0.0, 0
-    free = np.linalg.qr(held.T, mode="complete")[0][:, len(held) :]
-    weighted = free.T @ maximum.information
-    nearest = free @ np.linalg.solve(weighted @ free, weighted @ maximum.theta)
-    restricted, _ = maximise(likelihood, likelihood.start_near(nearest), free)
-    fall = maximum.top.value - restricted.value
-    return max(2 * float(fall[0]), 0.0), len(held)
 
 
 def _restricted(

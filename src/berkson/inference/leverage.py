@@ -18,22 +18,21 @@ from berkson.inference.maximum import Maximum
 
 @dataclass(frozen=True)
 class RowLeverage:
-    """Arrays hold one small matrix for each row."""
+    """Arrays hold one small matrix for each row, with the rows on the last axis."""
 
-    residuals: Array  # (rows, classes, 1), weighted
+    scores: Array  # (K, rows)
+    residuals: Array  # (classes, rows), weighted
     score_covariance: Array  # Q
-    variance_root: Array  # S, with V = S S'
-    sizes: Array  # (rows, classes): the eigenvalues of S'QS, and so of H
-    axes: Array
+    spread: Array  # S, with V = S S' and S'QS diagonal
+    sizes: Array  # (classes, rows): that diagonal, which holds the eigenvalues of H
 
     def inflated_residuals(self, halfway: bool = False) -> Array:
         """(classes, rows): the residuals times (I - H)^-1, or its square root; NaN if H has a 1."""
         room = np.where(self.sizes < 1 - 1e-10, 1 - self.sizes, np.nan)
         # f(H) = I + S g(S'QS) S'Q for g(h) = (f(h) - 1) / h, which never inverts a tiny V.
         factors = 1 / (room + np.sqrt(room)) if halfway else 1 / room
-        spread = self.variance_root @ self.axes
-        pull = spread.swapaxes(1, 2) @ self.score_covariance @ self.residuals
-        result: Array = (self.residuals + spread @ (factors[:, :, None] * pull))[:, :, 0].T
+        pull = _times(self.spread.swapaxes(0, 1), _times(self.score_covariance, self.residuals))
+        result: Array = self.residuals + _times(self.spread, factors * pull)
         return result
 
 
@@ -47,15 +46,27 @@ class Leverage:
     def of(self, rows: Rows) -> RowLeverage:
         basis = self._maximum.basis
         fitted = self._maximum.likelihood.fitted(rows, self._maximum.theta[None])
-        forms = basis.quadratic_forms(rows, self._covariance)[:, :, 0].transpose(2, 0, 1)
-        everyone = loss.probabilities(fitted.scores[:, 0])
-        free = np.delete(everyone, basis.baseline, axis=0).T
-        # A closed form for the root of diag(p) - pp'.
-        shrink = 1 + np.sqrt(everyone[basis.baseline])[:, None, None]
-        root = (np.eye(free.shape[1]) - free[:, :, None] / shrink) * np.sqrt(free)[:, None]
-        root *= np.sqrt(weight_per_copy(rows, self._counts))[:, None, None]
-        sizes, axes = np.linalg.eigh(root.swapaxes(1, 2) @ forms @ root)
-        return RowLeverage(fitted.residuals[:, 0].T[:, :, None], forms, root, sizes, axes)
+        forms = basis.quadratic_forms(rows, self._covariance)[:, :, 0]
+        scores = fitted.scores[:, 0]
+        if len(forms) == 1:
+            variance = fitted.moments()[1][:, :, 0] / copies_in(rows, self._counts)
+            spread, sizes = np.sqrt(variance), (variance * forms)[0]
+        else:
+            everyone = loss.probabilities(scores)
+            free = everyone[basis.classes]
+            # A closed form for the root of diag(p) - pp'.
+            shrunk = free / (1 + np.sqrt(everyone[basis.baseline]))
+            root = np.eye(len(free))[:, :, None] - shrunk[:, None]
+            root *= np.sqrt(free * weight_per_copy(rows, self._counts))
+            sizes, axes = np.linalg.eigh(_times(root.swapaxes(0, 1), _times(forms, root)).T)
+            spread, sizes = _times(root, axes.transpose(1, 2, 0)), sizes.T
+        return RowLeverage(scores, fitted.residuals[:, 0], forms, spread, sizes)
+
+
+def _times(matrices: Array, operands: Array) -> Array:
+    """Each row's matrix times its vector or matrix."""
+    result: Array = np.einsum("kli,l...i->k...i", matrices, operands)
+    return result
 
 
 def copies_in(rows: Rows, counts: PerRow | None) -> Array:
@@ -73,12 +84,11 @@ def row_diagnostics(maximum: Maximum, counts: PerRow | None) -> dict[str, Array]
     leverage = Leverage(maximum, counts)
 
     def measure(rows: Rows) -> dict[str, Array]:
-        scores = maximum.likelihood.fitted(rows, maximum.theta[None]).scores[:, 0]
         row = leverage.of(rows)
         deleted = row.inflated_residuals() / copies_in(rows, counts)
-        distance = np.einsum("ki,ikl,li->i", deleted, row.score_covariance, deleted)
-        return _residuals(scores, rows.chunk.y, weight_per_copy(rows, counts)) | {
-            "leverage": row.sizes.sum(axis=1),
+        distance = np.sum(deleted * _times(row.score_covariance, deleted), axis=0)
+        return _residuals(row.scores, rows.chunk.y, weight_per_copy(rows, counts)) | {
+            "leverage": row.sizes.sum(axis=0),
             "cooks_distance": distance / maximum.basis.size,
         }
 
@@ -101,7 +111,9 @@ def _residuals(scores: Array, y: Array, weights: Array) -> dict[str, Array]:
     else:
         against, fitted = loss.probabilities(scores)
         losses, slope = loss.binary_terms(scores[0], y, np)
-        losses, residual = losses - saturated_loss(y), -slope
+        residual = -slope
+        if (y != np.rint(y)).any():
+            losses -= saturated_loss(y)
     with np.errstate(divide="ignore", invalid="ignore"):
         pearson = np.where(residual == 0, 0.0, residual * np.sqrt(weights / (fitted * against)))
     return {

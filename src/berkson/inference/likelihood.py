@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy.linalg import lapack
@@ -49,13 +48,17 @@ class Fitted:
         identity = np.eye(len(probability))[:, :, None, None]
         return probability, self._weighted(probability)[:, None] * (identity - probability)
 
+    def with_loss(self, slope: Array) -> Array:
+        """The total loss beside a (batch, size) slope, so that chunks can add both at once."""
+        return np.concatenate([self.losses.sum(axis=1, keepdims=True), slope], axis=1)
+
     def _weighted(self, values: Array) -> Array:
         return values if self._weights is None else values * self._weights
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """With `firth`, half the log-determinant of the information is added (Firth, 1993).
+    """With `firth`, half the log-determinant of the information is added.
 
     With `limit`, this is what remains of the likelihood infinitely far along a separating
     direction. It is flat across the cone, where the information is set to 1 so as to be inverted.
@@ -86,7 +89,7 @@ class Likelihood:
         def sums(rows: Rows) -> Array:
             fitted = self.fitted(rows, theta)
             slope = self.basis.gather(rows, fitted.residuals)
-            return np.column_stack([fitted.losses.sum(axis=1), slope])
+            return fitted.with_loss(slope)
 
         totals = -self.basis.map_sum(sums)
         return Points(theta, totals[:, 0], totals[:, 0], totals[:, 1:], None)
@@ -135,17 +138,21 @@ class Likelihood:
         return basis.whiten(basis.map_sum(lambda r: basis.outer_sums(r, variance(r))))
 
     def _penalised_at(self, theta: Array) -> Points:
-        def fitted_at(rows: Rows) -> tuple[Fitted, Array, Array]:
-            fitted = self.fitted(rows, theta)
-            return fitted, *fitted.moments()
+        kept: dict[Rows, tuple[Fitted, Array, Array]] = {}  # for the second pass
 
-        recall = cache(fitted_at) if self.basis.keeps_rows else fitted_at  # for the second pass
-        information = self._information(lambda rows: recall(rows)[2])
+        def fitted_at(rows: Rows) -> tuple[Fitted, Array, Array]:
+            if rows in kept:
+                return kept[rows]
+            fitted = self.fitted(rows, theta)
+            found = fitted, *fitted.moments()
+            return kept.setdefault(rows, found) if self.basis.keeps_rows else found
+
+        information = self._information(lambda rows: fitted_at(rows)[2])
         inverse, half_log_determinant = _invert(information)
         prepared = self.basis.unwhiten(inverse)
 
         def sums(rows: Rows) -> Array:
-            fitted, probability, variance = recall(rows)
+            fitted, probability, variance = fitted_at(rows)
             forms = self.basis.quadratic_forms(rows, prepared)
             # The penalty's derivative in the scores is V (diag Q - 2 Q p) / 2 for each row.
             if len(forms) == 1:
@@ -154,7 +161,7 @@ class Likelihood:
                 inner = np.einsum("kk...->k...", forms) / 2 - np.sum(forms * probability, 1)
                 pull = np.sum(variance * inner, axis=1)
             slope = self.basis.gather(rows, pull - fitted.residuals)
-            return np.column_stack([fitted.losses.sum(axis=1), slope])
+            return fitted.with_loss(slope)
 
         totals = self.basis.map_sum(sums)
         losses, gradient = totals[:, 0], totals[:, 1:]
@@ -166,11 +173,14 @@ def _invert(matrices: Array) -> tuple[Array, Array]:
 
     This loop over Cholesky factors is three times as fast as NumPy's batched inv and slogdet.
     """
-    halves, diagonals = np.zeros(matrices.shape), np.zeros(matrices.shape[:2])
-    for index, matrix in enumerate(matrices):
-        factor, failed = lapack.dpotrf(matrix.T)
-        if not failed:
-            diagonals[index] = factor.diagonal()
-            halves[index] = lapack.dtrtri(factor, overwrite_c=True)[0]
-    with np.errstate(divide="ignore", over="ignore"):
-        return halves @ halves.swapaxes(1, 2).copy(), np.log(diagonals).sum(axis=1)
+    halves = matrices.copy()
+    for half in halves:
+        # Transposed, each is in Fortran's order, which LAPACK overwrites where it lies.
+        if lapack.dpotrf(half.T, overwrite_a=True)[1]:
+            half[:] = 0.0
+        else:
+            lapack.dtrtri(half.T, overwrite_c=True)
+    scales = halves.diagonal(0, 1, 2)
+    logs = np.log(scales, out=np.full(scales.shape, np.inf), where=scales > 0)
+    with np.errstate(over="ignore"):
+        return halves.swapaxes(1, 2).copy() @ halves, -logs.sum(axis=1)

@@ -1,17 +1,18 @@
 """The unpenalised estimate: maximum likelihood, its limit under separation, or Firth's."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Dataset
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.objective import Objective
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import solve
 from berkson.errors import ConvergenceError, InputError
-from berkson.inference.ascent import maximise
+from berkson.inference.ascent import Ascent
 from berkson.inference.basis import Basis, Rows, design_gram
 from berkson.inference.likelihood import Likelihood, Points
 from berkson.inference.records import Separation
@@ -26,6 +27,8 @@ from berkson.inference.steering import Steering
 
 # Margins along the separating direction are 1 or more, and exp(-800) is 0 in float64.
 FAR = 800.0
+_WIDE_OFFSET = 1000.0
+_FINISHED = (Outcome.CONVERGED, Outcome.SEPARATED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +101,7 @@ class Maximum:
         return self.finite_part + FAR * self.separation.direction
 
     def _with_refitted_intercept(self) -> Array:
-        """FLIC (Puhr and others, 2017): the predicted events then add up to those seen."""
+        """FLIC: the predicted events then add up to those seen."""
         data = self.basis.data
         if not data.intercept:
             return self.finite_part
@@ -106,7 +109,7 @@ class Maximum:
         free = np.eye(self.basis.size)[:, np.tile(only_intercept, len(self.basis.classes))]
         plain = Likelihood(self.basis)
         start = replace(plain.at(self.top.theta), information=self.top.information)
-        top, _ = maximise(plain, start, free)
+        top = Ascent(plain, start, free).climb()
         refitted = self.finite_part.copy()
         refitted[:, 0] += self.basis.to_centred(top.theta - self.theta)[0, :, 0]
         return refitted
@@ -129,14 +132,11 @@ def find_maximum(
         cone = find_cone(basis, theta, solution.loss)
     if cone is None:
         assert solution.hessian is not None
-        hessian = solution.hessian.reshape(2 * solution.coef.shape)
-        basis = Basis(data, columns, baseline, np.einsum("kikj->ij", hessian))
+        basis = _basis_of(data, columns, baseline, solution.hessian)
         theta = basis.from_centred(solution.centred)
         if converged and method != "firth" and not basis.ill_conditioned:
-            free = hessian[basis.classes][:, :, basis.classes].reshape(2 * basis.lift.shape[:1])
-            information = basis.lift.T @ free @ basis.lift
-            loglik = np.array([-solution.loss])
-            top = Points(theta[None], loglik, loglik, np.zeros((1, basis.size)), information[None])
+            loglik, information = np.array([-solution.loss]), _whitened(basis, solution.hessian)
+            top = Points(theta[None], loglik, loglik, np.zeros((1, basis.size)), information)
             return Maximum(Likelihood(basis), top, solution.iterations)
     firth = method == "firth" or (method == "auto" and cone is not None)
     likelihood = Likelihood(basis, firth, None if firth else cone)
@@ -150,6 +150,23 @@ def find_maximum(
     return replace(maximum, iterations=solution.iterations + maximum.iterations)
 
 
+def recall_maximum(data: Dataset, method: str, baseline: int, estimates: Array) -> Maximum:
+    """The maximum whose finite `estimates` an earlier fit to `data` found. It has no cone."""
+    columns = ~np.isnan(estimates[0])
+    columns[0] = data.intercept
+    centred = data.to_centred(np.where(columns, estimates, 0.0))
+    hessian = Objective(data, np.zeros(data.n_columns)).loss_hessian(centred)
+    data.forget()
+    basis = _basis_of(data, columns, baseline, hessian)
+    likelihood = Likelihood(basis, method == "firth")
+    point = likelihood.at(basis.from_centred(centred)[None])
+    # The climb only restores digits that were lost in the columns' own units.
+    if basis.ill_conditioned:
+        return _climb(likelihood, point, None)
+    point = replace(point, information=_whitened(basis, hessian))
+    return Maximum(likelihood, Ascent(likelihood, point).climb(), 0)
+
+
 def solve_holding(
     data: Dataset, baseline: int, held: Array | None = None, start: Array | None = None
 ) -> Solution:
@@ -159,7 +176,26 @@ def solve_holding(
         fixed |= held
     if data.n_scores > 1:
         fixed[baseline] = True
-    return solve(data, Penalty(), start=start, fixed=fixed if fixed.any() else None, exact=True)
+    attempt = partial(solve, data, Penalty(), fixed=fixed if fixed.any() else None, exact=True)
+    solution = attempt(start=start)
+    if solution.outcome in _FINISHED or not data.has_offset:
+        return solution
+    ends = np.concatenate(data.map(_offset_range))
+    if (span := np.ptp(ends)) < _WIDE_OFFSET:
+        return solution
+    # The usual start cancels the mean offset, which a few vast ones put far from every row.
+    solution = attempt(start=np.where(fixed, 0.0 if start is None else start, 0.0))
+    if solution.outcome not in _FINISHED:
+        raise ConvergenceError(
+            f"The offset spans {span:,.0f} units of log odds, so nearly every row is certain and "
+            "the fit stalled. If it is a size or an exposure, give its logarithm."
+        )
+    return solution
+
+
+def _offset_range(chunk: Chunk) -> Array:
+    assert chunk.offset is not None
+    return np.array([chunk.offset.min(initial=0.0), chunk.offset.max(initial=0.0)])
 
 
 def loss_at(data: Dataset, coef: Array) -> float:
@@ -168,20 +204,31 @@ def loss_at(data: Dataset, coef: Array) -> float:
     return float(sum(losses))
 
 
+def _basis_of(data: Dataset, columns: Array, baseline: int, hessian: Array) -> Basis:
+    by_class = hessian.reshape(2 * (data.n_scores, data.n_columns))
+    return Basis(data, columns, baseline, np.einsum("kikj->ij", by_class))
+
+
+def _whitened(basis: Basis, hessian: Array) -> Array:
+    """The information, as a batch of one, from the engine's Hessian."""
+    free = hessian.reshape(2 * (basis.data.n_scores, basis.data.n_columns))
+    free = free[basis.classes][:, :, basis.classes].reshape(2 * basis.lift.shape[:1])
+    return np.asarray(basis.lift.T @ free @ basis.lift)[None]
+
+
 def _climb(likelihood: Likelihood, point: Points, cone: Cone | None) -> Maximum:
-    basis, steps = likelihood.basis, 0
     steering = Steering(likelihood, point) if Steering.suits(likelihood) else None
+    ascent = Ascent(likelihood, point, steering=steering)
     if likelihood.limit is None:
         # Near separation all the information is in a thin slice of the rows, which need their
         # own whitening before the last digits can be had.
-        point, steps = maximise(likelihood, point, within=0.3, steering=steering)
-        basis = basis.fitted_to(likelihood.information_at(point)[0])
+        point = ascent.climb(within=0.3)
+        basis = likelihood.basis.fitted_to(likelihood.information_at(point)[0])
         if basis is not likelihood.basis:
             theta = basis.from_centred(likelihood.basis.to_centred(point.theta)[0])
             likelihood = replace(likelihood, basis=basis)
-            point, steering = likelihood.at(theta[None]), None
-    top, last_steps = maximise(likelihood, point, steering=steering)
-    return Maximum(likelihood, top, steps + last_steps, cone)
+            ascent = Ascent(likelihood, likelihood.at(theta[None]), steps=ascent.steps)
+    return Maximum(likelihood, ascent.climb(), ascent.steps, cone)
 
 
 def _check_settled(maximum: Maximum) -> None:

@@ -2,7 +2,7 @@
 
 A pair is a row and a class that was not seen in it. The data are separated if some direction of
 the coefficients lowers at least one pair's score against its row's own class, and raises none.
-Those directions form a cone (Albert and Anderson, 1984).
+Those directions form a cone.
 """
 
 from dataclasses import dataclass

@@ -3,7 +3,7 @@
 from typing import Any
 
 from berkson.errors import InputError
-from berkson.inference.maximum import Maximum, find_maximum
+from berkson.inference.maximum import Maximum, find_maximum, recall_maximum
 from berkson.model.fitted import Fitted
 from berkson.tables.sample import Sample, training_sample
 
@@ -16,7 +16,14 @@ def revisit(model: Fitted, data: Any, purpose: str) -> tuple[Sample, Maximum]:
             f"{purpose} need the rows, and a model keeps none. Pass the training data."
         )
     sample = training_sample(model.recipe, data)
-    return sample, find_maximum(sample.dataset(), model.method, model.outcome.baseline)
+    known = sample.dataset(), model.method, model.outcome.baseline
+    if is_infinite(model):
+        return sample, find_maximum(*known)
+    return sample, recall_maximum(*known, model.estimates)
+
+
+def is_infinite(model: Fitted) -> bool:
+    return model.method == "ml" and model.separation is not None
 
 
 def require_unpenalised(model: Fitted, purpose: str) -> None:
@@ -34,7 +41,7 @@ def require_likelihood(model: Fitted, purpose: str, instead: str) -> None:
 
 
 def require_finite(model: Fitted, purpose: str) -> None:
-    if model.separation is not None and model.method == "ml":
+    if is_infinite(model):
         raise InputError(
             f"{purpose} need finite estimates, and these data are separated. "
             "Fit with method='auto' or method='firth'."

@@ -12,6 +12,7 @@ import numpy as np
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array
+from berkson.engine.matrix.pairs import ColumnPairs
 
 MAX_STEPS = 12
 SMALLEST_PIVOT = 1e-5  # of the Hessian's correlation matrix; below it a column may be aliased
@@ -31,10 +32,7 @@ class SharedDesign:
 
     def __init__(self, columns: Array):
         self.columns = columns
-        first, second = np.triu_indices(columns.shape[1])
-        self._products = columns[:, first] * columns[:, second]
-        self._places = np.empty((columns.shape[1],) * 2, dtype=np.intp)
-        self._places[first, second] = self._places[second, first] = np.arange(len(first))
+        self._pairs = ColumnPairs(columns.T)
 
     def times(self, coef: Array) -> Array:
         return np.dot(coef, self.columns.T)  # type: ignore[no-any-return]
@@ -43,7 +41,7 @@ class SharedDesign:
         return np.asarray(values @ self.columns)
 
     def grams(self, values: Array) -> Array:
-        return np.asarray(values @ self._products)[:, self._places]
+        return self._pairs.grams(values)
 
     def of_fits(self, fits: Array) -> Self:
         return self
