@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from r_cases import read_case
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, ndtri, softmax
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
@@ -11,7 +11,7 @@ from berkson import InputError
 from berkson.assess.calibration import grouped_rates, smooth_rates
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import chosen_thresholds, confusion_table, threshold_table
-from berkson.assess.metrics import measure, point_values, standard_errors
+from berkson.assess.metrics import measure, point_values, standard_errors, with_intervals
 from berkson.assess.ranking import operating_points
 from berkson.assess.sample_size import minimum_sample_size
 
@@ -167,3 +167,13 @@ def test_the_sample_sizes_are_the_least_that_meet_each_criterion():
     assert shrinkage(size.shrinkage - 1) < 0.9 <= shrinkage(size.shrinkage)
     assert optimism(size.optimism - 1) > 0.05 >= optimism(size.optimism)
     assert size.overall_risk == np.ceil(1.96**2 * 0.174 * 0.826 / 0.05**2)
+
+
+@pytest.mark.parametrize("auc", [0.75, 0.97])
+def test_the_auc_interval_covers_with_ten_events(auc):
+    random, y, hits = np.random.default_rng(0), np.arange(210) < 10, []
+    for _ in range(300):
+        predictions = binary(y, expit(random.normal(2**0.5 * ndtri(auc) * y)))
+        limits = with_intervals(*summary(predictions), predictions)["auc"]
+        hits.append(limits.lower <= auc <= limits.upper)
+    assert np.mean(hits) > 0.93

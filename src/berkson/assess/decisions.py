@@ -5,6 +5,7 @@ from numbers import Real
 
 import numpy as np
 
+from berkson.assess.calibration import SMALLEST_GROUP
 from berkson.assess.cases import Cases, Predictions, ratio, wilson_interval
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
@@ -42,7 +43,11 @@ def _is_between(value: object, low: float, high: float) -> bool:
 def round_thresholds(predictions: Predictions) -> list[float]:
     """A few round risks within the range of the predictions, those nearest the event rate."""
     rate = predictions.cases.mean(predictions.cases.labels)
-    low, high = predictions.cases.quantiles(predictions.risks, [0.01, 0.999])
+    # Each leaves enough individuals on both sides for the predictive values to mean something.
+    few = min(SMALLEST_GROUP / predictions.cases.counts.sum(), 0.5)
+    low, high = predictions.cases.quantiles(
+        predictions.risks, [max(0.01, few), min(0.999, 1 - few)]
+    )
     ladder = np.array(ROUND_THRESHOLDS + ROUND_THRESHOLDS_HIGH)
     distance = np.abs(np.arange(len(ladder)) - np.argmin(np.abs(ladder - rate)))
     useful = ((low < ladder) & (ladder <= high)) | (distance == 0)
@@ -67,7 +72,7 @@ def proportion(cases: Cases, hits: Array, among: Array) -> Estimate:
 def net_benefit(predictions: Predictions, thresholds: Array) -> tuple[Array, Array]:
     """The net benefit of using the model, and of flagging everyone, at ascending thresholds.
 
-    Vickers and Elkin (2006): true positives less false positives times the threshold's odds.
+    It is true positives less false positives times the threshold's odds.
     """
     cases = predictions.cases
     passed = np.searchsorted(thresholds, predictions.risks, side="right")

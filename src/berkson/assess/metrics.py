@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berkson.assess.calibration import calibration_lines, line_influence
-from berkson.assess.cases import Predictions, log_odds_against_rest, wilson_interval
+from berkson.assess.cases import Z_95, Predictions, log_odds_against_rest, wilson_interval
 from berkson.assess.ranking import Ranking, auc_influence, auc_within_folds
 from berkson.engine import loss
 from berkson.engine.arrays import Array
@@ -38,6 +38,7 @@ MULTINOMIAL = {
     "calibration_slope": Metric("Mean calibration slope"),
 }
 MEANS_OVER_CLASSES = ("auc", "calibration_intercept", "calibration_slope")
+_FEWEST_WRONG = 10  # as a proportion needs 10 failures for a normal interval
 
 
 def class_key(metric: str, label: int) -> str:
@@ -163,16 +164,31 @@ def with_intervals(
     for key, value in values.items():
         metric = describe(key, predictions.is_binary)
         points = [value, *(value + steps * errors[key])]
-        if key.startswith("auc") and errors[key] < 1e-12 and abs(value - 0.5) > 0.499:
-            # A perfect ranking has no spread, but is only as sure as its disjoint pairs make it.
-            points[1:] = wilson_interval(round(value), _disjoint_pairs(key, predictions))
+        if key.startswith("auc") and np.isfinite(points).all():
+            label = key.partition(":")[2]
+            classes = [predictions.by_class[int(label)]] if label else predictions.by_class
+            points[1:] = _auc_interval(value, errors[key], classes)
         estimates[key] = Estimate(*np.clip(points, metric.lowest, metric.highest).tolist())
     return estimates
 
 
-def _disjoint_pairs(key: str, predictions: Predictions) -> float:
-    """How many pairs of an event and a non-event an AUC has that share no individual or cluster."""
-    label = key.partition(":")[2]
-    cases = (predictions.by_class[int(label)] if label else predictions).cases
-    sizes = np.bincount(cases.labels, cases.counts)
-    return float(min(sizes[sizes > 0].min(), cases.n_clusters or np.inf))
+def _auc_interval(auc: float, error: float, classes: list[Predictions]) -> Array:
+    """DeLong's interval for the mean AUC of `classes`, or Wilson's as wrong rankings grow few.
+
+    DeLong's error rests on those few, and is least where the AUC is most overstated.
+    """
+    cases, auc = classes[0].cases, min(max(auc, 0.0), 1.0)
+    sizes = np.array([np.bincount(each.cases.labels, cases.counts, 2) for each in classes])
+    sizes = sizes[sizes.all(axis=1)]
+    disjoint_pairs = min(sizes.min(), cases.n_clusters or np.inf)
+    wrong = disjoint_pairs * min(auc, 1 - auc)
+    if wrong < 1e-9:  # no spread is seen, so the widest possible is assumed
+        return np.array(wilson_interval(round(auc), disjoint_pairs))
+    # As many trials as DeLong's error implies, but no more than a chance ranking's error would.
+    margin = error * cases.critical_value
+    by_chance = np.mean((sizes.sum(axis=1) + 1) / (3 * sizes.prod(axis=1)))
+    trials = 1 / max(by_chance, (margin / Z_95) ** 2 / (auc * (1 - auc)))
+    trust = min(wrong / _FEWEST_WRONG, 1.0)
+    wilson = np.array(wilson_interval(auc, trials))
+    limits: Array = trust * np.array([auc - margin, auc + margin]) + (1 - trust) * wilson
+    return limits

@@ -12,8 +12,10 @@ EVENTS_PER_PARAMETER = 10
 # Costs are in units of one small fit.
 BUDGET = 10_000
 TUNING_COST = 200
+FIRTH_COST = 10
 MOST_REPEATS = 10
 MOST_FOR_STABILITY = 200
+MOST_FOR_STABILITY_IF_LARGE = 30
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,10 @@ class Problem:
     n_cases: int
     n_independent: int  # clusters, or else individuals
     n_parameters: int  # candidates, apart from the intercepts
+    n_classes: int
     rarest_class: float  # individuals in it
     is_tuned: bool
+    is_firth: bool
     selects: bool  # has an L1 penalty
     is_separated: bool  # completely
 
@@ -30,8 +34,11 @@ class Problem:
     def cost(self) -> float:
         """Roughly, of one refit."""
         size = self.n_parameters + 1
-        work = self.n_cases * size * (20 + min(size, self.n_cases))
-        return (1 + work / 1e7) * (TUNING_COST if self.is_tuned else 1)
+        per_case = size * (20 + min(size, self.n_cases))
+        if self.is_tuned:
+            return (1 + self.n_cases * per_case / 1e7) * TUNING_COST
+        per_case += 2000 * (self.n_classes - 1)  # drawing, copying and exponentials
+        return (1 + self.n_cases * per_case / 1e7) * (FIRTH_COST if self.is_firth else 1)
 
     def against_bootstrap(self) -> str | None:
         """Why the bootstrap would leave the estimate too hopeful, if it would."""
@@ -98,7 +105,8 @@ def make_plan(
         # Each refit shows every prediction move, but a column's selection only once.
         fewest = 20 if problem.selects and not is_large else 5
         wanted = resamples if method == "bootstrap" else max(fewest, affordable // 2)
-        stability = min(resamples, wanted, MOST_FOR_STABILITY)
+        most = MOST_FOR_STABILITY_IF_LARGE if is_large else MOST_FOR_STABILITY
+        stability = min(resamples, wanted, MOST_FOR_STABILITY if method == "bootstrap" else most)
     check_whole("stability", stability, 1, min(resamples, 1000) if method == "bootstrap" else 1000)
     resamples = resamples if method == "bootstrap" else stability
     return Plan(method, reason, resamples, stability, folds, repeats)

@@ -72,10 +72,7 @@ def auc_within_folds(predictions: Predictions) -> float:
 
 
 def auc_influence(predictions: Predictions) -> Array:
-    """Each case's influence on the AUC.
-
-    Its variance is that of DeLong, DeLong and Clarke-Pearson (1988) for independent individuals.
-    """
+    """Each case's influence on the AUC. For independent individuals its variance is DeLong's."""
     cases = predictions.cases
     ranking = Ranking(predictions.scores, cases.labels)
     events, others = ranking.split(cases.mass)

@@ -1,4 +1,4 @@
-"""How many rows a prediction model needs, by Riley and others (Statistics in Medicine, 2019)."""
+"""How many rows a prediction model needs, by Riley's three criteria."""
 
 import math
 from typing import NamedTuple

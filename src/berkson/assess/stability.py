@@ -1,7 +1,4 @@
-"""How far predictions, and the lasso's choice of columns, move when the model is refitted.
-
-The instability of individual predictions follows Riley and Collins (Biometrical Journal, 2023).
-"""
+"""How far predictions, and the lasso's choice of columns, move when the model is refitted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -141,8 +141,10 @@ def _problem(model: Model, cases: Cases) -> Problem:
         n_cases=len(cases),
         n_independent=n_independent(cases),
         n_parameters=(model.design.n_columns - len(model.aliased)) * (n_classes - 1),
+        n_classes=n_classes,
         rarest_class=np.bincount(cases.labels, cases.counts, n_classes).min(),
         is_tuned=is_tuned(model),
+        is_firth=model.method == "firth",
         selects=model.penalty is not None and model.penalty.asked.l1_ratio > 0,
         is_separated=model.separation is not None and model.separation.complete,
     )
