@@ -1,10 +1,12 @@
 """What only a real process shows: imports, pipes and signals."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from r_cases import read_data
 
@@ -70,3 +72,12 @@ def test_completion_offers_options():
     }
     result = subprocess.run(COMMAND, env=os.environ | words, capture_output=True, text=True)
     assert result.stdout.split() == ["--penalty"]
+
+
+def test_nanoseconds_are_read_without_pandas(tmp_path):
+    births = read_data("birthwt")[["low", "age"]]
+    births["seen"] = pd.to_datetime(births.index * 10**12 + 1)
+    births.to_parquet(tmp_path / "d.parquet")
+    command = [*COMMAND, "fit", tmp_path / "d.parquet", "--target", "low", "--json"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "'seen' (dates)" in json.loads(printed)["notices"][0]

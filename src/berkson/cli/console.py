@@ -35,6 +35,8 @@ def complain(message: str) -> None:
 def print_document(document: Any) -> None:
     from berkson.present.records import to_text
 
+    if sys.stdout.isatty():
+        _said.update(document.notices)
     blocks = [_reworded(block) for block in document.blocks]
     print(to_text(blocks, _width() if sys.stdout.isatty() else 80))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from berkson.cli.console import notify, print_document, print_json
-from berkson.cli.options import Json, option, reads_data, split_names
+from berkson.cli.options import Json, formula_for, option, reads_data, split_names
 from berkson.data import BREAST_CANCER
 from berkson.errors import InputError
 
@@ -149,7 +149,6 @@ def _sample(
     weights: str | None,
     positive: str | None,
 ) -> "Sample":
-    from berkson.tables.learning.predictors import target_formula
     from berkson.tables.recipe.recipe import Roles
     from berkson.tables.sample import make_sample
 
@@ -158,12 +157,7 @@ def _sample(
         if not (features or exclude):
             features = SHIPPED_FEATURES
             notify("Using two features of the breast cancer data; --target diagnosis uses all 30.")
-    if target is None and not data.sparse:
-        raise InputError(f"Name the outcome with --target. {data.listing()}")
-    excluded = [*split_names(exclude, data), *([weights] if weights else [])]
-    chosen = split_names(features, data) or None
-    formula, notices = target_formula(data, target or "label", chosen, excluded)
-    notify(*notices)
+    formula = formula_for(data, target, features, exclude, [weights] if weights else [])
     sample = make_sample(formula, data, Roles(weights=weights), positive)
     notify(*sample.notices)
     if left_out := sample.account.n_read - sample.account.n_used:

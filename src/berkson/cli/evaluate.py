@@ -15,6 +15,7 @@ from berkson.cli.options import (
     split_names,
 )
 from berkson.cli.placing import Memory, Scheduler, Workers, placing
+from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
 
 EXAMPLES = [
@@ -51,6 +52,8 @@ def evaluate(
     import berkson
 
     check_results([report], [model, *data.paths])
+    if report is None:
+        spare_arrow_pandas()
     options = assessment_options(data, threshold, costs, by)
     fitted = berkson.load(model)
     n_columns = len(fitted.recipe.scoring_kinds()) + 1

@@ -13,6 +13,7 @@ from berkson.cli.options import (
     Level,
     Report,
     check_results,
+    formula_for,
     option,
     reads_data,
     split_names,
@@ -144,9 +145,8 @@ def fit(
     if trials and shrinkage is not None and shrinkage.strength is None:
         in_memory_only.append("Cross-validation with trials")
     with placing(data, n_columns, memory, scheduler, workers, in_memory_only) as rows:
-        formula = (
-            _formula(rows, target, features, exclude, reserved) if formula is None else formula
-        )
+        if formula is None:
+            formula = formula_for(rows, target, features, exclude, reserved, ", or give --formula")
         model = berkson.fit(
             formula,
             rows,
@@ -180,20 +180,3 @@ def _penalty(name: str | None, tuning: dict[str, Any], seed: int) -> "Penalty | 
     from berkson.model.penalised import Penalty
 
     return Penalty(l1_ratio=given.pop("l1_ratio", L1_RATIOS[name]), seed=seed, **given)
-
-
-def _formula(
-    data: Data, target: str | None, features: Names, exclude: Names, reserved: list[str]
-) -> str:
-    from berkson.tables.learning.predictors import target_formula
-
-    if target is None and not data.sparse:
-        raise InputError(f"Name the outcome with --target, or give --formula. {data.listing()}")
-    formula, notices = target_formula(
-        data,
-        target or "label",
-        split_names(features, data) or None,
-        [*split_names(exclude, data), *reserved],
-    )
-    notify(*notices)
-    return formula

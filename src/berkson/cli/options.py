@@ -31,6 +31,7 @@ __all__ = [
     "ModelFile",
     "Report",
     "check_results",
+    "formula_for",
     "option",
     "reads_data",
     "split_names",
@@ -121,3 +122,23 @@ def split_names(given: list[str] | None, source: Data) -> list[str]:
         name for text in given or () for name in ([text] if source.has(text) else text.split(","))
     ]
     return list(dict.fromkeys(source.resolve(name.strip()) for name in names if name.strip()))
+
+
+def formula_for(
+    data: Data,
+    target: str | None,
+    features: list[str] | None,
+    exclude: list[str] | None,
+    reserved: list[str],
+    or_else: str = "",
+) -> str:
+    """The formula that --target, --features and --exclude stand for."""
+    from berkson.tables.learning.predictors import target_formula
+
+    if target is None and not data.sparse:
+        raise InputError(f"Name the outcome with --target{or_else}. {data.listing()}")
+    chosen, excluded = split_names(features, data) or None, split_names(exclude, data)
+    formula, notices = target_formula(data, target or "label", chosen, [*excluded, *reserved])
+    for notice in notices:
+        data.note(notice)  # so that the model and its report have it too
+    return formula

@@ -14,7 +14,8 @@ def spare_arrow_pandas() -> None:
     """Let Arrow conclude that pandas is absent, for a command that hands it no pandas objects.
 
     Arrow imports pandas the first time that it converts any value, only to ask whether that value
-    comes from pandas. The import takes as long as all the rest of a small fit.
+    comes from pandas. The import takes as long as all the rest of a small fit. Arrow has no switch
+    for this, and fails on the usual one, `sys.modules["pandas"] = None`.
     """
     if "pandas" in sys.modules:
         return

@@ -69,7 +69,13 @@ def coefficient_table(found: Coefficients) -> Table:
         Column("p", "p", "p"),
         Column("odds_ratio", odds_ratio_label(found)),
     ]
-    return Table("coefficients", "Coefficients", columns, rows, _coefficient_notes(found))
+    return Table(
+        "coefficients",
+        "Coefficients",
+        columns,
+        rows,
+        [*_references(model), *_coefficient_notes(found)],
+    )
 
 
 def fit_table(model: Fitted) -> Table:
@@ -138,7 +144,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
 def _penalised_table(model: Fitted) -> Table:
     values, slope = model.estimates[model.reported], np.nonzero(model.reported)[1] > 0
     kept = np.flatnonzero((values != 0) | ~slope)
-    notes = []
+    notes = _references(model)
     if zeros := len(values) - len(kept):
         notes.append(f"{zeros:,} of {slope.sum():,} coefficients are 0, and are not shown.")
     if len(kept) > MOST_PENALISED_ROWS:
@@ -154,6 +160,15 @@ def _penalised_table(model: Fitted) -> Table:
         Column("odds_ratio", "Odds ratio"),
     ]
     return Table("coefficients", "Coefficients", columns, rows, notes)
+
+
+def _references(model: Fitted) -> list[str]:
+    """The level that each factor's others are compared with, since it has no row."""
+    parts = [part for term in model.design.terms for part in term.products]
+    reduced = {label for part in parts for label in part.features if label not in part.all_levels}
+    factors = [f for f in model.design.features if f.reference is not None and f.label in reduced]
+    listed = "; ".join(f"{f.label} = {f.reference}" for f in factors)
+    return [f"Reference levels: {listed}."] if 0 < len(factors) <= MOST_PENALISED_ROWS else []
 
 
 def _coefficient_notes(found: Coefficients) -> list[str]:

@@ -81,10 +81,16 @@ def to_strings(cells: Cells) -> Any:
     is_exact = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date)
     if kind in _TEXT_TYPES or any(is_kind(kind) for is_kind in is_exact):
         return array.cast(pa.string())
+    if getattr(kind, "unit", "") == "ns" and _has_nanoseconds(array.cast(kind)):
+        return array.cast(kind).cast(pa.string())  # Python's own types stop at microseconds
     values = array.to_pylist()
     # NaN is the one value that differs from itself.
     texts = [None if value is None or value != value else label(value) for value in values]
     return pa.array(texts, pa.string())
+
+
+def _has_nanoseconds(times: Any) -> bool:
+    return bool((times.cast(pa.int64()).drop_null().to_numpy() % 1000).any())
 
 
 def concatenate(pieces: Sequence[Cells]) -> Cells:

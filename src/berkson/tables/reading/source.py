@@ -51,6 +51,10 @@ class Source:
         """What has been skipped or chosen so far in reading the files."""
         return [notice for part in self.parts for notice in part.notices]
 
+    def note(self, notice: str) -> None:
+        if notice not in self.notices:
+            self.parts[0].note(notice)
+
     @property
     def memory(self) -> int:
         return self.options.memory or default_memory()

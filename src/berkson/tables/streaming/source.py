@@ -61,8 +61,7 @@ class StreamedSource(Source, ABC):
         if not self._outlines:
             raise InputError(f"There are no rows of data in {self.parts[0].title}.")
         for notice in (notice for outline in outlines for notice in outline.notices):
-            if notice not in self.notices:
-                self.parts[0].note(notice)
+            self.note(notice)
         n_rows = sum(outline.n_rows for outline in outlines)
         self._rows = Table({}, n_rows, self._places.__getitem__)
         return self._rows
