@@ -247,6 +247,23 @@ def test_identifiers_text_dates_and_empty_columns_are_left_out(export):
     assert "'visit', 'born' (dates); 'blank' (empty)" in notice
 
 
+def test_many_texts_are_judged_as_a_few_are(export):
+    many = export.sample(3000, replace=True, random_state=0)[["y", "ward"]].reset_index(drop=True)
+    many["code"] = [f"K{i}" if i % 7 else None for i in range(3000)]
+    many["serial"] = [f"{i:06}" for i in range(3000)]
+    many["seen"] = pd.date_range("2024-01-01", periods=1200, freq="h")[np.arange(3000) % 1200]
+    many["price"] = [f"${i:,}.50" for i in range(3000)]
+    names, (notice,) = choose_predictors(open_source(many), ["y"])
+    assert names == ["ward", "price"]
+    assert "'code' (identifier); 'serial' (codes); 'seen' (dates)" in notice
+
+
+def test_times_are_named_as_python_writes_them():
+    times = pd.to_datetime(["2024-01-02 00:00:00.0", "2024-01-02 03:04:05.5"])
+    read = open_source({"t": pd.Series(times)}).read(["t"], ["t"])["t"]
+    assert read.levels == tuple(map(str, times.to_pydatetime()))
+
+
 def test_named_columns_override_the_choice(export):
     source = open_source(export, ReadOptions(categorical=("ward", "born")))
     formula, _ = target_formula(source, "Y", None, ["income", "PatientRevenue", "lipid", "year"])

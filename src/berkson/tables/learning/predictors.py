@@ -8,6 +8,7 @@ from berkson.errors import InputError
 from berkson.tables.formula.terms import quote_name
 from berkson.tables.reading.columns import Column, Factor, Numbers, Table
 from berkson.tables.reading.dates import holds_dates
+from berkson.tables.reading.kinds import rarely_repeat
 from berkson.tables.reading.source import Source
 
 # A factor with more levels than this becomes a predictor only when it is asked for by name.
@@ -84,12 +85,9 @@ def why_unusable(column: Column) -> str | None:
     """What a text column is, if it could not serve as a factor even when named in a formula."""
     if not isinstance(column, Factor):
         return None
-    n_levels, n_present = len(column.levels), column.n_present
     if holds_dates(column.levels):
         return "dates"
-    if n_levels > 20 and n_levels * 2 > n_present:
-        return _kind_of_text(column)
-    return None
+    return _kind_of_text(column) if rarely_repeat(len(column.levels), column.n_present) else None
 
 
 def _why_left_out(name: str, column: Column, table: Table) -> str | None:

@@ -83,6 +83,9 @@ def to_strings(cells: Cells) -> Any:
         return array.cast(pa.string())
     if getattr(kind, "unit", "") == "ns" and _has_nanoseconds(array.cast(kind)):
         return array.cast(kind).cast(pa.string())  # Python's own types stop at microseconds
+    if pa.types.is_timestamp(kind) and kind.tz is None:  # as str() writes them, but far sooner
+        texts = array.cast(kind).cast(pa.timestamp("us")).cast(pa.string())
+        return pc.replace_substring(texts, ".000000", "")
     values = array.to_pylist()
     # NaN is the one value that differs from itself.
     texts = [None if value is None or value != value else label(value) for value in values]

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Column, Factor, Kind, Numbers, label
+from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.levels import (
     learn_levels,
     lookalikes,
@@ -32,6 +33,7 @@ from berkson.tables.wording import listing
 FEW_NUMBERS = 10
 # A frame's column of digits stored as text is taken to be meant as a factor up to this many levels.
 FEW_CODES = 60
+_MANY_TEXTS = 1_000
 
 _OPEN_ENDED = re.compile(r"[<>≤≥]=? ?[0-9.]+|[0-9.]+ ?(\+|or \w+|(-|to) ?[0-9.]+)")
 _ZERO_LED = re.compile("0+[1-9]")
@@ -47,6 +49,11 @@ class Conventions:
     decimal_is_given: bool = False
     has_types: bool = True
     na: tuple[str, ...] | None = None
+
+    @property
+    def markers(self) -> frozenset[str]:
+        """Among categories. A source with types has nulls of its own, so there "NA" is a value."""
+        return text_markers(() if self.has_types and self.na is None else self.na)
 
     @cached_property
     def plain(self) -> Kind:
@@ -99,7 +106,7 @@ def infer_texts(
     """`infer` from a column's distinct texts, which are a category's own if it `is_ordered`."""
     if use.categorical or is_ordered:
         return _factor(column, conventions, is_ordered, use.is_outcome)
-    return _infer_text(column, conventions, use)
+    return _beyond_use(column, conventions, use) or _infer_text(column, conventions, use)
 
 
 def read_as(cells: Cells, kind: Kind, conventions: Conventions) -> Column:
@@ -118,6 +125,29 @@ def read_as(cells: Cells, kind: Kind, conventions: Conventions) -> Column:
     column = convert.distinct_texts(cells)
     numerals = [_BOOLEANS.get(text.lower()) or parse_numeral(text) for text in column.texts]
     return _numbers(column, numerals, kind, conventions).column
+
+
+def _beyond_use(column: convert.Texts, conventions: Conventions, use: Use) -> Inferred | None:
+    """Identifiers, free text or times, judged from a sample. Their levels are never tidied."""
+    if len(column.texts) <= _MANY_TEXTS:
+        return None
+    markers, counts = conventions.markers, column.counts()
+    codes = [code for code, text in enumerate(column.texts) if text not in markers]
+    levels = tuple(map(column.texts.__getitem__, codes))
+    if not (rarely_repeat(len(levels), sum(map(counts.__getitem__, codes))) or holds_dates(levels)):
+        return None
+    sample = list(levels[:: len(levels) // 200 + 1])
+    some = convert.Texts(np.arange(len(sample), dtype=np.int32), sample)
+    if isinstance(_infer_text(some, conventions, use).column, Numbers):
+        return None
+    new_codes = np.full(len(counts) + 1, -1, dtype=np.int32)
+    new_codes[codes] = np.arange(len(codes))
+    return Inferred(Factor(new_codes[column.codes], Kind(levels)), {})
+
+
+def rarely_repeat(n_levels: int, n_present: int) -> bool:
+    """Whether texts are too varied to be a factor, unless the user declares them one."""
+    return n_levels > 20 and n_levels * 2 > n_present
 
 
 def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> Inferred:
@@ -271,9 +301,7 @@ def _finish_numbers(values: NDArray[np.float64], kind: Kind, met: Mapping[str, i
 def _factor(
     column: convert.Texts, conventions: Conventions, keep_order: bool, is_outcome: bool
 ) -> Inferred:
-    # A source with types has nulls of its own, so there "NA" is a value unless the user says not.
-    na = () if conventions.has_types and conventions.na is None else conventions.na
-    markers = text_markers(na)
+    markers = conventions.markers
     texts = column.texts
     if conventions.decimal == ",":
         texts = [re.sub(r"^(-?[0-9]+),([0-9]+)$", r"\1.\2", text) for text in texts]

@@ -20,8 +20,6 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 
-_PLAIN = re.compile(r"-?[0-9]{1,99}(\.[0-9]{1,99})?")
-
 Row = Sequence[Any]
 
 
@@ -187,8 +185,6 @@ class _Top:
 
 
 def _is_bare_number(cell: str) -> bool:
-    if _PLAIN.fullmatch(cell):
-        return True
     numeral = parse_numeral(cell)
     return numeral is not None and not numeral.unit[:1].isalpha()
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -103,8 +103,7 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
 
 def lookalikes(levels: Sequence[str]) -> list[str]:
     """The first levels that differ only as variant spellings do, genotypes aside."""
-    groups = _by_fold(levels).items()
-    return next((g for key, g in groups if len(g) > 1 and not _GENOTYPE.fullmatch(key)), [])
+    return next((group for key, group in _alike(levels) if not _GENOTYPE.fullmatch(key)), [])
 
 
 def _positions(levels: Sequence[str], spellings: Mapping[str, str]) -> dict[str, int]:
@@ -142,11 +141,17 @@ def _by_fold(texts: Iterable[str]) -> dict[str, list[str]]:
     return groups
 
 
+def _alike(texts: Collection[str]) -> list[tuple[str, list[str]]]:
+    if len(set(map(_fold, texts))) == len(texts):  # spares a list for each of many texts
+        return []
+    return [(key, group) for key, group in _by_fold(texts).items() if len(group) > 1]
+
+
 def _variants(counts: Mapping[str, int], merge_all: bool) -> dict[str, str]:
     """Spellings that differ from a commoner one only in case, width, spacing or a full stop."""
     spellings = {}
-    for key, group in _by_fold(counts).items():
-        if len(group) == 1 or (_GENOTYPE.fullmatch(key) and not merge_all):
+    for key, group in _alike(counts):
+        if _GENOTYPE.fullmatch(key) and not merge_all:
             continue
         common, *others = sorted(group, key=lambda text: (-counts[text], text))
         for text in others:

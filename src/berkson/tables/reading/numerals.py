@@ -15,6 +15,8 @@ _NUMERAL = re.compile(
     r"(?P<digits>[0-9](?:[0-9.,' ]*[0-9])?[.,]?|[.,][0-9]+)(?P<exponent>[eE][-+]?[0-9]+)?"
     r"(?P<last_sign>-?) ?(?P<unit>(?:[%$€£¥₹₩°]|[^\W\d_])[^\s0-9]{0,11}(?:(?<=m)[23])?)?"
 )
+# Nearly every numeral. Three digits after the point might be thousands.
+_ONE_READING = re.compile(r"-?[0-9]+(\.(?![0-9]{3}$)[0-9]+)?")
 # The ways to make a spreadsheet keep digits as text: '007 and ="007".
 _AS_TEXT = re.compile('\'(.+)|="(.+)"')
 _INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
@@ -58,6 +60,8 @@ def unwrapped(text: str) -> str:
 def parse_numeral(text: str) -> Numeral | None:
     if len(text) > _LONGEST:
         return None
+    if _ONE_READING.fullmatch(text):
+        return Numeral(float(text), None if "." in text else float(text))
     if not text.isascii():
         text = text.translate(_TO_ASCII)
     text = unwrapped(text)

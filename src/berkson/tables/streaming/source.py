@@ -16,7 +16,6 @@ from berkson.errors import InputError
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Factor, Kind, Numbers, Table, label
 from berkson.tables.reading.kinds import Conventions, Inferred, infer_texts, read_as
-from berkson.tables.reading.markers import text_markers
 from berkson.tables.reading.numerals import decimal_mark, parse_numeral
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Part
@@ -206,7 +205,7 @@ def _hashed(name: str, conventions: Conventions, piece: Piece) -> Numbers:
     from pandas.util import hash_array
 
     column = convert.distinct_texts(piece.cells[name])
-    markers = text_markers(() if conventions.has_types and not conventions.na else conventions.na)
+    markers = conventions.markers
     labels = np.array([label(text) for text in column.texts], dtype=object)
     keys = (hash_array(labels, categorize=False) >> np.uint64(2)).view(np.float64)
     keys[[text in markers for text in column.texts]] = np.nan
