@@ -1,25 +1,49 @@
-"""The rough fit is only a start, so nothing else would notice if it stopped being a good one."""
+"""Coordinate descent on columns like word counts, judged by the exact active-set solver."""
 
 import numpy as np
 import pytest
-from optimality import objective, simulate
+from optimality import objective
+from scipy.sparse import csr_array
 
 from berkson.engine.dataset import make_dataset
+from berkson.engine.objective import Objective
 from berkson.engine.penalty import Penalty, Terms
+from berkson.engine.solution import Outcome
 from berkson.engine.solvers import coordinates, starts
-from berkson.engine.solvers.path import solve_path
+from berkson.engine.solvers.choice import solve
+from berkson.engine.solvers.driver import Goal, minimise
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("penalty", [Penalty(0.5), Penalty(0.3, 0.3), Penalty(0.3, 0, -0.2, 0.5)])
-def test_it_ends_near_the_optimum_and_within_the_bounds(classes, penalty):
-    X, y = simulate(1000, 800, classes, 0, 0.01)
-    weights = np.random.default_rng(0).integers(0, 3, len(y)).astype(float)
-    data = make_dataset(X, y, classes, weights)
-    terms = Terms.of(penalty, data.n_scores, data.n_columns)
+def word_counts(classes, rows=700, columns=200):
+    """Common and rare words, copies and near copies of some, and a factor with all its levels."""
+    random = np.random.default_rng(0)
+    present = random.random((rows, columns)) < np.minimum(0.6, 1 / np.arange(1, columns + 1))
+    X = present * random.geometric(0.5, present.shape).astype(float)
+    X[:, 100:110], X[:, 110:120] = X[:, :10], X[:, 10:20] * (random.random((rows, 10)) < 0.97)
+    X[:, 120:130] = np.eye(10)[random.integers(0, 10, rows)]
+    scores = X @ random.normal(size=(columns, classes)) + random.gumbel(size=(rows, classes))
+    return X, scores.argmax(axis=1), random.integers(0, 3, rows).astype(float)
+
+
+@pytest.mark.parametrize("classes, intercept", [(2, True), (2, False), (3, False)])
+@pytest.mark.parametrize(
+    "penalty", [Penalty(0.5), Penalty(0.02), Penalty(0.3, 0.3), Penalty(0.3, 0, -0.2, 0.5)]
+)
+def test_it_reaches_the_optimum_within_the_bounds(classes, intercept, penalty):
+    X, y, weights = word_counts(classes)
+    data = make_dataset(csr_array(X), y, classes, weights, intercept=intercept)
     assert coordinates.suits(data)
-    rough = coordinates.rough_fit(data, terms, starts.null_model(data), 100)
-    *_, best = solve_path(data, penalty, [2.0, 1.0])  # a path makes no use of it
-    reached = objective(data.to_original(rough), X, y, penalty.l1, penalty.l2, weights)
-    assert reached == pytest.approx(best.objective, rel=1e-4)
-    assert np.all((terms.lower <= rough) & (rough <= terms.upper))
+    terms = Terms.of(penalty, data.n_scores, data.n_columns)
+    if not intercept:
+        terms.lower[:, 0] = terms.upper[:, 0] = 0.0
+    smooth = Objective(data, terms.l2)
+    smooth.penalise(terms)
+    start = smooth.first_point(starts.null_model(data))
+    finish = minimise(smooth, coordinates.CoordinateNewton(smooth), start, Goal(1e-9, 100))
+
+    best = solve(make_dataset(X, y, classes, weights, intercept=intercept), penalty, tol=1e-13)
+    assert best.method == "proximal Newton" and finish.outcome is Outcome.CONVERGED
+    coef = finish.point.coef
+    reached = objective(data.to_original(coef), X, y, penalty.l1, penalty.l2, weights)
+    assert reached == pytest.approx(best.objective, rel=1e-9)
+    assert np.all((terms.lower <= coef) & (coef <= terms.upper))

@@ -77,8 +77,14 @@ ROUTES = {
     "tall lasso": (lambda: simulate(60_000, 30), 100, 0, "proximal Newton"),
     "multinomial lasso": (lambda: simulate(500, 20, 4), 2, 0, "proximal Newton"),
     "many classes, lasso": (lambda: simulate(600, 320, 10), 4, 0, "orthant-wise Newton-CG with"),
-    "sparse lasso": (near_copies, 0.3, 0, "orthant-wise"),
-    "sparse classes, elastic net": (lambda: simulate(2000, 3000, 3, 0, 0.005), 0.3, 0.3, "orthant"),
+    "sparse lasso": (near_copies, 0.3, 0, "proximal Newton by"),
+    "sparse elastic net": (
+        lambda: simulate(2000, 3000, 3, 0, 0.005),
+        0.3,
+        0.3,
+        "proximal Newton by",
+    ),
+    "dense elastic net": (lambda: simulate(150, 4000), 0.005, 1, "orthant-wise Newton-CG"),
 }
 
 

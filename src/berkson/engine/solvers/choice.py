@@ -16,7 +16,7 @@ from berkson.engine.objective import NotFinite, Objective, Point
 from berkson.engine.penalty import Penalty, Terms, with_intercept
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers import starts
-from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
+from berkson.engine.solvers.driver import LOOSE, Finish, Goal, StepRule, minimise
 from berkson.engine.solvers.escalation import Escalating
 from berkson.engine.solvers.newton import Newton
 from berkson.engine.solvers.newton_cg import NewtonCG
@@ -30,7 +30,7 @@ TOLERANCE = 1e-9
 MAX_ITER = 1000
 
 _SMALL = 1e6  # nanoseconds for a pass, below which polishing the fit is not worth skipping
-_LOOSE = 1e-4  # a tolerance above this asks for a rough answer, without polish or proof
+_DRAW = 8  # nanoseconds per row to draw a sample, which is more than a pass takes on a GPU
 _LARGEST_FACTOR = 4000  # columns; a Cholesky factor of this size takes 128 MB and a second
 _LARGEST_ACTIVE_SET = 3000
 
@@ -137,12 +137,8 @@ def solve_proximal(
     if data.n_scores > 1:
         coef[:, free] -= coef[np.argmax(data.class_weights), free]
     coef = np.asfortranarray(np.clip(coef, terms.lower, terms.upper))
-    if len(strengths) == 1 and strengths[0] and max_iter and not unpenalised[1:].any():
-        coef = _find_non_zeros(objective, terms * strengths[0], coef, max_iter)
     point = objective.first_point(coef)
     goal = _goal(objective, tol, max_iter, bool(unpenalised[1:].any()) or not all(strengths), False)
-    if data.cost.is_sparse and np.count_nonzero(coef) > 1000:
-        goal = replace(goal, polish=False)  # here it can take thousands of passes, not one or two
     for fit in fit_strengths(data, terms, strengths, point, goal, _choose_proximal_rule):
         coef = fit.coef
         if data.n_scores > 1:
@@ -150,17 +146,6 @@ def solve_proximal(
             coef[:, free] -= coef[:, free].mean(axis=0)
             coef[:, 0] -= data.to_original(coef)[:, 0].mean()
         yield _solution(data, coef, fit.finish, fit.method, fit.passes, aliased)
-
-
-def _find_non_zeros(objective: Objective, terms: Terms, coef: Array, max_iter: int) -> Array:
-    data = objective.data
-    # On large binary problems, threaded passes over a working set find them sooner.
-    worthwhile = data.n_scores > 1 or objective.pass_cost < 2 * _SMALL
-    if not (data.in_memory and data.cost.is_sparse and worthwhile):
-        return coef
-    from berkson.engine.solvers import coordinates
-
-    return coordinates.rough_fit(data, terms, coef, max_iter) if coordinates.suits(data) else coef
 
 
 def _choose_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRule:
@@ -183,6 +168,7 @@ def _choose_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRu
 
 
 def _choose_proximal_rule(objective: Objective, support: int) -> StepRule:
+    from berkson.engine.solvers import coordinates
     from berkson.engine.solvers.classwise import ClasswiseNewtonCG
     from berkson.engine.solvers.proximal import OrthantNewtonCG, ProximalNewton
 
@@ -191,25 +177,25 @@ def _choose_proximal_rule(objective: Objective, support: int) -> StepRule:
     columns = min(data.n_columns, max(2 * support, data.n_columns // 4))
     free = min(data.n_scores * data.n_columns, max(support, data.n_scores * data.n_columns // 4))
     price = hessian_cost(objective, 1.0, columns) + 5 * cholesky_cost(free)
-    # Conjugate gradients need far more passes on dense columns, which are often correlated.
-    dearest = max((4 if data.cost.is_sparse else 60) * objective.pass_cost, 1e7 * data.n_scores)
+    # Iterating needs far more passes on dense columns, which are often correlated.
+    dearest = (4 if data.cost.is_sparse else 60) * objective.pass_cost
+    by_coordinates = coordinates.suits(data)
     fits = data.n_scores * data.n_columns <= _LARGEST_ACTIVE_SET
-    if fits and price < dearest:
+    if fits and price < max(dearest, 1e6 if by_coordinates else 1e7 * data.n_scores):
         return ProximalNewton(objective)
     blocks_fit = data.n_scores * data.n_columns**2 <= 2 * _LARGEST_ACTIVE_SET**2
     if data.n_scores > 1 and blocks_fit and not data.cost.is_sparse:
         return ClasswiseNewtonCG(objective)
+    iterative = (coordinates.CoordinateNewton if by_coordinates else OrthantNewtonCG)(objective)
     if not fits:
-        return OrthantNewtonCG(objective)
+        return iterative
     passes = max(100, 2 * price / objective.pass_cost)
-    return Escalating(
-        objective, OrthantNewtonCG(objective), lambda: ProximalNewton(objective), passes
-    )
+    return Escalating(objective, iterative, lambda: ProximalNewton(objective), passes)
 
 
 def _goal(objective: Objective, tol: float, max_iter: int, unpenalised: bool, exact: bool) -> Goal:
-    polish = exact or (objective.pass_cost < _SMALL and tol <= _LOOSE)
-    return Goal(tol, max_iter, polish, may_separate=unpenalised and (exact or tol <= _LOOSE))
+    polish = exact or (objective.pass_cost < _SMALL and tol <= LOOSE)
+    return Goal(tol, max_iter, polish, may_separate=unpenalised and (exact or tol <= LOOSE))
 
 
 def _aliased(data: Dataset, candidates: Array, exact: bool) -> Array:
@@ -233,7 +219,7 @@ def _guess(
     if not max_iter or data.is_narrowed:
         return None
     enough_rows = data.n_rows >= starts.THINNING * max(25 * data.n_scores * data.n_columns, 500)
-    if enough_rows and objective.pass_cost > max(_SMALL, data.round_cost):
+    if enough_rows and objective.pass_cost > max(_SMALL, data.round_cost, _DRAW * data.n_rows):
         return starts.from_sample(data, penalty, objective.fixed, solve)
     if penalty.is_smooth and (row_space := starts.RowSpace.of(data, penalty)):
         return row_space.expand(solve(row_space.data, Penalty(l2=1.0)).coef)

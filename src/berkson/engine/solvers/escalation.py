@@ -18,7 +18,7 @@ class Escalating(StepRule):
         self._objective, self._rule, self._passes = objective, cheap, passes
         self._dear: Callable[[], StepRule] | None = dear
         self._deadline = objective.passes + passes
-        self.name, self.stops_short = cheap.name, cheap.stops_short
+        self.name, self.stops_short, self.polishes = cheap.name, cheap.stops_short, cheap.polishes
 
     def new_penalty(self) -> None:
         self._deadline = self._objective.passes + self._passes

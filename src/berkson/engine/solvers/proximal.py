@@ -17,7 +17,6 @@ from berkson.engine.penalty import Terms
 from berkson.engine.solvers.active_set import SLACK, minimise_quadratic
 from berkson.engine.solvers.driver import Step, StepRule
 from berkson.engine.solvers.newton_cg import NewtonCG
-from berkson.engine.solvers.pairing import Paired
 from berkson.engine.solvers.preconditioners import Diagonal, Preconditioner
 from berkson.engine.solvers.sampling import Sampling, caution, hessian_cost
 
@@ -57,7 +56,7 @@ class ProximalNewton(ProximalRule):
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
         pull = np.abs(point.gradient)
-        if self._columns is not None and not exact:
+        if self._columns is not None and target and not exact:
             covered = not (pull * self._outside > self.terms.l1).any()
             if covered and not (self._cheap and self._drift > 0.1):
                 step = self._step(point)
@@ -132,17 +131,12 @@ class OrthantNewtonCG(ProximalRule):
 
     def __init__(self, objective: Objective, preconditioner: Preconditioner | None = None) -> None:
         super().__init__(objective)
-        usual = Paired if objective.data.n_scores == 1 else Diagonal
-        self._preconditioner = preconditioner or usual(objective)
-        self._smooth = NewtonCG(objective, self._preconditioner)
+        self._smooth = NewtonCG(objective, preconditioner or Diagonal(objective))
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._smooth.observe(before, after, length)
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
-        # A rough fit ends before the flattest directions matter.
-        if isinstance(self._preconditioner, Paired) and target < 1e-5 * point.value:
-            self._preconditioner.pair(point.coef)
         return self._on_orthant(point, target, exact, barred=False)
 
     def _on_orthant(self, point: Point, target: float, exact: bool, barred: Array | bool) -> Step:

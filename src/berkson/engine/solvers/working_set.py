@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import Terms
 from berkson.engine.solution import Outcome
+from berkson.engine.solvers import coordinates
 from berkson.engine.solvers.active_set import SLACK
 from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
 from berkson.engine.solvers.starts import Extrapolator
@@ -62,6 +63,9 @@ def fit_strengths(
         complete, kept = True, int(np.count_nonzero(keep))
         if working is None or not working.holds(ratio > likely):
             columns, complete = _screen(ratio, kept, data.cost.is_sparse)
+            if not complete and len(strengths) == 1 and coordinates.suits(data):
+                # Its own screening at each step costs less than a second set would.
+                columns, complete = np.flatnonzero(ratio > _CANDIDATE / 4), True
             working = _WorkingSet(data, unit, columns, choose_rule)
         # While violators are still being left out, accuracy would be wasted.
         wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
@@ -116,6 +120,7 @@ class _WorkingSet:
         objective = self._objective
         rule = self._choose_rule(objective, support)
         rule = self._rule = self._rule if self._rule and type(self._rule) is type(rule) else rule
+        goal = replace(goal, polish=goal.polish and rule.polishes)
         history = past.columns(self.columns)
         for strength in strengths:
             objective.penalise(terms := self._terms * strength)
@@ -149,8 +154,5 @@ class _WorkingSet:
 
 def _whole_gradients(chunk: Chunk, coefs: list[Array]) -> Array:
     assert chunk.whole is not None
-    residuals = [
-        chunk.loss.value_and_residuals(chunk.recall(coef)[0], chunk.y, chunk.weights)[1]
-        for coef in coefs
-    ]
-    return chunk.whole.transposed_times(np.concatenate(residuals))
+    residuals = [chunk.residuals(coef) for coef in coefs]
+    return chunk.whole.transposed_times(namespace(residuals[0]).concat(residuals))
