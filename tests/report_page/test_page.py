@@ -98,7 +98,13 @@ def test_a_thousand_columns_keep_the_full_equation_and_few_pictures(tmp_path):
 def test_a_multinomial_model(tmp_path):
     *_, page = write(tmp_path, "Sat ~ Infl", read_data("housing"), {"counts": "Freq"}, resamples=10)
     assert "Observed class by most probable class" in page and "score of Medium" in page
-    assert "Net benefit" not in page
+    assert "Net benefit" not in page and "is compared with “High”" in page
+
+
+def test_a_penalised_multinomial_model_names_no_baseline(tmp_path):
+    options = {"counts": "Freq", "penalty": berkson.Penalty(strength=0.001)}
+    *_, page = write(tmp_path, "Sat ~ Infl", read_data("housing"), options, resamples=3, folds=3)
+    assert "None is a baseline" in page and "colon is compared" not in page
 
 
 def test_the_summary_leaves_the_layout_of_the_file_to_the_data_section(tmp_path):

@@ -35,8 +35,7 @@ def effects_section(
         parts.append(_forest(model, effects))
     coefficients = summary.tables["coefficients"]
     note = "Each estimate and odds ratio is for one unit of its column."
-    if model.outcome.n_classes > 2:
-        note += f" The class before the colon is compared with {_baseline(model)}."
+    note += _baseline_note(model, "before the colon")
     parts.append(shortened(replace(coefficients, notes=[note, *coefficients.notes])))
     variables = model.design.variables
     drawable = [
@@ -47,8 +46,12 @@ def effects_section(
     return Section("effects", "Effects of the predictors", parts)
 
 
-def _baseline(model: Model) -> str:
-    return "the classes' mean" if model.baseline is None else f"“{model.baseline}”"
+def _baseline_note(model: Model, where: str) -> str:
+    if model.outcome.n_classes == 2:
+        return ""
+    if model.baseline is None:
+        return f" The class is {where}. None is a baseline: to compare two, divide their ratios."
+    return f" The class {where} is compared with “{model.baseline}”."
 
 
 def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
@@ -57,8 +60,7 @@ def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
         "Odds ratios. A number's upper quartile is compared with its lower (values further out "
         "if those are equal), and a level with the reference level."
     )
-    if model.outcome.n_classes > 2:
-        caption += f" The class in brackets is compared with {_baseline(model)}."
+    caption += _baseline_note(model, "in brackets")
     if any(len(names) > 1 for names in model.design.term_variables.values()):
         caption += " Where predictors interact, the others are at their median or commonest level."
     if model.penalty is not None:
