@@ -1,7 +1,6 @@
 """Coefficients by the method that the settings choose, with no errors or intervals."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, PerRow
@@ -12,9 +11,7 @@ from berkson.model.penalised import PenaltyRecord
 from berkson.model.penalised_fit import fit_penalised
 from berkson.model.settings import Settings
 from berkson.tables.sample import Sample
-
-if TYPE_CHECKING:
-    from berkson.tables.streamed_sample import StreamedSample
+from berkson.tables.streamed_sample import StreamedSample
 
 # An unpenalised fit holds several square matrices of this order; each would take 0.8 GB.
 MOST_PARAMETERS = 10_000
@@ -31,7 +28,7 @@ class Estimate:
 
 
 def estimate(
-    sample: "Sample | StreamedSample",
+    sample: Sample | StreamedSample,
     settings: Settings,
     data: Dataset | None = None,
     groups: PerRow | None = None,
@@ -62,7 +59,7 @@ def estimate(
     return Estimate(record.name, solution.coef, data, solution, record, fitted.notices)
 
 
-def _check_size(sample: "Sample | StreamedSample", settings: Settings) -> None:
+def _check_size(sample: Sample | StreamedSample, settings: Settings) -> None:
     if settings.penalty is not None:
         return
     design = sample.design

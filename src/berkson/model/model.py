@@ -10,11 +10,10 @@ from berkson.model.fitted import Fitted
 from berkson.model.wording import event_sentence
 from berkson.output import PathLike
 from berkson.present.cells import printable
+from berkson.present.records import Document
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from berkson.present.records import Document
 
 
 class Model(Fitted):
@@ -37,7 +36,7 @@ class Model(Fitted):
         """Write the model as JSON, which `berkson.load` reads."""
         file.write(self, path)
 
-    def summary(self, data: Any = None, level: float = 0.95) -> "Document":
+    def summary(self, data: Any = None, level: float = 0.95) -> Document:
         """The fit in words and tables. With `data`: profile intervals, and tests by term."""
         from berkson.model import summary
 

@@ -6,7 +6,7 @@ from berkson.engine.arrays import Array
 from berkson.model.fitted import Fitted
 from berkson.tables.wording import listing
 
-FEW_CLUSTERS = 20
+FEW_CLUSTERS = 50
 
 _WHY = {
     "larger": " (the larger number)",

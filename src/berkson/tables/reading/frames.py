@@ -124,7 +124,7 @@ def _is_numpy(dtype: Any) -> bool:
 
 def series_cells(series: Any) -> Cells:
     if _is_numpy(series.dtype):
-        return series.to_numpy()
+        return series.values
     if str(series.dtype).startswith("Sparse"):
         return series_cells(series.sparse.to_dense())
     if series.dtype == "category":

@@ -8,8 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +24,7 @@ from berkson.tables.reading.levels import (
 )
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
 from berkson.tables.reading.numerals import Numeral, decimal_mark, parse_numeral, unwrapped
+from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import Cells, Labelled
 from berkson.tables.wording import listing
 
@@ -39,34 +38,6 @@ _OPEN_ENDED = re.compile(r"[<>≤≥]=? ?[0-9.]+|[0-9.]+ ?(\+|or \w+|(-|to) ?[0-
 _ZERO_LED = re.compile("0+[1-9]")
 _DIGITS = re.compile(r"-?\d[\d.,:]*")
 _BOOLEANS = {"true": Numeral(1.0, 1.0), "false": Numeral(0.0, 0.0)}
-
-
-@dataclass(frozen=True)
-class Conventions:
-    """How one source writes its cells."""
-
-    decimal: str = "."
-    decimal_is_given: bool = False
-    has_types: bool = True
-    na: tuple[str, ...] | None = None
-
-    @property
-    def markers(self) -> frozenset[str]:
-        """Among categories. A source with types has nulls of its own, so there "NA" is a value."""
-        return text_markers(() if self.has_types and self.na is None else self.na)
-
-    @cached_property
-    def plain(self) -> Kind:
-        """The kind of a column of numbers without a unit."""
-        return Kind(na=self.na)
-
-
-class Use(NamedTuple):
-    """What the user has said of a column."""
-
-    categorical: bool = False
-    is_outcome: bool = False
-    is_quantity: bool = False  # the formula does arithmetic on it, or it is a count or weight
 
 
 @dataclass(slots=True)

@@ -1,8 +1,12 @@
-"""What a user can say about a file when the defaults do not fit it."""
+"""What is known of a file's cells before they are read, from the user or from the file."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from berkson.errors import InputError
+from berkson.tables.reading.columns import Kind
+from berkson.tables.reading.markers import text_markers
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,31 @@ class ReadOptions:
             raise InputError(f"The separator must be one character, not {self.separator!r}.")
         if self.header_row is not None and self.header_row < 0:
             raise InputError("The header row is counted from 1, or is 0 if there is none.")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How one source writes its cells."""
+
+    decimal: str = "."
+    decimal_is_given: bool = False
+    has_types: bool = True
+    na: tuple[str, ...] | None = None
+
+    @property
+    def markers(self) -> frozenset[str]:
+        """Among categories. A source with types has nulls of its own, so there "NA" is a value."""
+        return text_markers(() if self.has_types and self.na is None else self.na)
+
+    @cached_property
+    def plain(self) -> Kind:
+        """The kind of a column of numbers without a unit."""
+        return Kind(na=self.na)
+
+
+class Use(NamedTuple):
+    """What the user has said of a column."""
+
+    categorical: bool = False
+    is_outcome: bool = False
+    is_quantity: bool = False  # the formula does arithmetic on it, or it is a count or weight

@@ -16,8 +16,8 @@ from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Column, Factor, Kind, Table
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.frames import PandasFrame
-from berkson.tables.reading.kinds import Conventions, Inferred, Use, infer, read_as
-from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.kinds import Inferred, infer, read_as
+from berkson.tables.reading.options import Conventions, ReadOptions, Use
 from berkson.tables.reading.part import Batch, Cells, Part
 
 ReadingKey = tuple[str, Use]

@@ -217,9 +217,10 @@ class Design(Record, frozen=True, dict=True, gc=True):
         return {name: self.variables[name].fill(own, gaps_in(own)) for name, own in values.items()}
 
     def operands(self, values: Values) -> Operands:
+        known = (self.variables[name] for name in values if name in self.variables)
         return {
-            name: Factor(own, Kind(levels)) if (levels := self.variables[name].levels) else own
-            for name, own in values.items()
+            v.name: Factor(values[v.name], Kind(v.levels)) if v.levels else values[v.name]
+            for v in known
         }
 
     def matrix(self, values: Values, n_rows: int) -> tuple[CodedMatrix, dict[str, Array]]:

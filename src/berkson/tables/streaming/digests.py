@@ -13,7 +13,8 @@ from berkson.engine.storage.sums import ByKey
 from berkson.tables import limits
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Factor, Kind, Numbers
-from berkson.tables.reading.kinds import Conventions, Use, infer, read_as
+from berkson.tables.reading.kinds import infer, read_as
+from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.streaming.pieces import Piece
 
 MOST_TEXTS = limits.LEVELS + 1  # enough to show that a factor is past its limit

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from berkson.tables.reading import cells as convert
-from berkson.tables.reading.kinds import Conventions
+from berkson.tables.reading.options import Conventions
 from berkson.tables.reading.part import Batch, Cells
 
 _EXACT_INTEGERS = 2**53

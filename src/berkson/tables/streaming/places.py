@@ -15,8 +15,7 @@ from berkson.engine.threads import parallel_map, stop_if_cancelled
 from berkson.errors import InputError
 from berkson.progress import track
 from berkson.tables.reading.frames import PandasFrame
-from berkson.tables.reading.kinds import Conventions
-from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.options import Conventions, ReadOptions
 from berkson.tables.reading.part import Part
 from berkson.tables.reading.source import Source
 from berkson.tables.streaming.pieces import Piece, piece_of, regrouped

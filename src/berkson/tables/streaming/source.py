@@ -15,9 +15,9 @@ from berkson.engine.storage.sums import Several
 from berkson.errors import InputError
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Factor, Kind, Numbers, Table, label
-from berkson.tables.reading.kinds import Conventions, Inferred, infer_texts, read_as
+from berkson.tables.reading.kinds import Inferred, infer_texts, read_as
 from berkson.tables.reading.numerals import decimal_mark, parse_numeral
-from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.options import Conventions, ReadOptions
 from berkson.tables.reading.part import Part
 from berkson.tables.reading.source import ReadingKey, Source
 from berkson.tables.streaming import digests
