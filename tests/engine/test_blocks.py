@@ -132,7 +132,8 @@ def test_hessian_products(case, n_classes, dtype, tolerance):
     else:
         p = np.exp(scores) / np.exp(scores).sum(axis=0)
         response = p * (change - (p * change).sum(axis=0))
-    product = block.hessian_times(loss.curvature(scores, None), direction.astype(dtype))
+    curvature = loss.curvature(block.place(scores), None)
+    product = block.hessian_times(curvature, direction.astype(dtype))
     close(product, response @ A, tolerance)
 
 

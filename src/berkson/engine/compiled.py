@@ -36,7 +36,7 @@ with _collector_paused():
 
 def kernel(function: Function, fastmath: Set[str] = _REORDERED) -> Function:
     """Compile on first use, release the GIL, and keep the machine code on disk."""
-    options = _OPTIONS | {"nogil": True, "fastmath": set(fastmath)}
+    options: dict[str, Any] = _OPTIONS | {"nogil": True, "fastmath": set(fastmath)}
     try:
         compiled = njit(cache=True, **options)(function)
     except RuntimeError:  # neither the install nor the user's cache folder is writable
@@ -48,4 +48,5 @@ def kernel(function: Function, fastmath: Set[str] = _REORDERED) -> Function:
 
 def inlined(function: Function) -> Function:
     """A part of a kernel. Python must not call it, which spares compiling an entry point."""
-    return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return cast(Function, njit(**options)(function))

@@ -14,7 +14,7 @@ Passes and predictions keep to the array API standard, since a GPU's per-row vec
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -57,15 +57,15 @@ def probabilities(scores: Array) -> Array:
 def log_probabilities(scores: Array) -> Array:
     """The logarithm of `probabilities`, finite wherever the scores are."""
     xp = namespace(scores)
-    result: Array
     if scores.shape[0] == 1:
         result = xp.minimum(xp.concat([-scores, scores]), 0.0) - xp.log1p(xp.exp(-xp.abs(scores)))
-        return result
-    relative = scores - xp.max(scores, axis=0)
-    # Leaving the top class's 1 out of the sum keeps its log-probability exact when that is tiny.
-    top = xp.asarray(relative == 0, dtype=scores.dtype)
-    result = relative - xp.log1p(xp.sum(xp.exp(relative) - top, axis=0) + (xp.sum(top, axis=0) - 1))
-    return result
+    else:
+        relative = scores - xp.max(scores, axis=0)
+        # Leaving the top class's 1 out of the sum keeps its log-probability exact when tiny.
+        top = xp.asarray(relative == 0, dtype=scores.dtype)
+        others = xp.sum(xp.exp(relative) - top, axis=0) + (xp.sum(top, axis=0) - 1)
+        result = relative - xp.log1p(others)
+    return cast(Array, result)
 
 
 def _replaced(flat: Array, observed: Array, new: Array | float) -> Array:
@@ -92,14 +92,15 @@ class Curvature:
     @cached_property
     def thinned(self) -> tuple[Array, "Curvature"]:
         """The rows that matter and a sample of the rest, with curvatures that stand in for all."""
+        assert self.probability is not None and self.weighted_probability is not None
         size = self.diagonal.sum(axis=0)
         rows, stand_ins = draw(size, _NEGLIGIBLE * float(size.mean()))
-        boost = stand_ins / size[rows]
-        diagonal = (self.diagonal[:, rows] * boost).astype("float32")
-        if self.probability is None or self.weighted_probability is None:
-            return rows, Curvature(diagonal)
-        weighted = (self.weighted_probability[:, rows] * boost).astype("float32", "C")
-        return rows, Curvature(diagonal, self.probability[:, rows].astype("float32", "C"), weighted)
+        probability, weighted = (
+            part.astype(np.float32).take(rows, 1)
+            for part in (self.probability, self.weighted_probability)
+        )
+        weighted *= (stand_ins / size[rows]).astype(np.float32)
+        return rows, Curvature(weighted * (1 - probability), probability, weighted)
 
     def between(self, first: int | Array, second: int | Array) -> Array:
         """Minus the derivative across two different classes, which is never negative."""
@@ -114,7 +115,8 @@ class Curvature:
             result = self.diagonal[:, rows] * change
         else:
             mean = namespace(change).sum(self.probability[:, rows] * change, axis=0)
-            result = self.weighted_probability[:, rows] * (change - mean)
+            result = change - mean
+            result *= self.weighted_probability[:, rows]
         return result
 
 

@@ -31,7 +31,7 @@ class DeviceMatrix:
     """The caller's array, with the few operations that choosing rows and scoring need."""
 
     def __init__(self, array: Any) -> None:
-        self.array = array.detach() if compat.is_torch_array(array) else array
+        self.array: Any = array.detach() if compat.is_torch_array(array) else array
         self.xp, self.device = compat.array_namespace(array), compat.device(array)
         self.shape: tuple[int, int] = tuple(array.shape)
 
