@@ -172,3 +172,11 @@ def test_trials_are_their_outcomes_listed(method):
     assert grouped.separation.n_rows == 1
     pd.testing.assert_frame_equal(grouped.coefficients(groups), plain.coefficients(listed))
     assert grouped.pseudo_r2 == pytest.approx(plain.pseudo_r2)
+
+
+def test_dropping_the_intercept_of_firths_estimate():
+    large, small = (
+        berkson.fit(formula, BIRTHS, method="firth") for formula in ("low ~ lwt", "low ~ lwt - 1")
+    )
+    found = large.compare(small, BIRTHS)["p"].iloc[1]
+    assert found == pytest.approx(large.coefficients().at["Intercept", "p"], rel=1e-6)

@@ -1,16 +1,20 @@
 """Maxima and profiles of a `Likelihood`, by quasi-Newton steps on many problems at once."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.matrix.block import runs
+from berkson.engine.matrix.block import even_runs
 from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 from berkson.errors import ConvergenceError
+from berkson.inference.basis import inverse_root
 from berkson.inference.likelihood import Likelihood, Points
 from berkson.inference.steering import Steering
 from berkson.progress import track
 
 MAX_STEPS = 1000
+MAX_SECANT_STEPS = 30  # by then a search that may use Hessians would have been cheaper
 NO_CHANCE = 800.0  # a fall in the log-likelihood whose p-value is 0 in float64
 WORTH_THREADS = 2e8  # multiplications in one step of all the searches; below, the GIL rules
 
@@ -76,7 +80,8 @@ def profile(
     The result's rows are the lower and upper values at which the profile has fallen by `drop`
     and, with `tests`, how far it has fallen at 0. A search that does not converge gives NaN.
     """
-    inverse = likelihood.inverse_curvature(top)
+    root = inverse_root(likelihood.information_at(top)[0])
+    inverse = root @ root.T
     kinds = [-1.0, 1.0, 0.0] if tests else [-1.0, 1.0]
     sides = np.repeat(kinds, len(functions))
     functions = np.tile(functions, (len(kinds), 1))
@@ -84,14 +89,67 @@ def profile(
     def follow(batch: slice) -> Array:
         return _follow(likelihood, top, inverse, functions[batch], sides[batch], drop)
 
-    found = []
+    return _in_batches(likelihood, follow, len(sides), "Profile intervals").reshape(len(kinds), -1)
+
+
+def constrained_falls(likelihood: Likelihood, top: Points, constraints: list[Array]) -> Array:
+    """How far the maximum falls when the rows of each matrix are held to give 0.
+
+    The searches start from the curvature at `top`, and give NaN where that is a poor guide.
+    """
+    root = inverse_root(likelihood.information_at(top)[0])
+    covariance, whitened = root @ root.T, np.linalg.solve(root, top.theta[0])
+
+    def search(batch: slice) -> Array:
+        held = [np.linalg.qr((rows @ root).T)[0] for rows in constraints[batch]]
+        starts = np.array([root @ (whitened - axes @ (whitened @ axes)) for axes in held])
+        inverses = np.array([covariance - (root @ axes) @ (root @ axes).T for axes in held])
+        return _settle(likelihood, top, starts, inverses)
+
+    return _in_batches(likelihood, search, len(constraints), "Likelihood-ratio tests")
+
+
+def _in_batches(
+    likelihood: Likelihood, search: Callable[[slice], Array], n_searches: int, name: str
+) -> Array:
+    found = [np.zeros(0)]
     with thread_budget() as threads:
-        shares = threads if len(sides) * likelihood.cost > WORTH_THREADS else 1
-        count = shares * -(-len(sides) // (shares * likelihood.batch_size))
-        batches = runs(len(sides), -(-len(sides) // max(count, 1))) if len(sides) else []
-        for first in track(range(0, len(batches), shares), "Profile intervals"):
-            found += parallel_map(follow, batches[first : first + shares])
-    return np.concatenate([np.zeros(0), *found]).reshape(len(kinds), -1)
+        shares = threads if n_searches * likelihood.cost > WORTH_THREADS else 1
+        batches = even_runs(n_searches, shares * -(-n_searches // (shares * likelihood.batch_size)))
+        batches = [batch for batch in batches if batch.stop > batch.start]
+        for first in track(range(0, len(batches), shares), name):
+            found += parallel_map(search, batches[first : first + shares])
+    return np.concatenate(found)
+
+
+def _settle(likelihood: Likelihood, top: Points, theta: Array, first: Array) -> Array:
+    """Climb from each `theta` within the range of its inverse curvature, which is `first`."""
+    start, results = likelihood.at(theta), np.full(len(theta), np.nan)
+    fall, gradient, inverse = top.value - start.value, start.gradient, first.copy()
+    pending: Array = np.arange(len(theta))
+    length: Array = np.ones(len(theta))
+    for _ in range(MAX_SECANT_STEPS):
+        stop_if_cancelled()
+        step = _apply(inverse, gradient)
+        decrement = _dot(step, gradient)
+        # One wild step can shrink an updated inverse, so the first must agree.
+        done = np.maximum(decrement, _dot(gradient, _apply(first, gradient))) < 1e-11 + 1e-13 * fall
+        done &= np.isfinite(fall)
+        results[pending[done]] = (fall - decrement / 2)[done]
+        going = np.flatnonzero(~done & np.isfinite(fall))
+        if not len(going):
+            break
+        if len(going) < len(done):
+            state = pending, theta, gradient, fall, length, inverse, first, step
+            pending, theta, gradient, fall, length, inverse, first, step = (
+                part.take(going, axis=0) for part in state
+            )
+        trial = likelihood.at(theta + length[:, None] * step)
+        rise, slope_after = trial.value - top.value + fall, _dot(step, trial.gradient)
+        accepted, length = _judge(rise, _dot(step, gradient), slope_after, length, trial.value)
+        theta, gradient = _advance(inverse, theta, gradient, trial, accepted)
+        fall = np.where(accepted, top.value - trial.value, fall)
+    return results
 
 
 def _follow(
@@ -140,10 +198,7 @@ def _follow(
         rise = fall - trial_fall - tilt * move * length
         slope, slope_after = (_dot(at, step) - tilt * move for at in (gradient, trial.gradient))
         accepted, length = _judge(rise, slope, slope_after, length, trial.value)
-        moved = np.where(accepted[:, None], trial.theta - theta, 0.0)
-        change = np.where(accepted[:, None], gradient - trial.gradient, 0.0)
-        _update(inverse, moved, change)
-        theta, gradient = theta + moved, gradient - change
+        theta, gradient = _advance(inverse, theta, gradient, trial, accepted)
         fall = np.where(accepted, trial_fall, fall)
     return results
 
@@ -161,6 +216,18 @@ def _judge(
     with np.errstate(divide="ignore", invalid="ignore"):
         parabola = slope * length / (2 * (slope * length - rise))
     return accepted, np.where(accepted, 1.0, length * np.fmin(np.fmax(parabola, 0.1), 0.5))
+
+
+def _advance(
+    inverse: Array, theta: Array, gradient: Array, trial: Points, accepted: Array
+) -> tuple[Array, Array]:
+    """The parameters and gradients once the `accepted` trials are taken. `inverse` is updated."""
+    reached, slope = trial.theta, trial.gradient
+    if not accepted.all():
+        reached = np.where(accepted[:, None], reached, theta)
+        slope = np.where(accepted[:, None], slope, gradient)
+    _update(inverse, reached - theta, gradient - slope)
+    return reached, slope
 
 
 def _update(inverse: Array, moved: Array, change: Array) -> None:

@@ -8,7 +8,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Outcome
 from berkson.errors import ConvergenceError
-from berkson.inference.ascent import Ascent, profile
+from berkson.inference.ascent import Ascent, constrained_falls, profile
 from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.tails import critical_value, two_sided_p
 
@@ -22,10 +22,24 @@ def wald_statistic(values: Array, root: Array) -> float:
     return float(whitened @ whitened) if rank == len(values) else math.nan
 
 
-def likelihood_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
-    """The statistic and degrees of freedom for setting the `dropped` (1 + p) columns to 0."""
+def likelihood_ratios(maximum: Maximum, masks: list[Array]) -> list[tuple[float, int]]:
+    """The statistic and degrees of freedom for setting each mask of (1 + p) columns to 0."""
     basis, likelihood = maximum.basis, maximum.likelihood
-    held = basis.lift[np.tile(dropped & basis.columns, len(basis.classes))]
+    functions = basis.to_original(np.eye(basis.size))[:, basis.classes].transpose(1, 2, 0)
+    held = [functions[:, mask & basis.columns].reshape(-1, basis.size) for mask in masks]
+    falls = np.full(len(masks), np.nan)
+    if likelihood.firth or (likelihood.limit is None and basis.columns[1:].all()):
+        falls = constrained_falls(likelihood, maximum.top, held)
+    return [
+        (max(2 * fall, 0.0), len(rows))
+        if len(rows) and not math.isnan(fall)
+        else _ratio_by_refitting(maximum, mask, rows)
+        for mask, rows, fall in zip(masks, held, falls.tolist(), strict=True)
+    ]
+
+
+def _ratio_by_refitting(maximum: Maximum, dropped: Array, held: Array) -> tuple[float, int]:
+    basis, likelihood = maximum.basis, maximum.likelihood
     if likelihood.firth and not len(held):
         return 0.0, 0
     free = np.linalg.qr(held.T, mode="complete")[0][:, len(held) :]
@@ -35,9 +49,11 @@ def likelihood_ratio(maximum: Maximum, dropped: Array) -> tuple[float, int]:
         restricted = Ascent(likelihood, likelihood.start_near(nearest), free).climb()
         return max(2 * float(maximum.top.value[0] - restricted.value[0]), 0.0), len(held)
     start = basis.to_original(nearest[None])[0] * ~dropped if maximum.cone is None else None
-    loglik, aliased = _restricted(basis.data, basis.baseline, dropped, start)
+    loglik, aliased = _restricted(_holding(basis.data, dropped), basis.baseline, dropped, start)
     # A column that was aliased may take a dropped one's place, as in R's drop1.
-    remaining = basis.data.intercept + np.count_nonzero(~(aliased | dropped)[1:])
+    remaining = (basis.data.intercept and not dropped[0]) + np.count_nonzero(
+        ~(aliased | dropped)[1:]
+    )
     df = len(basis.classes) * (basis.width - int(remaining))
     return (max(2 * (maximum.loglik - loglik), 0.0) if df else 0.0), df
 
@@ -68,6 +84,11 @@ def profile_table(maximum: Maximum, level: float) -> Array:
     return table
 
 
+def _holding(data: Dataset, held: Array) -> Dataset:
+    """Uncentred if an intercept is `held`, as the engine would hold that of the centred columns."""
+    return data.uncentred() if held[..., 0].any() else data
+
+
 def _restricted(
     data: Dataset, baseline: int, held: Array, start: Array | None = None
 ) -> tuple[float, Array]:
@@ -92,9 +113,7 @@ def _half_line(maximum: Maximum, place: tuple[int, int], drop: float) -> tuple[f
     held = np.zeros(maximum.estimates.shape, dtype=bool)
     held[place] = True
     unit = sign * np.linalg.norm(maximum.basis.transform[place[1]])
-    data, baseline = maximum.basis.data, maximum.basis.baseline
-    if place[1] == 0:  # the engine would hold the intercept of the centred columns
-        data = data.uncentred()
+    data, baseline = _holding(maximum.basis.data, held), maximum.basis.baseline
 
     def excess(steps: float) -> float:
         return maximum.loglik - _restricted(data, baseline, held, held * steps * unit)[0] - drop

@@ -15,6 +15,11 @@ from berkson.engine.dataset import PerRow
 from berkson.inference.basis import Rows, inverse_root
 from berkson.inference.maximum import Maximum
 
+DIAGNOSTICS = (
+    *("fitted", "residual", "pearson_residual", "deviance_residual"),
+    *("leverage", "cooks_distance"),
+)
+
 
 @dataclass(frozen=True)
 class RowLeverage:
@@ -79,21 +84,18 @@ def weight_per_copy(rows: Rows, counts: PerRow | None) -> Array:
     return result
 
 
-def row_diagnostics(maximum: Maximum, counts: PerRow | None) -> dict[str, Array]:
-    """With several classes, "fitted" is the probability of the class that was seen."""
+def row_diagnostics(maximum: Maximum, counts: PerRow | None) -> Array:
+    """(DIAGNOSTICS, rows). With several classes, "fitted" is for the class that was seen."""
     leverage = Leverage(maximum, counts)
 
-    def measure(rows: Rows) -> dict[str, Array]:
+    def measure(rows: Rows) -> Array:
         row = leverage.of(rows)
         deleted = row.inflated_residuals() / copies_in(rows, counts)
         distance = np.sum(deleted * _times(row.score_covariance, deleted), axis=0)
-        return _residuals(row.scores, rows.chunk.y, weight_per_copy(rows, counts)) | {
-            "leverage": row.sizes.sum(axis=0),
-            "cooks_distance": distance / maximum.basis.size,
-        }
+        residuals = _residuals(row.scores, rows.chunk.y, weight_per_copy(rows, counts))
+        return np.array([*residuals, row.sizes.sum(axis=0), distance / maximum.basis.size])
 
-    parts = maximum.basis.map(measure)
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.hstack(maximum.basis.map(measure))
 
 
 def saturated_loss(y: Array) -> Array:
@@ -104,7 +106,7 @@ def saturated_loss(y: Array) -> Array:
     return result
 
 
-def _residuals(scores: Array, y: Array, weights: Array) -> dict[str, Array]:
+def _residuals(scores: Array, y: Array, weights: Array) -> tuple[Array, ...]:
     if len(scores) > 1:  # each row as its own class against the rest
         logs = loss.log_probabilities(scores)[y.astype(np.intp), np.arange(len(y))]
         fitted, against, losses, residual = np.exp(logs), -np.expm1(logs), -logs, -np.expm1(logs)
@@ -116,9 +118,5 @@ def _residuals(scores: Array, y: Array, weights: Array) -> dict[str, Array]:
             losses -= saturated_loss(y)
     with np.errstate(divide="ignore", invalid="ignore"):
         pearson = np.where(residual == 0, 0.0, residual * np.sqrt(weights / (fitted * against)))
-    return {
-        "fitted": fitted,
-        "residual": residual,
-        "pearson_residual": pearson,
-        "deviance_residual": np.sign(residual) * np.sqrt(2 * weights * np.maximum(losses, 0.0)),
-    }
+    deviance = np.sign(residual) * np.sqrt(2 * weights * np.maximum(losses, 0.0))
+    return fitted, residual, pearson, deviance

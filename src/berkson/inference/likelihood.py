@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.layout import BLOCK_ROWS
-from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows, inverse_root
+from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows
 from berkson.inference.separation import Cone
 
 
@@ -120,18 +120,6 @@ class Likelihood:
 
     def information_at(self, points: Points) -> Array:
         return self.information(points.theta) if points.information is None else points.information
-
-    def inverse_curvature(self, top: Points) -> Array:
-        """The inverse of minus the Hessian at a maximum, good enough to steer by."""
-        axes = inverse_root(self.information_at(top)[0]).T
-        if not self.firth or self.basis.size > self.batch_size:
-            return np.asarray(axes.T @ axes)[None]
-        # Differences of the gradient cost no more than the penalty's Hessian written out would.
-        differences = (top.gradient - self.at(top.theta + 1e-5 * axes).gradient) @ axes.T / 1e-5
-        sizes, turn = np.linalg.eigh((differences + differences.T) / 2)
-        root = axes.T @ turn / np.sqrt(np.maximum(sizes, 0.01))
-        result: Array = (root @ root.T)[None]
-        return result
 
     def _information(self, variance: Callable[[Rows], Array]) -> Array:
         basis = self.basis

@@ -211,8 +211,8 @@ def _basis_of(data: Dataset, columns: Array, baseline: int, hessian: Array) -> B
 
 def _whitened(basis: Basis, hessian: Array) -> Array:
     """The information, as a batch of one, from the engine's Hessian."""
-    free = hessian.reshape(2 * (basis.data.n_scores, basis.data.n_columns))
-    free = free[basis.classes][:, :, basis.classes].reshape(2 * basis.lift.shape[:1])
+    by_class = hessian.reshape(2 * (basis.data.n_scores, basis.data.n_columns))
+    free = by_class[basis.classes][:, :, basis.classes].reshape(2 * basis.lift.shape[:1])
     return np.asarray(basis.lift.T @ free @ basis.lift)[None]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.collinearity import spans
-from berkson.inference.hypotheses import likelihood_ratio, wald_statistic
+from berkson.inference.hypotheses import likelihood_ratios, wald_statistic
 from berkson.inference.tails import chi_squared_p
 from berkson.model.fitted import Fitted
 from berkson.model.training import require_likelihood, require_unpenalised, revisit
@@ -32,7 +32,7 @@ def term_tests(model: Fitted, data: Any, test: str | None) -> Table:
     else:
         require_likelihood(model, "Likelihood-ratio tests", "test='wald'")
         _, maximum = revisit(model, data, "Likelihood-ratio tests")
-        results = [likelihood_ratio(maximum, mask) for mask in masks.values()]
+        results = likelihood_ratios(maximum, list(masks.values()))
     rows = [
         (term, df, statistic, chi_squared_p(statistic, df))
         for term, (statistic, df) in zip(masks, results, strict=True)
@@ -44,8 +44,9 @@ def term_tests(model: Fitted, data: Any, test: str | None) -> Table:
 def wald_test(model: Fitted, columns: Array) -> tuple[float, int]:
     """The statistic and degrees of freedom for these (1 + p) columns being 0 in every class."""
     assert model.covariance_root is not None
-    aliased = np.array([False, *(name in model.aliased for name in model.design.column_names)])
-    tested = model.reported & columns & ~aliased
+    tested = model.reported & columns
+    for column in np.flatnonzero(columns[1:]).tolist() if model.aliased else ():
+        tested[:, 1 + column] &= model.design.column_names[column] not in model.aliased
     root = model.covariance_root[tested.ravel()]
     return wald_statistic(model.estimates[tested], root), len(root)
 
@@ -77,7 +78,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Table:
         statistic, df = wald_test(large, dropped)
     else:
         _, maximum = revisit(large, data, "Tests that involve Firth's estimate")
-        statistic, df = likelihood_ratio(maximum, dropped)
+        statistic, df = likelihood_ratios(maximum, [dropped])[0]
     outcomes = [(None,) * 4, (df, statistic, chi_squared_p(statistic, df), _test_name(large, test))]
     columns = [
         Column("model", "Model", "text"),

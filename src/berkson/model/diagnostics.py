@@ -13,9 +13,9 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.inference.collinearity import variance_inflation
 from berkson.inference.effects import mean_probabilities, mean_slope, mean_slopes
-from berkson.inference.leverage import row_diagnostics
+from berkson.inference.leverage import DIAGNOSTICS, row_diagnostics
 from berkson.inference.tails import critical_value, two_sided_p
-from berkson.model.estimates import qualified
+from berkson.model.estimates import labels, qualified
 from berkson.model.fitted import Fitted
 from berkson.model.training import require_finite, require_unpenalised, revisit
 from berkson.progress import track
@@ -51,7 +51,8 @@ def row_table(model: Fitted, data: Any) -> Any:
     purpose = "Leverage and Cook's distance"
     require_finite(model, purpose)
     sample, maximum = revisit(model, data, purpose)
-    return pd.DataFrame(row_diagnostics(maximum, sample.counts), sample.index, copy=False)
+    values = row_diagnostics(maximum, sample.counts)
+    return pd.DataFrame(values.T, sample.index, labels(DIAGNOSTICS), copy=False)
 
 
 def inflation_table(model: Fitted) -> Any:

@@ -1,6 +1,7 @@
 """Coefficients and odds ratios, with their errors and intervals."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,28 @@ class Coefficients:
     level: float
     profiled: bool
 
-    def to_frame(self) -> Any:
-        import pandas as pd
+    def to_frame(self, fields: tuple[str, ...] = FIELDS) -> Any:
+        values = self.values[[FIELDS.index(field) for field in fields]]
+        return frame_by_term(values[:, self.model.reported].T, self.model.names, fields)
 
-        index = pd.Index(self.model.names, name="term")
-        return pd.DataFrame(self.values[:, self.model.reported].T, index, list(FIELDS))
+
+def frame_by_term(values: Array, terms: list[str], fields: tuple[str, ...]) -> Any:
+    """On a small model, pandas takes longer to infer the labels' type than the numbers took."""
+    import pandas as pd
+
+    columns = labels(fields)
+    return pd.DataFrame(values, pd.Index(terms, columns.dtype, name="term"), columns, copy=False)
+
+
+def labels(fields: tuple[str, ...]) -> Any:
+    return _labels(fields).view()  # a view has a name of its own
+
+
+@cache
+def _labels(fields: tuple[str, ...]) -> Any:
+    import pandas as pd
+
+    return pd.Index(fields)
 
 
 def coefficients(model: Fitted, data: Any, level: float, method: str | None = None) -> Coefficients:
@@ -70,8 +88,8 @@ def covariance(model: Fitted) -> Any:
 
 
 def odds_ratios(model: Fitted, data: Any, level: float) -> Any:
-    frame = coefficients(model, data, level).to_frame()[["estimate", "lower", "upper"]]
-    return exponential(frame).rename(columns={"estimate": "odds_ratio"})
+    values = coefficients(model, data, level).values[[0, 4, 5]][:, model.reported]
+    return frame_by_term(exponential(values.T), model.names, ("odds_ratio", "lower", "upper"))
 
 
 def iqr_table(model: Fitted, found: Coefficients) -> Table:

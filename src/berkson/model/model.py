@@ -64,7 +64,7 @@ class Model(Fitted):
         """
         from berkson.model import estimates
 
-        return estimates.coefficients(self, data, level, method).to_frame()[["lower", "upper"]]
+        return estimates.coefficients(self, data, level, method).to_frame(("lower", "upper"))
 
     def odds_ratios(self, data: Any = None, level: float = 0.95) -> "pd.DataFrame":
         """Columns odds_ratio, lower and upper, for one unit of each column."""
