@@ -74,8 +74,28 @@ def net_benefit(predictions: Predictions, thresholds: Array) -> tuple[Array, Arr
 
     It is true positives less false positives times the threshold's odds.
     """
+    return _net_benefit(*_banded(predictions, thresholds), thresholds)
+
+
+def _banded(predictions: Predictions, thresholds: Array) -> tuple[Cases, Array]:
+    """The cases, and how many of the ascending thresholds each has reached.
+
+    Independent cases of one class and band are merged, keeping their mass and their variance.
+    """
     cases = predictions.cases
     passed = np.searchsorted(thresholds, predictions.risks, side="right")
+    if cases.clusters is not None:
+        return cases, passed
+    cell_of = 2 * passed + cases.labels
+    mass, squares = (
+        np.bincount(cell_of, each) for each in (cases.mass, cases.mass * cases.weights)
+    )
+    cells = np.flatnonzero(mass)
+    weights = squares[cells] / mass[cells]
+    return Cases(cells, cells % 2, mass[cells] / weights, weights), cells // 2
+
+
+def _net_benefit(cases: Cases, passed: Array, thresholds: Array) -> tuple[Array, Array]:
     shares = cases.mass / cases.mass.sum()
     found, false = (
         np.cumsum(np.bincount(passed, shares * (cases.labels == label), len(thresholds) + 1)[::-1])
@@ -88,11 +108,11 @@ def net_benefit(predictions: Predictions, thresholds: Array) -> tuple[Array, Arr
 def threshold_table(
     predictions: Predictions, thresholds: Sequence[float], notes: Sequence[str] = ()
 ) -> Table:
-    cases, is_event = predictions.cases, predictions.cases.labels == 1
-    benefits = net_benefit(predictions, np.array(thresholds))[0]
+    cases, passed = _banded(predictions, np.array(thresholds))
+    benefits, is_event = _net_benefit(cases, passed, np.array(thresholds))[0], cases.labels == 1
     rows = []
-    for threshold, benefit in zip(thresholds, benefits, strict=True):
-        flagged = predictions.risks >= threshold
+    for earlier, (threshold, benefit) in enumerate(zip(thresholds, benefits, strict=True)):
+        flagged = passed > earlier
         rows.append(
             (
                 Labelled(float(threshold), f"{threshold:.3g}"),
