@@ -6,7 +6,7 @@ numbers stays one, and its other cells become problems that name themselves.
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -136,8 +136,8 @@ def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> In
         assert isinstance(reading.column, Numbers)
         return replace(reading, column=replace(reading.column, boolean=True))
 
-    digits = [] if is_outcome or use.is_quantity else list(map(unwrapped, filled.values()))
-    padded = _zero_led(digits)
+    digits = [] if is_outcome or use.is_quantity else _digits(filled.values())
+    padded = list(filter(_ZERO_LED.match, digits))
     if padded and _are_codes(digits, padded):
         bare = column._replace(texts=list(map(unwrapped, column.texts)))
         reading = _factor(bare, conventions, False, False)
@@ -179,9 +179,19 @@ def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> In
     return reading
 
 
-def _zero_led(texts: list[str]) -> list[str]:
-    """Those like 02134, if all are nothing but digits."""
-    return list(filter(_ZERO_LED.match, texts)) if all(map(str.isdigit, texts)) else []
+def _digits(texts: Iterable[str]) -> list[str]:
+    """The texts that are nothing but digits, unless another is a number too, such as 7.5."""
+    digits = []
+    for text in map(unwrapped, texts):
+        if text.isdigit():
+            digits.append(text)
+        elif (
+            not text[:1].isalpha()
+            and (numeral := parse_numeral(text))
+            and not numeral.unit[:1].isalpha()
+        ):
+            return []
+    return digits
 
 
 def _are_codes(digits: list[str], padded: list[str]) -> bool:
