@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,21 +43,21 @@ def write(model: Fitted, path: PathLike) -> None:
 def read(path: PathLike) -> Fitted:
     text = _text_of(Path(path).expanduser())
     try:
-        content = json.loads(text)
+        content = json.loads(text, parse_int=float)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a model file, or is damaged: {error}.") from None
     if not isinstance(content, dict) or content.get("format") != NAME:
         raise InputError(f"{path} is not a Berkson model file. Make one with berkson fit -o.")
     version = content.get("version")
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, float) and version > VERSION:
         raise InputError(
-            f"{path} is in model format version {version}, which is newer than Berkson "
+            f"{path} is in model format version {version:g}, which is newer than Berkson "
             f"{__version__} reads (version {VERSION}). Upgrade Berkson to use it."
         )
     try:
         # Decoding, unlike converting `content`, also refuses NaN and numbers beyond float64.
         stored = msgspec.json.decode(text, type=ModelFile)
-        if stored.checksum != checksum(text):
+        if stored.checksum != _digest(content):
             raise InputError("its content does not match its checksum")
         return _from_file(stored)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -68,7 +69,10 @@ def read(path: PathLike) -> Fitted:
 
 def checksum(text: str) -> str:
     """A digest that survives re-indenting, reordering keys, and writing 1.0 as 1."""
-    content = json.loads(text, parse_int=float)
+    return _digest(json.loads(text, parse_int=float))
+
+
+def _digest(content: dict[str, Any]) -> str:
     content.pop("checksum", None)
     canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(canonical.encode()).hexdigest()
@@ -87,18 +91,18 @@ def _text_of(path: Path) -> str:
 
 
 def _readable(value: Any, indent: str = "") -> str:
-    """JSON in which short objects and lists of numbers stay on one line."""
+    """JSON in which short objects, lists of numbers and the items of long lists stay on one line."""
     inner = indent + "  "
     is_list = isinstance(value, list | tuple)
     if not value or not (isinstance(value, dict) or (is_list and not isinstance(value[0], float))):
         return _one_line(value)
     if indent and len(value) < _LINE and len(line := _one_line(value)) + len(inner) <= _LINE:
         return line
-    if isinstance(value, dict):
-        pairs = [f"{_readable(key)}: {_readable(part, inner)}" for key, part in value.items()]
-        return f"{{\n{inner}" + f",\n{inner}".join(pairs) + f"\n{indent}}}"
-    items = [_readable(part, inner) for part in value]
-    return f"[\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}]"
+    each = partial(_readable, indent=inner) if len(value) < _LINE or not is_list else _one_line
+    if is_list:
+        return f"[\n{inner}" + f",\n{inner}".join(map(each, value)) + f"\n{indent}]"
+    pairs = [f"{_one_line(key)}: {each(part)}" for key, part in value.items()]
+    return f"{{\n{inner}" + f",\n{inner}".join(pairs) + f"\n{indent}}}"
 
 
 def _escape(match: re.Match[str]) -> str:
