@@ -91,7 +91,7 @@ def _text_of(path: Path) -> str:
 
 
 def _readable(value: Any, indent: str = "") -> str:
-    """JSON in which short objects, lists of numbers and the items of long lists stay on one line."""
+    """JSON in which short objects, lists of numbers and items of long lists stay on one line."""
     inner = indent + "  "
     is_list = isinstance(value, list | tuple)
     if not value or not (isinstance(value, dict) or (is_list and not isinstance(value[0], float))):

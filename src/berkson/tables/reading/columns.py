@@ -18,6 +18,8 @@ _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
 
 def label(value: object) -> str:
     """The text that names a level, such that 1, 1.0 and " 1.0" are one level."""
+    if type(value) is str and value.isascii() and value.isalnum():
+        return value
     if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e19:
         return str(int(value))
     text = unicodedata.normalize("NFC", str(value).strip().strip("\0"))

@@ -65,7 +65,7 @@ def learn_levels(
     levels = [name for name in counts if name not in spellings]
     if not keep_order:
         levels.sort()
-        if all(_PLAIN_NUMBER.fullmatch(level) for level in levels):
+        if all(map(_PLAIN_NUMBER.fullmatch, levels)):
             levels.sort(key=float)
     positions = _positions(levels, spellings)
     new_codes = [positions.get(name or "", -1) for name in labels]
@@ -142,7 +142,9 @@ def _by_fold(texts: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _alike(texts: Collection[str]) -> list[tuple[str, list[str]]]:
-    if len(set(map(_fold, texts))) == len(texts):  # spares a list for each of many texts
+    joined = "".join(texts)
+    # Both spare work on the names of a million clusters.
+    if (joined.isascii() and joined.isdigit()) or len(set(map(_fold, texts))) == len(texts):
         return []
     return [(key, group) for key, group in _by_fold(texts).items() if len(group) > 1]
 
