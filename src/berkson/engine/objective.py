@@ -57,7 +57,8 @@ class Objective:
     def project(self, direction: Array) -> Array:
         """Remove, in place, the parts of `direction` along which coefficients may not move."""
         if self.sums_to_zero:
-            direction -= np.full(len(direction), 1 / len(direction), direction.dtype) @ direction
+            mean = np.full(len(direction), 1 / len(direction), direction.dtype) @ direction
+            direction -= self._for_each_class(mean)
         if self.fixed is not None:
             direction[self.fixed] = 0.0
         return direction
@@ -113,12 +114,12 @@ class Objective:
 
     def _l2_as(self, dtype: Any) -> Array:
         if self._cast_l2[0] is not self.l2 or self._cast_l2[1].dtype != dtype:
-            # Spelt out for each class: broadcasting down short columns is three times slower.
-            self._cast_l2 = (
-                self.l2,
-                np.repeat(self.l2.astype(dtype), self.shape[0]).reshape(self.shape, order="F"),
-            )
+            self._cast_l2 = self.l2, self._for_each_class(self.l2.astype(dtype))
         return self._cast_l2[1]
+
+    def _for_each_class(self, by_column: Array) -> Array:
+        """Broadcasting down short columns would be several times slower."""
+        return np.repeat(by_column, self.shape[0]).reshape(self.shape, order="F")
 
     def hessian_margins(self, coef: Array) -> tuple[Array, Array]:
         """The intercept's row and the diagonal of each class's loss Hessian, each (K, columns)."""

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array, namespace
-from berkson.engine.matrix.block import runs
+from berkson.engine.matrix import thin
+from berkson.engine.matrix.block import ALL_ROWS, runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.engine.threads import parallel_map
 from berkson.estimators.devices import beside, labels, on_host
@@ -109,11 +110,16 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             there: Array = convert(scores if offset is None else scores + X.send(offset))
             return there if there.ndim == 1 else there.mT
         dense = isinstance(X, np.ndarray)
-        product = None if dense else X @ slopes.T
+        # Cutting a sparse matrix copies it, which only several classes repay.
+        cut = dense or (getattr(X, "format", None) == "csr" and len(slopes) > 4)
+        product, slopes = None if cut else X @ slopes.T, np.asfortranarray(slopes)
 
         def of_rows(rows: slice) -> Array:
             with np.errstate(invalid="ignore", over="ignore"):
-                scores = linear_scores(X[rows], slopes) if product is None else product[rows].T
+                if product is None:
+                    scores = linear_scores(X if rows is ALL_ROWS else X[rows], slopes)
+                else:
+                    scores = product[rows].T
                 scores = np.add(scores, intercept, dtype=np.float64, order="C")
                 if not np.isfinite(scores.sum()):
                     check_finite(X, self)
@@ -121,7 +127,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
         longest = min(_RUN_SCORES // len(slopes), _RUN_ENTRIES // X.shape[1] if dense else 1 << 30)
         if X.shape[0] <= longest:
-            return np.ascontiguousarray(of_rows(slice(None)))
+            return np.ascontiguousarray(of_rows(ALL_ROWS))
         sample = of_rows(slice(1))
         result = np.empty((X.shape[0], *sample.shape[1:]), sample.dtype)
 
@@ -160,10 +166,10 @@ def linear_scores(X: Matrix, slopes: Array) -> Array:
     """slopes @ X' in float64, without a float64 copy of all of X."""
     scores: Array
     if not isinstance(X, np.ndarray):
-        scores = np.ascontiguousarray((X @ slopes.T).T, np.float64)
+        scores = (X @ slopes.T).T
     elif X.dtype == np.float64:
-        scores = X.dot(slopes.T).T if X.flags.c_contiguous else slopes @ X.T
+        scores = thin.times(slopes, X) if X.flags.c_contiguous else slopes @ X.T
     else:
         parts = runs(len(X), 1 + (1 << 16) // X.shape[1])
-        scores = np.concatenate([slopes @ X[rows].astype(np.float64).T for rows in parts], axis=1)
+        scores = np.concatenate([linear_scores(X[p].astype(float), slopes) for p in parts], axis=1)
     return scores

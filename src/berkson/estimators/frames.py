@@ -25,18 +25,16 @@ def numeric_frame(X: Any, compact: bool) -> tuple[Matrix, list[str]] | None:
         named = all(type(name) is str for name in names) and len(set(names)) == len(names) > 0
         if not (numeric and named):
             return None
-        common, by_position, compact = np.result_type(*types), X.iloc, compact and len(types) > 1
+        by_position, options = X.iloc, {"dtype": np.result_type(*types)}
         columns = (column.to_numpy() for _, column in X.items())
-        options = {"dtype": common}
     elif _is_frame(X, "polars"):
-        names, by_position, options = X.columns, X, {}
-        plain = (t.is_float() or t.is_integer() or t.to_python() is bool for t in set(X.dtypes))
-        if not all(plain) or any(column.has_nulls() for column in X):
+        names, types, by_position, options = X.columns, set(X.dtypes), X, {}
+        if not all(t.is_float() or t.is_integer() or t.to_python() is bool for t in types):
             return None
-        columns = (column.to_numpy() for column in X)
+        columns = ((c.cast(float) if c.has_nulls() else c).to_numpy() for c in X)
     else:
         return None
-    large = len(X) * len(names) > SMALL_DENSE and len(X) > 4 * len(names)
+    large = len(types) > 1 and len(X) * len(names) > SMALL_DENSE and len(X) > 4 * len(names)
     if compact and large and is_mostly_zero(by_position[probe_rows(X.shape)].to_numpy(**options)):
         return _compressed(columns, len(X)), names
     return X.to_numpy(**options), names

@@ -11,13 +11,11 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.loss import Curvature
+from berkson.engine.matrix.thin import SMALL_PRODUCT
 
 ALL_ROWS = slice(None)
 
-# OpenBLAS multiplies matrices this small without repacking them, which more than repays computing
-# both triangles of a Gram matrix.
-_NARROW = 34
-_SMALL_PRODUCT = 1_000_000
+_NARROW = 34  # columns, up to which small products are faster than the routine for one triangle
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +139,7 @@ class ArrayBlock(Block):
         chosen = self.array if rows is None else self.array.T.take(rows, axis=1).T
         if self.n_columns <= _NARROW:
             scaled = chosen.T * weights
-            parts = runs(len(weights), _SMALL_PRODUCT // self.n_columns**2)
+            parts = runs(len(weights), SMALL_PRODUCT // self.n_columns**2)
             gram: Array = total([scaled[:, part] @ chosen[part] for part in parts])
             return gram
         roots = np.sqrt(weights)[:, None]

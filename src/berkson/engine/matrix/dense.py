@@ -6,11 +6,11 @@ import numpy as np
 
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.loss import Curvature
+from berkson.engine.matrix import thin
 from berkson.engine.matrix.block import ArrayBlock, Block, Cost, runs, total
 
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
-_MULTICLASS_TILE_ENTRIES = 100_000  # BLAS multiplies small matrices without repacking them
-_TILE_ROWS = 16_384  # keeps the per-row vectors in L2
+_TILE_SCORES = 32_768  # keeps the per-row vectors in L2
 _GRAM_ENTRIES = 500_000
 COMPILED_ENTRIES = 1 << 22  # a smaller X is fitted in less time than Numba takes to load
 
@@ -48,12 +48,13 @@ class DenseBlock(Block):
         return scores, loss, gradient
 
     def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
-        entries = _TILE_ENTRIES if n_scores == 1 else _MULTICLASS_TILE_ENTRIES
+        for rows in runs(self.n_rows, self._tile_rows(n_scores)):
+            yield rows, self._tile(rows, n_scores)
+
+    def _tile_rows(self, n_scores: int) -> int:
         # Each tile makes n_scores results as long as a row, which more rows must repay.
         shortest = (12 * n_scores - 8) if self._X.flags.c_contiguous else 1024
-        length = min(max(entries // self.n_columns, shortest), _TILE_ROWS)
-        for rows in runs(self.n_rows, length):
-            yield rows, self._tile(rows, n_scores)
+        return max(min(_TILE_ENTRIES // self.n_columns, _TILE_SCORES // max(2, n_scores)), shortest)
 
     def _tile(self, rows: slice, n_scores: int) -> Block:
         X, start, stop = self._X, self._start + rows.start, self._start + rows.stop
@@ -96,22 +97,16 @@ class DenseBlock(Block):
         # One score per row runs at the speed of memory, which float32 copies would not improve.
         if direction.dtype != np.float32 or len(direction) == 1 or not self._compiled:
             return super().hessian_times(curvature, direction)
-        from berkson.engine.matrix.dense_kernels import softmax_hessian_times
-
         rows, thinned = curvature.thinned
-        assert thinned.probability is not None and thinned.weighted_probability is not None
-        result = np.zeros(direction.shape, np.float32)
-        softmax_hessian_times(
-            read_only(self._rows),
-            rows,
-            self._shift,
-            thinned.probability,
-            thinned.weighted_probability,
-            np.ascontiguousarray(direction),
-            result,
-            np.zeros((5, self.n_columns), np.float32),
-            np.zeros((len(direction) + 1, 4), np.float32),
-        )
+        length = self._tile_rows(len(direction))
+        buffer, ones = np.empty((length, self.n_columns), np.float32), np.ones(length)
+
+        def product_of(run: slice) -> Array:
+            tile = buffer[: run.stop - run.start]
+            self._scale_into(tile, rows[run], ones)
+            return thin.transposed_times(thinned.times(thin.times(direction, tile), run), tile)
+
+        result: Array = total(map(product_of, runs(len(rows), length)))
         return result
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:
@@ -121,11 +116,19 @@ class DenseBlock(Block):
 
             chosen = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
             return scale_rows(read_only(self._rows), chosen, self._shift, factors, out)
-        out[:, 0] = 1.0
+        out[:, 0] = factors
         for run in runs(len(out), 65_536 // self.n_columns):
-            chosen = self._rows[rows][run] if isinstance(rows, slice) else self._rows[rows[run]]
-            np.subtract(chosen, self._shift, out=out[run, 1:], casting="same_kind")
-            out[run] *= factors[run, None].astype(out.dtype)
+            if isinstance(rows, slice):
+                centred = self._rows[rows][run] - self._shift
+            else:
+                centred = self._take(rows[run]).astype(np.float64, copy=False)
+                centred -= self._shift
+            centred *= factors[run, None]
+            out[run, 1:] = centred
+
+    def _take(self, rows: Array) -> Array:
+        """`take` is faster than indexing, but would first copy all of X if it is not row-major."""
+        return self._rows.take(rows, 0) if self._X.flags.c_contiguous else self._rows[rows]
 
     def column_squares(self, weights: Array) -> Array:
         copies = self._copies()
@@ -162,17 +165,11 @@ class _BlasTile(DenseBlock):
         result[:, 1:] += self._times_rows(values)
         return result
 
-    # np.dot releases the GIL; the @ operator does not when its result is small.
     def _slopes_times(self, slopes: Array) -> Array:
-        if len(slopes) == 1:
-            result: Array = np.dot(slopes, self._rows.T)
-            return result
-        # BLAS is twice as fast with X on the left.
-        return np.ascontiguousarray(np.dot(self._rows, np.ascontiguousarray(slopes.T)).T)
+        return thin.times(slopes, self._rows)
 
     def _times_rows(self, values: Array) -> Array:
-        result: Array = np.dot(values, self._rows)
-        return result
+        return thin.transposed_times(values, self._rows)
 
 
 class _CompiledTile(_BlasTile):

@@ -58,16 +58,16 @@ class Diagonal:
         self._inverse: Array = np.asfortranarray(np.reciprocal(scale, out=scale), dtype)
 
     def apply(self, residual: Array) -> Array:
-        result = self._means * -residual[:, :1]
+        means, to_centre = self._means, -residual[:, 0]
+        # NumPy's loops crawl down columns this short, so BLAS is faster even at K times the work.
+        few = 1 < len(means) <= 10
+        result: Array = (means.T @ np.diag(to_centre)).T if few else means * to_centre[:, None]
         result += residual
-        self._scale(result)
+        result *= self._inverse
         if self._objective.fixed is not None:
             result[self._objective.fixed] = 0.0
-        result[:, 0] -= np.einsum("kj,kj->k", self._means, result)
+        result[:, 0] -= np.diag(means @ result.T) if few else np.einsum("kj,kj->k", means, result)
         return result
-
-    def _scale(self, residual: Array) -> None:
-        residual *= self._inverse
 
 
 class ClassBlocks:
