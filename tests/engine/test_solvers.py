@@ -178,6 +178,14 @@ def test_separation_is_noticed_when_rounding_swamps_the_hessian(seed):
     assert solve(make_dataset(X, y, 5, weights), Penalty()).outcome is Outcome.SEPARATED
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_bounds_without_a_penalty_never_stall(seed):
+    X, y = simulate(200, 30, 3, 2301 + seed, signal=10)
+    solution = solve(make_dataset(X, y, 3), Penalty(lower=0.0))
+    assert solution.outcome in (Outcome.CONVERGED, Outcome.SEPARATED)
+    assert violation(solution.coef, X, y, bounds=(0, np.inf)) < 1e-4
+
+
 def test_powers_of_a_year_are_not_mistaken_for_aliases():
     X, y = simulate(400, 2)
     year = np.round(2000 + 5 * X[:, 0])

@@ -233,7 +233,7 @@ class GradientDescentClassifier(LinearClassifier):
         return np.column_stack([self.intercept_, self._dense_coef()])
 
     def _descend(self, data: Dataset, start: Array, plan: Plan) -> Descent:
-        problem = Problem(data, self._penalty(), self._seen, self.standardize)
+        problem = Problem(data, self._penalty(), self._seen, self.standardize, start)
         descent = descend(problem, start, plan, self.history_)
         self._store(descent.coef)
         self.n_iter_ += descent.epochs

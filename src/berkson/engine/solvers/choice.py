@@ -18,6 +18,7 @@ from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers import starts
 from berkson.engine.solvers.driver import LOOSE, Finish, Goal, StepRule, minimise
 from berkson.engine.solvers.escalation import Escalating
+from berkson.engine.solvers.filled import FilledColumns
 from berkson.engine.solvers.newton import Newton
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.preconditioners import ClassBlocks, Diagonal
@@ -58,6 +59,10 @@ def solve(
     """
     with solving():
         try:
+            if not exact and fixed is None and (filled := FilledColumns.of(data, penalty)):
+                start = None if start is None else start[:, filled.chosen]
+                narrow = solve(filled.data, filled.penalty, start, None, tol, max_iter)
+                return filled.expand(narrow, data)
             if penalty.is_smooth:
                 return _solve_smooth(data, penalty, start, fixed, tol, max_iter, exact)
             assert fixed is None and not exact
@@ -94,6 +99,9 @@ def _solve_smooth(
     guess = _guess(objective, penalty, start, max_iter)
     point = _first_point(objective, None if guess is None else guess * ~aliased, max_iter)
     goal = _goal(objective, tol, max_iter, unpenalised, exact)
+    if goal.polish and data.cost.is_sparse and data.n_columns > _LARGEST_FACTOR and not exact:
+        # With no exact Newton step to finish on, each further digit costs as much as the last.
+        goal = replace(goal, polish=False, tol=min(tol, TOLERANCE) / 100)
     if guess is not None and not (unpenalised or exact):
         gap = objective.duality_gap(point)
         if gap <= goal.target(point, data):
@@ -155,6 +163,8 @@ def _choose_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRu
     blocks = ClassBlocks(objective)
     # Without a penalty nothing else bounds the condition number, so a factor is worth more.
     dearest = 2000 if unpenalised else max(100, 2e7 / objective.pass_cost)
+    if data.n_scores == 1 and data.in_memory and not (unpenalised or data.cost.is_sparse):
+        dearest = 15  # few rows for each column: the first factors would be stale within a step
 
     def factored() -> StepRule:
         return Newton(objective) if data.n_scores == 1 else NewtonCG(objective, blocks)

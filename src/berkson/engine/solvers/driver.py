@@ -87,6 +87,8 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
     for iteration in range(goal.max_iter + 1):
         enough = max(goal.tol, ROUNDING) * point.value
         flat = _FLAT * max(point.value, 0.01 * data.total_weight)
+        if in_doubt and point.value <= 10 * flat:  # every row is as good as certain
+            return Finish(point, Outcome.SEPARATED, iteration, point.value)
         target = min(goal.target(point, data), flat if in_doubt else math.inf)
         moving = not in_doubt and goal.tol <= LOOSE and creep.goes_on(point)
         if moving and creep.decrease <= 100 * target:
@@ -113,6 +115,8 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
         elif testing and (flat_steps := flat_steps + 1) == _FLAT_STEPS:
             return Finish(after, Outcome.SEPARATED, iteration + 1, step.gap)
         if not length and step.exact and not testing:
+            if in_doubt and last_gap <= 100 * flat:  # rounding took the last of the curvature early
+                return Finish(point, Outcome.SEPARATED, iteration, last_gap)
             outcome = Outcome.CONVERGED if step.gap <= enough and not in_doubt else Outcome.STALLED
             return Finish(point, outcome, iteration, step.gap)
         rule.observe(point, after, length)

@@ -5,10 +5,13 @@ depends on how collinear the columns are. Changing at the break-even point is ne
 the better choice.
 """
 
+import math
 from collections.abc import Callable
 
 from berkson.engine.objective import Objective, Point
 from berkson.engine.solvers.driver import Step, StepRule
+
+_NEARLY = 1000  # times the target: a step from such a gap is usually the last
 
 
 class Escalating(StepRule):
@@ -17,7 +20,7 @@ class Escalating(StepRule):
     ) -> None:
         self._objective, self._rule, self._passes = objective, cheap, passes
         self._dear: Callable[[], StepRule] | None = dear
-        self._deadline = objective.passes + passes
+        self._deadline, self._last_gap = objective.passes + passes, math.inf
         self.name, self.stops_short, self.polishes = cheap.name, cheap.stops_short, cheap.polishes
 
     def new_penalty(self) -> None:
@@ -25,10 +28,13 @@ class Escalating(StepRule):
         self._rule.new_penalty()
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
-        if self._dear is not None and self._objective.passes > self._deadline:
+        nearly_done = not exact and self._last_gap < _NEARLY * target
+        if self._dear is not None and self._objective.passes > self._deadline and not nearly_done:
             self._rule, self._dear = self._dear(), None
             self.name, self.stops_short = self._rule.name, self._rule.stops_short
-        return self._rule.propose(point, target, exact)
+        step = self._rule.propose(point, target, exact)
+        self._last_gap = math.inf if nearly_done else step.gap  # one reprieve at a time
+        return step
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._rule.observe(before, after, length)

@@ -25,7 +25,8 @@ class Newton(StepRule):
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         n_scores = objective.data.n_scores
-        self._cheap = hessian_cost(objective) < 2.5 * objective.pass_cost < 3e6
+        price, one_pass = hessian_cost(objective), objective.pass_cost
+        self._cheap = one_pass < 1.2e6 and price < (2.5 if price < 4e5 else 1.7) * one_pass
         self.name = "Newton" if self._cheap else "Newton with L-BFGS updates"
         self._sampling = Sampling(1.0, False)
         if not self._cheap:

@@ -53,9 +53,9 @@ class CompiledSteps:
 
 
 def accelerated_steps(point: Point, growth: float) -> Iterator[Point]:
-    """Nesterov's momentum with a backtracking rate (Beck and Teboulle's FISTA).
+    """Nesterov's momentum with a backtracking rate (FISTA).
 
-    The momentum restarts when it points uphill (O'Donoghue and Candes), so the cost never rises.
+    The momentum restarts when it points uphill, so the cost never rises.
     """
     problem = point.problem
     scales = problem.step_scales(TYPICAL_CURVATURE)

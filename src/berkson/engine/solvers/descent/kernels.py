@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -206,7 +206,7 @@ def _scores_to_residuals(scores: Array, place: int, y: float) -> None:
 
 
 @inlined
-def _catch_up(slopes: Array, j: Any, steps_taken: Array, n_steps: int) -> None:
+def _catch_up(slopes: Array, j: Any, steps_taken: Array, n_steps: Any) -> None:
     """Apply the penalty of all the steps that column j has missed, in closed form."""
     missed, decay = n_steps - steps_taken[j], slopes[j, DECAY]
     steps_taken[j] = n_steps

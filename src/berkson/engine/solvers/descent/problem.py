@@ -5,7 +5,7 @@ for any number of rows. Standardising changes only the route: slope j steps as i
 centred and scaled, and the optimum, penalty included, stays where it was.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy import sparse
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.penalty import Penalty, with_intercept
+from berkson.engine.solvers.filled import without_empty_columns
 
 # A typical p(1 - p) near a good fit. A column whose penalty curves more than its loss is scaled by
 # the penalty instead; 0.003 to 0.02 did about equally well on text and on the cancer data.
@@ -35,20 +36,52 @@ class Moments:
 
     @classmethod
     def of(cls, data: Dataset) -> "Moments":
-        mean, deviation = data.moments()
-        return cls(data.n_rows, data.total_weight, mean, deviation**2)
+        filled, columns = without_empty_columns(data, False) or (data, slice(None))
+        mean, variance = np.zeros((2, data.n_columns - 1))
+        mean[columns], deviation = filled.moments()
+        variance[columns] = deviation**2
+        return cls(data.n_rows, data.total_weight, mean, variance)
+
+    @cached_property
+    def is_filled(self) -> Array:
+        """Whether each column has held anything but zeros."""
+        filled: Array = (self.mean != 0) | (self.variance != 0)
+        return filled
 
     def __add__(self, other: "Moments") -> "Moments":
-        weight = self.weight + other.weight
-        share, apart = other.weight / weight, other.mean - self.mean
-        variance = (1 - share) * (self.variance + share * apart**2) + share * other.variance
-        return Moments(self.rows + other.rows, weight, self.mean + share * apart, variance)
+        weight, j = self.weight + other.weight, np.flatnonzero(self.is_filled | other.is_filled)
+        share, apart = other.weight / weight, other.mean[j] - self.mean[j]
+        mean, variance = np.zeros((2, len(self.mean)))
+        mean[j] = self.mean[j] + share * apart
+        variance[j] = (1 - share) * (self.variance[j] + share * apart**2) + share * other.variance[
+            j
+        ]
+        return Moments(self.rows + other.rows, weight, mean, variance)
 
 
 class Problem:
-    """Coefficients are (K, 1 + columns), for the columns less `shift`."""
+    """Coefficients are (K, 1 + columns), for the columns less `shift`.
 
-    def __init__(self, data: Dataset, penalty: Penalty, moments: Moments, standardize: bool):
+    Given the `start`, it leaves out the columns that are empty and whose slopes stay at 0.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        penalty: Penalty,
+        moments: Moments,
+        standardize: bool,
+        start: Array | None = None,
+    ) -> None:
+        self._width, self._chosen = data.n_columns, None
+        if start is not None and data.cost.is_sparse:
+            needed = moments.is_filled | start[:, 1:].any(axis=0)
+            if found := without_empty_columns(data, needed):
+                data, columns = found
+                self._chosen = np.append(0, columns + 1)
+                moments = replace(
+                    moments, mean=moments.mean[columns], variance=moments.variance[columns]
+                )
         self.data, self.moments, self.standardize = data, moments, standardize
         self.penalty = penalty * (1 / data.total_weight)
         self.l1 = with_intercept(self.penalty.l1, 0.0, data.n_columns)
@@ -77,11 +110,15 @@ class Problem:
         return with_intercept(1.0, float(self.data.intercept), self.data.n_columns)
 
     def from_original(self, coef: Array) -> Array:
-        return _moved(coef, self.shift)
+        return _moved(coef if self._chosen is None else coef[:, self._chosen], self.shift)
 
     def to_original(self, coef: Array) -> Array:
         """Also takes a stack of coefficients."""
-        return _moved(coef, -self.shift)
+        if self._chosen is None:
+            return _moved(coef, -self.shift)
+        original = np.zeros((*coef.shape[:-1], self._width))
+        original[..., self._chosen] = _moved(coef, -self.shift)
+        return original
 
     def at(self, coef: Array) -> "Point":
         parts = self.data.map(_loss, _moved(coef, -self._beyond_engine))

@@ -41,7 +41,7 @@ class Sweeper:
 
     def tuned(self, point: Point, rates: Array, anchored: bool) -> Point:
         """With `anchored`, a row's gradient is corrected by its error at `point`, so that the noise
-        dies out near the optimum (Johnson and Zhang's SVRG, with proximal steps)."""
+        dies out near the optimum (SVRG, with proximal steps)."""
         spans = rates * self._visit_spacing()
         decay = 1 / (1 + spans * self.problem.l2)
         spans *= decay
