@@ -36,15 +36,22 @@ class Layout:
 
 def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
     """`shift` is chosen near the column means if not given, and kept zero where X stays sparse."""
-    n_rows, n_features = X.shape
     if is_on_device(X):
         return _on_device(X, shift)
-    if not isinstance(X, np.ndarray) and n_rows * n_features <= SMALL_SPARSE:
+    if not isinstance(X, np.ndarray) and _is_better_dense(X):
         X = X.toarray()
     with np.errstate(all="ignore"):  # the solver's first pass reports any NaN or infinity
         if isinstance(X, np.ndarray):
             return _dense(X, shift)
         return _coded(X, shift) if isinstance(X, CodedMatrix) else _sparse(X.tocsr(), shift)
+
+
+def _is_better_dense(X: Matrix) -> bool:
+    n_rows, n_features = X.shape
+    few_levels = isinstance(X, CodedMatrix) and n_features <= 3 * (
+        X.numeric.shape[1] + len(X.terms)
+    )
+    return bool(n_rows * n_features <= (2 * SMALL_DENSE if few_levels else SMALL_SPARSE))
 
 
 def readable(X: Matrix) -> Matrix:
