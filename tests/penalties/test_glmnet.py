@@ -100,9 +100,10 @@ def test_cross_validation(name):
     folds = [Fold(test) for _, test in PredefinedSplit(rows["fold"]).split()]
 
     def judge(fold):
-        return lambda coef: clipped_deviance(
-            y[fold.test], 1 / (1 + np.exp(-coef[0, 0] - X[fold.test] @ coef[0, 1:]))
-        )
+        return lambda coefs: [
+            clipped_deviance(y[fold.test], 1 / (1 + np.exp(-coef[0] - X[fold.test] @ coef[1:])))
+            for coef in coefs[:, 0]
+        ]
 
     recipe = PenaltyRecipe(options["alpha"], standardize=True, mean_loss=True)
     sizes = np.array([len(fold.test) for fold in folds])

@@ -1,4 +1,4 @@
-"""Ridge folds fitted all at once must each be at the optimum of their own rows."""
+"""Folds fitted all at once must each be at the optimum of their own rows."""
 
 import numpy as np
 import pytest
@@ -24,7 +24,8 @@ TROUBLES = {
 
 @pytest.mark.parametrize("trouble", TROUBLES)
 @pytest.mark.parametrize("n_rows", [100, 12_000])
-def test_each_fold_is_at_its_own_optimum(n_rows, trouble):
+@pytest.mark.parametrize("l1, l2", [(0, 1), (1, 0), (1, 1)])
+def test_each_fold_is_at_its_own_optimum(l1, l2, n_rows, trouble):
     X, y = simulate(n_rows, 12)
     X, random = TROUBLES[trouble](X, y), np.random.default_rng(0)
     offset = random.normal(size=n_rows)
@@ -33,12 +34,12 @@ def test_each_fold_is_at_its_own_optimum(n_rows, trouble):
     weights = np.array(
         [fold.training_weights(data) for fold in deal_folds(data, 3, 0, counted=True)]
     )
-    units, strengths = [Penalty(l2=1.0 + k) for k in range(3)], np.geomspace(1e4, 1e-4, 5)
+    units, strengths = [Penalty(l1, l2) * k for k in (1.0, 2.0, 3.0)], np.geomspace(1e4, 1e-4, 5)
     path = lockstep.Lockstep(data, weights, units, 1e-9, 100).path(strengths)
     for strength, fits in zip(strengths, path, strict=True):
         assert np.all(fits.converged)
         for coef, own, unit in zip(data.to_original(fits.coef), weights, units, strict=True):
-            problem = X, y, 0.0, unit.l2 * strength, own, offset
+            problem = X, y, unit.l1 * strength, unit.l2 * strength, own, offset
             assert violation(coef[None], *problem) < 1e-6
-            alone = solve(data.reweighted(own), unit * strength, exact=True)
+            alone = solve(data.reweighted(own), unit * strength, tol=1e-14)
             assert objective(coef[None], *problem) <= objective(alone.coef, *problem) * (1 + 1e-9)

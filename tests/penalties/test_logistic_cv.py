@@ -1,5 +1,7 @@
 """LogisticRegressionCV against scikit-learn's, and on the inputs that trouble it."""
 
+import pickle
+
 import numpy as np
 import pytest
 import sklearn
@@ -205,3 +207,13 @@ def test_bounds_and_factors_reach_every_fit():
 def test_bad_arguments(options, message):
     with pytest.raises(InputError, match=message):
         LogisticRegressionCV(**options).fit(*simulate())
+
+
+def test_a_wide_lasso_keeps_its_paths_sparse_until_they_are_asked_for():
+    X, y = sparse.random_array((200, 20_000), density=0.005, format="csr", rng=0), simulate()[1]
+    search = LogisticRegressionCV(Cs=[5.0, 1.0, 2.0], l1_ratios=[1], cv=KFold(2)).fit(X, y)
+    assert len(pickle.dumps(search)) < search.coefs_paths_.nbytes / 3
+    path = search.coefs_paths_[1, 0, 0]
+    assert path[:, :-1].any()
+    assert violation(np.roll(path, 1), X[:100].toarray(), y[:100], 1 / 5.0, 0.0) < 1e-4
+    assert search.set_params(Cs=[1.0]).fit(X, y).coefs_paths_.shape == (2, 1, 1, 1, 20_001)

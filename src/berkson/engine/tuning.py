@@ -13,6 +13,7 @@ from berkson.engine.curve import Rule, Tuning, summarise
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.folds import Fold
 from berkson.engine.grid import tuning_range
+from berkson.engine.loss import binary_terms
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers import lockstep
@@ -22,8 +23,8 @@ from berkson.engine.threads import parallel_map, thread_budget
 from berkson.errors import InputError
 from berkson.progress import track
 
-# Given a fold, the function from coefficients (K, 1 + columns) to their held-out loss.
-Judge = Callable[[Fold], Callable[[Array], float]]
+# Given a fold, the function from coefficients (fits, K, 1 + columns) to their held-out losses.
+Judge = Callable[[Fold], Callable[[Array], Array]]
 Tick = Callable[[int], None]  # any thread calls it with the number of fits just finished
 
 _WORTH_THREADS = 2e5  # nanoseconds a pass; quicker fits spend their time holding the GIL
@@ -39,7 +40,7 @@ class Trials:
     losses: Array
     iterations: Array
     converged: Array
-    coef: Array  # empty in its last dimension unless kept
+    coef: Array  # of objects: whatever `CrossValidation.keep` made of each fit's coefficients
 
     def __add__(self, weaker: "Trials") -> "Trials":
         both = zip(vars(self).values(), vars(weaker).values(), strict=True)
@@ -62,7 +63,7 @@ class CrossValidation:
     fold_weights: Array
     judge: Judge
     rule: Rule = "min"
-    keep_coef: bool = False
+    keep: Callable[[Array], object] = lambda coef: None
     tol: float = TOLERANCE
     max_iter: int = MAX_ITER
 
@@ -85,10 +86,7 @@ class CrossValidation:
     def run(self, strengths: Array) -> Trials:
         """Fit and judge each recipe on each fold at `strengths`, which come strongest first."""
         data, shape = self.data, (len(self.folds), len(self.recipes), len(strengths))
-        coef = np.zeros((*shape, data.n_scores, data.n_columns * self.keep_coef))
-        trials = Trials(
-            strengths, np.empty(shape), np.empty(shape, np.int32), np.empty(shape, bool), coef
-        )
+        trials = Trials(strengths, *(np.empty(shape, kind) for kind in (float, "i4", bool, object)))
         quick = data.n_rows * data.n_scores * (data.cost.sweep + 20) < _WORTH_THREADS
         with _progress(trials.losses.size) as tick, thread_budget(1 if quick else None):
             apart = []
@@ -107,10 +105,10 @@ class CrossValidation:
         path = solve_path(train, unit, trials.strengths, self.tol, self.max_iter)
         for step, solution in enumerate(path):
             at = fold, recipe, step
-            trials.losses[at], trials.iterations[at] = loss(solution.coef), solution.iterations
+            trials.losses[at] = loss(solution.coef[None])[0]
+            trials.iterations[at] = solution.iterations
             trials.converged[at] = solution.outcome is Outcome.CONVERGED
-            if self.keep_coef:
-                trials.coef[at] = solution.coef
+            trials.coef[at] = self.keep(solution.coef)
             tick(1)
 
     def _fit_together(
@@ -124,17 +122,16 @@ class CrossValidation:
             tick(len(self.folds))
         by_fold = np.stack(path, axis=1)[:, :, None]
         trials.losses[:, recipe] = parallel_map(
-            lambda k: list(map(self.judge(self.folds[k]), by_fold[k])), range(len(self.folds))
+            lambda k: self.judge(self.folds[k])(by_fold[k]), range(len(self.folds))
         )
-        if self.keep_coef:
-            trials.coef[:, recipe] = by_fold
+        for fold, step in np.ndindex(by_fold.shape[:2]):
+            trials.coef[fold, recipe, step] = self.keep(by_fold[fold, step])
 
     def _lockstep(self, recipe: PenaltyRecipe) -> lockstep.Lockstep | None:
         """The solver that fits all the folds at once, where it applies."""
         data = self.data
-        unbounded = recipe.lower is None and recipe.upper is None
-        ridge = unbounded and not recipe.l1_ratio and np.all(recipe.factors)
-        if not (ridge and len(self.folds) <= lockstep.MOST_FOLDS and lockstep.suits(data)):
+        few = len(self.folds) <= lockstep.MOST_FOLDS
+        if not (few and np.all(recipe.factors) and lockstep.suits(data)):
             return None
         weights = np.array([fold.training_weights(data) for fold in self.folds])
         whole = 1.0 if data.weights is None else data.weights
@@ -163,15 +160,19 @@ class CrossValidation:
 def log_loss_judge(data: Dataset, weights: Array | None) -> Judge:
     """Judges by the mean log loss, with `weights` for the rows of `data`."""
 
-    def judge(fold: Fold) -> Callable[[Array], float]:
+    def judge(fold: Fold) -> Callable[[Array], Array]:
         test = data.take(fold.test, fold.test_weights(weights))
-        return lambda coef: test.map_sum(_loss, test.to_centred(coef)) / test.total_weight
+        return lambda coefs: test.map_sum(_losses, test.to_centred(coefs)) / test.total_weight
 
     return judge
 
 
-def _loss(chunk: Chunk, coef: Array) -> float:
-    return float(chunk.loss.terms(chunk.scores(coef), chunk.y)[0] @ chunk.row_weights())
+def _losses(chunk: Chunk, coefs: Array) -> Array:
+    if coefs.shape[1] == 1 and len(coefs) * len(chunk.y) < 1 << 18:
+        losses = binary_terms(chunk.scores(coefs[:, 0]), chunk.y, np)[0]
+        return np.asarray(losses @ chunk.row_weights())
+    terms = (chunk.loss.terms(chunk.scores(coef), chunk.y) for coef in coefs)
+    return np.array([losses @ chunk.row_weights() for losses, _ in terms])
 
 
 @contextmanager

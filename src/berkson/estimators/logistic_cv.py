@@ -2,14 +2,17 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.validation import check_is_fitted
 
 from berkson.engine.arrays import Array
 from berkson.engine.curve import Rule
@@ -68,7 +71,7 @@ class LogisticRegressionCV(ExactClassifier):
     Cs_, l1_ratios_ : array
     scores_, n_iter_ : array of shape (n_folds, n_l1_ratios, n_cs)
     coefs_paths_ : array of shape (n_folds, n_l1_ratios, n_cs, n_classes or 1, n_features + 1)
-        The intercept comes last, if there is one.
+        The intercept comes last, if there is one. Built when first used.
     tuning_ : Tuning
         The mean and standard error of minus the score against 1 / C, at `l1_ratio_`.
     classes_, coef_, intercept_, n_features_in_, feature_names_in_
@@ -148,7 +151,7 @@ class LogisticRegressionCV(ExactClassifier):
                 self.l1_ratio_ = float(self.l1_ratios_[ratio])
                 penalty = plan.recipes[ratio].unit(data) * (1 / self.C_)
                 # The folds' mean is a good start, but not for zeros, which it blurs.
-                near = trials.coef[:, ratio, self.tuning_.chosen].mean(axis=0)
+                near = _stacked(trials.coef[:, ratio, self.tuning_.chosen]).mean(axis=0)
                 start = near if penalty.is_smooth else None
                 solution = solve(data, penalty, start, None, self.tol, self.max_iter)
                 self._record(data, penalty, solution)
@@ -250,19 +253,27 @@ class LogisticRegressionCV(ExactClassifier):
             np.ones(len(folds)),
             judge,
             self.rule,
-            keep_coef=True,
+            keep=_compact,
             tol=self.tol,
             max_iter=self.max_iter,
         )
         return plan, self.classes_[rare].tolist()
 
     def _keep(self, trials: Trials) -> None:
-        """Store the trials in the order of `Cs_`. The paths are large, so they move in place."""
+        """Store the trials in the order of `Cs_`."""
         rank = np.argsort(np.argsort(self.Cs_))
         self.scores_, self.n_iter_ = -trials.losses[..., rank], trials.iterations[..., rank]
-        for path in trials.coef.reshape(-1, *trials.coef.shape[2:]):
-            path[:] = np.roll(path[rank], -1, axis=-1)
-        self.coefs_paths_ = trials.coef if self.fit_intercept else trials.coef[..., :-1]
+        self._paths = trials.coef[..., rank], self.fit_intercept
+        vars(self).pop("coefs_paths_", None)
+
+    @cached_property
+    def coefs_paths_(self) -> Array:
+        check_is_fitted(self)
+        paths, with_intercept = self._paths
+        dense = _stacked(paths)
+        for coef in dense.reshape(-1, dense.shape[-1]):
+            coef[:] = np.roll(coef, -1)
+        return dense if with_intercept else dense[..., :-1]
 
     def _average_the_folds(self, trials: Trials) -> None:
         folds = np.flatnonzero(np.isfinite(trials.losses).all(axis=(1, 2)))
@@ -271,7 +282,20 @@ class LogisticRegressionCV(ExactClassifier):
         steps, ratios = np.unravel_index(best, by_strength.shape[1:])
         self.C_ = float(np.sort(self.Cs_)[steps].mean())
         self.l1_ratio_ = float(self.l1_ratios_[ratios].mean())
-        self._store(trials.coef[folds, ratios, steps].mean(axis=0))
+        self._store(_stacked(trials.coef[folds, ratios, steps]).mean(axis=0))
+
+
+def _compact(coef: Array) -> Any:
+    mostly_zero = coef.size > 5000 and np.count_nonzero(coef) < coef.size / 4
+    return sparse.csr_array(coef) if mostly_zero else coef
+
+
+def _stacked(fits: Array) -> Array:
+    """One dense array from an array of `_compact` coefficients."""
+    dense = np.empty(fits.shape + fits.flat[0].shape)
+    for at, coef in np.ndenumerate(fits):
+        dense[at] = coef.toarray() if sparse.issparse(coef) else coef
+    return dense
 
 
 def _routing() -> bool:

@@ -45,7 +45,7 @@ def scorer_judge(
     """Judges by minus the score. Those of `params` that have a value a row follow the rows."""
     scorer = _knowing_classes(scorer, classes)
 
-    def judge(fold: Fold) -> Callable[[Array], float]:
+    def judge(fold: Fold) -> Callable[[Array], Array]:
         test = X[fold.test], labels[fold.test]
         own = {
             name: np.asarray(value)[fold.test] if np.shape(value)[:1] == labels.shape else value
@@ -58,7 +58,7 @@ def scorer_judge(
             fit._store(coef)
             return -float(scorer(fit, *test, **own))
 
-        return loss
+        return lambda coefs: np.array([loss(coef) for coef in coefs])
 
     return judge
 

@@ -1,43 +1,113 @@
 """The exact minimiser of a quadratic with an L1 penalty and bounds, by an active-set method.
 
 Coefficients that are neither at zero nor at a bound are free. Each round solves for the free ones,
-stopping where the first reaches zero or a bound, or else frees the one that most wants to move
-(Lawson and Hanson 1974, chapter 23). Unlike coordinate descent, this is not slowed by correlated
-columns. The free coefficients' Cholesky factor is updated in place and lasts between calls.
+stopping where the first reaches zero or a bound, or else frees those that most want to move.
+Unlike coordinate descent, this is not slowed by correlated columns. But a round costs as much as a
+sweep, so where many coefficients want to enter, a few sweeps first settle which of them stay.
+The free coefficients' Cholesky factor is updated in place and lasts between calls.
 """
 
+from typing import Any, Self
+
 import numpy as np
+from scipy.linalg import lapack
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
+from berkson.engine.penalty import soft_threshold
 
 # A column that repeats free ones gets this pivot. Its step then runs along the dependency until
 # one of them reaches zero.
 SINGULAR_PIVOT = 1e-13
 SLACK = 1e-11  # a gradient within this share of its threshold does not free a coefficient
+_FEW = 100  # coefficients, for which a head start saves less than it costs
 
 
-def minimise_quadratic(
-    hessian: Array,
-    l2: Array,
-    l1: Array,
-    lower: Array,
-    upper: Array,
-    gradient: Array,
-    coef: Array,
-    factor: Array,
-    order: Array,
-    count: int,
-    noise: float,
-) -> tuple[int, float, float]:
-    """Updates `coef` and `gradient`, the smooth part's. order[:count] are the factor's rows.
+class Quadratic:
+    """A Hessian and bounds, to be minimised under one gradient and penalty after another."""
 
-    A coefficient that promises a decrease below `noise` is not freed. Returns the new count,
-    the model's decrease and the least relative pivot in the factor.
-    """
-    scratch = np.zeros((5, len(coef)))
-    model = hessian, l2, l1, lower, upper, gradient
-    return _minimise(*model, coef, factor, order, count, noise, scratch)
+    def __init__(self, hessian: Array, lower: Array, upper: Array) -> None:
+        self._hessian, self._bounds = hessian, (lower, upper)
+        self._factor, self._order = np.empty(hessian.shape), np.empty(len(hessian), np.int64)
+        self._count = 0  # order[:count] are the factor's rows
+        self._scratch = np.empty((8, len(hessian)))
+        self.least_pivot = 1.0  # in the factor, relative to the diagonal
+
+    def penalise(self, l1: Array, l2: Array) -> Self:
+        self._model = self._hessian, l2, l1, *self._bounds
+        if self._count and l2.any():
+            self._count = 0  # the factor held the last ridge penalty
+        return self
+
+    def minimise(self, gradient: Array, coef: Array, value: float) -> float:
+        """Updates `coef` and `gradient`, the smooth part's, and returns the decrease.
+
+        `value` is the objective's, which says how small a decrease is only noise.
+        """
+        head_start = self._head_start(gradient, coef) if len(coef) > _FEW else 0.0
+        factor = self._factor, self._order, self._count
+        self._count, decrease, self.least_pivot = _minimise(
+            *self._model, gradient, coef, *factor, 1e-20 * value, self._scratch
+        )
+        return head_start + decrease
+
+    def _head_start(self, gradient: Array, coef: Array) -> float:
+        (_, l2, l1, lower, upper), decrease = self._model, 0.0
+        if np.count_nonzero((np.abs(gradient) > l1) & (coef == 0)) > 20:
+            decrease = _sweep(*self._model, gradient, coef)
+        if not self._count:
+            free = np.flatnonzero(((coef != 0) | (l1 == 0)) & (lower < coef) & (coef < upper))
+            if len(free) > _FEW:
+                self._count = _factorise(self._hessian, l2, free, self._factor, self._order)
+        return decrease
+
+
+def _factorise(hessian: Array, l2: Array, free: Array, factor: Array, order: Array) -> int:
+    """Fill the factor's first rows by LAPACK, up to a column that repeats others. Counts them."""
+    matrix = hessian.take(free, axis=0).take(free, axis=1)
+    matrix.flat[:: len(free) + 1] += l2[free]
+    least = SINGULAR_PIVOT * matrix.diagonal()
+    upper, failed_at = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)
+    sound = (upper.diagonal() ** 2 > least)[: failed_at - 1 if failed_at else None]
+    count = int(np.cumprod(sound).sum())
+    factor[:count, :count], order[:count] = upper.T[:count, :count], free[:count]
+    return count
+
+
+shrink = inlined(soft_threshold)
+
+
+@kernel
+def _sweep(
+    hessian: Array, l2: Array, l1: Array, lower: Array, upper: Array, gradient: Array, coef: Array
+) -> float:
+    """Coordinate descent, until few coefficients enter or leave. Returns the decrease."""
+    decrease = 0.0
+    for _ in range(30):
+        changes = 0
+        for j in range(len(coef)):
+            old, curvature = coef[j], hessian[j, j] + l2[j]
+            if not curvature > 0 or (old == 0 and abs(gradient[j]) <= l1[j] * (1 + SLACK)):
+                continue
+            new = shrink(curvature * old - gradient[j], l1[j]) / curvature
+            new = min(max(new, lower[j]), upper[j])
+            coef[j], move = new, new - old
+            if move != 0:
+                changes += old * new <= 0
+                decrease -= move * (gradient[j] + 0.5 * curvature * move)
+                decrease -= l1[j] * (abs(new) - abs(old))
+                _book(hessian, l2, gradient, j, move)
+        if changes < 2:
+            break
+    return decrease
+
+
+@inlined
+def _book(hessian: Array, l2: Array, gradient: Array, j: int, move: float) -> None:
+    gradient[j] += l2[j] * move
+    row = hessian[j]
+    for i in range(len(gradient)):
+        gradient[i] += move * row[i]
 
 
 @kernel
@@ -55,8 +125,12 @@ def _minimise(
     noise: float,
     scratch: Array,
 ) -> tuple[int, float, float]:
-    size, step, sign, rotations = len(coef), scratch[0], scratch[1], scratch[3:]
+    size, step, sign, rotations = len(coef), scratch[0], scratch[1], scratch[3:5]
     state = scratch[2]  # 0 held, 1 free, 2 barred
+    # `gradient` is brought up to date only when the free coefficients have come to rest.
+    unbooked, pulls, wish = scratch[5], scratch[6], scratch[7]
+    for j in range(size):
+        state[j] = unbooked[j] = 0.0
     for slot in range(count - 1, -1, -1):
         j = order[slot]
         if (coef[j] != 0 or l1[j] == 0) and lower[j] < coef[j] < upper[j]:
@@ -68,13 +142,13 @@ def _minimise(
         free = (coef[j] != 0 or l1[j] == 0) and lower[j] < coef[j] < upper[j]
         if free and state[j] == 0:
             count, state[j] = _append(hessian, l2, factor, order, count, j), 1
+        pulls[j] = -gradient[j] - sign[j] * l1[j]
 
-    none = np.int64(-1)  # as a literal, it would compile the parts below a second time
-    decrease, newest = 0.0, none
+    none: Any = np.int64(-1)  # as a literal, it would compile the parts below a second time
+    decrease, freed = 0.0, 0  # how many of the factor's last rows have yet to move
     for _ in range(20 * size + 20):
         for slot in range(count):
-            j = order[slot]
-            step[slot] = -gradient[j] - sign[j] * l1[j]
+            step[slot] = pulls[order[slot]]
         energy = _solve(factor, count, step)
         length, blocking, stop = 1.0, none, 0.0
         for slot in range(count):
@@ -87,30 +161,41 @@ def _minimise(
         decrease += energy * length * (1 - 0.5 * length)
         for slot in range(count):
             j, move = order[slot], length * step[slot]
-            coef[j] += move
-            gradient[j] += l2[j] * move
-            row = hessian[j]
-            for i in range(size):
-                gradient[i] += move * row[i]
+            coef[j], unbooked[j] = coef[j] + move, unbooked[j] + move
+            pulls[j] *= 1 - length
         if blocking >= 0:
             j = order[blocking]
-            # One that is sent straight back was freed by rounding error, and would cycle.
-            coef[j], state[j] = stop, 2 if j == newest and length == 0 else 0
+            sent_back = length == 0 and blocking >= count - freed
+            # One that is sent back even when alone was freed by rounding error, and would cycle.
+            coef[j], state[j] = stop, 2 if sent_back and freed == 1 else 0
             count = _remove(factor, order, count, blocking, rotations)
+            freed = freed - sent_back if length == 0 else 0
             continue
-        newest, best, best_sign = none, noise, 0.0
+        for j in range(size):
+            if unbooked[j] != 0:
+                _book(hessian, l2, gradient, j, unbooked[j])
+            unbooked[j] = wish[j] = 0.0
         for j in range(size):
             if state[j] == 0:
                 way = 1.0 if gradient[j] + l1[j] * np.sign(coef[j]) < 0 else -1.0
-                side = way if coef[j] == 0 else np.sign(coef[j])
-                pull = -way * (gradient[j] + side * l1[j])
+                sign[j] = way if coef[j] == 0 else np.sign(coef[j])
+                pull = -way * (gradient[j] + sign[j] * l1[j])
                 room = coef[j] < upper[j] if way > 0 else coef[j] > lower[j]
-                if room and pull > SLACK * l1[j] and pull * pull > best * (hessian[j, j] + l2[j]):
-                    newest, best, best_sign = j, pull * pull / (hessian[j, j] + l2[j]), side
-        if newest < 0:
+                if room and pull > SLACK * l1[j]:
+                    wish[j] = pull * pull / (hessian[j, j] + l2[j])
+            pulls[j] = -gradient[j] - sign[j] * l1[j]
+        freed = 0
+        while freed <= count // 20:
+            keenest, best = none, noise
+            for j in range(size):
+                if wish[j] > best:
+                    keenest, best = j, wish[j]
+            if keenest < 0:
+                break
+            count = _append(hessian, l2, factor, order, count, keenest)
+            state[keenest], wish[keenest], freed = 1, 0.0, freed + 1
+        if not freed:
             break
-        count = _append(hessian, l2, factor, order, count, newest)
-        sign[newest], state[newest] = best_sign, 1
     least = 1.0
     for slot in range(count):
         j = order[slot]

@@ -11,7 +11,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point
-from berkson.engine.solvers.active_set import minimise_quadratic
+from berkson.engine.solvers.active_set import Quadratic
 from berkson.engine.solvers.driver import Step
 from berkson.engine.solvers.preconditioners import ClassBlocks
 from berkson.engine.solvers.proximal import OrthantNewtonCG
@@ -61,9 +61,7 @@ class ClasswiseNewtonCG(OrthantNewtonCG):
         return replace(step, gap=max(step.gap, decrease))
 
     def _lasso_step(self, point: Point, k: int, coef: Array) -> float:
-        terms, size = self.terms, len(coef)
-        penalty = np.zeros(size), terms.l1, terms.lower[k].copy(), terms.upper[k].copy()
-        scratch = np.empty((size, size)), np.empty(size, np.int64), 0
-        gradient, noise = point.gradient[k].copy(), 1e-20 * point.value
-        hessian = self._blocks.hessians[k]
-        return minimise_quadratic(hessian, *penalty, gradient, coef, *scratch, noise)[1]
+        terms = self.terms
+        model = Quadratic(self._blocks.hessians[k], terms.lower[k].copy(), terms.upper[k].copy())
+        model.penalise(terms.l1, np.zeros(len(coef)))  # the blocks hold the ridge penalty
+        return model.minimise(point.gradient[k].copy(), coef, point.value)

@@ -10,9 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
-from berkson.engine.penalty import soft_threshold
-
-_shrink = inlined(soft_threshold)
+from berkson.engine.solvers.active_set import shrink
 
 
 @kernel
@@ -122,7 +120,7 @@ def sweep(
         start, gradient, l1, l2 = table[c, 0], table[c, 1], table[c, 2], table[c, 3]
         lower, upper, curvature, lean = table[c, 4], table[c, 5], table[c, 6], table[c, 7]
         slope = gradient + l2 * (coef[c] - start) - lean * shift + _slope(entries, c, u, scores)
-        new = min(max(_shrink(curvature * coef[c] - slope, l1) / curvature, lower), upper)
+        new = min(max(shrink(curvature * coef[c] - slope, l1) / curvature, lower), upper)
         move, coef[c] = new - coef[c], new
         if move != 0:
             shift += lean * move

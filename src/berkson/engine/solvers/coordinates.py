@@ -16,7 +16,7 @@ from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.sparse import SparseBlock
 from berkson.engine.objective import Objective, Point
 from berkson.engine.solvers import coordinate_kernels as kernels
-from berkson.engine.solvers.active_set import minimise_quadratic
+from berkson.engine.solvers.active_set import Quadratic
 from berkson.engine.solvers.driver import Step
 from berkson.engine.solvers.proximal import ProximalRule
 
@@ -241,7 +241,8 @@ class _Model:
         hessian = half + half.T
         hessian.flat[:: size + 1] *= 1 + _DAMPING
         hessian -= np.outer(lean, lean)
-        factor, noise = (half, np.empty(size, np.int64), 0), 1e-20 * self._point.value
-        minimise_quadratic(hessian, l2, l1, lower, upper, gradient, coef, *factor, noise)
+        Quadratic(hessian, lower, upper).penalise(l1, l2).minimise(
+            gradient, coef, self._point.value
+        )
         kernels.displace(entries, self._v, coef - self._coef[movers], self._scores)
         self._coef[movers] = coef

@@ -1,4 +1,4 @@
-"""Binary ridge paths on every fold of a cross-validation at once.
+"""Binary paths on every fold of a cross-validation at once.
 
 The folds differ only in their row weights, so one read of X gives all their gradients, and the Gram
 matrices of the held-out parts add up to all their Hessians. There is no line search: where plain
@@ -8,6 +8,7 @@ Newton steps do not converge briskly, the general solver takes over for that str
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,13 +16,16 @@ from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.loss import binary_terms
-from berkson.engine.penalty import Penalty, with_intercept
+from berkson.engine.penalty import Penalty, Terms
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.choice import solve
 
+if TYPE_CHECKING:
+    from berkson.engine.solvers.active_set import Quadratic
+
 MOST_FOLDS = 20  # each takes a few vectors as long as the data
 _CHEAP_GRAM = 1e5  # nanoseconds; below this each fold gets a Hessian at its own scores
-_ROWS_PER_COLUMN = 40  # with fewer, the folds differ too much to share their rows' curvature
+_ROWS_PER_COLUMN = 10  # with fewer, the folds differ too much to share their rows' curvature
 _ALIKE = 0.2  # folds whose scores for a row lie within this range share its curvature
 _MOST_STEPS = 15
 _SMALL = 1 << 20  # cells; smaller problems go on to an absolute gap of _POLISHED
@@ -52,47 +56,76 @@ class Lockstep:
     ) -> None:
         self._data, self._weights, self._units = data, weights, units
         self._tol, self._max_iter = tol, max_iter
-        self._l2 = np.array([with_intercept(unit.l2, 0.0, data.n_columns) for unit in units])
+        self._terms = [Terms.of(unit, 1, data.n_columns) for unit in units]
+        self._unit = np.array([(terms.l1, terms.l2) for terms in self._terms]).swapaxes(0, 1)
         self._cheap = _is_cheap(data)
         self._rough = not self._cheap  # whether Gram matrices are in float32
         self._polished = math.inf
         if data.n_rows * data.n_columns < _SMALL:
             self._polished = _POLISHED * min(1.0, data.total_weight / data.n_rows)
-        self._hessians: Array | None = None  # of the loss alone, so they outlast a strength
+        self._lengths = np.append(1.0, data.moments()[1]) * math.sqrt(data.total_weight)
+        self._models: list[_Ridge | Quadratic] = []  # of the loss, so they outlast a strength
         self._anchor = np.zeros(weights.shape)  # their scores
+        self._gradient = np.zeros(self._unit.shape[1:])  # the loss's, as the last step foresaw it
 
     def path(self, strengths: Array) -> Iterator[FoldFits]:
-        near = solve(self._data, self._units[0] * strengths[0], tol=1e-3).centred
-        coef, before = np.repeat(near, len(self._weights), axis=0), strengths[0]
+        near = solve(self._data, self._units[0] * strengths[0], tol=1e-8).centred
+        coef = np.repeat(near, len(self._weights), axis=0)
         for strength in strengths:
+            self._l1, self._l2 = strength * self._unit
             with np.errstate(all="ignore"):
-                fits = self._newton(coef, before, strength) or self._one_by_one(coef, strength)
-            coef, before = fits.coef, strength
+                if not (fits := self._newton(coef)):
+                    fits, self._models = self._one_by_one(coef, strength), []
+            coef = fits.coef
             yield fits
 
-    def _newton(self, coef: Array, before: float, strength: float) -> FoldFits | None:
-        """From the optimum at strength `before`, where the gradient is known without a pass."""
-        l2, last_value = strength * self._l2, np.inf
-        if factors := self._factorise(l2):
-            coef = coef - _solve_each(factors, (strength - before) * self._l2 * coef)
+    def _newton(self, coef: Array) -> FoldFits | None:
+        """From the optimum at the last strength, where the gradient is known without a pass."""
+        last_value = np.inf
+        if self._models:
+            self._penalise()
+            coef = self._step(coef)[0]
         for iteration in range(min(_MOST_STEPS, self._max_iter)):
             parts = self._data.map(self._evaluate, np.asfortranarray(coef))
             losses, gradients, drifts = map(np.array, zip(*parts, strict=True))
-            value = losses.sum(axis=0) + 0.5 * np.vecdot(l2 * coef, coef)
+            value = losses.sum(axis=0) + np.vecdot(self._l1 + 0.5 * self._l2 * abs(coef), abs(coef))
             if not np.all(value <= last_value * (1 + 1e-12)):
                 return None
-            gradient, drift = gradients.sum(axis=0) + l2 * coef, drifts.max()
-            if not factors or drift > (0.05 if self._cheap else 0.5):
+            self._gradient, self._value, drift = gradients.sum(axis=0), value.min(), drifts.max()
+            if not self._models or drift > (0.05 if self._cheap else 0.5):
+                self._refresh(coef)
                 drift = 0.0 if self._cheap else _ALIKE
-                if not (factors := self._refresh(coef, l2)):
-                    return None
-            step = _solve_each(factors, gradient)
+            moved, decrease = self._step(coef)
+            least_pivot = min(model.least_pivot for model in self._models)
+            if self._rough and not least_pivot > 1e-3:
+                self._rough, self._models = False, []
+                continue
+            if not least_pivot > 1e-11 and self._units[0].is_smooth:
+                return None
+            # While a far-out row's score still moves, its curvature may hide a gap.
+            at_rest = np.max(abs(moved - coef) * self._lengths) < 0.5
             # A row's curvature falls by at most a factor e for each unit that its score moves.
-            gap = np.vecdot(gradient, step) * np.exp(drift)
-            coef, last_value = coef - step, value
-            if np.all(gap <= np.minimum(self._tol * value, self._polished)):
+            gap, coef, last_value = 2 * decrease * np.exp(drift), moved, value
+            if at_rest and np.all(gap <= np.minimum(self._tol * value, self._polished)):
                 return FoldFits(coef, iteration + 1, True)
         return None
+
+    def _step(self, coef: Array) -> tuple[Array, Array]:
+        """Where each fold's Newton step ends, and what it promises."""
+        gradient, moved = np.array(self._gradient + self._l2 * coef, order="C"), coef.copy()
+        folds = zip(self._models, gradient, moved, strict=True)
+        decreases = [model.minimise(slopes, own, self._value) for model, slopes, own in folds]
+        self._gradient = gradient - self._l2 * moved
+        return moved, np.array(decreases)
+
+    def _refresh(self, coef: Array) -> None:
+        hessians = self._data.map_sum(self._loss_hessians, coef)
+        self._models = list(map(_model, hessians, self._units, self._terms))
+        self._penalise()
+
+    def _penalise(self) -> None:
+        for model, l1, l2 in zip(self._models, self._l1, self._l2, strict=True):
+            model.penalise(l1, l2)
 
     def _evaluate(self, chunk: Chunk, coef: Array) -> tuple[Array, Array, float]:
         """Losses, gradients, and the scores' drift from the anchor."""
@@ -101,22 +134,6 @@ class Lockstep:
         scores -= self._anchor[:, chunk.rows]
         drift = max(scores.max(), -scores.min())
         return loss, chunk.block.transposed_times(residuals), drift
-
-    def _refresh(self, coef: Array, l2: Array) -> list[Cholesky] | None:
-        self._hessians = self._data.map_sum(self._loss_hessians, coef)
-        if (factors := self._factorise(l2)) or not self._rough:
-            return factors
-        self._rough = False
-        return self._refresh(coef, l2)
-
-    def _factorise(self, l2: Array) -> list[Cholesky] | None:
-        """None unless every fold's Hessian is clear of its rounding error."""
-        if self._hessians is None:
-            return None
-        pairs = zip(self._hessians, l2, strict=True)
-        factors = [Cholesky(hessian + np.diag(ridge)) for hessian, ridge in pairs]
-        least = min(factor.least_pivot() for factor in factors)
-        return factors if least > (1e-3 if self._rough else 1e-11) else None
 
     def _loss_hessians(self, chunk: Chunk, coef: Array) -> Array:
         scores, weights = chunk.scores(coef), self._weights[:, chunk.rows]
@@ -152,7 +169,7 @@ class Lockstep:
 
 
 def _curvature(chunk: Chunk, scores: Array) -> Array:
-    return np.array([chunk.loss.curvature(row[None], None).diagonal[0] for row in scores])
+    return chunk.loss.curvature(scores.reshape(1, -1), None).diagonal.reshape(scores.shape)
 
 
 def _losses_and_residuals(chunk: Chunk, scores: Array, weights: Array) -> tuple[Array, Array]:
@@ -164,5 +181,27 @@ def _losses_and_residuals(chunk: Chunk, scores: Array, weights: Array) -> tuple[
     return np.array([loss for loss, _ in terms]), np.concatenate([rest for _, rest in terms])
 
 
-def _solve_each(factors: list[Cholesky], vectors: Array) -> Array:
-    return np.array([factor.solve(row) for factor, row in zip(factors, vectors, strict=True)])
+class _Ridge:
+    """What `Quadratic` offers, for a smooth penalty, without loading Numba."""
+
+    def __init__(self, hessian: Array) -> None:
+        self._hessian = hessian
+
+    def penalise(self, l1: Array, l2: Array) -> None:
+        self._factor = Cholesky(self._hessian + np.diag(l2))
+        self.least_pivot = self._factor.least_pivot()
+
+    def minimise(self, gradient: Array, coef: Array, value: float) -> float:
+        step = self._factor.solve(gradient)
+        decrease = 0.5 * float(gradient @ step)
+        coef -= step
+        gradient[:] = 0.0
+        return decrease
+
+
+def _model(hessian: Array, unit: Penalty, terms: Terms) -> "_Ridge | Quadratic":
+    if unit.is_smooth:
+        return _Ridge(hessian)
+    from berkson.engine.solvers.active_set import Quadratic
+
+    return Quadratic(hessian, terms.lower[0], terms.upper[0])

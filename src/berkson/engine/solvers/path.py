@@ -10,6 +10,7 @@ from berkson.engine.penalty import Penalty, Terms
 from berkson.engine.solution import Solution
 from berkson.engine.solvers import starts
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve, solve_proximal, solving
+from berkson.engine.solvers.extrapolation import Extrapolator
 
 
 def solve_path(
@@ -38,7 +39,7 @@ def solve_path(
 def _smooth_path(
     data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
 ) -> Iterator[Solution]:
-    history = starts.Extrapolator(keep_signs=False)
+    history = Extrapolator(keep_signs=False)
     row_space = starts.RowSpace.of(data, unit) if all(strengths) else None
     if row_space is not None:
         for strength, small in zip(

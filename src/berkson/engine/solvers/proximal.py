@@ -1,9 +1,8 @@
 """Steps for objectives with an L1 penalty or bounds.
 
 With up to about a thousand coefficients in play, the quadratic model is formed and minimised
-exactly (proximal Newton; Lee, Sun and Saunders 2014). With more, conjugate gradients run on the
-orthant that the gradient points to, and the step is clipped to it (Byrd, Chin, Nocedal and Oztoprak
-2016), so that memory never grows with the square of the columns.
+exactly (proximal Newton). With more, conjugate gradients run on the orthant that the gradient
+points to, and the step is clipped to it, so that memory never grows with the square of the columns.
 """
 
 import math
@@ -14,7 +13,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import Terms
-from berkson.engine.solvers.active_set import SLACK, minimise_quadratic
+from berkson.engine.solvers.active_set import SLACK, Quadratic
 from berkson.engine.solvers.driver import Step, StepRule
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.preconditioners import Diagonal, Preconditioner
@@ -43,10 +42,10 @@ class ProximalNewton(ProximalRule):
         self._drift = 0.0  # bounds every score's change since it was taken
         self._passes_then = 0
         self._last_decrease = math.inf
-        self._model: tuple[Array, Array, Array, Array] | None = None
+        self._penalised = False  # whether the model knows the current penalty
 
     def new_penalty(self) -> None:
-        self._model, self._last_decrease = None, math.inf
+        self._penalised, self._last_decrease = False, math.inf
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._drift += after.movement
@@ -78,11 +77,11 @@ class ProximalNewton(ProximalRule):
         while True:
             self._refresh(point.coef, wanted)
             step = self._step(point)
-            if self._cheap or not self._sampling.rejects(self._least_pivot):
+            if self._cheap or not self._sampling.rejects(self._model.least_pivot):
                 return step
 
     def _refresh(self, coef: Array, wanted: Array) -> None:
-        objective, (n_scores, n_columns) = self._objective, coef.shape
+        objective, n_columns = self._objective, coef.shape[1]
         columns = np.flatnonzero(wanted)
         price = hessian_cost(objective, 1.0, len(columns))
         self._cheap = price < min(4 * objective.pass_cost, 1e6)
@@ -91,34 +90,24 @@ class ProximalNewton(ProximalRule):
             columns = np.arange(n_columns)
         sampling = Sampling(1.0, False) if self._cheap else self._sampling
         subset = None if len(columns) == n_columns else columns
-        self._hessian = objective.loss_hessian(coef, sampling.share, sampling.rough, subset)
+        hessian = objective.loss_hessian(coef, sampling.share, sampling.rough, subset)
         self._price = hessian_cost(objective, sampling.share, len(columns)) / objective.pass_cost
         self._is_exact, self._columns = sampling.exact, columns
         self._outside = ~wanted if subset is not None else np.zeros(n_columns, bool)
-        size = n_scores * len(columns)
-        self._factor, self._order = np.empty((size, size)), np.empty(size, np.int64)
-        self._model, self._count = None, 0
+        lower, upper = (bound[:, columns].ravel() for bound in (self.terms.lower, self.terms.upper))
+        self._model, self._penalised = Quadratic(hessian, lower, upper), False
         self._drift, self._passes_then = 0.0, objective.passes
 
     def _step(self, point: Point) -> Step:
         columns, terms = self._columns, self.terms
-        if self._model is None:
-            l2, l1 = terms.l2[columns], terms.l1[columns]
+        if not self._penalised:
+            l1, l2 = terms.l1[columns], terms.l2[columns]
             if len(point.coef) > 1:
-                l2, l1 = np.tile(l2, len(point.coef)), np.tile(l1, len(point.coef))
-            self._model = l2, l1, terms.lower[:, columns].ravel(), terms.upper[:, columns].ravel()
-            self._count *= not self._model[0].any()  # the factor held the last ridge penalty
+                l1, l2 = np.tile(l1, len(point.coef)), np.tile(l2, len(point.coef))
+            self._model.penalise(l1, l2)
+            self._penalised = True
         coef, gradient = point.coef[:, columns].ravel(), point.gradient[:, columns].ravel()
-        self._count, decrease, self._least_pivot = minimise_quadratic(
-            self._hessian,
-            *self._model,
-            gradient,
-            coef,
-            self._factor,
-            self._order,
-            self._count,
-            1e-20 * point.value,
-        )
+        decrease = self._model.minimise(gradient, coef, point.value)
         direction = -point.coef
         direction[:, columns] += coef.reshape(len(direction), -1)
         at_most = decrease * caution(self._drift, self._is_exact)

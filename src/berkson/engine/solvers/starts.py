@@ -1,6 +1,5 @@
 """Good first guesses. None is trusted: the solver judges each on all the data."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -120,32 +119,3 @@ class RowSpace:
         coef[:, 1:] /= self.l2
         coef[:, 0] = small[:, 0]
         return np.asfortranarray(coef)
-
-
-class Extrapolator:
-    """Guesses the next solution on a path by continuing the last two in log(strength)."""
-
-    def __init__(self, keep_signs: bool = True) -> None:
-        self._keep_signs = keep_signs
-        self._past: list[tuple[float, Array]] = []
-
-    def __bool__(self) -> bool:
-        return bool(self._past)
-
-    def add(self, strength: float, coef: Array) -> None:
-        self._past = [*self._past[-1:], (strength, coef)]
-
-    def columns(self, chosen: Array) -> "Extrapolator":
-        narrow = Extrapolator(self._keep_signs)
-        narrow._past = [(strength, coef[:, chosen]) for strength, coef in self._past]
-        return narrow
-
-    def guess(self, strength: float) -> Array:
-        (older, before), (newer, last) = self._past[0], self._past[-1]
-        if not older > newer > strength > 0:
-            return last
-        reach = min(math.log(newer / strength) / math.log(older / newer), 1.5)
-        guess: Array = last + reach * (last - before)
-        if self._keep_signs:
-            guess *= guess * last > 0
-        return guess

@@ -17,7 +17,7 @@ from berkson.engine.solution import Outcome
 from berkson.engine.solvers import coordinates
 from berkson.engine.solvers.active_set import SLACK
 from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
-from berkson.engine.solvers.starts import Extrapolator
+from berkson.engine.solvers.extrapolation import Extrapolator
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 10, 25  # strengths to a working set, verified together
 _STRETCH_ENTRIES = 1 << 22
@@ -58,7 +58,7 @@ def fit_strengths(
         length *= 2  # unless a column turns out to be missing
         keep = (unit.l1 == 0) | (coef != 0).any(axis=0) | tried
         ratio = np.where(keep, np.inf, unit.pull_from_zero(gradient).max(axis=0) / unit.l1 / latest)
-        # The strong rule (Tibshirani and others 2012) says which columns may enter in the stretch.
+        # The strong rule says which columns may enter in the stretch.
         likely = np.clip(2 * stretch[-1] / max(latest, 1e-300) - 1, _CANDIDATE, 1.0)
         complete, kept = True, int(np.count_nonzero(keep))
         if working is None or not working.holds(ratio > likely):
