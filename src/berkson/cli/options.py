@@ -24,18 +24,7 @@ else:
         ),
     ]
 
-__all__ = [
-    "Data",
-    "Json",
-    "Level",
-    "ModelFile",
-    "Report",
-    "check_results",
-    "formula_for",
-    "option",
-    "reads_data",
-    "split_names",
-]
+__all__ = ["Data"]
 
 
 def option(metavar: str | None, help: str, *names: str) -> Any:

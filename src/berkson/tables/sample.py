@@ -1,5 +1,6 @@
 """A table as the engine needs it: matrix, outcome and weights, on the same rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -122,7 +123,7 @@ class Pieces(NamedTuple):
     design: Design
     outcome: Outcome
     n_clusters: int | None
-    notices: tuple[str, ...] = ()
+    notices: Sequence[str]  # from reading the table
 
     def only(self) -> Sample:
         assert isinstance(self.samples, Whole)
@@ -149,18 +150,16 @@ def training_pieces(
     text: str, source: Source, roles: Roles, positive: object, baseline: object
 ) -> Pieces:
     """Learn from sums over the pieces of the data, of which a table in memory has one."""
-    formula, table, indices = read_for_fit(text, source, roles)
+    formula, table = read_for_fit(text, source, roles)
     labels_only = None if roles.cluster in formula.predictors else roles.cluster
     tables = source.pieces_of(table, labels_only)
     pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome)
     census = take_census(pieces, formula.predictors)
     outcome = learn_outcome(formula.outcome, table, census, roles, positive, baseline)
     variables = learn_variables(formula, table, pieces, census)
-    design = learn_design(formula, variables, pieces, roles.missing == "impute", indices)
+    design = learn_design(formula, variables, pieces, roles.missing == "impute", table.sparse)
     encoded = pieces.apply(encode, design, outcome, True)
-    return _assembled(encoded, design, outcome, roles, source)._replace(
-        notices=tuple(table.notices)
-    )
+    return _assembled(encoded, design, outcome, roles, source, table.notices)
 
 
 def new_sample(recipe: Recipe, data: Any) -> Sample:
@@ -211,14 +210,19 @@ def training_sample(recipe: Recipe, data: Any) -> Sample:
 
 
 def _assembled(
-    encoded: Shards[Encoded], design: Design, outcome: Outcome, roles: Roles, source: Source
+    encoded: Shards[Encoded],
+    design: Design,
+    outcome: Outcome,
+    roles: Roles,
+    source: Source,
+    notices: Sequence[str] = (),
 ) -> Pieces:
     totals = n_clusters = None
     if roles.weights is not None or roles.cluster is not None:
         totals = encoded.map_sum(Totals)
         n_clusters = None if totals.clusters is None else len(totals.clusters.result()[0])
     samples = encoded.apply(_sample, design, outcome, totals, source.index)
-    return Pieces(samples, design, outcome, n_clusters)
+    return Pieces(samples, design, outcome, n_clusters, notices)
 
 
 def _sample(

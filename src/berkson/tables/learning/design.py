@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from berkson.tables.formula.terms import Formula
 from berkson.tables.learning.coding import code_terms
 from berkson.tables.learning.variables import present_levels, reference_level, relearn_variable
 from berkson.tables.reading.columns import Kind, labels_of
+from berkson.tables.reading.libsvm import feature_indices
 from berkson.tables.recipe.design import Design, Feature, Values
 from berkson.tables.recipe.variables import Variable
 from berkson.tables.rows import Selection
@@ -40,10 +42,11 @@ def learn_design(
     variables: tuple[Variable, ...],
     pieces: Shards[Selection],
     imputes: bool,
-    sparse: range,
+    sparse: Any,
 ) -> Design:
-    """`sparse` holds the indices of a LIBSVM file that is used whole."""
-    design = Design(formula.intercept, imputes, variables, (), (), len(sparse), 0 in sparse)
+    """`sparse` is the matrix of a LIBSVM file that is used whole."""
+    indices = range(0) if sparse is None else feature_indices(sparse)
+    design = Design(formula.intercept, imputes, variables, (), (), len(indices), 0 in indices)
 
     def observe(expression: Expression) -> Observed:
         return Observed(pieces.apply(_in_piece, design, expression))
@@ -52,7 +55,7 @@ def learn_design(
     design = replace(design, features=features, terms=code_terms(formula, features))
     if not design.intercept and not design.n_columns:
         raise InputError("The formula has neither a predictor nor an intercept.")
-    if not sparse:
+    if not indices:
         _check_names(design)
     return design
 

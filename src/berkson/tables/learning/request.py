@@ -1,7 +1,6 @@
 """From a formula and a source to the table of just the columns that a fit needs."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from berkson.errors import InputError
 from berkson.tables.formula.expression import Call, Column, columns_in, nodes
@@ -9,15 +8,8 @@ from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula, outline, parse_formula
 from berkson.tables.learning.predictors import choose_predictors, why_unusable
 from berkson.tables.reading.columns import Table
-from berkson.tables.reading.libsvm import feature_indices
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
-
-
-class Request(NamedTuple):
-    formula: Formula
-    table: Table
-    sparse_indices: range  # of a LIBSVM file that is used whole
 
 
 def predictors_named(text: str) -> int:
@@ -26,7 +18,7 @@ def predictors_named(text: str) -> int:
     return 0 if shape.has_dot else max(1, len(set(shape.named)))
 
 
-def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
+def read_for_fit(text: str, source: Source, roles: Roles) -> tuple[Formula, Table]:
     shape = outline(text)
     outcome_columns = columns_in(shape.outcome.expression)
     # The header may spell a name differently from the formula, so compare its spellings.
@@ -71,14 +63,14 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> Request:
     allowed = {*dot, *source.declared(declared)}
     for name in formula.predictors:
         if source.resolve(name) not in allowed and (what := why_unusable(table[name])):
+            as_numbers = " If they are quantities, wrap it in I()." if what == "codes" else ""
             raise InputError(
                 f"Column {name!r} has {len(table[name].kind.levels or ()):,} different values in "
                 f"{table.n_rows:,} rows, and looks like {'an ' * (what == 'identifier')}{what}. "
-                "Leave it out, or wrap it in C() to give every value a coefficient."
-                + " If they are quantities, wrap it in I()."
-                * (what == "codes")
+                f"Leave it out, or wrap it in C() to give every value a coefficient.{as_numbers}"
             )
-    return Request(formula, table, feature_indices(table.sparse) if whole_sparse else range(0))
+    table.sparse = table.sparse if whole_sparse else None  # named features are ordinary columns
+    return formula, table
 
 
 def _declared_factors(formula: Formula) -> list[str]:

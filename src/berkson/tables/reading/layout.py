@@ -128,9 +128,9 @@ class _Top:
         self.rows = rows
         self.n_filled = [sum(map(bool, row)) for row in rows]
         self.full = [at for at, n in enumerate(self.n_filled) if n * 2 > max(self.n_filled)] or [0]
+        bare = set(filter(_is_bare_number, {cell for at in self.full for cell in rows[at]}))
         numbers = {
-            at: {field for field, cell in enumerate(rows[at]) if _is_bare_number(cell)}
-            for at in self.full
+            at: {field for field, cell in enumerate(rows[at]) if cell in bare} for at in self.full
         }
         hits = Counter(field for fields in numbers.values() for field in fields)
         self.numeric = {field for field, count in hits.items() if count * 3 >= len(self.full) - 1}
