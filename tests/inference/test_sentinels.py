@@ -69,3 +69,13 @@ def test_rows_that_vast_offsets_make_certain_change_no_test():
     expected, model = (berkson.fit("died ~ age + dose", t, offset="known") for t in (table, padded))
     assert model.null_loglik == pytest.approx(expected.null_loglik)
     pd.testing.assert_frame_equal(model.term_tests(padded), expected.term_tests(table), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_dropped_term_cannot_go_on_explaining_them(seed):
+    table = with_sentinels(patients(300).sample(200, random_state=seed), 1e10)
+    full, reduced = (
+        berkson.fit(formula, table) for formula in ("died ~ age + dose", "died ~ dose")
+    )
+    statistic = full.term_tests(table).at["age", "statistic"]
+    assert statistic == pytest.approx(2 * (full.loglik - reduced.loglik), rel=1e-8)

@@ -80,8 +80,7 @@ def profile(
     The result's rows are the lower and upper values at which the profile has fallen by `drop`
     and, with `tests`, how far it has fallen at 0. A search that does not converge gives NaN.
     """
-    root = inverse_root(likelihood.information_at(top)[0])
-    inverse = root @ root.T
+    inverse = likelihood.inverse_curvature(top)
     kinds = [-1.0, 1.0, 0.0] if tests else [-1.0, 1.0]
     sides = np.repeat(kinds, len(functions))
     functions = np.tile(functions, (len(kinds), 1))
@@ -104,7 +103,7 @@ def constrained_falls(likelihood: Likelihood, top: Points, constraints: list[Arr
         held = [np.linalg.qr((rows @ root).T)[0] for rows in constraints[batch]]
         starts = np.array([root @ (whitened - axes @ (whitened @ axes)) for axes in held])
         inverses = np.array([covariance - (root @ axes) @ (root @ axes).T for axes in held])
-        return _settle(likelihood, top, starts, inverses)
+        return _settle(likelihood, top, root, starts, inverses)
 
     return _in_batches(likelihood, search, len(constraints), "Likelihood-ratio tests")
 
@@ -122,8 +121,8 @@ def _in_batches(
     return np.concatenate(found)
 
 
-def _settle(likelihood: Likelihood, top: Points, theta: Array, first: Array) -> Array:
-    """Climb from each `theta` within the range of its inverse curvature, which is `first`."""
+def _settle(likelihood: Likelihood, top: Points, root: Array, theta: Array, first: Array) -> Array:
+    """Climb from each `theta` within the range of `first`, its part of root @ root.T."""
     start, results = likelihood.at(theta), np.full(len(theta), np.nan)
     fall, gradient, inverse = top.value - start.value, start.gradient, first.copy()
     pending: Array = np.arange(len(theta))
@@ -134,9 +133,11 @@ def _settle(likelihood: Likelihood, top: Points, theta: Array, first: Array) -> 
         decrement = _dot(step, gradient)
         # One wild step can shrink an updated inverse, so the first must agree.
         done = np.maximum(decrement, _dot(gradient, _apply(first, gradient))) < 1e-11 + 1e-13 * fall
-        done &= np.isfinite(fall)
+        # So steep a slope, as from a far-out row, would let rounding loosen the constraints.
+        sound = np.isfinite(fall) & (np.sum((gradient @ root) ** 2, axis=1) < 1e3 * (1 + fall))
+        done &= sound
         results[pending[done]] = (fall - decrement / 2)[done]
-        going = np.flatnonzero(~done & np.isfinite(fall))
+        going = np.flatnonzero(~done & sound)
         if not len(going):
             break
         if len(going) < len(done):

@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.layout import BLOCK_ROWS
-from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows
+from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows, inverse_root
 from berkson.inference.separation import Cone
 
 
@@ -120,6 +120,18 @@ class Likelihood:
 
     def information_at(self, points: Points) -> Array:
         return self.information(points.theta) if points.information is None else points.information
+
+    def inverse_curvature(self, top: Points) -> Array:
+        """The inverse of minus the Hessian at a maximum, good enough to steer by."""
+        axes, size = inverse_root(self.information_at(top)[0]).T, self.basis.size
+        # With many rows for each parameter, the penalty's share of the curvature is slight.
+        if not self.firth or size > self.batch_size or self.basis.data.n_rows > 20 * size:
+            return np.asarray(axes.T @ axes)
+        # Differences of the gradient cost no more than the penalty's Hessian written out would.
+        differences = (top.gradient - self.at(top.theta + 1e-5 * axes).gradient) @ axes.T / 1e-5
+        sizes, turn = np.linalg.eigh((differences + differences.T) / 2)
+        root = axes.T @ turn / np.sqrt(np.maximum(sizes, 0.01))
+        return np.asarray(root @ root.T)
 
     def _information(self, variance: Callable[[Rows], Array]) -> Array:
         basis = self.basis
