@@ -38,6 +38,10 @@ def test_predict_loads_nothing_that_only_fitting_needs(files):
     assert not imported_by("predict", *files) & unwanted
 
 
+def test_evaluate_does_without_pandas(files):
+    assert "pandas.core" not in imported_by("evaluate", *files)
+
+
 def test_a_closed_pipe_is_quiet(files):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*COMMAND, "predict", *files], text=True, **pipes) as process:
