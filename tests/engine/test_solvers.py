@@ -186,6 +186,19 @@ def test_bounds_without_a_penalty_never_stall(seed):
     assert violation(solution.coef, X, y, bounds=(0, np.inf)) < 1e-4
 
 
+@pytest.mark.parametrize("outcomes", [[1] * 3, [1] * 300, [1, 1, 0]])
+def test_a_sample_neither_hides_a_separating_column_nor_aliases_a_rare_one(outcomes):
+    X, y = simulate(140_000, 60)
+    X[:, 9] = X[:, 1] - X[:, 2]
+    X[:, 20] = 0
+    rows = 5 + 7 * np.arange(len(outcomes))
+    X[rows, 20], y[rows] = 1, outcomes
+    solution = solve(make_dataset(X, y), Penalty())
+    assert np.flatnonzero(solution.aliased).tolist() == [10]
+    assert solution.outcome is (Outcome.SEPARATED if all(outcomes) else Outcome.CONVERGED)
+    assert violation(solution.coef, X, y) ** 2 < 2e-9 * solution.objective
+
+
 def test_powers_of_a_year_are_not_mistaken_for_aliases():
     X, y = simulate(400, 2)
     year = np.round(2000 + 5 * X[:, 0])

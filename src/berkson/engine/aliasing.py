@@ -32,7 +32,9 @@ def find_aliased(data: Dataset, candidates: Array) -> Array:
             gram = gram[np.ix_(columns, columns)]
         if not np.isfinite(gram).all() or Cholesky(gram).least_pivot() > _DOUBTFUL:
             return aliased
-    aliased[columns] = _eliminate(data, gram, columns)
+        if (kept := _eliminate(data, gram, columns, share < 1)) is not None:
+            aliased[columns] = ~kept
+            break
     blank = aliased[1:] & (np.abs(data.shift) < _UNDERFLOWS)
     blank[columns[columns > 0] - 1] &= gram.diagonal()[columns > 0] < _UNDERFLOWS**2
     if blank.any() and (faint := blank & (data.map_sum(_uneven_sums)[1:] != 0)).any():
@@ -43,24 +45,30 @@ def find_aliased(data: Dataset, candidates: Array) -> Array:
     return aliased
 
 
-def _eliminate(data: Dataset, gram: Array, columns: Array) -> Array:
-    """Cholesky's method from left to right, passing over each column that adds nothing."""
-    size = len(columns)
+def _eliminate(data: Dataset, gram: Array, columns: Array, sampled: bool) -> Array | None:
+    """Cholesky's method from left to right. Marks the columns that add something.
+
+    None if `gram` is `sampled` and cannot settle it: all the rows must confirm each repeat.
+    """
+    size, checks = len(columns), 0
     factor, kept = np.zeros((size, size)), np.zeros(size, bool)
     for j in range(size):
         column = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
         left = column[0]
-        if _ALIASED * gram[j, j] < left <= _DOUBTFUL * gram[j, j]:
+        if left <= _DOUBTFUL * gram[j, j] and (sampled or left > _ALIASED * gram[j, j]):
             earlier = np.flatnonzero(kept)
             triangle = factor[np.ix_(earlier, earlier)]
             difference = np.zeros((1, data.n_columns))
             difference[0, columns[earlier]] = solve_triangular(triangle.T, factor[j, earlier])
             difference[0, columns[j]] = -1.0
             left = data.map_sum(_sum_of_squares, difference)
+            checks += 1
+            if sampled and (left > _ALIASED * gram[j, j] or checks > size / 16):
+                return None  # more checks would cost more than the whole Gram matrix
         kept[j] = left > _ALIASED * gram[j, j]
         if kept[j]:
             factor[j:, j] = column / np.sqrt(column[0])
-    return ~kept
+    return kept
 
 
 def _gram(chunk: Chunk, share: float) -> Array:

@@ -99,6 +99,8 @@ def _solve_smooth(
     guess = _guess(objective, penalty, start, max_iter)
     point = _first_point(objective, None if guess is None else guess * ~aliased, max_iter)
     goal = _goal(objective, tol, max_iter, unpenalised, exact)
+    if goal.may_separate and not exact and _a_sample_overlaps(objective, penalty, point, aliased):
+        goal = replace(goal, may_separate=False)
     if goal.polish and data.cost.is_sparse and data.n_columns > _LARGEST_FACTOR and not exact:
         # With no exact Newton step to finish on, each further digit costs as much as the last.
         goal = replace(goal, polish=False, tol=min(tol, TOLERANCE) / 100)
@@ -206,6 +208,20 @@ def _choose_proximal_rule(objective: Objective, support: int) -> StepRule:
 def _goal(objective: Objective, tol: float, max_iter: int, unpenalised: bool, exact: bool) -> Goal:
     polish = exact or (objective.pass_cost < _SMALL and tol <= LOOSE)
     return Goal(tol, max_iter, polish, may_separate=unpenalised and (exact or tol <= LOOSE))
+
+
+def _a_sample_overlaps(objective: Objective, penalty: Penalty, point: Point, known: Array) -> bool:
+    """If some rows fix every coefficient, all the rows do, which spares their exact Hessian.
+
+    `known` marks the columns that are aliased in all the rows.
+    """
+    data = objective.data
+    count = max(50 * data.n_scores * data.n_columns, 2000)
+    if data.is_narrowed or data.n_rows < starts.THINNING * count or hessian_cost(objective) < 1.5e7:
+        return False
+    sample, start = starts.balanced_sample(data, count), data.to_original(point.coef)
+    fit = solve(sample, penalty, start, objective.fixed, LOOSE, max_iter=12)
+    return fit.outcome is Outcome.CONVERGED and not (fit.aliased & ~known).any()
 
 
 def _aliased(data: Dataset, candidates: Array, exact: bool) -> Array:

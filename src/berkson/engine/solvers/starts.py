@@ -43,10 +43,14 @@ def _offset_sum(chunk: Chunk) -> float:
     return float(chunk.offset @ chunk.row_weights())
 
 
+def balanced_sample(data: Dataset, count: float) -> Dataset:
+    """About `count` rows, drawn evenly from the classes so that rare ones are kept."""
+    return data.drawn(_draw_by_class, 1 / np.maximum(data.class_weights, 1e-300), count)
+
+
 def from_sample(data: Dataset, penalty: Penalty, fixed: Array | None, solve: Solver) -> Array:
-    """The fit to a sixteenth of the rows, drawn evenly from the classes so rare ones are kept."""
-    rarity = 1 / np.maximum(data.class_weights, 1e-300)
-    sample = data.drawn(_draw_by_class, rarity, data.n_rows / THINNING)
+    """The fit to a sixteenth of the rows."""
+    sample = balanced_sample(data, data.n_rows / THINNING)
     # Sampling error alone leaves a gap of about THINNING / 2 for each coefficient.
     tol = 0.05 * data.n_scores * data.n_columns / sample.n_rows
     if isinstance(sample.X, CodedMatrix):
