@@ -33,7 +33,7 @@ class Point:
 
 def inner(first: Array, second: Array) -> float:
     """The dot product of two arrays of coefficients, which solvers keep in column-major order."""
-    return float(np.dot(first.ravel("F"), second.ravel("F")))
+    return float(first.ravel("F").dot(second.ravel("F")))
 
 
 class Objective:
@@ -125,7 +125,7 @@ class Objective:
         """The intercept's row and the diagonal of each class's loss Hessian, each (K, columns)."""
         self.passes += 1
         both = self.data.map_sum(_hessian_margins, coef)
-        return both[0].T, both[1].T
+        return both.sums, both.squares
 
 
 @dataclass(slots=True)
@@ -228,6 +228,16 @@ def _hessian_times(chunk: Chunk, coef: Array, direction: Array) -> Array:
     return chunk.block.hessian_times(curvature, direction)
 
 
-def _hessian_margins(chunk: Chunk, coef: Array) -> Array:
-    sums, squares = chunk.block.margins(chunk.curvature(coef, keep=True).diagonal)
-    return np.array([sums.T, squares.T])
+@dataclass(slots=True)
+class _Margins:
+    sums: Array
+    squares: Array
+
+    def __iadd__(self, other: "_Margins") -> "_Margins":
+        self.sums += other.sums
+        self.squares += other.squares
+        return self
+
+
+def _hessian_margins(chunk: Chunk, coef: Array) -> _Margins:
+    return _Margins(*chunk.block.margins(chunk.curvature(coef, keep=True).diagonal))

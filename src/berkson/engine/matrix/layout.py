@@ -48,9 +48,11 @@ def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
 
 def _is_better_dense(X: Matrix) -> bool:
     n_rows, n_features = X.shape
-    few_levels = isinstance(X, CodedMatrix) and n_features <= 3 * (
-        X.numeric.shape[1] + len(X.terms)
-    )
+    if not isinstance(X, CodedMatrix):
+        size = X.dtype.itemsize
+        no_larger = n_rows * n_features * size <= X.nnz * (size + 4)
+        return bool(no_larger or n_rows * n_features <= SMALL_SPARSE)
+    few_levels = n_features <= 3 * (X.numeric.shape[1] + len(X.terms))
     return bool(n_rows * n_features <= (2 * SMALL_DENSE if few_levels else SMALL_SPARSE))
 
 

@@ -66,15 +66,15 @@ class SparseBlock(Block):
         if direction.dtype != np.float32:
             return super().hessian_times(curvature, direction)
         order, csr = self._by_length
-        if curvature.probability is None or curvature.weighted_probability is None:
-            both = np.zeros(2 * self.n_columns, np.float32)
-            both[::2] = direction[0]
-            kernels.binary_hessian_times(*csr, order, curvature.diagonal[0], both)
-            return both[None, 1::2].copy()
         by_column = np.ascontiguousarray(direction.T)
-        result, scratch = np.zeros_like(by_column), np.empty((32, len(direction)), np.float32)
-        by_row = curvature.probability, curvature.weighted_probability
-        kernels.softmax_hessian_times(*csr, order, *by_row, by_column, result, scratch)
+        result = np.zeros_like(by_column)
+        if curvature.probability is None or curvature.weighted_probability is None:
+            weights = curvature.diagonal[0]
+            kernels.binary_hessian_times(*csr, order, weights, by_column.ravel(), result.ravel())
+        else:
+            by_row = curvature.probability, curvature.weighted_probability
+            scratch = np.empty((32, len(direction)), np.float32)
+            kernels.softmax_hessian_times(*csr, order, *by_row, by_column, result, scratch)
         return result.T
 
     @cached_property

@@ -115,23 +115,20 @@ def binary_hessian_times(
     indptr: Array,
     order: Array,
     weights: Array,
-    both: Array,
+    coef: Array,
+    out: Array,
 ) -> None:
-    """In float32, for rows that were put in `order`, and with an intercept.
-
-    `both` holds the direction in its even places and takes the product in its odd ones, so that a
-    column's two numbers share a cache line.
-    """
-    slopes, out, out_intercept, two = both[2:], both[3:], 0.0, np.uint64(2)
+    """In float32, for rows that were put in `order`. Here `coef` and `out` have an intercept."""
+    slopes, out_slopes, out_intercept = coef[1:], out[1:], 0.0
     for i in range(len(order)):
-        score = both[0]
+        score = coef[0]
         for entry in range(indptr[i], indptr[i + 1]):
-            score += data[entry] * slopes[two * indices[entry]]
+            score += data[entry] * slopes[indices[entry]]
         score *= np.float32(weights[order[i]])
         out_intercept += score
         for entry in range(indptr[i], indptr[i + 1]):
-            out[two * indices[entry]] += data[entry] * score
-    both[1] = out_intercept
+            out_slopes[indices[entry]] += data[entry] * score
+    out[0] = out_intercept
 
 
 @kernel

@@ -83,7 +83,7 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
     data = objective.data
     polished = goal.polished(data)
     in_doubt, flat_steps, last_gap = goal.may_separate, 0, math.inf
-    stride, creep = _Stride(), _Creep()
+    stride, creep = _Stride(data if rule.stops_short else None), _Creep()
     for iteration in range(goal.max_iter + 1):
         enough = max(goal.tol, ROUNDING) * point.value
         flat = _FLAT * max(point.value, 0.01 * data.total_weight)
@@ -156,7 +156,17 @@ class _Stride:
     _shortfall = 0.0
     _decrease = 1.0
 
+    def __init__(self, data: Dataset | None) -> None:
+        # From the null model, the step is the least-squares fit and promises R^2 / 2 for each row.
+        # For two normal classes it falls short by a factor 1 - R^2, which many columns overstate.
+        self._telling = math.inf
+        if data is not None and data.n_scores == 1 and data.n_rows > 10 * data.n_columns:
+            self._telling = 0.55 / 2 * data.total_weight
+
     def next(self, step: Step) -> float:
+        telling, self._telling = self._telling, math.inf
+        if step.decrease > telling:
+            return 2.0
         return 1 + self._shortfall * min(1.0, 3 * step.decrease / self._decrease)
 
     def observe(self, step: Step, after: Point, length: float) -> None:

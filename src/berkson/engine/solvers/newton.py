@@ -95,7 +95,7 @@ class Newton(StepRule):
         return saving > price and steps >= 0.7 * price
 
     def _refresh(self, coef: Array) -> None:
-        sampling = self._sampling
+        sampling, self._factor = self._sampling, None  # makes room for the next
         while True:
             matrix = self._objective.loss_hessian(coef, sampling.share, sampling.rough)
             self._exact_loss_hessian = matrix.copy() if sampling.exact and not self._cheap else None
