@@ -1,9 +1,11 @@
 """Large Firth fits, whose steps follow the penalty's curvature in the rare levels."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
+import berkson
 from berkson.engine.dataset import make_dataset
 from berkson.inference.maximum import find_maximum
 
@@ -27,3 +29,13 @@ def test_the_modified_score_is_zero_with_rare_levels(weighted):
     score = design.T @ (weights * (y - chance) + leverage * (0.5 - chance))
     assert maximum.method == "firth"
     assert score @ covariance @ score < 1e-15
+
+
+def test_profiles_of_many_rows_are_those_of_their_counts():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=70), "f": random.choice(list("abc"), 70)})
+    table = table.assign(y=random.logistic(size=70) < table["x"], n=300)
+    rows = table.loc[table.index.repeat(table["n"])]
+    expected = berkson.fit("y ~ x + f", table, counts="n", method="firth").conf_int()
+    found = berkson.fit("y ~ x + f", rows, method="firth").conf_int(rows)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)

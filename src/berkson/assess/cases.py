@@ -66,7 +66,8 @@ class Cases:
         return float(np.average(values, weights=self.mass))
 
     def quantiles(self, values: Array, levels: Array | list[float]) -> Array:
-        return np.quantile(values, levels, weights=self.mass, method="inverted_cdf")
+        weights = self.mass if np.ptp(self.mass) else None  # which spares a sort
+        return np.quantile(values, levels, weights=weights, method="inverted_cdf")
 
     @cached_property
     def number_format(self) -> str:

@@ -7,6 +7,7 @@ solves dozens of small problems and Python's overhead would otherwise be most of
 """
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cached_property
 from typing import TypeVar
 
@@ -24,6 +25,7 @@ Result = TypeVar("Result")
 # Past this condition number, whitening a finished Gram matrix would leave under 9 good digits.
 ILL_CONDITIONED = 1e7
 CACHED_NUMBERS = 4_000_000
+_NARROW = 40  # columns
 
 
 def inverse_root(matrix: Array) -> Array:
@@ -130,6 +132,14 @@ class Basis:
             and data.n_rows * self.width**2 <= 10 * CACHED_NUMBERS
         )
         self._dense = self.keeps_rows or self.ill_conditioned
+
+    def for_many_grams(self) -> "Basis":
+        """This basis, on dense rows if it is narrow and full enough for paired columns to pay."""
+        if self._dense or self.width > _NARROW or self.data.cost.gram < 0.04 * self.width**2:
+            return self
+        dense = copy(self)
+        dense._dense = True
+        return dense
 
     def map(self, function: Callable[[Rows], Result]) -> list[Result]:
         if self.keeps_rows:

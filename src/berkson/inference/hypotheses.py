@@ -1,6 +1,7 @@
 """Wald tests, likelihood-ratio tests and profile intervals."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -74,7 +75,8 @@ def profile_table(maximum: Maximum, level: float) -> Array:
     estimated[np.ix_(basis.classes, basis.columns)] = True
     finite = estimated & np.isfinite(maximum.estimates)
     functions = basis.to_original(np.eye(basis.size))[:, finite].T
-    found = profile(maximum.likelihood, maximum.top, functions, drop, tests=firth)
+    likelihood = replace(maximum.likelihood, basis=basis.for_many_grams() if firth else basis)
+    found = profile(likelihood, maximum.top, functions, drop, tests=firth)
     table = np.full((3, *finite.shape), np.nan)
     table[:2, finite] = found[:2]
     if firth:

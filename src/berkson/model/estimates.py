@@ -11,7 +11,7 @@ from berkson.errors import InputError
 from berkson.inference.hypotheses import profile_table
 from berkson.inference.tails import critical_value, two_sided_p
 from berkson.model.fitted import Fitted
-from berkson.model.training import require_likelihood, require_unpenalised, revisit
+from berkson.model.training import is_infinite, require_likelihood, require_unpenalised, revisit
 from berkson.present.records import Column, Estimate, Table
 
 FIELDS = ("estimate", "se", "z", "p", "lower", "upper")
@@ -150,9 +150,7 @@ def combination(found: Coefficients, k: int, columns: Array, sizes: Array) -> Ar
     if len(columns) == 1 and not np.isnan(model.estimates[k, columns[0]]):
         estimate, lower, upper = sizes[0] * found.values[[0, 4, 5], k, columns[0]]
         return np.array([estimate, lower, upper] if sizes[0] > 0 else [estimate, upper, lower])
-    infinite = (
-        model.method == "ml" and model.separation and model.separation.signs[k, columns].any()
-    )
+    infinite = is_infinite(model) and model.separation and model.separation.signs[k, columns].any()
     if infinite or len(columns) < 2:
         return np.full(3, np.nan)
     estimate = sizes @ model.scoring_coef[k, columns]
