@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
-from optimality import simulate
+from optimality import coefficients, simulate, violation
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from berkson import LogisticRegression
 from berkson.engine.objective import Objective
-from berkson.engine.threads import parallel_map, thread_budget
+from berkson.engine.threads import lent_to_blas, parallel_map, thread_budget
 
 
 def blas_threads():
@@ -34,6 +34,23 @@ def test_blas_is_held_to_one_thread_and_then_restored():
     with thread_budget():
         assert set(blas_threads()) == {1}
     assert blas_threads() == before
+
+
+def test_blas_is_lent_no_more_than_the_budget():
+    with thread_budget() as threads:
+        with lent_to_blas():
+            assert set(blas_threads()) == {threads}
+        assert set(blas_threads()) == {1}
+        with thread_budget(1), lent_to_blas():
+            assert set(blas_threads()) == {1}
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_fit_on_blas_threads_is_exact_and_repeatable(order):
+    X, y = simulate(6000, 100)
+    first, second = (LogisticRegression().fit(np.asarray(X, order=order), y) for _ in range(2))
+    np.testing.assert_array_equal(first.coef_, second.coef_)
+    assert violation(coefficients(first), X, y, l2=1.0) < 1e-7
 
 
 def test_outside_limits_are_respected():

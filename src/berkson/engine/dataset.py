@@ -14,7 +14,7 @@ from berkson.engine.loss import Curvature, Loss
 from berkson.engine.matrix.block import Block, Cost, total
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import Layout, Matrix, is_on_device, lay_out, take_rows
-from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
+from berkson.engine.threads import lent_to_blas, parallel_map, stop_if_cancelled, thread_budget
 
 Result = TypeVar("Result")
 PerRow = (
@@ -222,6 +222,9 @@ class MemoryDataset(Dataset):
 
     def map_sum(self, function: Callable[..., Result], *args: Any) -> Result:
         stop_if_cancelled()
+        if self._layout.for_blas and not self.is_narrowed:
+            with lent_to_blas():
+                return function(self.chunks[0], *args)
         if len(self.chunks) == 1:
             return function(self.chunks[0], *args)
         with thread_budget(

@@ -8,8 +8,9 @@ workers state a limit.
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from itertools import count
 from typing import Any, TypeVar
@@ -96,6 +97,24 @@ class thread_budget:
                     library.set_num_threads(1)
             _process.holders += 1
             return min([_cores(), *_process.blas_limits])
+
+
+@contextmanager
+def lent_to_blas() -> Iterator[None]:
+    """Let BLAS use the budget, unless other work holds it too.
+
+    Its threads spin where ours sleep, so they can share a product of under a millisecond. They
+    may round otherwise than one thread does, so concurrent fits can differ in their last digits.
+    """
+    with _process.lock:
+        lend = _this.budget > 1 and _process.holders == 1
+    try:
+        for library in _blas_libraries() if lend else ():
+            library.set_num_threads(_this.budget)
+        yield
+    finally:
+        for library in _blas_libraries() if lend else ():
+            library.set_num_threads(1)
 
 
 def stop_if_cancelled() -> None:

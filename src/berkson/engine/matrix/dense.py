@@ -7,11 +7,12 @@ import numpy as np
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.loss import Curvature
 from berkson.engine.matrix import thin
-from berkson.engine.matrix.block import ArrayBlock, Block, Cost, runs, total
+from berkson.engine.matrix.block import ALL_ROWS, ArrayBlock, Block, Cost, runs, total
 
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
 _TILE_SCORES = 32_768  # keeps the per-row vectors in L2
 _GRAM_ENTRIES = 500_000
+BLAS_ENTRIES = 1 << 21  # up to which X stays in cache, and is best multiplied whole
 COMPILED_ENTRIES = 1 << 22  # a smaller X is fitted in less time than Numba takes to load
 
 
@@ -48,6 +49,11 @@ class DenseBlock(Block):
         return scores, loss, gradient
 
     def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
+        X = self._rows
+        plain = X.dtype == np.float64 and X.flags.forc and not self._far_from_zero
+        if plain and n_scores == 1 and X.size == self._X.size <= BLAS_ENTRIES:
+            yield ALL_ROWS, _BlasTile(X, 0, len(X), self._shift, False)
+            return
         for rows in runs(self.n_rows, self._tile_rows(n_scores)):
             yield rows, self._tile(rows, n_scores)
 

@@ -8,7 +8,7 @@ import numpy as np
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.matrix.block import ArrayBlock, Block, even_runs, runs
 from berkson.engine.matrix.coded import CodedMatrix
-from berkson.engine.matrix.dense import COMPILED_ENTRIES, DenseBlock
+from berkson.engine.matrix.dense import BLAS_ENTRIES, COMPILED_ENTRIES, DenseBlock
 from berkson.engine.threads import parallel_map, thread_budget
 
 Matrix = Any  # a NumPy array, a SciPy sparse matrix, a CodedMatrix or a DeviceMatrix
@@ -32,6 +32,7 @@ class Layout:
     rows: list[slice]
     shift: Array
     compiled: bool = True  # whether the blocks load Numba anyway
+    for_blas: bool = False  # one block, whose passes are mostly products too short for our threads
 
 
 def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
@@ -150,7 +151,11 @@ def _dense(X: Array, shift: Array | None) -> Layout:
     if is_mostly_zero(probe) and (compressed := _compress(X, probe, shift)):
         return compressed
     shift = _centre(probe) if shift is None else shift
-    far, spans = _is_far(shift, probe), _spans(len(X), X.size)
+    far = _is_far(shift, probe)
+    if X.size <= BLAS_ENTRIES and X.shape[1] >= 48 and X.dtype == np.float64 and not far:
+        block = DenseBlock(X, 0, len(X), shift, far)
+        return Layout([block], [slice(0, len(X))], shift, False, for_blas=True)
+    spans = _spans(len(X), X.size)
     blocks: list[Block] = [DenseBlock(X, s.start, s.stop, shift, far) for s in spans]
     return Layout(blocks, spans, shift, X.size >= COMPILED_ENTRIES)
 
