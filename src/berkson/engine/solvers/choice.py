@@ -185,14 +185,15 @@ def _choose_proximal_rule(objective: Objective, support: int) -> StepRule:
     from berkson.engine.solvers.proximal import OrthantNewtonCG, ProximalNewton
 
     data = objective.data
-    # The factor is built a row at a time, at a fifth of LAPACK's speed.
+    size = data.n_scores * data.n_columns
     columns = min(data.n_columns, max(2 * support, data.n_columns // 4))
-    free = min(data.n_scores * data.n_columns, max(support, data.n_scores * data.n_columns // 4))
+    # A ridge part lets in more coefficients. Updating their factor costs several factorisations.
+    free = min(size, max(support * (1 + objective.l2.any()), size // 4))
     price = hessian_cost(objective, 1.0, columns) + 5 * cholesky_cost(free)
     # Iterating needs far more passes on dense columns, which are often correlated.
     dearest = (4 if data.cost.is_sparse else 60) * objective.pass_cost
     by_coordinates = coordinates.suits(data)
-    fits = data.n_scores * data.n_columns <= _LARGEST_ACTIVE_SET
+    fits = size <= _LARGEST_ACTIVE_SET
     if fits and price < max(dearest, 1e6 if by_coordinates else 1e7 * data.n_scores):
         return ProximalNewton(objective)
     blocks_fit = data.n_scores * data.n_columns**2 <= 2 * _LARGEST_ACTIVE_SET**2

@@ -2,22 +2,19 @@
 
 import math
 
-import numpy as np
-
 from berkson.engine.arrays import Array
-
-_REMEMBERED = 4
+from berkson.engine.objective import inner
 
 
 class Extrapolator:
     """Continues the last few solutions as a polynomial in log(strength).
 
-    Its degree grows while the terms shrink, which they stop doing where a coefficient has just
-    entered or left.
+    A path that is not `smooth` has a kink wherever a coefficient enters or leaves, so it is
+    continued in a straight line, as far as zero.
     """
 
-    def __init__(self, keep_signs: bool = True) -> None:
-        self._keep_signs = keep_signs
+    def __init__(self, smooth: bool = False) -> None:
+        self._smooth = smooth
         self._past: list[tuple[float, Array]] = []  # the latest first
 
     def __bool__(self) -> bool:
@@ -25,10 +22,10 @@ class Extrapolator:
 
     def add(self, strength: float, coef: Array) -> None:
         falling = self._past and self._past[0][0] > strength > 0
-        self._past = [(strength, coef), *self._past[: _REMEMBERED - 1 if falling else 0]]
+        self._past = [(strength, coef), *self._past[: (3 if self._smooth else 1) if falling else 0]]
 
     def columns(self, chosen: Array) -> "Extrapolator":
-        narrow = Extrapolator(self._keep_signs)
+        narrow = Extrapolator(self._smooth)
         narrow._past = [(strength, coef[:, chosen]) for strength, coef in self._past]
         return narrow
 
@@ -38,19 +35,20 @@ class Extrapolator:
             return last
         logs = [math.log(before / latest) for before, _ in self._past]
         ahead = min(math.log(latest / strength), 1.5 * logs[1])
-        # Newton's divided differences, each as a combination of the solutions.
-        weights, reach, row = [], 1.0, [1.0]
-        for degree, log in enumerate(logs[1:], 1):
+        if not self._smooth:
+            straight: Array = last + ahead / logs[1] * (last - self._past[1][1])
+            straight *= straight * last > 0
+            return straight
+        differences = [coef for _, coef in self._past]  # Newton's divided ones
+        guess, reach, last_size = last, 1.0, math.inf
+        for degree in range(1, len(logs)):
+            differences = [
+                (differences[i + 1] - differences[i]) / (logs[i + degree] - logs[i])
+                for i in range(len(logs) - degree)
+            ]
             reach *= -ahead - logs[degree - 1]
-            row = [weight / (own - log) for weight, own in zip(row, logs, strict=False)]
-            row.append(-sum(row))
-            weights.append([reach * weight for weight in row] + [0.0] * (len(logs) - len(row)))
-        terms = np.dot(weights, [coef.ravel() for _, coef in self._past])
-        sizes, degree = np.vecdot(terms, terms).tolist(), 1
-        shrinking = 0.04 if self._keep_signs else 1.0
-        while degree < len(sizes) and sizes[degree] < shrinking * sizes[degree - 1]:
-            degree += 1
-        guess: Array = last + terms[:degree].sum(axis=0).reshape(last.shape)
-        if self._keep_signs:
-            guess *= guess * last > 0
+            term = reach * differences[0]
+            if not (size := inner(term, term)) < last_size:
+                break
+            guess, last_size = guess + term, size
         return guess

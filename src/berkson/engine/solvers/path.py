@@ -11,6 +11,7 @@ from berkson.engine.solution import Solution
 from berkson.engine.solvers import starts
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve, solve_proximal, solving
 from berkson.engine.solvers.extrapolation import Extrapolator
+from berkson.engine.solvers.filled import FilledColumns
 
 
 def solve_path(
@@ -22,10 +23,7 @@ def solve_path(
 ) -> Iterator[Solution]:
     """A solution for `unit` times each strength, each started from those before it."""
     strengths = [float(strength) for strength in strengths]
-    if unit.is_smooth:
-        solutions = _smooth_path(data, unit, strengths, tol, max_iter)
-    else:
-        solutions = solve_proximal(data, unit, strengths, None, tol, max_iter)
+    solutions = _path(data, unit, strengths, tol, max_iter)
     # The caller's code between solutions runs under its own thread and error settings.
     try:
         for _ in strengths:
@@ -36,10 +34,22 @@ def solve_path(
         data.forget()
 
 
+def _path(
+    data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
+) -> Iterator[Solution]:
+    if filled := FilledColumns.of(data, unit):
+        for narrow in _path(filled.data, filled.penalty, strengths, tol, max_iter):
+            yield filled.expand(narrow, data)
+    elif unit.is_smooth:
+        yield from _smooth_path(data, unit, strengths, tol, max_iter)
+    else:
+        yield from solve_proximal(data, unit, strengths, None, tol, max_iter)
+
+
 def _smooth_path(
     data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
 ) -> Iterator[Solution]:
-    history = Extrapolator(keep_signs=False)
+    history = Extrapolator(smooth=True)
     row_space = starts.RowSpace.of(data, unit) if all(strengths) else None
     if row_space is not None:
         for strength, small in zip(

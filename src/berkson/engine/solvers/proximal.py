@@ -6,7 +6,7 @@ points to, and the step is clipped to it, so that memory never grows with the sq
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,86 +32,107 @@ class ProximalRule(StepRule):
         return self._objective.terms
 
 
+@dataclass(slots=True)
+class _Hessian:
+    """The loss's Hessian in some of the columns, and how far it can still be trusted."""
+
+    model: Quadratic
+    columns: Array  # of each of its coefficients
+    places: Array  # of the same, among all the coefficients in column-major order
+    outside: Array | None  # marks the other columns, if there are any
+    price: float  # in passes
+    is_cheap: bool
+    is_exact: bool
+    passes_then: int
+    drift: float = 0.0  # bounds every score's change since it was taken
+    penalised: bool = False  # whether the model knows the current penalty
+
+
 class ProximalNewton(ProximalRule):
     name = "proximal Newton"
 
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
         self._sampling = Sampling.worth(objective, 1.0, fewest_per_column=30)
-        self._columns: Array | None = None  # those that the Hessian covers
-        self._drift = 0.0  # bounds every score's change since it was taken
-        self._passes_then = 0
+        self._hessian: _Hessian | None = None
         self._last_decrease = math.inf
-        self._penalised = False  # whether the model knows the current penalty
 
     def new_penalty(self) -> None:
-        self._penalised, self._last_decrease = False, math.inf
+        self._last_decrease = math.inf
+        if self._hessian:
+            self._hessian.penalised = False
 
     def observe(self, before: Point, after: Point, length: float) -> None:
-        self._drift += after.movement
         if length < 1:
             self._sampling.distrust(length)
-            self._columns = None
+            self._hessian = None
+        elif self._hessian:
+            self._hessian.drift += after.movement
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
-        pull = np.abs(point.gradient)
-        if self._columns is not None and target and not exact:
-            covered = not (pull * self._outside > self.terms.l1).any()
-            if covered and not (self._cheap and self._drift > 0.1):
-                step = self._step(point)
-                if self._cheap and (step.gap <= target or self._drift < 0.02):
-                    return step
-                spent = self._objective.passes - self._passes_then
-                # Slow progress under curvature that has hardly changed is the sample's fault.
-                slow = step.decrease > max(0.3, self._drift) * self._last_decrease
-                self._last_decrease = step.decrease
-                if slow and self._sampling.share < 1:
-                    self._sampling.widen(4)
-                elif not self._cheap and (
-                    step.gap <= target or spent * self._drift < 2 * self._price
-                ):
-                    return step
+        if target and not exact and (step := self._reuse(point, target)):
+            return step
         if exact:
             self._sampling.make_exact()
-        wanted = ((pull >= _NEARLY * self.terms.l1) | (point.coef != 0)).any(axis=0)
         while True:
-            self._refresh(point.coef, wanted)
-            step = self._step(point)
-            if self._cheap or not self._sampling.rejects(self._model.least_pivot):
+            self._hessian = None  # frees it before the next is formed
+            self._hessian = self._new_hessian(point)
+            step = self._step(self._hessian, point)
+            if self._hessian.is_cheap or not self._sampling.rejects(
+                self._hessian.model.least_pivot
+            ):
                 return step
 
-    def _refresh(self, coef: Array, wanted: Array) -> None:
-        objective, n_columns = self._objective, coef.shape[1]
-        columns = np.flatnonzero(wanted)
-        price = hessian_cost(objective, 1.0, len(columns))
-        self._cheap = price < min(4 * objective.pass_cost, 1e6)
-        # Copying most of the columns out costs more than including the rest.
-        if not self._cheap and len(columns) > 0.7 * n_columns:
-            columns = np.arange(n_columns)
-        sampling = Sampling(1.0, False) if self._cheap else self._sampling
-        subset = None if len(columns) == n_columns else columns
-        hessian = objective.loss_hessian(coef, sampling.share, sampling.rough, subset)
-        self._price = hessian_cost(objective, sampling.share, len(columns)) / objective.pass_cost
-        self._is_exact, self._columns = sampling.exact, columns
-        self._outside = ~wanted if subset is not None else np.zeros(n_columns, bool)
-        lower, upper = (bound[:, columns].ravel() for bound in (self.terms.lower, self.terms.upper))
-        self._model, self._penalised = Quadratic(hessian, lower, upper), False
-        self._drift, self._passes_then = 0.0, objective.passes
+    def _reuse(self, point: Point, target: float) -> Step | None:
+        """A step from the Hessian in hand, unless a new one would be better."""
+        old = self._hessian
+        if old is None or (old.is_cheap and old.drift > 0.07):
+            return None
+        if old.outside is not None and (abs(point.gradient) * old.outside > self.terms.l1).any():
+            return None
+        step = self._step(old, point)
+        # Slow progress under curvature that has hardly changed is the sample's fault.
+        slow = step.decrease > max(0.3, old.drift) * self._last_decrease
+        self._last_decrease = step.decrease
+        if slow and self._sampling.share < 1 and not old.is_cheap:
+            self._sampling.widen(4)
+            return None
+        spent = self._objective.passes - old.passes_then
+        return step if step.gap <= target or spent * old.drift < 2 * old.price else None
 
-    def _step(self, point: Point) -> Step:
-        columns, terms = self._columns, self.terms
-        if not self._penalised:
-            l1, l2 = terms.l1[columns], terms.l2[columns]
-            if len(point.coef) > 1:
-                l1, l2 = np.tile(l1, len(point.coef)), np.tile(l2, len(point.coef))
-            self._model.penalise(l1, l2)
-            self._penalised = True
-        coef, gradient = point.coef[:, columns].ravel(), point.gradient[:, columns].ravel()
-        decrease = self._model.minimise(gradient, coef, point.value)
-        direction = -point.coef
-        direction[:, columns] += coef.reshape(len(direction), -1)
-        at_most = decrease * caution(self._drift, self._is_exact)
-        exact = self._is_exact and not self._drift
+    def _new_hessian(self, point: Point) -> _Hessian:
+        objective, terms, (n_scores, n_columns) = self._objective, self.terms, point.coef.shape
+        wanted = ((abs(point.gradient) >= _NEARLY * terms.l1) | (point.coef != 0)).any(axis=0)
+        columns = wanted.nonzero()[0]
+        cheap = hessian_cost(objective, 1.0, len(columns)) < min(4 * objective.pass_cost, 1e6)
+        # Copying most of the columns out costs more than including the rest.
+        if not cheap and len(columns) > 0.7 * n_columns:
+            columns = np.arange(n_columns)
+        sampling = Sampling(1.0, False) if cheap else self._sampling
+        subset = None if len(columns) == n_columns else columns
+        matrix = objective.loss_hessian(point.coef, sampling.share, sampling.rough, subset)
+        price = hessian_cost(objective, sampling.share, len(columns)) / objective.pass_cost
+        places = columns
+        if n_scores > 1:
+            places = (n_scores * columns + np.arange(n_scores)[:, None]).ravel()
+            columns = np.tile(columns, n_scores)
+        model = Quadratic(matrix, terms.lower.ravel("F")[places], terms.upper.ravel("F")[places])
+        outside = None if subset is None else ~wanted
+        return _Hessian(
+            model, columns, places, outside, price, cheap, sampling.exact, objective.passes
+        )
+
+    def _step(self, hessian: _Hessian, point: Point) -> Step:
+        terms, start, places = self.terms, point.coef.ravel("F"), hessian.places
+        if not hessian.penalised:
+            hessian.model.penalise(terms.l1[hessian.columns], terms.l2[hessian.columns])
+            hessian.penalised = True
+        coef, moved = start[places], np.zeros(len(start))
+        decrease = hessian.model.minimise(point.gradient.ravel("F")[places], coef, point.value)
+        moved[places] = coef
+        direction = (moved - start).reshape(point.coef.shape, order="F")
+        at_most = decrease * caution(hessian.drift, hessian.is_exact)
+        exact = hessian.is_exact and not hessian.drift
         return Step(direction, decrease, at_most, exact, (terms.lower, terms.upper))
 
 

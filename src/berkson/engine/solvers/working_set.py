@@ -49,7 +49,7 @@ def fit_strengths(
     if data.cost.is_sparse:
         longest = 1  # several sparse products are no cheaper together than apart
     working: _WorkingSet | None = None
-    tried = np.zeros(data.n_columns, bool)  # columns that were no help to the strength in hand
+    tried: Array | bool = False  # columns that were no help to the strength in hand
     done = iterations = passes = 0
     length = _FIRST_STRETCH
     latest = strengths[0]  # the strength that `gradient` belongs to
@@ -62,10 +62,8 @@ def fit_strengths(
         likely = np.clip(2 * stretch[-1] / max(latest, 1e-300) - 1, _CANDIDATE, 1.0)
         complete, kept = True, int(np.count_nonzero(keep))
         if working is None or not working.holds(ratio > likely):
-            columns, complete = _screen(ratio, kept, data.cost.is_sparse)
-            if not complete and len(strengths) == 1 and coordinates.suits(data):
-                # Its own screening at each step costs less than a second set would.
-                columns, complete = np.flatnonzero(ratio > _CANDIDATE / 4), True
+            working = None  # frees its columns before the next are copied
+            columns, complete = _screen(data, ratio, kept, alone=len(strengths) == 1)
             working = _WorkingSet(data, unit, columns, choose_rule)
         # While violators are still being left out, accuracy would be wasted.
         wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
@@ -80,27 +78,31 @@ def fit_strengths(
             optimal_so_far = finish.outcome in (Outcome.CONVERGED, Outcome.SEPARATED)
             if optimal_so_far and (not complete or working.misses_columns(gradient, latest)):
                 if not finish.iterations:  # the next set must be larger, or this could repeat
-                    tried[working.columns] = True
+                    tried = tried | np.isin(np.arange(data.n_columns), working.columns)
                 length = _FIRST_STRETCH // 2
                 break
             history.add(latest, coef)
-            yield Fit(coef, replace(finish, iterations=iterations), trial.method, passes)
-            done, iterations, passes, tried[:] = done + 1, 0, 0, False
+            finish = Finish(finish.point, finish.outcome, iterations, finish.gap)
+            yield Fit(coef, finish, trial.method, passes)
+            done, iterations, passes, tried = done + 1, 0, 0, False
 
 
-def _screen(ratio: Array, kept: int, sparse: bool) -> tuple[Array, bool]:
+def _screen(data: Dataset, ratio: Array, kept: int, alone: bool) -> tuple[Array, bool]:
     """The columns to work on, and whether they include all that violate their threshold."""
     columns = np.flatnonzero(ratio > _CANDIDATE)
-    room = kept + max(_FEWEST_CANDIDATES, 3 * kept, len(ratio) // (30 if sparse else 100))
-    if len(columns) <= room:
+    least = max(_FEWEST_CANDIDATES, len(ratio) // (30 if data.cost.is_sparse else 100))
+    if len(columns) <= (room := kept + max(least, 3 * kept)):
         return columns, True
+    if alone and coordinates.suits(data):
+        # Coordinate descent screens at each step, which costs less than a second set would.
+        return np.flatnonzero(ratio > _CANDIDATE / 4), True
     ranked = columns[np.argpartition(-ratio[columns], room)]
     return np.sort(ranked[:room]), bool(ratio[ranked[room]] <= 1 + SLACK)
 
 
 class _WorkingSet:
     def __init__(self, data: Dataset, unit: Terms, columns: Array, choose_rule: ChooseRule) -> None:
-        self._whole, self._unit, self._choose_rule = data, unit, choose_rule
+        self._unit, self._choose_rule = unit, choose_rule
         self._is_whole = len(columns) > 0.6 * data.n_columns or data.n_columns <= 32
         self.columns = np.arange(data.n_columns) if self._is_whole else columns
         self._data = data if self._is_whole else data.columns(columns)
@@ -135,7 +137,7 @@ class _WorkingSet:
             self._point = finish.point
             history.add(strength, finish.point.coef)
             coef = np.zeros(coef.shape, order="F")
-            coef[:, self.columns] = finish.point.coef
+            coef.T[self.columns] = finish.point.coef.T
             yield Fit(coef, finish, rule.name, objective.passes - passes)
 
     def gradients(self, coefs: list[Array]) -> list[Array]:
