@@ -177,3 +177,13 @@ def test_the_auc_interval_covers_with_ten_events(auc):
         limits = with_intervals(*summary(predictions), predictions)["auc"]
         hits.append(limits.lower <= auc <= limits.upper)
     assert np.mean(hits) > 0.93
+
+
+def test_a_high_auc_keeps_delongs_interval_with_fifty_events():
+    random, y = np.random.default_rng(1), np.arange(200) < 50
+    scores = random.normal(2.6 * y)
+    wins = scores[y][:, None] > scores[~y]
+    error = np.sqrt(wins.mean(axis=1).var(ddof=1) / 50 + wins.mean(axis=0).var(ddof=1) / 150)
+    predictions = binary(y, expit(scores))
+    limits = with_intervals(*summary(predictions), predictions)["auc"]
+    assert limits.lower == pytest.approx(wins.mean() - ndtri(0.975) * error, rel=1e-9)

@@ -39,6 +39,7 @@ MULTINOMIAL = {
 }
 MEANS_OVER_CLASSES = ("auc", "calibration_intercept", "calibration_slope")
 _FEWEST_WRONG = 10  # as a proportion needs 10 failures for a normal interval
+_FEWEST_PAIRS = 50  # from here on the interval is DeLong's as R gives it, whatever the AUC
 
 
 def class_key(metric: str, label: int) -> str:
@@ -173,9 +174,9 @@ def with_intervals(
 
 
 def _auc_interval(auc: float, error: float, classes: list[Predictions]) -> Array:
-    """DeLong's interval for the mean AUC of `classes`, or Wilson's as wrong rankings grow few.
+    """DeLong's interval for the mean AUC of `classes`, or nearer Wilson's in a small sample.
 
-    DeLong's error rests on those few, and is least where the AUC is most overstated.
+    DeLong's error rests on the few wrong rankings, and is least where the AUC is most overstated.
     """
     cases, auc = classes[0].cases, min(max(auc, 0.0), 1.0)
     sizes = np.array([np.bincount(each.cases.labels, cases.counts, 2) for each in classes])
@@ -188,7 +189,7 @@ def _auc_interval(auc: float, error: float, classes: list[Predictions]) -> Array
     margin = error * cases.critical_value
     by_chance = np.mean((sizes.sum(axis=1) + 1) / (3 * sizes.prod(axis=1)))
     trials = 1 / max(by_chance, (margin / Z_95) ** 2 / (auc * (1 - auc)))
-    trust = min(wrong / _FEWEST_WRONG, 1.0)
+    trust = min(max(wrong / _FEWEST_WRONG, disjoint_pairs / _FEWEST_PAIRS), 1.0)
     wilson = np.array(wilson_interval(auc, trials))
     limits: Array = trust * np.array([auc - margin, auc + margin]) + (1 - trust) * wilson
     return limits
