@@ -7,7 +7,6 @@ cut into a stack of small matrices, which one call multiplies without the GIL.
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.threads import parallel_map, thread_budget
 
 SMALL_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS does not repack
 _FEWEST_ROWS = 32
@@ -27,23 +26,11 @@ def times(vectors: Array, X: Array) -> Array:
 
 def transposed_times(values: Array, X: Array) -> Array:
     """values @ X"""
-    if len(values) > 1 and X.shape[1] > 8 * len(X) and len(values) * X.size > 4 * SMALL_PRODUCT:
-        return _across_threads(values, X)
     stack, rest = _cut(X, len(values))
     result: Array = np.dot(values[:, len(X) - len(rest) :], rest)
     if len(stack):
         parts = values[:, : len(X) - len(rest)].reshape(len(values), len(stack), -1)
         result += (parts.swapaxes(0, 1) @ stack).sum(axis=0)
-    return result
-
-
-def _across_threads(values: Array, X: Array) -> Array:
-    """values @ X, where X has too few rows for threads to have shared them out."""
-    result = np.empty((len(values), X.shape[1]), np.result_type(values, X))
-    with thread_budget() as threads:
-        parts = np.linspace(0, X.shape[1], threads + 1, dtype=int).tolist()
-        slices = map(slice, parts, parts[1:])
-        parallel_map(lambda part: np.matmul(values, X[:, part], out=result[:, part]), slices)
     return result
 
 
