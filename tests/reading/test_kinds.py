@@ -39,7 +39,9 @@ def column(tmp_path):
         (["02134", "10001", "NA", "94110"], ("02134", "10001", "94110")),
         (['="02134"', '="10001"'], ("02134", "10001")),
         (["02134", "10001"] * 20 + ["unknown"], ("02134", "10001", "unknown")),
-        ([" 06", " 36"], ("06", "36")),
+        ([" 06037", " 36061"], ("06037", "36061")),
+        (["AB", "Ab", "ab", "Co", "CO"] * 2, ("AB", "Ab", "CO", "Co", "ab")),
+        (["CDe", "Cde", "cde", "CDE"] * 2, ("CDE", "CDe", "Cde", "cde")),
         (["None", "Mild", "NA"], ("Mild", "None")),
         (["1", "1.0", "2", "other"] * 3, ("1", "2", "other")),
         (["5mg", "10mg"] * 5, ("10mg", "5mg")),
@@ -113,11 +115,44 @@ def test_numbers_within_other_text_are_announced(column, cells, n_notices):
     assert ["only in their digits" in notice for notice in notices] == [True] * n_notices
 
 
-@pytest.mark.parametrize("cells", [["05", "7", "12"], [f"{age:02}" for age in range(90)]])
-def test_padded_quantities_stay_numbers_and_are_announced(column, cells):
-    table = column(cells).read(["x"])
+@pytest.mark.parametrize("mark", ["", "'"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["05", "7", "12"],
+        [f"{hour:02}" for hour in range(24)],
+        [f"{pressure:03}" for pressure in range(80, 180)],
+        [f"{hour:02}{minute:02}" for hour in range(24) for minute in range(60)],
+        [f"{income:07}" for income in range(9_137, 150_000, 101)],
+        [f"{income:05}" for income in range(5_000, 90_000, 500)],
+    ],
+)
+def test_padded_quantities_stay_numbers_and_are_announced(column, cells, mark):
+    table = column([mark + cell for cell in cells]).read(["x"])
     assert table["x"].values.tolist() == list(map(int, cells))
     assert "leading zeros" in table.notices[0]
+
+
+def test_a_marker_does_not_make_codes_numbers(column):
+    table = column(["02134", "-9", "10001"], na=("-9",)).read(["x"])
+    assert table["x"].levels == ("02134", "10001")
+
+
+def test_long_codes_marked_as_text_are_scored(column):
+    codes = [f"0{10**18 + last}" for last in (1, 2)]
+    source = column([f'="{code}"' for code in codes])
+    kind = source.read(["x"])["x"].kind
+    assert kind.levels == tuple(codes)
+    assert source.read_as({"x": kind})["x"].codes.tolist() == [0, 1]
+
+
+def test_clusters_keep_their_letter_case():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.integers(0, 2, 80), "site": ["Leeds", "LEEDS", "York", "Hull"] * 20}
+    model = berkson.fit("y ~ 1", data, cluster="site")
+    assert model.statistics.n_clusters == 4
+    assert "kept apart: 'LEEDS', 'Leeds'" in model.notices[-1]
+    assert len(model.diagnostics(data)) == 80
 
 
 def test_spellings_that_stay_apart_are_announced(column):
@@ -252,11 +287,12 @@ def test_many_texts_are_judged_as_a_few_are(export):
     many = export.sample(3000, replace=True, random_state=0)[["y", "ward"]].reset_index(drop=True)
     many["code"] = [f"K{i}" if i % 7 else None for i in range(3000)]
     many["serial"] = [f"{i:06}" for i in range(3000)]
+    many["account"] = [f"{i * 31:05}" for i in range(3000)]
     many["seen"] = pd.date_range("2024-01-01", periods=1200, freq="h")[np.arange(3000) % 1200]
     many["price"] = [f"${i:,}.50" for i in range(3000)]
     names, (notice,) = choose_predictors(open_source(many), ["y"])
     assert names == ["ward", "price"]
-    assert "'code' (identifier); 'serial' (codes); 'seen' (dates)" in notice
+    assert "'code', 'serial' (identifier); 'account' (codes); 'seen' (dates)" in notice
 
 
 def test_times_are_named_as_python_writes_them():

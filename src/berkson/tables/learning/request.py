@@ -42,7 +42,6 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> tuple[Formula, Tabl
             raise InputError(f"Column {name!r} is on both sides of ~. Remove it from the right.")
 
     declared = _declared_factors(formula)
-    cluster = [] if roles.cluster is None else [roles.cluster]
     names = [*outcome_columns, *formula.predictors, *roles.columns.values()]
     plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
     spellings: dict[str, str] = {}
@@ -51,13 +50,14 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> tuple[Formula, Tabl
             raise InputError(f"{other!r} and {name!r} name the same column. Spell it in one way.")
     table = source.read(
         dict.fromkeys(names),
-        categorical=[*declared, *(name for name in cluster if name not in formula.predictors)],
+        categorical=declared,
         outcome=outcome_columns[0] if plain_outcome else None,
         quantities=[
             *_quantities([*formula.features, shape.outcome]),
             *(name for role, name in roles.columns.items() if role != "cluster"),
             *(outcome_columns if roles.trials else ()),
         ],
+        cluster=None if roles.cluster in formula.predictors else roles.cluster,
     )
     table.notices = [*table.notices, *notices]
     allowed = {*dot, *source.declared(declared)}

@@ -6,7 +6,7 @@ numbers stays one, and its other cells become problems that name themselves.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +25,7 @@ from berkson.tables.reading.levels import (
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
 from berkson.tables.reading.numerals import Numeral, decimal_mark, parse_numeral, unwrapped
 from berkson.tables.reading.options import Conventions, Use
+from berkson.tables.reading.padding import padding_of_plain, padding_of_texts
 from berkson.tables.reading.part import Cells, Labelled
 from berkson.tables.wording import listing
 
@@ -35,7 +36,6 @@ FEW_CODES = 60
 _MANY_TEXTS = 1_000
 
 _OPEN_ENDED = re.compile(r"[<>≤≥]=? ?[0-9.]+|[0-9.]+ ?(\+|or \w+|(-|to) ?[0-9.]+)")
-_ZERO_LED = re.compile("0+[1-9]")
 _DIGITS = re.compile(r"-?\d[\d.,:]*")
 _BOOLEANS = {"true": Numeral(1.0, 1.0), "false": Numeral(0.0, 0.0)}
 
@@ -63,10 +63,13 @@ def infer(cells: Cells, conventions: Conventions, use: Use) -> Inferred:
         if (values := convert.stored_numbers(cells)) is not None:
             return _finish_numbers(values, conventions.plain, {})
         plain = None if conventions.has_types else convert.plain_numbers(cells, conventions.decimal)
-        if plain and not plain.has_leading_zeros:
-            values, markers, _ = plain
-            if not (markers and conventions.na is not None and np.isnan(values).all()):
-                return _finish_numbers(values, conventions.plain, markers)
+        if plain and not (
+            plain.markers and conventions.na is not None and np.isnan(plain.values).all()
+        ):
+            padding = padding_of_plain(plain, conventions.markers) if use.may_be_codes else None
+            if not (padding and padding.marks_codes):
+                reading = _finish_numbers(plain.values, conventions.plain, plain.markers)
+                return replace(reading, remarks=(padding.remark,)) if padding else reading
     column = convert.distinct_texts(cells)
     return infer_texts(column, conventions, use, convert.is_category(cells))
 
@@ -76,7 +79,7 @@ def infer_texts(
 ) -> Inferred:
     """`infer` from a column's distinct texts, which are a category's own if it `is_ordered`."""
     if use.categorical or is_ordered:
-        return _factor(column, conventions, is_ordered, use.is_outcome)
+        return _factor(column, conventions, is_ordered, use)
     return _beyond_use(column, conventions, use) or _infer_text(column, conventions, use)
 
 
@@ -122,8 +125,7 @@ def rarely_repeat(n_levels: int, n_present: int) -> bool:
 
 
 def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> Inferred:
-    markers, is_outcome = text_markers(conventions.na), use.is_outcome
-    counts = column.counts()
+    markers, counts = text_markers(conventions.na), column.counts()
     filled = {
         code: text
         for code, text in enumerate(column.texts)
@@ -136,20 +138,18 @@ def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> In
         assert isinstance(reading.column, Numbers)
         return replace(reading, column=replace(reading.column, boolean=True))
 
-    digits = [] if is_outcome or use.is_quantity else _digits(filled.values())
-    padded = list(filter(_ZERO_LED.match, digits))
-    if padded and _are_codes(digits, padded):
+    padding = padding_of_texts(filled.values()) if use.may_be_codes else None
+    if padding and padding.marks_codes:
         bare = column._replace(texts=list(map(unwrapped, column.texts)))
-        reading = _factor(bare, conventions, False, False)
-        why = f"{_zeros(padded)} categories. For numbers, wrap it in I() in a formula."
-        return replace(reading, remarks=(why, *reading.remarks))
+        reading = _factor(bare, conventions, False, use)
+        return replace(reading, remarks=(padding.remark, *reading.remarks))
 
     numerals = [parse_numeral(text) for text in column.texts]
     unit = _common_unit(numerals, counts)
     numeric = {code for code in filled if (found := numerals[code]) and found.unit in ("", unit)}
     # There may be none. With a dash after every one, "50-" and "55-" are age bands, not debts.
     if all(filled[code].endswith("-") for code in numeric):
-        reading = _factor(column, conventions, False, is_outcome)
+        reading = _factor(column, conventions, False, use)
         return replace(reading, remarks=(*_doubts(list(filled.values())), *reading.remarks))
     others = [text for code, text in filled.items() if code not in numeric]
     share = sum(counts[code] for code in numeric) / sum(counts[code] for code in filled)
@@ -162,46 +162,20 @@ def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> In
         why = f"is read as categories, since beside numbers it holds {quoted(others[0])}."
     else:
         are_codes = len(numeric) <= FEW_CODES and all(filled[code].isdigit() for code in numeric)
-        is_factor = conventions.has_types and are_codes and not (is_outcome or use.is_quantity)
+        is_factor = conventions.has_types and are_codes and use.may_be_codes
         why = "holds digits stored as text, and is read as categories. Convert it to use numbers."
     if is_factor:
-        reading = _factor(column, conventions, False, is_outcome)
+        reading = _factor(column, conventions, False, use)
         return replace(reading, remarks=(why, *reading.remarks))
     reading = _numbers(column, numerals, replace(kind, unit=unit), conventions)
     if unit:
         meaning = "fractions (50% is 0.5)" if unit == "%" else f"numbers in {quoted(unit)}"
         return replace(reading, remarks=(f"is read as {meaning}.",))
-    if padded:
-        why = f"{_zeros(padded)} numbers. For categories, give --categorical or use C()."
-        return replace(reading, remarks=(why,))
-    if conventions.has_types and not is_outcome:
+    if padding:
+        return replace(reading, remarks=(padding.remark,))
+    if conventions.has_types and not use.is_outcome:
         return replace(reading, remarks=("holds numbers stored as text, and is read as numbers.",))
     return reading
-
-
-def _digits(texts: Iterable[str]) -> list[str]:
-    """The texts that are nothing but digits, unless another is a number too, such as 7.5."""
-    digits = []
-    for text in map(unwrapped, texts):
-        if text.isdigit():
-            digits.append(text)
-        elif (
-            not text[:1].isalpha()
-            and (numeral := parse_numeral(text))
-            and not numeral.unit[:1].isalpha()
-        ):
-            return []
-    return digits
-
-
-def _are_codes(digits: list[str], padded: list[str]) -> bool:
-    """Postcodes and the like. A 05 beside a 7 is a slip, and ages from 01 to 90 are measured."""
-    widths = set(map(len, digits))
-    return min(widths) == min(map(len, padded)) and (widths != {2} or len(digits) <= FEW_CODES)
-
-
-def _zeros(padded: list[str]) -> str:
-    return f"has leading zeros, as in {quoted(padded[0])}, and is read as"
 
 
 def _doubts(texts: list[str]) -> tuple[str, ...]:
@@ -280,14 +254,14 @@ def _finish_numbers(values: NDArray[np.float64], kind: Kind, met: Mapping[str, i
 
 
 def _factor(
-    column: convert.Texts, conventions: Conventions, keep_order: bool, is_outcome: bool
+    column: convert.Texts, conventions: Conventions, keep_order: bool, use: Use
 ) -> Inferred:
     markers = conventions.markers
     texts = column.texts
     if conventions.decimal == ",":
         texts = [re.sub(r"^(-?[0-9]+),([0-9]+)$", r"\1.\2", text) for text in texts]
     counts = column.counts()
-    factor = learn_levels(column.codes, texts, markers, keep_order, is_outcome, counts)
+    factor = learn_levels(column.codes, texts, markers, keep_order, use, counts)
     met: Counter[str] = Counter()
     for text, count in zip(texts, counts, strict=True):
         if text in markers:

@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 
 from berkson.tables.reading.columns import Factor, Kind, label
 from berkson.tables.reading.markers import text_markers
-from berkson.tables.reading.numerals import parse_numeral
+from berkson.tables.reading.numerals import parse_numeral, unwrapped
+from berkson.tables.reading.options import Use
 
 # A spelling is a slip if another is at least this many times as common.
 RARE_RATIO = 10
 
 # AA, Aa, a/a, AaBb: here letter case is the information, however rare a spelling is.
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
-_WORDS = re.compile(r"[^\W\d_]{2}\D*")
+# Two letters are as often a symbol, as Co and CO are.
+_WORDS = re.compile(r"(?i:no\.?)|[^\W\d_]{2}\D+")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 Codes = NDArray[np.int32]
@@ -52,7 +54,7 @@ def learn_levels(
     texts: Sequence[str],
     markers: frozenset[str],
     keep_order: bool = False,
-    merge_all: bool = False,
+    use: Use = Use(),  # noqa: B008 (frozen)
     rows: Sequence[int] | None = None,  # how many hold each text, if that is known
 ) -> Factor:
     """The factor whose levels are the texts that occur, less markers and slips of spelling."""
@@ -61,7 +63,7 @@ def learn_levels(
     for name, count in zip(labels, rows or count_codes(codes, len(texts)), strict=True):
         if name and count:
             counts[name] += count
-    spellings = {} if keep_order and not merge_all else _variants(counts, merge_all)
+    spellings = {} if keep_order and not use.is_outcome else _variants(counts, use)
     levels = [name for name in counts if name not in spellings]
     if not keep_order:
         levels.sort()
@@ -87,7 +89,9 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
     for code in unseen:
         text, key = label(texts[code]), _fold(texts[code])
         alike = groups.get(key, [])
-        if (value := _value_of(texts[code], decimal)) in by_value:
+        if (bare := unwrapped(text)) in positions:
+            new_codes[code] = positions[bare]
+        elif (value := _value_of(texts[code], decimal)) in by_value:
             new_codes[code] = by_value[value]
         elif text in markers:
             continue
@@ -149,21 +153,23 @@ def _alike(texts: Collection[str]) -> list[tuple[str, list[str]]]:
     return [(key, group) for key, group in _by_fold(texts).items() if len(group) > 1]
 
 
-def _variants(counts: Mapping[str, int], merge_all: bool) -> dict[str, str]:
+def _variants(counts: Mapping[str, int], use: Use) -> dict[str, str]:
     """Spellings that differ from a commoner one only in case, width, spacing or a full stop."""
     spellings = {}
     for key, group in _alike(counts):
-        if _GENOTYPE.fullmatch(key) and not merge_all:
+        if _GENOTYPE.fullmatch(key) and not use.is_outcome:
             continue
         common, *others = sorted(group, key=lambda text: (-counts[text], text))
+        # A model keeps no spellings of its clusters, so saved ones depend on how these are read.
+        are_words = not use.names_clusters and all(map(_is_in_words, group))
         for text in others:
             is_rare = counts[text] * RARE_RATIO <= counts[common]
-            if merge_all or is_rare or (_is_in_words(text) and _is_in_words(common)):
+            if use.is_outcome or is_rare or are_words:
                 spellings[text] = common
     return spellings
 
 
 def _is_in_words(text: str) -> bool:
-    """Like no, No or NO. In a letter or code, such as m or aB3, the case may have a meaning."""
+    """Like no, No or NO. In a letter or code, such as m or CDe, the case may have a meaning."""
     usual = text.lower(), text.upper(), text.capitalize(), text.title()
     return text in usual and _WORDS.fullmatch(text) is not None

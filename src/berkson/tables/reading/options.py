@@ -62,3 +62,9 @@ class Use(NamedTuple):
     categorical: bool = False
     is_outcome: bool = False
     is_quantity: bool = False  # the formula does arithmetic on it, or it is a count or weight
+    names_clusters: bool = False  # and is no predictor
+
+    @property
+    def may_be_codes(self) -> bool:
+        """Whether digits can be taken for the names of categories."""
+        return not (self.is_outcome or self.is_quantity)

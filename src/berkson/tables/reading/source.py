@@ -107,15 +107,19 @@ class Source:
         categorical: Collection[str] = (),
         outcome: str | None = None,
         quantities: Collection[str] = (),
+        cluster: str | None = None,
     ) -> Table:
-        """These columns for a fit, with their kinds inferred from all the rows."""
-        table = self.inspect(names, categorical, outcome, quantities)
+        """These columns for a fit, with their kinds inferred from all the rows.
+
+        `cluster` is a column that only names clusters.
+        """
+        table = self.inspect(names, categorical, outcome, quantities, cluster)
         declared = self.declared(categorical)
         if not table.n_rows:
             raise InputError(f"There are no rows of data in {self.parts[0].title}.")
         for name, column in table.columns.items():
             _refuse_problems(name, column, table.place)
-            is_text = isinstance(column, Factor) and name != outcome
+            is_text = isinstance(column, Factor) and name not in (outcome, cluster)
             if (
                 is_text
                 and self.resolve(name) not in declared
@@ -133,6 +137,7 @@ class Source:
         categorical: Collection[str] = (),
         outcome: str | None = None,
         quantities: Collection[str] = (),
+        cluster: str | None = None,
     ) -> Table:
         """Like `read`, but unusable cells are listed in their columns and nothing is refused."""
         spelt = {name: self.resolve(name) for name in names}
@@ -140,7 +145,8 @@ class Source:
         rows = self.load(list(spelt.values()))
         plain, keys = Use(), {}
         for name, own in spelt.items():
-            said = own in factors, name == outcome, name in quantities
+            is_cluster = name == cluster
+            said = own in factors or is_cluster, name == outcome, name in quantities, is_cluster
             keys[name] = own, Use(*said) if any(said) else plain
         new = [key for key in keys.values() if key not in self._readings]
         self._readings.update(zip(new, self._infer(new, rows.n_rows), strict=True))
@@ -191,7 +197,7 @@ class Source:
         """Each piece of the data read as `kinds` dictate, with the column that names clusters."""
         table = self.read_as(kinds)
         if cluster is not None and cluster not in kinds:
-            table.columns |= self.read([cluster], categorical=[cluster]).columns
+            table.columns |= self.read([cluster], cluster=cluster).columns
         return Whole(table)
 
     def pieces_of(self, table: Table, cluster: str | None) -> Shards[Table]:

@@ -84,7 +84,7 @@ class StreamedSource(Source, ABC):
         if cluster is not None and cluster not in kinds:
             conventions = self._common_conventions
             if self._has_text(own[cluster]):
-                labels = self.inspect([cluster], [cluster])[cluster]
+                labels = self.inspect([cluster], cluster=cluster)[cluster]
                 assert isinstance(labels, digests.FactorDigest)
                 readers[cluster] = partial(_read_as, own[cluster], labels.kind, conventions, False)
                 if not labels.is_complete:
