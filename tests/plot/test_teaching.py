@@ -61,6 +61,19 @@ def test_only_the_log_loss_is_convex(ax):
     assert np.diff(line(ax, "Squared error")[1], 2).min() < 0
 
 
+def test_convexity_draws_the_costs_of_all_the_rows(ax):
+    rng = np.random.default_rng(0)
+    x = rng.standard_t(3, 20_000)
+    y = rng.random(len(x)) < 1 / (1 + np.exp(-x))
+    plot.convexity(x, y, ax)
+    weights, log_losses = line(ax, "Log loss")
+    scores = np.outer(weights, (x - x.mean()) / x.std())
+    expected = np.mean(np.logaddexp(0, scores) - y * scores, axis=1)
+    np.testing.assert_allclose(log_losses, expected, atol=1e-5)
+    expected = np.mean((y - (1 + np.tanh(scores / 2)) / 2) ** 2, axis=1)
+    np.testing.assert_allclose(line(ax, "Squared error")[1], expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     "model",
     [

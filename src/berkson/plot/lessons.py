@@ -6,8 +6,11 @@ from numpy.typing import ArrayLike
 
 from berkson.data import BREAST_CANCER
 from berkson.engine import loss
+from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.plot import style
+
+_MARGIN_STEP = 1e-3  # merging rows this close moves a curve by under 1e-5, far less than a pixel
 
 
 def sigmoid(ax: Axes | None = None) -> Axes:
@@ -46,13 +49,13 @@ def convexity(
     classes, outcome = np.unique(np.asarray(y), return_inverse=True)
     if len(classes) != 2 or column.shape != outcome.shape or not 0 < column.std() < np.inf:
         raise InputError("Give x, one column of varying numbers, and y, two classes for its rows.")
-    column = (column - column.mean()) / column.std()
+    margins, shares = _merged((2 * outcome - 1) * (column - column.mean()) / column.std())
 
     weights = np.linspace(-8, 8, 161)
     log_losses, squared_errors = np.empty((2, len(weights)))
     for position, weight in enumerate(weights):
-        losses, residuals = loss.binary_terms(weight * column, outcome, np)
-        log_losses[position], squared_errors[position] = losses.mean(), np.mean(residuals**2)
+        losses, residuals = loss.binary_terms(weight * margins, 1.0, np)
+        log_losses[position], squared_errors[position] = shares @ losses, shares @ residuals**2
 
     ax = style.axes(ax)
     ax.plot(weights, log_losses, label="Log loss: convex", **style.line_style(0))
@@ -62,3 +65,11 @@ def convexity(
     ax.plot(weights[ends], squared_errors[ends], "o:", color=style.GREY, label=chord, clip_on=False)
     ax.set(xlim=(-8, 8), ylim=(0, 2))
     return style.finish(ax, "Only the log loss is convex", "Weight w", "Mean cost", legend=True)
+
+
+def _merged(margins: Array) -> tuple[Array, Array]:
+    """The mean margin in each narrow bin that has rows, and its share of them."""
+    bins = ((margins - margins.min()) / _MARGIN_STEP).astype(np.intp)
+    counts = np.bincount(bins)
+    used = counts > 0
+    return np.bincount(bins, margins)[used] / counts[used], counts[used] / len(margins)
