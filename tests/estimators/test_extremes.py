@@ -61,3 +61,15 @@ def test_a_column_whose_squares_underflow_is_named_and_one_of_zeros_is_not():
 def test_ten_separable_classes_are_called_separated():
     with pytest.warns(SeparationWarning):
         LogisticRegression(C=np.inf).fit(*load_digits(return_X_y=True))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("shape", [(100, 4, 2), (3000, 60, 2), (40_000, 12, 3)])
+def test_separation_by_rows_that_are_far_out(shape, seed):
+    rng, (X, y) = np.random.default_rng(seed), simulate(*shape, seed)
+    rows = rng.choice(np.flatnonzero(y == 1), 1 + seed % 4 * 6)
+    X[:, 1] = X[:, 0] * (seed % 3 == 0)
+    X[rows, 1] += 10 ** rng.uniform(0, 5, len(rows))
+    X[rows, 2] = [-1000, 30][seed % 2]
+    with pytest.warns(SeparationWarning):
+        LogisticRegression(C=np.inf, max_iter=200).fit(X, y)

@@ -163,10 +163,14 @@ def _largest(scores: Array, weights: Array | None) -> float:
 
 
 def _capped(scores: Array) -> Array:
-    """Scores without the part that changes neither residuals nor curvature."""
+    """Scores that grow only as a logarithm once their rows are certain.
+
+    Rounding moves a score of 1e20 by thousands, to no effect. Separation moves it in proportion.
+    """
     xp = namespace(scores)
     relative = scores - xp.max(scores, axis=0) if scores.shape[0] > 1 else scores
-    capped: Array = xp.clip(relative, -_CERTAIN, _CERTAIN)
+    beyond = xp.log(xp.clip(abs(relative) / _CERTAIN, 1.0, None))
+    capped: Array = xp.clip(relative, -_CERTAIN, _CERTAIN) * (1.0 + beyond)
     return capped
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point
 from berkson.engine.solvers.active_set import Quadratic
-from berkson.engine.solvers.driver import Step
+from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.preconditioners import ClassBlocks
 from berkson.engine.solvers.proximal import OrthantNewtonCG
 from berkson.engine.threads import parallel_map

@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable
 
 from berkson.engine.objective import Objective, Point
-from berkson.engine.solvers.driver import Step, StepRule
+from berkson.engine.solvers.driver import StepRule
+from berkson.engine.solvers.line_search import Step
 
 _NEARLY = 1000  # times the target: a step from such a gap is usually the last
 

@@ -13,10 +13,12 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.objective import Objective, Point, inner
-from berkson.engine.solvers.driver import Step, StepRule
+from berkson.engine.solvers.driver import StepRule
+from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.sampling import Sampling, caution, hessian_cost
 
 _CORRECTIONS = 20
+_ROUNDED_PIVOT = 1e-14  # a direction with less curvature than this may have none
 
 
 class Newton(StepRule):
@@ -108,7 +110,7 @@ class Newton(StepRule):
             self._factor = Cholesky(matrix)
             if sampling.exact or not sampling.rejects(self._factor.least_pivot()):
                 break
-        self._is_exact = sampling.exact and not self._factor.damped
+        self._is_exact = sampling.exact and self._factor.least_pivot() > _ROUNDED_PIVOT
         self._drift = 0.0
         self._corrections.clear()
         self._gaps.clear()

@@ -9,7 +9,8 @@ from scipy.linalg.blas import daxpy, saxpy
 
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point, inner
-from berkson.engine.solvers.driver import AT_REST, Step, StepRule
+from berkson.engine.solvers.driver import AT_REST, StepRule
+from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.preconditioners import Preconditioner
 
 _MOST_PRODUCTS = 500

@@ -1,0 +1,89 @@
+"""A proposed step, and how far to go along it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset
+from berkson.engine.objective import Objective, Point, inner
+
+ROUNDING = 1e-13  # relative changes in the objective below this are noise
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    direction: Array
+    decrease: float  # what the quadratic model promises for it
+    gap: float  # a cautious estimate of how far the objective is above its optimum
+    exact: bool  # whether this is the true Newton step
+    limits: tuple[Array, Array] | None = None  # to which the new coefficients are clipped
+
+    def from_(self, coef: Array, length: float = 1.0) -> Array:
+        moved = coef + (self.direction if length == 1 else length * self.direction)
+        if self.limits is not None:
+            np.minimum(np.maximum(moved, self.limits[0], out=moved), self.limits[1], out=moved)
+        return moved
+
+
+class Stride:
+    """How far to go along a Newton direction.
+
+    Where classes barely overlap, curvature falls off along the step and Newton's method stops short
+    again and again. The slope left at the end of one step says how much to lengthen the next.
+    """
+
+    _shortfall = 0.0
+    _decrease = 1.0
+
+    def __init__(self, data: Dataset | None) -> None:
+        # From the null model, the step is the least-squares fit and promises R^2 / 2 for each row.
+        # For two normal classes it falls short by a factor 1 - R^2, which many columns overstate.
+        self._telling = math.inf
+        if data is not None and data.n_scores == 1 and data.n_rows > 10 * data.n_columns:
+            self._telling = 0.55 / 2 * data.total_weight
+
+    def next(self, step: Step) -> float:
+        telling, self._telling = self._telling, math.inf
+        if step.decrease > telling:
+            return 2.0
+        return 1 + self._shortfall * min(1.0, 3 * step.decrease / self._decrease)
+
+    def observe(self, step: Step, after: Point, length: float) -> None:
+        self._shortfall = 0.0
+        if length >= 1 and after.movement > 1 and step.decrease > 0:
+            slope_left = inner(after.gradient, step.direction) / (-2 * step.decrease)
+            self._shortfall = min(max(length / (1 - min(slope_left, 0.5)) - 1, 0.0), 1.0)
+            self._decrease = step.decrease
+
+
+def search(objective: Objective, point: Point, step: Step, length: float) -> tuple[Point, float]:
+    """Backtrack from the full step until the objective falls enough; length 0 if it never does."""
+    slope, too_long = -2 * step.decrease, 0.0
+    # The objective cannot fall below 0. A step that promises far more has met almost no curvature.
+    if step.decrease > 100 * point.value > 0:
+        length = 100 * point.value / step.decrease
+    for _ in range(40):
+        trial = objective.evaluate(step.from_(point.coef, length), point)
+        rise = trial.value - point.value
+        # Below the objective's rounding error, a step that moves no score far cannot do harm.
+        unmeasurable = trial.movement < 1e-3 and -slope < 1e-9 * point.value
+        if rise <= 1e-4 * length * slope + ROUNDING * point.value or unmeasurable:
+            break
+        parabola = -0.5 * length * slope / (rise - length * slope) if math.isfinite(rise) else 0.0
+        # Past a few units of score the loss is nearly linear, and a parabola shortens too little.
+        too_long = length
+        length *= min(max(parabola, 0.1), 0.5, 1.0 if trial.movement < 100 else 0.01)
+    else:
+        return point, 0.0
+    # If the objective is still falling in a straight line, that was an over-correction. Only near
+    # the wall that stopped the step does the next Hessian see the rows that form it.
+    while too_long > 1.5 * length and trial.value - point.value < 0.6 * length * slope:
+        between = math.sqrt(length * too_long)
+        further = objective.evaluate(step.from_(point.coef, between), point)
+        if further.value < trial.value:
+            trial, length = further, between
+        else:
+            too_long = between
+    return trial, length
