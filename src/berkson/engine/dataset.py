@@ -115,6 +115,7 @@ class Dataset(ABC):
     in_memory: bool
     memory: int | None = None  # the bytes that a fit may use, if the rows are not in memory
     round_cost = 0.0  # nanoseconds that a pass takes however little it does, as on a cluster
+    for_blas = False  # whether a pass lends the thread budget to BLAS
     is_narrowed = False  # made by `columns`, and so only to be mapped over
     X: Matrix
     y: Array
@@ -207,7 +208,7 @@ class MemoryDataset(Dataset):
         self.n_rows, self.n_columns = X.shape[0], 1 + X.shape[1]
         self.has_offset = offset is not None
         self.n_scores = loss.n_scores
-        self.shift = layout.shift
+        self.shift, self.for_blas = layout.shift, layout.for_blas
         self.cost = layout.blocks[0].cost
         self.total_weight = float(self.n_rows if weights is None else weights.sum())
         self.chunks = [
@@ -222,7 +223,7 @@ class MemoryDataset(Dataset):
 
     def map_sum(self, function: Callable[..., Result], *args: Any) -> Result:
         stop_if_cancelled()
-        if self._layout.for_blas and not self.is_narrowed:
+        if self.for_blas and not self.is_narrowed:
             with lent_to_blas():
                 return function(self.chunks[0], *args)
         if len(self.chunks) == 1:

@@ -118,7 +118,7 @@ class ArrayBlock(Block):
     def __init__(self, array: Array) -> None:
         self.array = array
         self.n_rows, self.n_columns = array.shape
-        self.cost = Cost.dense(self.n_columns, products=0.3 * self.n_columns**2)
+        self.cost = Cost.dense(self.n_columns, products=0.45 * self.n_columns**2)
 
     @classmethod
     def centring(cls, X: Array, shift: Array, order: Any = "F") -> "ArrayBlock":

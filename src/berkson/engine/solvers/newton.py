@@ -28,7 +28,9 @@ class Newton(StepRule):
         self._objective = objective
         n_scores = objective.data.n_scores
         price, one_pass = hessian_cost(objective), objective.pass_cost
-        self._cheap = one_pass < 1.2e6 and price < (2.5 if price < 4e5 else 1.7) * one_pass
+        # A dense pass in cache is quicker than its cost says, so there a Hessian must be cheaper.
+        passes = 2.5 if price < 4e5 or objective.data.cost.is_sparse else 1.7
+        self._cheap = one_pass < 1.2e6 and price < passes * one_pass
         self.name = "Newton" if self._cheap else "Newton with L-BFGS updates"
         self._sampling = Sampling(1.0, False)
         if not self._cheap:

@@ -45,7 +45,9 @@ def _offset_sum(chunk: Chunk) -> float:
 
 def balanced_sample(data: Dataset, count: float) -> Dataset:
     """About `count` rows, drawn evenly from the classes so that rare ones are kept."""
-    return data.drawn(_draw_by_class, 1 / np.maximum(data.class_weights, 1e-300), count)
+    sample = data.drawn(_draw_by_class, 1 / np.maximum(data.class_weights, 1e-300), count)
+    sample.for_blas = False  # its threads would still be spinning in the passes over all the rows
+    return sample
 
 
 def from_sample(data: Dataset, penalty: Penalty, fixed: Array | None, solve: Solver) -> Array:
