@@ -82,6 +82,7 @@ def test_numbers(column, cells, values):
     "cells",
     [
         [*MEASURED, "12 kg"],
+        [*(f"012{text}" for text in MEASURED), "12 kg"],
         [*MEASURED, "12%"],
         [*MEASURED, "inf"],
         [*(f"{text}%" for text in MEASURED), "12"],
@@ -131,6 +132,13 @@ def test_padded_quantities_stay_numbers_and_are_announced(column, cells, mark):
     table = column([mark + cell for cell in cells]).read(["x"])
     assert table["x"].values.tolist() == list(map(int, cells))
     assert "leading zeros" in table.notices[0]
+
+
+def test_a_feature_of_many_codes_needs_declaring(column):
+    source = column([f"{4_321 + 97 * row:05}" for row in range(300)])
+    formula, _ = target_formula(source, "row", ["x"], [])
+    with pytest.raises(InputError, match=r"looks like codes.*C\(\).*I\(\)"):
+        berkson.fit(formula, source)
 
 
 def test_a_marker_does_not_make_codes_numbers(column):

@@ -44,8 +44,9 @@ def target_formula(
             )
         source.load([*features, *taken])  # one pass over the file, not two
         # A column that was asked for by name is used even if it looks like dates or identifiers.
+        # Digits may also be amounts, and the fit will ask which they are.
         table = source.inspect([target, *features], outcome=target)
-        factors.update(name for name in features if why_unusable(table[name]))
+        factors.update(n for n in features if why_unusable(table[n]) not in (None, "codes"))
     elif source.sparse and taken == {target} and not factors:
         return f"{quote_name(target)} ~ .", []
     else:

@@ -25,7 +25,7 @@ from berkson.tables.reading.levels import (
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
 from berkson.tables.reading.numerals import Numeral, decimal_mark, parse_numeral, unwrapped
 from berkson.tables.reading.options import Conventions, Use
-from berkson.tables.reading.padding import padding_of_plain, padding_of_texts
+from berkson.tables.reading.padding import padding_of_numerals, padding_of_plain
 from berkson.tables.reading.part import Cells, Labelled
 from berkson.tables.wording import listing
 
@@ -138,13 +138,14 @@ def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> In
         assert isinstance(reading.column, Numbers)
         return replace(reading, column=replace(reading.column, boolean=True))
 
-    padding = padding_of_texts(filled.values()) if use.may_be_codes else None
+    numerals = [parse_numeral(text) for text in column.texts]
+    written = (text for code, text in filled.items() if numerals[code])
+    padding = padding_of_numerals(written) if use.may_be_codes else None
     if padding and padding.marks_codes:
         bare = column._replace(texts=list(map(unwrapped, column.texts)))
         reading = _factor(bare, conventions, False, use)
         return replace(reading, remarks=(padding.remark, *reading.remarks))
 
-    numerals = [parse_numeral(text) for text in column.texts]
     unit = _common_unit(numerals, counts)
     numeric = {code for code in filled if (found := numerals[code]) and found.unit in ("", unit)}
     # There may be none. With a dash after every one, "50-" and "55-" are age bands, not debts.

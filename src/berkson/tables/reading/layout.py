@@ -38,7 +38,7 @@ class Grid(Part):
 
     def lay_out(self, head: list[list[str]], options: ReadOptions, presumed_decimal: str) -> None:
         """Set the names, their `fields` in a row, `first_row` (from 0) and the decimal mark."""
-        head = [[cell.strip() for cell in row] for row in head]
+        head = [list(map(str.strip, row)) for row in head]
         if not any(map(any, head)):
             raise InputError(f"{self.title} is empty.")
         if options.header_row is None:
@@ -58,10 +58,10 @@ class Grid(Part):
         ]
         self.names = [header[field] or f"unnamed_{field + 1}" for field in self.fields]
         # A few thousand cells show the convention, however wide the table is.
-        sample = {cell for row in body[: 20 + 5_000 // max(self.width, 1)] for cell in row[:500]}
-        if presumed_decimal == "." and not any("," in cell for cell in sample):
+        sample = [row[:500] for row in body[: 20 + 5_000 // max(self.width, 1)]]
+        if presumed_decimal == "." and "," not in "".join(map("".join, sample)):
             sample.clear()  # nothing can speak for the comma
-        numerals = map(parse_numeral, sample)
+        numerals = map(parse_numeral, set().union(*sample))
         self.decimal = options.decimal or decimal_mark(numerals, presumed_decimal)
 
     def _find_header(self, head: list[list[str]]) -> tuple[list[str], int]:
@@ -185,6 +185,8 @@ class _Top:
 
 
 def _is_bare_number(cell: str) -> bool:
+    if cell.isascii() and cell.removeprefix("-").replace(".", "", 1).isdigit():
+        return True  # nearly every one, and far sooner
     numeral = parse_numeral(cell)
     return numeral is not None and not numeral.unit[:1].isalpha()
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from berkson.tables.reading.cells import Plain
 from berkson.tables.reading.levels import quoted
-from berkson.tables.reading.numerals import parse_numeral, unwrapped
+from berkson.tables.reading.numerals import unwrapped
 
 # As wide as a postcode. Narrower digits are as often months, hours, times, ages or doses.
 _CODE_WIDTH = 5
@@ -36,9 +36,9 @@ def padding_of_plain(plain: Plain, markers: Collection[str]) -> Padding | None:
     return _padding(texts.filter(pc.invert(pc.is_in(texts, pa.array(list(markers))))))
 
 
-def padding_of_texts(texts: Iterable[str]) -> Padding | None:
-    """Likewise, of distinct texts that may have words such as "unknown" among the numerals."""
-    numerals = [text for text in map(unwrapped, texts) if text.isdigit() or _is_number(text)]
+def padding_of_numerals(texts: Iterable[str]) -> Padding | None:
+    """Likewise, of a column's distinct numerals, however they are written."""
+    numerals = list(map(unwrapped, texts))
     if not any(text.startswith("0") for text in numerals):
         return None
     return _padding(pa.array(numerals, pa.string()))
@@ -54,8 +54,3 @@ def _padding(digits: Any) -> Padding | None:
     # An amount seldom fills its field, or else is round: 0042150, 08500.
     like_amounts = pc.or_(pc.starts_with(digits, "00"), pc.ends_with(digits, "00"))
     return Padding(padded[0].as_py(), is_wide and like_amounts.true_count * 2 <= len(digits))
-
-
-def _is_number(text: str) -> bool:
-    numeral = None if text[:1].isalpha() else parse_numeral(text)
-    return numeral is not None and not numeral.unit[:1].isalpha()
