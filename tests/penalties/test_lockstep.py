@@ -43,3 +43,15 @@ def test_each_fold_is_at_its_own_optimum(l1, l2, n_rows, trouble):
             assert violation(coef[None], *problem) < 1e-6
             alone = solve(data.reweighted(own), unit * strength, tol=1e-14)
             assert objective(coef[None], *problem) <= objective(alone.coef, *problem) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("unit", [Penalty(l2=1.0), Penalty(l1=1.0)])
+def test_a_held_out_outlier_does_not_spoil_its_fold(unit):
+    X, y = simulate(300, 4)
+    X[:, 0] += 1e6
+    X[0, 0] = 1e10  # drags the shift that the folds share
+    weights = 1.0 - (np.arange(300) % 2 == np.arange(2)[:, None])
+    data = make_dataset(X, y)
+    (fits,) = lockstep.Lockstep(data, weights, [unit, unit], 1e-9, 30).path(np.ones(1))
+    alone = solve(make_dataset(X[1::2], y[1::2]), unit)
+    assert data.to_original(fits.coef)[0, 1:] == pytest.approx(alone.coef[0, 1:], rel=1e-6)

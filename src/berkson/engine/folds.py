@@ -34,14 +34,14 @@ class Fold:
         share = np.ones(len(self.test)) if self.share is None else self.share
         return share if weights is None else share * weights[self.test]
 
-    def training_data(self, data: Dataset) -> Dataset:
-        """Held-out rows get zero weight, unless a copy without them is the cheaper to fit."""
-        weights = self.training_weights(data)
-        rows = np.flatnonzero(weights)
-        if data.n_rows * data.n_columns > _SMALL and 2 * len(rows) > data.n_rows:
-            return data.reweighted(weights)
-        plain = data.weights is None and bool((weights[rows] == 1).all())
-        return data.take(rows, None if plain else weights[rows])
+
+def training_data(data: Dataset, weights: Array) -> Dataset:
+    """Held-out rows keep their zero `weights`, unless a copy without them is the cheaper to fit."""
+    rows = np.flatnonzero(weights)
+    if data.n_rows * data.n_columns > _SMALL and 2 * len(rows) > data.n_rows:
+        return data.reweighted(weights)
+    plain = data.weights is None and bool((weights[rows] == 1).all())
+    return data.take(rows, None if plain else weights[rows])
 
 
 def check_room_for_folds(data: Dataset) -> None:

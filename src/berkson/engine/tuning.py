@@ -11,7 +11,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.curve import Rule, Tuning, summarise
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.folds import Fold
+from berkson.engine.folds import Fold, training_data
 from berkson.engine.grid import tuning_range
 from berkson.engine.loss import binary_terms
 from berkson.engine.recipe import PenaltyRecipe
@@ -100,8 +100,8 @@ class CrossValidation:
         return trials
 
     def _fit_apart(self, trials: Trials, fold: int, recipe: int, tick: Tick) -> None:
-        train, loss = self.folds[fold].training_data(self.data), self.judge(self.folds[fold])
-        unit = self.recipes[recipe].unit(train)
+        train = training_data(self.data, self.folds[fold].training_weights(self.data))
+        unit, loss = self.recipes[recipe].unit(train), self.judge(self.folds[fold])
         path = solve_path(train, unit, trials.strengths, self.tol, self.max_iter)
         for step, solution in enumerate(path):
             at = fold, recipe, step
@@ -138,7 +138,10 @@ class CrossValidation:
         shared_out = np.allclose(weights.sum(axis=0), (len(weights) - 1) * whole, 1e-12, 0)
         if not (shared_out and np.all(weights <= whole)):
             return None
-        units = [recipe.unit(data.reweighted(own)) for own in weights]
+        units = [
+            recipe.unit(training_data(data, own) if recipe.standardize else data.reweighted(own))
+            for own in weights
+        ]
         return lockstep.Lockstep(data, weights, units, self.tol, self.max_iter)
 
     def best_curve(self, trials: Trials) -> tuple[int, Tuning]:

@@ -264,7 +264,7 @@ class LogisticRegressionCV(ExactClassifier):
         rank = np.argsort(np.argsort(self.Cs_))
         self.scores_, self.n_iter_ = -trials.losses[..., rank], trials.iterations[..., rank]
         self._paths = trials.coef[..., rank], self.fit_intercept
-        vars(self).pop("coefs_paths_", None)
+        self.__dict__.pop("coefs_paths_", None)
 
     @cached_property
     def coefs_paths_(self) -> Array:

@@ -188,7 +188,7 @@ def _choose_proximal_rule(objective: Objective, support: int) -> StepRule:
     size = data.n_scores * data.n_columns
     columns = min(data.n_columns, max(2 * support, data.n_columns // 4))
     # A ridge part lets in more coefficients. Updating their factor costs several factorisations.
-    free = min(size, max(support * (1 + objective.l2.any()), size // 4))
+    free = min(size, max(2 * support if objective.l2.any() else support, size // 4))
     price = hessian_cost(objective, 1.0, columns) + 5 * cholesky_cost(free)
     # Iterating needs far more passes on dense columns, which are often correlated.
     dearest = (4 if data.cost.is_sparse else 60) * objective.pass_cost

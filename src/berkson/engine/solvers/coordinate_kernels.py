@@ -12,6 +12,8 @@ from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
 from berkson.engine.solvers.active_set import shrink
 
+_SHORT = 200  # faint entries of shorter columns are often all that curves a flat direction
+
 
 @kernel
 def count_entries(indices: Array, indptr: Array, counts: Array) -> None:
@@ -49,7 +51,7 @@ def weigh(
     """Fill `sums` with each coordinate's typical |x|, and sums of (root x)^2 and root^2 x.
 
     Only if there is room in `copy` and `kept`, the last is found and the spans move there: to the
-    values times `roots`, less those whose square is below `faint` times the column's mean.
+    values times `roots`, less those whose square is below `faint` times a long column's mean.
     """
     values, rows, spans = entries
     place = np.uint64(0)
@@ -60,7 +62,8 @@ def weigh(
             root = np.float64(own[rows[entry]])
             mass, squares = mass + root * root, squares + (root * values[entry]) ** 2
         if len(copy):
-            least, spans[c, 0] = np.float32(np.sqrt(faint * squares / (last - first))), place
+            mean = squares / (last - first) if last - first > _SHORT else 0.0
+            least, spans[c, 0] = np.float32(np.sqrt(faint * mean)), place
             for entry in range(first, last):
                 scaled = values[entry] * own[rows[entry]]
                 copy[place], kept[place] = scaled, rows[entry]

@@ -17,7 +17,7 @@ from berkson.engine.matrix.sparse import SparseBlock
 from berkson.engine.objective import Objective, Point
 from berkson.engine.solvers import coordinate_kernels as kernels
 from berkson.engine.solvers.active_set import Quadratic
-from berkson.engine.solvers.driver import Step
+from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.proximal import ProximalRule
 
 _NEARLY = 0.9  # of its threshold: a zero whose gradient is below this is left out of the sweeps
@@ -27,7 +27,7 @@ _DAMPING = 1e-6  # keeps rounding errors from driving coefficients along flat di
 _CYCLE = 4  # sweeps to an exact solve
 _MOST_CYCLES = 30
 _FEWEST_MOVERS, _MOST_MOVERS = 120, 1000
-_GROWTH = 1.12  # of the exact solve, with each cycle that fails to finish
+_GROWTH = 1.07  # of the exact solve, with each cycle that fails to finish
 _FAR = 1e-5  # a step that gains this share of the objective needs no exact solve
 
 
@@ -64,11 +64,12 @@ class CoordinateNewton(ProximalRule):
         if self._gap <= target and not exact and not (pull > terms.l1)[~self._likely].any():
             return Step(np.zeros_like(point.coef), 0.0, self._gap, False)
         self._likely: Array = (point.coef != 0) | (pull >= _NEARLY * terms.l1)
-        faint = 0.0 if exact else _FAINT
+        faint = 0.0 if exact or self._reach < _REACH else _FAINT
         model = _Model(self._objective, self._columns, point, self._likely, faint, self._reach)
         self._decrease, self._gap = model.minimise(0.0 if exact else target)
         limits = terms.lower, terms.upper
-        return Step(model.direction(), self._decrease, 2 * self._decrease, exact, limits)
+        # Where rare columns creep along the loss's tail, the gap is up to five such steps.
+        return Step(model.direction(), self._decrease, 6 * self._decrease, exact, limits)
 
     @cached_property
     def _columns(self) -> "_Columns":
@@ -203,13 +204,13 @@ class _Model:
             return None
         lately = decrease - best[2 * sweeps // 3]
         if sweeps % _CYCLE or decrease > 300 * target > 0:
-            return math.inf if lately <= 0.1 * decrease else None
+            return math.inf if lately <= 0.25 * decrease else None
         # The fit may end here. Flat directions show only in a whole cycle.
         lately = max(lately, decrease - best[-1 - _CYCLE])
         # The model itself errs by about the square of the scores' movement.
         movement = float(np.max(np.abs(self._coef - self._start) * self._typical, initial=0.0))
-        enough = max(min(max(movement**2, 1e-3), 0.1) * decrease, 0.03 * target)
-        return 10 * lately if lately <= enough else None
+        enough = max(min(max(movement**2, 1e-3), 0.1) * decrease, 0.02 * target)
+        return 30 * lately if lately <= enough else None
 
     def _decrease(self) -> float:
         start, gradient, l1, l2 = self._table.T[:4]
@@ -227,7 +228,7 @@ class _Model:
         if len(movers) > size:
             movers = np.argpartition(-energy, size)[:size]
         movers = movers[np.argsort(-energy[movers])]
-        return np.sort(movers[np.cumsum(self._lengths[movers]) <= effort * (total / 10 + 10_000)])
+        return np.sort(movers[np.cumsum(self._lengths[movers]) <= effort * (total / 7 + 10_000)])
 
     def _solve_for_movers(self, velocity: Array, effort: float) -> None:
         movers, (values, rows, spans) = self._movers(velocity, effort), self._entries

@@ -15,6 +15,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.folds import training_data
 from berkson.engine.loss import binary_terms
 from berkson.engine.penalty import Penalty, Terms
 from berkson.engine.solution import Outcome
@@ -100,7 +101,7 @@ class Lockstep:
             if self._rough and not least_pivot > 1e-3:
                 self._rough, self._models = False, []
                 continue
-            if not least_pivot > 1e-11 and self._units[0].is_smooth:
+            if not least_pivot > 1e-11:
                 return None
             # While a far-out row's score still moves, its curvature may hide a gap.
             at_rest = np.max(abs(moved - coef) * self._lengths) < 0.5
@@ -158,11 +159,13 @@ class Lockstep:
     def _one_by_one(self, start: Array, strength: float) -> FoldFits:
         data, options = self._data, (None, self._tol, self._max_iter)
         solutions = [
-            solve(data.reweighted(weights), unit * strength, data.to_original(row[None]), *options)
+            solve(
+                training_data(data, weights), unit * strength, data.to_original(row[None]), *options
+            )
             for weights, unit, row in zip(self._weights, self._units, start, strict=True)
         ]
         return FoldFits(
-            np.concatenate([solution.centred for solution in solutions]),
+            data.to_centred(np.concatenate([solution.coef for solution in solutions])),
             np.array([solution.iterations for solution in solutions]),
             np.array([solution.outcome is Outcome.CONVERGED for solution in solutions]),
         )

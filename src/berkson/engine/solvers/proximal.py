@@ -56,14 +56,15 @@ class ProximalNewton(ProximalRule):
         super().__init__(objective)
         self._sampling = Sampling.worth(objective, 1.0, fewest_per_column=30)
         self._hessian: _Hessian | None = None
-        self._last_decrease = math.inf
+        self._decrease = self._last_decrease = math.inf  # of the steps proposed and taken
 
     def new_penalty(self) -> None:
-        self._last_decrease = math.inf
+        self._decrease = self._last_decrease = math.inf
         if self._hessian:
             self._hessian.penalised = False
 
     def observe(self, before: Point, after: Point, length: float) -> None:
+        self._last_decrease = self._decrease
         if length < 1:
             self._sampling.distrust(length)
             self._hessian = None
@@ -94,7 +95,6 @@ class ProximalNewton(ProximalRule):
         step = self._step(old, point)
         # Slow progress under curvature that has hardly changed is the sample's fault.
         slow = step.decrease > max(0.3, old.drift) * self._last_decrease
-        self._last_decrease = step.decrease
         if slow and self._sampling.share < 1 and not old.is_cheap:
             self._sampling.widen(4)
             return None
@@ -132,7 +132,10 @@ class ProximalNewton(ProximalRule):
         decrease = hessian.model.minimise(point.gradient.ravel("F")[places], coef, point.value)
         moved[places] = coef
         direction = (moved - start).reshape(point.coef.shape, order="F")
-        at_most = decrease * caution(hessian.drift, hessian.is_exact)
+        # Along the loss's tail, where scores keep moving, each step has a series more behind it.
+        rate = max(decrease / (self._last_decrease + 1e-300), 0.4 * min(point.movement, 1.0))
+        self._decrease, rate = decrease, min(rate, 0.9)
+        at_most = decrease * caution(hessian.drift, hessian.is_exact) / (1 - rate) ** 2
         exact = hessian.is_exact and not hessian.drift
         return Step(direction, decrease, at_most, exact, (terms.lower, terms.upper))
 
