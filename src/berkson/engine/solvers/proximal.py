@@ -88,7 +88,9 @@ class ProximalNewton(ProximalRule):
     def _reuse(self, point: Point, target: float) -> Step | None:
         """A step from the Hessian in hand, unless a new one would be better."""
         old = self._hessian
-        if old is None or (old.is_cheap and old.drift > 0.07):
+        # A fit that goes on to rounding error repays a fresher one.
+        stale = 0.07 if target < 1e-11 * point.value else 0.3
+        if old is None or (old.is_cheap and old.drift > stale):
             return None
         if old.outside is not None and (abs(point.gradient) * old.outside > self.terms.l1).any():
             return None
