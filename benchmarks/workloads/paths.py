@@ -190,8 +190,10 @@ WORKLOADS = [
     ),
     _path("gloss", data.gloss, 0.001, [_GLMNET, _ADELIE]),
     _path("digits", data.digits, 0.001, [_GLMNET], shape=", 1,797 x 64, 10 classes"),
-    _path(
-        "small", partial(data.simulate, 500, 10, slope_sd=0.5), 0.001, [_GLMNET], shape=", 500 x 10"
+    replace(
+        _path("small", partial(data.simulate, 500, 10, slope_sd=0.5), 0.001, [_GLMNET]),
+        title="500 x 10, lasso path to 0.001",
+        note="Python's cost for each step outweighs the arithmetic, and each fit is polished.",
     ),
     _cv(
         "ridge",
