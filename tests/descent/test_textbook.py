@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from numba import njit
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba import njit
 from scipy import sparse
 from scipy.special import expit, log_softmax, softmax
 from sklearn.exceptions import ConvergenceWarning

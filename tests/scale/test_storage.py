@@ -10,7 +10,6 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from berkson.engine.storage.quantiles import Columns, quantiles_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -20,6 +19,7 @@ from berkson import InputError
 from berkson.cli.app import app
 from berkson.engine.storage import spill
 from berkson.engine.storage.memory import parse_memory
+from berkson.engine.storage.quantiles import Columns, quantiles_of
 from berkson.engine.storage.spill import LocalShards, Spill
 from berkson.estimators import partitioned
 from berkson.model import fitting

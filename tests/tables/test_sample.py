@@ -5,12 +5,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from berkson.engine.storage.quantiles import quantiles
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from r_cases import read_data
 
 from berkson import InputError
+from berkson.engine.storage.quantiles import quantiles
 from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import make_sample, new_sample, training_sample
 
