@@ -210,3 +210,14 @@ def test_powers_of_a_year_are_not_mistaken_for_aliases():
 def test_a_fit_with_nothing_free():
     data = make_dataset(np.zeros((4, 2)), np.array([0, 1, 0, 1]), intercept=False)
     assert solve(data, Penalty()).objective == pytest.approx(4 * np.log(2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasso_with_many_classes_and_repeated_columns(seed):
+    X, y = simulate(60, 2000, 25, seed, density=0.004, signal=4)
+    rng = np.random.default_rng(seed)
+    X = (dense(X) > 0) * 10 ** rng.uniform(-2, 2, 2000)  # most columns have a single entry
+    weights = rng.exponential(size=60) ** 2
+    solution = solve(make_dataset(X, y, 25, weights), Penalty(l1=0.3), max_iter=150)
+    assert solution.outcome is Outcome.CONVERGED
+    assert violation(solution.coef, X, y, l1=0.3, weights=weights) < 1e-5

@@ -5,6 +5,7 @@ and most are then clipped back. Each class's own Hessian is small, so its exact 
 them, and its factor on the chosen coefficients guides conjugate gradients.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.preconditioners import ClassBlocks
 from berkson.engine.solvers.proximal import OrthantNewtonCG
 from berkson.engine.threads import parallel_map
+
+_CUT_SHORT = 0.05  # of a step, by the line search
 
 
 class _FaceBlocks(ClassBlocks):
@@ -48,17 +51,28 @@ class ClasswiseNewtonCG(OrthantNewtonCG):
     def __init__(self, objective: Objective) -> None:
         self._blocks = _FaceBlocks(objective)
         super().__init__(objective, self._blocks)
+        self._by_class = False  # whether the next step is the classes' own
+        self._gap = math.inf  # which such a step cannot estimate, so the last one stands
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        super().observe(before, after, length)
+        # Columns that repeat one another make the orthant's Hessian singular, and its step wild.
+        self._by_class = length < _CUT_SHORT and not self._by_class
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
-        if not self._blocks.hessians:
+        if self._by_class or not self._blocks.hessians:
             for k in range(len(point.coef)):
                 self._blocks._class_hessian(point.coef, k)
         coef = np.array(point.coef, order="C")
         decrease = sum(
             parallel_map(lambda k: self._lasso_step(point, k, coef[k]), range(len(coef)))
         )
+        if self._by_class:
+            limits = self.terms.lower, self.terms.upper
+            return Step(np.asfortranarray(coef - point.coef), decrease, self._gap, False, limits)
         step = self._on_orthant(point, target, exact, barred=(point.coef == 0) & (coef == 0))
-        return replace(step, gap=max(step.gap, decrease))
+        self._gap = max(step.gap, decrease)
+        return replace(step, gap=self._gap)
 
     def _lasso_step(self, point: Point, k: int, coef: Array) -> float:
         terms = self.terms
