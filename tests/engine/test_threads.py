@@ -104,3 +104,16 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_next_unharmed(monkeypatch):
             fit()
     assert blas_threads() == before
     np.testing.assert_array_equal(fit(), expected)
+
+
+def test_n_jobs_limits_predictions_too(monkeypatch):
+    X, y = simulate(200_000, 5)
+    model, budgets = LogisticRegression(n_jobs=1).fit(X[:100], y[:100]), []
+
+    def watched(function, items):
+        budgets.append(budget())
+        return parallel_map(function, items)
+
+    monkeypatch.setattr("berkson.estimators.base.parallel_map", watched)
+    model.predict(X)
+    assert budgets == [1]

@@ -15,7 +15,7 @@ from berkson.engine.arrays import Array, namespace
 from berkson.engine.matrix import thin
 from berkson.engine.matrix.block import ALL_ROWS, runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
-from berkson.engine.threads import parallel_map
+from berkson.engine.threads import parallel_map, thread_budget
 from berkson.estimators.devices import beside, labels, on_host
 from berkson.estimators.inputs import check_finite, check_offset, check_X, is_partitioned
 
@@ -138,7 +138,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             else:
                 result[rows] = part
 
-        parallel_map(fill, runs(len(result), longest))
+        with thread_budget(getattr(self, "n_jobs", None)):
+            parallel_map(fill, runs(len(result), longest))
         return result
 
     def __sklearn_is_fitted__(self) -> bool:
