@@ -1,12 +1,19 @@
 """Cells of extreme size are fitted exactly, or named."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from optimality import coefficients, objective, simulate
 from scipy import sparse
 from sklearn.datasets import load_digits
 
-from berkson import InputError, LogisticRegression, SeparationWarning
+from berkson import (
+    InputError,
+    LogisticRegression,
+    LogisticRegressionCV,
+    SeparationWarning,
+    logistic_path,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -17,10 +24,14 @@ SHAPES = {
     "class blocks": (1000, 60, 8, 1.0),
     "sparse": (2000, 5000, 2, 0.003),
 }
+SENTINELS = [
+    (shape, value)
+    for shape, (_, _, classes, _) in SHAPES.items()
+    for value in ([1e10, 1e20, 9.97e36] if classes == 2 else [1e10, 9.9e10])
+]
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("value", [1e10, 1e20, 9.97e36])
+@pytest.mark.parametrize(("shape", "value"), SENTINELS)
 def test_a_sentinel_that_the_trend_predicts_changes_nothing(shape, value):
     rows, columns, classes, density = SHAPES[shape]
     X, y = simulate(rows, columns, classes, density=density)
@@ -33,6 +44,26 @@ def test_a_sentinel_that_the_trend_predicts_changes_nothing(shape, value):
     fitted = LogisticRegression().fit(with_sentinel, np.append(y, classes - 1))
     reached, best = (objective(coefficients(model), X, y, l2=1.0) for model in (fitted, plain))
     assert reached == pytest.approx(best, rel=1e-9)
+
+
+@pytest.mark.parametrize("held", [np.array, np.asfortranarray, sparse.csr_array, pd.DataFrame])
+@pytest.mark.parametrize(
+    "fit", [LogisticRegression().fit, LogisticRegressionCV().fit, logistic_path]
+)
+def test_with_more_classes_a_vast_sentinel_is_named(held, fit):
+    X, y = simulate(300, 4, 4)
+    X[[7, 90], 2] = -1e20
+    with pytest.raises(InputError, match=r"-1e\+20 in column 2, row 7 .* three or more classes"):
+        fit(held(X), y)
+
+
+def test_neither_timestamps_nor_rows_without_weight_hold_sentinels():
+    X, y = simulate(300, 4, 4)
+    X[:, 0] = np.where(np.arange(300) % 3, -1, 1.7e12 + 1e9 * X[:, 0])
+    plain = LogisticRegression().fit(X[1:], y[1:])
+    X[0, 2] = 1e14
+    masked = LogisticRegression().fit(X, y, sample_weight=np.arange(300) > 0)
+    np.testing.assert_allclose(masked.predict_proba(X[1:]), plain.predict_proba(X[1:]), atol=1e-6)
 
 
 @pytest.mark.parametrize("value", [1e20, 1e100])
@@ -73,3 +104,12 @@ def test_separation_by_rows_that_are_far_out(shape, seed):
     X[rows, 2] = [-1000, 30][seed % 2]
     with pytest.warns(SeparationWarning):
         LogisticRegression(C=np.inf, max_iter=200).fit(X, y)
+
+
+@pytest.mark.parametrize("weight", [1e-60, 1e60])
+def test_the_unit_of_the_weights_does_not_matter_to_a_sparse_lasso(weight):
+    X, y = simulate(600, 3000, density=0.005, signal=4)
+    plain = LogisticRegression(l1_ratio=1).fit(X, y)
+    scaled = LogisticRegression(C=1 / weight, l1_ratio=1).fit(X, y, np.full(600, weight))
+    reached, best = (objective(coefficients(model), X, y, l1=1.0) for model in (scaled, plain))
+    assert reached == pytest.approx(best, rel=1e-8)

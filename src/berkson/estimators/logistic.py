@@ -20,6 +20,7 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import devices, inputs, settings
 from berkson.estimators.base import LinearClassifier
+from berkson.estimators.sentinels import refuse_sentinels
 
 _RESTARTS = 120  # each takes a few steps, and a cell of 1e140 needs about 320
 
@@ -77,6 +78,8 @@ class ExactClassifier(LinearClassifier):
         classes, codes = inputs.check_y(y, X.shape[0])
         weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
         offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
+        if len(classes) > 2:
+            refuse_sentinels(X, weights, self)
         data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
         return data, classes, lambda: inputs.check_finite(X, self)
 
@@ -149,7 +152,7 @@ class LogisticRegression(ExactClassifier):
     warm_start : bool
         Start from the last fit's coefficients.
     n_jobs : int or None
-        The most threads to use. None means all that BLAS is allowed.
+        The most threads to fit and predict with. None means all that BLAS is allowed.
     solver, dual, intercept_scaling, random_state
         Accepted and without effect: the method follows from the data, and there is one optimum.
     penalty_factor, lower, upper : array of shape (n_features,), float or None

@@ -32,6 +32,8 @@ _FAR = 1e-5  # a step that gains this share of the objective needs no exact solv
 
 
 def suits(data: Dataset) -> bool:
+    if not 1e-15 < data.total_weight / data.n_rows < 1e15:  # curvatures must fit in float32
+        return False
     return data.in_memory and data.cost.is_sparse and all(data.map(_is_compressed))
 
 
