@@ -48,7 +48,7 @@ def _holds_vast_values(X: Matrix) -> bool:
     values = X.data if sparse.issparse(X) else X.T if X.flags.f_contiguous else X
     if not values.size or values.itemsize < (4 if values.dtype.kind == "f" else 8):
         return False
-    parts = [values[run] for run in runs(len(values), (len(values) << 17) // values.size)]
+    parts = [values[run] for run in runs(len(values), (len(values) << 19) // values.size)]
     return any(parallel_map(lambda part: part.max() >= _VAST or part.min() <= -_VAST, parts))
 
 
