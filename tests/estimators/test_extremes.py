@@ -53,7 +53,7 @@ def test_a_sentinel_that_the_trend_predicts_changes_nothing(shape, value):
 def test_with_more_classes_a_vast_sentinel_is_named(held, fit):
     X, y = simulate(300, 4, 4)
     X[[7, 90], 2] = -1e20
-    with pytest.raises(InputError, match=r"-1e\+20 in column 2, row 7 .* three or more classes"):
+    with pytest.raises(InputError, match=r"-1e\+20 in column 2, row 7 .* too far"):
         fit(held(X), y)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from optimality import simulate
 
 import berkson
 
@@ -79,3 +80,13 @@ def test_a_dropped_term_cannot_go_on_explaining_them(seed):
     )
     statistic = full.term_tests(table).at["age", "statistic"]
     assert statistic == pytest.approx(2 * (full.loglik - reduced.loglik), rel=1e-8)
+
+
+@pytest.mark.parametrize(("n_classes", "penalty"), [(2, None), (3, None), (3, "ridge")])
+def test_a_code_too_vast_to_fit_is_named(n_classes, penalty, tmp_path):
+    X, y = simulate(300, 2, n_classes)
+    table = pd.DataFrame(X, columns=["a", "b"]).assign(y=y, g=np.resize(["u", "v", "w"], 300))
+    table.loc[0, "a"], table.loc[5, "b"] = np.nan, 1e20
+    table.to_csv(tmp_path / "visits.csv", index=False)
+    with pytest.raises(berkson.InputError, match=r"'b' holds 1e\+20 in row 7, too far"):
+        berkson.fit("y ~ g + a + b", tmp_path / "visits.csv", penalty=penalty)

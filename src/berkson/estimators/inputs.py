@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from berkson.engine import sentinels
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
@@ -106,6 +107,16 @@ def check_finite(X: Matrix, estimator: Any = None, names: Array | None = None) -
             f"Input X contains {what} in column {column!r}, row {rows.start + cells.row[first]} "
             "(counting from 0). Drop the row or impute the value, with SimpleImputer for example."
         ) from None
+
+
+def refuse_sentinels(X: Matrix, weights: Array | None, estimator: Any) -> None:
+    if cell := sentinels.find_sentinel(X, weights):
+        check_finite(X, estimator)
+        names = getattr(estimator, "feature_names_in_", range(X.shape[1]))
+        raise InputError(
+            f"Input X contains {cell.value:g} in column {names[cell.column]!r}, row {cell.row} "
+            f"(counting from 0), {sentinels.REMEDY}"
+        )
 
 
 def check_y(y: Any, n_rows: int, classes: Array | None = None) -> tuple[Array, Array]:

@@ -20,7 +20,6 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import devices, inputs, settings
 from berkson.estimators.base import LinearClassifier
-from berkson.estimators.sentinels import refuse_sentinels
 
 _RESTARTS = 120  # each takes a few steps, and a cell of 1e140 needs about 320
 
@@ -79,7 +78,7 @@ class ExactClassifier(LinearClassifier):
         weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
         offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
         if len(classes) > 2:
-            refuse_sentinels(X, weights, self)
+            inputs.refuse_sentinels(X, weights, self)
         data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
         return data, classes, lambda: inputs.check_finite(X, self)
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from berkson.engine import sentinels
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset, PerRow
 from berkson.engine.solution import Solution
 from berkson.engine.solvers.starts import null_loss
-from berkson.errors import InputError, SeparationWarning
+from berkson.errors import ConvergenceError, InputError, SeparationWarning
 from berkson.inference.collinearity import repeated_columns
 from berkson.inference.covariance import Units, covariance_root
 from berkson.inference.hypotheses import is_quick_to_profile, profile_table
@@ -91,7 +92,14 @@ def fit(
     n_named, source = predictors_named(formula), with_memory(data, memory)
     source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
     with in_use(source):
-        model = _fit_sample(_sample(source, settings, roles, positive, baseline), settings)
+        sample = _sample(source, settings, roles, positive, baseline)
+        if sample.outcome.n_classes > 2:
+            _refuse_sentinels(sample, source)
+        try:
+            model = _fit_sample(sample, settings)
+        except ConvergenceError:
+            _refuse_sentinels(sample, source)  # the likelier cause, if there is one
+            raise
     if model.separation is not None and method != "firth":
         warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
     return model
@@ -105,6 +113,15 @@ def _sample(
     if roles.trials and settings.penalty is not None and settings.penalty.strength is None:
         source.require_in_memory("Cross-validation with trials")
     return stream_sample(settings.formula, source, roles, positive, baseline)
+
+
+def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:
+    if isinstance(sample, StreamedSample):
+        return
+    if cell := sentinels.find_sentinel(sample.X, sample.case_weights):
+        place = source.load([]).place(int(sample.rows[cell.row]))
+        name = sample.design.column_names[cell.column]
+        raise InputError(f"Column {name!r} holds {cell.value:g} in {place}, {sentinels.REMEDY}")
 
 
 def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:

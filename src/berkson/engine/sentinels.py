@@ -4,27 +4,39 @@ Such a cell ties together the classes' coefficients for its column. Rounding the
 would gain by moving together, and the fit seems to have converged. Two classes have no such tie.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import runs
+from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.engine.threads import parallel_map
-from berkson.errors import InputError
-from berkson.estimators.inputs import check_finite
 
 _VAST = 1e11
 _APART = 1e10  # a code's size over that of the column's other values
 _MOST_CODES = 3  # more vast values than this are measurements, such as timestamps
 
+REMEDY = (
+    "too far from the column's other values to be fitted. If it stands for a missing value, "
+    "impute it or drop the row."
+)
 
-def refuse_sentinels(X: Matrix, weights: Array | None, estimator: Any) -> None:
+
+class Cell(NamedTuple):
+    row: int
+    column: int
+    value: float
+
+
+def find_sentinel(X: Matrix, weights: Array | None) -> Cell | None:
+    if isinstance(X, CodedMatrix):
+        cell = find_sentinel(X.numeric, weights)
+        return cell and cell._replace(column=int(X.numeric_columns[cell.column]))
     if is_on_device(X) or not _holds_vast_values(X):
-        return
-    check_finite(X, estimator)
+        return None
     X = X.tocsc() if sparse.issparse(X) else X
     for column in range(X.shape[1]):
         if sparse.issparse(X):
@@ -35,13 +47,8 @@ def refuse_sentinels(X: Matrix, weights: Array | None, estimator: Any) -> None:
         if weights is not None:
             values *= weights[rows] > 0
         if (first := _first_sentinel(values)) is not None:
-            names = getattr(estimator, "feature_names_in_", range(X.shape[1]))
-            raise InputError(
-                f"Input X contains {values[first]:g} in column {names[column]!r}, row "
-                f"{rows[first]} (counting from 0), too far from the column's other values for a "
-                "fit of three or more classes. If it stands for a missing value, impute it or "
-                "drop the row."
-            )
+            return Cell(int(rows[first]), column, float(values[first]))
+    return None
 
 
 def _holds_vast_values(X: Matrix) -> bool:
