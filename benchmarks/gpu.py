@@ -1,11 +1,10 @@
 """The GPU check: the device tests, then timings against scikit-learn and a PyTorch L-BFGS loop.
 
 python -m benchmarks.gpu                      # needs a CUDA build of PyTorch, and pytest
-python -m benchmarks.gpu --device cpu --scales 0.01    # a trial, which saves nothing
+python -m benchmarks.gpu --device cpu --scales 0.01    # only shows that this script works
 """
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -18,12 +17,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data
-from benchmarks.machine import describe_run
 from benchmarks.objective import penalised_loss
 from benchmarks.workload import PEER_GAP
 
 Fit = Callable[[Any, Any, float], tuple[Any, Any]]  # (X, y, tol) -> coef, intercept
-RESULTS = Path(__file__).with_name("gpu.json")
 TOLERANCES = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7, 3e-8, 1e-8)
 MOST_ITERATIONS = 10_000
 SLOW = 2.0  # seconds; a slower fit is timed once
@@ -91,7 +88,7 @@ def measure(fit: Fit, rows: Any, tolerances: Sequence[float], gap_of: Any) -> di
             break
     if seconds < SLOW:
         seconds = statistics.median(timed(fit, *rows, tol)[0] for _ in range(5))
-    return {"seconds": seconds, "gap": gap, "tol": tol}
+    return {"seconds": seconds, "gap": gap}
 
 
 def compare(rows: data.Data, device: str) -> dict[str, Any]:
@@ -114,15 +111,11 @@ def compare(rows: data.Data, device: str) -> dict[str, Any]:
     }
 
 
-def stored() -> tuple[str, list[list[str]]]:
-    """The published run's description, and its table's rows."""
-    run, rows = json.loads(RESULTS.read_text()), []
-    for title, sides in run["rows"].items():
-        ours, *peers = (side["seconds"] for side in sides.values())
-        gaps = ", ".join(f"{max(side['gap'], 1e-16):.0e}" for side in sides.values())
-        times = [f"{seconds:.3g} s" for seconds in (ours, *peers)]
-        rows.append([title, *times, f"**{min(peers) / ours:.1f}x**", gaps])
-    return f"{run['date']}, {run['device']}, {run['machine']}. {run['versions']}", rows
+def table_row(title: str, sides: dict[str, Any]) -> str:
+    ours, *peers = (side["seconds"] for side in sides.values())
+    times = [f"{seconds:.3g} s" for seconds in (ours, *peers)]
+    gaps = ", ".join(f"{side['gap']:.0e}" for side in sides.values())
+    return f"| {' | '.join([title, *times, f'**{min(peers) / ours:.1f}x**', gaps])} |"
 
 
 def main() -> int:
@@ -134,20 +127,14 @@ def main() -> int:
     if failed := subprocess.run([sys.executable, "-m", "pytest", "-q", tests]).returncode:
         return failed
     os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn's array API solver insists
-    import torch
-
-    results, (X, y) = {}, data.fashion()
+    X, y = data.fashion()
+    print("| Data | Berkson | scikit-learn | PyTorch L-BFGS | Ratio | Gaps |")
     for scale in options.scales:
         tall = data.simulate(int(1_000_000 * scale), 100)
         repeated = np.arange(int(len(y) * scale)) % len(y)
         for name, rows in {"tall": tall, "fashion": (X[repeated], y[repeated])}.items():
             title = f"{name}, {len(rows[1]):,} x {rows[0].shape[1]}"
-            results[title] = compare(rows, options.device)
-            print(title, results[title], flush=True)
-    if options.device == "cuda":
-        device = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
-        run = {"rows": results, "device": device} | describe_run()
-        RESULTS.write_text(json.dumps(run, indent=1) + "\n")
+            print(table_row(title, compare(rows, options.device)), flush=True)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""How often 95% intervals hold the truth: `python -m benchmarks.coverage [WORD ...]`.
+"""How often 95% intervals hold the truth: `python -m benchmarks.intervals [WORD ...]`.
 
 Prints the rows of the table in docs/methods.md whose names hold any of the words, or all of them.
 """
