@@ -204,3 +204,10 @@ def test_a_worker_killed_mid_fit(client, table, assert_same, monkeypatch):
     assert len(rounds) > killed_in_round + 2
     assert victims[0] not in client.run(os.getpid).values()
     assert_same(found, berkson.fit("ill ~ age + site", table, cov="HC0"))
+
+
+def test_a_vast_code_is_named_with_three_classes(client):
+    X, y = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) % 3
+    X[150, 1] = 1e20
+    with pytest.raises(InputError, match=r"1e\+20 in column 1, row 50"):
+        LogisticRegression().fit(da.from_array(X, (100, 2)), da.from_array(y, 100))

@@ -166,3 +166,9 @@ def test_evaluate_pools_scores_that_it_has_no_room_for(folder, monkeypatch):
     np.testing.assert_allclose(found.table, expected.table, atol=1e-5)
     with pytest.raises(InputError, match="with subgroups cannot stream"):
         berkson.evaluate(model, folder, by="site", memory=LITTLE)
+
+
+def test_a_vast_code_is_named_in_a_streamed_multinomial_fit(table, tmp_path):
+    table.assign(dose=table.dose.mask(table.index == 3000, 1e20)).to_csv(tmp_path / "d.csv")
+    with pytest.raises(berkson.InputError, match=r"'dose' holds 1e\+20 in some row"):
+        berkson.fit("grade ~ site + dose", tmp_path / "d.csv", penalty="ridge", memory=LITTLE)

@@ -109,12 +109,12 @@ def check_finite(X: Matrix, estimator: Any = None, names: Array | None = None) -
         ) from None
 
 
-def refuse_sentinels(X: Matrix, weights: Array | None, estimator: Any) -> None:
+def refuse_sentinels(X: Matrix, weights: Array | None, names: Array | None) -> None:
     if cell := sentinels.find_sentinel(X, weights):
-        check_finite(X, estimator)
-        names = getattr(estimator, "feature_names_in_", range(X.shape[1]))
+        check_finite(X, names=names)
+        column = cell.column if names is None else names[cell.column]
         raise InputError(
-            f"Input X contains {cell.value:g} in column {names[cell.column]!r}, row {cell.row} "
+            f"Input X contains {cell.value:g} in column {column!r}, row {cell.row} "
             f"(counting from 0), {sentinels.REMEDY}"
         )
 

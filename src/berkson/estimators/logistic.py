@@ -78,7 +78,7 @@ class ExactClassifier(LinearClassifier):
         weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
         offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
         if len(classes) > 2:
-            inputs.refuse_sentinels(X, weights, self)
+            inputs.refuse_sentinels(X, weights, getattr(self, "feature_names_in_", None))
         data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
         return data, classes, lambda: inputs.check_finite(X, self)
 

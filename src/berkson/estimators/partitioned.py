@@ -53,7 +53,10 @@ def stored_dataset(
     slabs = checked.subset(filled).apply(_encoded, classes, factors).kept()
     data = StoredDataset(slabs, len(classes), estimator.fit_intercept, memory)
     names = getattr(estimator, "feature_names_in_", None)
-    return data, classes, lambda: slabs.paired(_name_bad_cell, [(n, names) for n in filled]).map(id)
+    places = [(number, names) for number in filled]
+    if len(classes) > 2:
+        slabs.paired(_refuse_sentinels, places).map(id)
+    return data, classes, lambda: slabs.paired(_name_bad_cell, places).map(id)
 
 
 def lazily(estimator: Any, method: str, X: Any, offset: Any) -> Any:
@@ -162,6 +165,11 @@ def _encoded(checked: Checked, classes: Array, factors: Array | None) -> Slab:
     codes = np.searchsorted(classes, found).astype(np.int32)[slab.y]
     weights = inputs.weighted_by_class(slab.weights, codes, factors)
     return replace(slab, y=codes.astype(np.int8) if len(classes) == 2 else codes, weights=weights)
+
+
+def _refuse_sentinels(slab: Slab, place: tuple[int, Array | None]) -> None:
+    with _in_partition(place[0]):
+        inputs.refuse_sentinels(slab.X, slab.weights, place[1])
 
 
 def _name_bad_cell(slab: Slab, where: tuple[int, Array | None]) -> None:

@@ -11,6 +11,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset, PerRow
 from berkson.engine.solution import Solution
 from berkson.engine.solvers.starts import null_loss
+from berkson.engine.storage.stored import first_sentinel
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 from berkson.inference.collinearity import repeated_columns
 from berkson.inference.covariance import Units, covariance_root
@@ -117,9 +118,10 @@ def _sample(
 
 def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:
     if isinstance(sample, StreamedSample):
-        return
-    if cell := sentinels.find_sentinel(sample.X, sample.case_weights):
+        cell, place = first_sentinel(sample.slabs), "some row"
+    elif cell := sentinels.find_sentinel(sample.X, sample.case_weights):
         place = source.load([]).place(int(sample.rows[cell.row]))
+    if cell:
         name = sample.design.column_names[cell.column]
         raise InputError(f"Column {name!r} holds {cell.value:g} in {place}, {sentinels.REMEDY}")
 

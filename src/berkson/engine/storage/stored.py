@@ -12,6 +12,7 @@ from berkson.engine.dataset import Chunk, Dataset, class_weights_in, narrowed, p
 from berkson.engine.loss import Loss
 from berkson.engine.matrix.block import Cost
 from berkson.engine.matrix.layout import Matrix, common_shift, one_block, own_shift, take_rows
+from berkson.engine.sentinels import Cell, find_sentinel
 from berkson.engine.storage.shards import Result, Shards
 
 
@@ -35,6 +36,11 @@ class Slab:
         vectors = {name: vector[rows] for name, vector in self.vectors.items()}
         X = take_rows(self.X, rows)
         return Slab(X, self.y[rows], weights, part(self.offset, rows), vectors)
+
+
+def first_sentinel(slabs: Shards[Slab]) -> Cell | None:
+    """Its row counts from the start of its own slab."""
+    return next(filter(None, slabs.map(lambda slab: find_sentinel(slab.X, slab.weights))), None)
 
 
 class StoredDataset(Dataset):
