@@ -48,6 +48,7 @@ def assert_as_formulaic(right, check_order=True):
 @pytest.mark.parametrize(
     "right",
     [
+        "(x + z)/g", "x*z %in% g", "(x + z + g - z):h", "(1 + x):z", "x - -z", "(x + z + g + h)**3",
         "1", ".", ". - x - g", ". + I(x**2)", "x - 1", "0 + g", "g + h + 0", "-1 + g:h", "g:h",
         "g*h*x", "x:g", "g/x", "x %in% g", "(x + z + g)**2", "(x + z + g)^2 - x:z", "x:z + z:x + x",
         "C(k) * z", "C(flag)", "flag:g", "C(g, Treatment('b'))", 'C(g, contr.treatment(base="c"))',
@@ -150,6 +151,12 @@ def test_no_code_runs(attack, tmp_path):
         ("y ~ body mass", "backticks"),
         ("y ~ x ? g", r"Cannot read '\?'"),
         ("y ~ x + (1 | g)", "Random effects.*cluster"),
+        ("y ~ (1 + x || g)", "Random effects"),
+        ("y ~ (x + z) | g", r"Absorbed fixed effects.*C\(firm\)"),
+        ("y ~ x + strata(g)", "Conditional logistic"),
+        ("y ~ x + z)", "unmatched"),
+        ("y ~ (x + z) g", r"lacks a \+"),
+        ("y ~ (x + z)**1.5", "whole number"),
         ("y ~ I(g %in% c('a', 'b'))", r"in \[a, b\]"),
         ("y ~ I(x > 1 & z > 1)", "bracket each comparison"),
         ("y ~ x**2", r"I\(x\*\*2\)"),
@@ -188,7 +195,8 @@ def test_mistakes_are_named(formula, message):
         pytest.param("I(" + "-" * 100 + "x)", id="depth"),
         pytest.param("*".join(f"log(x + {k})" for k in range(40)), id="products"),
         "(x + z + g)**1000000000",
-        ".**8",
+        ".**9",
+        pytest.param("(" + "+".join(f"log(x + {k})" for k in range(60)) + ")**4", id="powers"),
         "poly(x, 1000000000)",
         "rcs(x, 1000000)",
         "C(x):C(z):C(`body mass`):C(log(x))",
@@ -211,10 +219,10 @@ def test_any_text_fits_or_is_an_input_error(pieces):
     assert sample.X.shape == (60, len(sample.design.column_names))
 
 
-def test_sums_of_features_do_not_import_formulaic():
+def test_formulas_do_not_import_formulaic():
     script = (
         "import sys; from berkson.tables.sample import make_sample;"
-        "make_sample('y ~ . + C(x) + log(x) - 1', {'y': [0, 1], 'x': [1, 2]});"
+        "make_sample('y ~ . + C(x) + log(x):x - 1', {'y': [0, 1], 'x': [1, 2]});"
         "print('formulaic' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

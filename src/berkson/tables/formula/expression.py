@@ -136,7 +136,7 @@ TRANSFORMS = {
 
 
 def basis_names(expression: Expression) -> range | None:
-    """What formulaic numbers the columns of a polynomial or spline; None for a single column."""
+    """The numbers that name the columns of a polynomial or spline; None for a single column."""
     if not isinstance(expression, Call):
         return None
     match expression:

@@ -9,7 +9,7 @@ from berkson.tables.recipe.design import Feature, Product, Term
 
 
 def code_terms(formula: Formula, features: Sequence[Feature]) -> tuple[Term, ...]:
-    """Code each term so that it adds what the earlier ones lack and no more, as formulaic does.
+    """Code each term so that it adds what the earlier ones lack and no more.
 
     A factor with all its levels spans itself without the reference, plus a constant. So a term
     spans one product for each subset of its factors; those not yet spanned are its own.
