@@ -155,6 +155,11 @@ class Dataset(ABC):
     def uncentred(self) -> "Dataset":
         """The same rows with no shift."""
 
+    def transformed(self, function: Callable[[Matrix], Matrix]) -> "Dataset":
+        """The same outcomes, with `function(X)` for X. It must treat each row by itself."""
+        by_row = self.y, self.loss.n_classes, self.weights, self.offset
+        return make_dataset(function(self.X), *by_row, self.intercept)
+
     @abstractmethod
     def columns(self, chosen: Array) -> "Dataset":
         """Some columns (ascending, from 0), in chunks that remember their `whole` blocks."""
