@@ -122,6 +122,9 @@ class StoredDataset(Dataset):
     def _gathered(self, name: str) -> Array:
         return np.concatenate(self._slabs.map(getattr, name))
 
+    def transformed(self, function: Callable[[Matrix], Matrix]) -> Dataset:
+        return self._of(self._slabs.apply(_transformed, function))
+
     def _of(self, slabs: Shards[Slab]) -> Dataset:
         return StoredDataset(slabs, self.loss.n_classes, self.intercept, self.memory)
 
@@ -173,3 +176,7 @@ def _taken(slab: Slab, choice: tuple[Array, Array | None]) -> Slab:
 
 def _reweighted(slab: Slab, weights: Array | None) -> Slab:
     return replace(slab, weights=weights)
+
+
+def _transformed(slab: Slab, function: Callable[[Matrix], Matrix]) -> Slab:
+    return replace(slab, X=function(slab.X))
