@@ -117,3 +117,39 @@ def test_n_jobs_limits_predictions_too(monkeypatch):
     monkeypatch.setattr("berkson.estimators.base.parallel_map", watched)
     model.predict(X)
     assert budgets == [1]
+
+
+def test_the_last_fit_to_end_gives_blas_back_whichever_thread_took_it():
+    budget()
+    first, second = thread_budget(), thread_budget()
+    with threadpool_limits(2), ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        before = blas_threads()
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        one.submit(first.__exit__).result()
+        assert set(other.submit(blas_threads).result()) == {1}
+        other.submit(second.__exit__).result()
+        assert blas_threads() == before
+
+
+def test_a_blas_with_a_limit_for_each_thread_is_held_in_each(monkeypatch):
+    class Mkl(threading.local):
+        limit = 2
+
+        def get_num_threads(self):
+            return self.limit
+
+        def set_num_threads(self, limit):
+            self.limit = limit
+
+    mkl, first, second = Mkl(), thread_budget(), thread_budget()
+    monkeypatch.setattr(
+        "berkson.engine.threads._blas_libraries", lambda per_thread: [mkl] * per_thread
+    )
+    with ThreadPoolExecutor(1) as other:
+        with first:
+            other.submit(second.__enter__).result()
+            assert set(parallel_map(lambda _: mkl.limit, range(100))) == {1}
+            assert other.submit(mkl.get_num_threads).result() == 1
+        other.submit(second.__exit__).result()
+        assert mkl.limit == other.submit(mkl.get_num_threads).result() == 2

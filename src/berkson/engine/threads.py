@@ -8,11 +8,11 @@ workers state a limit.
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from itertools import count
+from itertools import count, repeat
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 class _ThisThread(threading.local):
     budget = 0  # 0 outside any thread_budget
     stop: threading.Event | None = None  # set while running one of parallel_map's tasks
+    blas_limits: Sequence[int] = ()  # of the libraries that have a limit for each thread
 
 
 class _Process:
@@ -32,8 +33,7 @@ class _Process:
         self.pool = ThreadPoolExecutor(_cores(), thread_name_prefix="berkson")
 
     def restore_blas(self) -> None:
-        for library, limit in zip(_blas_libraries(), self.blas_limits, strict=True):
-            library.set_num_threads(limit)
+        _set_limits(_blas_libraries(per_thread=False), self.blas_limits)
 
 
 def _cores() -> int:
@@ -41,11 +41,35 @@ def _cores() -> int:
 
 
 @cache
-def _blas_libraries() -> list[Any]:
+def _blas_libraries(per_thread: bool) -> list[Any]:
+    """Those with a limit for each thread that calls them, or those with one for the process."""
     import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
     from threadpoolctl import ThreadpoolController
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in libraries if _is_per_thread(library) == per_thread]
+
+
+def _is_per_thread(library: Any) -> bool:
+    if library.internal_api == "openblas":
+        return bool(library.threading_layer == "openmp" and os.name != "nt")
+    return bool(library.internal_api == "mkl")
+
+
+def _set_limits(libraries: list[Any], limits: Iterable[int]) -> None:
+    """threadpoolctl ignores all threads but the first to set OpenBLAS's limit, so none stays so."""
+    for library, limit in zip(libraries, limits, strict=False):
+        release = getattr(library, "clear_controlling_thread", lambda force: None)
+        release(force=True)
+        library.set_num_threads(limit)
+        release(force=True)
+
+
+def _hold(libraries: list[Any]) -> list[int]:
+    """Hold these to one thread, and give the limits that they had."""
+    limits = [library.get_num_threads() for library in libraries]
+    _set_limits(libraries, repeat(1))
+    return limits
 
 
 def _start_afresh_after_fork() -> None:
@@ -83,6 +107,7 @@ class thread_budget:
     def __exit__(self, *_: object) -> None:
         _this.budget = self._outer
         if not self._outer:
+            _set_limits(_blas_libraries(per_thread=True), _this.blas_limits)
             with _process.lock:
                 _process.holders -= 1
                 if not _process.holders:
@@ -92,11 +117,10 @@ class thread_budget:
     def _hold_blas() -> int:
         with _process.lock:
             if not _process.holders:
-                _process.blas_limits = [library.get_num_threads() for library in _blas_libraries()]
-                for library in _blas_libraries():
-                    library.set_num_threads(1)
+                _process.blas_limits = _hold(_blas_libraries(per_thread=False))
             _process.holders += 1
-            return min([_cores(), *_process.blas_limits])
+            _this.blas_limits = _hold(_blas_libraries(per_thread=True))
+            return min([_cores(), *_process.blas_limits, *_this.blas_limits])
 
 
 @contextmanager
@@ -106,15 +130,15 @@ def lent_to_blas() -> Iterator[None]:
     Its threads spin where ours sleep, so they can share a product of under a millisecond. They
     may round otherwise than one thread does, so concurrent fits can differ in their last digits.
     """
-    with _process.lock:
-        lend = _this.budget > 1 and _process.holders == 1
+    lent: list[Any] = []
     try:
-        for library in _blas_libraries() if lend else ():
-            library.set_num_threads(_this.budget)
+        with _process.lock:
+            if _this.budget > 1 and _process.holders == 1:
+                lent = _blas_libraries(per_thread=False) + _blas_libraries(per_thread=True)
+                _set_limits(lent, repeat(_this.budget))
         yield
     finally:
-        for library in _blas_libraries() if lend else ():
-            library.set_num_threads(1)
+        _set_limits(lent, repeat(1))
 
 
 def stop_if_cancelled() -> None:
@@ -146,7 +170,11 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
             finally:
                 _this.budget, _this.stop = outer, None
 
-        helpers = [_process.pool.submit(work) for _ in range(min(threads, len(tasks)) - 1)]
+        def help_out() -> None:
+            _set_limits(_blas_libraries(per_thread=True), repeat(1))
+            work()
+
+        helpers = [_process.pool.submit(help_out) for _ in range(min(threads, len(tasks)) - 1)]
         try:
             work()
             # A helper still queued behind other callers' work has nothing left to do.
