@@ -2,23 +2,19 @@
 
 import re
 from numbers import Real
-from pathlib import Path
 
+from berkson.engine.storage.cgroups import headrooms
 from berkson.errors import InputError
 
 _SHARE_OF_FREE = 0.5
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SIZE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?([kmgt])(i?)b?", re.IGNORECASE)
 
 
 def default_memory() -> int:
-    """Half of what is free, in bytes. In a container the machine's figure overstates that."""
+    """Half of what is free, in bytes. A container or a batch job has less than the machine."""
     import psutil
 
-    free = [psutil.virtual_memory().available]
-    for path in map(Path, _CONTAINER_LIMITS):
-        if path.exists() and (limit := path.read_text().strip()).isdigit():
-            free.append(int(limit) - psutil.Process().memory_info().rss)
+    free = [psutil.virtual_memory().available, *headrooms()]
     return max(1, int(_SHARE_OF_FREE * min(free)))
 
 
