@@ -54,8 +54,9 @@ def _check_cluster_options(scheduler: str | None, workers: int | None) -> None:
         raise InputError("Give --scheduler to join a cluster or --workers to start one, not both.")
     if workers is not None and not 1 <= workers <= MOST_WORKERS:
         raise InputError(f"--workers is {workers}. Give a number from 1 to {MOST_WORKERS}.")
-    if find_spec("distributed") is None:
-        raise InputError("A cluster needs Dask. Install it with: pip install 'berkson[dask]'")
+    for package in ["distributed"] + ["cryptography"] * (workers is not None):
+        if find_spec(package) is None:
+            raise InputError(f'A cluster needs {package}. Install it: pip install "berkson[dask]"')
 
 
 def _client(
@@ -68,7 +69,7 @@ def _client(
     for name in ("distributed", "asyncio"):  # a failure reaches the user as one error
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if workers is not None:
-        return stack.enter_context(Client(stack.enter_context(_own_cluster(workers, memory))))
+        return stack.enter_context(Client(_own_cluster(stack, workers, memory)))
     try:
         client = stack.enter_context(Client(scheduler, timeout=_SECONDS_TO_CONNECT))
         client.wait_for_workers(1, timeout=_SECONDS_TO_CONNECT)
@@ -80,21 +81,13 @@ def _client(
     return client
 
 
-@contextmanager
-def _own_cluster(workers: int, memory: int | None) -> Iterator[Any]:
-    from tempfile import TemporaryDirectory
-
-    from dask import config
-
+def _own_cluster(stack: ExitStack, workers: int, memory: int | None) -> Any:
     from berkson.engine.storage.cluster import local_cluster
 
     limit = "auto" if memory is None else max(memory // workers, _LEAST_WORKER_MEMORY)
-    with TemporaryDirectory(prefix="berkson-") as folder, config.set(temporary_directory=folder):
-        # The workers inherit this. On Ctrl-C they are closed from here, without a traceback each.
-        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        try:
-            cluster = local_cluster(workers, memory_limit=limit)
-        finally:
-            signal.signal(signal.SIGINT, on_interrupt)
-        with cluster:
-            yield cluster
+    # The workers inherit this. On Ctrl-C they are closed from here, without a traceback each.
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        return stack.enter_context(local_cluster(workers, memory_limit=limit, security=True))
+    finally:
+        signal.signal(signal.SIGINT, on_interrupt)

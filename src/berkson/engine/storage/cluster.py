@@ -5,20 +5,25 @@ whatever a lost worker held.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 from operator import getitem
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from dask import config
 from dask.base import compute
 from dask.delayed import delayed
-from distributed import KilledWorker, LocalCluster, get_client
+from distributed import KilledWorker, LocalCluster, get_client, get_worker
 from distributed.client import FutureCancelledError
 
 from berkson.engine.matrix.block import total
 from berkson.engine.storage.shards import Item, Result, Shards, dismantle
-from berkson.engine.storage.spill import LocalShards, Spill
+from berkson.engine.storage.spill import Loader, LocalShards, Spill
+from berkson.engine.storage.worker_store import WorkerStore
 from berkson.errors import InputError
 
 FAN_IN = 8  # sums that one task, or at the root the client, adds together
@@ -30,7 +35,15 @@ class _Held:
 
     def __init__(self, item: Any) -> None:
         outline, buffers = dismantle(item)
-        self.item, self._size = item, len(outline) + sum(map(len, buffers))
+        self._size = len(outline) + sum(map(len, buffers))
+        self.load: Loader = lambda: item
+        with suppress(ValueError):  # outside a task
+            worker = get_worker()
+            if isinstance(worker.data, WorkerStore):
+                self.load = worker.data.put(item, self._size, worker.memory_manager.memory_limit)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Held, (self.load(),)
 
     def __sizeof__(self) -> int:
         return self._size
@@ -83,17 +96,35 @@ class ClusterShards(Shards[Item]):
         return list(self._client.map(partial(_run, job), *columns, key="berkson", pure=False))
 
 
-def local_cluster(n_workers: int, **options: Any) -> Any:
-    """Worker processes of one thread each, reachable only from this machine, with no dashboard."""
-    return LocalCluster(
-        n_workers=n_workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # for its health checks
-        silence_logs=logging.CRITICAL,
-        **options,
-    )
+@contextmanager
+def local_cluster(n_workers: int, **options: Any) -> Iterator[Any]:
+    """Worker processes of one thread each, on this machine only, that leave no file behind.
+
+    `security=True` admits only a client that is given the cluster's own TLS credentials.
+    """
+    with TemporaryDirectory(prefix="berkson-", ignore_cleanup_errors=True) as folder:
+        settings = {
+            "temporary_directory": folder,
+            # Dask always opens HTTP ports, which TLS does not guard.
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            "distributed.worker.memory.pause": False,  # to wait for a spill that never comes
+        }
+        with (
+            config.set(settings),
+            LocalCluster(
+                n_workers=n_workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                silence_logs=logging.CRITICAL,
+                data=WorkerStore,
+                **options,
+            ) as cluster,
+        ):
+            shutil.rmtree(folder, ignore_errors=True)  # it holds only locks; a kill would leave it
+            yield cluster
 
 
 def shards_of(items: Sequence[Any], allowance: int) -> Shards[Any]:
@@ -125,7 +156,7 @@ def _listed(generate: Callable[[Any], Iterable[Any]], source: Any) -> list[_Held
 
 
 def _run(job: Callable[..., Result], *parts: Any) -> Result:
-    return job(*(part.item if isinstance(part, _Held) else part for part in parts))
+    return job(*(part.load() if isinstance(part, _Held) else part for part in parts))
 
 
 def _add(sums: list[Any]) -> Any:
