@@ -65,7 +65,9 @@ def _reworded(block: Any) -> Any:
 
 def _say(message: str) -> None:
     from berkson.present.cells import printable
+    from berkson.progress import erase
 
+    erase()
     message = _in_options(message)
     if sys.stderr.isatty():
         from berkson.present.records import to_text
