@@ -187,7 +187,7 @@ def test_inputs_are_never_overwritten(berkson, case):
 def test_a_model_or_report_never_replaces_a_data_file(berkson, option):
     Path("other.xlsx").write_text("precious")
     refused = berkson("fit", BIRTHS, "-t", "low", option, "other.xlsx", status=1)
-    assert "data file" in refused.stderr
+    assert "as .xlsx" in refused.stderr
     assert Path("other.xlsx").read_text() == "precious"
 
 

@@ -85,3 +85,25 @@ def test_nanoseconds_are_read_without_pandas(tmp_path):
     command = [*COMMAND, "fit", tmp_path / "d.parquet", "--target", "low", "--json"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "'seen' (dates)" in json.loads(printed)["notices"][0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
+def test_half_written_output_does_not_outlive_the_process(tmp_path, number):
+    script = f"""
+import os
+from berkson.output import writing
+with writing("scored.csv") as file:
+    file.write(bytes(100_000))
+    os.kill(os.getpid(), {number})
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -number
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_report_names_no_folder(files, tmp_path):
+    page = tmp_path / "page.html"
+    arguments = ["evaluate", files[0], tmp_path / "m*.csv", f"--report={page}", "--na", "n/a"]
+    subprocess.run([*COMMAND, *arguments], check=True, capture_output=True)
+    text = page.read_text(encoding="utf-8")
+    assert tmp_path.name not in text
+    assert "evaluate model.json &#39;m*.csv&#39; --report=page.html --na n/a" in text

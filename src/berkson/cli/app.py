@@ -35,9 +35,12 @@ app = typer.Typer(
 def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Unwinding, rather than dying at once, removes half-written files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app(prog_name="berkson")
+    # Unwinding, rather than dying at once, stops workers. A signal that nohup ignores stays so.
+    for ending in signal.Signals:
+        if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    # On Windows, Typer would expand a quoted glob, and the * of a formula, into files' names.
+    app(prog_name="berkson", windows_expand_args=False)
 
 
 def _examples(lines: list[str]) -> str:

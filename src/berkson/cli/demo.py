@@ -19,44 +19,41 @@ def demo(output: Folder = Path("demo")) -> None:
     its predictions, the report and a picture of a decision boundary.
     """
     import berkson
-    from berkson.output import write_text
+    from berkson.data import BREAST_CANCER
+    from berkson.output import check_folder, write_text, written_together
 
     # Every name starts with the data's, so that a model.json of the user's own is never replaced.
     endings = (".csv", "-model.json", "-predictions.csv", "-report.html", "-boundary.png")
-    paths = [output.expanduser() / f"wdbc{ending}" for ending in endings]
-    data, saved, predictions, page, picture = paths
-    _copy_data(data)
+    folder = output.expanduser()
+    paths = [folder / f"wdbc{ending}" for ending in endings]
+    check_folder(folder, [path.name for path in paths])
+    copy, saved, predictions, page, picture = paths
+    data, text = BREAST_CANCER, BREAST_CANCER.read_text(encoding="utf-8")
+    if copy.exists() and copy.read_bytes() != text.encode():
+        raise InputError(f"{copy} is not the demo's own file. Choose another folder with -o.")
+    folder.mkdir(parents=True, exist_ok=True)
     model = berkson.fit("diagnosis ~ .", data, positive="malignant", penalty="ridge")
-    model.save(saved)
-    write_text(predictions, model.predict(data).to_csv(index=False, lineterminator="\n"))
-    _draw_boundary(data, picture)
-    result = berkson.report(
-        model, data, page, resamples=20, repeats=1, title="Is a breast mass malignant?"
-    )
+    with written_together():
+        write_text(copy, text)
+        model.save(saved)
+        write_text(predictions, model.predict(data).to_csv(index=False, lineterminator="\n"))
+        _draw_boundary(data, picture)
+        result = berkson.report(
+            model, data, page, resamples=20, repeats=1, title="Is a breast mass malignant?"
+        )
     print_document(result.headline())
     print("\nWrote:", *paths, sep="\n  ")
     notify("Next, with your own data: berkson fit data.csv --target outcome --report report.html")
 
 
-def _copy_data(path: Path) -> None:
-    from berkson.data import BREAST_CANCER
-    from berkson.output import write_text
-
-    text = BREAST_CANCER.read_text(encoding="utf-8")
-    if path.exists() and path.read_bytes() != text.encode():
-        raise InputError(f"{path} is not the demo's own file. Choose another folder with -o.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, text)
-
-
 def _draw_boundary(data: Path, path: Path) -> None:
     import berkson
-    from berkson.output import atomic_path
+    from berkson.output import writing
     from berkson.plot import style
     from berkson.plot.boundary import decision_boundary
 
     model = berkson.fit("diagnosis ~ worst_radius + worst_concave_points", data, "malignant")
     ax = decision_boundary(model, data, ax=style.offscreen_axes())
     ax.set_title("Decision boundary of a model on two of the 30 columns")
-    with atomic_path(path) as scratch:
-        style.save(ax, scratch, dpi=150)
+    with writing(path) as file:
+        style.save(ax, file, format="png", dpi=150)

@@ -85,6 +85,7 @@ def descend(
 
     from berkson.cli.descent_run import Run
     from berkson.estimators.descent import GradientDescentClassifier
+    from berkson.output import check_folder, written_together
 
     if l1_ratio and inverse_strength == math.inf:
         raise InputError("--l1-ratio needs a penalty: give --C.")
@@ -103,7 +104,8 @@ def descend(
         random_state=seed,
     )
     if pictures:
-        _check_folder(output, data.paths)
+        output = output.expanduser()
+        check_folder(output, [f"{name}.png" for name in PICTURES], data.paths)
     data.options = replace(data.options, categorical=tuple(split_names(categorical, data)))
     sample = _sample(data, target, features, exclude, weights, positive)
     train, test = _split(sample, test_size, seed)
@@ -116,9 +118,10 @@ def descend(
     distance = model.distance_from_optimum(train.X, train.y, train.weights)
 
     run = Run(model, distance, sample, train, test)
-    saved = run.save_pictures(output) if pictures else []
+    with written_together():
+        saved = run.save_pictures(output) if pictures else []
     if as_json:
-        print_json(run.as_dict() | {"pictures": list(map(str, saved))})
+        print_json(run.as_dict() | {"pictures": [path.name for path in saved]})
     else:
         print_document(run.document())
     if saved:
@@ -130,15 +133,6 @@ def _rate(text: str) -> float | str:
         return text if text == "auto" else float(text)
     except ValueError:
         raise InputError(f"--learning-rate must be a number or auto, not {text!r}.") from None
-
-
-def _check_folder(folder: Path, inputs: Any) -> None:
-    from berkson.output import check_outputs
-
-    if folder.is_dir():
-        check_outputs([folder / f"{name}.png" for name in PICTURES], inputs)
-    elif folder.exists():
-        raise InputError(f"{folder} is a file. Give --output a folder for the pictures.")
 
 
 def _sample(

@@ -14,7 +14,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.estimators.descent import GradientDescentClassifier
 from berkson.estimators.distance import Distance
-from berkson.output import atomic_path
+from berkson.output import writing
 from berkson.present.records import Column, Document, Table
 from berkson.tables.sample import Sample
 
@@ -88,8 +88,8 @@ class Run:
                 notify(f"There is no {name}.png. {error}")
                 continue
             saved.append(folder / f"{name}.png")
-            with atomic_path(saved[-1]) as scratch:
-                figure.savefig(scratch, dpi=120)
+            with writing(saved[-1]) as file:
+                figure.savefig(file, format="png", dpi=120)
         return saved
 
     def _accuracy(self, rows: Rows) -> float:

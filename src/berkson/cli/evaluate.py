@@ -1,7 +1,8 @@
 """berkson evaluate, and the options that it shares with fit --report."""
 
-import sys
 from typing import Annotated, Any
+
+import typer
 
 from berkson.cli.console import notify, print_document, print_json
 from berkson.cli.options import (
@@ -9,12 +10,12 @@ from berkson.cli.options import (
     Json,
     ModelFile,
     Report,
-    check_results,
     option,
     reads_data,
     split_names,
 )
 from berkson.cli.placing import Memory, Scheduler, Workers, placing
+from berkson.cli.shown_command import shown_command
 from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
 
@@ -34,6 +35,7 @@ By = Annotated[list[str] | None, option("A,B", "Show performance in these column
 
 @reads_data
 def evaluate(
+    context: typer.Context,
     model: ModelFile,
     data: Data,
     threshold: Threshold = None,
@@ -50,8 +52,10 @@ def evaluate(
     DATA must hold the outcome as well as the predictors.
     """
     import berkson
+    from berkson.output import check_extension, check_outputs
 
-    check_results([report], [model, *data.paths])
+    check_outputs([report], [model, *data.paths])
+    check_extension(report, "a report")
     if report is None:
         spare_arrow_pandas()
     options = assessment_options(data, threshold, costs, by)
@@ -59,7 +63,7 @@ def evaluate(
     n_columns = len(fitted.recipe.scoring_kinds()) + 1
     with placing(data, n_columns, memory, scheduler, workers, ["--report"] * bool(report)) as rows:
         if report:
-            command = ["berkson", *sys.argv[1:]]
+            command = shown_command(context.params)
             result = berkson.report(fitted, rows, report, external=True, command=command, **options)
         else:
             result = berkson.evaluate(fitted, rows, **options)

@@ -1,9 +1,10 @@
 """berkson fit"""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
 
 from berkson.cli.console import notify
 from berkson.cli.evaluate import By, Costs, Threshold, assessment_options
@@ -12,14 +13,14 @@ from berkson.cli.options import (
     Json,
     Level,
     Report,
-    check_results,
     formula_for,
     option,
     reads_data,
     split_names,
 )
 from berkson.cli.placing import Memory, Scheduler, Workers, placing
-from berkson.cli.show import print_model
+from berkson.cli.show import model_printer
+from berkson.cli.shown_command import shown_command
 from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
 
@@ -41,6 +42,7 @@ Names = list[str] | None
 
 @reads_data
 def fit(
+    context: typer.Context,
     data: Data,
     target: Annotated[str | None, option("COLUMN", "The outcome.", "--target", "-t")] = None,
     formula: Annotated[
@@ -88,7 +90,8 @@ def fit(
         option(None, "Choose the best strength, or the largest within one standard error of it."),
     ] = None,
     standardize: Annotated[
-        bool | None, option(None, "Penalise columns on a common scale (the default).")
+        bool | None,
+        option(None, "Penalise every column on one scale, or none; by default all but indicators."),
     ] = None,
     seed: Annotated[int, option("N", "The seed for folds and resamples.")] = 0,
     counts: Annotated[str | None, option("COLUMN", "How many cases each row stands for.")] = None,
@@ -113,9 +116,12 @@ def fit(
     Give --target to use every usable column as a predictor, or write the model with --formula.
     """
     import berkson
+    from berkson.output import check_extension, check_outputs, written_together
     from berkson.tables.learning.request import predictors_named
 
-    check_results([output, report], data.paths)
+    check_outputs([output, report], data.paths)
+    check_extension(output, "a model")
+    check_extension(report, "a report")
     if report is None:
         spare_arrow_pandas()
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
@@ -158,14 +164,16 @@ def fit(
             missing=missing,
             **roles,
         )
+    with written_together():
+        if output:
+            model.save(output)
+        validation = None
+        if report:
+            command = shown_command(context.params)
+            validation = berkson.report(model, data, report, seed=seed, command=command, **checks)
+        print_model = model_printer(model, level, as_json, validation, data if profile else None)
     # Files come first: a reader that closes the pipe early must not cost the user the model.
-    if output:
-        model.save(output)
-    validation = None
-    if report:
-        command = ["berkson", *sys.argv[1:]]
-        validation = berkson.report(model, data, report, seed=seed, command=command, **checks)
-    print_model(model, level, as_json, validation, data if profile else None)
+    print_model()
     notify(*(f"Wrote {path}." for path in (output, report) if path))
 
 

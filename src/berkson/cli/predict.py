@@ -1,5 +1,6 @@
 """berkson predict"""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -43,11 +44,13 @@ def predict(
     Writes CSV with one row for each row of DATA: its probability, its predicted class, and the
     reason if it has neither.
     """
-    from berkson.cli.writers import write_tables
+    from berkson.cli.writers import check_format, write_tables
     from berkson.model.model import load
     from berkson.output import check_output
+    from berkson.progress import track
 
     check_output(output, [model, *data.paths])
+    check_format(output, as_json)
     spare_arrow_pandas()
     fitted = load(model)
     if threshold is not None and fitted.positive is None:
@@ -58,6 +61,8 @@ def predict(
         raise InputError("--level has no effect without --interval.")
     cut = 0.5 if threshold is None else threshold
     tables = _scored(fitted, data, split_names(keep, data), cut, level if interval else None)
+    if output or not sys.stdout.isatty():  # rows on the screen are their own progress
+        tables = iter(track(tables, "Scoring"))
     write_tables(tables, output, {"positive": fitted.positive} if as_json else None)
     if output:
         notify(f"Wrote {output}.")
@@ -69,10 +74,9 @@ def _scored(
     import pyarrow as pa
 
     from berkson.model.scoring import score_table
-    from berkson.progress import track
 
     n_rows = n_unscored = 0
-    for chunk in track(data.chunks(model.recipe.scoring_kinds(), keep), "Scoring"):
+    for chunk in data.chunks(model.recipe.scoring_kinds(), keep):
         scores = score_table(model, chunk, level)
         columns = _columns(model, scores, threshold)
         if clash := columns.keys() & keep:

@@ -1,6 +1,7 @@
 """berkson show"""
 
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from berkson.cli.console import notify, print_document, print_json
@@ -17,28 +18,37 @@ def show(model: ModelFile, level: Level = 0.95, as_json: Json = False) -> None:
     """Print a saved model."""
     from berkson.model.model import load
 
-    print_model(load(model), level, as_json)
+    model_printer(load(model), level, as_json)()
 
 
-def print_model(
+def model_printer(
     model: "Model",
     level: float,
     as_json: bool,
     validation: "Assessment | None" = None,
     data: Any = None,
-) -> None:
-    """With the training `data`, the intervals are profile intervals and terms are tested."""
+) -> Callable[[], None]:
+    """Work out what to show, which may fail, and give the function that prints it.
+
+    With the training `data`, the intervals are profile intervals and terms are tested.
+    """
     if as_json:
-        notify(*model.notices)
-        notify(*(validation.notices if validation else ()))
         content = model.as_dict(data, level)
-        print_json(content | ({"validation": validation.to_dict()} if validation else {}))
-        return
-    summary = model.summary(data, level)
-    # Whoever sends the summary to a file should still see its warnings.
-    shown = summary.notices if sys.stdout.isatty() else []
-    notify(*(notice for notice in model.notices if notice not in shown))
-    print_document(summary)
-    if validation:
-        print()
-        print_document(validation.headline())
+        content |= {"validation": validation.to_dict()} if validation else {}
+    else:
+        summary = model.summary(data, level)
+
+    def print_model() -> None:
+        if as_json:
+            notify(*model.notices, *(validation.notices if validation else ()))
+            print_json(content)
+            return
+        # Whoever sends the summary to a file should still see its warnings.
+        shown = summary.notices if sys.stdout.isatty() else []
+        notify(*(notice for notice in model.notices if notice not in shown))
+        print_document(summary)
+        if validation:
+            print()
+            print_document(validation.headline())
+
+    return print_model

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from berkson.errors import InputError
-from berkson.output import atomic_path
+from berkson.output import check_extension, writing
 from berkson.present.cells import printable
 from berkson.tables.reading.cells import is_text, to_strings
 
@@ -24,7 +24,18 @@ from berkson.tables.reading.cells import is_text, to_strings
 _FORMULA = r"^[\s\p{Z}]*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]"
 _SIGNED_NUMBER = r"^ *[-+][0-9.,]*([eE][-+]?[0-9]+)?%? *$"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}]"
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".dta", ".sav", ".feather", ".zip", ".bz2", ".xz", ".zst")
+_PARQUET = (".parquet", ".pq")
+_DELIMITED = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz")
+_JSON = (".json", ".json.gz")
+
+
+def check_format(path: Path | None, as_json: bool) -> None:
+    if path and path.name.lower().endswith(_JSON) and not as_json:
+        raise InputError(f"To write JSON to {path}, add --json.")
+    if as_json:
+        check_extension(path, "the output of --json", _JSON)
+    else:
+        check_extension(path, "predictions", _DELIMITED + _PARQUET)
 
 
 def write_tables(
@@ -35,14 +46,9 @@ def write_tables(
     With `json_head`, write that object with the rows added under "predictions".
     """
     name = path.name.lower() if path else ""
-    is_parquet = name.endswith((".parquet", ".pq"))
-    if name.endswith(_NOT_WRITTEN) or (is_parquet and json_head is not None):
-        raise InputError(f"Cannot write {path} in that format. Use .csv, .tsv or .parquet.")
-    if name.endswith(".json") and json_head is None:
-        raise InputError(f"To write JSON to {path}, add --json.")
     first = next(tables)  # Most errors surface here, before anything is written.
     everything = chain([first], tables)
-    if path and is_parquet:
+    if path and name.endswith(_PARQUET):
         _write_parquet(everything, first.schema, path)
         return
     with _opened(path) as sink:
@@ -58,7 +64,7 @@ def _opened(path: Path | None) -> Iterator[Any]:
     if path is None or str(path) == "-":
         yield sys.stdout.buffer
         return
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
+    with writing(path) as file:
         if path.suffix.lower() == ".gz":
             with gzip.GzipFile(path.stem, "wb", compresslevel=3, fileobj=file) as zipped:
                 yield zipped
@@ -69,7 +75,7 @@ def _opened(path: Path | None) -> Iterator[Any]:
 def _write_parquet(tables: Iterable[Any], schema: Any, path: Path) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    with atomic_path(path) as scratch, ParquetWriter(scratch, schema) as writer:
+    with writing(path) as file, ParquetWriter(file, schema) as writer:
         for table in tables:
             try:
                 writer.write_table(table.cast(schema))

@@ -8,7 +8,7 @@ from berkson.assess.effects import effects_of, leading_variables
 from berkson.assess.evaluation import evaluate
 from berkson.assess.validation import validate
 from berkson.model.model import Model
-from berkson.output import PathLike, check_output, write_text
+from berkson.output import PathLike, check_extension, check_output, write_text
 from berkson.report_page import about_data, about_model, about_performance, opening, reproduction
 from berkson.report_page.layout import render
 from berkson.tables.opening import open_source
@@ -38,6 +38,7 @@ def report(
     check_model(model)
     source = open_source(data)
     check_output(path, source.paths)
+    check_extension(path, "a report")
     effects = effects_of(model)
     leading = leading_variables(effects)
     subgroups = _automatic_subgroups(model, leading) if by is None else by
