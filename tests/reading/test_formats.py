@@ -24,6 +24,7 @@ WRITERS = {
     "feather": pd.DataFrame.to_feather,
     "dta": pyreadstat.write_dta,
     "sav": pyreadstat.write_sav,
+    "xpt": pyreadstat.write_xport,
 }
 
 
@@ -47,7 +48,7 @@ def test_files(tmp_path, suffix):
         open_source(path).read(["x"])
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "dta", "sav"])
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "dta", "sav", "xpt"])
 def test_files_stream(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(part, "BATCH_CELLS", 1)
     WRITERS[suffix](pd.DataFrame({"x": np.arange(2000.0)}), tmp_path / f"d.{suffix}")

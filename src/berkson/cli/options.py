@@ -19,8 +19,8 @@ else:
         str,
         typer.Argument(
             metavar="DATA",
-            help="A CSV, TSV, Excel, Parquet, Stata, SPSS or LIBSVM file, a folder or quoted glob "
-            "of them, or - for standard input.",
+            help="A CSV, TSV, Excel, Parquet, Arrow, Stata, SPSS, SAS or LIBSVM file, a folder or "
+            "quoted glob of them, or - for standard input.",
         ),
     ]
 

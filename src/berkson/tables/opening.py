@@ -10,7 +10,7 @@ from typing import Any
 from berkson.engine.storage.memory import parse_memory
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
-from berkson.tables.reading.files import find_files, open_file
+from berkson.tables.reading.files import open_files
 from berkson.tables.reading.frames import frame_part
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.source import Source
@@ -25,8 +25,8 @@ def open_source(data: Any, options: ReadOptions | None = None) -> Source:
         return data
     options = options or ReadOptions()
     if isinstance(data, str | os.PathLike):
-        paths = find_files(os.fspath(data))
-        return Source([open_file(path, options) for path in paths], options, paths)
+        parts, paths = open_files(os.fspath(data), options)
+        return Source(parts, options, paths)
     if is_dask_frame(data):
         return DaskFrame(data, options)
     return Source([frame_part(data)], options)

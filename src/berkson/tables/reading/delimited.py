@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib.util import find_spec, module_from_spec
 from itertools import accumulate, islice
 from typing import IO, Any
 
@@ -18,10 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from berkson.errors import InputError
+from berkson.tables.reading.file import File
 from berkson.tables.reading.layout import HEAD_ROWS, Grid, Row, is_blank
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Batch
-from berkson.tables.reading.text import TextFile
 
 HEAD_CHARACTERS = 200_000
 BLOCK_CHARACTERS = 4_000_000
@@ -31,17 +32,28 @@ _BYTES_FOR_A_THREAD = 500_000
 # On a tie the earlier wins, since commas also occur inside numbers.
 SEPARATORS = "\t;|,"
 
-# Under a wrong separator a whole line is one value, and a wide table's lines pass the default.
-csv.field_size_limit(max(csv.field_size_limit(), 2**30))
+# A long value passes the csv module's field limit. That limit is per-module state, so it is raised
+# in a separate instance of the parser's module, and the program's own stays as it is.
+_spec: Any = find_spec(csv.reader.__module__)
+_parser: Any = module_from_spec(_spec)
+_spec.loader.exec_module(_parser)
+_parser.field_size_limit(2**30)
 
 
 class Delimited(Grid):
-    def __init__(self, file: TextFile, options: ReadOptions, may_be_space: bool) -> None:
+    def __init__(self, file: File, options: ReadOptions, may_be_space: bool) -> None:
         super().__init__(file.title)
         self.file, self.stream_from = file, file.path
-        with file.open() as text:
+        with file.text() as text:
             lines = list(islice(text, 20 + (options.header_row or 0))) or [""]
-            lines += text.readlines(HEAD_CHARACTERS)[: HEAD_ROWS - 20]
+            lines += text.readlines(HEAD_CHARACTERS)
+        if (
+            next((line for line in lines if line.strip()[:1] not in "%"), "")[:9].lower()
+            == "@relation"
+        ):
+            raise InputError(f"{file.title} is an ARFF file, which cannot be read. Save it as CSV.")
+        if not any(line.count('"') % 2 for line in lines[:20]):  # a survey's questions span lines
+            del lines[HEAD_ROWS + (options.header_row or 0) :]
         if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # Excel's way to say so
             lines[0] = "\n"
         self.separator = options.separator or (
@@ -61,7 +73,7 @@ class Delimited(Grid):
         fields = [self.fields[position] for position in positions]
         number = self.first_row + 1
         size = max(BLOCK_CHARACTERS, CHARACTERS_PER_COLUMN * self.width)
-        with self.file.open() as text:
+        with self.file.text() as text:
             for _ in islice(self._records(text), self.first_row):
                 pass
             for block, is_last in _blocks(text, size):
@@ -78,9 +90,8 @@ class Delimited(Grid):
                 number += n_records
 
     def _records(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
-        return csv.reader(
-            lines, delimiter=self.separator, skipinitialspace=self.is_padded, strict=strict
-        )
+        dialect = {"delimiter": self.separator, "skipinitialspace": self.is_padded}
+        yield from _parser.reader(lines, **dialect, strict=strict)
 
     def _presumed_decimal(self, head: list[list[str]]) -> str:
         # Semicolons come from countries that use either mark. With tabs, only "1,234" is in doubt.
@@ -149,7 +160,7 @@ class Delimited(Grid):
                         "that look like rows. If they are, remove the stray quotes."
                     )
                 number += 1
-        except csv.Error as error:
+        except _parser.Error as error:
             raise InputError(
                 f"Row {number} of {self.title} opens a quote that does not close ({error}). "
                 "Remove it, or put the whole value in quotes and double those within it."
@@ -188,7 +199,9 @@ def _separator(lines: list[str], may_be_space: bool) -> str:
     def agreement(separator: str) -> int:
         if not any(separator in line for line in lines):
             return 0
-        widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+        widths = Counter(
+            map(len, _parser.reader(lines, delimiter=separator, skipinitialspace=True))
+        )
         n_unsplit = widths.pop(1, 0)
         n_agreeing = max(widths.values(), default=0)
         return n_agreeing if n_agreeing > n_unsplit / 4 else 0

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress, zip_longest
 from typing import Any
 
 from berkson.errors import InputError
@@ -11,6 +12,7 @@ from berkson.tables.reading.markers import USUAL_MARKERS, WORDS_FOR_MISSING, mar
 from berkson.tables.reading.numerals import decimal_mark, parse_numeral
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Part
+from berkson.tables.reading.surveys import holds_import_tags, survey_header
 
 # The header and the file's conventions are judged from this many rows.
 HEAD_ROWS = 200
@@ -45,10 +47,13 @@ class Grid(Part):
             header, self.first_row = self._find_header(head)
         elif options.header_row > len(head):
             raise InputError(f"{self.title} has no row {options.header_row} to be the header.")
+        elif options.header_row:
+            header, self.first_row = head[options.header_row - 1], options.header_row
+            below = map(holds_import_tags, head[self.first_row : self.first_row + 2])
+            self.first_row += max(compress((1, 2), below), default=0)
         else:
-            self.first_row = options.header_row
-            no_names = [f"x{field + 1}" for field in range(max(map(len, head)))]
-            header = head[self.first_row - 1] if self.first_row else no_names
+            self.first_row = self._below_titles(head)
+            header = [f"x{field + 1}" for field in range(max(map(len, head[self.first_row :])))]
         body = head[self.first_row :]
         self.header_cells, self.width = header, len(header)
         self.fields = [
@@ -68,9 +73,20 @@ class Grid(Part):
         start = next(at for at, row in enumerate(head) if any(row))
         top = _Top([row[:100] for row in head[: start + 60]])
         header = top.header()
-        if _looks_like_data(head[header]):
+        # A survey's second row may be fuller than its first, and so be taken for the header.
+        for at in dict.fromkeys([start, max(start, header - 1), header]):
+            if (at == header or sum(map(bool, head[at])) > 1) and (
+                found := survey_header(head[at:])
+            ):
+                names, n_rows = found
+                self.note(
+                    f"Read {self.title} as a survey export, whose answers start in row "
+                    f"{at + n_rows + 1}, below its questions."
+                )
+                return names, at + n_rows
+        if _looks_like_data(head[header]) or top.holds_values(header):
             raise InputError(
-                f"{self.title} seems to have no header: row {header + 1} holds numbers, not names. "
+                f"{self.title} seems to have no header: row {header + 1} holds values, not names. "
                 "Add one, or give --header-row 0 to call the columns x1, x2 and so on "
                 f"(or --header-row {header + 1} if these are the names)."
             )
@@ -83,6 +99,21 @@ class Grid(Part):
             self.note(f"Skipped row {header + 2} of {self.title}, which holds units, not data.")
             return head[header], header + 2
         return head[header], header + 1
+
+    def _below_titles(self, head: list[list[str]]) -> int:
+        """The first row of data where there is no header. A title is text, and has fewer cells."""
+        width = Counter(len(row) for row in head if any(row)).most_common(1)[0][0]
+        for at, row in enumerate(head):
+            cells = filled_cells(row)
+            if cells and (
+                _is_bare_number(cells[0]) or (len(row) == width and len(cells) >= min(width, 2))
+            ):
+                if titles := [text for above in head[:at] for text in filled_cells(above)]:
+                    self.note(
+                        f"Skipped what is above row {at + 1} of {self.title} ({quoted(titles[0])})."
+                    )
+                return at
+        return 0
 
     def repeats_header(self, row: Row) -> bool:
         """Whether this is the header again, as where files or printed pages were joined."""
@@ -160,6 +191,18 @@ class _Top:
             key=lambda at: (len(set(self.rows[at][1:]) - {""}), self.n_filled[:at].count(0), -at),
             default=self.full[0],
         )
+
+    def holds_values(self, at: int) -> bool:
+        """Whether most of a row's cells are numbers among numbers, or levels of their columns."""
+        row = self.rows[at]
+        below = [other for other in self.rows[at + 1 :] if other[1:] != row[1:]]
+        columns = [set(column) - {""} for column in zip_longest(*below, fillvalue="")]
+        n_numbers = sum(map(_is_bare_number, self._over_numbers(at)))
+        n_levels = sum(
+            {cell} < column and not _is_bare_number(cell)
+            for cell, column in zip(row, columns, strict=False)
+        )
+        return n_levels > 0 and (n_levels + n_numbers) * 2 > self.n_filled[at]
 
     def holds_units(self, at: int) -> bool:
         if at >= self.first_data or self._recurs(at):

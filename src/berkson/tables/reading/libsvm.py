@@ -14,17 +14,17 @@ import numpy as np
 
 from berkson.errors import InputError
 from berkson.tables import limits
+from berkson.tables.reading.file import File
 from berkson.tables.reading.names import Header
 from berkson.tables.reading.part import Batch, Part
-from berkson.tables.reading.text import TextFile
 
 BLOCK_CHARACTERS = 8_000_000
 
 _LINE = re.compile(r"[-+0-9.]+([ \t]+(qid|[0-9]+):[-+0-9.eE]+)+\s*(#.*)?\s*")
 
 
-def looks_like_libsvm(file: TextFile) -> bool:
-    with file.open() as text:
+def looks_like_libsvm(file: File) -> bool:
+    with file.text() as text:
         lines = [line for line in text.readlines(10_000) if ":" in line and line[0] != "#"]
     return bool(lines and _LINE.fullmatch(lines[0]))
 
@@ -52,7 +52,7 @@ class _EndlessHeader(Header):
 class Libsvm(Part):
     is_sparse = True
 
-    def __init__(self, file: TextFile) -> None:
+    def __init__(self, file: File) -> None:
         super().__init__(file.title)
         self.file = file
 
@@ -78,7 +78,7 @@ class Libsvm(Part):
     def _blocks(self) -> Iterator[tuple[Any, Any]]:
         from sklearn.datasets import load_svmlight_file
 
-        with self.file.open() as text:
+        with self.file.text() as text:
             while block := text.read(BLOCK_CHARACTERS) + text.readline():
                 data = io.BytesIO(block.encode())
                 try:

@@ -1,73 +1,99 @@
-"""Files that store each column's type: Parquet, Feather, Stata and SPSS."""
+"""Files that store each column's type: Parquet, Arrow, Stata, SPSS and SAS."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from berkson.errors import InputError
+from berkson.tables.reading.columns import label
+from berkson.tables.reading.file import File
 from berkson.tables.reading.frames import arrow_cells, series_cells
-from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.names import Header
 from berkson.tables.reading.part import Batch, Cells, Labelled, Part, batch_rows
 
-
-@contextmanager
-def _reading(title: str, format: str, *errors: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        raise InputError(f"Cannot read {title} as {format}: {error}") from error
+_STATISTICS_FORMATS = {"dta": "Stata", "sav": "SPSS", "sas7bdat": "SAS", "xport": "SAS transport"}
 
 
-class Parquet(Part):
-    def __init__(self, path: Path, title: str) -> None:
-        super().__init__(title)
-        self.path = self.stream_from = path
-        with self._open() as file:
-            self.n_bytes = 8 * file.metadata.num_rows * file.metadata.num_columns
-            # pandas stores an unnamed index as a column.
-            self.stored = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
-        self.names = [name.strip() for name in self.stored]
+class _ArrowFile(Part):
+    """A pandas index that is stored as a column is found by its name, but `.` leaves it out."""
+
+    def name_columns(self, schema: Any) -> None:
+        self.stored = schema.names
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        self.names = [
+            name.strip()
+            for name in self.stored
+            if name not in index and not name.startswith("__index_level_")
+        ]
+        self.header = Header([name.strip() for name in self.stored], self.title)
+
+    def numbered(self, tables: Any, positions: list[int]) -> Iterator[Batch]:
+        first = 1
+        for table in tables:
+            table.validate(full=True)  # Arrow's functions trust a damaged file's offsets and text
+            cells = [arrow_cells(table[self.stored[position]]) for position in positions]
+            yield Batch(cells, range(first, first + table.num_rows))
+            first += table.num_rows
+
+
+class Parquet(_ArrowFile):
+    def __init__(self, file: File) -> None:
+        super().__init__(file.title)
+        self.file, self.stream_from = file, file.path
+        with self._open() as parquet:
+            self.n_bytes = 8 * parquet.metadata.num_rows * parquet.metadata.num_columns
+            self.name_columns(parquet.schema_arrow)
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
-        names = [self.stored[position] for position in positions]
-        columns = list(dict.fromkeys(names or self.stored[:1]))
-        first = 1
-        with self._open() as file:
-            for batch in file.iter_batches(batch_rows(len(names)), columns=columns):
-                cells = [arrow_cells(batch[name]) for name in names]
-                yield Batch(cells, range(first, first + batch.num_rows))
-                first += batch.num_rows
+        columns = list({self.stored[position]: None for position in positions})
+        with self._open() as parquet:
+            tables = parquet.iter_batches(batch_rows(len(columns)), columns=columns)
+            yield from self.numbered(tables, positions)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
         from pyarrow.parquet import ParquetFile
 
         with (
-            _reading(self.title, "Parquet", pa.ArrowException, OSError),
+            self.file.reading("Parquet") as source,
             # A buffer size stops Arrow from loading a whole row group at once.
-            ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False) as file,
+            ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as parquet,
         ):
-            yield file
+            yield parquet
 
 
-def read_feather(path: Path, title: str) -> Any:
-    with _reading(title, "Feather", pa.ArrowException, OSError):
-        return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+class ArrowIpc(_ArrowFile):
+    """Arrow's file format, or Feather, and its stream format, which share an extension."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.title)
+        self.file = file
+        with file.reading("an Arrow file") as source, file.binary() as stream:
+            open_ipc = pa.ipc.open_file if stream.read(6) == b"ARROW1" else pa.ipc.open_stream
+            self.table = open_ipc(source if file.spool else pa.memory_map(source)).read_all()
+            self.name_columns(self.table.schema)
+
+    def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
+        table, size = self.table.select(sorted(set(positions))), batch_rows(len(positions))
+        with self.file.reading("an Arrow file"):
+            table.validate(full=True)
+            starts = range(0, table.num_rows, size)
+            runs = (table.slice(start, min(size, table.num_rows - start)) for start in starts)
+            yield from self.numbered(runs, positions)
 
 
 class StatisticsFile(Part):
-    """A Stata or SPSS file. The values that it declares to be missing arrive as missing."""
+    """A Stata, SPSS or SAS file. The values that it declares to be missing arrive as missing."""
 
-    def __init__(self, path: Path, title: str, extension: str, options: ReadOptions) -> None:
-        super().__init__(title)
-        self.path, self.is_stata, self.encoding = path, extension == "dta", options.encoding
+    def __init__(self, file: File, format: str) -> None:
+        super().__init__(file.title)
+        self.file, self.format = file, format
         _, about = self._read(metadataonly=True)
-        self.names = list(about.column_names)
+        self.names = list(map(str, about.column_names))
         self.value_labels = about.variable_value_labels
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
@@ -77,26 +103,31 @@ class StatisticsFile(Part):
             columns = list(dict.fromkeys(names or self.names[:1]))
             frame, _ = self._read(usecols=columns, row_offset=start, row_limit=size)
             if len(frame):
-                cells = [self._cells(frame[name]) for name in names]
+                # Stata's integers arrive as objects when some are missing.
+                cells = [self._cells(frame[name].infer_objects()) for name in names]
                 yield Batch(cells, range(start + 1, start + 1 + len(frame)))
             if len(frame) < size:
                 return
 
     def _cells(self, series: Any) -> Cells:
-        labels = self.value_labels.get(series.name)
-        if not labels:
-            # Stata's integers arrive as objects when some are missing.
-            return series_cells(series.infer_objects())
-        if all(isinstance(code, str) for code in labels) and series.dtype.kind not in "fiu":
-            return series_cells(series.map(lambda code: labels.get(code, code)))
-        by_code = {float(code): text for code, text in labels.items() if not isinstance(code, str)}
-        return Labelled(series.to_numpy(np.float64, na_value=np.nan), by_code)
+        given = self.value_labels.get(series.name, {})
+        uses = Counter(given.values())
+        # A blank label is none, and codes that share a label are still different answers.
+        labels = {
+            code: text if uses[text] == 1 else f"{text} ({label(code)})"
+            for code, text in given.items()
+            if text.strip()
+        }
+        by_number = {code: text for code, text in labels.items() if isinstance(code, int | float)}
+        if by_number and series.dtype.kind in "fiu":
+            return Labelled(series.to_numpy(np.float64, na_value=np.nan), by_number)
+        # Text may have labels too. Those of a date or time name single values, and it stays a date.
+        by_text = {code: text for code, text in labels.items() if isinstance(code, str)}
+        return series_cells(series.map(lambda code: by_text.get(code, code)) if by_text else series)
 
     def _read(self, **arguments: Any) -> Any:
         import pyreadstat
 
-        read = pyreadstat.read_dta if self.is_stata else pyreadstat.read_sav
-        format = "a Stata file" if self.is_stata else "an SPSS file"
-        errors = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError)
-        with _reading(self.title, format, *errors):
-            return read(str(self.path), encoding=self.encoding, **arguments)
+        with self.file.reading(_STATISTICS_FORMATS[self.format]) as source:
+            read = getattr(pyreadstat, f"read_{self.format}")
+            return read(source, encoding=self.file.encoding, **arguments)
