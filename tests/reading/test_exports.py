@@ -69,6 +69,12 @@ def test_survey_exports(tmp_path, suffix, top, names):
         [["result", "arm"], ["Response", "a"], ["Stable", "b"], ["Response", "b"]],
         [["Q1", "Q2"], ["Very good", "Not at all"], ["Poor", "Often"], ["Very good", "Often"]],
         [["asked", "topic"], ["Where is it?", "maps"], ["Who is he?", "people"], ["Why?", "other"]],
+        [
+            ["male", "died", "age"],
+            ["male", "lived", 5],
+            ["female", "died", 8],
+            ["male", "lived", 9],
+        ],
         [["Email", "Post"], ["Email", ""], ["", "Post"], ["Email", ""]],
     ],
 )
@@ -178,6 +184,13 @@ def test_a_labelled_date_is_a_date(tmp_path, day):
     pyreadstat.write_sav(frame, tmp_path / "d.sav", variable_value_labels=labels)
     with pytest.raises(InputError, match="holds dates"):
         open_source(tmp_path / "d.sav").read(["seen"])
+
+
+def test_a_sas_transport_file_that_was_cut_short_is_refused(tmp_path):
+    pyreadstat.write_xport(FRAME, path := tmp_path / "d.xpt")
+    path.write_bytes(path.read_bytes()[:-32])
+    with pytest.raises(InputError, match="end is missing"):
+        open_source(path)
 
 
 @pytest.mark.parametrize("name", ["d.arff", "d.csv"])

@@ -24,7 +24,7 @@ def frame():
 
 @pytest.fixture
 def folder(frame, tmp_path):
-    root = tmp_path / "run=7" / "out"
+    root = tmp_path / "run=7 [final]" / "out"
     frame.to_parquet(root, partition_cols=["site", "year"])
     for stray in ("_temporary/0/part.parquet", "backup/part.parquet", "site=x/.part.parquet"):
         (root / stray).parent.mkdir(parents=True)

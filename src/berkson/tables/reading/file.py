@@ -88,6 +88,10 @@ class File:
     encoding: str | None = None
     spool: Spool | None = None
 
+    @property
+    def size(self) -> int:
+        return self.spool.size if self.spool else self.path.stat().st_size
+
     def binary(self) -> IO[bytes]:
         return io.BufferedReader(_SpoolReader(self.spool)) if self.spool else self.path.open("rb")
 

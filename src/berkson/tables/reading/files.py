@@ -83,7 +83,7 @@ def _open(path: Path, title: str, options: ReadOptions) -> Part:
     )
     part = _part(file, format, options)
     swelling = part.swelling * (_UNPACKING if compression or format == "workbook" else 1)
-    part.n_bytes = part.n_bytes or int((spool.size if spool else path.stat().st_size) * swelling)
+    part.n_bytes = part.n_bytes or int(file.size * swelling)
     return part
 
 
@@ -115,7 +115,7 @@ def _spool(path: Path) -> Spool | None:
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("Nothing is piped to standard input. Give the name of a file.")
         return Spool(sys.stdin.buffer)
-    if path.is_file():
+    if not path.is_fifo():
         return None
     with path.open("rb") as pipe:
-        return Spool(pipe) if path.is_fifo() else None
+        return Spool(pipe)

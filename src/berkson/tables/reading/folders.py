@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -33,21 +32,23 @@ def discover(name: str, names_data: Callable[[Path], bool]) -> tuple[Path, list[
         # Other folders beside the data, such as old copies, are no part of it.
         files = [path for path in found if all(map(_is_partition, _folders(path, root)))] or found
     else:
-        steps = Path(name).parts
-        fixed = list(takewhile(lambda step: not re.search(r"[*?[]", step), steps))
-        root, found = Path(*fixed), []
-        for match in map(Path, glob.glob(name, recursive=True)):
+        # The folder that exists is no pattern, though its name may hold brackets.
+        root = next(filter(Path.is_dir, Path(name).parents), Path())
+        pattern, found = Path(*Path(name).parts[len(root.parts) :]), []
+        for match in map(root.joinpath, glob.glob(str(pattern), root_dir=root, recursive=True)):
             if match.is_file():
                 found.append(match)
-            elif _is_partition(match.name):
+            elif _is_partition(match.name) or names_data(match):  # as Spark's out.parquet/ does
                 found += filter(names_data, _files_under(match))
-        asked = {step[0] for step in steps[len(fixed) :]}
-        hidden = tuple(set(_HIDDEN) - asked)
-        files = [p for p in found if not any(s.startswith(hidden) for s in p.parts[len(fixed) :])]
+        hidden = tuple(set(_HIDDEN) - {step[0] for step in pattern.parts})
+        files = [
+            p for p in found if not any(s.startswith(hidden) for s in p.parts[len(root.parts) :])
+        ]
     _refuse_table_formats({root, *(path.parent for path in files)})
     # Spark writes an empty file for a task that had no rows.
     files = [path for path in files if path.stat().st_size] or files
-    return root, sorted(set(files)), sorted(filter(names_data, set(found) - set(files)))
+    passed = sorted(filter(names_data, set(found) - set(files)))
+    return root, sorted(set(files), key=lambda path: path.parts), passed  # on Windows too, by case
 
 
 def _files_under(folder: Path) -> list[Path]:

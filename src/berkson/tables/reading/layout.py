@@ -195,14 +195,18 @@ class _Top:
     def holds_values(self, at: int) -> bool:
         """Whether most of a row's cells are numbers among numbers, or levels of their columns."""
         row = self.rows[at]
+        numbers = [cell for cell in self._over_numbers(at) if not marks_missing_number(cell)]
+        if not all(map(_is_bare_number, numbers)):
+            return False
         below = [other for other in self.rows[at + 1 :] if other[1:] != row[1:]]
         columns = [set(column) - {""} for column in zip_longest(*below, fillvalue="")]
-        n_numbers = sum(map(_is_bare_number, self._over_numbers(at)))
         n_levels = sum(
             {cell} < column and not _is_bare_number(cell)
             for cell, column in zip(row, columns, strict=False)
         )
-        return n_levels > 0 and (n_levels + n_numbers) * 2 > self.n_filled[at]
+        # Text alone must all recur, since a column such as "male" may be named for a level.
+        needed = self.n_filled[at] // 2 + 1 if numbers else max(3, self.n_filled[at])
+        return n_levels > 0 and n_levels + len(numbers) >= needed
 
     def holds_units(self, at: int) -> bool:
         if at >= self.first_data or self._recurs(at):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from berkson.errors import InputError
 from berkson.tables.reading.columns import label
 from berkson.tables.reading.file import File
 from berkson.tables.reading.frames import arrow_cells, series_cells
@@ -93,6 +94,8 @@ class StatisticsFile(Part):
         super().__init__(file.title)
         self.file, self.format = file, format
         _, about = self._read(metadataonly=True)
+        if format == "xport" and file.size % 80:  # It is whole 80-byte cards, and counts no rows.
+            raise InputError(f"Cannot read {self.title}: its end is missing. Copy it again.")
         self.names = list(map(str, about.column_names))
         self.value_labels = about.variable_value_labels
 

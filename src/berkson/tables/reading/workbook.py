@@ -12,10 +12,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 from python_calamine import (
+    CalamineError,
     CalamineWorkbook,
     CellError,
     CellErrorType,
-    PasswordError,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
@@ -38,11 +38,13 @@ class Workbook(Grid):
         with file.reading("a workbook"), file.binary() as stream:
             try:
                 book = CalamineWorkbook.from_filelike(stream)
-            except PasswordError:
+            except CalamineError as error:  # which does not say why no format fits
                 raise InputError(
-                    f"{self.title} is encrypted. Save a copy without the password, and read that."
-                ) from None
-            archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
+                    f"Cannot read {self.title} as a workbook. If it is encrypted, save a copy "
+                    "without the password. If it is really text, give --format csv."
+                ) from error
+            stream.seek(0)
+            archive = zipfile.ZipFile(stream) if stream.read(2) == b"PK" else None
             ods = archive if archive and "content.xml" in archive.namelist() else None
             load = partial(book.get_sheet_by_name, load_merged_cells=not ods)
             sheet = self._choose_sheet(book, load, options.sheet)
