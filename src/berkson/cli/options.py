@@ -92,19 +92,6 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     return reading
 
 
-def check_results(paths: list[Path | None], inputs: list[Path]) -> None:
-    """Check where a model or report will go. A slip must not replace a spreadsheet with one."""
-    from berkson.output import check_outputs
-    from berkson.tables.reading.files import names_data
-
-    check_outputs(paths, inputs)
-    if wrong := [path for path in paths if path and names_data(path)]:
-        raise InputError(
-            f"{wrong[0]} is a name for a data file. A model is saved as .json, and a report as "
-            ".html. For a table of probabilities, use `berkson predict`."
-        )
-
-
 def split_names(given: list[str] | None, source: Data) -> list[str]:
     """The columns that options such as `--keep a,b --keep c` name. A name may hold a comma."""
     names = [

@@ -40,7 +40,7 @@ def open_files(name: str, options: ReadOptions) -> tuple[list[Part], list[Path]]
             return [_open(_STANDARD_INPUT, "standard input", options)], [_STANDARD_INPUT]
         if os.path.exists(name) and not os.path.isdir(name):
             return [_open(Path(name), Path(name).name, options)], [Path(name)]
-        root, paths, passed = folders.discover(name, names_data)
+        root, paths, passed = folders.discover(name, _names_data)
         if not paths and options.format:  # Hive's parts have no extension
             root, paths, passed = folders.discover(name, lambda path: True)
         if not paths:
@@ -64,7 +64,7 @@ def open_files(name: str, options: ReadOptions) -> tuple[list[Part], list[Path]]
     return folders.with_partition_columns(parts, keys), paths
 
 
-def names_data(path: Path) -> bool:
+def _names_data(path: Path) -> bool:
     return _split_suffix(path.name)[0] in FORMATS
 
 
