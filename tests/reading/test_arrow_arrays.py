@@ -32,6 +32,6 @@ def test_nulls():
 
 
 @quick
-@given(st.lists(st.text()))
+@given(st.lists(st.none() | st.text()))
 def test_strings(texts):
     assert from_strings(texts).equals(pa.array(texts, pa.string()))

@@ -4,7 +4,7 @@
 function. That adds a quarter to a short command, so the usual path goes through buffers.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -38,10 +38,11 @@ def from_numpy(values: NDArray[Any], is_null: NDArray[np.bool_] | None = None) -
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
-def from_strings(texts: Iterable[str]) -> Any:
-    encoded = [text.encode() for text in texts]
+def from_strings(texts: Sequence[str | None]) -> Any:
+    encoded = [(text or "").encode() for text in texts]
+    validity = _bitmap(np.array([text is not None for text in texts])) if None in texts else None
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
 
 
