@@ -35,7 +35,9 @@ def find_sentinel(X: Matrix, weights: Array | None) -> Cell | None:
     if isinstance(X, CodedMatrix):
         cell = find_sentinel(X.numeric, weights)
         return cell and cell._replace(column=int(X.numeric_columns[cell.column]))
-    if is_on_device(X) or not _holds_vast_values(X):
+    if is_on_device(X):
+        return _on_device(X, weights)
+    if not _holds_vast_values(X):
         return None
     X = X.tocsc() if sparse.issparse(X) else X
     for column in range(X.shape[1]):
@@ -48,6 +50,14 @@ def find_sentinel(X: Matrix, weights: Array | None) -> Cell | None:
             values *= weights[rows] > 0
         if (first := _first_sentinel(values)) is not None:
             return Cell(int(rows[first]), column, float(values[first]))
+    return None
+
+
+def _on_device(X: Matrix, weights: Array | None) -> Cell | None:
+    """Only the columns that hold a vast value are brought to the host."""
+    for column in np.flatnonzero(X.largest_sizes() >= _VAST).tolist():
+        if cell := find_sentinel(X.column(column), weights):
+            return cell._replace(column=column)
     return None
 
 

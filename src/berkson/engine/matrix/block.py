@@ -90,6 +90,10 @@ class Block(ABC):
         """Runs of rows small enough to stay in cache between a product and its transpose."""
         return ((ALL_ROWS, self),)
 
+    def host_tiles(self, n_scores: int) -> Iterable[tuple[slice, "Block"]]:
+        """`tiles` whose scores are NumPy arrays."""
+        return self.tiles(n_scores)
+
     def place(self, values: Array) -> Array:
         """Per-row values where the `tiles` leave their scores: on a GPU, a copy there."""
         return values

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from berkson.engine.arrays import Array
 
@@ -15,6 +16,12 @@ class CodedTerm:
     n_columns: int
     codes: Array  # (rows,) integers: which of the term's columns the row fills, or -1 for none
     values: Array | None = None  # (rows,) what it is filled with; None means 1
+
+    def entries(self) -> tuple[Array, Array, Array]:
+        """The rows, columns and values of the cells that are filled."""
+        rows = np.flatnonzero(self.codes >= 0)
+        values = np.ones(len(rows)) if self.values is None else self.values[rows]
+        return rows, self.codes[rows].astype(np.intp) + self.first_column, values
 
 
 @dataclass(frozen=True)
@@ -45,8 +52,13 @@ class CodedMatrix:
     def toarray(self) -> Array:
         dense = np.zeros(self.shape)
         dense[:, self.numeric_columns] = self.numeric
-        for term in self.terms:
-            rows = np.flatnonzero(term.codes >= 0)
-            columns = term.codes[rows].astype(np.intp) + term.first_column
-            dense[rows, columns] = 1.0 if term.values is None else term.values[rows]
+        for rows, columns, values in map(CodedTerm.entries, self.terms):
+            dense[rows, columns] = values
         return dense
+
+    def tocoo(self) -> sparse.coo_array:
+        numeric = sparse.coo_array(self.numeric)
+        parts = [(numeric.row, self.numeric_columns[numeric.col], numeric.data)]
+        parts += map(CodedTerm.entries, self.terms)
+        rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
+        return sparse.coo_array((values, (rows, columns)), self.shape)

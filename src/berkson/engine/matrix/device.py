@@ -51,6 +51,25 @@ class DeviceMatrix:
     def toarray(self) -> Array:
         return to_host(self.xp.astype(self.array, self.xp.float64))
 
+    def column(self, j: int) -> Array:
+        return DeviceMatrix(self.array[:, j : j + 1]).toarray()
+
+    def largest_sizes(self) -> Array:
+        """Of each column's values."""
+        if self.xp.isdtype(self.array.dtype, "bool"):
+            return np.ones(self.shape[1])
+        ends = self.xp.stack([self.xp.min(self.array, axis=0), self.xp.max(self.array, axis=0)])
+        sizes: Array = np.abs(DeviceMatrix(ends).toarray()).max(axis=0)
+        return sizes
+
+    def recombined(self, columns: Array, centre: Array, transform: Array) -> "DeviceMatrix":
+        """See `layout.recombined`."""
+        xp, order = self.xp, np.arange(self.shape[1])
+        order[columns] = self.shape[1] + np.arange(len(columns))
+        X = xp.astype(self.array, xp.float64, copy=False)
+        new = (xp.take(X, self.send(columns), axis=1) - self.send(centre)) @ self.send(transform)
+        return DeviceMatrix(xp.take(xp.concat([X, new], axis=1), self.send(order), axis=1))
+
     def scores(self, slopes: Array) -> Any:
         """slopes @ X', left on the device."""
         coef = np.column_stack([np.zeros(len(slopes)), slopes])
@@ -79,6 +98,9 @@ class DeviceBlock(Block):
             return iter([(ALL_ROWS, _Tile(X, pending, False))])
         copies = self._copies(X, self._far_from_zero)
         return ((rows, _Tile(DeviceMatrix(copy), pending, False)) for rows, copy in copies)
+
+    def host_tiles(self, n_scores: int) -> Iterator[tuple[slice, Block]]:
+        return iter([(ALL_ROWS, self)])
 
     def _copies(self, X: DeviceMatrix, shifted: bool = True) -> Iterator[tuple[slice, Any]]:
         """Runs of X's rows in float64."""

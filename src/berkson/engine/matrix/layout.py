@@ -1,9 +1,10 @@
 """Choose how an in-memory X is held, and cut it into blocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.matrix.block import ArrayBlock, Block, even_runs, runs
@@ -105,6 +106,24 @@ def take_rows(X: Matrix, rows: Array) -> Matrix:
     parts = runs(len(rows), SMALL_DENSE // X.shape[1])
     parallel_map(lambda part: X.take(rows[part], 0, taken[part], "clip"), parts)
     return taken
+
+
+def recombined(X: Matrix, columns: Array, centre: Array, transform: Array) -> Matrix:
+    """A copy of X with (X[:, columns] - centre) @ transform in place of those columns."""
+    if is_on_device(X):
+        return X.recombined(columns, centre, transform)
+    if isinstance(X, np.ndarray):
+        X = X.astype(np.float64)
+        X[:, columns] = (X[:, columns] - centre) @ transform
+        return X
+    if isinstance(X, CodedMatrix) and np.isin(columns, X.numeric_columns).all():
+        places = np.searchsorted(X.numeric_columns, columns)
+        return replace(X, numeric=recombined(X.numeric, places, centre, transform))
+    X = sparse.csr_array(X.tocoo() if isinstance(X, CodedMatrix) else X, dtype=np.float64)
+    order = np.arange(X.shape[1])
+    order[columns] = X.shape[1] + np.arange(len(columns))
+    new = sparse.csr_array((X[:, columns].toarray() - centre) @ transform)
+    return sparse.hstack([X, new], format="csr")[:, order]
 
 
 def _spans(n_rows: int, n_entries: int) -> list[slice]:

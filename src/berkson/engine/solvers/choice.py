@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from berkson.engine import existence
-from berkson.engine.aliasing import find_aliased
+from berkson.engine.aliasing import Dependence, find_dependence
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import cholesky_cost
 from berkson.engine.dataset import Dataset
@@ -22,8 +22,10 @@ from berkson.engine.solvers.filled import FilledColumns
 from berkson.engine.solvers.newton import Newton
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.preconditioners import ClassBlocks, Diagonal
+from berkson.engine.solvers.profiled import fit_profiled
 from berkson.engine.solvers.sampling import hessian_cost
 from berkson.engine.threads import thread_budget
+from berkson.engine.whitening import Whitening, nearly_equal_columns
 
 __all__ = ["MAX_ITER", "TOLERANCE", "NotFinite", "solve", "solve_proximal", "solving"]
 
@@ -63,38 +65,69 @@ def solve(
                 start = None if start is None else start[:, filled.chosen]
                 narrow = solve(filled.data, filled.penalty, start, None, tol, max_iter)
                 return filled.expand(narrow, data)
-            if penalty.is_smooth:
-                return _solve_smooth(data, penalty, start, fixed, tol, max_iter, exact)
-            assert fixed is None and not exact
-            return next(solve_proximal(data, penalty, [1.0], start, tol, max_iter))
+            if not penalty.is_smooth:
+                assert fixed is None and not exact
+                return next(solve_proximal(data, penalty, [1.0], start, tol, max_iter))
+            too_wide = data.n_columns > existence.WIDEST_LIMIT and not (np.any(penalty.l2) or exact)
+            if too_wide and existence.a_class_lacks_a_column(data):
+                faint = Penalty(l2=existence.faint_ridge(data))
+                near = solve(data, faint, start, fixed, max(tol, 1e-3), max_iter)
+                return replace(near, outcome=Outcome.SEPARATED, objective=near.loss, gap=math.nan)
+            aliased, whitening = examine(data, penalty, fixed, exact)
+            if whitening is None:
+                return solve_smooth(data, penalty, aliased, start, fixed, tol, max_iter, exact)
+            start = None if start is None else whitening.whiten(start)
+            options = aliased, start, fixed, tol, max_iter, exact
+            solution = whitening.expand(
+                solve_smooth(whitening.data, Penalty(l2=whitening.l2), *options)
+            )
+            if exact:
+                hessian = Objective(data, np.zeros(data.n_columns)).loss_hessian(solution.centred)
+                solution = replace(solution, hessian=_with_ridge(hessian, penalty, data))
+            return solution
         finally:
             data.forget()
 
 
-def _solve_smooth(
+def examine(
+    data: Dataset, penalty: Penalty, fixed: Array | None = None, exact: bool = False
+) -> tuple[Array, Whitening | None]:
+    """The aliased columns, and the whitening that any nearly equal ones need."""
+    movable = np.ones(data.n_columns, bool) if fixed is None else ~fixed.all(axis=0)
+    movable[0] &= data.intercept
+    weight = penalty.l1 + penalty.l2
+    for bound in (penalty.lower, penalty.upper):
+        weight = weight if bound is None else weight + np.isfinite(bound)
+    free = movable & (with_intercept(weight, 0.0, data.n_columns) == 0)
+    # With more free columns than rows, keeping them all predicts better than keeping the first.
+    examined = exact or np.count_nonzero(free) <= min(data.n_rows, _LARGEST_FACTOR)
+    aliased, _, near = find_dependence(data, free) if examined else Dependence.none(data)
+    if data.is_narrowed:
+        return aliased, None
+    if not examined or (movable & ~free).any():
+        near |= nearly_equal_columns(data, penalty, movable & ~aliased)
+    if fixed is not None:  # only a baseline class is fixed alike in any combination of columns
+        near &= ~fixed[~fixed.all(axis=1)].any(axis=0)
+    return aliased, Whitening.of(data, near, penalty)
+
+
+def solve_smooth(
     data: Dataset,
     penalty: Penalty,
+    aliased: Array,
     start: Array | None,
     fixed: Array | None,
     tol: float,
     max_iter: int,
-    exact: bool,
+    exact: bool = False,
 ) -> Solution:
+    """`solve`, for columns that `examine` has passed."""
     l2 = with_intercept(penalty.l2, 0.0, data.n_columns)
     unpenalised = not l2[1:].all()
-    aliased = np.zeros(data.n_columns, bool)
-    too_wide = data.n_columns > existence.WIDEST_LIMIT and not (l2.any() or exact)
-    if too_wide and existence.a_class_lacks_a_column(data):
-        faint = Penalty(l2=existence.faint_ridge(data))
-        near = _solve_smooth(data, faint, start, fixed, max(tol, 1e-3), max_iter, exact)
-        return replace(near, outcome=Outcome.SEPARATED, objective=near.loss, gap=math.nan)
     if not data.intercept:
         fixed = _also(fixed, np.arange(data.n_columns) == 0, data)
-    if unpenalised:
-        aliased = _aliased(
-            data, l2 == 0 if fixed is None else (l2 == 0) & ~fixed.all(axis=0), exact
-        )
-        fixed = _also(fixed, aliased, data) if aliased.any() else fixed
+    if aliased.any():
+        fixed = _also(fixed, aliased, data)
     objective = Objective(data, l2, fixed)
     guess = _guess(objective, penalty, start, max_iter)
     point = _first_point(objective, None if guess is None else guess * ~aliased, max_iter)
@@ -114,8 +147,7 @@ def _solve_smooth(
     finish = minimise(objective, rule, point, goal)
     hessian = None
     if exact and isinstance(rule, Newton):
-        hessian = rule.exact_loss_hessian(finish.point.coef)
-        hessian.flat[:: len(hessian) + 1] += np.tile(l2, data.n_scores)
+        hessian = _with_ridge(rule.exact_loss_hessian(finish.point.coef), penalty, data)
     return _solution(data, finish.point.coef, finish, rule.name, objective.passes, aliased, hessian)
 
 
@@ -128,13 +160,34 @@ def solve_proximal(
     max_iter: int,
 ) -> Iterator[Solution]:
     """The solutions for `unit`, which has an L1 part or bounds, times each strength."""
+    aliased, whitening = examine(data, unit * min(strengths))
+    terms = Terms.of(unit, data.n_scores, data.n_columns)
+    if whitening is None:
+        return _solve_terms(data, terms, aliased, strengths, start, tol, max_iter, unit)
+
+    def solve_inner(terms: Terms, start: Array | None, tol: float) -> Solution:
+        return next(_solve_terms(whitening.data, terms, aliased, [1.0], start, tol, max_iter))
+
+    may_separate = not (terms.l1 + terms.l2)[whitening.columns].all() or not all(strengths)
+    goal = Goal(tol, max_iter, may_separate=may_separate and tol <= LOOSE)
+    return fit_profiled(whitening, terms, strengths, start, goal, solve_inner)
+
+
+def _solve_terms(
+    data: Dataset,
+    terms: Terms,
+    aliased: Array,
+    strengths: Sequence[float],
+    start: Array | None,
+    tol: float,
+    max_iter: int,
+    unit: Penalty | None = None,
+) -> Iterator[Solution]:
     from berkson.engine.solvers.working_set import fit_strengths
 
-    terms = Terms.of(unit, data.n_scores, data.n_columns)
-    unpenalised = (terms.l1 == 0) & (terms.l2 == 0)
+    unpenalised = (terms.l1 == 0) & (terms.l2 == 0) & (terms.lower[0] < terms.upper[0])
     free = unpenalised & np.isinf(terms.lower[0]) & np.isinf(terms.upper[0])
     free[0] = data.intercept
-    aliased = _aliased(data, free, exact=False)
     held = np.tile(aliased, (data.n_scores, 1))
     held[:, 0] = not data.intercept
     if data.n_scores > 1:
@@ -142,7 +195,7 @@ def solve_proximal(
     terms.lower[held] = terms.upper[held] = 0.0
 
     objective = Objective(data, np.zeros(data.n_columns))
-    guess = _guess(objective, unit * strengths[0], start, max_iter)
+    guess = _guess(objective, unit and unit * strengths[0], start, max_iter)
     coef = starts.null_model(data) if guess is None else guess
     if data.n_scores > 1:
         coef[:, free] -= coef[np.argmax(data.class_weights), free]
@@ -225,11 +278,10 @@ def _a_sample_overlaps(objective: Objective, penalty: Penalty, point: Point, kno
     return fit.outcome is Outcome.CONVERGED and not (fit.aliased & ~known).any()
 
 
-def _aliased(data: Dataset, candidates: Array, exact: bool) -> Array:
-    """With more free columns than rows, keeping them all predicts better than keeping the first."""
-    if exact or np.count_nonzero(candidates) <= min(data.n_rows, _LARGEST_FACTOR):
-        return find_aliased(data, candidates)
-    return np.zeros(data.n_columns, bool)
+def _with_ridge(hessian: Array, penalty: Penalty, data: Dataset) -> Array:
+    l2 = with_intercept(penalty.l2, 0.0, data.n_columns)
+    hessian.flat[:: len(hessian) + 1] += np.tile(l2, data.n_scores)
+    return hessian
 
 
 def _also(fixed: Array | None, columns: Array, data: Dataset) -> Array:
@@ -238,12 +290,12 @@ def _also(fixed: Array | None, columns: Array, data: Dataset) -> Array:
 
 
 def _guess(
-    objective: Objective, penalty: Penalty, start: Array | None, max_iter: int
+    objective: Objective, penalty: Penalty | None, start: Array | None, max_iter: int
 ) -> Array | None:
     data = objective.data
     if start is not None:
         return data.to_centred(start)
-    if not max_iter or data.is_narrowed:
+    if not max_iter or data.is_narrowed or penalty is None:
         return None
     enough_rows = data.n_rows >= starts.THINNING * max(25 * data.n_scores * data.n_columns, 500)
     if enough_rows and objective.pass_cost > max(_SMALL, data.round_cost, _DRAW * data.n_rows):

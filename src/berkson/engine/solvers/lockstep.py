@@ -20,6 +20,7 @@ from berkson.engine.loss import binary_terms
 from berkson.engine.penalty import Penalty, Terms
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.choice import solve
+from berkson.engine.whitening import nearly_equal_columns
 
 if TYPE_CHECKING:
     from berkson.engine.solvers.active_set import Quadratic
@@ -42,7 +43,10 @@ class FoldFits:
 
 def suits(data: Dataset) -> bool:
     tall = data.n_rows >= _ROWS_PER_COLUMN * data.n_columns and data.n_columns <= 500
-    return data.in_memory and data.n_scores == 1 and data.intercept and (tall or _is_cheap(data))
+    if not (data.in_memory and data.n_scores == 1 and data.intercept and (tall or _is_cheap(data))):
+        return False
+    with np.errstate(all="ignore"):  # each fold would need its own whitening
+        return not nearly_equal_columns(data, Penalty(), np.ones(data.n_columns, bool))[1:].any()
 
 
 def _is_cheap(data: Dataset) -> bool:

@@ -9,7 +9,15 @@ from berkson.engine.objective import Objective
 from berkson.engine.penalty import Penalty, Terms
 from berkson.engine.solution import Solution
 from berkson.engine.solvers import starts
-from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve, solve_proximal, solving
+from berkson.engine.solvers.choice import (
+    MAX_ITER,
+    TOLERANCE,
+    examine,
+    solve,
+    solve_proximal,
+    solve_smooth,
+    solving,
+)
 from berkson.engine.solvers.extrapolation import Extrapolator
 from berkson.engine.solvers.filled import FilledColumns
 
@@ -49,22 +57,28 @@ def _path(
 def _smooth_path(
     data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
 ) -> Iterator[Solution]:
-    history = Extrapolator(smooth=True)
-    row_space = starts.RowSpace.of(data, unit) if all(strengths) else None
-    if row_space is not None:
-        for strength, small in zip(
-            strengths,
-            _smooth_path(row_space.data, Penalty(l2=1.0), strengths, tol, max_iter),
-            strict=True,
-        ):
-            start = data.to_original(row_space.expand(small.coef))
-            yield solve(data, unit * strength, start, tol=tol, max_iter=max_iter)
+    if not all(strengths):  # which columns are aliased then differs along the path
+        start = None
+        for strength in strengths:
+            solution = solve(data, unit * strength, start, tol=tol, max_iter=max_iter)
+            start = solution.coef
+            yield solution
         return
+    weakest = min(strengths)
+    aliased, whitening = examine(data, unit * weakest)
+    if whitening is not None:
+        data, unit = whitening.data, Penalty(l2=whitening.l2 / weakest)
+    history, smaller = Extrapolator(smooth=True), None
+    if row_space := starts.RowSpace.of(data, unit):
+        smaller = _smooth_path(row_space.data, Penalty(l2=1.0), strengths, tol, max_iter)
     for strength in strengths:
-        guess = data.to_original(history.guess(strength)) if history else None
-        solution = solve(data, unit * strength, guess, tol=tol, max_iter=max_iter)
+        guess = history.guess(strength) if history else None
+        if row_space and smaller:
+            guess = row_space.expand(next(smaller).coef)
+        start = None if guess is None else data.to_original(guess)
+        solution = solve_smooth(data, unit * strength, aliased, start, None, tol, max_iter)
         history.add(strength, solution.centred)
-        yield solution
+        yield solution if whitening is None else whitening.expand(solution)
 
 
 def largest_strength(data: Dataset, unit: Penalty) -> float:

@@ -1,0 +1,219 @@
+"""An L1 penalty or bounds on nearly equal columns, by variable projection.
+
+The loss needs those columns whitened, and the penalty needs them as they are. So their few
+coefficients form an outer problem, whose objective is the optimum over all the others. It is solved
+by proximal quasi-Newton steps, each an active-set solve by QR, which never squares the columns.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky
+from berkson.engine.objective import Objective, Point
+from berkson.engine.penalty import Terms
+from berkson.engine.solution import Outcome, Solution
+from berkson.engine.solvers.driver import Goal, StepRule, minimise
+from berkson.engine.solvers.line_search import Step
+from berkson.engine.whitening import Whitening
+
+# The optimum for some terms, from a start in the columns' units, to a tolerance.
+InnerSolver = Callable[[Terms, Array | None, float], Solution]
+
+_DAMPING = 1e-14  # of each column's length; keeps a step finite along a flat direction
+_GAP_INFLATION = 30.0  # for directions in which the other columns have not yet shown their effect
+
+
+def fit_profiled(
+    whitening: Whitening,
+    unit: Terms,
+    strengths: Sequence[float],
+    start: Array | None,
+    goal: Goal,
+    solve_inner: InnerSolver,
+) -> Iterator[Solution]:
+    """The optimum for `unit` times each strength."""
+    profile, own = _Profile(whitening, solve_inner, goal.tol), unit.columns(whitening.columns)
+    slopes = np.clip(0.0 if start is None else start[:, whitening.columns], own.lower, own.upper)
+    coef = np.hstack([slopes, profile.whitened(slopes)])
+    profile.start = None if start is None else whitening.whiten(start)
+    rule = _ProximalBFGS(profile)
+    for strength in strengths:
+        profile.penalise(unit * strength)
+        rule.new_penalty()
+        finish = minimise(profile, rule, profile.evaluate(coef), goal)
+        inner, coef = profile.solution, finish.point.coef
+        if not np.array_equal(coef, profile.solved_at):
+            inner = profile.solve(coef)
+        solution = replace(
+            inner,
+            objective=finish.point.value,
+            outcome=finish.outcome if inner.outcome is Outcome.CONVERGED else inner.outcome,
+            method=f"variable projection with {inner.method}",
+            iterations=finish.iterations,
+            passes=profile.passes,
+            gap=finish.gap / max(finish.point.value, 1e-300),
+        )
+        yield whitening.expand(solution, np.hsplit(coef, 2)[0])
+
+
+class _Profile(Objective):
+    """The optimum over the other coefficients, which is found only as closely as `tol` asks.
+
+    A point holds the columns' own slopes and then the whitened ones. Either could be computed from
+    the other, but not to enough digits. The gradient is the loss's, in the whitened slopes.
+    """
+
+    solution: Solution
+    solved_at: Array
+    start: Array | None
+
+    def __init__(self, whitening: Whitening, solve_inner: InnerSolver, tol: float) -> None:
+        super().__init__(whitening.data, np.zeros(whitening.data.n_columns))
+        self.whitening, self._solve_inner, self.final_tol = whitening, solve_inner, tol / 3
+
+    def penalise(self, terms: Terms) -> None:
+        columns, self.passes, self.tol = self.whitening.columns, 0, max(1e-3, self.final_tol)
+        self.own, self._others = terms.columns(columns), terms
+        terms.l1[columns] = terms.l2[columns] = 0.0
+
+    def whitened(self, slopes: Array) -> Array:
+        """Less what the classes have in common, which changes no probability and may be vast."""
+        common = slopes.mean(axis=0) if len(slopes) > 1 else 0.0
+        result: Array = (slopes - common) @ self.whitening.inverse.T
+        return result
+
+    def solve(self, coef: Array) -> Solution:
+        lower, upper = self._others.lower.copy("F"), self._others.upper.copy("F")
+        columns = self.whitening.columns
+        lower[:, columns] = upper[:, columns] = np.hsplit(coef, 2)[1]
+        pinned = replace(self._others, lower=lower, upper=upper)
+        self.solution, self.solved_at = self._solve_inner(pinned, self.start, self.tol), coef
+        self.solved_to = self.tol
+        self.passes += self.solution.passes
+        return self.solution
+
+    def evaluate(self, coef: Array, previous: Point | None = None) -> Point:
+        solution, (slopes, whitened) = self.solve(coef), np.hsplit(coef, 2)
+        gradient = super().evaluate(solution.centred).gradient[:, self.whitening.columns]
+        penalty = np.sum(self.own.l1 * np.abs(slopes) + self.own.l2 / 2 * slopes**2)
+        move = 0.0 if previous is None else np.abs(whitened - np.hsplit(previous.coef, 2)[1]).max()
+        gradient = np.hstack([np.zeros_like(gradient), gradient])
+        return Point(coef, solution.loss, solution.objective + penalty, gradient, 3 * float(move))
+
+    def curvature(self) -> Array:
+        """The Hessian at the last solution, were only the intercepts to adjust."""
+        columns = np.append(0, self.whitening.columns)
+        hessian = self.loss_hessian(self.solution.centred, columns=columns)
+        slopes = np.tile(columns > 0, self.data.n_scores)
+        result: Array = hessian[np.ix_(slopes, slopes)]
+        if self.data.intercept:
+            across = hessian[np.ix_(~slopes, slopes)]
+            result -= across.T @ np.linalg.pinv(hessian[np.ix_(~slopes, ~slopes)], 1e-12) @ across
+        return result
+
+
+class _ProximalBFGS(StepRule):
+    """BFGS updates learn how much of the Hessian the other columns take away."""
+
+    name = "variable projection"
+
+    def __init__(self, profile: _Profile) -> None:
+        self._profile, n_scores = profile, profile.data.n_scores
+        contrasts = np.eye(n_scores) - (n_scores > 1) / n_scores
+        self._whiten = np.kron(contrasts, profile.whitening.inverse)
+        self._common = np.kron(np.eye(n_scores) - contrasts, np.eye(len(profile.whitening.columns)))
+        self._corrections: deque[tuple[Array, Array]] = deque(maxlen=2 * len(self._whiten) + 2)
+        self._drift = math.inf
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        self._drift += after.movement
+        move, change = (
+            _whitened(after.coef - before.coef),
+            _whitened(after.gradient - before.gradient),
+        )
+        if after.movement > 1 or not length:
+            self._corrections.clear()
+        elif move @ change > 0:
+            self._corrections.append((move, change))
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        profile, own = self._profile, self._profile.own
+        profile.start = profile.solution.coef
+        if self._drift > 0.3:
+            self._hessian, self._drift = profile.curvature(), 0.0
+        hessian = self._hessian.copy()
+        for move, change in self._corrections:
+            if move @ (pushed := hessian @ move) > 0:
+                hessian += np.outer(change, change) / (move @ change)
+                hessian -= np.outer(pushed, pushed) / (move @ pushed)
+        hessian += hessian.diagonal().max() * (self._common + 1e-14 * np.eye(len(hessian)))
+        root = np.tril(Cholesky(hessian).factor)
+        slopes = np.hsplit(point.coef, 2)[0]
+        l1, l2 = np.tile(own.l1, len(slopes)), np.sqrt(np.tile(own.l2, len(slopes)))
+        matrix = np.vstack([root.T @ self._whiten, np.diag(l2)])
+        pull = solve_triangular(root, _whitened(point.gradient), lower=True, check_finite=False)
+        residual = np.append(pull, l2 * slopes.ravel())
+        limits = own.lower.ravel(), own.upper.ravel()
+        move, decrease = least_squares_lasso(matrix, residual, slopes.ravel(), l1, *limits)
+        move = move.reshape(slopes.shape)
+        gap = _GAP_INFLATION * decrease + profile.solved_to * point.value * (
+            profile.solved_to > profile.final_tol
+        )
+        relative = decrease / point.value
+        profile.tol = max(min(1e-3 * relative, profile.tol), profile.final_tol)
+        free = np.full(slopes.shape, np.inf)
+        bounds = np.hstack([own.lower, -free]), np.hstack([own.upper, free])
+        return Step(np.hstack([move, profile.whitened(move)]), decrease, gap, exact, bounds)
+
+
+def _whitened(both: Array) -> Array:
+    return np.hsplit(both, 2)[1].ravel()
+
+
+def least_squares_lasso(
+    matrix: Array, residual: Array, start: Array, l1: Array, lower: Array, upper: Array
+) -> tuple[Array, float]:
+    """The move that minimises |residual + matrix @ move|^2 / 2 + l1 @ |start + move| in bounds.
+
+    Also returns the decrease. It is `active_set`'s method, with a new QR factorisation each round.
+    """
+    size, lengths = len(start), np.linalg.norm(matrix, axis=0)
+    matrix = np.vstack([matrix, np.diag(_DAMPING * lengths + 1e-150)])
+    residual, move, decrease = np.append(residual, np.zeros(size)), np.zeros(size), 0.0
+    sign = np.where(start < 0, -1.0, 1.0)
+    free = ((start != 0) | (l1 == 0)) & (lower < start) & (start < upper)
+    barred = np.zeros(size, bool)
+    for _ in range(10 * size + 10):
+        coef, (q, r) = start + move, np.linalg.qr(matrix[:, free])
+        tilt = solve_triangular(r, (sign * l1)[free], trans="T", check_finite=False)
+        pull, step = q.T @ residual + tilt, np.zeros(size)
+        step[free] = -solve_triangular(r, pull, check_finite=False)
+        edge = np.where(step > 0, upper, lower)
+        edge[(l1 > 0) & (sign * step < 0) & (sign * edge < 0)] = 0.0
+        room = np.where(step != 0, (edge - coef) / np.where(step != 0, step, 1.0), np.inf)
+        length = min(max(room[j := np.argmin(room)], 0.0), 1.0)
+        move, residual = move + length * step, residual - length * (q @ pull)
+        decrease += float(pull @ pull) * length * (1 - length / 2)
+        if length < 1:
+            # One that is sent back at once was freed by rounding error, and would cycle.
+            move[j], free[j], barred[j] = edge[j] - start[j], False, length == 0
+            continue
+        # The held columns are made orthogonal to the free ones first, or their slopes would cancel.
+        coef, along = start + move, q.T @ matrix
+        apart = matrix - q @ along
+        slope = (residual - q @ (q.T @ residual)) @ apart - tilt @ along
+        way = np.where(slope + l1 * np.sign(coef) < 0, 1.0, -1.0)
+        sign = np.where(free, sign, np.where(coef == 0, way, np.sign(coef)))
+        can_move = ~free & ~barred & np.where(way > 0, coef < upper, coef > lower)
+        gain = can_move * (-way * (slope + sign * l1) - 1e-11 * l1)
+        gain /= np.linalg.norm(apart, axis=0) + 1e-150
+        if not gain.max() > 0:
+            break
+        free[np.argmax(gain)] = True
+    return move, decrease

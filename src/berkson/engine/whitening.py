@@ -1,0 +1,154 @@
+"""Nearly equal columns, such as start and end times, and a change of variables that parts them.
+
+What tells such columns apart is lost when a Gram matrix squares them, is invisible to conjugate
+gradients and coordinate descent, and drowns in the scores' rounding. Every solver would stop early
+and call it convergence. So they are found first, and replaced by orthogonal combinations from
+their QR factorisation. That copies X, which no other fit does.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from berkson.engine import aliasing
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.matrix.layout import recombined
+from berkson.engine.penalty import Penalty, with_intercept
+from berkson.engine.solution import Solution
+
+# The least Cholesky pivots that the solvers are trusted with. Narrow designs get a float64 factor.
+# Wide ones are iterated on, partly in float32.
+_FACTORED_PIVOT, _ITERATED_PIVOT = 1e-8, 1e-4
+_FEWEST_EXAMINED = 48  # columns
+
+
+def nearly_equal_columns(data: Dataset, penalty: Penalty, candidates: Array) -> Array:
+    """Marks the `candidates` that are in a near dependence which the penalty does not settle.
+
+    A penalty bounds the condition number of all but the columns that are long beside it, so only
+    the longest are examined, on a sample of the rows: as many as about one pass pays for.
+    """
+    ridge = 4 * penalty.l2 + penalty.l1**2 / data.total_weight
+    width = max(_FEWEST_EXAMINED, int((4 * data.n_rows * data.cost.sweep) ** (1 / 3)))
+    is_dense = data.cost.sweep >= 0.7 * data.n_columns or data.cost.call > 1e5
+    limit = _FACTORED_PIVOT if data.n_columns <= (4000 if is_dense else 100) else _ITERATED_PIVOT
+    rows = 3 * min(width, data.n_columns) + 100 if is_dense else max(500, data.n_rows // 32)
+    step = data.n_rows // rows | 1
+    worth_sampling = step > 2 and data.n_rows * data.cost.gram > 1e5
+    sample = data.take(np.arange(0, data.n_rows, step)) if worth_sampling else data
+    if not sample.total_weight:
+        sample = data
+    ridge = with_intercept(ridge * (sample.total_weight / data.total_weight), 0.0, data.n_columns)
+    columns = np.arange(data.n_columns)
+    if data.n_columns > (width := min(width if is_dense else _FEWEST_EXAMINED, data.n_rows // 2)):
+        squares = sample.map_sum(_column_squares) * candidates
+        stiffness = squares / (ridge + 1e-30 * squares.max() + 1e-300)
+        stiffness[0] = np.inf
+        columns = np.flatnonzero(stiffness > 0.1 / limit)
+        columns = np.union1d(columns[np.argsort(-stiffness[columns])[:width]], 0)
+        if len(columns) == 1:
+            return np.zeros(data.n_columns, bool)
+        sample = sample.columns(columns)
+    gram = sample.map_sum(aliasing.weighted_gram)
+    squares, suspects = gram.diagonal().copy(), np.zeros(data.n_columns, bool)
+    gram.flat[:: len(gram) + 1] += ridge[columns]
+    if Cholesky(gram).least_pivot() > limit or not np.isfinite(gram).all():
+        return suspects
+    # Indicators repeat one another exactly or not at all, and the solvers cope with that.
+    skipped = ~candidates[columns] | (squares == 0) | _are_indicators(sample, gram[0], squares)
+    doubtful, combinations = aliasing.eliminate(gram, limit, skipped)
+    residuals = np.sqrt(np.abs(np.vecdot(combinations @ gram, combinations)))
+    suspects[columns] = aliasing.involved(doubtful, combinations, np.sqrt(squares), residuals)
+    suspects[0] = candidates[0]
+    found = aliasing.find_dependence(data, suspects, limit)
+    # Between exact copies a ridge decides, however faint. An L1 penalty is indifferent.
+    near: Array = found.near | (found.exact & (with_intercept(penalty.l2, 1, data.n_columns) > 0))
+    return near
+
+
+def _column_squares(chunk: Chunk) -> Array:
+    squares: Array = chunk.block.column_squares(chunk.row_weights()[None])[0]
+    return squares
+
+
+def _are_indicators(data: Dataset, sums: Array, squares: Array) -> Array:
+    """Whether x^2 sums to what x does, from the sums of the shifted columns."""
+    shift = np.append(0.0, data.shift)
+    uncentred = sums + shift * sums[0]
+    marked: Array = np.isclose(squares + shift * (sums + uncentred), uncentred, 1e-9, 0.0)
+    marked[0] = False
+    return marked
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """Some columns replaced by (X[:, columns] - centre) @ transform, which are orthogonal.
+
+    They are turned so that the ridge penalty stays diagonal (a generalised singular value
+    decomposition). An L1 penalty or bounds do not, and need `solvers.profiled`.
+    """
+
+    data: Dataset
+    whole: Dataset
+    columns: Array  # among the coefficients, so from 1
+    centre: Array
+    transform: Array
+    inverse: Array
+    l2: Array  # the new slopes' ridge penalty
+
+    @classmethod
+    def of(cls, data: Dataset, marked: Array, penalty: Penalty) -> "Whitening | None":
+        columns = np.flatnonzero(marked[1:]) + 1
+        if not len(columns):
+            return None
+        factors = data.map(_triangular_factor, np.append(0, columns))
+        factor, centre = np.linalg.qr(np.vstack(factors), "r"), data.shift[columns - 1]
+        if marked[0]:
+            centre, factor = centre + factor[0, 1:] / factor[0, 0], factor[1:]
+        factor, l2 = factor[:, 1:], np.array(np.broadcast_to(penalty.l2, len(data.shift)), float)
+        roots = np.sqrt(l2[columns - 1])
+        # The floor only keeps the transform finite, where columns are exact copies.
+        floor = aliasing.ALIASED * np.linalg.norm(factor, axis=0) * (roots == 0)
+        stacked = np.vstack([factor, np.diag(roots + floor)])
+        inverse = np.linalg.qr(stacked, "r") / np.sqrt(data.total_weight)
+        transform = solve_triangular(inverse, np.eye(len(columns)))
+        if roots.any():
+            _, singular, turn = np.linalg.svd(roots[:, None] * transform)
+            singular[np.count_nonzero(roots) :] = 0.0
+            transform, inverse = transform @ turn.T, turn @ inverse
+            l2[columns - 1] = np.where(roots.all(), np.maximum(singular, 1e-100), singular) ** 2
+        recombine = partial(recombined, columns=columns - 1, centre=centre, transform=transform)
+        return cls(data.transformed(recombine), data, columns, centre, transform, inverse, l2)
+
+    def whiten(self, coef: Array) -> Array:
+        """Coefficients of `data` from those of `whole`, both in the columns' units."""
+        new = np.array(coef, np.float64)
+        new[:, 0] += coef[:, self.columns] @ self.centre
+        new[:, self.columns] = coef[:, self.columns] @ self.inverse.T
+        return new
+
+    def expand(self, solution: Solution, slopes: Array | None = None) -> Solution:
+        """The `whole` problem's solution, with these columns' `slopes` if they are known."""
+        if slopes is None:
+            slopes = solution.coef[:, self.columns] @ self.transform.T
+        coef, shift = np.array(solution.coef), self.whole.shift[self.columns - 1]
+        coef[:, self.columns] = 0.0
+        centred = self.whole.to_centred(coef)
+        coef[:, self.columns] = centred[:, self.columns] = slopes
+        coef[:, 0] -= slopes @ self.centre
+        centred[:, 0] += slopes @ (shift - self.centre)
+        if len(coef) > 1 and solution.hessian is None:  # the classes' intercepts sum to zero
+            common = coef[:, 0].mean() - solution.coef[:, 0].mean()
+            coef[:, 0] -= common
+            centred[:, 0] -= common
+        return replace(solution, coef=coef, centred=centred)
+
+
+def _triangular_factor(chunk: Chunk, columns: Array) -> Array:
+    """Stacked, the chunks' factors have the R of all the rows (tall-skinny QR)."""
+    roots, tiles = np.sqrt(chunk.row_weights()), chunk.block.columns(columns).tiles(len(columns))
+    return np.vstack([np.linalg.qr(tile.toarray() * roots[run, None], "r") for run, tile in tiles])
