@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
+from sklearn import linear_model
 from sklearn.utils.validation import check_is_fitted
 
 from berkson.engine import loss
@@ -16,18 +15,49 @@ from berkson.engine.matrix import thin
 from berkson.engine.matrix.block import ALL_ROWS, runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.engine.threads import parallel_map, thread_budget
+from berkson.errors import InputError
 from berkson.estimators.devices import beside, labels, on_host
-from berkson.estimators.inputs import check_finite, check_offset, check_X, is_partitioned
+from berkson.estimators.inputs import (
+    check_finite,
+    check_offset,
+    check_sample_weight,
+    check_some_weight,
+    check_X,
+)
+from berkson.estimators.outcomes import find_classes
+from berkson.estimators.pairing import check_paired, is_partitioned
 
 # Predictions are made a run of rows at a time, in cache and on all the threads.
 _RUN_SCORES = 1 << 15
 _RUN_ENTRIES = 1 << 20
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator):
+class LinearClassifier(linear_model.LogisticRegression):
+    """A logistic model with given coefficients.
+
+    Converters and explainers test for scikit-learn's class to learn what the coefficients mean,
+    so this derives from it, and replaces all that it does with the data.
+    """
+
     classes_: Array
     coef_: Any  # (1 or classes, columns); sparse after sparsify()
     intercept_: Array
+    solver = "lbfgs"  # tools read it: any but "liblinear" means a softmax over the classes
+    _needs_offset = False
+
+    def __init__(self) -> None:
+        """It has no settings."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        raise InputError(
+            "This classifier holds one fit of a path, and cannot be fitted again. Use "
+            "LogisticRegression, or keep it as it is with sklearn.frozen.FrozenEstimator."
+        )
+
+    @property
+    def set_callbacks(self) -> Any:
+        """Absent, so that scikit-learn's meta-estimators know that no callback would be called."""
+        raise AttributeError(f"Berkson's {type(self).__name__} does not support callbacks.")
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The log-odds of `classes_[1]`, or with more classes a score for each."""
@@ -54,22 +84,33 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return self._lazily("predict_log_proba", X, offset)
         return beside(X, self._predicted(X, offset, loss.log_probabilities))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose class is predicted correctly."""
-        predicted, y, sample_weight = map(on_host, (self.predict(X), y, sample_weight))
-        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        if is_partitioned(X):
+            from berkson.estimators.partitioned import summed
 
-    def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix."""
-        check_is_fitted(self)
-        self.coef_ = sparse.csr_matrix(self.coef_)
-        return self
+            vectors = {"y": y, "sample_weight": sample_weight, "offset": offset}
+            right, total = summed(self._frozen(offset), X, vectors)
+        else:
+            right, total = self._right_and_total(X, y, sample_weight, offset)
+        check_some_weight(np.asarray(total))
+        return float(right / total)
 
-    def densify(self) -> Self:
-        """Store `coef_` as an array."""
-        check_is_fitted(self)
-        self.coef_ = self._dense_coef()
-        return self
+    def _right_and_total(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Array:
+        """The weight of the rows that are predicted correctly, and of all."""
+        check_paired(X, {"y": y, "sample_weight": sample_weight})
+        predicted = on_host(self.predict(X, offset=offset))
+        found, codes = find_classes(y, len(predicted))
+        if isinstance(found[0], str) != isinstance(self.classes_[0], str):
+            raise InputError(
+                f"y holds labels such as {found.tolist()[0]!r}, but the classes are like "
+                f"{self.classes_.tolist()[0]!r}. Give y as it was given to fit."
+            )
+        right = predicted == found[codes]
+        weights = check_sample_weight(sample_weight, len(right))
+        if weights is None:
+            return np.array([np.count_nonzero(right), len(right)])
+        return np.array([weights[right].sum(), weights.sum()])
 
     def _dense_coef(self) -> Array:
         coef: Array = self.coef_.toarray("F") if sparse.issparse(self.coef_) else self.coef_
@@ -81,22 +122,35 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.intercept_, self.coef_ = coef[:, 0].copy(), coef[:, 1:].copy("F")
 
     def _lazily(self, method: str, X: Any, offset: Any) -> Array:
-        """A Dask array. It works from a copy of the fit, so a later fit does not change it."""
         from berkson.estimators.partitioned import lazily
 
-        check_is_fitted(self, "coef_")
+        predictions: Array = lazily(self._frozen(offset), method, X, offset)
+        return predictions
+
+    def _frozen(self, offset: Any) -> "LinearClassifier":
+        """A copy of the fit for Dask's tasks, which a later fit does not change."""
+        self._check_ready(offset)
         frozen = LinearClassifier()
         for name in ("classes_", "coef_", "intercept_", "feature_names_in_"):
             if hasattr(self, name):
                 setattr(frozen, name, copy(getattr(self, name)))
         frozen.n_features_in_ = self.coef_.shape[1]
-        predictions: Array = lazily(frozen, method, X, offset)
-        return predictions
+        return frozen
+
+    def _check_ready(self, offset: Any) -> None:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        if offset is None and self._needs_offset:
+            raise InputError(
+                "This model was fitted with an offset, so it needs one to predict. Pass offset= "
+                "with these rows' values, or offset=0 to predict without it."
+            )
 
     def _predicted(self, X: Any, offset: Any, convert: Callable[[Array], Array]) -> Array:
         """`convert` of the (K, rows) scores, transposed so that the rows come first."""
-        if not hasattr(self, "coef_"):
-            check_is_fitted(self, "coef_")
+        self._check_ready(offset)
+        if offset is not None:
+            check_paired(X, {"offset": offset})
         slopes = self._dense_coef()
         if not hasattr(self, "n_features_in_"):  # coefficients that were set by hand
             self.n_features_in_ = slopes.shape[1]
@@ -147,7 +201,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_class = True  # whatever `solver` says
+        tags.array_api_support = False  # such arrays are fitted, but `coef_` stays NumPy's
         return tags
 
 

@@ -20,7 +20,7 @@ from berkson.engine.solvers.descent.problem import Moments, Problem
 from berkson.engine.solvers.descent.run import Descent, Plan, descend
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
-from berkson.estimators import inputs, settings
+from berkson.estimators import diagnosis, inputs, outcomes, pairing, settings
 from berkson.estimators.base import LinearClassifier
 from berkson.estimators.distance import Distance, has_no_optimum, measure_distance
 
@@ -123,6 +123,9 @@ class GradientDescentClassifier(LinearClassifier):
         with thread_budget():
             data, self.classes_ = self._dataset(X, y, sample_weight, None, reset=True)
             inputs.check_two_classes_weighted(data.class_weights, self.classes_)
+            if coef_init is not None:
+                columns = pairing.column_labels(X, data.n_columns - 1)
+                coef_init = pairing.by_label(coef_init, columns, 0.0, "coef_init")
             start, moments = self._start(data, coef_init, intercept_init), self._moments_of(data)
             if self.batch_size and self.shuffle and not self._rate() and _is_small_tally(data):
                 data = _written_out(data)
@@ -133,6 +136,9 @@ class GradientDescentClassifier(LinearClassifier):
         if message := self._complaint(descent, plan):
             category = SeparationWarning if self.outcome_ == "separated" else ConvergenceWarning
             warnings.warn(message, category, stacklevel=2)
+        elif self.outcome_ == "converged" and np.inf > self.C:
+            mean_loss = self.cost_ - self._penalty().value(self.coef_) / data.total_weight
+            diagnosis.warn_if_overfitted(data, mean_loss, self.C, stacklevel=2)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -174,10 +180,11 @@ class GradientDescentClassifier(LinearClassifier):
     def _dataset(
         self, X: Any, y: Any, weights: Any, classes: Array | None, reset: bool
     ) -> tuple[Dataset, Array]:
-        X = inputs.check_X(X, self, reset=reset)
+        given, X = X, inputs.check_X(X, self, reset=reset)
+        pairing.check_paired(given, {"y": y, "sample_weight": weights})
         if sparse.issparse(X) and self.standardize and math.prod(X.shape) <= SMALL_SPARSE:
             X = X.toarray()  # so that every column can be centred
-        classes, codes = inputs.check_y(y, X.shape[0], classes)
+        classes, codes = outcomes.check_y(y, X.shape[0], classes)
         weights = inputs.check_weights(weights, codes, classes)
         with np.errstate(all="ignore"):
             data = make_dataset(X, codes, len(classes), weights, None, self.fit_intercept)

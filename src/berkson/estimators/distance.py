@@ -11,7 +11,7 @@ from berkson.engine.existence import WIDEST_LIMIT, a_class_lacks_a_column
 from berkson.engine.penalty import Penalty
 from berkson.engine.solvers.choice import solve
 from berkson.errors import ConvergenceError
-from berkson.estimators.logistic import is_separated
+from berkson.estimators.diagnosis import is_separated
 
 
 @dataclass(frozen=True)

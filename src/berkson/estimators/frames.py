@@ -1,4 +1,4 @@
-"""pandas and polars frames of numbers, as matrices."""
+"""pandas, polars and Arrow tables and masked arrays, as matrices."""
 
 import sys
 from collections.abc import Iterable
@@ -9,8 +9,13 @@ from scipy import sparse
 
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.layout import SMALL_DENSE, Matrix, is_mostly_zero, probe_rows
+from berkson.errors import InputError
 
 NUMBERS = "fiub"
+# Those that NumPy has too.
+_POLARS_NUMBERS = {"Boolean", "Float32", "Float64"} | {
+    f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
 
 
 def numeric_frame(X: Any, compact: bool) -> tuple[Matrix, list[str]] | None:
@@ -29,7 +34,9 @@ def numeric_frame(X: Any, compact: bool) -> tuple[Matrix, list[str]] | None:
         columns = (column.to_numpy() for _, column in X.items())
     elif _is_frame(X, "polars"):
         names, types, by_position, options = X.columns, set(X.dtypes), X, {}
-        if not all(t.is_float() or t.is_integer() or t.to_python() is bool for t in types):
+        if not (types and all(str(type_) in _POLARS_NUMBERS for type_ in types)):
+            return None
+        if any(column.has_nulls() for column in X if column.dtype.to_python() is bool):
             return None
         columns = ((c.cast(float) if c.has_nulls() else c).to_numpy() for c in X)
     else:
@@ -40,8 +47,8 @@ def numeric_frame(X: Any, compact: bool) -> tuple[Matrix, list[str]] | None:
     return X.to_numpy(**options), names
 
 
-def _is_frame(X: Any, library: str) -> bool:
-    return library in sys.modules and isinstance(X, sys.modules[library].DataFrame)
+def _is_frame(X: Any, library: str, kind: str = "DataFrame") -> bool:
+    return library in sys.modules and isinstance(X, getattr(sys.modules[library], kind))
 
 
 def _compressed(columns: Iterable[Array], n_rows: int) -> Matrix:
@@ -55,16 +62,70 @@ def _compressed(columns: Iterable[Array], n_rows: int) -> Matrix:
     return sparse.csc_matrix(entries, shape=(n_rows, len(rows)))
 
 
-def text_cell(X: Any) -> str | None:
-    """Names the first cell of a data frame that is no number."""
-    for name in getattr(X, "columns", ()):
-        column = np.asarray(X[name]) if isinstance(name, str | int) else np.empty(0)
-        for row, value in enumerate(column.tolist() if column.dtype.kind in "OUS" else ()):
-            try:
-                float(value if isinstance(value, str | bytes) else 0)
-            except ValueError:
-                return (
-                    f"Column {name!r} of X holds the text {value!r} in row {row}. Mend the cell, "
-                    "or encode the column as numbers (berkson.fit does that for you)."
-                )
-    return None
+def as_numbers(X: Any) -> Any:
+    """A table with NumPy's numbers in every column, or an error that names one that has none.
+
+    Missing cells become NaN, as do the masked cells of an array. Anything else is left as it is.
+    """
+    if isinstance(X, np.ma.MaskedArray):
+        return np.where(X.mask, np.nan, X.data) if X.mask.any() else X.data
+    if _is_frame(X, "polars", "LazyFrame"):
+        raise InputError("X is a polars LazyFrame. Pass X.collect().")
+    if _is_frame(X, "pyarrow", "Table"):
+        X = X.to_pandas(ignore_metadata=True)
+    if _is_frame(X, "polars"):
+        return type(X)({column.name: _polars_numbers(column) for column in X})
+    if not _is_frame(X, "pandas"):
+        return X
+    if len({type(name) is str for name in X.columns}) > 1:
+        raise InputError(
+            "Some of X's column names are text and some are not. Make them all text, with "
+            "X.columns = X.columns.astype(str)."
+        )
+    types = set(X.dtypes.tolist())
+    if all(isinstance(type_, np.dtype) and type_.kind in NUMBERS for type_ in types):
+        return X
+    if all(_is_sparse_number(type_) for type_ in types):
+        return X  # scikit-learn makes it a sparse matrix
+    numbers = type(X)(dict(enumerate(_pandas_numbers(column) for _, column in X.items())))
+    return numbers.set_axis(X.columns, axis="columns")
+
+
+def _is_sparse_number(type_: Any) -> bool:
+    is_sparse = isinstance(type_, sys.modules["pandas"].SparseDtype)
+    return is_sparse and type_.kind in NUMBERS and bool(type_.fill_value == 0)
+
+
+def _pandas_numbers(column: Any) -> Array:
+    if column.dtype.kind in NUMBERS:
+        return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+    cells = column.astype(object).to_numpy(na_value=None, copy=True)
+    return _cell_by_cell(cells, column.name, column.dtype)
+
+
+def _polars_numbers(column: Any) -> Array:
+    if column.dtype.is_numeric() or str(column.dtype) == "Boolean":
+        return np.asarray(column.cast(float).to_numpy())
+    return _cell_by_cell(column.to_list(), column.name, column.dtype)
+
+
+def _cell_by_cell(cells: Iterable[Any], name: Any, type_: Any) -> Array:
+    """Decimals, numerals, and numbers that are stored as objects or categories."""
+    numbers = []
+    for row, cell in enumerate(cells):
+        try:
+            if isinstance(cell, np.ndarray | np.datetime64 | np.timedelta64 | complex):
+                raise TypeError  # float() would take some of these, and drop the rest or the unit
+            numbers.append(np.nan if cell is None else float(cell))
+        except ValueError:
+            raise InputError(
+                f"Column {name!r} of X holds the text {cell!r} in row {row}. Mend the cell, or "
+                "encode the column as numbers (berkson.fit does that for you)."
+            ) from None
+        except (TypeError, OverflowError):
+            raise InputError(
+                f"Column {name!r} of X has the type {type_}, and holds {cell!r:.60} in row {row}, "
+                "which is not a real number. Drop the column or convert it to numbers: a date or "
+                "a duration to a number of days, for example."
+            ) from None
+    return np.array(numbers, np.float64)

@@ -1,4 +1,4 @@
-"""Checks on an estimator's X, y and weights.
+"""Checks on an estimator's X, weights and offset.
 
 Usual inputs take a short route, since scikit-learn's general checks cost more than a small fit.
 """
@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, validate_data
 
 from berkson.engine import sentinels
 from berkson.engine.arrays import Array
@@ -17,7 +16,8 @@ from berkson.engine.matrix.block import runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.errors import InputError
 from berkson.estimators import devices
-from berkson.estimators.frames import NUMBERS, numeric_frame, text_cell
+from berkson.estimators.frames import NUMBERS, as_numbers, numeric_frame
+from berkson.estimators.pairing import is_partitioned
 
 _LARGEST = np.float64(1e140)  # leaves room to square a sum of such values
 
@@ -66,15 +66,13 @@ def check_X(
         "ensure_all_finite": False,
     }
     try:
+        if matrix is None:
+            X = as_numbers(X)
         if estimator is None:
             return check_array(X, input_name="X", **options)
         return validate_data(estimator, X, reset=reset, **options)
     except ValueError as error:
-        raise InputError(text_cell(X) or str(error)) from None
-
-
-def is_partitioned(values: Any) -> bool:
-    return hasattr(type(values), "__dask_graph__")
+        raise InputError(str(error)) from None
 
 
 def _usual(X: Any, compact: bool) -> tuple[Matrix | None, list[str] | None]:
@@ -119,99 +117,13 @@ def refuse_sentinels(X: Matrix, weights: Array | None, names: Array | None) -> N
         )
 
 
-def check_y(y: Any, n_rows: int, classes: Array | None = None) -> tuple[Array, Array]:
-    """The sorted classes, and each row's position among them.
-
-    Given `classes`, y need not hold them all, but may hold no others.
-    """
-    found, codes = find_classes(y, n_rows)
-    if classes is None:
-        if len(found) < 2:
-            raise InputError(
-                f"y holds only one class, {found.tolist()[0]!r}. A fit needs at least 2 classes."
-            )
-        return found, codes
-    known = np.isin(found, classes)
-    if not known.all():
-        row = int(np.argmin(known[codes]))
-        raise InputError(
-            f"y holds {found.tolist()[codes[row]]!r} in row {row}, which is not among the "
-            f"classes {np.asarray(classes).tolist()}. List every class in the first call."
-        )
-    return classes, np.searchsorted(classes, found).astype(np.int32)[codes]
-
-
-def find_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
-    """Like `check_y` for some of the rows, which may all be of one class."""
-    if encoded := devices.few_classes(y):
-        check_length(len(encoded[1]), n_rows, "y")
-        return encoded
-    return _encode(_labels(y, n_rows))
-
-
-def check_length(length: int, n_rows: int, name: str) -> None:
-    if length != n_rows:
-        raise InputError(
-            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {length}]. "
-            f"X and {name} must have one row for each sample."
-        )
-
-
-def _labels(y: Any, n_rows: int) -> Array:
-    if y is None:
-        raise InputError("This estimator requires y to be passed, but the target y is None.")
-    y = devices.on_host(y)
-    if type(y) is not np.ndarray or y.ndim != 1:
-        plain = isinstance(getattr(y, "dtype", None), np.dtype) and not sparse.issparse(y)
-        try:
-            y = np.asarray(y) if plain and y.ndim == 1 else column_or_1d(y, warn=True)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-    check_length(len(y), n_rows, "y")
-    labels: Array = y
-    return labels
-
-
-def _encode(y: Array) -> tuple[Array, Array]:
-    codes: Array
-    if y.dtype.kind == "O":
-        from pandas import factorize
-
-        codes, classes = factorize(y)
-        _refuse_missing(codes < 0)
-    else:
-        if y.dtype.kind == "f":
-            _refuse_missing(~np.isfinite(y))
-        # Two comparisons find two classes far sooner than sorting does.
-        codes = y != y[0]
-        classes = y[[0, int(np.argmax(codes))]]
-        if np.count_nonzero(y == classes[1]) != np.count_nonzero(codes):
-            classes = np.unique(y)
-            codes = np.searchsorted(classes, y)
-    whole = y.dtype.kind == "f" and np.all(classes == np.round(classes))
-    try:
-        if not (whole or y.dtype.kind in "iubU") or len(classes) > max(20, len(y) / 2):
-            check_classification_targets(classes if y.dtype.kind == "O" else y)
-        order = np.argsort(classes)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"y must hold class labels, all of one type. {error}") from None
-    if codes.dtype == bool:
-        return classes[order], (~codes if order[0] else codes).view(np.int8)
-    return classes[order], np.argsort(order).astype(np.int32)[codes]
-
-
-def _refuse_missing(missing: Array) -> None:
-    if missing.any():
-        raise InputError(
-            f"y contains NaN, infinity or no label in row {np.argmax(missing)} (counting from 0). "
-            "Drop that row."
-        )
-
-
 def check_vector(values: Any, n_rows: int, name: str) -> Array:
     """One finite number for each row."""
     try:
-        vector = np.asarray(devices.on_host(values), dtype=np.float64)
+        vector = np.asarray(as_numbers(devices.on_host(values)))
+        if vector.dtype.kind in "mMc":
+            raise TypeError(f"it has the type {vector.dtype}.")
+        vector = vector.astype(np.float64, copy=False)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
     vector = np.full(n_rows, vector) if vector.ndim == 0 else vector

@@ -13,12 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.penalty import Penalty
-from berkson.engine.recipe import PenaltyRecipe, check_columnwise
+from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, NotFinite, solve
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
-from berkson.estimators import devices, inputs, settings
+from berkson.estimators import devices, diagnosis, inputs, outcomes, pairing, settings
 from berkson.estimators.base import LinearClassifier
 
 _RESTARTS = 120  # each takes a few steps, and a cell of 1e140 needs about 320
@@ -40,93 +40,7 @@ _RULES = SHARED_RULES | {
 }
 
 
-class ExactClassifier(LinearClassifier):
-    """The steps before and after the engine's solve, for the estimators that find the optimum."""
-
-    class_weight: Any
-    device: str | None
-    fit_intercept: bool
-    max_iter: int
-    n_jobs: int | None
-    verbose: int
-
-    @contextmanager
-    def _training_data(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any = None
-    ) -> Iterator[Dataset]:
-        """Checks the input, sets `classes_` and holds the thread budget while the body fits."""
-        with thread_budget(self.n_jobs):
-            data, classes, name_bad_cell = self._dataset(X, y, sample_weight, offset)
-            inputs.check_two_classes_weighted(data.class_weights, classes)
-            self.classes_ = classes
-            try:
-                yield data
-            except NotFinite:
-                name_bad_cell()
-                raise
-
-    def _dataset(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any
-    ) -> tuple[Dataset, Array, Callable[[], object]]:
-        if inputs.is_partitioned(X):
-            from berkson.estimators.partitioned import stored_dataset
-
-            return stored_dataset(self, X, y, sample_weight, offset)
-        X = inputs.check_X(X, self, anywhere=True, compact=self.device is None)
-        X = devices.moved(X.tocsr() if sparse.issparse(X) else X, self.device)
-        classes, codes = inputs.check_y(y, X.shape[0])
-        weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
-        offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
-        if len(classes) > 2:
-            inputs.refuse_sentinels(X, weights, getattr(self, "feature_names_in_", None))
-        data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
-        return data, classes, lambda: inputs.check_finite(X, self)
-
-    def _record(self, data: Dataset, penalty: Penalty, solution: Solution) -> None:
-        """Keeps the solution, and warns if it is not a finite optimum."""
-        outcome = solution.outcome
-        if outcome is Outcome.SEPARATED and not is_separated(data, solution):
-            # A row far out can hide the way to the optimum until it is very nearly certain.
-            for _ in range(_RESTARTS):
-                solution = solve(data, penalty, solution.coef, None, self.tol, self.max_iter)
-                if solution.outcome is not Outcome.SEPARATED:
-                    break
-            outcome = Outcome.STALLED if solution.outcome is outcome else solution.outcome
-        self._store(solution.coef)
-        self.outcome_, self.method_ = outcome.value, solution.method
-        self.n_passes_, self.gap_ = solution.passes, solution.gap
-        account = (
-            f"{solution.method}: {self.outcome_} after {solution.iterations} iterations and "
-            f"{solution.passes} passes, at a relative gap of {solution.gap:.1e}."
-        )
-        if self.verbose:
-            print(account, file=sys.stderr)
-        if outcome is Outcome.SEPARATED:
-            warnings.warn(
-                "The data are separated: some rows are predicted perfectly, so without a penalty "
-                "some coefficients have no finite optimum and their sizes here mean nothing. "
-                "Use a finite C, or berkson.fit, which names them and gives Firth's estimate.",
-                SeparationWarning,
-                stacklevel=3,
-            )
-        elif outcome is not Outcome.CONVERGED:
-            limited = outcome is Outcome.ITERATION_LIMIT
-            remedy = f"Raise max_iter above {self.max_iter}." if limited else "Use a smaller C."
-            warnings.warn(
-                f"The fit failed to converge. {account} {remedy}", ConvergenceWarning, stacklevel=3
-            )
-
-
-def is_separated(data: Dataset, solution: Solution) -> bool:
-    """Settles the engine's suspicion, if it has one, by linear programming."""
-    if solution.outcome is not Outcome.SEPARATED:
-        return False
-    from berkson.inference import separation
-
-    return separation.is_separated(data, solution)
-
-
-class LogisticRegression(ExactClassifier):
+class LogisticRegression(LinearClassifier):
     """Logistic regression, solved to the optimum of
 
         C * sum(w_i * loss_i) + l1_ratio * |W|_1 + (1 - l1_ratio) / 2 * |W|_2^2
@@ -154,8 +68,9 @@ class LogisticRegression(ExactClassifier):
         The most threads to fit and predict with. None means all that BLAS is allowed.
     solver, dual, intercept_scaling, random_state
         Accepted and without effect: the method follows from the data, and there is one optimum.
-    penalty_factor, lower, upper : array of shape (n_features,), float or None
-        Each column's share of the penalty (0 for none), and bounds on its coefficients.
+    penalty_factor, lower, upper : float, array of shape (n_features,), dict, Series or None
+        Each column's share of the penalty (0 for none), and bounds on its coefficients. A dict or
+        a Series gives them by column label, and need not list every column.
     device : "cuda", "cpu" or None
         Where to move a dense X. By default it is fitted where it lives.
 
@@ -213,16 +128,19 @@ class LogisticRegression(ExactClassifier):
         self.device = device
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """`offset` is added to each row's log-odds; pass it again to predict."""
+        """`offset` is added to each row's log-odds. Predicting then needs one too."""
         settings.check_settings(self, _RULES)
         with self._training_data(X, y, sample_weight, offset) as data:
-            penalty, start = self._penalty(data), self._start(data)
+            penalty, start = self._penalty(X, data), self._start(data)
             solution = solve(data, penalty, start, tol=self.tol, max_iter=self.max_iter)
             self.n_iter_ = np.array([solution.iterations], np.int32)
-            self._record(data, penalty, solution)
+            self._record(X, data, penalty, solution)
+            if self.outcome_ == "converged" and self.penalty is not None and np.inf > self.C:
+                mean_loss = solution.loss / data.total_weight
+                diagnosis.warn_if_overfitted(data, mean_loss, self.C, stacklevel=2)
         return self
 
-    def _penalty(self, data: Dataset) -> Penalty:
+    def _penalty(self, X: Any, data: Dataset) -> Penalty:
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise InputError("l1_ratio must be specified when penalty is elasticnet.")
         ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), self.l1_ratio or 0.0)
@@ -235,10 +153,11 @@ class LogisticRegression(ExactClassifier):
         if self.penalty is None and self.C not in (1, np.inf):
             warnings.warn(f"penalty=None overrides C={self.C}. Give only C.", stacklevel=3)
         strength = 0.0 if self.penalty is None else 1 / self.C
-        by_column = check_columnwise(
-            range(data.n_columns - 1), self.penalty_factor, self.lower, self.upper
-        )
-        return PenaltyRecipe(ratio, *by_column).unit(data) * strength
+        return PenaltyRecipe(ratio, *self._columnwise(X, data)).unit(data) * strength
+
+    def _columnwise(self, X: Any, data: Dataset) -> tuple[Any, ...]:
+        given = self.penalty_factor, self.lower, self.upper
+        return pairing.columnwise(X, data.n_columns - 1, *given)
 
     def _start(self, data: Dataset) -> Array | None:
         if not (self.warm_start and hasattr(self, "coef_")):
@@ -247,3 +166,81 @@ class LogisticRegression(ExactClassifier):
         if slopes.shape != (data.n_scores, data.n_columns - 1):
             return None
         return np.column_stack([self.intercept_ * self.fit_intercept, slopes])
+
+    @contextmanager
+    def _training_data(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, extras: dict[str, Any] | None = None
+    ) -> Iterator[Dataset]:
+        """Checks the input, sets `classes_` and holds the thread budget while the body fits.
+
+        `extras` are further values for the rows. Dask's are replaced by what they compute to.
+        """
+        with thread_budget(self.n_jobs):
+            data, classes, name_bad_cell = self._dataset(X, y, sample_weight, offset, extras or {})
+            inputs.check_two_classes_weighted(data.class_weights, classes)
+            self.classes_, self._needs_offset = classes, offset is not None
+            try:
+                yield data
+            except NotFinite:
+                name_bad_cell()
+                raise
+
+    def _dataset(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, extras: dict[str, Any]
+    ) -> tuple[Dataset, Array, Callable[[], object]]:
+        vectors = {"y": y, "sample_weight": sample_weight, "offset": offset}
+        if pairing.is_partitioned(X):
+            from berkson.estimators.partitioned import stored_dataset
+
+            return stored_dataset(self, X, vectors, extras)
+        pairing.check_paired(X, vectors | extras)
+        X = inputs.check_X(X, self, anywhere=True, compact=self.device is None)
+        X = devices.moved(X.tocsr() if sparse.issparse(X) else X, self.device)
+        classes, codes = outcomes.check_y(y, X.shape[0])
+        weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
+        offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
+        if len(classes) > 2:
+            inputs.refuse_sentinels(X, weights, getattr(self, "feature_names_in_", None))
+        data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
+        return data, classes, lambda: inputs.check_finite(X, self)
+
+    def _record(self, X: Any, data: Dataset, penalty: Penalty, solution: Solution) -> None:
+        """Keeps the solution, and warns if it is not a finite optimum."""
+        outcome = solution.outcome
+        if outcome is Outcome.SEPARATED and not diagnosis.is_separated(data, solution):
+            # A row far out can hide the way to the optimum until it is very nearly certain.
+            for _ in range(_RESTARTS):
+                solution = solve(data, penalty, solution.coef, None, self.tol, self.max_iter)
+                if solution.outcome is not Outcome.SEPARATED:
+                    break
+            outcome = Outcome.STALLED if solution.outcome is outcome else solution.outcome
+        self._store(solution.coef)
+        self.outcome_, self.method_ = outcome.value, solution.method
+        self.n_passes_, self.gap_ = solution.passes, solution.gap
+        account = (
+            f"{solution.method}: {self.outcome_} after {solution.iterations} iterations and "
+            f"{solution.passes} passes, at a relative gap of {solution.gap:.1e}."
+        )
+        if self.verbose:
+            print(account, file=sys.stderr)
+        diagnosis.warn_if_aliased(solution.aliased[1:], X, stacklevel=3)
+        if self.solver == "liblinear" and data.n_scores > 1:
+            warnings.warn(
+                "This fit is multinomial, but tools such as skl2onnx take solver='liblinear' to "
+                "mean one class against the rest, and would score it wrongly. Leave solver out.",
+                stacklevel=3,
+            )
+        if outcome is Outcome.SEPARATED:
+            warnings.warn(
+                "The data are separated: some rows are predicted perfectly, so without a penalty "
+                "some coefficients have no finite optimum and their sizes here mean nothing. "
+                "Use a finite C, or berkson.fit, which names them and gives Firth's estimate.",
+                SeparationWarning,
+                stacklevel=3,
+            )
+        elif outcome is not Outcome.CONVERGED:
+            limited = outcome is Outcome.ITERATION_LIMIT
+            remedy = f"Raise max_iter above {self.max_iter}." if limited else "Use a smaller C."
+            warnings.warn(
+                f"The fit failed to converge. {account} {remedy}", ConvergenceWarning, stacklevel=3
+            )

@@ -4,27 +4,27 @@ import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
+from sklearn import get_config, linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
 from berkson.engine.arrays import Array
 from berkson.engine.curve import Rule
 from berkson.engine.dataset import Dataset
 from berkson.engine.folds import check_room_for_folds, rare_notice, train_on_every_class
-from berkson.engine.recipe import PenaltyRecipe, check_columnwise, check_grid
+from berkson.engine.recipe import PenaltyRecipe, check_grid
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve
 from berkson.engine.tuning import CrossValidation, Trials, log_loss_judge
 from berkson.errors import InputError
-from berkson.estimators import inputs, settings
-from berkson.estimators.logistic import SHARED_RULES, ExactClassifier
-from berkson.estimators.splitting import scorer_judge, split_rows
+from berkson.estimators import inputs, outcomes, pairing, settings
+from berkson.estimators.logistic import SHARED_RULES, LogisticRegression
+from berkson.estimators.splitting import of_log_odds, scorer_judge, split_rows
 
 _RULES = SHARED_RULES | {
     "scoring": (
@@ -38,7 +38,7 @@ _RULES = SHARED_RULES | {
 }
 
 
-class LogisticRegressionCV(ExactClassifier):
+class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV):
     """`LogisticRegression` with C and the L1 ratio chosen by cross-validation.
 
     It takes the arguments of scikit-learn's class of this name.
@@ -78,9 +78,6 @@ class LogisticRegressionCV(ExactClassifier):
     outcome_, method_, n_passes_, gap_
         As in `LogisticRegression`, for the refit.
     """
-
-    # Under metadata routing, the weights given to `score` are the scorer's to accept or refuse.
-    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}
 
     def __init__(
         self,
@@ -137,8 +134,11 @@ class LogisticRegressionCV(ExactClassifier):
         """`params` may hold `groups`, or whatever metadata routing sends to `cv` and `scoring`."""
         settings.check_settings(self, _RULES)
         Cs, self.l1_ratios_ = self._given_Cs(), self._l1_ratios()
-        with self._training_data(X, y, sample_weight) as data:
-            plan, rare = self._plan(data, X, sample_weight, params)
+        _refuse_unrouted("fit", set(params) - {"groups"})
+        if sample_weight is not None:
+            params["sample_weight"] = sample_weight
+        with self._training_data(X, y, sample_weight, None, params) as data:
+            plan, rare = self._plan(data, X, params)
             if Cs is None:
                 trials = plan.search()
                 Cs = 1 / trials.strengths
@@ -154,7 +154,7 @@ class LogisticRegressionCV(ExactClassifier):
                 near = _stacked(trials.coef[:, ratio, self.tuning_.chosen]).mean(axis=0)
                 start = near if penalty.is_smooth else None
                 solution = solve(data, penalty, start, None, self.tol, self.max_iter)
-                self._record(data, penalty, solution)
+                self._record(X, data, penalty, solution)
             else:
                 self._average_the_folds(trials)
         self._keep(trials)
@@ -166,11 +166,23 @@ class LogisticRegressionCV(ExactClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """The score that `scoring` names, or the accuracy if it is None."""
+        _refuse_unrouted("score", set(params))
         if sample_weight is not None:
             params["sample_weight"] = sample_weight
         if _routing():
             params = process_routing(self, "score", **params).scorer.score
-        return float(get_scorer(self.scoring or "accuracy")(self, X, y, **params))
+        if self.scoring in (None, "accuracy"):
+            return super().score(X, y, **params)
+        scorer = get_scorer(self.scoring)
+        if pairing.is_partitioned(X):
+            from berkson.estimators.partitioned import scores_and_vectors
+
+            # The scorer is given the log-odds as its X, so that the rows stay where they are.
+            X, params = scores_and_vectors(self._frozen(None), X, {"y": y} | params)
+            return float(scorer(of_log_odds(self.classes_), X, params.pop("y"), **params))
+        pairing.check_paired(X, {"y": y} | params)
+        found, codes = outcomes.find_classes(y, np.shape(X)[0])
+        return float(scorer(self, X, found[codes], **params))
 
     def get_metadata_routing(self) -> Any:
         scoring = (
@@ -215,18 +227,15 @@ class LogisticRegressionCV(ExactClassifier):
         return named
 
     def _plan(
-        self, data: Dataset, X: Any, sample_weight: Any, params: dict[str, Any]
+        self, data: Dataset, X: Any, params: dict[str, Any]
     ) -> tuple[CrossValidation, Sequence[Any]]:
         """The cross-validation to run, and the classes too rare to be held out."""
-        to_scorer = {} if sample_weight is None else {"sample_weight": sample_weight}
         if _routing():
-            routed = process_routing(self, "fit", **to_scorer, **params)
+            routed = process_routing(self, "fit", **params)
             params, to_scorer = routed.splitter.split, routed.scorer.score
-        elif unknown := set(params) - {"groups"}:
-            raise InputError(
-                f"fit got {', '.join(sorted(unknown))}. Passing extra keyword arguments other than "
-                "groups is only supported if enable_metadata_routing=True (sklearn.set_config)."
-            )
+        else:
+            to_scorer = {name: params.pop(name) for name in params.keys() - {"groups"}}
+        columnwise = self._columnwise(X, data)
         if not data.in_memory:
             if self.scoring not in (None, "neg_log_loss"):
                 raise InputError("On Dask collections only log loss can score. Leave scoring out.")
@@ -240,9 +249,6 @@ class LogisticRegressionCV(ExactClassifier):
             judge = log_loss_judge(data, weights)
         else:
             judge = scorer_judge(get_scorer(self.scoring), data.X, labels, self.classes_, to_scorer)
-        columnwise = check_columnwise(
-            range(data.n_columns - 1), self.penalty_factor, self.lower, self.upper
-        )
         plan = CrossValidation(
             data,
             [
@@ -300,3 +306,11 @@ def _stacked(fits: Array) -> Array:
 
 def _routing() -> bool:
     return bool(get_config()["enable_metadata_routing"])
+
+
+def _refuse_unrouted(method: str, names: set[str]) -> None:
+    if names and not _routing():
+        raise InputError(
+            f"{method} got {', '.join(sorted(names))}. Passing extra keyword arguments other than "
+            "fit's groups is only supported if enable_metadata_routing=True (sklearn.set_config)."
+        )

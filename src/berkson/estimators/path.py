@@ -11,12 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from berkson.engine.arrays import Array
 from berkson.engine.grid import strength_range
-from berkson.engine.recipe import PenaltyRecipe, check_columnwise, check_grid
+from berkson.engine.recipe import PenaltyRecipe, check_grid
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE
 from berkson.engine.solvers.path import solve_path
 from berkson.errors import InputError, SeparationWarning
-from berkson.estimators import settings
+from berkson.estimators import diagnosis, pairing, settings
 from berkson.estimators.base import LinearClassifier
 from berkson.estimators.logistic import SHARED_RULES, LogisticRegression
 from berkson.progress import track
@@ -46,6 +46,7 @@ class LogisticPath:
     feature_names: Array | None = field(repr=False)
     classes: Array
     l1_ratio: float
+    has_offset: bool = field(default=False, repr=False)
 
     @cached_property
     def coef(self) -> Array:
@@ -63,6 +64,7 @@ class LogisticPath:
         fit = LinearClassifier()
         fit.classes_, fit.intercept_ = self.classes, np.atleast_1d(self.intercept[index])
         fit.coef_ = self.sparse_coef[[index]].toarray().reshape(len(fit.intercept_), -1)
+        fit.n_features_in_, fit._needs_offset = fit.coef_.shape[1], self.has_offset
         if self.feature_names is not None:
             fit.feature_names_in_ = self.feature_names
         return fit
@@ -103,9 +105,9 @@ def logistic_path(
         Whether s_j is column j's weighted standard deviation, or 1. X is not changed or copied.
     n_lambdas, lambda_min_ratio : int, float or None
         The size of a derived grid, and its last value over its first.
-    penalty_factor : array of shape (n_features,) or None
+    penalty_factor : array of shape (n_features,), dict or Series by column label, or None
         f_j, rescaled to average 1 as in glmnet; 0 leaves a column unpenalised.
-    lower, upper : array of shape (n_features,), float or None
+    lower, upper : float, or as `penalty_factor`
         Bounds on the coefficients, in the columns' own units.
     sample_weight, offset : array of shape (n_samples,) or None
     fit_intercept, tol, max_iter, n_jobs
@@ -116,7 +118,7 @@ def logistic_path(
     )  # arguments as attributes
     checker = LogisticRegression(fit_intercept=fit_intercept, n_jobs=n_jobs)
     with checker._training_data(X, y, sample_weight, offset) as data:
-        columnwise = check_columnwise(range(data.n_columns - 1), penalty_factor, lower, upper)
+        columnwise = pairing.columnwise(X, data.n_columns - 1, penalty_factor, lower, upper)
         recipe = PenaltyRecipe(l1_ratio, *columnwise, standardize=standardize, mean_loss=True)
         spread = recipe.spread(data)
         unit = recipe.unit(data, spread)
@@ -129,8 +131,10 @@ def logistic_path(
 
         order = np.argsort(-lambdas, kind="stable")
         fits: list[Any] = [None] * len(order)
+        aliased = np.zeros(data.n_columns - 1, bool)
         solutions = track(solve_path(data, unit, lambdas[order], tol, max_iter), "Path", len(order))
         for index, found in zip(order, solutions, strict=True):
+            aliased |= found.aliased[1:]
             slopes = found.coef[:, 1:].ravel()
             kept = np.flatnonzero(slopes != 0)
             intercept, loss = found.coef[:, 0].copy(), found.loss / data.total_weight
@@ -138,6 +142,7 @@ def logistic_path(
 
     intercepts, columns, values, losses, gaps, outcomes = zip(*fits, strict=True)
     _warn_unless_converged(lambdas, outcomes)
+    diagnosis.warn_if_aliased(aliased, X, stacklevel=2)
     stored = np.concatenate(values), np.concatenate(columns), np.cumsum([0, *map(len, columns)])
     return LogisticPath(
         lambdas=lambdas,
@@ -150,6 +155,7 @@ def logistic_path(
         feature_names=getattr(checker, "feature_names_in_", None),
         classes=checker.classes_,
         l1_ratio=l1_ratio,
+        has_offset=offset is not None,
     )
 
 

@@ -1,14 +1,15 @@
 """scikit-learn's splitters and scorers, as the engine's folds and judges."""
 
-import inspect
+import re
 import warnings
 from collections.abc import Callable, Mapping
-from copy import copy
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from berkson.engine.arrays import Array
 from berkson.engine.folds import Fold
@@ -21,6 +22,9 @@ from berkson.estimators.base import LinearClassifier
 def split_rows(cv: Any, X: Any, labels: Array, params: Mapping[str, Any]) -> list[Fold]:
     rows = np.arange(len(labels))
     groups = params.get("groups")
+    if np.ma.is_masked(groups):
+        row = np.argmax(np.ma.getmaskarray(groups))
+        raise InputError(f"groups is masked in row {row} (counting from 0). Give it a group.")
     if cv is None:  # five folds, if there is enough to go round
         largest_class = np.unique(labels, return_counts=True)[1].max()
         cv = max(2, min(5, largest_class, 5 if groups is None else len(np.unique(groups))))
@@ -43,7 +47,11 @@ def scorer_judge(
     scorer: Any, X: Matrix, labels: Array, classes: Array, params: Mapping[str, Any]
 ) -> Judge:
     """Judges by minus the score. Those of `params` that have a value a row follow the rows."""
-    scorer = _knowing_classes(scorer, classes)
+    unset = _unset_arguments(scorer)
+    if len(classes) == 2 and "pos_label" in unset and "labels=" not in repr(scorer):
+        # The event is `classes[1]`, and metrics take it to be 1.
+        labels, classes = np.searchsorted(classes, labels), np.arange(2)
+    every_class = {"labels": classes} if "labels" in unset else {}  # since a fold may lack one
 
     def judge(fold: Fold) -> Callable[[Array], Array]:
         test = X[fold.test], labels[fold.test]
@@ -56,21 +64,24 @@ def scorer_judge(
 
         def loss(coef: Array) -> float:
             fit._store(coef)
-            return -float(scorer(fit, *test, **own))
+            # Scorers pass arguments on to their metric only under routing.
+            with config_context(enable_metadata_routing=True if every_class else None):
+                return -float(scorer(fit, *test, **every_class | own))
 
         return lambda coefs: np.array([loss(coef) for coef in coefs])
 
     return judge
 
 
-def _knowing_classes(scorer: Any, classes: Array) -> Any:
-    """Tell the metric every class, since a fold may lack one, and which of two is the event."""
-    if not hasattr(scorer, "_score_func"):
-        return scorer
-    accepted = inspect.signature(scorer._score_func).parameters
-    known: dict[str, Any] = {"labels": classes} if "labels" in accepted else {}
-    if "pos_label" in accepted and len(classes) == 2:
-        known["pos_label"] = classes[1]
-    scorer = copy(scorer)
-    scorer._kwargs = known | scorer._kwargs
-    return scorer
+def _unset_arguments(scorer: Any) -> set[str]:
+    """The arguments of a scorer's metric that were not given to `make_scorer`."""
+    accepted = getattr(get_routing_for_object(scorer), "score", None)
+    return set(getattr(accepted, "requests", ())) - set(re.findall(r"(\w+)=", repr(scorer)))
+
+
+def of_log_odds(classes: Array) -> LinearClassifier:
+    """The classifier whose X is another's `decision_function`, in columns."""
+    n_scores = 1 if len(classes) == 2 else len(classes)
+    fit = LinearClassifier()
+    fit.classes_, fit.coef_, fit.intercept_ = classes, np.eye(n_scores), np.zeros(n_scores)
+    return fit

@@ -86,12 +86,12 @@ def descent_paths(
     the best intercept for them. A fitted `GradientDescentClassifier` adds its own path, and sets
     the start, the penalty and whether there is an intercept.
     """
-    from berkson.estimators import inputs
+    from berkson.estimators import inputs, outcomes
     from berkson.estimators.distance import measure_distance
 
     names = feature_names or list(getattr(X, "columns", ["feature 1", "feature 2"]))
     X = inputs.check_X(X)
-    classes, y = inputs.check_y(y, X.shape[0])
+    classes, y = outcomes.check_y(y, X.shape[0])
     if X.shape[1] != 2 or len(classes) != 2:
         raise InputError(
             f"The paths need two columns and two classes, not {X.shape[1]} and {len(classes)}."
