@@ -119,13 +119,17 @@ def test_an_almost_perfect_fit_is_pointed_out():
     with pytest.warns(UserWarning, match="almost perfectly.*smaller C"):
         LogisticRegression().fit(pixels, digits)
     LogisticRegression().fit(pixels / 256, digits)
+    X, y = datasets.load_breast_cancer(return_X_y=True)
+    with pytest.warns(UserWarning, match="almost perfectly.*C=1000 "):
+        LogisticRegression(C=1000).fit(((X - X.mean(axis=0)) / X.std(axis=0))[::2], y[::2])
 
 
 @pytest.mark.parametrize("name", ["breast_cancer", "iris", "wine", "digits"])
 @pytest.mark.filterwarnings("error")
 def test_ordinary_fits_are_quiet(name):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-    assert LogisticRegression().fit(X, y).outcome_ == "converged"
+    for outcome in (y, y == 0):
+        assert LogisticRegression().fit(X, outcome).outcome_ == "converged"
 
 
 @pytest.mark.filterwarnings("error")
@@ -139,6 +143,6 @@ def test_aliased_columns_are_named():
     with pytest.warns(UserWarning, match="aliased.*: 'total', 'ones'"):
         assert not LogisticRegression(C=np.inf).fit(frame, Y).coef_[0, 4:].any()
     with pytest.warns(UserWarning, match="aliased.*: 4, 5"):
-        logistic_path(frame.to_numpy(), Y, [0.1, 0])
+        logistic_path(frame.to_numpy(), Y, [0.1, 0], l1_ratio=0)
     with pytest.warns(UserWarning, match="aliased.*: 'ones'"):
         LogisticRegressionCV(penalty_factor={"ones": 0}).fit(frame, Y)

@@ -133,12 +133,12 @@ class GradientDescentClassifier(LinearClassifier):
             self._begin(moments)
             plan = self._plan(data)
             descent = self._descend(data, start, plan)
+            if self.outcome_ == "converged" and np.inf > self.C:
+                loss = self.cost_ * data.total_weight - self._penalty().value(self.coef_)
+                diagnosis.warn_if_overfitted(data, descent.coef, loss, self.C, stacklevel=2)
         if message := self._complaint(descent, plan):
             category = SeparationWarning if self.outcome_ == "separated" else ConvergenceWarning
             warnings.warn(message, category, stacklevel=2)
-        elif self.outcome_ == "converged" and np.inf > self.C:
-            mean_loss = self.cost_ - self._penalty().value(self.coef_) / data.total_weight
-            diagnosis.warn_if_overfitted(data, mean_loss, self.C, stacklevel=2)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

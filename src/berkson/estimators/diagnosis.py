@@ -1,16 +1,22 @@
 """Warnings about fits whose coefficients would mislead."""
 
+import math
 import warnings
 from typing import Any
 
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Dataset
+from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.solution import Outcome, Solution
 from berkson.estimators.pairing import column_labels, listed
 
-_ALMOST_PERFECT = 1e-3
+# A fit is overconfident if its loss is under the first share of the null model's, and the median
+# row is classified by more than the second, in log-odds. At C=1, raw Fashion-MNIST pixels give
+# (3e-6, 13) to (0.07, 38), and test losses of 2 to 6. scikit-learn's raw digits give (1e-3, 12),
+# one digit against the rest (8e-4, 21), and its raw breast cancer data (0.13, 7).
+_ALMOST_PERFECT = (1e-4, 11.0)
+_VERY_SURE = (0.1, 22.0)
 
 
 def is_separated(data: Dataset, solution: Solution) -> bool:
@@ -35,12 +41,17 @@ def warn_if_aliased(aliased: Array, X: Any, stacklevel: int) -> None:
     )
 
 
-def warn_if_overfitted(data: Dataset, mean_loss: float, C: float, stacklevel: int) -> None:
-    """Compares the training loss of a penalised fit with the entropy of the classes."""
-    if mean_loss > _ALMOST_PERFECT * np.log(data.loss.n_classes):  # no entropy is larger
+def warn_if_overfitted(data: Dataset, coef: Array, loss: float, C: float, stacklevel: int) -> None:
+    """For a penalised fit, whose weighted log losses sum to `loss`."""
+    mean_loss = loss / data.total_weight
+    if mean_loss > _VERY_SURE[0] * math.log(data.loss.n_classes):  # no null loss is larger
         return
     shares = data.class_weights[data.class_weights > 0] / data.total_weight
-    if mean_loss > _ALMOST_PERFECT * -(shares @ np.log(shares)):
+    ratio = mean_loss / -(shares @ np.log(shares))
+    most, margin = _ALMOST_PERFECT if ratio < _ALMOST_PERFECT[0] else _VERY_SURE
+    if ratio > most:
+        return
+    if data.map_sum(_weight_beyond, data.to_centred(coef), margin) < data.total_weight / 2:
         return
     warnings.warn(
         f"The training rows are fitted almost perfectly (log loss {mean_loss:.1e}): C={C:g} is a "
@@ -49,3 +60,13 @@ def warn_if_overfitted(data: Dataset, mean_loss: float, C: float, stacklevel: in
         "choose C.",
         stacklevel=stacklevel + 1,
     )
+
+
+def _weight_beyond(chunk: Chunk, centred: Array, margin: float) -> float:
+    """The weight of the rows whose likeliest class leads the next by more than `margin`."""
+    scores = chunk.scores(centred)
+    if len(scores) == 1:
+        is_beyond = np.abs(scores[0]) > margin
+    else:
+        is_beyond = (scores > scores.max(axis=0) - margin).sum(axis=0) == 1
+    return float(chunk.row_weights() @ is_beyond)

@@ -136,8 +136,9 @@ class LogisticRegression(LinearClassifier):
             self.n_iter_ = np.array([solution.iterations], np.int32)
             self._record(X, data, penalty, solution)
             if self.outcome_ == "converged" and self.penalty is not None and np.inf > self.C:
-                mean_loss = solution.loss / data.total_weight
-                diagnosis.warn_if_overfitted(data, mean_loss, self.C, stacklevel=2)
+                diagnosis.warn_if_overfitted(
+                    data, solution.coef, solution.loss, self.C, stacklevel=2
+                )
         return self
 
     def _penalty(self, X: Any, data: Dataset) -> Penalty:
