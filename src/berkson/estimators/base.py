@@ -42,13 +42,13 @@ class LinearClassifier(linear_model.LogisticRegression):
     classes_: Array
     coef_: Any  # (1 or classes, columns); sparse after sparsify()
     intercept_: Array
-    solver = "lbfgs"  # tools read it: any but "liblinear" means a softmax over the classes
+    solver = "auto"  # tools read it: any but "liblinear" means a softmax over the classes
     _needs_offset = False
 
     def __init__(self) -> None:
         """It has no settings."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, *args: Any, **kwargs: Any) -> Self:
         raise InputError(
             "This classifier holds one fit of a path, and cannot be fitted again. Use "
             "LogisticRegression, or keep it as it is with sklearn.frozen.FrozenEstimator."

@@ -156,7 +156,7 @@ class LogisticRegression(LinearClassifier):
         strength = 0.0 if self.penalty is None else 1 / self.C
         return PenaltyRecipe(ratio, *self._columnwise(X, data)).unit(data) * strength
 
-    def _columnwise(self, X: Any, data: Dataset) -> tuple[Any, ...]:
+    def _columnwise(self, X: Any, data: Dataset) -> tuple[Any, Any, Any]:
         given = self.penalty_factor, self.lower, self.upper
         return pairing.columnwise(X, data.n_columns - 1, *given)
 

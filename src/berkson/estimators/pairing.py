@@ -85,7 +85,7 @@ def _has_labels(values: Any) -> bool:
     return isinstance(values, pandas.Series | pandas.DataFrame)
 
 
-def columnwise(X: Any, n_columns: int, factors: Any, lower: Any, upper: Any) -> tuple[Any, ...]:
+def columnwise(X: Any, n_columns: int, factors: Any, lower: Any, upper: Any) -> tuple[Any, Any, Any]:
     """Checked penalty factors and bounds, in the order of X's columns."""
     if factors is None and lower is None and upper is None:
         return check_columnwise((), None, None, None)
@@ -107,7 +107,7 @@ def column_labels(X: Any, n_columns: int) -> list[Any]:
 def by_label(values: Any, columns: list[Any], default: float, name: str) -> Any:
     """A dict's or a Series' values in the order of `columns`. Anything else is left as it is."""
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(np.float64).filled(np.nan)
+        return np.where(values.mask, np.nan, values.data)
     is_series = _has_labels(values) and values.ndim == 1
     if not (is_series or isinstance(values, Mapping)):
         return values

@@ -224,7 +224,7 @@ def _joined(pieces: list[Any]) -> Any:
         import pandas as pd
 
         return pd.concat(pieces)
-    return np.ma.concatenate(pieces)
+    return np.ma.concatenate(pieces)  # type: ignore[no-untyped-call]
 
 
 def _lengths(values: Any) -> tuple[float, ...]:

@@ -22,7 +22,7 @@ from berkson.estimators.base import LinearClassifier
 def split_rows(cv: Any, X: Any, labels: Array, params: Mapping[str, Any]) -> list[Fold]:
     rows = np.arange(len(labels))
     groups = params.get("groups")
-    if np.ma.is_masked(groups):
+    if isinstance(groups, np.ma.MaskedArray) and groups.mask.any():
         row = np.argmax(np.ma.getmaskarray(groups))
         raise InputError(f"groups is masked in row {row} (counting from 0). Give it a group.")
     if cv is None:  # five folds, if there is enough to go round
