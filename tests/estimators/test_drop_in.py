@@ -3,12 +3,16 @@
 import pickle
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
+import skl2onnx
 import sklearn
 from numpy.testing import assert_allclose
 from optimality import simulate
 from scipy.special import expit, softmax
+from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_shapes
+from skl2onnx.operator_converters.linear_classifier import convert_sklearn_linear_classifier
 from sklearn import datasets, linear_model, metrics
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -51,6 +55,31 @@ def test_every_classifier_is_one_of_scikit_learns(kind, classes):
     assert not hasattr(model, "set_callbacks") and not get_tags(model).array_api_support
     with pytest.raises(NotFittedError):
         clone(model).predict(X)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("kind", FITS)
+def test_skl2onnx_converts_it(kind, classes):
+    X, y = simulate(200, 4, classes)
+    model, X = FITS[kind](X, y), X.astype(np.float32)
+    skl2onnx.update_registered_converter(
+        type(model),
+        f"Berkson{type(model).__name__}",
+        calculate_linear_classifier_output_shapes,
+        convert_sklearn_linear_classifier,
+        options={"zipmap": [True, False], "nocl": [True, False], "raw_scores": [True, False]},
+    )
+    graph = skl2onnx.to_onnx(model, X[:1], options={"zipmap": False}).SerializeToString()
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    assert_allclose(session.run(None, {"X": X})[1], model.predict_proba(X), atol=1e-5)
+
+
+def test_a_refused_fit_leaves_no_stale_coefficients():
+    model = LogisticRegression().fit(X, Y).set_params(lower={"a": 0})
+    with pytest.raises(InputError, match="no column names"):
+        model.fit(X, Y + 5)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
 
 
 def test_a_fit_from_a_path_is_not_fitted_again():

@@ -81,9 +81,11 @@ def test_lasso(fit):
 
 
 def test_repeated_and_constant_columns_get_zero(fit):
-    assert fit(np.hstack([TABLE_X, 1 - TABLE_X]), TABLE_Y) == digits([-LN3, LN9, 0])
+    with pytest.warns(UserWarning, match="aliased"):
+        assert fit(np.hstack([TABLE_X, 1 - TABLE_X]), TABLE_Y) == digits([-LN3, LN9, 0])
     padded = np.column_stack([X, np.full(500, 3.0), np.zeros(500)])
-    assert fit(padded, Y) == digits([*BEST, 0, 0])
+    with pytest.warns(UserWarning, match="aliased"):
+        assert fit(padded, Y) == digits([*BEST, 0, 0])
     assert fit(padded, Y, C=1) == digits([*fit(X, Y, C=1), 0, 0])
 
 

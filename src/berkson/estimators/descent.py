@@ -23,6 +23,7 @@ from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import diagnosis, inputs, outcomes, pairing, settings
 from berkson.estimators.base import LinearClassifier
 from berkson.estimators.distance import Distance, has_no_optimum, measure_distance
+from berkson.progress import working
 
 _AUTO = settings.one_of("auto")
 _FINITE_RATE = settings.number(0, sys.float_info.max, above=True)[0], "a finite number above 0"
@@ -120,7 +121,7 @@ class GradientDescentClassifier(LinearClassifier):
         settings.check_settings(self, _RULES)
         if hasattr(self, "coef_"):
             del self.coef_  # a fit that fails must not leave the last one's behind
-        with thread_budget():
+        with thread_budget(), working("Fitting"):
             data, self.classes_ = self._dataset(X, y, sample_weight, None, reset=True)
             inputs.check_two_classes_weighted(data.class_weights, self.classes_)
             if coef_init is not None:

@@ -20,6 +20,7 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import devices, diagnosis, inputs, outcomes, pairing, settings
 from berkson.estimators.base import LinearClassifier
+from berkson.progress import working
 
 _RESTARTS = 120  # each takes a few steps, and a cell of 1e140 needs about 320
 
@@ -176,7 +177,7 @@ class LogisticRegression(LinearClassifier):
 
         `extras` are further values for the rows. Dask's are replaced by what they compute to.
         """
-        with thread_budget(self.n_jobs):
+        with thread_budget(self.n_jobs), working("Fitting"), self._unfitted_if_refused():
             data, classes, name_bad_cell = self._dataset(X, y, sample_weight, offset, extras or {})
             inputs.check_two_classes_weighted(data.class_weights, classes)
             self.classes_, self._needs_offset = classes, offset is not None
@@ -185,6 +186,15 @@ class LogisticRegression(LinearClassifier):
             except NotFinite:
                 name_bad_cell()
                 raise
+
+    @contextmanager
+    def _unfitted_if_refused(self) -> Iterator[None]:
+        """The last fit's coefficients must not outlive its column names and classes."""
+        try:
+            yield
+        except InputError:
+            vars(self).pop("coef_", None)
+            raise
 
     def _dataset(
         self, X: Any, y: Any, sample_weight: Any, offset: Any, extras: dict[str, Any]

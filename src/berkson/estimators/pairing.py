@@ -85,7 +85,9 @@ def _has_labels(values: Any) -> bool:
     return isinstance(values, pandas.Series | pandas.DataFrame)
 
 
-def columnwise(X: Any, n_columns: int, factors: Any, lower: Any, upper: Any) -> tuple[Any, Any, Any]:
+def columnwise(
+    X: Any, n_columns: int, factors: Any, lower: Any, upper: Any
+) -> tuple[Any, Any, Any]:
     """Checked penalty factors and bounds, in the order of X's columns."""
     if factors is None and lower is None and upper is None:
         return check_columnwise((), None, None, None)
