@@ -7,6 +7,7 @@ import numpy as np
 
 from berkson.assess.cases import Cases
 from berkson.engine.arrays import Array
+from berkson.engine.folds import deal
 
 MOST_DRAWS_PER_UNIT = 20  # beyond it a multinomial draw is cheaper than drawing each individual
 
@@ -36,28 +37,8 @@ def draw_folds(cases: Cases, n_folds: int, random: np.random.Generator) -> Array
     """(folds, cases) counts that add up to the cases', with each class spread evenly."""
     unit_of, copies = _units(cases)
     strata = np.bincount(unit_of, cases.mass * cases.labels) / np.bincount(unit_of, cases.mass)
-    dealt = np.zeros((n_folds, len(copies)), dtype=np.int64)
-    if copies.max() == 1:
-        order = np.lexsort((random.random(len(copies)), strata.round(6)))
-        dealt[np.arange(len(copies)) % n_folds, order] = 1
-        return _as_case_counts(cases, dealt, unit_of, copies)
-    first_fold = 0
-    for label in np.unique(cases.labels):
-        members = np.flatnonzero(cases.labels == label)
-        dealt[:, members] = np.roll(_deal(copies[members], n_folds, random), first_fold, axis=0)
-        first_fold += copies[members].sum()
+    dealt = np.array(list(deal(copies, strata.round(6), n_folds, random)))
     return _as_case_counts(cases, dealt, unit_of, copies)
-
-
-def _deal(copies: Array, n_folds: int, random: np.random.Generator) -> Array:
-    """Share the individuals among folds of equal size; the first folds take any left over."""
-    if copies.sum() >= 10**9:  # NumPy's limit; with so many, independent draws come out equal
-        return random.multinomial(copies, np.full(n_folds, 1 / n_folds)).T
-    dealt = np.zeros((n_folds, len(copies)), dtype=np.int64)
-    for fold in range(n_folds):
-        size = (copies.sum() + n_folds - 1 - fold) // n_folds
-        dealt[fold] = random.multivariate_hypergeometric(copies - dealt.sum(axis=0), size)
-    return dealt
 
 
 def _units(cases: Cases) -> tuple[Array, Array]:

@@ -137,7 +137,7 @@ def deal_folds(
     np.minimum.at(strata, unit[weights > 0], rarity[classes[weights > 0]])
 
     folds = []
-    for dealt in _deal(sizes.astype(np.int64), strata, min(n_folds, int(sizes.sum())), random):
+    for dealt in deal(sizes.astype(np.int64), strata, min(n_folds, int(sizes.sum())), random):
         test = np.flatnonzero((dealt[unit] > 0) & (weights > 0))
         fold = Fold(test, share=dealt[unit[test]] / sizes[unit[test]])
         folds.append(replace(fold, share=None) if sizes.max() == 1 else fold)
@@ -160,21 +160,20 @@ def _identical_rows(classes: Array, signature: Array) -> Array:
     return unit
 
 
-def _deal(
-    sizes: Array, strata: Array, n_folds: int, random: np.random.Generator
-) -> Iterator[Array]:
-    """For each fold, how many of each unit's `sizes` members it gets."""
-    left = sizes.copy()
-    members = [np.flatnonzero((strata == stratum) & (sizes > 0)) for stratum in np.unique(strata)]
+def deal(sizes: Array, strata: Array, n_folds: int, random: np.random.Generator) -> Iterator[Array]:
+    """For each fold, how many of each unit's `sizes` members it gets: stratified k-fold."""
+    left, order = sizes.copy(), np.flatnonzero(sizes)
+    order = order[np.argsort(strata[order], kind="stable")]
+    members = np.split(order, 1 + np.flatnonzero(np.diff(strata[order])))
     ends = np.cumsum([0, *(sizes[units].sum() for units in members)])
     for fold in range(n_folds):
         dealt = np.zeros_like(sizes)
         # As cards go round a table, one stratum after another.
         quotas = np.diff((ends + n_folds - 1 - fold) // n_folds)
         for units, quota in zip(members, quotas, strict=True):
-            if ends[-1] < _MOST_DRAWN:
-                dealt[units] = random.multivariate_hypergeometric(left[units], quota)
-            else:
+            if ends[-1] >= _MOST_DRAWN:
                 dealt[units] = random.binomial(left[units], 1 / (n_folds - fold))
+            elif quota:
+                dealt[units] = random.multivariate_hypergeometric(left[units], quota)
         left -= dealt
         yield dealt
