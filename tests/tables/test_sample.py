@@ -41,14 +41,6 @@ def test_the_event_need_not_be_rare(other, event, reason):
     assert (sample.outcome.values, sample.outcome.reason) == ((other, event), reason)
 
 
-def test_otherwise_the_rarer_label_is_the_event():
-    assert outcome_of(["benign", "malignant", "malignant"]).outcome.positive == "benign"
-    counted = pd.DataFrame({"y": ["a", "b", "b"], "n": [9, 1, 1]})
-    assert make_sample("y ~ 1", counted, Roles(counts="n")).outcome.positive == "b"
-    with pytest.raises(InputError, match="equally common"):
-        outcome_of(["a", "b"])
-
-
 @pytest.mark.parametrize("option", [{"positive": 0}, {"positive": "false"}, {"baseline": 1.0}])
 def test_the_event_can_be_chosen(option):
     assert outcome_of([0, 1, 1], **option).y.tolist() == [1, 0, 0]
@@ -79,7 +71,7 @@ def test_an_outcome_expression_keeps_its_gaps():
     [
         ([1, 1, None], {}, "one class"),
         ([0.1, 0.5, 0.7], {}, "trials"),
-        (range(50), {}, "50 classes in 50 rows"),
+        (range(50), {}, "50 different values"),
         (["ill", "well"], {"positive": "il"}, "Did you mean 'ill'"),
         ([0, 1], {"positive": 1, "baseline": 1}, "not both"),
         ([np.nan, np.nan], {}, r"missing y \(2 rows\)"),

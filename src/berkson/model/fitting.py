@@ -55,8 +55,8 @@ def fit(
     Args:
         formula: Such as "died ~ age + rcs(bmi, 4) + sex * stage", or "died ~ ." for all columns.
         data: A pandas, polars or Arrow table, a Dask frame, or the path or glob of files.
-        positive: The class that is the event. By default 1, true, yes or positive of such a pair,
-            else the larger number, else the rarer label.
+        positive: The class that is the event. By default 1, yes, dead or the like of such a
+            pair, else the larger number, else the later label if it is also the rarer.
         baseline: The class that the others are compared with.
         method: "ml" for maximum likelihood, "firth" for Firth's estimate, or "auto" for Firth's
             only where the data are separated.
@@ -109,11 +109,12 @@ def fit(
 def _sample(
     source: Source, settings: Settings, roles: Roles, positive: object, baseline: object
 ) -> Sample | StreamedSample:
+    unpenalised = settings.penalty is None
     if not source.is_streamed:
-        return make_sample(settings.formula, source, roles, positive, baseline)
+        return make_sample(settings.formula, source, roles, positive, baseline, False, unpenalised)
     if roles.trials and settings.penalty is not None and settings.penalty.strength is None:
         source.require_in_memory("Cross-validation with trials")
-    return stream_sample(settings.formula, source, roles, positive, baseline)
+    return stream_sample(settings.formula, source, roles, positive, baseline, False, unpenalised)
 
 
 def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:

@@ -1,5 +1,6 @@
 """Choosing the rows that can be used, with an account of the rest, and checking their weights."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
@@ -25,15 +26,16 @@ from berkson.tables.wording import about
 
 
 def require_rows(account: RowAccount) -> None:
-    if account.n_used:
-        return
-    worst = sorted(account.left_out.items(), key=lambda reason: -reason[1])[:5]
-    causes = ", ".join(f"{reason} ({count:,} rows)" for reason, count in worst)
-    raise InputError(
-        f"No row can be used: {causes}. Leave out the column at fault, or impute it."
-        if worst
-        else "The data have no rows."
-    )
+    if not account.n_used:
+        causes = commonest(account.left_out)
+        remedy = "Leave out the column at fault, or impute it."
+        raise InputError(
+            f"No row can be used: {causes}. {remedy}" if causes else "The data have no rows."
+        )
+
+
+def commonest(left_out: dict[str, int]) -> str:
+    return ", ".join(f"{why} ({n:,} rows)" for why, n in Counter(left_out).most_common(5))
 
 
 class Selection:
@@ -44,7 +46,7 @@ class Selection:
     ) -> None:
         self.table, self.roles, self.label = table, roles, outcome.label
         self.keep = np.ones(table.n_rows, dtype=bool)
-        self._left_out: dict[str, int] = {}
+        self.left_out: dict[str, Array] = {}  # by reason, a mask of the rows
         self._imputed: dict[str, Array] = {}
         self._values: dict[str, Array] = {}
         self.outcome = _outcome_column(outcome, table)  # for all the rows, as the table has it
@@ -60,11 +62,11 @@ class Selection:
     @cached_property
     def rows(self) -> Array | slice:
         """An index of the rows in use, which copies nothing when that is all of them."""
-        return np.flatnonzero(self.keep) if self._left_out else slice(None)
+        return np.flatnonzero(self.keep) if self.left_out else slice(None)
 
     def drop(self, reason: str, rows: Array) -> None:
-        if count := int(np.count_nonzero(rows)):
-            self._left_out[reason] = count
+        if rows.any():
+            self.left_out[reason] = rows
             self.keep &= ~rows
             self._values.clear()
             vars(self).pop("rows", None)
@@ -114,7 +116,8 @@ class Selection:
         filled = {name: np.count_nonzero(gaps & self.keep) for name, gaps in self._imputed.items()}
         imputed = {name: int(count) for name, count in filled.items() if count}
         n_used = int(np.count_nonzero(self.keep))
-        return RowAccount(self.table.n_rows, n_used, self._left_out, imputed)
+        left_out = {reason: int(np.count_nonzero(rows)) for reason, rows in self.left_out.items()}
+        return RowAccount(self.table.n_rows, n_used, left_out, imputed)
 
     def _drop_incomplete(self, names: list[str], imputable: Collection[str]) -> None:
         for name in self.table.incomplete(names):

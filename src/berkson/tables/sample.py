@@ -15,9 +15,10 @@ from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
 from berkson.tables.encoding import Encoded, Totals, encode
 from berkson.tables.learning.census import take_census
-from berkson.tables.learning.design import learn_design, relearn_design
-from berkson.tables.learning.outcome import learn_outcome
+from berkson.tables.learning.design import check_names, learn_design, relearn_design
+from berkson.tables.learning.outcome import Choices, Order, learn_outcome
 from berkson.tables.learning.request import read_for_fit
+from berkson.tables.learning.slips import check_size
 from berkson.tables.learning.variables import learn_variables
 from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Kind
@@ -138,28 +139,36 @@ def make_sample(
     roles: Roles = Roles(),  # noqa: B008 (frozen)
     positive: object = None,
     baseline: object = None,
+    ordered: Order = False,
+    unpenalised: bool = False,
 ) -> Sample:
-    """Learn a recipe from `data`, and apply it."""
-    pieces = training_pieces(formula, open_source(data), roles, positive, baseline)
+    """Learn a recipe from `data`, and apply it. An `unpenalised` fit has less room for columns."""
+    choices = Choices(positive, baseline, ordered)
+    pieces = training_pieces(formula, open_source(data), roles, choices, unpenalised)
     sample = pieces.only()
     notices = worries(sample.recipe, sample.has_fractional_counts)
     return replace(sample, notices=(*pieces.notices, *notices))
 
 
 def training_pieces(
-    text: str, source: Source, roles: Roles, positive: object, baseline: object
+    text: str, source: Source, roles: Roles, choices: Choices, unpenalised: bool
 ) -> Pieces:
     """Learn from sums over the pieces of the data, of which a table in memory has one."""
     formula, table = read_for_fit(text, source, roles)
+    choices.check(formula.outcome, table, roles)
     labels_only = None if roles.cluster in formula.predictors else roles.cluster
     tables = source.pieces_of(table, labels_only)
     pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome)
     census = take_census(pieces, formula.predictors)
-    outcome = learn_outcome(formula.outcome, table, census, roles, positive, baseline)
+    outcome, notices = learn_outcome(formula.outcome, table, pieces, census, choices)
+    if roles.offset is not None and outcome.n_classes > 2 and not outcome.ordered:
+        raise InputError(f"An offset needs two classes, and {outcome.label!r} has more.")
     variables = learn_variables(formula, table, pieces, census)
     design = learn_design(formula, variables, pieces, roles.missing == "impute", table.sparse)
+    check_size(design, outcome, census, unpenalised, not source.is_streamed)
+    check_names(design)
     encoded = pieces.apply(encode, design, outcome, True)
-    return _assembled(encoded, design, outcome, roles, source, table.notices)
+    return _assembled(encoded, design, outcome, roles, source, [*table.notices, *notices])
 
 
 def new_sample(recipe: Recipe, data: Any) -> Sample:

@@ -9,6 +9,7 @@ from berkson.engine.matrix.layout import readable
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.stored import Slab, StoredDataset
 from berkson.engine.storage.sums import Several
+from berkson.tables.learning.outcome import Choices, Order
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
 from berkson.tables.sample import (
@@ -42,10 +43,17 @@ class StreamedSample(HasRecipe):
 
 
 def stream_sample(
-    formula: str, source: Source, roles: Roles, positive: object, baseline: object
+    formula: str,
+    source: Source,
+    roles: Roles,
+    positive: object,
+    baseline: object,
+    ordered: Order = False,
+    unpenalised: bool = False,
 ) -> StreamedSample:
     """Learn a recipe from all the pieces, then apply it to each and store the result."""
-    pieces = training_pieces(formula, source, roles, positive, baseline)
+    choices = Choices(positive, baseline, ordered)
+    pieces = training_pieces(formula, source, roles, choices, unpenalised)
     stored = pieces.samples.apply(_stored).kept()
     marks, account, nobs, n_trials, fractional = stored.map_sum(lambda pair: Several(pair[1]))
     recipe = Recipe(pieces.design, pieces.outcome, roles, marks)

@@ -4,7 +4,7 @@ Nothing here runs user code, since a tree can only name the functions in these t
 them accept complex input, which is how derivatives are taken: f'(x) = Im f(x + ih) / h.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,8 @@ class Call(Record, frozen=True, tag="call"):
         if self.function not in ARITHMETIC and self.function not in TRANSFORMS:
             raise InputError(f"{self.function!r} is not a function that formulas may use")
 
+
+_TRUTH_VALUES = {"False": "0", "True": "1"}
 
 Expression = Column | Call | float | str
 Operands = Mapping[str, Array | Factor]
@@ -193,9 +195,22 @@ def evaluate(expression: Expression, operands: Operands) -> Any:
 
 def level_number(level: str) -> float | None:
     try:
-        return float({"False": "0", "True": "1"}.get(level, level))
+        return float(_TRUTH_VALUES.get(level, level))
     except ValueError:
         return None
+
+
+def sorted_numbers(levels: Sequence[str]) -> tuple[Array, Array]:
+    """The numbers that levels name, in rising order, and the position of each one's level."""
+    numbers = np.array([level_number(level) for level in levels], dtype=np.float64)
+    order = np.argsort(numbers, kind="stable").astype(np.int32)
+    return numbers[order], order
+
+
+def positions_in(known: tuple[Array, Array], numbers: Array) -> Array:
+    """Each number's level, or -1. `known` is from `sorted_numbers`."""
+    nearest = known[0].searchsorted(numbers).clip(max=len(known[0]) - 1)
+    return np.where(known[0][nearest] == numbers, known[1][nearest], -1)
 
 
 def _as_numbers(name: str, factor: Factor) -> Array:

@@ -20,12 +20,16 @@ from berkson.tables.rows import Selection, require_rows
 class Census:
     account: RowAccount
     outcomes: ByKey  # the frequency of each value, or of each share of successes
+    left_out: ByKey  # likewise, of the rows that are not used
+    n_trials: float
     levels: dict[str, Array]  # for each factor, the frequency of each level
     binary: set[str]  # the other predictors that hold only 0 and 1
 
     def __iadd__(self, other: "Census") -> Self:
         self.account += other.account
         self.outcomes += other.outcomes
+        self.left_out += other.left_out
+        self.n_trials += other.n_trials
         self.levels = {name: totals + other.levels[name] for name, totals in self.levels.items()}
         self.binary &= other.binary
         return self
@@ -38,10 +42,15 @@ def take_census(pieces: Shards[Selection], predictors: list[str]) -> Census:
 
 
 def _census(chosen: Selection, predictors: list[str]) -> Census:
-    counts, has_trials = chosen.role("counts"), chosen.roles.trials is not None
-    y = chosen.shares() if has_trials else values_of(chosen.outcome)[chosen.rows]
+    counts, trials = chosen.role("counts"), chosen.role("trials")
+    y = chosen.shares() if trials is not None else values_of(chosen.outcome)[chosen.rows]
     values, totals = np.unique(y, return_counts=True) if counts is None else (y, counts)
-    outcomes = ByKey(values, totals, limits.LEVELS + 1)
+    outcomes = ByKey(values, totals, limits.ORDERED_CLASSES + 1)
+    unused = y[:0]
+    if len(y) < chosen.table.n_rows:
+        unused = outcome_values(chosen)[~(chosen.keep | chosen.outcome.missing)]
+        unused = unused[np.isfinite(unused)]
+    left_out = ByKey(unused, np.ones(len(unused)), limits.CLASSES)
     levels, numbers = {}, []
     for name in predictors:
         if isinstance(column := chosen.table[name], Factor):
@@ -50,7 +59,15 @@ def _census(chosen: Selection, predictors: list[str]) -> Census:
             numbers.append(name)
     # The first rows rule out nearly every column that is not binary.
     binary = _binary(chosen, _binary(chosen, numbers, 20), None)
-    return Census(chosen.account(), outcomes, levels, set(binary))
+    n_trials = 0.0 if trials is None else float(trials.sum())
+    return Census(chosen.account(), outcomes, left_out, n_trials, levels, set(binary))
+
+
+@np.errstate(all="ignore")
+def outcome_values(chosen: Selection) -> Array:
+    """Every row's number, code or share of successes, unchecked."""
+    values, trials = values_of(chosen.outcome), chosen.roles.trials
+    return values if trials is None else values / values_of(chosen.table[trials])
 
 
 def _binary(chosen: Selection, names: list[str], n_rows: int | None) -> list[str]:

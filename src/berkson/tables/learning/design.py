@@ -55,8 +55,6 @@ def learn_design(
     design = replace(design, features=features, terms=code_terms(formula, features))
     if not design.intercept and not design.n_columns:
         raise InputError("The formula has neither a predictor nor an intercept.")
-    if not indices:
-        _check_names(design)
     return design
 
 
@@ -125,7 +123,9 @@ def _learnt(call: Call, observe: _Observer) -> Call:
     return Call(call.function, arguments, tuple(map(float, state)))
 
 
-def _check_names(design: Design) -> None:
+def check_names(design: Design) -> None:
+    if design.sparse_columns:
+        return
     names = ["Intercept", *design.column_names]
     labels = [feature.label for feature in design.features], [term.label for term in design.terms]
     for group in (names, *labels):

@@ -1,137 +1,232 @@
-"""Learning the outcome's classes, and which of them is the event."""
+"""Learning the outcome's classes, their order if they have one, and which is the event."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from berkson.engine.arrays import Array
+from berkson.engine.storage.shards import Shards
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula.expression import Column, columns_in, is_comparison, level_number
 from berkson.tables.formula.syntax import Written
-from berkson.tables.learning.census import Census
+from berkson.tables.learning import slips
+from berkson.tables.learning.census import Census, outcome_values
+from berkson.tables.learning.event import default_event
 from berkson.tables.learning.variables import present_levels
 from berkson.tables.reading.columns import Factor, Kind, Table, label, labels_of
-from berkson.tables.recipe.outcome import Outcome, Reason, find_class
+from berkson.tables.recipe.outcome import Outcome, find_class
 from berkson.tables.recipe.recipe import Roles
 from berkson.tables.recipe.variables import Reading
-from berkson.tables.wording import did_you_mean
+from berkson.tables.rows import Selection, commonest
+from berkson.tables.wording import did_you_mean, listing
 
-_CONVENTIONAL = {
-    ("0", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"),
-    ("f", "t"), ("n", "y"), ("neg", "pos"),
-}  # fmt: skip
-_MANY_CLASSES = 20  # past this, with under 3 rows a class, the column is no classification
+Order = bool | Sequence[Any]  # True for the column's own order, or the classes from low to high
 
-_Stored = Literal["text", "numbers", "booleans"]
+
+class Choices(NamedTuple):
+    """What the user has said of the outcome."""
+
+    positive: object = None
+    baseline: object = None
+    ordered: Order = False
+
+    @property
+    def is_ordinal(self) -> bool:
+        return bool(self.ordered) if isinstance(self.ordered, bool | np.bool_ | None) else True
+
+    def check(self, written: Written, table: Table, roles: Roles) -> None:
+        """What can be refused before a pass over the rows."""
+        given = {"positive": self.positive, "baseline": self.baseline, "trials": roles.trials}
+        named = [option for option, value in given.items() if value is not None]
+        if self.is_ordinal and named:
+            raise InputError(
+                f"{named[0]} does not go with ordered, which models every class from low to high. "
+                "Leave out one of the two."
+            )
+        if roles.trials is not None and len(named) > 1:
+            raise InputError(
+                "With trials the event is a success, so leave out positive and baseline."
+            )
+        column = table[written.expression.name] if isinstance(written.expression, Column) else None
+        if (
+            isinstance(column, Factor)
+            and len(column.levels) > limits.CLASSES
+            and not self.is_ordinal
+        ):
+            slips.check_texts_are_classes(written.label, column.levels, table.n_rows)
 
 
 def learn_outcome(
-    written: Written, table: Table, census: Census, roles: Roles, positive: object, baseline: object
-) -> Outcome:
+    written: Written, table: Table, pieces: Shards[Selection], census: Census, choices: Choices
+) -> tuple[Outcome, list[str]]:
+    """The outcome, and notices about its classes."""
     name, expression = written.label, written.expression
     sources = tuple(Reading(**Reading.fields_of(c, table[c].kind)) for c in columns_in(expression))
     values, totals = census.outcomes.result()
-    if roles.trials is not None:
-        _check_shares(name, values, positive, baseline)
-        return Outcome(name, expression, sources, (f"not {name}", name), "text", 0, "successes")
+    if census.n_trials:
+        if not values.any() or (values == 1).all():
+            raise InputError(
+                f"The outcome {name!r} has one class: every trial used is a "
+                f"{'success' if values[0] else 'failure'}. A model needs both successes and "
+                f"failures. {_lost(None, pieces, census)}".strip()
+            )
+        classes = f"not {name}", name
+        return Outcome(name, expression, sources, classes, "text", 0, "successes"), []
 
-    kind, totals, values_are = _classes(written, table, values, totals)
+    column = table[expression.name] if isinstance(expression, Column) else None
+    boolean = is_comparison(expression) if column is None else getattr(column, "boolean", False)
+    stored: Literal["text", "numbers", "booleans"] = "booleans" if boolean else "numbers"
+    is_said = written.is_factor or choices.is_ordinal
+    is_chosen = is_said or choices.positive is not None
+    if isinstance(column, Factor):
+        totals = np.bincount(values, totals, len(column.levels))
+        if not is_chosen:
+            slips.check_texts_are_classes(name, column.levels, totals.sum())
+        (kind, totals), stored = present_levels(name, column.kind, totals, written.levels), "text"
+    elif not is_chosen or (not is_said and (values % 1).any()):
+        slips.check_numbers_are_classes(name, values, totals)
+    most = limits.ORDERED_CLASSES if choices.is_ordinal else limits.CLASSES
+    limits.refuse_past(most, len(totals), f"classes in the outcome {name!r}", "Round or pool them.")
+    if not isinstance(column, Factor):
+        kind = Kind(labels_of(values, boolean))
+
+    def names_of(values: Array) -> Sequence[str]:
+        if isinstance(column, Factor):
+            return [column.levels[code] for code in values]
+        return labels_of(values, boolean)
+
     levels = kind.levels or ()
-    _check_classes(name, levels, census.account.n_used)
-    baseline = written.reference if baseline is None else baseline
+    # A measurement loses a value with nearly every row.
+    is_measured = choices.is_ordinal and len(levels) > slips.MANY_CLASSES
+    lost = "" if is_measured else _lost(names_of, pieces, census)
+    outcome = Outcome(name, expression, sources, levels, stored, 0)
+    try:
+        if len(levels) == 1:
+            raise InputError(
+                f"The outcome {name!r} has one class: it is {levels[0]!r} in all "
+                f"{census.account.n_used:,} rows used, from the first on. A model needs rows of "
+                "two classes or more."
+            )
+        if choices.is_ordinal:
+            outcome = _in_order(outcome, _order(written, kind, stored, choices.ordered), pieces)
+        else:
+            baseline = written.reference if choices.baseline is None else choices.baseline
+            outcome = _with_event(outcome, kind, totals, choices.positive, baseline)
+    except InputError as error:
+        raise InputError(f"{error} {lost}".strip()) from None
+    notices = [lost] if lost else []
+    if outcome.empty:
+        notices.append(
+            f"No row used has {listing(outcome.empty)} as its outcome. Such a class gets no "
+            "threshold, and a probability of 0."
+        )
+    return outcome, notices
+
+
+def _with_event(
+    outcome: Outcome, kind: Kind, totals: Array, positive: object, baseline: object
+) -> Outcome:
+    name, levels = outcome.label, outcome.classes
     first = None if baseline is None else _chosen("baseline", baseline, name, kind)
     event = None if positive is None else _chosen("positive", positive, name, kind)
-    reason: Reason | None = "given"
-    pooled: tuple[str, ...] = ()
     if event is not None and first is not None and (event == first or len(levels) > 2):
         raise InputError(
             "Give positive, the event, or baseline, the class compared against; not both."
         )
     if len(levels) > 2 and event is None:
-        if roles.offset is not None:
-            raise InputError(f"An offset needs two classes, and {name!r} has more.")
-        classes, reason = levels, None
-    elif len(levels) > 2:
+        return replace(outcome, baseline=0 if first is None else levels.index(first))
+    outcome = replace(outcome, reason="given")
+    if len(levels) > 2:
         pooled = tuple(level for level in levels if level != event)
-        classes, values_are = (f"not {event}", str(event)), "text"
-    else:
-        if event is None and first is None:
-            event, reason = _default_event(name, kind, totals)
-        classes = levels if event == levels[1] or first == levels[0] else levels[::-1]
-    index = 0 if first is None else classes.index(first)
-    return Outcome(name, expression, sources, classes, values_are, index, reason, pooled)
-
-
-def _classes(
-    written: Written, table: Table, values: Array, totals: Array
-) -> tuple[Kind, Array, _Stored]:
-    """From the outcome's distinct values: its classes, their totals, and how they are stored."""
-    name, expression = written.label, written.expression
-    column = table[expression.name] if isinstance(expression, Column) else None
-    if isinstance(column, Factor):
-        by_level = np.bincount(values, totals, len(column.levels))
-        return *present_levels(name, column.kind, by_level, written.levels), "text"
-    if len(values) > 2 and len(fractional := values[values != np.floor(values)]):
-        raise InputError(
-            f"The outcome {name!r} holds measurements or proportions, such as {fractional[0]:g}, "
-            "and logistic regression needs classes. Choose another column, set a threshold as in "
-            "I(x > 15), or give the number of successes and the trials option."
-        )
-    boolean = is_comparison(expression) if column is None else column.boolean
-    return Kind(labels_of(values, boolean)), totals, "booleans" if boolean else "numbers"
-
-
-def _check_shares(name: str, shares: Array, positive: object, baseline: object) -> None:
-    if positive is not None or baseline is not None:
-        raise InputError("With trials the event is a success, so leave out positive and baseline.")
-    if not shares.any() or (shares == 1).all():
-        raise InputError(
-            f"The outcome {name!r} has one class: every trial from the first row on is a "
-            f"{'success' if shares[0] else 'failure'}. A model needs both successes and failures."
-        )
-
-
-def _check_classes(name: str, levels: Sequence[str], n_rows: int) -> None:
-    if len(levels) == 1:
-        raise InputError(
-            f"The outcome {name!r} has one class: it is {levels[0]!r} in all {n_rows:,} rows "
-            "used, from the first on. A model needs rows of two classes or more."
-        )
-    remedy = "Check that it is the column you meant."
-    limits.refuse_past(limits.CLASSES, len(levels), f"classes in the outcome {name!r}", remedy)
-    if len(levels) > max(_MANY_CLASSES, n_rows / 3):
-        raise InputError(
-            f"The outcome {name!r} has {len(levels):,} classes in {n_rows:,} rows, which leaves "
-            f"too few rows to model each. {remedy}"
-        )
+        return replace(outcome, classes=(f"not {event}", event), values_are="text", pooled=pooled)
+    if event is None and first is None:
+        event, reason = default_event(name, kind, totals)
+        outcome = replace(outcome, reason=reason)
+    is_in_order = event == levels[1] or first == levels[0]
+    return outcome if is_in_order else replace(outcome, classes=levels[::-1])
 
 
 def _chosen(option: str, value: object, name: str, kind: Kind) -> str:
-    levels = kind.levels or ()
-    level = find_class(label(value), levels) or kind.spellings.get(label(value))
-    if level is None:
+    if (level := _level(value, kind)) is None:
         raise InputError(
             f"{option} is {value!r}, but no row used has that value of {name!r}. "
-            + did_you_mean(label(value), levels, "The classes")
+            + did_you_mean(label(value), kind.levels or (), "The classes")
         )
     return level
 
 
-def _default_event(name: str, kind: Kind, totals: Array) -> tuple[str, Reason]:
-    pair, spellings = kind.levels or (), kind.spellings
-    for other, event in (pair, pair[::-1]):
-        if (other.casefold(), event.casefold()) in _CONVENTIONAL:
-            return event, "conventional"
-    if {spellings.get("0"), spellings.get("1")} == set(pair):  # Stata's and SPSS's value labels
-        return spellings["1"], "conventional"
-    first, second = map(level_number, pair)
-    if first is not None and second is not None and first != second:
-        return pair[second > first], "larger"
-    if totals[0] == totals[1]:
+def _level(value: object, kind: Kind) -> str | None:
+    return find_class(label(value), kind.levels or ()) or kind.spellings.get(label(value))
+
+
+def _order(written: Written, kind: Kind, stored: str, ordered: Any) -> tuple[str, ...]:
+    """The classes from low to high, with any that are declared and have no rows."""
+    levels = kind.levels or ()
+    if isinstance(ordered, bool | np.bool_):
+        if not (declared := written.levels):
+            if stored != "text":
+                return levels
+            if None not in map(level_number, levels):
+                return tuple(sorted(levels, key=lambda level: level_number(level) or 0))
+            raise InputError(
+                f"The values of the outcome {written.label!r} have no order of their own: "
+                f"{listing(levels, slips.MANY_CLASSES)}. List them from low to high in ordered."
+            )
+        ordered = [kind.spellings.get(level, level) for level in declared]
+        ordered = list(dict.fromkeys(ordered))
+    elif isinstance(ordered, str | set | frozenset) or not hasattr(ordered, "__len__"):
         raise InputError(
-            f"Which class of {name!r} is the event? {pair[0]!r} and {pair[1]!r} are "
-            f"equally common. Say which with positive={pair[1]!r} or --positive."
+            f"ordered must be True, or a list of the classes from low to high, not {ordered!r}."
         )
-    return pair[int(totals.argmin())], "rarer"
+    present = set(levels)
+    order = [n if (n := label(v)) in present else _level(v, kind) or n for v in ordered]
+    if repeated := [name for name, count in Counter(order).items() if count > 1]:
+        raise InputError(f"ordered lists {repeated[0]!r} more than once. Give each class once.")
+    return tuple(order)
+
+
+def _in_order(outcome: Outcome, order: tuple[str, ...], pieces: Shards[Selection]) -> Outcome:
+    if order is outcome.classes:
+        return replace(outcome, ordered=True)
+    present = set(outcome.classes)
+    classes = tuple(name for name in order if name in present)
+    declared = order if len(classes) < len(order) else ()
+    outcome = replace(outcome, classes=classes, ordered=True, declared=declared)
+    if len(classes) < len(present):
+        place, value = next(filter(None, pieces.map(_unlisted, outcome)))
+        raise InputError(
+            f"Column {outcome.label!r}, {place}: found {value!r}, which ordered does not list. "
+            f"{did_you_mean(value, order, 'Its classes')} Add the value, or correct the row."
+        )
+    return outcome
+
+
+def _unlisted(chosen: Selection, outcome: Outcome) -> tuple[str, str] | None:
+    """The place and value of the first row in use that has none of the classes."""
+    column = chosen.outcome if isinstance(chosen.outcome, Factor) else chosen.outcome.as_factor()
+    bad = chosen.keep & (outcome.codes(column) < 0)
+    return (chosen.first_of(bad), column.levels[column.codes[bad.argmax()]]) if bad.any() else None
+
+
+def _lost(
+    names_of: Callable[[Array], Sequence[str]] | None, pieces: Shards[Selection], census: Census
+) -> str:
+    """A sentence about the classes that occur only in rows left out, and why those were."""
+    lost = np.setdiff1d(census.left_out.result()[0], census.outcomes.result()[0])
+    if not len(lost):
+        return ""
+    listed = commonest(+pieces.map_sum(_causes, lost))
+    classes = listing(names_of(lost)) if names_of else "any other result"
+    return (
+        f"Every row with {classes} as its outcome was left out: {listed}. "
+        "Leave out the column at fault, or impute it."
+    )
+
+
+def _causes(chosen: Selection, lost: Array) -> Counter[str]:
+    rows = np.isin(outcome_values(chosen), lost)
+    return Counter({why: int((rows & mask).sum()) for why, mask in chosen.left_out.items()})

@@ -88,7 +88,9 @@ def why_unusable(column: Column) -> str | None:
         return None
     if holds_dates(column.levels):
         return "dates"
-    return _kind_of_text(column) if rarely_repeat(len(column.levels), column.n_present) else None
+    return (
+        kind_of_text(column.levels) if rarely_repeat(len(column.levels), column.n_present) else None
+    )
 
 
 def _why_left_out(name: str, column: Column, table: Table) -> str | None:
@@ -96,15 +98,21 @@ def _why_left_out(name: str, column: Column, table: Table) -> str | None:
     if not n_present:
         return "empty"
     if isinstance(column, Factor):
-        reason = why_unusable(column) or _why_not_factor(_words(name), column, n_present)
+        reason = why_unusable(column) or _why_not_factor(words_in(name), column, n_present)
     else:
         reason = _why_not_numbers(name, column, len(table.columns) == 1)
     # Such a column would take nearly every row out of the fit with it.
     return reason or ("over 90% empty" if n_present * 10 < table.n_rows else None)
 
 
-def _words(name: str) -> list[str]:
+def words_in(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
+
+
+def is_named_as_identifier(name: str) -> bool:
+    words = words_in(name)
+    is_serial = _SERIAL_NAME.fullmatch(" ".join(words)) or _COUNTER_NAME.fullmatch(" ".join(words))
+    return bool(words and is_serial) or not _IDENTIFIER_WORDS.isdisjoint(words)
 
 
 def _why_not_factor(words: list[str], column: Factor, n_present: int) -> str | None:
@@ -117,7 +125,7 @@ def _why_not_factor(words: list[str], column: Factor, n_present: int) -> str | N
         or (n_levels > 20 and (rows_per_level < 3 or not _IDENTIFIER_WORDS.isdisjoint(words)))
         or (n_levels > 100 and rows_per_level < 10)
     ):
-        return _kind_of_text(column)
+        return kind_of_text(column.levels)
     return f"{n_levels:,} levels" if n_levels > MAX_AUTOMATIC_LEVELS else None
 
 
@@ -127,7 +135,7 @@ def _why_not_numbers(name: str, column: Numbers, is_only_column: bool) -> str | 
         return None if any("--decimal" in text for text in reasons) else "numbers mixed with text"
     if is_only_column or not len(column.values) or (first := column.values.item(0)) % 1 > 0:
         return None
-    words = _words(name)
+    words = words_in(name)
     spoken, is_called_id = " ".join(words), not _IDENTIFIER_WORDS.isdisjoint(words)
     is_serial, may_count = _SERIAL_NAME.fullmatch(spoken), _COUNTER_NAME.fullmatch(spoken)
     if first <= _LATEST_YEAR and not (is_called_id or is_serial or may_count):
@@ -151,8 +159,8 @@ def _why_not_numbers(name: str, column: Numbers, is_only_column: bool) -> str | 
     return "identifier" if is_identifier else None
 
 
-def _kind_of_text(column: Factor) -> str:
-    sample = column.levels[:100]
+def kind_of_text(levels: Sequence[str]) -> str:
+    sample = levels[:100]
     if all(map(str.isdigit, sample)):
         return "codes"
     return "free text" if sum(" " in text for text in sample) * 2 > len(sample) else "identifier"

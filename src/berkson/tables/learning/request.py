@@ -1,6 +1,9 @@
 """From a formula and a source to the table of just the columns that a fit needs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
 
 from berkson.errors import InputError
 from berkson.tables.formula.expression import Call, Column, columns_in, nodes
@@ -44,6 +47,8 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> tuple[Formula, Tabl
     declared = _declared_factors(formula)
     names = [*outcome_columns, *formula.predictors, *roles.columns.values()]
     plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
+    if plain_outcome and outcomes <= source.declared():  # which says as much as C() does
+        formula = replace(formula, outcome=msgspec.structs.replace(shape.outcome, is_factor=True))
     spellings: dict[str, str] = {}
     for name in names:
         if (other := spellings.setdefault(source.resolve(name), name)) != name:

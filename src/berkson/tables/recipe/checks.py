@@ -20,7 +20,11 @@ from berkson.tables.recipe.variables import Variable
 
 def check_recipe(recipe: Recipe) -> None:
     design, outcome = recipe.design, recipe.outcome
-    _require(2 <= len(outcome.classes) <= limits.CLASSES, "the number of classes")
+    most = limits.ORDERED_CLASSES if outcome.ordered else limits.CLASSES
+    _require(2 <= len(outcome.classes) <= most, "the number of classes")
+    empty = set(outcome.empty)
+    in_order = tuple(name for name in outcome.declared if name not in empty)
+    _require(not outcome.declared or in_order == outcome.classes, "the order of the classes")
     _require(_all_differ(outcome.classes), "the classes")
     _require(0 <= outcome.baseline < len(outcome.classes), "the baseline")
     _require(len(outcome.values) == len(outcome.classes), "the classes")

@@ -20,8 +20,9 @@ from berkson.tables.formula.expression import (
     basis_names,
     columns_in,
     evaluate,
-    level_number,
     nodes,
+    positions_in,
+    sorted_numbers,
 )
 from berkson.tables.reading.columns import Factor, Kind
 from berkson.tables.recipe.variables import Variable, gaps_in
@@ -120,6 +121,18 @@ class Design(Record, frozen=True, dict=True, gc=True):
         )
         return runs
 
+    @cached_property
+    def _codings(self) -> dict[tuple[str, bool], _Coding]:
+        """Each factor with and without its reference level, shared by all its terms."""
+        codings = {}
+        for feature in (feature for feature in self.features if feature.reference is not None):
+            levels = self.levels_of(feature)
+            full = np.array([*range(len(levels)), -1], dtype=np.int32)
+            reduced = np.insert(np.delete(full, -2), levels.index(feature.reference), -1)
+            codings[feature.label, True] = _Coding(feature.label, full, len(levels))
+            codings[feature.label, False] = _Coding(feature.label, reduced, len(levels) - 1)
+        return codings
+
     def _run(self, term: str, part: Product) -> _Run:
         factors, numbers, n_codes, n_numbers = [], [], 1, 1
         for label in part.features:
@@ -128,15 +141,8 @@ class Design(Record, frozen=True, dict=True, gc=True):
                 numbers.append(label)
                 n_numbers *= len(basis_names(feature.expression) or [0])
                 continue
-            levels = self.levels_of(feature)
-            columns = np.arange(len(levels) + 1, dtype=np.int32)
-            if label not in part.all_levels:
-                reference = levels.index(feature.reference)
-                columns[reference:] -= 1
-                columns[reference] = -1
-            width, columns[-1] = int(columns[-1]), -1
-            factors.append(_Coding(label, columns, width))
-            n_codes *= width
+            factors.append(self._codings[label, label in part.all_levels])
+            n_codes *= factors[-1].width
         return _Run(term, part, tuple(factors), tuple(numbers), n_codes, n_numbers)
 
     @cached_property
@@ -256,7 +262,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
             if feature.reference is None:
                 bad = ~np.isfinite(np.atleast_2d(result)).all(axis=0)
             else:
-                result = _match(result.real, feature.levels)
+                result = positions_in(sorted_numbers(feature.levels), result.real)
                 bad = result < 0
             evaluated[feature.label] = result
             if bad.any():
@@ -312,13 +318,6 @@ class Design(Record, frozen=True, dict=True, gc=True):
         lines = [line for f in self.features for line in definitions_in(f.label, f.expression)]
         filled = self.predictors if self.imputes else ()
         return lines + [f"A missing {v.name} is replaced by {text_of(v.typical)}." for v in filled]
-
-
-def _match(numbers: Array, levels: tuple[str, ...]) -> Array:
-    known = np.array([level_number(level) for level in levels], dtype=np.float64)
-    order = np.argsort(known)
-    nearest = order.take(known[order].searchsorted(numbers), mode="clip")
-    return np.where(known[nearest] == numbers, nearest, -1).astype(np.int32)
 
 
 def _joint_codes(factors: tuple[_Coding, ...], evaluated: Mapping[str, Array]) -> Array:

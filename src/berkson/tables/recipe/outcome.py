@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.tables.formula.expression import (
-    Call,
-    Column,
-)
+from berkson.tables.formula.expression import Call, Column, positions_in, sorted_numbers
 from berkson.tables.reading.columns import Column as Cells
 from berkson.tables.reading.columns import Factor, Kind, Numbers
 from berkson.tables.recipe.variables import Reading
@@ -19,7 +17,7 @@ from berkson.tables.record import Record
 Reason = Literal["given", "conventional", "larger", "rarer", "successes"]
 
 
-class Outcome(Record, frozen=True):
+class Outcome(Record, frozen=True, dict=True, gc=True):
     """What is modelled. With two classes the second is the event."""
 
     label: str
@@ -30,6 +28,18 @@ class Outcome(Record, frozen=True):
     baseline: int
     reason: Reason | None = None  # why that class is the event
     pooled: tuple[str, ...] = ()  # the labels that make up the non-event, if there are several
+    ordered: bool = False  # the classes run from low to high
+    declared: tuple[str, ...] = ()  # the whole order, if it has classes that no row had
+
+    @property
+    def empty(self) -> tuple[str, ...]:
+        """The declared classes that no row had. They are not among `classes`, and have no code."""
+        present = set(self.classes) if self.declared else ()
+        return tuple(name for name in self.declared if name not in present)
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        return sorted_numbers(self.classes)
 
     @property
     def n_classes(self) -> int:
@@ -60,6 +70,8 @@ class Outcome(Record, frozen=True):
 
     def codes(self, column: Cells) -> Array:
         """Each row's class, or -1 where it is none of them."""
+        if self.ordered and self.values_are == "numbers" and isinstance(column, Numbers):
+            return positions_in(self._sorted, column.values)  # labels would be far slower
         factor = column if isinstance(column, Factor) else _as_factor(column)
         known = {name: code for code, name in enumerate(self.classes)}
         known |= dict.fromkeys(self.pooled, 0)
