@@ -20,13 +20,17 @@ class PenaltyRecipe:
     upper: float | Array | None = None
     standardize: bool = False
     mean_loss: bool = False  # glmnet's scale: against the mean loss, with factors that average 1
+    scales: Array | None = None  # by column: what replaces its standard deviation, or NaN
 
     def spread(self, data: Dataset) -> float | Array:
         """What each slope is multiplied by before it is penalised, so that X is never rescaled."""
         if not self.standardize:
             return 1.0
         deviation = data.moments()[1]
-        return np.where(deviation > 0, deviation, 1.0)  # a constant column stays penalised, so 0
+        spread = np.where(deviation > 0, deviation, 1.0)  # a constant column stays penalised, so 0
+        return (
+            spread if self.scales is None else np.where(np.isnan(self.scales), spread, self.scales)
+        )
 
     def unit(self, data: Dataset, spread: float | Array | None = None) -> Penalty:
         """The penalty at strength 1. Pass `spread` if it is known, to save a pass."""

@@ -5,16 +5,13 @@ from dataclasses import dataclass
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, PerRow
 from berkson.engine.solution import Solution
-from berkson.errors import InputError
 from berkson.inference.maximum import Maximum, find_maximum
 from berkson.model.penalised import PenaltyRecord
 from berkson.model.penalised_fit import fit_penalised
+from berkson.model.penalised_scales import indicator_scales
 from berkson.model.settings import Settings
 from berkson.tables.sample import Sample
 from berkson.tables.streamed_sample import StreamedSample
-
-# An unpenalised fit holds several square matrices of this order; each would take 0.8 GB.
-MOST_PARAMETERS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +37,6 @@ def estimate(
     `start` holds coefficients near the answer, which only saves time.
     """
     if data is None:
-        _check_size(sample, settings)
         data, groups = sample.dataset(), sample.clusters
     if settings.penalty is None:
         maximum = find_maximum(data, settings.method, sample.outcome.baseline, start)
@@ -54,25 +50,7 @@ def estimate(
         groups=groups,
         counted=roles.weights is None and (roles.counts or roles.trials) is not None,
         classes=sample.outcome.classes,
+        scales=indicator_scales(sample) if settings.penalty.standardize == "auto" else None,
     )
     record, solution = fitted.record, fitted.solution
     return Estimate(record.name, solution.coef, data, solution, record, fitted.notices)
-
-
-def _check_size(sample: Sample | StreamedSample, settings: Settings) -> None:
-    if settings.penalty is not None:
-        return
-    design = sample.design
-    n_parameters = (design.intercept + design.n_columns) * (sample.outcome.n_classes - 1)
-    n_rows = sample.nobs if sample.trials is None else max(sample.nobs, sample.n_trials)
-    remedy = "Pass penalty='ridge' or penalty='lasso' (--penalty), or use fewer terms."
-    if n_parameters > max(n_rows, sample.account.n_used):
-        raise InputError(
-            f"The model has {n_parameters:,} parameters and the data only {n_rows:,.0f} usable "
-            f"rows, so no unpenalised estimate exists. {remedy}"
-        )
-    if n_parameters > MOST_PARAMETERS:
-        raise InputError(
-            f"The model has {n_parameters:,} parameters, and the limit for a fit with standard "
-            f"errors is {MOST_PARAMETERS:,}. {remedy}"
-        )

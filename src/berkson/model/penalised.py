@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 from berkson.engine.curve import Rule, Tuning
 from berkson.errors import InputError
@@ -18,7 +18,8 @@ class Penalty:
     Args:
         l1_ratio: 1 for the lasso, 0 for ridge, in between for the elastic net.
         strength: None chooses it by cross-validation.
-        standardize: whether s_j is column j's standard deviation, or 1.
+        standardize: True if s_j is column j's standard deviation, False if it is 1. "auto"
+            standardises all but indicators and other columns that are mostly zero.
         factors: f_j by column or term name; 1 if absent, 0 for no penalty. Rescaled to average 1.
         lower: least coefficient, in the column's own units, by column or term name.
         upper: greatest coefficient, likewise.
@@ -31,7 +32,7 @@ class Penalty:
 
     l1_ratio: float = 1.0
     strength: float | None = None
-    standardize: bool = True
+    standardize: bool | Literal["auto"] = "auto"
     factors: dict[str, float] = field(default_factory=dict)
     lower: dict[str, float] = field(default_factory=dict)
     upper: dict[str, float] = field(default_factory=dict)
@@ -43,9 +44,8 @@ class Penalty:
     def __post_init__(self) -> None:
         """Checks each field and makes it a plain Python value, fit for the model file."""
         _require(self.rule in ("min", "1se"), "rule", self.rule, "'min' or '1se'")
-        _require(
-            self.standardize in (True, False), "standardize", self.standardize, "True or False"
-        )
+        scaling = self.standardize
+        _require(scaling in (True, False, "auto"), "standardize", scaling, "True, False or 'auto'")
         is_ratio = _is_finite(self.l1_ratio) and 0 <= self.l1_ratio <= 1
         _require(is_ratio, "l1_ratio", self.l1_ratio, "a number from 0 to 1")
         is_list = hasattr(self.grid, "__len__")
@@ -59,7 +59,7 @@ class Penalty:
         plain = {
             "l1_ratio": float(self.l1_ratio),
             "strength": None if self.strength is None else _positive("strength", self.strength),
-            "standardize": bool(self.standardize),
+            "standardize": scaling if scaling == "auto" else bool(scaling),
             "factors": _by_name("factors", self.factors, neutral=1.0, least=0.0),
             "lower": _by_name("lower", self.lower, neutral=-math.inf),
             "upper": _by_name("upper", self.upper, neutral=math.inf),
@@ -91,7 +91,9 @@ class PenaltyRecord:
         mix = f" (L1 ratio {asked.l1_ratio:g})" if 0 < asked.l1_ratio < 1 else ""
         scale = "standardised" if asked.standardize else "unstandardised"
         text = f"{self.name.capitalize()} penalty{mix} of strength {self.strength:.4g}"
-        text += f" on {scale} columns"
+        text += f" on {scale} columns" + " (indicators left as they are)" * (
+            asked.standardize == "auto"
+        )
         if self.tuning is not None:
             rule = "least log loss" if asked.rule == "min" else "one-standard-error rule"
             text += f", chosen by {self.tuning.n_folds}-fold cross-validation"

@@ -1,7 +1,7 @@
 """Fit a penalised model, choosing its strength by cross-validation if none is given."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import numpy as np
@@ -43,11 +43,15 @@ def fit_penalised(
     groups: PerRow | None = None,
     counted: bool = False,
     classes: Sequence[str],
+    scales: Array | None = None,
 ) -> PenalisedFit:
-    """`terms` gives positions among `columns`. See `deal_folds` for `groups` and `counted`."""
+    """`terms` gives positions among `columns`, and `scales` replace standard deviations.
+
+    See `deal_folds` for `groups` and `counted`.
+    """
     if not len(columns):
         raise InputError("The model has no predictors to penalise. Add some, or drop the penalty.")
-    recipe = _recipe(penalty, columns, terms)
+    recipe = replace(_recipe(penalty, columns, terms), scales=scales)
     with thread_budget():
         if penalty.strength is None:
             check_room_for_folds(data)
@@ -121,5 +125,5 @@ def _recipe(
     vectors = by_column("factors", 1.0), by_column("lower", -np.inf), by_column("upper", np.inf)
     checked = check_columnwise(columns, *vectors)
     return PenaltyRecipe(
-        penalty.l1_ratio, *checked, standardize=penalty.standardize, mean_loss=True
+        penalty.l1_ratio, *checked, standardize=bool(penalty.standardize), mean_loss=True
     )
