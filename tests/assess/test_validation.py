@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,9 @@ def test_a_refit_is_what_fit_gives_on_the_resampled_table(data, formula, options
     counts = draw_bootstrap(procedure.cases, 2, np.random.default_rng(0))
     for scores, copies in zip(procedure.refit(counts).scores.swapaxes(0, 1), counts, strict=True):
         resample = frame.iloc[np.repeat(np.arange(len(frame)), copies.astype(int))]
-        expected = np.asarray(berkson.fit(formula, resample, **options).predict(frame))
+        # Validation scores every row that the fit used, even one that is imputed throughout.
+        refit = replace(berkson.fit(formula, resample, **options), refuses_blank_rows=False)
+        expected = np.asarray(refit.predict(frame))
         risks = expit(scores[0]) if len(scores) == 1 else (np.exp(scores) / np.exp(scores).sum(0)).T
         np.testing.assert_allclose(risks, expected, atol=1e-6)
 

@@ -250,3 +250,10 @@ def test_any_forged_field_scores_or_is_refused(tmp_path_factory, kind, position,
     except InputError:
         return
     assert len(found) == 1
+
+
+def test_a_misleading_extension_is_refused(tmp_path):
+    model = berkson.fit("low ~ age", read_data("birthwt"))
+    with pytest.raises(InputError, match="json"):
+        model.save(tmp_path / "model.pkl")
+    assert not list(tmp_path.iterdir())

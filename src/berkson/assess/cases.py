@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
 
 from berkson.engine import loss
 from berkson.engine.arrays import Array
+from berkson.inference.probabilities import probabilities
+from berkson.inference.tails import critical_value
 
 Z_95 = 1.959963984540054
 
@@ -82,7 +83,7 @@ class Cases:
     @property
     def critical_value(self) -> float:
         """For a 95% interval. A variance taken from a few clusters calls for Student's t."""
-        return Z_95 if self.n_clusters is None else float(stdtrit(self.n_clusters - 1, 0.975))
+        return Z_95 if self.n_clusters is None else critical_value(0.95, self.n_clusters - 1)
 
     def variance(self, influence: Array) -> float:
         """The variance of an estimate whose error is the sum of mass * influence over the cases."""
@@ -105,7 +106,7 @@ class Predictions:
     @cached_property
     def risks(self) -> Array:
         """The probability of the event, for a binary outcome."""
-        risks: Array = loss.sigmoid(self.scores[0])
+        risks: Array = probabilities(self.scores)[0]
         return risks
 
     def take(self, positions: Array) -> "Predictions":

@@ -42,20 +42,27 @@ def effects_of(model: Model) -> list[Effect]:
     labels: list[tuple[str, tuple[str, ...]]] = [
         (name, _texts(high, low)) for name, low, high in pairs
     ]
-    changes = estimates.contrasts(model, pairs)
+    changes = list(estimates.odds_ratios_between(found, pairs))
+    for position, (name, _, _) in enumerate(pairs):
+        quantiles = design.variables[name].quantiles
+        if quantiles and not len(changes[position].columns):  # a step outside the quartiles
+            ends = quantiles[0], quantiles[-1]
+            labels[position] = name, _texts(ends[1], ends[0])
+            changes[position] = next(estimates.odds_ratios_between(found, [(name, *ends)]))
     for column in np.flatnonzero(model.scoring_coef[:, 1 : 1 + design.sparse_columns].any(axis=0)):
         labels.append((design.column_names[column], ()))
-        changes.append((np.array([1 + column]), np.ones(1)))
+        ratios = found.odds_ratios[:, :, 1 + column].T
+        changes.append(estimates.Change(np.array([1 + column]), ratios, ""))
     return [
         Effect(
             *label,
             model.outcome.classes[k] if model.outcome.n_classes > 2 else None,
-            Estimate(*estimates.exponential(estimates.combination(found, k, *change)).tolist()),
+            Estimate(*change.ratios[k].tolist()),
         )
         for k in np.flatnonzero(model.reported.any(axis=1)).tolist()
         for label, change in zip(labels, changes, strict=True)
         # A column that the lasso dropped has no effect to show.
-        if model.penalty is None or model.scoring_coef[k, change[0]].any()
+        if model.penalty is None or model.scoring_coef[k, change.columns].any()
     ]
 
 

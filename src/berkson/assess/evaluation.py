@@ -11,7 +11,7 @@ from berkson.assess.assessment import Assessment, Scored
 from berkson.assess.cases import Predictions
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
-from berkson.assess.refitting import own_predictions
+from berkson.assess.scorer import Scorer
 from berkson.assess.streamed import score_stream
 from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
@@ -19,7 +19,7 @@ from berkson.model.model import Model
 from berkson.present.records import Block, Estimate, Notice, Table
 from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.source import Source
-from berkson.tables.sample import new_sample
+from berkson.tables.rows import require_rows
 
 FEWEST_EVENTS = 100  # the usual floor for an external validation
 
@@ -82,10 +82,12 @@ def evaluate(
 def _score(model: Model, source: Source, by: list[str]) -> Scored:
     if source.is_streamed:
         return score_stream(model, source, by)
-    sample = new_sample(model.recipe, source)
-    predictions = own_predictions(model, sample, assessment.cases_of(sample))
+    scorer = Scorer(model)
+    sample = scorer.pieces(source).only()
+    predictions, account = scorer.predictions(sample)
+    require_rows(account)
     groups = read_groups(source, by, sample)
-    return Scored(predictions, groups, sample.recipe.fingerprint, sample.account, sample.notices)
+    return Scored(predictions, groups, sample.recipe.fingerprint, account, sample.notices)
 
 
 def _performance_table(
@@ -120,6 +122,8 @@ def _data_worries(model: Model, scored: Scored, is_training_data: bool) -> Itera
         )
         lost = account.n_read - account.n_used
         yield f"Left out: {lost:,} of {account.n_read:,} rows ({reasons})."
+    for what, rows in account.imputed.items():
+        yield f"Column {what} in {rows:,} of the {account.n_used:,} rows used."
     yield from scored.notices
     cases, classes = scored.predictions.cases, model.outcome.classes
     sizes = np.bincount(cases.labels, cases.counts, len(classes))

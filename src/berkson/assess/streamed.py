@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from berkson.assess.assessment import Scored, cases_of
+from berkson.assess.assessment import Scored
 from berkson.assess.cases import Cases, Predictions
-from berkson.assess.refitting import own_predictions
+from berkson.assess.scorer import Scorer
 from berkson.assess.subgroups import Groups, groups_of
 from berkson.engine.arrays import Array
 from berkson.engine.storage.shards import Shards
@@ -17,7 +17,7 @@ from berkson.tables.recipe.fingerprint import Fingerprint
 from berkson.tables.recipe.recipe import RowAccount
 from berkson.tables.recipe.variables import values_of
 from berkson.tables.rows import require_rows
-from berkson.tables.sample import Sample, kinds_needed, new_pieces, roles_in
+from berkson.tables.sample import Sample, kinds_needed, roles_in
 
 _BYTES_PER_SCORE = 400  # at the peak of working out the measures and their errors
 _FEWEST_SCORES = 500_000  # are kept one by one, however little memory is allowed
@@ -45,24 +45,25 @@ def score_stream(model: Model, source: Source, by: Sequence[str]) -> Scored:
     for what in filter(obstacles.__getitem__, obstacles) if n_rows > room else ():
         source.require_in_memory(f"Evaluating over {room:,} rows with {what}")
 
-    samples = new_pieces(model.recipe, source).samples
+    scorer = Scorer(model)
+    samples = scorer.pieces(source).samples
     if n_rows > room:
-        marks, account, pooled = samples.map_sum(_pooled, model)
+        marks, account, pooled = samples.map_sum(_pooled, scorer)
         require_rows(account)
         return Scored(_pools(pooled), {}, marks, account, [*source.notices, _POOLED])
-    marks, account, predictions, rows = _each(samples, model)
+    marks, account, predictions, rows = _each(samples, scorer)
     require_rows(account)
     groups = {name: _groups(model, source, name, rows) for name in by}
     return Scored(predictions, groups, marks, account, source.notices)
 
 
 def _each(
-    samples: Shards[Sample], model: Model
+    samples: Shards[Sample], scorer: Scorer
 ) -> tuple[Fingerprint, RowAccount, Predictions, Array]:
     """The predictions, and where in the table the rows in use are."""
-    marks, accounts, pieces, rows = zip(*samples.map(_predicted, model), strict=True)
+    marks, accounts, pieces, rows = zip(*samples.map(_predicted, scorer), strict=True)
     read = np.cumsum([0, *(account.n_read for account in accounts)])
-    used = np.cumsum([0, *(account.n_used for account in accounts)])
+    used = np.cumsum([0, *map(len, rows)])
 
     def joined(name: str) -> Array:
         return np.concatenate([getattr(piece.cases, name) for piece in pieces])
@@ -79,13 +80,15 @@ def _each(
     return sum(marks[1:], marks[0]), sum(accounts[1:], accounts[0]), predictions, in_table
 
 
-def _predicted(sample: Sample, model: Model) -> tuple[Fingerprint, RowAccount, Predictions, Array]:
-    predictions = own_predictions(model, sample, cases_of(sample))
-    return sample.recipe.fingerprint, sample.account, predictions, sample.rows
+def _predicted(
+    sample: Sample, scorer: Scorer
+) -> tuple[Fingerprint, RowAccount, Predictions, Array]:
+    predictions, account = scorer.predictions(sample)
+    return sample.recipe.fingerprint, account, predictions, sample.rows
 
 
-def _pooled(sample: Sample, model: Model) -> Several:
-    marks, account, predictions, _ = _predicted(sample, model)
+def _pooled(sample: Sample, scorer: Scorer) -> Several:
+    marks, account, predictions, _ = _predicted(sample, scorer)
     cases, scores = predictions.cases, predictions.scores[0]
     steps = np.round(np.arcsinh(scores) / _STEP)
     # Summed as distances from the pool's centre, equal scores stay equal, and so tied.

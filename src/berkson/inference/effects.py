@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.block import runs, total
+from berkson.inference.probabilities import slopes_with_jacobian, with_jacobian
 
 _AT_ONCE = 32  # derivatives of each row in one pass
 
@@ -29,7 +29,7 @@ def mean_probabilities(data: Dataset, coef: Array, held: Array, values: Array) -
 
     def terms(chunk: Chunk, batch: slice) -> tuple[Array, Array]:
         scores = chunk.scores(centred[:, batch].reshape(-1, data.n_columns))
-        return _probability(scores.reshape(len(coef), -1, len(chunk.y)))
+        return with_jacobian(scores.reshape(len(coef), -1, len(chunk.y)))
 
     means, gradients = _averages(data, terms, len(held))
     moved = gradients[..., :1] * values[:, None, None]
@@ -61,11 +61,7 @@ def _through_scores(
     centred = data.to_centred(coef)
 
     def terms(chunk: Chunk, batch: slice) -> tuple[Array, Array]:
-        probability, jacobian = _probability(chunk.scores(centred)[:, None])
-        rate = rates(chunk, batch)
-        relative = rate - np.sum(probability * rate, axis=0)
-        slope = probability * relative
-        return slope, jacobian * relative[:, None] - probability[:, None] * slope
+        return slopes_with_jacobian(chunk.scores(centred)[:, None], rates(chunk, batch))
 
     return _averages(data, terms, count)
 
@@ -73,8 +69,8 @@ def _through_scores(
 def _through_rates(data: Dataset, derivative: Dataset, coef: Array) -> Array:
     """(K, K, 1 + p): the mean of the probabilities' Jacobian times each column of `derivative`."""
     scores = np.hstack(data.map(Chunk.scores, data.to_centred(coef)))[:, None]
-    gradient: Array = _averages(derivative, lambda c, _: _probability(scores[..., c.rows]), 1)[1][0]
-    return gradient
+    gradients = _averages(derivative, lambda c, _: with_jacobian(scores[..., c.rows]), 1)[1]
+    return np.asarray(gradients[0])
 
 
 def _averages(data: Dataset, terms: Terms, count: int) -> tuple[Array, Array]:
@@ -100,12 +96,6 @@ def _averages(data: Dataset, terms: Terms, count: int) -> tuple[Array, Array]:
         gradients[:, batch] = found[means[:, batch].size :].reshape(n_scores**2, -1, data.n_columns)
     gradients[..., 1:] += gradients[..., :1] * data.shift
     return means.T, gradients.swapaxes(0, 1).reshape(count, n_scores, n_scores, data.n_columns)
-
-
-def _probability(scores: Array) -> tuple[Array, Array]:
-    """The probability that goes with each score, and its derivatives in them all."""
-    probability = loss.sigmoid(scores) if len(scores) == 1 else loss.probabilities(scores)
-    return probability, probability[:, None] * (np.eye(len(scores))[..., None, None] - probability)
 
 
 def _joined(means: Array, gradients: Array) -> Array:

@@ -10,16 +10,38 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 
 
-def critical_value(level: object, argument: str = "level") -> float:
-    """The half-width, in standard errors, of a normal interval with this coverage."""
+def check_level(level: object, argument: str = "level") -> float:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise InputError(f"{argument} must lie between 0 and 1, such as 0.95; got {level!r}.")
-    return NormalDist().inv_cdf(0.5 + float(level) / 2)
+    return float(level)
 
 
-def two_sided_p(z: Array) -> Array:
-    areas = [math.erfc(abs(value) / math.sqrt(2)) for value in z.ravel().tolist()]
-    return np.reshape(areas, z.shape)
+def critical_value(level: object, df: float = math.inf) -> float:
+    """The half-width, in standard errors, of a normal or Student's t interval."""
+    probability = 0.5 + check_level(level) / 2
+    if math.isinf(df):
+        return NormalDist().inv_cdf(probability)
+    from scipy.special import stdtrit
+
+    return float(stdtrit(df, probability))
+
+
+def two_sided_p(z: Array, df: float = math.inf) -> Array:
+    if math.isinf(df):
+        areas = [math.erfc(abs(value) / math.sqrt(2)) for value in z.ravel().tolist()]
+        return np.reshape(areas, z.shape)
+    from scipy.special import stdtr
+
+    return np.asarray(2 * stdtr(df, -np.abs(z)))
+
+
+def wald_p(statistic: float, df: int, error_df: float) -> float:
+    """From chi-squared or, if `error_df` is finite, from F at statistic / df."""
+    from scipy.special import fdtrc
+
+    if math.isinf(error_df):
+        return chi_squared_p(statistic, df)
+    return float(fdtrc(df, error_df, statistic / df))
 
 
 def chi_squared_p(statistic: float, df: int) -> float:

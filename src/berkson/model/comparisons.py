@@ -1,5 +1,6 @@
 """Tests of terms, and of one model against another that contains it."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.collinearity import spans
-from berkson.inference.hypotheses import likelihood_ratios, wald_statistic
+from berkson.inference.contrasts import NOT_ESTIMABLE, JointTest, Selection, joint_test
+from berkson.inference.hypotheses import likelihood_ratios
 from berkson.inference.tails import chi_squared_p
+from berkson.model.estimates import reason_notes
 from berkson.model.fitted import Fitted
 from berkson.model.training import require_likelihood, require_unpenalised, revisit
 from berkson.model.wording import event_sentence
@@ -31,24 +34,51 @@ def term_tests(model: Fitted, data: Any, test: str | None) -> Table:
         results = [wald_test(model, mask) for mask in masks.values()]
     else:
         require_likelihood(model, "Likelihood-ratio tests", "test='wald'")
-        _, maximum = revisit(model, data, "Likelihood-ratio tests")
-        results = likelihood_ratios(maximum, list(masks.values()))
-    rows = [
-        (term, df, statistic, chi_squared_p(statistic, df))
-        for term, (statistic, df) in zip(masks, results, strict=True)
-    ]
+        results = _ratio_tests(model, data, list(masks.values()), "Likelihood-ratio tests")
+    by_term = dict(zip(masks, results, strict=True))
+    rows = [(term, found.df, found.statistic, found.p) for term, found in by_term.items()]
     title = f"{_test_name(model, test).capitalize()} tests of dropping each term"
-    return Table("term_tests", title, [Column("term", "Term", "text"), *_RESULT], rows)
+    notes = reason_notes((term, found.reason) for term, found in by_term.items())
+    return Table("term_tests", title, [Column("term", "Term", "text"), *_RESULT], rows, notes)
 
 
-def wald_test(model: Fitted, columns: Array) -> tuple[float, int]:
-    """The statistic and degrees of freedom for these (1 + p) columns being 0 in every class."""
-    assert model.covariance_root is not None
-    tested = model.reported & columns
-    for column in np.flatnonzero(columns[1:]).tolist() if model.aliased else ():
-        tested[:, 1 + column] &= model.design.column_names[column] not in model.aliased
-    root = model.covariance_root[tested.ravel()]
-    return wald_statistic(model.estimates[tested], root), len(root)
+def wald_test(model: Fitted, columns: Array) -> JointTest:
+    """Of these (1 + p) columns being 0 in every class, as far as that is estimable."""
+    tested, space = model.reported & columns, model.null_space
+    if space is None or not space.members[~columns[space.columns]][:, columns].any():
+        tested &= ~_aliased(model)
+        return joint_test(
+            model.inference.reduced, model.estimates[tested], Selection(tested.ravel())
+        )
+    functions = space.testable(np.asarray(tested.any(axis=0)))
+    jacobian = np.kron(np.eye(len(tested))[tested.any(axis=1)], functions)
+    involved = (tested & ~_aliased(model)).ravel()
+    with np.errstate(invalid="ignore"):
+        values = jacobian[:, involved] @ model.estimates.ravel()[involved]
+    return joint_test(model.inference, values, jacobian)
+
+
+def ratio_test(statistic: float, df: int) -> JointTest:
+    """A likelihood-ratio statistic with its p-value. With no degree of freedom, there is none."""
+    if not df:
+        return JointTest(math.nan, 0, math.nan, NOT_ESTIMABLE)
+    return JointTest(statistic, df, chi_squared_p(statistic, df))
+
+
+def _ratio_tests(model: Fitted, data: Any, masks: list[Array], purpose: str) -> list[JointTest]:
+    found = [
+        ratio_test(*each) for each in likelihood_ratios(revisit(model, data, purpose)[1], masks)
+    ]
+    for position, mask in enumerate(masks if model.method == "firth" and model.aliased else ()):
+        # Firth's penalty keeps the design, so no aliased column takes a dropped one's place.
+        if (df := wald_test(model, mask).df) < found[position].df:
+            found[position] = JointTest(math.nan, df, math.nan, NOT_ESTIMABLE)
+    return found
+
+
+def _aliased(model: Fitted) -> Array:
+    names = model.design.column_names
+    return np.array([False, *(name in model.aliased for name in names)] if model.aliased else False)
 
 
 def compare(first: Fitted, second: Fitted, data: Any) -> Table:
@@ -67,19 +97,18 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Table:
     if test == "lr" and large.method == small.method == "ml":
         if not by_name:
             _check_nested(small, large, data)
-        statistic = max(2 * (large.loglik - small.loglik), 0.0)
         df = large.statistics.n_parameters - small.statistics.n_parameters
+        found = ratio_test(max(2 * (large.loglik - small.loglik), 0.0), df)
     elif not by_name:
         raise InputError(
             f"This takes a {_test_name(large, test)} test, for which the larger model must have "
             "every column of the smaller one. Write it as the smaller formula plus more terms."
         )
     elif test == "wald":
-        statistic, df = wald_test(large, dropped)
+        found = wald_test(large, dropped)
     else:
-        _, maximum = revisit(large, data, "Tests that involve Firth's estimate")
-        statistic, df = likelihood_ratios(maximum, [dropped])[0]
-    outcomes = [(None,) * 4, (df, statistic, chi_squared_p(statistic, df), _test_name(large, test))]
+        (found,) = _ratio_tests(large, data, [dropped], "Tests that involve Firth's estimate")
+    outcomes = [(None,) * 4, (found.df, found.statistic, found.p, _test_name(large, test))]
     columns = [
         Column("model", "Model", "text"),
         Column("parameters", "Parameters", "count"),
@@ -92,7 +121,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Table:
         (model.formula, model.statistics.n_parameters, model.loglik, model.aic, *outcome)
         for model, outcome in zip((small, large), outcomes, strict=True)
     ]
-    return Table("comparison", "Nested models", columns, rows)
+    return Table("comparison", "Nested models", columns, rows, [found.reason] * bool(found.reason))
 
 
 def _check_comparable(small: Fitted, large: Fitted) -> None:

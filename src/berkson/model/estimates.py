@@ -1,18 +1,22 @@
 """Coefficients and odds ratios, with their errors and intervals."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
+from berkson.inference.contrasts import NOT_FINITE, contrast
 from berkson.inference.hypotheses import profile_table
-from berkson.inference.tails import critical_value, two_sided_p
+from berkson.inference.tails import check_level
 from berkson.model.fitted import Fitted
 from berkson.model.training import is_infinite, require_likelihood, require_unpenalised, revisit
 from berkson.present.records import Column, Estimate, Table
+from berkson.tables.wording import listing
 
 FIELDS = ("estimate", "se", "z", "p", "lower", "upper")
 
@@ -27,6 +31,11 @@ class Coefficients:
     def to_frame(self, fields: tuple[str, ...] = FIELDS) -> Any:
         values = self.values[[FIELDS.index(field) for field in fields]]
         return frame_by_term(values[:, self.model.reported].T, self.model.names, fields)
+
+    @cached_property
+    def odds_ratios(self) -> Array:
+        """(3, K, 1 + p) with the limits; NaN for a column that the data never move alone."""
+        return np.where(self.model.is_estimable, exponential(self.values[[0, 4, 5]]), np.nan)
 
 
 def frame_by_term(values: Array, terms: list[str], fields: tuple[str, ...]) -> Any:
@@ -51,13 +60,9 @@ def _labels(fields: tuple[str, ...]) -> Any:
 def coefficients(model: Fitted, data: Any, level: float, method: str | None = None) -> Coefficients:
     if method not in (None, "wald", "profile"):
         raise InputError(f"method is {method!r}. Choose 'wald' or 'profile'.")
-    estimates, errors = model.estimates, model.errors
-    with np.errstate(divide="ignore", invalid="ignore"):
-        z = estimates / errors
-    margin = critical_value(level) * errors
-    values = np.stack(
-        [estimates, errors, z, two_sided_p(z), estimates - margin, estimates + margin]
-    )
+    wald = model.wald(check_level(level))
+    values = np.stack([wald.value, wald.se, wald.statistic, wald.p, *wald.limits])
+    values = values.reshape(len(FIELDS), *model.estimates.shape)
     if method is None:
         possible = model.settings.cov == "model" and model.penalty is None
         profiled = possible and (data is not None or model.profile is not None)
@@ -82,14 +87,14 @@ def covariance(model: Fitted) -> Any:
 
     require_unpenalised(model, "A covariance matrix")
     assert model.covariance_root is not None
-    finite = np.isfinite(model.estimates).reshape(-1, 1)
+    finite = np.isfinite(model.errors).reshape(-1, 1)
     root = np.where(finite, model.covariance_root, np.nan)[model.reported.ravel()]
     return pd.DataFrame(root @ root.T, model.names, model.names)
 
 
 def odds_ratios(model: Fitted, data: Any, level: float) -> Any:
-    values = coefficients(model, data, level).values[[0, 4, 5]][:, model.reported]
-    return frame_by_term(exponential(values.T), model.names, ("odds_ratio", "lower", "upper"))
+    values = coefficients(model, data, level).odds_ratios[:, model.reported]
+    return frame_by_term(values.T, model.names, ("odds_ratio", "lower", "upper"))
 
 
 def iqr_table(model: Fitted, found: Coefficients) -> Table:
@@ -101,11 +106,10 @@ def iqr_table(model: Fitted, found: Coefficients) -> Table:
         if variable.kind == "number" and variable.quantiles is not None
     }
     quartiles = {name: pair for name, pair in quartiles.items() if pair[0] < pair[1]}
-    changes = contrasts(model, [(name, *pair) for name, pair in quartiles.items()])
+    changes = list(odds_ratios_between(found, [(name, *pair) for name, pair in quartiles.items()]))
     for k in np.flatnonzero(model.reported.any(axis=1)).tolist():
-        for (name, pair), (columns, sizes) in zip(quartiles.items(), changes, strict=True):
-            ratio = Estimate(*exponential(combination(found, k, columns, sizes)).tolist())
-            rows.append((qualified(model, k, name), *pair, ratio))
+        for (name, pair), change in zip(quartiles.items(), changes, strict=True):
+            rows.append((qualified(model, k, name), *pair, Estimate(*change.ratios[k].tolist())))
     interacting = any(len(names) > 1 for names in design.term_variables.values())
     note = "Where variables interact, the others are at their median or commonest level."
     columns_shown = [
@@ -115,7 +119,17 @@ def iqr_table(model: Fitted, found: Coefficients) -> Table:
         Column("odds_ratio", odds_ratio_label(found)),
     ]
     title = "Odds ratios per interquartile range"
-    return Table("iqr_odds_ratios", title, columns_shown, rows, [note] * interacting)
+    reasons = zip(quartiles, (change.reason for change in changes), strict=True)
+    notes = [note] * interacting + reason_notes(reasons)
+    return Table("iqr_odds_ratios", title, columns_shown, rows, notes)
+
+
+def reason_notes(reasons: Iterable[tuple[str, str]]) -> list[str]:
+    """A note for each reason why some of a table's named rows have blanks."""
+    names = defaultdict(list)
+    for name, reason in reasons:
+        names[reason].append(name)
+    return [f"Left blank for {listing(own)}. {reason}" for reason, own in names.items() if reason]
 
 
 def qualified(model: Fitted, k: int, name: str) -> str:
@@ -131,31 +145,46 @@ def exponential(values: Any) -> Any:
         return np.exp(values)
 
 
-def contrasts(model: Fitted, pairs: list[tuple[str, Any, Any]]) -> list[tuple[Array, Array]]:
-    """For each variable and two of its values, the columns that differ, and by how much."""
-    design, changes = model.design, []
+class Change(NamedTuple):
+    """What moving one variable between two values does, with the others typical."""
+
+    columns: Array  # those that move, among the 1 + p
+    ratios: Array  # (K, 3): the odds ratio and its limits
+    reason: str  # for any that are NaN
+
+
+def odds_ratios_between(found: Coefficients, pairs: list[tuple[str, Any, Any]]) -> Iterator[Change]:
+    """For each variable and two of its values."""
+    design = found.model.design
     for first in range(0, len(pairs), 200):  # so that a wide design is never square
         batch = pairs[first : first + 200]
         settings = {name: [design.variables[name].typical] * 2 * len(batch) for name, _, _ in batch}
         for position, (name, low, high) in enumerate(batch):
             settings[name][2 * position : 2 * position + 2] = low, high
         X = design.matrix_at(settings).toarray()
-        changes += [(np.flatnonzero(row) + 1, row[row != 0]) for row in X[1::2] - X[::2]]
-    return changes
+        yield from _changes(found, np.column_stack([np.zeros(len(batch)), X[1::2] - X[::2]]))
 
 
-def combination(found: Coefficients, k: int, columns: Array, sizes: Array) -> Array:
-    """The estimate and limits of a sum of one class's coefficients times `sizes`."""
-    model = found.model
-    if len(columns) == 1 and not np.isnan(model.estimates[k, columns[0]]):
-        estimate, lower, upper = sizes[0] * found.values[[0, 4, 5], k, columns[0]]
-        return np.array([estimate, lower, upper] if sizes[0] > 0 else [estimate, upper, lower])
-    infinite = is_infinite(model) and model.separation and model.separation.signs[k, columns].any()
-    if infinite or len(columns) < 2:
-        return np.full(3, np.nan)
-    estimate = sizes @ model.scoring_coef[k, columns]
-    if model.covariance_root is None:
-        return np.array([estimate, np.nan, np.nan])
-    root = model.covariance_root[k * model.estimates.shape[1] + columns]
-    margin = critical_value(found.level) * np.linalg.norm(sizes @ root)
-    return np.array([estimate, estimate - margin, estimate + margin])
+def _changes(found: Coefficients, differences: Array) -> Iterator[Change]:
+    model, estimates = found.model, found.model.inference
+    by_class = [
+        contrast(estimates.of_class(k, len(coef)), differences @ coef, differences, found.level)
+        for k, coef in enumerate(model.scoring_coef)
+    ]
+    wald = np.array([[each.value, *each.limits] for each in by_class]).transpose(2, 0, 1)
+    reasons = np.array([each.reasons for each in by_class]).T
+    infinite = np.zeros(model.estimates.shape, dtype=bool)
+    if is_infinite(model) and model.separation is not None:
+        infinite = model.separation.signs != 0
+    for difference, logs, own in zip(differences, wald, reasons.tolist(), strict=True):
+        columns, reason = np.flatnonzero(difference), max(own, key=len)
+        if not len(columns):
+            logs[:], reason = np.nan, "No column changes between these values."
+        elif np.isnan(difference).any():
+            reason = "The formula has no result at these values."
+        elif len(columns) == 1 and not np.isnan(logs[:, 0]).any():  # it may have profile limits
+            size = difference[columns[0]]
+            logs = size * found.values[[0, 4, 5] if size > 0 else [0, 5, 4], :, columns[0]].T
+        elif (unbounded := infinite[:, columns].any(axis=1)).any():
+            logs[unbounded], reason = np.nan, reason or NOT_FINITE
+        yield Change(columns, exponential(logs), reason)

@@ -14,10 +14,20 @@ import numpy as np
 from berkson import __version__
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
+from berkson.inference.estimability import NullSpace
 from berkson.inference.records import Separation
 from berkson.model.fitted import Fitted
-from berkson.model.format import NAME, VERSION, ModelFile, Number, Profile, Separated
-from berkson.output import PathLike, write_text
+from berkson.model.format import (
+    NAME,
+    VERSION,
+    Estimability,
+    ModelFile,
+    Number,
+    Profile,
+    Relation,
+    Separated,
+)
+from berkson.output import PathLike, check_extension, write_text
 from berkson.tables import limits
 from berkson.tables.recipe.checks import check_recipe
 from berkson.tables.recipe.recipe import Recipe
@@ -28,6 +38,7 @@ _one_line = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write(model: Fitted, path: PathLike) -> None:
+    check_extension(path, "a model")
     root = model.covariance_root
     n_numbers = model.estimates.size + (0 if root is None else root.size)
     what, remedy = "bytes in the model file", "A penalised model has no covariance to store."
@@ -134,6 +145,32 @@ class _Layout:
             array[self.classes.index(name), [positions[column] for column in numbers]] = values
         return array
 
+    def estimability(self, space: NullSpace) -> Estimability:
+        relations = {}
+        for own, row, tolerance in zip(
+            space.columns, space.relations, space.tolerances, strict=True
+        ):
+            weights = {self.columns[j]: float(row[j]) for j in np.flatnonzero(row) if j != own}
+            relations[self.columns[own]] = Relation(weights, float(tolerance))
+        return Estimability(relations, space.means.tolist(), space.scales.tolist())
+
+    def null_space(self, stored: Estimability) -> NullSpace:
+        positions, relations = (
+            {column: j for j, column in enumerate(self.columns)},
+            stored.relations,
+        )
+        named = set(relations).union(*(relation.weights for relation in relations.values()))
+        sizes = {len(stored.means), len(stored.scales), len(positions)}
+        if not relations or not named <= positions.keys() or len(sizes) > 1:
+            raise InputError("the aliased columns' relations do not match the model's columns")
+        rows = np.zeros((len(relations), len(positions)))
+        for row, (own, relation) in zip(rows, relations.items(), strict=True):
+            weights = relation.weights | {own: -1.0}
+            row[[positions[column] for column in weights]] = list(weights.values())
+        columns = np.array([positions[own] for own in relations])
+        tolerances = np.array([relation.tolerance for relation in relations.values()])
+        return NullSpace(columns, rows, tolerances, np.array(stored.means), np.array(stored.scales))
+
 
 def _number(value: float) -> Number:
     if math.isinf(value):
@@ -144,6 +181,7 @@ def _number(value: float) -> Number:
 def _to_file(model: Fitted) -> ModelFile:
     layout, reported = _Layout(model.recipe), model.reported
     root, found = model.covariance_root, model.separation
+    null_root, space = model.covariance_null_root, model.null_space
     differs = model.scoring_coef != np.where(reported, model.estimates, 0.0)
     return ModelFile(
         format="berkson-model",
@@ -175,6 +213,11 @@ def _to_file(model: Fitted) -> ModelFile:
         penalty=model.penalty,
         recipe=model.recipe,
         covariance_root=None if root is None else root.tolist(),
+        covariance_null_root=None if null_root is None else null_root.tolist(),
+        error_df=None if math.isinf(model.error_df) else model.error_df,
+        estimability=None if space is None else layout.estimability(space),
+        averages_unseen_levels=model.averages_unseen_levels,
+        refuses_blank_rows=model.refuses_blank_rows,
     )
 
 
@@ -207,9 +250,17 @@ def _from_file(stored: ModelFile) -> Fitted:
     scoring_coef = layout.array(stored.scoring_coefficients, estimates)
     if not np.isfinite(scoring_coef).all():
         raise InputError("a coefficient has no finite value for scoring")
-    root = None if stored.covariance_root is None else np.array(stored.covariance_root)
-    if (0 if root is None else len(root)) != (0 if stored.penalty else estimates.size):
+    root, null_root = (
+        None if rows is None else np.array(rows)
+        for rows in (stored.covariance_root, stored.covariance_null_root)
+    )
+    n_root_rows = 0 if stored.penalty else estimates.size
+    if len(stored.covariance_root or ()) != n_root_rows or (
+        null_root is not None and not 0 < len(null_root) == n_root_rows
+    ):
         raise InputError("the covariance does not match the coefficients")
+    if stored.estimability and stored.penalty:
+        raise InputError("a penalised model has no aliased columns")
     separation = profile = None
     if found := stored.separation:
         signs, direction = layout.array(found.signs), layout.array(found.direction)
@@ -232,4 +283,9 @@ def _from_file(stored: ModelFile) -> Fitted:
         profile=profile,
         penalty=stored.penalty,
         notices=stored.notices,
+        null_space=None if stored.estimability is None else layout.null_space(stored.estimability),
+        covariance_null_root=null_root,
+        error_df=stored.error_df or math.inf,
+        averages_unseen_levels=stored.averages_unseen_levels,
+        refuses_blank_rows=stored.refuses_blank_rows,
     )

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.inference.contrasts import Contrast, Estimates, Selection, contrast
+from berkson.inference.estimability import NullSpace
 from berkson.inference.records import Separation, Statistics
+from berkson.inference.variance.protocol import Covariance
 from berkson.model.penalised import PenaltyRecord
 from berkson.model.settings import Settings
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, RowAccount
@@ -37,6 +40,11 @@ class Fitted(HasRecipe):
     profile: Array | None = None  # (3, K, 1 + p): Firth's 95% limits and p-values
     penalty: PenaltyRecord | None = None
     notices: tuple[str, ...] = ()
+    null_space: NullSpace | None = None  # if a column is aliased
+    covariance_null_root: Array | None = None  # see Covariance
+    error_df: float = math.inf
+    averages_unseen_levels: bool = False
+    refuses_blank_rows: bool = False  # those in which every predictor would be imputed
 
     @property
     def formula(self) -> str:
@@ -76,12 +84,30 @@ class Fitted(HasRecipe):
         return [f"{name}:{column}" for name in classes for column in columns]
 
     @property
+    def inference(self) -> Estimates:
+        """What `contrast` needs to judge a function of the coefficients."""
+        root, n_clusters = self.covariance_root, self.statistics.n_clusters
+        return Estimates(
+            None if root is None else Covariance(root, self.error_df, self.covariance_null_root),
+            self.null_space,
+            math.inf if n_clusters is None else n_clusters - 1,
+        )
+
+    def wald(self, level: float = 0.95) -> Contrast:
+        """The coefficients, end to end. As in R, they are as if aliased columns were absent."""
+        return contrast(self.inference.reduced, self.estimates.ravel(), Selection(), level)
+
+    @property
     def errors(self) -> Array:
         """(K, 1 + p) standard errors; NaN where there is no finite estimate, or a penalty."""
-        if self.covariance_root is None:
-            return np.full(self.estimates.shape, np.nan)
-        errors = np.linalg.norm(self.covariance_root, axis=1).reshape(self.estimates.shape)
-        return np.where(np.isfinite(self.estimates), errors, np.nan)
+        return self.wald().se.reshape(self.estimates.shape)
+
+    @property
+    def is_estimable(self) -> Array:
+        """(1 + p,): the columns whose coefficient is the same whichever columns are aliased."""
+        if self.null_space is None:
+            return np.ones(self.estimates.shape[1], dtype=bool)
+        return np.asarray(~self.null_space.members.any(axis=0))
 
     @property
     def coef(self) -> "pd.Series":

@@ -13,18 +13,21 @@ from berkson.engine.solution import Solution
 from berkson.engine.solvers.starts import null_loss
 from berkson.engine.storage.stored import first_sentinel
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
-from berkson.inference.collinearity import repeated_columns
-from berkson.inference.covariance import Units, covariance_root
 from berkson.inference.hypotheses import is_quick_to_profile, profile_table
 from berkson.inference.leverage import saturated_loss
 from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.records import Statistics
+from berkson.inference.relations import null_space_of
+from berkson.inference.variance import VARIANCES
+from berkson.inference.variance.protocol import Units
+from berkson.inference.variance.scores import covariance_of
 from berkson.model import wording
 from berkson.model.estimation import estimate
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
 from berkson.model.settings import Settings, chosen_covariance, chosen_penalty
 from berkson.present.cells import printable
+from berkson.progress import working
 from berkson.tables.learning.request import predictors_named
 from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.columns import label
@@ -92,7 +95,7 @@ def fit(
     )
     n_named, source = predictors_named(formula), with_memory(data, memory)
     source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
-    with in_use(source):
+    with in_use(source), working("Fitting"):
         sample = _sample(source, settings, roles, positive, baseline)
         if sample.outcome.n_classes > 2:
             _refuse_sentinels(sample, source)
@@ -145,6 +148,8 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
         statistics=_statistics(sample, found.data, found.details),
         aliased={},
         penalty=found.penalty,
+        averages_unseen_levels=found.penalty is not None,
+        refuses_blank_rows=sample.design.imputes,
     )
     if isinstance(found.details, Maximum):
         model = _with_inference(model, sample, found.details)
@@ -152,17 +157,22 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
 
 
 def _with_inference(model: Model, sample: Sample | StreamedSample, maximum: Maximum) -> Model:
-    settings, basis = model.settings, maximum.basis
+    settings, space = model.settings, null_space_of(maximum.basis)
     names = ("Intercept", *sample.design.column_names)
     profiled = model.method == "firth" and settings.cov == "model" and is_quick_to_profile(maximum)
     units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters)
+    covariance = covariance_of(maximum, VARIANCES[settings.cov], units)
+    repeats = () if space is None else zip(space.columns.tolist(), space.members, strict=True)
     return replace(
         model,
         estimates=maximum.estimates,
-        covariance_root=covariance_root(maximum, settings.cov, units),
+        covariance_root=covariance.root,
+        covariance_null_root=covariance.null_root,
+        error_df=covariance.df,
+        null_space=space,
         aliased={
-            names[column]: tuple(names[source] for source in sources)
-            for column, sources in repeated_columns(basis).items()
+            names[column]: tuple(names[j] for j in np.flatnonzero(members) if j != column)
+            for column, members in repeats
         },
         separation=maximum.separation,
         profile=profile_table(maximum, 0.95) if profiled else None,

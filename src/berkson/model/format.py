@@ -47,6 +47,21 @@ class Profile(Record, frozen=True):
     p: Numbers
 
 
+class Relation(Record, frozen=True):
+    """In every training row, an aliased column equalled this sum of other columns."""
+
+    weights: dict[str, float]
+    tolerance: Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Estimability(Record, frozen=True):
+    """What tells whether the data determine a risk or an effect."""
+
+    relations: Annotated[dict[str, Relation], _about("By aliased column.")]
+    means: Annotated[list[float], _about("The intercept's 0, then each column's.")]
+    scales: Annotated[list[float], _about("Likewise: 1, then the standard deviations.")]
+
+
 class ModelFile(Record, frozen=True, kw_only=True):
     """A logistic regression model fitted by Berkson."""
 
@@ -74,6 +89,14 @@ class ModelFile(Record, frozen=True, kw_only=True):
         list[list[float]] | None,
         _about("R, where the covariance is R R'. For each class: the intercept, then the columns."),
     ] = None
+    covariance_null_root: Annotated[
+        list[list[float]] | None,
+        _about("Likewise, the model's own variance where a robust covariance has none."),
+    ] = None
+    error_df: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    estimability: Estimability | None = None
+    averages_unseen_levels: bool = False
+    refuses_blank_rows: bool = False
 
 
 def schema() -> dict[str, Any]:

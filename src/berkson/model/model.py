@@ -28,7 +28,8 @@ class Model(Fitted):
     def predict(self, data: Any, interval: float | None = None, reasons: bool = False) -> Any:
         """The probability of the event for each row, or a column for each class.
 
-        `interval=0.95` adds confidence limits, and `reasons=True` says why a row has no score.
+        `interval=0.95` adds confidence limits, and `reasons=True` says why a row has no score
+        or what was filled in for it.
         """
         return scoring.predict(self, data, interval, reasons)
 
@@ -67,7 +68,7 @@ class Model(Fitted):
         return estimates.coefficients(self, data, level, method).to_frame(("lower", "upper"))
 
     def odds_ratios(self, data: Any = None, level: float = 0.95) -> "pd.DataFrame":
-        """Columns odds_ratio, lower and upper, for one unit of each column."""
+        """Columns odds_ratio, lower and upper, for one unit of each column that can move alone."""
         from berkson.model import estimates
 
         return estimates.odds_ratios(self, data, level)
@@ -100,10 +101,11 @@ class Model(Fitted):
 
         A number gets the mean slope, and a level the mean change from the reference level.
         A 0/1 variable gets the change from 0 to 1 or, with `discrete=False`, the slope.
+        A step gets the change across it. Where an effect does not exist, `reason` says why.
         """
-        from berkson.model import diagnostics
+        from berkson.model import marginal
 
-        return diagnostics.marginal_effects(self, data, level, discrete)
+        return marginal.marginal_effects(self, data, level, discrete)
 
     def diagnostics(self, data: Any) -> "pd.DataFrame":
         """Fitted values, residuals, leverage and Cook's distance for each row used."""

@@ -1,17 +1,22 @@
 """Probabilities for new rows: one result a row, in order, or the reason why there is none."""
 
 import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.errors import InputError
-from berkson.inference.tails import critical_value
+from berkson.inference.contrasts import contrast
+from berkson.inference.probabilities import from_interval_scale, on_interval_scale, probabilities
+from berkson.inference.tails import check_level
+from berkson.model import unseen
 from berkson.model.fitted import Fitted
+from berkson.tables.formula.definitions import text_of
 from berkson.tables.opening import is_dask_frame, open_source
 from berkson.tables.reading.columns import Table
 from berkson.tables.recipe.variables import values_of
@@ -20,15 +25,26 @@ from berkson.tables.recipe.variables import values_of
 _UNMOVED = 1e-6
 _CELLS_AT_ONCE = 2**16  # of the rows x parameters array behind intervals; it stays in cache
 
+NO_PREDICTOR = "every predictor is missing"
+
 
 class Scores(NamedTuple):
-    """All but `reasons` are NaN for a row that has no score."""
+    """The numbers are NaN for a row that has no score."""
 
     scores: Array  # (K, rows) log odds, with the offset
     probability: Array  # (rows,) of the event, or (rows, classes)
     lower: Array | None
     upper: Array | None
     reasons: Array  # (rows,) text; empty where there is a score
+    notes: Mapping[str, Array]  # something that was filled in, and a mask of its rows
+
+    def remarks(self) -> Array:
+        """(rows,) text: the reason for a row with no score, and the notes on one that has one."""
+        texts = self.reasons.copy()
+        for note, rows in self.notes.items():
+            noted = rows & (self.reasons == "")
+            texts[noted] = [f"{text}; {note}" if text else note for text in texts[noted].tolist()]
+        return texts
 
 
 def predict(model: Fitted, data: Any, interval: float | None = None, reasons: bool = False) -> Any:
@@ -53,7 +69,7 @@ def predict(model: Fitted, data: Any, interval: float | None = None, reasons: bo
         numbers += [result.lower, result.upper]
     frame = pd.DataFrame(np.column_stack(numbers), source.index, names, copy=False)
     if reasons:
-        frame.insert(len(names), "reason", result.reasons, allow_duplicates=True)
+        frame.insert(len(names), "reason", result.remarks(), allow_duplicates=True)
     return frame
 
 
@@ -63,8 +79,22 @@ def score(model: Fitted, data: Any, interval: float | None = None) -> Scores:
 
 def score_table(model: Fitted, table: Table, interval: float | None = None) -> Scores:
     """Score a table that was read with the recipe's `scoring_kinds`."""
-    width = None if interval is None else _interval_width(model, interval)
-    X, reasons = _encode(model, table)
+    level = None if interval is None else _interval_level(model, interval)
+    names = [name for name in unseen.averageable(model) if table[name].problems]
+    notes = {}
+    if names:
+        model = unseen.with_average_levels(model, names)
+        table = unseen.pool_unseen(model.design, names, table)
+    for name in names:
+        is_average = values_of(table[name]) == len(model.design.variables[name].levels) - 1
+        notes[f"{name}: unseen level, scored as an average one"] = is_average
+    X, reasons, imputed = _encode(model, table)
+    for name, gaps in imputed.items():
+        notes[f"{name}: missing, filled with {text_of(model.design.variables[name].typical)}"] = (
+            gaps
+        )
+    for reason, rows in undetermined_rows(model, X, imputed).items():
+        reasons = dict.fromkeys(np.flatnonzero(rows).tolist(), reason) | reasons
     with np.errstate(all="ignore"):  # unusable rows ride along as NaN
         offset = model.recipe.roles.offset
         offsets = None if offset is None else values_of(table[offset])
@@ -79,27 +109,59 @@ def score_table(model: Fitted, table: Table, interval: float | None = None) -> S
             texts[list(reasons)] = list(reasons.values())
             scores[:, list(reasons)] = np.nan
         limits = _at_the_limit(model, X, scores, offsets)
-        probability = loss.sigmoid(limits[0]) if len(limits) == 1 else _softmax(limits).T
-        if width is None:
-            return Scores(scores, probability, None, None, texts)
-        log_odds, errors = _log_odds_and_errors(model, X, limits)
-        lower, upper = (loss.sigmoid(log_odds + sign * width * errors) for sign in (-1, 1))
-    return Scores(scores, probability, lower, upper, texts)
+        probability = _by_row(probabilities(limits))
+        lower, upper = (
+            (None, None) if level is None else map(_by_row, _limits(model, X, limits, level))
+        )
+    return Scores(scores, probability, lower, upper, texts, notes)
 
 
-def _interval_width(model: Fitted, interval: Any) -> float:
+def undetermined_rows(model: Fitted, X: Any, imputed: Mapping[str, Array]) -> dict[str, Array]:
+    """By reason, masks of the rows that have numbers but no risk. `imputed` masks filled gaps."""
+    found, space, design = {}, model.null_space, model.design
+    if model.refuses_blank_rows and imputed and len(imputed) == len(design.variables):
+        found[NO_PREDICTOR] = np.all(list(imputed.values()), axis=0)
+    if space is None:
+        return found
+    broken = np.full(X.shape[0], -1)
+    step, relations = max(16 * _CELLS_AT_ONCE // len(space.means), 1), space.relations.T.copy()
+    with np.errstate(all="ignore"):
+        for start in range(0, len(broken), step):
+            # No row's tolerance is less than this, so only a few need writing out.
+            gaps = np.abs(_times(X[start : start + step], relations))
+            if len(rows := start + np.flatnonzero((gaps > space.tolerances).any(axis=1))):
+                dense = np.column_stack([np.ones(len(rows)), X[rows].toarray()])
+                violations = space.violations(dense[:, None])
+                broken[rows] = np.where(violations.any(axis=1), violations.argmax(axis=1), -1)
+    for blank in found.values():
+        broken[blank] = -1
+    for relation in np.unique(broken[broken >= 0]).tolist():
+        members = space.members[relation, 1:]
+        terms = (term for term, span in design.term_columns.items() if members[span].any())
+        names = ", ".join(dict.fromkeys(n for term in terms for n in design.term_variables[term]))
+        reason = f"{names}: not estimable, as the training data have no such row"
+        found[reason] = found.get(reason, False) | (broken == relation)
+    return found
+
+
+def _by_row(values: Array) -> Array:
+    return values[0] if len(values) == 1 else values.T
+
+
+def _interval_level(model: Fitted, interval: Any) -> float:
     if model.covariance_root is None:
         raise InputError(
             "A penalised model has no standard errors, so its probabilities have no intervals. "
             "validate() shows how stable they are."
         )
-    return critical_value(0.95 if interval is True else interval, "interval")
+    return check_level(0.95 if interval is True else interval, "interval")
 
 
-def _encode(model: Fitted, table: Table) -> tuple[Any, dict[int, str]]:
-    """The matrix of every row, and by position what is wrong with those that cannot be scored."""
+def _encode(model: Fitted, table: Table) -> tuple[Any, dict[int, str], dict[str, Array]]:
+    """The matrix of every row, what is wrong with some by position, and the filled gaps."""
     design = model.design
     reasons: dict[int, str] = {}
+    imputed = {}
     values = {name: values_of(column) for name, column in table.columns.items()}
     for name in table.incomplete(list(values)):
         column = table[name]
@@ -107,19 +169,20 @@ def _encode(model: Fitted, table: Table) -> tuple[Any, dict[int, str]]:
         problems = column.problems
         if design.imputes and name in design.variables and name != model.recipe.roles.offset:
             values[name] = design.variables[name].fill(values[name], gaps)
+            imputed[name] = gaps
         else:
             problems = dict.fromkeys(np.flatnonzero(gaps).tolist(), "missing") | problems
         for row, problem in problems.items():
             earlier = f"{reasons[row]}; " if row in reasons else ""
             reasons[row] = f"{earlier}{name}: {problem}"
     if design.sparse_columns:
-        return design.sparse_matrix(table.sparse), reasons
+        return design.sparse_matrix(table.sparse), reasons, imputed
     X, unusable = design.matrix(values, table.n_rows)
     for feature in design.features if unusable else ():
         problem = "unseen level" if feature.levels else "no finite value"
         for row in np.flatnonzero(unusable.get(feature.label, ())).tolist():
             reasons.setdefault(row, f"{feature.label}: {problem}")
-    return X, reasons
+    return X, reasons, imputed
 
 
 def linear_scores(X: Any, coef: Array) -> Array:
@@ -142,11 +205,6 @@ def linear_scores(X: Any, coef: Array) -> Array:
     return scores
 
 
-def _softmax(scores: Array) -> Array:
-    relative = np.exp(scores - scores.max(axis=0))
-    return np.asarray(relative / sum(relative))  # class by class, for the same reason as above
-
-
 def _at_the_limit(model: Fitted, X: Any, scores: Array, offsets: Array | None) -> Array:
     """The scores as the infinite coefficients of a maximum-likelihood fit leave them."""
     if model.method != "ml" or model.separation is None:
@@ -162,33 +220,40 @@ def _at_the_limit(model: Fitted, X: Any, scores: Array, offsets: Array | None) -
     return np.asarray(scores + np.where(np.abs(moves) > rounding, moves * np.inf, 0.0))
 
 
-def _log_odds_and_errors(model: Fitted, X: Any, scores: Array) -> tuple[Array, Array]:
-    """Each class against the rest, by the delta method. There is no error at an infinite limit."""
-    assert model.covariance_root is not None
-    n_scores, n_rows = scores.shape
-    roots = np.split(np.ascontiguousarray(model.covariance_root), n_scores)
-    log_odds, errors = scores.copy(), np.empty_like(scores)
-    step = max(_CELLS_AT_ONCE // max(n_scores * roots[0].shape[1], 1), 1)
-    for start in range(0, n_rows, step):
+def _limits(model: Fitted, X: Any, scores: Array, level: float) -> Array:
+    """(2, K, rows): Wald limits for each probability. There are none at an infinite score."""
+    estimates = model.inference.reduced  # rows that are not estimable have no score already
+    limits = np.empty((2, *scores.shape))
+    step = max(_CELLS_AT_ONCE // model.estimates.size, 1)
+    for start in range(0, scores.shape[1], step):
         rows = slice(start, start + step)
-        spreads = np.array([_spread(X[rows], root) for root in roots])  # (K, rows, r)
-        for k, spread in enumerate(spreads):
-            if n_scores > 1:
-                others = np.where(np.arange(n_scores)[:, None] == k, -np.inf, scores[:, rows])
-                log_odds[k, rows] -= np.logaddexp.reduce(others)
-                spread = spread - np.einsum("ki,kir->ir", _softmax(others), spreads)
-            errors[k, rows] = np.sqrt(np.einsum("ir,ir->i", spread, spread))
-    errors[~np.isfinite(log_odds)] = np.nan
-    return (log_odds[0], errors[0]) if n_scores == 1 else (log_odds.T, errors.T)
+        values, weights = on_interval_scale(scores[:, rows])
+        found = contrast(estimates, values.ravel(), _RowJacobian(X[rows], weights), level)
+        limits[:, :, rows] = found.limits.reshape(2, *values.shape)
+    return from_interval_scale(limits)
 
 
-def _spread(X: Any, root: Array) -> Array:
-    """(rows, r): each row times a root of the covariance."""
+@dataclass(frozen=True)
+class _RowJacobian:
+    """Of K functions of each row's scores, class by class. Factors stay as codes."""
+
+    X: Any
+    weights: Array | None  # (K, K, rows): their derivatives in the scores; None for the scores
+
+    def __matmul__(self, matrix: Array, /) -> Array:
+        if self.weights is None:
+            return _times(self.X, matrix)
+        parts = np.array([_times(self.X, part) for part in np.split(matrix, len(self.weights))])
+        return np.concatenate(np.einsum("kji,jir->kir", self.weights, parts))
+
+
+def _times(X: Any, matrix: Array) -> Array:
+    """(rows, r): each row, with its intercept, times a (1 + p, r) matrix."""
     if not isinstance(X, CodedMatrix):
-        return np.asarray(X @ root[1:] + root[0])
-    spread: Array = X.numeric @ root[1 + X.numeric_columns] + root[0]
+        return np.asarray(X @ matrix[1:] + matrix[0])
+    product: Array = X.numeric @ matrix[1 + X.numeric_columns] + matrix[0]
     for term in X.terms:
-        effects = root.take(1 + term.first_column + term.codes, axis=0)
+        effects = matrix.take(1 + term.first_column + term.codes, axis=0)
         effects[term.codes < 0] = 0.0
-        spread += effects if term.values is None else effects * term.values[:, None]
-    return spread
+        product += effects if term.values is None else effects * term.values[:, None]
+    return product

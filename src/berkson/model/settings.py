@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from berkson.errors import InputError
+from berkson.inference.variance import VARIANCES
 from berkson.model.penalised import Penalty, as_penalty
 
 METHODS = ("auto", "ml", "firth")
-COVARIANCES = ("model", "HC0", "HC1", "HC2", "HC3", "cluster")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Settings:
     missing: str = "drop"
 
     def __post_init__(self) -> None:
-        for name, choices in (("method", METHODS), ("cov", COVARIANCES)):
+        for name, choices in (("method", METHODS), ("cov", VARIANCES)):
             value = getattr(self, name)
             if not isinstance(value, str) or value not in choices:
                 raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
@@ -62,4 +62,4 @@ def chosen_penalty(penalty: object, cov: str | None) -> Penalty | None:
 def chosen_covariance(cov: str | None, weights: str | None, cluster: str | None) -> str:
     if cov is None:
         return "cluster" if cluster is not None else "HC0" if weights is not None else "model"
-    return {name.lower(): name for name in COVARIANCES}.get(str(cov).lower(), cov)
+    return {name.lower(): name for name in VARIANCES}.get(str(cov).lower(), cov)

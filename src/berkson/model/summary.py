@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from berkson.inference.tails import chi_squared_p
+from berkson.inference.contrasts import NO_VARIANCE, NOT_ESTIMABLE
 from berkson.model import wording
-from berkson.model.comparisons import term_tests, wald_test
+from berkson.model.comparisons import ratio_test, term_tests, wald_test
 from berkson.model.estimates import (
     Coefficients,
     coefficients,
     exponential,
     iqr_table,
     odds_ratio_label,
+    reason_notes,
 )
 from berkson.model.fitted import Fitted
 from berkson.present.cells import format_cell
@@ -52,16 +53,20 @@ def coefficient_table(found: Coefficients) -> Table:
     model = found.model
     if model.penalty is not None:
         return _penalised_table(model)
-    rows = []
+    rows, reasons, is_estimable = [], [], model.is_estimable
     places = np.argwhere(model.reported).tolist()
     for name, (k, column) in zip(model.names, places, strict=True):
-        estimate, se, _, p, lower, upper = found.values[:, k, column].tolist()
+        estimate, se, _, p = found.values[:4, k, column].tolist()
         shown: Any = estimate
         if math.isnan(estimate):
             aliased = column and model.design.column_names[column - 1] in model.aliased
             shown = Labelled(estimate, "aliased" if aliased else "either sign")
-        ratio = exponential([estimate, lower, upper] if column else [math.nan] * 3)
-        rows.append((name, shown, se, p, Estimate(*ratio.tolist())))
+        elif math.isfinite(estimate) and math.isnan(se):
+            reasons.append((name, NO_VARIANCE))
+        elif column and not is_estimable[column]:
+            reasons.append((name, NOT_ESTIMABLE.replace("It", "The odds ratio", 1)))
+        ratio = found.odds_ratios[:, k, column].tolist() if column else [math.nan] * 3
+        rows.append((name, shown, se, p, Estimate(*ratio)))
     columns = [
         Column("term", "Term", "text"),
         Column("estimate", "Estimate"),
@@ -74,7 +79,7 @@ def coefficient_table(found: Coefficients) -> Table:
         "Coefficients",
         columns,
         rows,
-        [*_references(model), *_coefficient_notes(found)],
+        [*_references(model), *_coefficient_notes(found), *reason_notes(reasons)],
     )
 
 
@@ -189,12 +194,12 @@ def _coefficient_notes(found: Coefficients) -> list[str]:
 def _overall_test(model: Fitted) -> list[str]:
     if model.penalty is not None or model.method == "firth":
         return []
-    statistic, df = wald_test(model, np.arange(model.estimates.shape[1]) > 0)
-    name = "Wald"
+    name, found = "Wald", wald_test(model, np.arange(model.estimates.shape[1]) > 0)
     if model.settings.cov == "model":
-        statistic, name = max(2 * (model.loglik - model.null_loglik), 0.0), "Likelihood-ratio"
-    if not df or math.isnan(statistic):
-        return []
-    p = format_cell(chi_squared_p(statistic, df), "p")
+        name = "Likelihood-ratio"
+        found = ratio_test(max(2 * (model.loglik - model.null_loglik), 0.0), found.df)
+    if found.reason:
+        return [f"There is no test of all terms. {found.reason}"] if found.df else []
+    p = format_cell(found.p, "p")
     relation = p.replace("<", "< ") if p.startswith("<") else f"= {p}"
-    return [f"{name} test of all terms: {statistic:,.2f} on {df:,} df, p {relation}."]
+    return [f"{name} test of all terms: {found.statistic:,.2f} on {found.df:,} df, p {relation}."]

@@ -81,6 +81,12 @@ def notices(model: Fitted) -> list[str]:
         found.append(f"{name!r} is aliased and has no coefficient: it {_repeats(sources)}.")
     if len(model.aliased) > 10:
         found.append(f"{len(model.aliased) - 10:,} more columns are aliased: see model.aliased.")
+    if model.null_space is not None:
+        found.append(
+            "The data cannot tell an aliased column from those that it repeats, so risks, odds "
+            "ratios and effects that depend on the difference are left blank. Dropping a "
+            "redundant variable, or merging levels to fill an empty cell, restores them."
+        )
     found += _stray_classes(model)
     if model.profile is not None:
         found += _profile_troubles(model, model.profile)

@@ -85,7 +85,7 @@ def _inline(name: str, width: int) -> str:
 
 def _ratio_text(ratio: Estimate) -> str:
     if np.isnan(ratio.value):
-        return "no estimate"
+        return "not estimable"
     formats = (".2f" if 0.1 <= x < 100 else ",.0f" if 100 <= x < 1e5 else ".2g" for x in ratio)
     value, lower, upper = map(format_cell, ratio, formats)
     return f"{value} ({lower} to {upper})" if lower and upper else value
@@ -99,7 +99,7 @@ def partial_effect(model: "Model", variable: str, ax: Axes | None = None) -> Axe
     is_curve = model.design.variable(variable).kind == "number"
     ax = style.axes(ax)
     places = np.array(values, dtype=float) if is_curve else np.arange(len(values))
-    shown = np.sort(np.argsort(-risks.mean(axis=1), kind="stable")[:MOST_CLASSES])
+    shown = np.sort(np.argsort(-np.nansum(risks, axis=1), kind="stable")[:MOST_CLASSES])
     for index, row in enumerate(shown):
         look = style.line_style(index)
         label = style.plain(model.outcome.classes[row], 10) if len(risks) > 1 else None
@@ -116,6 +116,10 @@ def partial_effect(model: "Model", variable: str, ax: Axes | None = None) -> Axe
         ax.xaxis.set_major_locator(MaxNLocator(4))
     else:
         _label_levels(ax, places, values)
+    if len(gaps := places[np.isnan(risks[0])]):
+        ax.update_datalim(np.column_stack([gaps, 0 * gaps]))
+        ax.autoscale_view(scaley=False)
+        _mark_gaps(ax, gaps, is_curve)
     ax.set_ylim(bottom=0)
     if len(risks) > 1:
         tight: dict[str, Any] = {"columnspacing": 0.8, "handletextpad": 0.3, "handlelength": 1.5}
@@ -128,6 +132,21 @@ def partial_effect(model: "Model", variable: str, ax: Axes | None = None) -> Axe
             **tight,
         )
     return style.finish(ax, "", style.plain(variable, 28), "Predicted risk")
+
+
+def _mark_gaps(ax: Axes, gaps: Array, is_curve: bool) -> None:
+    """Say so where there is no risk to draw: once for a curve, and at each such level."""
+    for place in [gaps[len(gaps) // 2]] if is_curve else gaps:
+        ax.annotate(
+            "not estimable",
+            (place, 0.5),
+            xycoords=("data", "axes fraction"),
+            ha="center",
+            va="center",
+            rotation=0 if is_curve else 90,
+            color=style.GREY,
+            fontsize=8,
+        )
 
 
 def _label_levels(ax: Axes, places: Array, levels: Sequence[object]) -> None:

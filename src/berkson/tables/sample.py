@@ -1,6 +1,6 @@
 """A table as the engine needs it: matrix, outcome and weights, on the same rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from berkson.tables.learning.request import read_for_fit
 from berkson.tables.learning.slips import check_size
 from berkson.tables.learning.variables import learn_variables
 from berkson.tables.opening import open_source
-from berkson.tables.reading.columns import Kind
+from berkson.tables.reading.columns import Kind, Table
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.fingerprint import fingerprint
@@ -179,9 +179,12 @@ def new_sample(recipe: Recipe, data: Any) -> Sample:
     return new_pieces(recipe, source).only()
 
 
-def new_pieces(recipe: Recipe, source: Source) -> Pieces:
+def new_pieces(
+    recipe: Recipe, source: Source, prepare: Callable[[Table], Table] | None = None
+) -> Pieces:
     design, outcome, roles = recipe.design, recipe.outcome, roles_in(source, recipe)
     tables = source.tables(kinds_needed(design, outcome, roles), roles.cluster)
+    tables = tables if prepare is None else tables.apply(prepare)
     pieces = tables.apply(Selection, roles, list(design.variables), outcome)
     return _assembled(pieces.apply(encode, design, outcome, False), design, outcome, roles, source)
 

@@ -1,0 +1,18 @@
+"""Estimators of the covariance. To add one, write a `Variance` in a file here and list it below.
+
+Importing this loads no solver: only scores.py does.
+"""
+
+from berkson.inference.variance.cluster import Clustered
+from berkson.inference.variance.model import ModelBased
+from berkson.inference.variance.protocol import Variance
+from berkson.inference.variance.robust import Robust
+
+VARIANCES: dict[str, Variance] = {
+    "model": ModelBased(),
+    "HC0": Robust(),
+    "HC1": Robust(corrects_size=True),
+    "HC2": Robust(leverage_power=0.5),
+    "HC3": Robust(leverage_power=1.0),
+    "cluster": Clustered(),
+}

@@ -1,0 +1,51 @@
+"""What an estimator of the covariance takes and gives.
+
+A covariance is held as a root R, with covariance R @ R.T. A root keeps the digits that x'Vx would
+lose to cancellation with a year or a timestamp in x.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+
+if TYPE_CHECKING:
+    from berkson.engine.dataset import PerRow
+    from berkson.inference.variance.scores import Scores
+
+# As a share of the model's own variance, less than this is what the solver left unconverged.
+_NO_VARIANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class Units:
+    """What is independent of what."""
+
+    nobs: float
+    counts: "PerRow | None" = None  # identical, independent copies of each row
+    clusters: "PerRow | None" = None  # codes from 0
+    n_clusters: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    root: Array  # (parameters, r)
+    df: float = math.inf  # of t, and of the denominator of F
+    # If the covariance is singular: a root of the model's own variance in the missing directions.
+    null_root: Array | None = None
+
+
+class Variance(Protocol):
+    def estimate(self, bread: Array, scores: "Scores", units: Units) -> Covariance:
+        """`bread` is a root of the inverse information. All is in the whitened parameters."""
+
+
+def sandwich(bread: Array, meat: Array, df: float = math.inf) -> Covariance:
+    """The Huber-White covariance B M B, for B = bread @ bread.T."""
+    sizes, axes = np.linalg.eigh(bread.T @ meat @ bread)
+    kept = sizes > max(_NO_VARIANCE, 1e-14 * sizes.max(initial=0.0))
+    root = bread @ (axes[:, kept] * np.sqrt(sizes[kept]))
+    return Covariance(root, df, None if kept.all() else bread @ axes[:, ~kept])

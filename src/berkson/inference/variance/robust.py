@@ -1,0 +1,34 @@
+"""Covariances for independent rows that need not follow the model."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+from berkson.inference.variance.protocol import Covariance, Units, sandwich
+
+if TYPE_CHECKING:
+    from berkson.inference.variance.scores import Scores
+
+
+@dataclass(frozen=True)
+class Robust:
+    """MacKinnon and White's heteroskedasticity-consistent sandwiches, HC0 to HC3."""
+
+    leverage_power: float = 0.0  # each score is divided by 1 - h to this power: 0, 0.5 or 1
+    corrects_size: bool = False  # by n / (n - k)
+
+    def estimate(self, bread: Array, scores: "Scores", units: Units) -> Covariance:
+        meat = scores.outer_sum(units.counts, self.leverage_power)
+        if np.isnan(meat).any():
+            raise InputError(
+                "cov='HC2' and cov='HC3' are undefined here: a row has leverage 1, as when it "
+                "alone has some level of a factor. Merge rare levels, or pass cov='HC1'."
+            )
+        if self.corrects_size:
+            if units.nobs <= len(bread):
+                raise InputError("cov='HC1' needs more rows than parameters. Pass cov='model'.")
+            meat *= units.nobs / (units.nobs - len(bread))
+        return sandwich(bread, meat)

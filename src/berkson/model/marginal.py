@@ -1,0 +1,170 @@
+"""Average marginal effects: each variable's on the probability, through all of its terms."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.threads import thread_budget
+from berkson.errors import InputError
+from berkson.inference.contrasts import contrast
+from berkson.inference.effects import mean_probabilities, mean_slope, mean_slopes
+from berkson.inference.relations import null_space_of
+from berkson.inference.tails import check_level
+from berkson.model import steps
+from berkson.model.estimates import qualified
+from berkson.model.fitted import Fitted
+from berkson.model.scoring import linear_scores
+from berkson.model.training import require_finite, revisit
+from berkson.progress import track
+from berkson.tables.formula.expression import Call, columns_in
+from berkson.tables.sample import Sample, training_sample
+
+_IMPOSSIBLE = "Some row would need a value for which the formula has no result."
+
+
+class _Effect(NamedTuple):
+    label: str
+    kind: str
+    sums: Array  # (K, 1 + parameters): for every class, the value and then its gradient
+    reason: str = ""  # why it does not exist
+
+
+def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> Any:
+    require_finite(model, "Marginal effects")
+    if model.design.sparse_columns:
+        raise InputError("Marginal effects need named columns, which a LIBSVM file does not have.")
+    check_level(level)
+    with thread_budget(), np.errstate(invalid="ignore"):
+        sample = training_sample(model.recipe, data)
+        effects = list(_Averager(sample, model.scoring_coef).effects(discrete))
+    rows = [(k, effect) for k in range(len(model.estimates)) for effect in effects]
+    table = np.reshape([effect.sums[k] for k, effect in rows], (-1, 1 + model.estimates.size))
+    estimates = model.inference
+    if model.aliased and estimates.null_space is None:  # its file has none, but here are the rows
+        basis = revisit(model, data, "Marginal effects")[1].basis
+        estimates = replace(estimates, null_space=null_space_of(basis))
+    found = contrast(estimates, table[:, 0], table[:, 1:], level)
+    reasons = [
+        effect.reason or (_IMPOSSIBLE if np.isnan(value) else reason)
+        for (_, effect), value, reason in zip(
+            rows, table[:, 0], found.reasons.tolist(), strict=True
+        )
+    ]
+    columns = {"effect": found.value, "se": found.se, "z": found.statistic, "p": found.p}
+    columns |= {"lower": found.limits[0], "upper": found.limits[1]}
+    texts = {"kind": [effect.kind for _, effect in rows], "reason": reasons}
+    index = pd.Index([qualified(model, k, effect.label) for k, effect in rows], name="term")
+    return pd.DataFrame({**columns, **texts}, index, copy=False)
+
+
+class _Averager:
+    """Averages over the rows of one sample, with a variable changed."""
+
+    def __init__(self, sample: Sample, coef: Array) -> None:
+        self.sample, self.design, self.coef = sample, sample.design, coef
+        self.observed = sample.dataset()
+        self.terms_of: dict[str, list[str]] = defaultdict(list)
+        for term, names in self.design.term_variables.items():
+            for name in names:
+                self.terms_of[name].append(term)
+
+    def effects(self, discrete: bool) -> Iterator[_Effect]:
+        design, terms_of = self.design, self.terms_of
+        stops = {
+            name: np.arange(len(variable.levels)) if variable.levels else np.array([0.0, 1.0])
+            for name, variable in design.variables.items()
+            if variable.levels or (variable.kind == "binary" and discrete)
+        }
+        numbers = [name for name in design.variables if name not in stops]
+        # A variable in no interaction gives its columns one value, or one slope, in all the rows.
+        # All such variables share their passes over the observed matrix.
+        alone = [n for n in stops if all(design.term_variables[t] == (n,) for t in terms_of[n])]
+        means = self._means_alone({name: stops[name] for name in alone})
+        linear = [name for name in numbers if terms_of[name] == [name]]
+        columns = np.array([1 + design.term_columns[name][0] for name in linear], dtype=np.intp)
+        slopes = dict(zip(linear, mean_slopes(self.observed, self.coef, columns), strict=True))
+        for name in track(design.variables, "Marginal effects"):
+            if name in slopes:
+                yield _Effect(name, "slope", slopes[name])
+            elif name in stops:
+                yield from self._of_levels(name, means.get(name))
+            else:
+                yield from self._of_number(name, numbers)
+
+    def _of_levels(self, name: str, means: Array | None) -> Iterator[_Effect]:
+        variable = self.design.variables[name]
+        levels = variable.levels or (0.0, 1.0)
+        if means is None:
+            means = np.array([self._mean(self.sample.with_value(name, v)) for v in levels])
+        reference = variable.levels.index(variable.reference) if variable.levels else 0
+        for code, level in enumerate(levels):
+            if code != reference:
+                label = f"{name}[T.{level}]" if variable.levels else name
+                yield _Effect(label, "change", means[code] - means[reference])
+
+    def _of_number(self, name: str, numbers: list[str]) -> Iterator[_Effect]:
+        """Its slope between any steps, then the change across each of them."""
+        sample, own_steps = self.sample, steps.steps_in(self.design, name)
+        if vertical := steps.infinite_slope(self.design, sample.values, name):
+            yield self._absent(name, "slope", f"The slope of {vertical} is infinite in some rows.")
+        elif self._moves(derivative := sample.derivative(name)):
+            slope = mean_slope(self.observed, self.coef, self._dataset(derivative, centre=False))
+            yield _Effect(name, "slope", slope[0])
+        elif not own_steps:
+            yield self._absent(name, "slope", "Its columns have no slope in any row.")
+        for step in own_steps:  # one such as x > z is crossed once, by its first number
+            if name == next(each for each in columns_in(step.call) if each in numbers):
+                yield from self._across(name, *step)
+
+    def _across(self, name: str, label: str, step: Call) -> Iterator[_Effect]:
+        sides = steps.sides(self.design, self.sample.values, name, step)
+        if np.isnan(sides).any():
+            yield self._absent(label, "change", f"No value of {name} takes some rows across it.")
+            return
+        low, high = (self.sample.with_value(name, side) for side in sides)
+        # A random mix of the standardised columns jumps if any of them does. A hinge does not.
+        means, spreads = self.observed.moments()
+        scales = np.where(spreads > 0, spreads, np.abs(means) + 1.0)
+        mix = np.r_[0.0, np.random.default_rng(0).uniform(1, 2, len(scales)) / scales][None]
+        if not (np.abs(linear_scores(high, mix) - linear_scores(low, mix)) < 1e-4).all():
+            yield _Effect(label, "change", self._mean(high) - self._mean(low))
+
+    @staticmethod
+    def _moves(derivative: Any) -> bool:
+        return bool(derivative.numeric.any() or any(t.values.any() for t in derivative.terms))
+
+    def _absent(self, label: str, kind: str, reason: str) -> _Effect:
+        return _Effect(label, kind, np.full((len(self.coef), 1 + self.coef.size), np.nan), reason)
+
+    def _dataset(self, X: Any, centre: bool = True) -> Dataset:
+        sample = self.sample
+        classes = sample.outcome.n_classes
+        return make_dataset(X, sample.y, classes, sample.case_weights, sample.offset, centre=centre)
+
+    def _mean(self, X: Any) -> Array:
+        nothing = np.zeros((1, self.observed.n_columns), dtype=bool)
+        mean: Array = mean_probabilities(self._dataset(X), self.coef, nothing, nothing)[0]
+        return mean
+
+    def _means_alone(self, variables: dict[str, Array]) -> dict[str, Array]:
+        """The mean probabilities at each of these codes of variables that are in no interaction."""
+        count = sum(map(len, variables.values()))
+        if not count:
+            return {}
+        values = {name: column[:1].repeat(count) for name, column in self.sample.values.items()}
+        held, places, first = np.zeros((count, self.observed.n_columns), dtype=bool), {}, 0
+        for name, codes in variables.items():
+            places[name] = slice(first, first := first + len(codes))
+            values[name][places[name]] = codes
+            for term in self.terms_of[name]:
+                span = self.design.term_columns[term]
+                held[places[name], 1 + span.start : 1 + span.stop] = True
+        rows = np.column_stack([np.ones(count), self.design.matrix_or_nan(values, count).toarray()])
+        means = mean_probabilities(self.observed, self.coef, held, rows)
+        return {name: means[place] for name, place in places.items()}
