@@ -98,3 +98,12 @@ def test_a_misleading_extension_is_refused_before_any_work(berkson, tmp_path, co
     name = next(word for word in reversed(command.split()) if "." in word)
     assert name in berkson(*command.split(), status=1).stderr
     assert list(contents(tmp_path)) == ["d.csv"]
+
+
+@pytest.mark.parametrize("slip", [["--level", "95"], ["--report", "r.html", "--resamples", "-1"]])
+def test_a_fit_that_fails_late_keeps_the_old_model(berkson, tmp_path, slip):
+    Path("d.csv").write_text("y,x\n" + "0,1\n1,2\n0,3\n1,5\n" * 10)
+    Path("m.json").write_text("old")
+    berkson("fit", "d.csv", "-t", "y", "-o", "m.json", *slip, status=1)
+    assert contents(tmp_path).keys() == {"d.csv", "m.json"}
+    assert Path("m.json").read_text() == "old"

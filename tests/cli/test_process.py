@@ -107,3 +107,21 @@ def test_a_report_names_no_folder(files, tmp_path):
     text = page.read_text(encoding="utf-8")
     assert tmp_path.name not in text
     assert "evaluate model.json &#39;m*.csv&#39; --report=page.html --na n/a" in text
+
+
+def test_the_library_leaves_the_process_as_it_was(files):
+    script = """
+import csv, gc, os, sys, warnings
+import matplotlib.figure, numba, pandas, scipy.stats, sklearn.linear_model
+
+def state():
+    settings = dict(os.environ), dict(dict.items(matplotlib.rcParams)), csv.field_size_limit()
+    return settings, gc.isenabled(), gc.get_threshold(), warnings.filters[:], sys.meta_path[:]
+
+before = state()
+import berkson
+berkson.report(berkson.load("model.json"), "many.csv", "page.html", external=True)
+berkson.LogisticRegression().fit([[0], [1], [2]], [0, 1, 0])
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=files[0].parent, check=True)

@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that --help and completion are instant.
 """
 
+import errno
 import functools
 import io
 import os
@@ -18,6 +19,8 @@ from berkson import __version__
 from berkson.cli import demo, descend, evaluate, fit, predict, show
 from berkson.cli.console import complain, notify
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
+
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -72,9 +75,6 @@ def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
                 warnings.simplefilter("ignore", SeparationWarning)  # The model's notices say it.
                 command(**arguments)
             sys.stdout.flush()
-        except BrokenPipeError:
-            _discard_output()
-            raise typer.Exit(141) from None  # what a shell reports for a closed pipe
         except (InputError, ConvergenceError) as error:
             complain(str(error))
             raise typer.Exit(1) from None
@@ -83,6 +83,8 @@ def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(1) from None
         except OSError as error:
             _discard_output()
+            if error.errno in _CLOSED_PIPE:
+                raise typer.Exit(141) from None  # as a shell reports it
             complain(str(error))
             raise typer.Exit(1) from None
 

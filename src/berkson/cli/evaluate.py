@@ -53,6 +53,7 @@ def evaluate(
     """
     import berkson
     from berkson.output import check_extension, check_outputs
+    from berkson.progress import working
 
     check_outputs([report], [model, *data.paths])
     check_extension(report, "a report")
@@ -61,7 +62,8 @@ def evaluate(
     options = assessment_options(data, threshold, costs, by)
     fitted = berkson.load(model)
     n_columns = len(fitted.recipe.scoring_kinds()) + 1
-    with placing(data, n_columns, memory, scheduler, workers, ["--report"] * bool(report)) as rows:
+    place = placing(data, n_columns, memory, scheduler, workers, ["--report"] * bool(report))
+    with working("Evaluating"), place as rows:
         if report:
             command = shown_command(context.params)
             result = berkson.report(fitted, rows, report, external=True, command=command, **options)

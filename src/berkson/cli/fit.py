@@ -117,6 +117,7 @@ def fit(
     """
     import berkson
     from berkson.output import check_extension, check_outputs, written_together
+    from berkson.progress import working
     from berkson.tables.learning.request import predictors_named
 
     check_outputs([output, report], data.paths)
@@ -150,7 +151,8 @@ def fit(
     in_memory_only = ["--report"] * bool(report) + ["--profile"] * profile
     if trials and shrinkage is not None and shrinkage.strength is None:
         in_memory_only.append("Cross-validation with trials")
-    with placing(data, n_columns, memory, scheduler, workers, in_memory_only) as rows:
+    place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
+    with working("Fitting"), place as rows:
         if formula is None:
             formula = formula_for(rows, target, features, exclude, reserved, ", or give --formula")
         model = berkson.fit(
@@ -164,7 +166,7 @@ def fit(
             missing=missing,
             **roles,
         )
-    with written_together():
+    with working("Summarising"), written_together():
         if output:
             model.save(output)
         validation = None

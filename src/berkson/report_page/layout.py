@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,9 @@ from berkson.present.records import Block, Table, to_html
 from berkson.progress import track
 
 MOST_ROWS = 200
+
+# Matplotlib's settings belong to the process. Two threads would each restore the other's.
+_settings_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ def render(title: str, subtitle: str, sections: Sequence[Section]) -> str:
 def _svg(picture: Picture, number: int) -> Markup:
     """Labels stay text, which Matplotlib escapes and the browser draws in any script."""
     target = io.StringIO()
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    with _settings_lock, matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()  # the user's settings may ask for TeX or a dark background
         matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": str(number)})
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
