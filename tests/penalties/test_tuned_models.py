@@ -143,6 +143,7 @@ def test_a_long_search_shows_progress(monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_REDRAW_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     berkson.fit(FORMULA, BIRTHS, penalty="ridge")
     assert "Cross-validating" in terminal.getvalue()

@@ -1,10 +1,13 @@
 """Grids of penalty strengths that follow from the data, whatever its size and units."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
 from berkson.engine.penalty import Penalty
+from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solvers.choice import NotFinite
 from berkson.engine.solvers.path import largest_strength
 
@@ -25,9 +28,13 @@ def strength_range(data: Dataset, unit: Penalty) -> tuple[float, float]:
     return 10 * float(felt.sum()), depth * float(np.median(felt))
 
 
-def tuning_range(data: Dataset, unit: Penalty) -> tuple[float, float]:
+def tuning_range(data: Dataset, recipe: PenaltyRecipe) -> tuple[float, float]:
     """`strength_range`, extended until columns in small units get their chance too."""
+    unit = recipe.unit(data)
     top, bottom = strength_range(data, unit)
+    if recipe.scales is not None and not recipe.l1_ratio:
+        # Among rare indicators the median curvature is tiny, and fits far below it are slow.
+        bottom = strength_range(data, replace(recipe, scales=None).unit(data))[1]
     curvature = _null_curvature(data)
     if np.any(unit.l1):
         # The root of a column's curvature is the size of the gradient that noise alone gives it.

@@ -69,7 +69,7 @@ class CrossValidation:
 
     def search(self) -> Trials:
         """Try a grid derived from the data, and weaker penalties while they keep gaining."""
-        ranges = [tuning_range(self.data, recipe.unit(self.data)) for recipe in self.recipes]
+        ranges = [tuning_range(self.data, recipe) for recipe in self.recipes]
         top, bottom = max(top for top, _ in ranges), min(bottom for _, bottom in ranges)
         # The held-out loss turns more sharply where columns enter one by one.
         per_decade = 8 if any(recipe.l1_ratio for recipe in self.recipes) else 4

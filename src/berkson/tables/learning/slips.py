@@ -17,16 +17,16 @@ from berkson.tables.recipe.outcome import Outcome
 MANY_CLASSES = 20  # up to this, whole numbers and labels are taken for classes without question
 _CLASS_WORDS = frozenset(["category", "class", "code", "species", "topic", "type"])
 _MEASURE_WORDS = frozenset([
-    "age", "amount", "cost", "count", "day", "days", "duration", "height", "hour", "hours",
-    "income", "length", "minutes", "months", "percent", "price", "quantity", "score", "time",
-    "week", "weeks", "weight", "year", "years",
+    "age", "amount", "cost", "count", "day", "distance", "duration", "height", "hour", "income",
+    "length", "minute", "month", "percent", "price", "quantity", "score", "second", "size", "time",
+    "total", "week", "weight", "year",
 ])  # fmt: skip
 _SURELY_FITS = 50e6  # bytes; not worth asking the system about
 
 
 def check_numbers_are_classes(name: str, values: Array, totals: Array) -> None:
     """`values` are an outcome's distinct numbers in order, and `totals` their frequencies."""
-    n_values, words = len(values), words_in(name)
+    n_values, words = len(values), {word.removesuffix("s") for word in words_in(name)}
     if n_values > 2 and (values % 1).any():
         what = "measurements or proportions"
     elif n_values <= MANY_CLASSES:
@@ -37,7 +37,7 @@ def check_numbers_are_classes(name: str, values: Array, totals: Array) -> None:
         # Classes are numbered from 0 or 1 on. So are counts, but their largest values are rare.
         is_numbered = values[0] in (0, 1) and values[-1] < 1.1 * n_values
         tapers = totals[-(n_values // 10) :].mean() < totals.mean() / 5
-        if _CLASS_WORDS.intersection(words) or (
+        if _CLASS_WORDS.intersection(words_in(name)) or (
             is_numbered and not tapers and _MEASURE_WORDS.isdisjoint(words)
         ):
             return
