@@ -195,3 +195,10 @@ def test_evaluate_leaves_out_empty_cells_and_validate_keeps_rare_ones():
     rare = pd.concat([table, wider.iloc[[500, 539]]])
     checked = berkson.validate(fit("y ~ arm * dose", rare), rare, resamples=30)
     assert checked.failed == 0 and np.isfinite(checked.table.corrected["auc"])
+
+
+def test_redundant_columns_spoil_only_their_own_partial_effects():
+    table = noise().assign(total=lambda t: t.z + t.w)
+    model, plain = fit("y ~ x + z + w + total", table), fit("y ~ x + z + w", table)
+    np.testing.assert_allclose(partial_risks(model, "x")[1:], partial_risks(plain, "x")[1:])
+    assert np.isnan(partial_risks(model, "z")[1:]).all()

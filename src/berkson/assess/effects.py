@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,9 +116,34 @@ def partial_risks(model: Model, name: str) -> tuple[Sequence[Any], Array, Array,
     offset = {} if model.settings.offset is None else {model.settings.offset: 0.0}
     held = offset | {other.name: other.typical for other in model.design.predictors}
     grid = {other: [value] * len(values) for other, value in held.items()} | {name: list(values)}
-    scored = score(model, grid, None if model.covariance_root is None else 0.95)
+    scored = score(
+        _with_others_consistent(model, name), grid, None if model.covariance_root is None else 0.95
+    )
     risks, lower, upper = (
         np.atleast_2d((np.full_like(scored.probability, np.nan) if part is None else part).T)
         for part in (scored.probability, scored.lower, scored.upper)
     )
     return values, risks, lower, upper
+
+
+def _with_others_consistent(model: Model, name: str) -> Model:
+    """Medians need not add up as their columns do, so a redundant number follows from the rest.
+
+    It has no coefficient, so that only takes dropping its relation, unless `name` is in it too.
+    """
+    space, design = model.null_space, model.design
+    if space is None:
+        return model
+    uses = Counter(each for names in design.term_variables.values() for each in names)
+    moved, free = np.zeros((2, 1 + design.n_columns), dtype=bool)
+    for term, span in design.term_columns.items():
+        moved[1:][span] = name in design.term_variables[term]
+        free[1:][span] = uses[term] == 1 and not design.variables[term].levels
+    kept = ~free[space.columns] | (space.members & moved).any(axis=1)
+    space = replace(
+        space,
+        columns=space.columns[kept],
+        relations=space.relations[kept],
+        tolerances=space.tolerances[kept],
+    )
+    return replace(model, null_space=space)

@@ -13,7 +13,7 @@ from berkson.inference.estimability import NullSpace
 from berkson.inference.tails import critical_value, two_sided_p, wald_p
 from berkson.inference.variance.protocol import Covariance
 
-NOT_ESTIMABLE = "It depends on an aliased column or an empty cell, so the data do not determine it."
+NOT_ESTIMABLE = "The data do not determine it, owing to an aliased column or an empty cell."
 NO_VARIANCE = "The robust covariance is singular here, as when there are too few clusters."
 NOT_FINITE = "It involves a coefficient that has no finite estimate."
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from berkson.inference.contrasts import NO_VARIANCE, NOT_ESTIMABLE
+from berkson.inference.contrasts import NO_VARIANCE
 from berkson.model import wording
 from berkson.model.comparisons import ratio_test, term_tests, wald_test
 from berkson.model.estimates import (
@@ -30,6 +30,7 @@ from berkson.present.records import (
 )
 
 MOST_PENALISED_ROWS = 100
+_NO_ODDS_RATIO = "No odds ratio exists for a column that never changes without an aliased one."
 
 
 def summarise(model: Fitted, data: Any, level: float) -> Document:
@@ -64,7 +65,7 @@ def coefficient_table(found: Coefficients) -> Table:
         elif math.isfinite(estimate) and math.isnan(se):
             reasons.append((name, NO_VARIANCE))
         elif column and not is_estimable[column]:
-            reasons.append((name, NOT_ESTIMABLE.replace("It", "The odds ratio", 1)))
+            reasons.append((name, _NO_ODDS_RATIO))
         ratio = found.odds_ratios[:, k, column].tolist() if column else [math.nan] * 3
         rows.append((name, shown, se, p, Estimate(*ratio)))
     columns = [
