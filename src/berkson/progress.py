@@ -66,7 +66,7 @@ class _Line:
 
     def draw(self) -> None:
         now = time.monotonic()
-        if now - self._drawn_at < _REDRAW_SECONDS:
+        if now - self._drawn_at < min(_REDRAW_SECONDS, QUIET_SECONDS):
             return
         with self.lock:
             if self.tasks and (seconds := now - self.tasks[0].start) > QUIET_SECONDS:
