@@ -303,10 +303,10 @@ def test_many_texts_are_judged_as_a_few_are(export):
     assert "'code', 'serial' (identifier); 'account' (codes); 'seen' (dates)" in notice
 
 
-def test_times_are_named_as_python_writes_them():
+def test_times_are_named_as_python_writes_them_and_midnight_by_its_day():
     times = pd.to_datetime(["2024-01-02 00:00:00.0", "2024-01-02 03:04:05.5"])
     read = open_source({"t": pd.Series(times)}).read(["t"], ["t"])["t"]
-    assert read.levels == tuple(map(str, times.to_pydatetime()))
+    assert read.levels == ("2024-01-02", str(times[1].to_pydatetime()))
 
 
 def test_named_columns_override_the_choice(export):

@@ -9,7 +9,7 @@ from berkson import InputError, Penalty, SeparationWarning
 from berkson.assess import streamed
 from berkson.inference import separation
 from berkson.inference.variance import scores
-from berkson.tables.streaming import digests
+from berkson.tables.reading import summary
 
 LITTLE = "20kB"
 PLAIN = "ill ~ age + log(dose) + site"
@@ -84,7 +84,7 @@ def test_codes_keep_every_level_when_only_one_piece_shows_them_to_be_codes(tmp_p
 @pytest.mark.parametrize("spell", [str, lambda ward: 2**60 + ward])
 def test_many_clusters(table, tmp_path, assert_same, monkeypatch, spell):
     """More than can be listed, or summed in one pass, and with names that no float can hold."""
-    monkeypatch.setattr(digests, "MOST_TEXTS", 30)
+    monkeypatch.setattr(summary, "MOST_TEXTS", 30)
     monkeypatch.setattr(scores, "_FEWEST_SUMS", 100)
     table.assign(ward=table.ward.map(spell)).to_parquet(tmp_path / "d.parquet")
     found = berkson.fit(PLAIN, tmp_path / "d.parquet", cluster="ward", memory=LITTLE)

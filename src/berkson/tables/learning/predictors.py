@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import islice
 
 from berkson.errors import InputError
 from berkson.tables.formula.terms import quote_name
@@ -86,8 +87,8 @@ def why_unusable(column: Column) -> str | None:
     """What a text column is, if it could not serve as a factor even when named in a formula."""
     if not isinstance(column, Factor):
         return None
-    if holds_dates(column.levels):
-        return "dates"
+    if column.unusable or holds_dates(column.levels):
+        return column.unusable or "dates"
     return (
         kind_of_text(column.levels) if rarely_repeat(len(column.levels), column.n_present) else None
     )
@@ -131,7 +132,11 @@ def _why_not_factor(words: list[str], column: Factor, n_present: int) -> str | N
 
 def _why_not_numbers(name: str, column: Numbers, is_only_column: bool) -> str | None:
     reasons = column.problems.values()
-    if reasons and len(set(reasons)) > max(10, len(column.values) // 10):
+    if (
+        reasons
+        and len(set(islice(reasons, 1000))) > 10
+        and column.n_problems * 9 > column.n_present
+    ):
         return None if any("--decimal" in text for text in reasons) else "numbers mixed with text"
     if is_only_column or not len(column.values) or (first := column.values.item(0)) % 1 > 0:
         return None

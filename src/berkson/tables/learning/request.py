@@ -63,6 +63,11 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> tuple[Formula, Tabl
             *(outcome_columns if roles.trials else ()),
         ],
         cluster=None if roles.cluster in formula.predictors else roles.cluster,
+        listed={
+            written.expression.name: written.levels
+            for written in (*formula.features, formula.outcome)
+            if written.levels and isinstance(written.expression, Column)
+        },
     )
     table.notices = [*table.notices, *notices]
     allowed = {*dot, *source.declared(declared)}

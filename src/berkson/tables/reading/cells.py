@@ -1,6 +1,6 @@
 """Whole-column conversions of cells, before any judgement of what they mean."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,9 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from berkson.tables.reading.arrow_arrays import from_numpy, from_strings, to_numpy
 from berkson.tables.reading.columns import label
+from berkson.tables.reading.dates import duration_label
 from berkson.tables.reading.levels import Codes, count_codes
-from berkson.tables.reading.markers import USUAL_MARKERS
+from berkson.tables.reading.markers import GAPS_IN_NUMBERS
 from berkson.tables.reading.part import Cells, Labelled
 
 Key = TypeVar("Key")
@@ -19,11 +21,12 @@ Key = TypeVar("Key")
 _TEXT_TYPES = (pa.string(), pa.large_string())
 _SHORT = 1_000  # rows, up to which a call to Arrow costs about as much as its work on a column
 _COLUMNS_AT_ONCE = 100
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @cache
 def _markers() -> Any:
-    return pa.array(sorted(USUAL_MARKERS))
+    return from_strings(sorted(GAPS_IN_NUMBERS))
 
 
 class Texts(NamedTuple):
@@ -31,10 +34,13 @@ class Texts(NamedTuple):
 
     codes: Codes
     texts: list[str]
-    known_counts: list[int] | None = None  # of each text, where `codes` only stand in for the rows
+    orders: tuple[
+        tuple[str, ...], ...
+    ] = ()  # a category's levels, as each of its chunks lists them
+    is_ordinal: bool = False
 
     def counts(self) -> list[int]:
-        return self.known_counts or count_codes(self.codes, len(self.texts))
+        return count_codes(self.codes, len(self.texts))
 
 
 class Plain(NamedTuple):
@@ -46,30 +52,50 @@ class Plain(NamedTuple):
     def has_leading_zeros(self) -> bool:
         """Whether any is written like 007."""
         starts = pc.starts_with(self.texts, "0")
-        starts = starts.fill_null(False) if starts.null_count else starts
-        return bool((starts.to_numpy(zero_copy_only=False) & (self.values >= 1)).any())
+        return bool((to_numpy(starts, False) & (self.values >= 1)).any())
+
+
+def _is(cells: Cells, test: Callable[[Any], bool]) -> bool:
+    return isinstance(cells, pa.Array | pa.ChunkedArray) and test(cells.type)
 
 
 def is_text(cells: Cells) -> bool:
-    return isinstance(cells, pa.Array | pa.ChunkedArray) and cells.type in _TEXT_TYPES
+    return _is(cells, _TEXT_TYPES.__contains__)
 
 
 def is_category(cells: Cells) -> bool:
-    return isinstance(cells, pa.Array | pa.ChunkedArray) and pa.types.is_dictionary(cells.type)
+    return _is(cells, pa.types.is_dictionary)
 
 
 def is_boolean(cells: Cells) -> bool:
-    if isinstance(cells, np.ndarray):
-        return bool(cells.dtype.kind == "b")
-    return not isinstance(cells, Labelled) and bool(pa.types.is_boolean(cells.type))
+    return _is(cells, pa.types.is_boolean)
+
+
+def is_duration(cells: Cells) -> bool:
+    return _is(cells, pa.types.is_duration)
+
+
+def is_nested(cells: Cells) -> bool:
+    return _is(cells, pa.types.is_nested)
+
+
+def are_gaps(cells: Cells) -> bool:
+    """Whether a text column holds only markers of missing numbers."""
+    return is_text(cells) and all(
+        pc.all(pc.is_in(pc.ascii_trim_whitespace(run), _markers())).as_py()
+        for run in (cells[:20], cells)
+    )
 
 
 def to_arrow(cells: Cells) -> Any:
     if isinstance(cells, Labelled):
         codes = cells.codes.tolist()
         texts = [None if code != code else cells.labels.get(code, label(code)) for code in codes]
-        return pa.array(texts, pa.string())
-    return pa.array(cells, from_pandas=True) if isinstance(cells, np.ndarray) else cells
+        return from_strings(texts)
+    if not isinstance(cells, np.ndarray):
+        return cells
+    is_usual = cells.dtype.isnative and cells.dtype != np.longdouble
+    return from_numpy(cells if is_usual else cells.astype(np.float64))
 
 
 def to_strings(cells: Cells) -> Any:
@@ -77,23 +103,25 @@ def to_strings(cells: Cells) -> Any:
     array = to_arrow(cells)
     if is_text(array):
         return array
-    kind = array.type.value_type if is_category(array) else array.type
-    is_exact = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date)
-    if kind in _TEXT_TYPES or any(is_kind(kind) for is_kind in is_exact):
+    if is_category(array):
+        return to_strings(array.cast(array.type.value_type))
+    kind, types = array.type, pa.types
+    if types.is_integer(kind) or types.is_date(kind) or types.is_time(kind):
         return array.cast(pa.string())
-    if getattr(kind, "unit", "") == "ns" and _has_nanoseconds(array.cast(kind)):
-        return array.cast(kind).cast(pa.string())  # Python's own types stop at microseconds
-    if pa.types.is_timestamp(kind) and kind.tz is None:  # as str() writes them, but far sooner
-        texts = array.cast(kind).cast(pa.timestamp("us")).cast(pa.string())
-        return pc.replace_substring(texts, ".000000", "")
-    values = array.to_pylist()
+    if types.is_timestamp(kind):
+        return pc.replace_substring_regex(array.cast(pa.string()), r"\.0+($|[-+Z])", r"\1")
+    if types.is_duration(kind):
+        scale, lengths = _NANOSECONDS[kind.unit], array.cast(pa.int64()).to_pylist()
+        values = [None if length is None else duration_label(length * scale) for length in lengths]
+    elif types.is_floating(kind):
+        values = to_numpy(array)  # a float32 keeps its own shortest digits
+    elif types.is_decimal(kind):
+        values = [None if value is None else f"{value:f}" for value in array.to_pylist()]
+    else:
+        values = array.to_pylist()
     # NaN is the one value that differs from itself.
     texts = [None if value is None or value != value else label(value) for value in values]
-    return pa.array(texts, pa.string())
-
-
-def _has_nanoseconds(times: Any) -> bool:
-    return bool((times.cast(pa.int64()).drop_null().to_numpy() % 1000).any())
+    return from_strings(texts)
 
 
 def concatenate(pieces: Sequence[Cells]) -> Cells:
@@ -106,40 +134,75 @@ def concatenate(pieces: Sequence[Cells]) -> Cells:
             return Labelled(np.concatenate([piece.codes for piece in pieces]), labels)
     arrays = [to_arrow(piece) for piece in pieces]
     if len({array.type for array in arrays}) > 1:
-        numbers = [stored_numbers(array) for array in arrays]
-        if all(values is not None for values in numbers):
-            return np.concatenate(numbers)  # type: ignore[arg-type]
         arrays = [to_strings(array).cast(pa.large_string()) for array in arrays]
     chunks = [chunk for array in arrays for chunk in getattr(array, "chunks", [array])]
     return pa.chunked_array(chunks, arrays[0].type)
 
 
 def distinct_texts(cells: Cells) -> Texts:
-    """The column's distinct values as text without outer spaces, in a category's own order."""
-    array = to_arrow(cells)
+    """The column's distinct values as text without outer spaces."""
+    if isinstance(cells, Texts):
+        return cells
+    array = to_arrow(cells.values if isinstance(cells, Plain) else cells)
     if not is_category(array):
         is_hashable = not pa.types.is_nested(array.type) and not pa.types.is_null(array.type)
-        array = pc.dictionary_encode(array if is_hashable else to_strings(array))
+        encoded = pc.dictionary_encode(array if is_hashable else to_strings(array))
+        return Texts(*_codes_and_texts(encoded))
+    listings: list[Any] = []
+    for chunk in getattr(array, "chunks", [array]):
+        if not listings or not chunk.dictionary.equals(listings[-1]):
+            listings.append(chunk.dictionary)
+    codes, texts = _codes_and_texts(array)
+    orders = map(_stripped, listings) if len(listings) > 1 else [texts]
+    return Texts(codes, texts, tuple(map(tuple, orders)), array.type.ordered)
+
+
+def _codes_and_texts(array: Any) -> tuple[Codes, list[str]]:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     indices = array.indices.cast(pa.int32())
-    codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
-    texts = to_strings(array.dictionary).to_pylist()
-    return Texts(codes, [(text or "").strip().strip("\0\x1a") for text in texts])
+    codes = to_numpy(indices, -1)
+    return codes, _stripped(array.dictionary)
+
+
+def _stripped(values: Any) -> list[str]:
+    return [(text or "").strip().strip("\0\x1a") for text in to_strings(values).to_pylist()]
 
 
 def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:
-    """The values of a column that is stored as numbers or booleans."""
+    """The values of a column that is stored as numbers or booleans; of durations, in days."""
     if isinstance(cells, np.ndarray):
-        return cells.astype(np.float64, copy=False)
+        return _widened(cells)
+    if isinstance(cells, Plain):
+        return cells.values.astype(np.float64, copy=False)
     if isinstance(cells, Labelled):
         return cells.codes
+    if is_duration(cells):
+        return _to_floats(cells.cast(pa.int64())) / (86_400e9 / _NANOSECONDS[cells.type.unit])
+    # Arrow's own cast of a decimal makes 0.70 into 0.7000000000000001.
+    if _is(cells, pa.types.is_decimal):
+        return _to_floats(cells.cast(pa.string()))
     return _to_floats(cells) if is_number(cells) else None
 
 
-def is_number(array: Any) -> bool:
-    kind = array.type
-    return bool(_is_native(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind))
+def _widened(values: NDArray[Any]) -> NDArray[np.float64]:
+    """As float64, where a float32 column of short decimals such as 0.1 equals its text."""
+    wide = values.astype(np.float64, copy=False)
+    if values.dtype != np.float32 or not len(values):
+        return wide
+    step = len(values) // 100 + 1
+    sample = wide[::step][np.isfinite(wide[::step])]
+    places = 6 - len(str(int(np.abs(sample).max(initial=0))).lstrip("0"))
+    short = sample.round(max(places, 0))
+    if (short == sample).all() or (short.astype(np.float32) != sample).any():
+        return wide
+    short = wide.round(max(places, 0))
+    return np.where(short.astype(np.float32) == values, short, wide)
+
+
+def is_number(cells: Cells) -> bool:
+    tests = _is_native, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_duration
+    return any(_is(cells, test) for test in tests)
 
 
 def _is_native(kind: Any) -> bool:
@@ -167,7 +230,7 @@ def plain_numbers(cells: Cells, decimal: str) -> Plain | None:
     if pc.any(marked).as_py():
         found = pc.value_counts(cells.filter(marked)).to_pylist()
         counts = {entry["values"]: entry["counts"] for entry in found}
-        cells = pc.if_else(marked, pa.scalar(None, cells.type), cells)
+        cells = pc.if_else(marked, pa.nulls(1, cells.type)[0], cells)
     if decimal != "." and pc.any(pc.match_substring(cells, ".")).as_py():
         return None
     if decimal == ",":
@@ -199,4 +262,4 @@ def _parse_floats(texts: Any) -> NDArray[np.float64] | None:
 
 def _to_floats(array: Any) -> NDArray[np.float64]:
     floats = array if _is_native(array.type) else array.cast(pa.float64(), safe=False)
-    return np.asarray(floats.to_numpy(zero_copy_only=False), dtype=np.float64)
+    return _widened(to_numpy(floats))

@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from itertools import accumulate, compress
 from typing import Any
 
@@ -12,8 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berkson.engine.arrays import in_blocks
+from berkson.tables.reading.dates import time_label
 
-_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+|-0")
+_SCIENTIFIC = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{1,2}")
 
 
 def label(value: object) -> str:
@@ -22,8 +26,15 @@ def label(value: object) -> str:
         return value
     if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e19:
         return str(int(value))
-    text = unicodedata.normalize("NFC", str(value).strip().strip("\0"))
-    return text.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(text) else text
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    text = unicodedata.normalize("NFC", text.strip().strip("\0"))
+    if text[:1] not in "-0123456789":
+        return text
+    if _SCIENTIFIC.fullmatch(text):
+        text = f"{Decimal(text):f}"
+    if _DECIMAL.fullmatch(text):
+        return text.rstrip("0").rstrip(".") if text.strip("-0.") else "0"
+    return time_label(text) if ":" in text else text
 
 
 def labels_of(numbers: NDArray[np.float64], boolean: bool) -> tuple[str, ...]:
@@ -38,6 +49,11 @@ class Kind:
     spellings: Mapping[str, str] = field(default_factory=dict)  # merged variant -> its level
     na: tuple[str, ...] | None = None  # the user's missing-value markers; None for the usual ones
     unit: str = ""  # what its numbers were written with, such as "%" or "kg"
+    decimal: str = ""  # "," if that was their decimal mark
+    largest: float | None = None  # that a number among percentages can be, if it has no % sign
+    # A model saves neither of these.
+    order: tuple[str, ...] = ()  # an ordered category's levels from low to high, even unused ones
+    labelled: bool = False  # the levels are value labels, in the order of their codes
 
 
 class _Counted:
@@ -66,6 +82,8 @@ class Factor(_Counted):
     codes: NDArray[np.int32]
     kind: Kind
     problems: dict[int, str] = field(default_factory=dict)  # position -> what is wrong there
+    markers: Mapping[str, int] = field(default_factory=dict)  # of missing values, with their counts
+    unusable: str = ""  # what the column holds, if that is neither numbers nor categories
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -77,6 +95,14 @@ class Factor(_Counted):
 
 
 @dataclass
+class FactorDigest(Factor):
+    """The levels and counts of a factor, without its rows."""
+
+    n_present: int = 0
+    is_complete: bool = True  # if not, the levels are a sample, and `n_present` counts their rows
+
+
+@dataclass
 class Numbers(_Counted):
     """Numbers. The value is NaN where it is missing or is listed in `problems`."""
 
@@ -84,6 +110,7 @@ class Numbers(_Counted):
     kind: Kind = field(default_factory=Kind)
     problems: dict[int, str] = field(default_factory=dict)
     boolean: bool = False
+    markers: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def missing(self) -> NDArray[np.bool_]:
@@ -140,22 +167,24 @@ class Table:
             which = bisect_right(starts, position) - 1
             return places[which](position - starts[which])
 
-        columns = {
-            name: _join([table[name] for table in tables], starts) for name in tables[0].columns
-        }
+        columns = {name: joined([table[name] for table in tables]) for name in tables[0].columns}
         sparse = None if tables[0].sparse is None else _stack([table.sparse for table in tables])
         return Table(columns, starts[-1], place, tables[-1].notices, sparse=sparse)
 
 
-def _join(pieces: Sequence[Any], starts: Sequence[int]) -> Column:
+def joined(pieces: Sequence[Any]) -> Column:
+    """The rows of columns of one kind, one after another."""
+    first: Column = pieces[0]
+    if len(pieces) == 1:
+        return first
+    arrays = [piece.codes if isinstance(piece, Factor) else piece.values for piece in pieces]
     problems = {
         start + position: reason
-        for piece, start in zip(pieces, starts, strict=False)
+        for piece, start in zip(pieces, accumulate(map(len, arrays), initial=0), strict=False)
         for position, reason in piece.problems.items()
     }
-    if isinstance(pieces[0], Factor):
-        return Factor(np.concatenate([piece.codes for piece in pieces]), pieces[0].kind, problems)
-    return Numbers(np.concatenate([piece.values for piece in pieces]), pieces[0].kind, problems)
+    markers = sum((Counter(piece.markers) for piece in pieces), Counter[str]())
+    return type(first)(np.concatenate(arrays), first.kind, problems, markers=markers)
 
 
 def _stack(matrices: Sequence[Any]) -> Any:

@@ -2,14 +2,20 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from berkson.errors import InputError
+from berkson.tables.reading.cells import to_strings
 from berkson.tables.reading.columns import label
+from berkson.tables.reading.dates import duration_label
+from berkson.tables.reading.names import Header
 from berkson.tables.reading.part import Batch, Cells, Part, batch_rows
 
 
@@ -19,38 +25,32 @@ def frame_part(data: Any) -> Part:
     if pandas and isinstance(data, pandas.DataFrame):
         return PandasFrame(data)
     if pandas and isinstance(data, pandas.Series):
-        data = data.to_dict()  # one row
+        data = [data.to_dict()]  # one row
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        names = {name: None for row in data for name in row}
+        data = {name: [row.get(name) for row in data] for name in names}
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping):
         return Columns(data)
     polars = sys.modules.get("polars")
     if polars and isinstance(data, polars.LazyFrame):
         data = data.collect()
     if polars and isinstance(data, polars.DataFrame):
-        data = _with_sorted_categories(data, polars)
+        return Columns(data.to_dict())  # so that only the columns in use are converted
     if hasattr(data, "__arrow_c_stream__"):
-        return ArrowTable(pa.table(data), "the data")
+        with suppress(pa.ArrowInvalid):  # a single column
+            return ArrowTable(pa.table(data), "the data")
     raise InputError(
-        "The data must be a pandas, polars or Arrow table, a dictionary of columns or the path "
-        f"of a file, not {type(data).__name__}."
-    )
-
-
-def _with_sorted_categories(frame: Any, polars: Any) -> Any:
-    """polars orders categories as it met them, and the reference level must not depend on that."""
-    levels = {
-        name: frame[name].cast(polars.String).drop_nulls().unique().sort()
-        for name, kind in zip(frame.columns, frame.dtypes, strict=True)
-        if isinstance(kind, polars.Categorical)
-    }
-    return (
-        frame.cast({name: polars.Enum(each) for name, each in levels.items()}) if levels else frame
+        "The data must be a pandas, polars or Arrow table, a dictionary of columns, a list of "
+        f"dictionaries or the path of a file, not {type(data).__name__}."
     )
 
 
 class PandasFrame(Part):
     def __init__(self, frame: Any) -> None:
         super().__init__("the data")
-        self.frame = frame
+        self.frame, self.index = frame, frame.index
         self.keys = frame.columns.tolist()
         self.names = [str(key).strip() for key in self.keys]
 
@@ -80,13 +80,14 @@ class ArrowTable(Part):
     def __init__(self, table: Any, title: str) -> None:
         super().__init__(title)
         self.table = table
-        self.names = [name.strip() for name in table.column_names]
+        self.names = predictor_names(table.schema)
+        self.header = Header([name.strip() for name in table.column_names], title)
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
-        size = batch_rows(len(positions))
+        size, names = batch_rows(len(positions)), self.table.column_names
         for start in range(0, self.table.num_rows, size):
             piece = self.table.slice(start, size) if size < self.table.num_rows else self.table
-            cells = [arrow_cells(piece.column(position)) for position in positions]
+            cells = arrow_columns(piece, [names[position] for position in positions])
             yield Batch(cells, range(start + 1, start + 1 + piece.num_rows))
 
 
@@ -97,10 +98,39 @@ class Columns(Part):
         super().__init__("the data")
         self.names = [str(name).strip() for name in columns]
         self.columns = list(columns.values())
+        if any(isinstance(each, Mapping) or hasattr(each, "iloc") for each in self.columns):
+            self._align()
         lengths = {len(column) for column in self.columns if not _is_single(column)}
         if len(lengths) > 1:
             raise InputError(f"The columns differ in length: {sorted(lengths)}.")
         self.n_rows = lengths.pop() if lengths else 1
+
+    def _align(self) -> None:
+        """Match the rows of Series by their labels, as a DataFrame of them would."""
+        import pandas as pd
+
+        columns = [pd.Series(c) if isinstance(c, Mapping) else c for c in self.columns]
+        series = {at: each for at, each in enumerate(columns) if hasattr(each, "iloc")}
+        for at, each in series.items():
+            if not isinstance(each, pd.Series):
+                raise InputError(f"Column {self.names[at]!r} must be a pandas Series or an array.")
+        (first, self.index), *others = ((at, each.index) for at, each in series.items())
+        if differing := [at for at, index in others if not index.equals(self.index)]:
+            has_arrays = any(at not in series and not _is_single(c) for at, c in enumerate(columns))
+            if has_arrays or not all(each.index.is_unique for each in series.values()):
+                raise InputError(
+                    f"Columns {self.names[first]!r} and {self.names[differing[0]]!r} label their "
+                    "rows differently, and cannot be matched since "
+                    + ("another column has no labels" if has_arrays else "some labels repeat")
+                    + ". Put the columns in one DataFrame."
+                )
+            for _, index in others:
+                self.index = self.index.union(index, sort=False)
+            for at, each in series.items():  # with nullable types, integers stay integers
+                columns[at] = (each.convert_dtypes() if each.dtype.kind in "iub" else each).reindex(
+                    self.index
+                )
+        self.columns = columns
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
         cells = [self._cells(self.columns[position]) for position in positions]
@@ -109,13 +139,26 @@ class Columns(Part):
     def _cells(self, column: Any) -> Cells:
         if hasattr(column, "iloc"):
             return series_cells(column)
+        if isinstance(column, pa.Array | pa.ChunkedArray):
+            return arrow_cells(column)
+        if hasattr(column, "to_arrow"):
+            return _polars_cells(column)
+        if _is_single(column):
+            is_numpy = isinstance(column, np.generic | np.ndarray)
+            column = np.full(self.n_rows, column) if is_numpy else [column] * self.n_rows
+        if np.ma.isMaskedArray(column) and column.ndim == 1:
+            rows = pa.array(np.arange(len(column)), mask=np.ma.getmaskarray(column))
+            return _object_cells(column.data).take(rows)
         if isinstance(column, np.ndarray) and column.ndim == 1 and _is_numpy(column.dtype):
             return column
-        return _object_cells([column] * self.n_rows if _is_single(column) else column)
+        if hasattr(column, "categories"):
+            return series_cells(sys.modules["pandas"].Series(column))
+        return _object_cells(column)
 
 
 def _is_single(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+    is_scalar = getattr(value, "ndim", 1) == 0
+    return isinstance(value, str | bytes) or is_scalar or not hasattr(value, "__len__")
 
 
 def _is_numpy(dtype: Any) -> bool:
@@ -125,31 +168,122 @@ def _is_numpy(dtype: Any) -> bool:
 def series_cells(series: Any) -> Cells:
     if _is_numpy(series.dtype):
         return series.values
-    if str(series.dtype).startswith("Sparse"):
+    dtype = str(series.dtype)
+    if dtype.startswith("Sparse"):
         return series_cells(series.sparse.to_dense())
-    if series.dtype == "category":
+    if dtype.startswith(("period", "interval")):
+        return series_cells(series.astype("category"))
+    if dtype == "category":
         codes = series.cat.codes.to_numpy().astype(np.int32)
-        levels = pa.array([label(level) for level in series.cat.categories], pa.string())
-        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
+        names = series.cat.categories
+        levels = pa.array(list(map(label, names.to_numpy() if _is_numpy(names.dtype) else names)))
+        return pa.DictionaryArray.from_arrays(
+            pa.array(codes, mask=codes < 0), levels.cast(pa.string()), ordered=series.cat.ordered
+        )
     return _object_cells(series.array if series.dtype != object else series.to_numpy())
+
+
+def _polars_cells(series: Any) -> Cells:
+    dtype = str(series.dtype)
+    if dtype in ("Object", "Int128", "UInt128"):  # Arrow has no such types
+        return _object_cells(series.to_list())
+    if series.dtype.is_nested():
+        series = series.to_list() if "Object" in dtype or "128" in dtype else series.to_arrow()
+        return _object_cells(series)
+    cells = arrow_cells(series.to_arrow())
+    return _sorted_category(cells) if dtype.startswith("Categorical") else cells
+
+
+def predictor_names(schema: Any) -> list[str]:
+    """The columns of an Arrow schema, less an index that pandas stored among them."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [n.strip() for n in schema.names if n not in index and "__index_level_" not in n]
+
+
+def arrow_columns(table: Any, names: Sequence[str]) -> list[Cells]:
+    """Columns of an Arrow table or batch, with the types that pandas or polars noted for them."""
+    schema = table.schema
+    written = (schema.metadata or {}).get(b"pandas", b"")
+    has_notes = any(word in written for word in (b'"categorical"', b"period[", b"interval["))
+    noted = {c.get("field_name"): c for c in schema.pandas_metadata["columns"]} if has_notes else {}
+    return [_noted_cells(table[name], schema.field(name), noted.get(name, {})) for name in names]
+
+
+def _noted_cells(array: Any, field: Any, note: Mapping[str, Any]) -> Cells:
+    if note.get("numpy_type", "").startswith(("period[", "interval[")):
+        import pandas as pd
+
+        dtype = pd.api.types.pandas_dtype(note["numpy_type"])
+        return series_cells(pd.Series(dtype.__from_arrow__(array)))
+    cells = arrow_cells(array)
+    # polars lists categories as it met them, and Parquet keeps only those that are text.
+    is_category = pa.types.is_dictionary(cells.type)
+    if any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ()) or (
+        note.get("pandas_type") == "categorical" and not is_category
+    ):
+        return _sorted_category(cells)
+    return cells
+
+
+def _sorted_category(array: Any) -> Any:
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if pa.types.is_nested(array.type) or pa.types.is_null(array.type):
+        return array
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    levels = pc.unique(array).drop_null().sort()
+    return pa.DictionaryArray.from_arrays(pc.index_in(array, levels), levels)
 
 
 def arrow_cells(array: Any) -> Cells:
     """An Arrow column in the plain types that every compute function takes."""
-    kind = array.type
-    if pa.types.is_string_view(kind):
-        return array.cast(pa.large_string())
-    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
-        return array.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    kind, types = array.type, pa.types
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name.startswith("pandas."):
+            return series_cells(array.to_pandas())
+        if kind.extension_name == "arrow.uuid":
+            return to_strings(array)
+        stored = arrow_cells(array.cast(kind.storage_type))
+        return stored.cast(pa.bool_()) if kind.extension_name == "arrow.bool8" else stored
+    if types.is_run_end_encoded(kind):
+        return arrow_cells(pc.run_end_decode(array))
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        return array.cast(pa.large_string() if types.is_string_view(kind) else pa.large_binary())
+    if types.is_float16(kind):
+        return _object_cells([float(str(v)) for v in array.to_numpy(zero_copy_only=False)])
+    if types.is_dictionary(kind):
+        chunks = [
+            pa.DictionaryArray.from_arrays(
+                each.indices.cast(pa.int32()),
+                to_strings(arrow_cells(each.dictionary)).cast(pa.large_string()),
+                ordered=kind.ordered,
+            )
+            for each in getattr(array, "chunks", [array])
+        ]
+        return pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.large_string(), kind.ordered))
     return array
 
 
 def _object_cells(values: Any) -> Cells:
-    try:
-        return arrow_cells(pa.array(values, from_pandas=True))
-    except (pa.ArrowException, TypeError, OverflowError):
-        # Mixed types, as a spreadsheet column with one stray word becomes.
-        import pandas as pd
+    """Python objects of one type as Arrow infers it, and of several types as their texts."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        values = values + np.timedelta64(0, "s")  # Arrow has no unit above the second
+    with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+        array = pa.array(values, from_pandas=True)
+        # Arrow would take a time beside a date for its day, and a number beside either for one.
+        is_typed = hasattr(values, "dtype") and values.dtype.kind != "O"
+        may_be_mixed = pa.types.is_temporal(array.type) and not is_typed
+        if not may_be_mixed or len({type(v) for v in values if v is not None and v == v}) == 1:
+            return arrow_cells(array)
+    import pandas as pd
 
-        texts = [None if pd.isna(value) is True else label(value) for value in values]
-        return pa.array(texts, pa.string())
+    if any(isinstance(value, list | np.ndarray | dict | set) for value in values):
+        return pa.array([[str(value)] for value in values])
+    texts = [None if pd.isna(value) is True else _text(value) for value in values]
+    return pa.array(texts, pa.string())
+
+
+def _text(value: object) -> str:
+    if isinstance(value, timedelta):
+        return duration_label(value // timedelta(microseconds=1) * 1000)
+    return label(value).encode(errors="backslashreplace").decode()

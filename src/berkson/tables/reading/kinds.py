@@ -1,4 +1,4 @@
-"""Deciding whether a column holds numbers or categories, and reading it as a given kind.
+"""Deciding whether a column holds numbers or categories, from a summary of all its rows.
 
 The worst mistake is to take numbers for categories without a word, so a column that is mostly
 numbers stays one, and its other cells become problems that name themselves.
@@ -6,27 +6,34 @@ numbers stays one, and its other cells become problems that name themselves.
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from berkson.tables.reading import cells as convert
-from berkson.tables.reading.columns import Column, Factor, Kind, Numbers, label
-from berkson.tables.reading.dates import holds_dates
+from berkson.tables.reading.columns import Column, Factor, FactorDigest, Kind, label
+from berkson.tables.reading.dates import are_durations, holds_dates
 from berkson.tables.reading.levels import (
     learn_levels,
     lookalikes,
-    match_levels,
-    problems_by_row,
     quoted,
+    recode,
+    with_decimal_point,
 )
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
-from berkson.tables.reading.numerals import Numeral, decimal_mark, parse_numeral, unwrapped
+from berkson.tables.reading.numerals import (
+    BOOLEANS,
+    Numeral,
+    are_choices,
+    decimal_mark,
+    parse_numeral,
+    unwrapped,
+)
 from berkson.tables.reading.options import Conventions, Use
-from berkson.tables.reading.padding import padding_of_numerals, padding_of_plain
-from berkson.tables.reading.part import Cells, Labelled
+from berkson.tables.reading.part import Labelled
+from berkson.tables.reading.summary import Form, Tally
+from berkson.tables.reading.values import DAYS, Numerals, largest_fraction, numbers_of
 from berkson.tables.wording import listing
 
 # More distinct numbers than this are measurements rather than the names of categories.
@@ -34,89 +41,54 @@ FEW_NUMBERS = 10
 # A frame's column of digits stored as text is taken to be meant as a factor up to this many levels.
 FEW_CODES = 60
 _MANY_TEXTS = 1_000
+_CODE_WIDTH = 5  # as a postcode has. Narrower digits are as often months, hours, ages or doses.
 
 _OPEN_ENDED = re.compile(r"[<>≤≥]=? ?[0-9.]+|[0-9.]+ ?(\+|or \w+|(-|to) ?[0-9.]+)")
+_BAND = re.compile(r"[0-9]+-")
 _DIGITS = re.compile(r"-?\d[\d.,:]*")
-_BOOLEANS = {"true": Numeral(1.0, 1.0), "false": Numeral(0.0, 0.0)}
+_IN_DAYS = "holds durations, and is read as a number of days."
+
+Counts = Mapping[str, int]  # how many rows hold each text
 
 
-@dataclass(slots=True)
-class Inferred:
-    """A column, with what its reader should be told."""
+class Verdict(NamedTuple):
+    """How to read a column, with what its reader should be told."""
 
-    column: Column
-    markers: Mapping[str, int]  # the missing-value markers met, and how often
+    kind: Kind
+    conventions: Conventions  # with the decimal mark that all the rows chose
     remarks: tuple[str, ...] = ()  # sentences that follow the column's name
+    boolean: bool = False
+    digest: FactorDigest | None = None  # of a factor
+    numerals: Numerals | None = None  # the texts that were parsed on the way
+
+    def remarking(self, *remarks: str) -> "Verdict":
+        return self._replace(remarks=(*remarks, *self.remarks))
 
 
-def infer(cells: Cells, conventions: Conventions, use: Use) -> Inferred:
-    """Read a whole column as the kind that its cells show it to be."""
-    categorical = use.categorical
-    if isinstance(cells, Labelled):
-        return _infer_labelled(cells, conventions, categorical)
-    if convert.is_boolean(cells):
-        values = convert.stored_numbers(cells)
-        assert values is not None
-        flags = Numbers(values, boolean=True)
-        return Inferred(flags.as_factor() if categorical else flags, {})
-    if not categorical:
-        if (values := convert.stored_numbers(cells)) is not None:
-            return _finish_numbers(values, conventions.plain, {})
-        plain = None if conventions.has_types else convert.plain_numbers(cells, conventions.decimal)
-        if plain and not (
-            plain.markers and conventions.na is not None and np.isnan(plain.values).all()
-        ):
-            padding = padding_of_plain(plain, conventions.markers) if use.may_be_codes else None
-            if not (padding and padding.marks_codes):
-                reading = _finish_numbers(plain.values, conventions.plain, plain.markers)
-                return replace(reading, remarks=(padding.remark,)) if padding else reading
-    column = convert.distinct_texts(cells)
-    return infer_texts(column, conventions, use, convert.is_category(cells))
-
-
-def infer_texts(
-    column: convert.Texts, conventions: Conventions, use: Use, is_ordered: bool
-) -> Inferred:
-    """`infer` from a column's distinct texts, which are a category's own if it `is_ordered`."""
-    if use.categorical or is_ordered:
-        return _factor(column, conventions, is_ordered, use)
-    return _beyond_use(column, conventions, use) or _infer_text(column, conventions, use)
-
-
-def read_as(cells: Cells, kind: Kind, conventions: Conventions) -> Column:
-    """Read cells as a fitted model's column was read. What does not fit becomes a problem."""
-    if conventions.na is not None:
-        kind = replace(kind, na=(*(kind.na or ()), *conventions.na))
-    if kind.levels is not None:
-        if isinstance(cells, Labelled) and not set(cells.labels.values()) & set(kind.levels):
-            cells = cells.codes
-        codes, texts, _ = convert.distinct_texts(cells)
-        return match_levels(codes, texts, kind, conventions.decimal)
-    if (values := convert.stored_numbers(cells)) is not None:
-        return _finish_numbers(values, kind, {}).column
-    if plain := convert.plain_numbers(cells, conventions.decimal):
-        return _finish_numbers(plain.values, kind, {}).column
-    column = convert.distinct_texts(cells)
-    numerals = [_BOOLEANS.get(text.lower()) or parse_numeral(text) for text in column.texts]
-    return _numbers(column, numerals, kind, conventions).column
-
-
-def _beyond_use(column: convert.Texts, conventions: Conventions, use: Use) -> Inferred | None:
-    """Identifiers, free text or times, judged from a sample. Their levels are never tidied."""
-    if len(column.texts) <= _MANY_TEXTS:
-        return None
-    markers, counts = conventions.markers, column.counts()
-    codes = [code for code, text in enumerate(column.texts) if text not in markers]
-    levels = tuple(map(column.texts.__getitem__, codes))
-    if not (rarely_repeat(len(levels), sum(map(counts.__getitem__, codes))) or holds_dates(levels)):
-        return None
-    sample = list(levels[:: len(levels) // 200 + 1])
-    some = convert.Texts(np.arange(len(sample), dtype=np.int32), sample)
-    if isinstance(_infer_text(some, conventions, use).column, Numbers):
-        return None
-    new_codes = np.full(len(counts) + 1, -1, dtype=np.int32)
-    new_codes[codes] = np.arange(len(codes))
-    return Inferred(Factor(new_codes[column.codes], Kind(levels)), {})
+def judge(
+    forms: Collection[Form], tally: Tally | None, conventions: Conventions, use: Use
+) -> Verdict:
+    """The kind of a column that is stored in these forms. It has a tally if it `needs_texts`."""
+    if tally is None:
+        if "durations" in forms:
+            return Verdict(replace(conventions.plain, unit=DAYS), conventions, (_IN_DAYS,))
+        return Verdict(conventions.plain, conventions, (), "booleans" in forms)
+    if "lists" in forms and not use.categorical:
+        return _unlisted(Kind(()), conventions, 1, {}, "lists or records")
+    counts = tally.settled()
+    if {*forms} - {"blank"} == {"category"}:
+        order = tuple(dict.fromkeys(map(label, tally.order)))
+        verdict = _factor(counts, conventions, use, order)
+        if tally.is_ordinal:
+            order = tuple(level for level in order if level not in conventions.markers)
+            verdict = verdict._replace(kind=replace(verdict.kind, order=order))
+    elif use.categorical:
+        verdict = _factor(counts, conventions, use)
+    else:
+        verdict = _beyond_use(counts, conventions, use) or _judge_texts(counts, conventions, use)
+    if verdict.digest is not None:
+        verdict.digest.kind, verdict.digest.is_complete = verdict.kind, tally.is_complete
+    return verdict
 
 
 def rarely_repeat(n_levels: int, n_present: int) -> bool:
@@ -124,37 +96,55 @@ def rarely_repeat(n_levels: int, n_present: int) -> bool:
     return n_levels > 20 and n_levels * 2 > n_present
 
 
-def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> Inferred:
-    markers, counts = text_markers(conventions.na), column.counts()
-    filled = {
-        code: text
-        for code, text in enumerate(column.texts)
-        if text not in markers and not marks_missing_number(text)
-    }
-    kind = conventions.plain
-    if filled and all(text.lower() in _BOOLEANS for text in filled.values()):
-        flags = [_BOOLEANS.get(text.lower()) for text in column.texts]
-        reading = _numbers(column, flags, kind, conventions)
-        assert isinstance(reading.column, Numbers)
-        return replace(reading, column=replace(reading.column, boolean=True))
+def _unlisted(
+    kind: Kind, conventions: Conventions, n_present: int, met: Counts, unusable: str = ""
+) -> Verdict:
+    digest = FactorDigest(np.empty(0, np.int32), kind, {}, met, unusable, n_present)
+    return Verdict(kind, conventions, digest=digest)
 
-    numerals = [parse_numeral(text) for text in column.texts]
-    written = (text for code, text in filled.items() if numerals[code])
-    padding = padding_of_numerals(written) if use.may_be_codes else None
-    if padding and padding.marks_codes:
-        bare = column._replace(texts=list(map(unwrapped, column.texts)))
-        reading = _factor(bare, conventions, False, use)
-        return replace(reading, remarks=(padding.remark, *reading.remarks))
 
+def _beyond_use(counts: Counts, conventions: Conventions, use: Use) -> Verdict | None:
+    """Identifiers, free text or times, judged from a sample. Their levels are never tidied."""
+    if len(counts) <= _MANY_TEXTS:
+        return None
+    markers = conventions.markers
+    levels = tuple(text for text in counts if text not in markers)
+    n_present = sum(map(counts.__getitem__, levels))
+    if not (rarely_repeat(len(levels), n_present) or holds_dates(levels)):
+        return None
+    sample = dict.fromkeys(levels[:: len(levels) // 200 + 1], 1)
+    if _judge_texts(sample, conventions, use).digest is None:
+        return None
+    return _unlisted(Kind(levels), conventions, n_present, {})
+
+
+def _judge_texts(counts: Counts, conventions: Conventions, use: Use) -> Verdict:
+    markers = text_markers(conventions.na)
+    filled = [text for text in counts if text not in markers and not marks_missing_number(text)]
+    if not conventions.has_types and markers.issuperset(counts):
+        return Verdict(conventions.plain, conventions)  # an empty column
+    if names := _truth_values(filled):
+        return Verdict(conventions.plain, conventions, boolean="1" not in names.values())
+    if are_durations(filled):
+        return judge(["durations"], None, conventions, use)
+    if use.may_be_codes and not conventions.decimal_is_given and are_choices(filled):
+        why = f"holds lists of choices, such as {quoted(max(filled, key=len))}, and each list is "
+        verdict = _factor(counts, replace(conventions, decimal="."), use)
+        return verdict.remarking(f"{why}read as a category. If they are decimals, wrap it in I().")
+
+    numerals = {text: parse_numeral(text) for text in filled}
+    padding = _padding(filter(numerals.get, filled)) if use.may_be_codes else None
+    if padding and padding[0]:
+        return _factor(_renamed(counts, map(unwrapped, counts)), conventions, use).remarking(
+            padding[1]
+        )
     unit = _common_unit(numerals, counts)
-    numeric = {code for code in filled if (found := numerals[code]) and found.unit in ("", unit)}
+    numeric = [text for text, found in numerals.items() if found and found.unit in ("", unit)]
     # There may be none. With a dash after every one, "50-" and "55-" are age bands, not debts.
-    if all(filled[code].endswith("-") for code in numeric):
-        reading = _factor(column, conventions, False, use)
-        return replace(reading, remarks=(*_doubts(list(filled.values())), *reading.remarks))
-    others = [text for code, text in filled.items() if code not in numeric]
-    share = sum(counts[code] for code in numeric) / sum(counts[code] for code in filled)
-    if others:
+    if len(numeric) <= 2 * FEW_NUMBERS and all(map(_BAND.fullmatch, numeric)):
+        return _factor(counts, conventions, use).remarking(*_doubts(filled))
+    if others := sorted({*filled} - {*numeric}):
+        share = sum(map(counts.__getitem__, numeric)) / sum(map(counts.__getitem__, filled))
         are_measurements = len(numeric) > FEW_NUMBERS and (share > 0.2 or len(others) <= 3)
         are_slips = share >= 0.95 and not all(
             _OPEN_ENDED.fullmatch(text) or text.lower() in WORDS_FOR_MISSING for text in others
@@ -162,21 +152,56 @@ def _infer_text(column: convert.Texts, conventions: Conventions, use: Use) -> In
         is_factor = not are_measurements and not are_slips
         why = f"is read as categories, since beside numbers it holds {quoted(others[0])}."
     else:
-        are_codes = len(numeric) <= FEW_CODES and all(filled[code].isdigit() for code in numeric)
+        are_codes = len(numeric) <= FEW_CODES and all(map(str.isdigit, numeric))
         is_factor = conventions.has_types and are_codes and use.may_be_codes
         why = "holds digits stored as text, and is read as categories. Convert it to use numbers."
     if is_factor:
-        reading = _factor(column, conventions, False, use)
-        return replace(reading, remarks=(why, *reading.remarks))
-    reading = _numbers(column, numerals, replace(kind, unit=unit), conventions)
+        return _factor(counts, conventions, use).remarking(why)
+    verdict = _numbers(numerals, unit, conventions)
     if unit:
         meaning = "fractions (50% is 0.5)" if unit == "%" else f"numbers in {quoted(unit)}"
-        return replace(reading, remarks=(f"is read as {meaning}.",))
+        return verdict.remarking(f"is read as {meaning}.")
     if padding:
-        return replace(reading, remarks=(padding.remark,))
+        return verdict.remarking(padding[1])
     if conventions.has_types and not use.is_outcome:
-        return replace(reading, remarks=("holds numbers stored as text, and is read as numbers.",))
-    return reading
+        return verdict.remarking("holds numbers stored as text, and is read as numbers.")
+    return verdict
+
+
+def _numbers(numerals: Numerals, unit: str, conventions: Conventions) -> Verdict:
+    if not conventions.decimal_is_given:
+        decimal = decimal_mark(numerals.values(), conventions.decimal)
+        conventions = replace(conventions, decimal=decimal, decimal_is_given=True)
+    largest = largest_fraction(numerals.values(), conventions.decimal) if unit == "%" else None
+    kind = replace(conventions.plain, unit=unit, largest=largest)
+    return Verdict(kind, conventions, numerals=numerals)
+
+
+def _truth_values(texts: Collection[str]) -> dict[str, str]:
+    """The level of each text, if they are true and false, perhaps beside 1 and 0."""
+    if not all(text.lower() in BOOLEANS or label(text) in ("0", "1") for text in texts):
+        return {}
+    words = [text for text in texts if text.lower() in BOOLEANS]
+    if len(words) == len(texts):
+        return {text: text.capitalize() for text in words}
+    return {"1": "1"} | {w: label(BOOLEANS[w.lower()].with_point) for w in words} if words else {}
+
+
+def _padding(numerals: Iterable[str]) -> tuple[bool, str] | None:
+    """Of digits such as 007: whether they are codes rather than padded numbers, and a remark."""
+    digits = list(map(unwrapped, numerals))
+    example = next((text for text in digits if text.startswith("0") and text.strip("0")), None)
+    if example is None or not ((joined := "".join(digits)).isascii() and joined.isdigit()):
+        return None
+    # An amount seldom fills its field, or else is round: 0042150, 08500.
+    like_amounts = sum(text.startswith("00") or text.endswith("00") for text in digits)
+    are_codes = min(map(len, digits)) >= _CODE_WIDTH and like_amounts * 2 <= len(digits)
+    reading = (
+        "categories. For numbers, wrap it in I() in a formula."
+        if are_codes
+        else "numbers. For categories, give --categorical or use C()."
+    )
+    return are_codes, f"has leading zeros, as in {quoted(example)}, and is read as {reading}"
 
 
 def _doubts(texts: list[str]) -> tuple[str, ...]:
@@ -192,117 +217,82 @@ def _doubts(texts: list[str]) -> tuple[str, ...]:
     )
 
 
-def _common_unit(numerals: list[Numeral | None], counts: list[int]) -> str:
+def _common_unit(numerals: Mapping[str, Numeral | None], counts: Counts) -> str:
     """The unit that most cells bear, unless there are so few that "5mg" may name a category."""
     rows: Counter[str] = Counter()
-    for numeral, count in zip(numerals, counts, strict=True):
+    for text, numeral in numerals.items():
         if numeral:
-            rows[numeral.unit] += count
+            rows[numeral.unit] += counts[text]
     unit, count = rows.most_common(1)[0] if rows else ("", 0)
-    n_distinct = sum(numeral is not None and numeral.unit == unit for numeral in numerals)
+    n_distinct = sum(numeral is not None and numeral.unit == unit for numeral in numerals.values())
     is_word = unit[:1].isalpha()
     if is_word and (n_distinct <= FEW_NUMBERS or count < 0.9 * rows.total()):
         return ""
     return unit
 
 
-def _numbers(
-    column: convert.Texts, numerals: list[Numeral | None], kind: Kind, conventions: Conventions
-) -> Inferred:
-    decimal = conventions.decimal
-    if not conventions.decimal_is_given:
-        decimal = decimal_mark(numerals, decimal)
-    markers = text_markers(kind.na)
-    values = np.full(len(column.texts) + 1, np.nan)  # Code -1 looks up the last entry.
-    met: Counter[str] = Counter()
-    reasons = {}
-    counts = column.counts()
-    percents = [abs(each.value(decimal) or 0) for each in numerals if each and each.unit == "%"]
-    largest = max(1.0, *percents) if percents and kind.unit == "%" else np.inf
-    for code, (text, numeral) in enumerate(zip(column.texts, numerals, strict=True)):
-        if text in markers or marks_missing_number(text) or text.lower() in WORDS_FOR_MISSING:
-            met[text] += counts[code]
-        elif numeral is None or numeral.unit not in ("", kind.unit):
-            reasons[code] = f"{quoted(text)} is not a number"
-        elif (value := numeral.value(decimal)) is not None and abs(value) > largest:
-            reasons[code] = f"{quoted(text)} has no % sign, unlike the rest of its column"
-        elif value is not None:
-            values[code] = value
-        elif decimal:
-            reasons[code] = f"{quoted(text)} is not a number with the decimal mark {decimal!r}"
-        else:
-            reasons[code] = (
-                f"{quoted(text)} could be {label(numeral.with_point)} or "
-                f"{label(numeral.with_comma)} (give --decimal . or --decimal ,)"
-            )
-    reading = _finish_numbers(values[column.codes], kind, met)
-    reading.column.problems.update(problems_by_row(column.codes, reasons))
-    return reading
-
-
-def _finish_numbers(values: NDArray[np.float64], kind: Kind, met: Mapping[str, int]) -> Inferred:
-    """Blank out numeric markers such as -99, and infinities. `values` is never written to."""
-    for marker in kind.na or ():
-        numeral = parse_numeral(marker.strip())
-        if numeral and (marked := values == numeral.value(".")).any():
-            met = {**met, marker: met.get(marker, 0) + int(marked.sum())}
-            values = np.where(marked, np.nan, values)
-    problems = {}
-    if np.count_nonzero(infinite := np.isinf(values)):
-        problems = dict.fromkeys(np.flatnonzero(infinite).tolist(), "the value is infinite")
-        values = np.where(infinite, np.nan, values)
-    return Inferred(Numbers(values, kind, problems), met)
+def _renamed(counts: Counts, names: Iterable[str]) -> Counts:
+    renamed: dict[str, int] = {}
+    for name, count in zip(names, counts.values(), strict=True):
+        renamed[name] = renamed.get(name, 0) + count
+    return renamed
 
 
 def _factor(
-    column: convert.Texts, conventions: Conventions, keep_order: bool, use: Use
-) -> Inferred:
+    counts: Counts, conventions: Conventions, use: Use, order: tuple[str, ...] | None = None
+) -> Verdict:
+    """`order` is that of a category's levels, which are the user's own, and empty if in doubt."""
     markers = conventions.markers
-    texts = column.texts
-    if conventions.decimal == ",":
-        texts = [re.sub(r"^(-?[0-9]+),([0-9]+)$", r"\1.\2", text) for text in texts]
-    counts = column.counts()
-    factor = learn_levels(column.codes, texts, markers, keep_order, use, counts)
-    met: Counter[str] = Counter()
-    for text, count in zip(texts, counts, strict=True):
-        if text in markers:
-            met[text] += count
-    merged = [f"{quoted(old)} as {quoted(new)}" for old, new in factor.kind.spellings.items()]
+    met = {text: counts[text] for text in markers if text in counts}
+    counts = {text: count for text, count in counts.items() if text not in markers}
+    if conventions.decimal == "," and not are_choices(counts):
+        counts = _renamed(counts, map(with_decimal_point, counts))
+    if order is None and not use.listed and (names := _truth_values(counts)):
+        counts = _renamed(counts, (names.get(text, text) for text in counts))
+    by_label = _renamed(counts, map(label, counts))
+    kind = learn_levels(
+        by_label, use if order is None else use._replace(listed=(*by_label,)), order
+    )
+    merged = [f"{quoted(old)} as {quoted(new)}" for old, new in kind.spellings.items()]
     # 2.5 and 2.50 are one dose, but as codes they might be two diagnoses.
-    used = {text for text, count in zip(texts, counts, strict=True) if count and "." in text}
     merged += [
-        f"{quoted(text)} as {quoted(label(text))}"
-        for text in sorted(used)
-        if text.endswith("0") and label(text) != text and label(text) in used
+        f"{quoted(text)} as {quoted(name)}"
+        for text in counts
+        if text.endswith("0") and "." in (name := label(text)) and name != text and name in counts
     ]
     listed = ", ".join(merged[:5]) + (f" and {len(merged) - 5} more" if merged[5:] else "")
     remarks = [f"has variant spellings: read {listed}."] if merged else []
-    if not keep_order and (alike := lookalikes(factor.levels)):
+    if order is None and not use.listed and (alike := lookalikes(kind.levels or ())):
         remarks.append(f"has levels that look alike, and are kept apart: {listing(alike)}.")
-    return Inferred(
-        Factor(factor.codes, replace(factor.kind, na=conventions.na)), met, tuple(remarks)
-    )
+    kind = replace(kind, na=conventions.na)
+    return _unlisted(kind, conventions, sum(counts.values()), met).remarking(*remarks)
 
 
-def _infer_labelled(cells: Labelled, conventions: Conventions, categorical: bool) -> Inferred:
+def read_labelled(
+    cells: Labelled, conventions: Conventions, categorical: bool
+) -> tuple[Column, tuple[str, ...]]:
     """Value labels make a factor, in the codes' order, unless they only annotate a measurement."""
-    reading = _finish_numbers(cells.codes, conventions.plain, {})
-    assert isinstance(reading.column, Numbers)
+    numbers = numbers_of(cells.codes, conventions.plain, {})
     names = {label(code): label(text) for code, text in cells.labels.items()}
-    factor = reading.column.as_factor()
+    factor = numbers.as_factor()
     labelled = [code for code in factor.levels if code in names]
     if categorical or len(labelled) == len(factor.levels):
-        texts = [names.get(code, code) for code in factor.levels]
-        factor = learn_levels(factor.codes, texts, text_markers(conventions.na or ()), True)
+        texts, markers = (
+            [names.get(c, c) for c in factor.levels],
+            text_markers(conventions.na or ()),
+        )
+        levels = tuple(text for text in dict.fromkeys(texts) if text not in markers)
+        positions = {level: code for code, level in enumerate(levels)}
+        codes = recode(factor.codes, [positions.get(text, -1) for text in texts])
         # With the codes as spellings, the model also scores data that has lost its labels.
-        spellings = {code: names[code] for code in labelled if code not in factor.levels}
-        kind = Kind(factor.levels, spellings, conventions.na)
-        return replace(reading, column=Factor(factor.codes, kind))
+        spellings = {code: names[code] for code in labelled if code not in levels}
+        kind = Kind(levels, spellings, conventions.na, labelled=True)
+        return Factor(codes, kind, markers=numbers.markers), ()
     if not labelled:
-        return reading
+        return numbers, ()
     listed = ", ".join(f"{code} = {quoted(names[code])}" for code in labelled[:5])
     remark = (
         f"is read as numbers, since only some of its values have labels ({listed}). "
         "Give --na for a code that means missing, or --categorical."
     )
-    return replace(reading, remarks=(remark,))
+    return numbers, (remark,)

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berkson.tables.reading.columns import Factor, Kind, label
+from berkson.tables.reading.dates import in_days
 from berkson.tables.reading.markers import text_markers
-from berkson.tables.reading.numerals import parse_numeral, unwrapped
+from berkson.tables.reading.numerals import BOOLEANS, parse_numeral, unwrapped
 from berkson.tables.reading.options import Use
 
 # A spelling is a slip if another is at least this many times as common.
@@ -20,7 +21,9 @@ RARE_RATIO = 10
 # AA, Aa, a/a, AaBb: here letter case is the information, however rare a spelling is.
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
 # Two letters are as often a symbol, as Co and CO are.
-_WORDS = re.compile(r"(?i:no\.?)|[^\W\d_]{2}\D+")
+_WORDS = re.compile(r"(?i:no\.?)|[^\W\d_]{2}(?:\D| \d+\b)+")
+_LETTERS = re.compile(r"[^\W\d_]+")
+_WITH_COMMA = re.compile(r"(-?[0-9]+),([0-9]+)")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 Codes = NDArray[np.int32]
@@ -49,53 +52,48 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def learn_levels(
-    codes: Codes,
-    texts: Sequence[str],
-    markers: frozenset[str],
-    keep_order: bool = False,
-    use: Use = Use(),  # noqa: B008 (frozen)
-    rows: Sequence[int] | None = None,  # how many hold each text, if that is known
-) -> Factor:
-    """The factor whose levels are the texts that occur, less markers and slips of spelling."""
-    labels = [None if text in markers else label(text) for text in texts]
-    counts: dict[str, int] = defaultdict(int)
-    for name, count in zip(labels, rows or count_codes(codes, len(texts)), strict=True):
-        if name and count:
-            counts[name] += count
-    spellings = {} if keep_order and not use.is_outcome else _variants(counts, use)
-    levels = [name for name in counts if name not in spellings]
-    if not keep_order:
-        levels.sort()
+def with_decimal_point(text: str) -> str:
+    found = _WITH_COMMA.fullmatch(text)
+    return f"{found[1]}.{found[2]}" if found else text
+
+
+def learn_levels(counts: Mapping[str, int], use: Use, order: Sequence[str] | None) -> Kind:
+    """The labels that occur, less variant spellings, sorted unless they have an order."""
+    spellings = _variants(counts, use)
+    levels = [level for level in order or () if level in counts]
+    if not order:
+        levels = sorted({spellings.get(name, name) for name in counts} - {""})
         if all(map(_PLAIN_NUMBER.fullmatch, levels)):
             levels.sort(key=float)
-    positions = _positions(levels, spellings)
-    new_codes = [positions.get(name or "", -1) for name in labels]
-    return Factor(recode(codes, new_codes), Kind(tuple(levels), spellings))
+    return Kind(tuple(levels), spellings)
 
 
 def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = ".") -> Factor:
-    """The factor with a fitted model's levels. A text that is none of them is a problem.
+    """The factor with these levels. A text that is none of them is a problem.
 
-    A spelling of just one level that the fit never met is a rare variant, and joins `spellings`.
+    A new way to type just one of the levels joins `spellings`.
     """
-    positions = _positions(kind.levels or (), kind.spellings)
-    markers = text_markers(kind.na)
-    new_codes = [positions.get(label(text), -1) for text in texts]
+    levels = kind.levels or ()
+    positions, markers = _positions(levels, kind.spellings), text_markers(kind.na)
+    new_codes = [positions[t] if t in positions else positions.get(label(t), -1) for t in texts]
     unseen = [code for code, new in enumerate(new_codes) if new < 0 and texts[code] not in markers]
-    by_value = _positions_by_value(kind.levels or ()) if unseen else {}
-    groups = _by_fold(kind.levels or ()) if unseen else {}
+    if not unseen:
+        return Factor(recode(codes, new_codes), kind)
+    positions = {label(level): at for level, at in positions.items()} | positions
+    by_value, groups, are_codes = _positions_by_value(levels), _by_fold(levels), _are_codes(levels)
     reasons, spellings = {}, {}
     for code in unseen:
-        text, key = label(texts[code]), _fold(texts[code])
-        alike = groups.get(key, [])
-        if (bare := unwrapped(text)) in positions:
+        text, alike = label(texts[code]), groups.get(_fold(texts[code]), [])
+        bare = label(with_decimal_point(text) if decimal == "," else unwrapped(text))
+        if bare in positions:
             new_codes[code] = positions[bare]
         elif (value := _value_of(texts[code], decimal)) in by_value:
             new_codes[code] = by_value[value]
         elif text in markers:
             continue
-        elif len(alike) == 1 and len(key) > 1 and not _GENOTYPE.fullmatch(key):
+        elif len(alike) == 1 and (
+            _same_case([text, *alike]) or (not are_codes and _are_words([text, *alike]))
+        ):
             new_codes[code], spellings[text] = positions[alike[0]], alike[0]
         else:
             hint = f" (the model has {quoted(alike[0])})" if alike else ""
@@ -117,13 +115,14 @@ def _positions(levels: Sequence[str], spellings: Mapping[str, str]) -> dict[str,
 
 
 def _value_of(text: str, decimal: str) -> float | None:
-    """What "007", "7,0" and "7e0" share, and "TRUE" shares with 1."""
-    if text.lower() in ("true", "false"):
-        return float(text.lower() == "true")
-    numeral = parse_numeral(text)
-    value = numeral.value(decimal) if numeral and not numeral.unit else None
-    # Long codes that differ can round to the same float.
-    return value if value is not None and abs(value) < 2**53 else None
+    """What "007", "7,0" and "7e0" share, "TRUE" with 1, and a float32 with its float64."""
+    numeral = BOOLEANS.get(text.lower()) or parse_numeral(text)
+    value = numeral.value(decimal) if numeral and not numeral.unit else in_days(text)
+    if value is None or not abs(value) < 2**53:  # Long codes that differ can round to one float.
+        return None
+    return (
+        float(str(np.float32(value))) if value % 1 and float(np.float32(value)) == value else value
+    )
 
 
 def _positions_by_value(levels: Sequence[str]) -> dict[float | None, int]:
@@ -134,8 +133,12 @@ def _positions_by_value(levels: Sequence[str]) -> dict[float | None, int]:
     return {value: found[0] for value, found in sharing.items() if len(found) == 1}
 
 
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).removesuffix(".").split())
+
+
 def _fold(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().removesuffix(".").split())
+    return _tidy(text).casefold()
 
 
 def _by_fold(texts: Iterable[str]) -> dict[str, list[str]]:
@@ -154,22 +157,42 @@ def _alike(texts: Collection[str]) -> list[tuple[str, list[str]]]:
 
 
 def _variants(counts: Mapping[str, int], use: Use) -> dict[str, str]:
-    """Spellings that differ from a commoner one only in case, width, spacing or a full stop."""
-    spellings = {}
-    for key, group in _alike(counts):
-        if _GENOTYPE.fullmatch(key) and not use.is_outcome:
+    """Other ways to type a listed or commoner level: in case, width, spacing or a full stop."""
+    listed, spellings = set(use.listed), {}
+    groups = _alike({*counts, *listed})
+    are_codes = bool(groups) and _are_codes(counts)
+    has_two_classes = use.is_outcome and len(_by_fold(counts)) == 2
+    for key, group in groups:
+        main, *others = sorted(group, key=lambda t: (t not in listed, -counts.get(t, 0), t))
+        if listed.intersection(others):
             continue
-        common, *others = sorted(group, key=lambda text: (-counts[text], text))
-        # A model keeps no spellings of its clusters, so saved ones depend on how these are read.
-        are_words = not use.names_clusters and all(map(_is_in_words, group))
+        # Beside "no", "y" and "yES" are slips and not classes of their own.
+        are_answers = has_two_classes and len(key) != 2 and not _GENOTYPE.fullmatch(key)
+        is_typed = (are_answers and key.isalpha()) or (not are_codes and _are_words(group))
         for text in others:
-            is_rare = counts[text] * RARE_RATIO <= counts[common]
-            if use.is_outcome or is_rare or are_words:
-                spellings[text] = common
-    return spellings
+            is_rare = counts[text] * RARE_RATIO <= counts.get(main, 0)
+            is_slip = (is_rare or use.is_outcome) and _same_case([text, main])
+            # A model keeps no spellings of its clusters, so saved ones depend on this rule.
+            if is_slip or (is_typed and (is_rare or not use.names_clusters)):
+                spellings[text] = main
+    return dict(sorted(spellings.items()))
 
 
-def _is_in_words(text: str) -> bool:
-    """Like no, No or NO. In a letter or code, such as m or CDe, the case may have a meaning."""
-    usual = text.lower(), text.upper(), text.capitalize(), text.title()
-    return text in usual and _WORDS.fullmatch(text) is not None
+def _same_case(group: Sequence[str]) -> bool:
+    return len(set(map(_tidy, group))) == 1
+
+
+def _are_words(group: Sequence[str]) -> bool:
+    """Like no, No or NO. In a letter or code, such as m, xA or CDe, the case may have a meaning."""
+    return not _GENOTYPE.fullmatch(_fold(group[0])) and all(
+        _WORDS.fullmatch(text) and not _has_odd_case(text) for text in group
+    )
+
+
+def _has_odd_case(text: str) -> bool:
+    return any(w not in (w.lower(), w.upper(), w.capitalize()) for w in _LETTERS.findall(text))
+
+
+def _are_codes(levels: Collection[str]) -> bool:
+    """Whether so many are like xQz that abc and Abc are codes too, and words only by chance."""
+    return sum(map(_has_odd_case, levels)) >= max(2, len(levels) / 4)

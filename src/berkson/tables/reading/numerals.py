@@ -1,7 +1,7 @@
 """Numbers as people write them: 1,234.5, 1.234,5, (12), 40%, $3."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 # Full-width forms, typographic minus signs, the spaces and marks that group thousands, and the
@@ -20,6 +20,7 @@ _ONE_READING = re.compile(r"-?[0-9]+(\.(?![0-9]{3}$)[0-9]+)?")
 # The ways to make a spreadsheet keep digits as text: '007 and ="007".
 _AS_TEXT = re.compile('\'(.+)|="(.+)"')
 _INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
+_CHOICES = re.compile(r"[12]?[0-9](, ?[12]?[0-9])*")
 _LONGEST = 400  # The largest float has 309 digits.
 
 
@@ -50,6 +51,38 @@ class Numeral(NamedTuple):
         if decimal == "," or (not decimal and self.with_point is None):
             return self.with_comma
         return self.with_point
+
+
+BOOLEANS = {"true": Numeral(1.0, 1.0), "false": Numeral(0.0, 0.0)}
+
+
+def may_be_choices(texts: Iterable[str]) -> bool:
+    """Whether each text lists different options, numbered from 1, as tick-all answers do."""
+    return all(
+        _CHOICES.fullmatch(text) and len({*_options(text)} - {0}) == text.count(",") + 1
+        for text in texts
+    )
+
+
+def are_choices(texts: Collection[str]) -> bool:
+    """Whether "1,3" lists two options. Unlike decimals, those also occur first or alone."""
+    if not may_be_choices(texts):
+        return False
+    lists = list(map(_options, texts))
+    later = {option for options in lists for option in options[1:]}
+    if any(len(options) > 2 for options in lists):
+        return True
+    recurring = later & {options[0] for options in lists}
+    is_ascending = all(options == sorted(options) for options in lists)
+    return (
+        len(recurring) * 2 >= len(later) > 0
+        and later != {5}
+        and (is_ascending or later == recurring)
+    )
+
+
+def _options(text: str) -> list[int]:
+    return list(map(int, text.split(",")))
 
 
 def unwrapped(text: str) -> str:

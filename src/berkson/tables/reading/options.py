@@ -53,7 +53,7 @@ class Conventions:
     @cached_property
     def plain(self) -> Kind:
         """The kind of a column of numbers without a unit."""
-        return Kind(na=self.na)
+        return Kind(na=self.na, decimal="," * (self.decimal == ","))
 
 
 class Use(NamedTuple):
@@ -63,6 +63,7 @@ class Use(NamedTuple):
     is_outcome: bool = False
     is_quantity: bool = False  # the formula does arithmetic on it, or it is a count or weight
     names_clusters: bool = False  # and is no predictor
+    listed: tuple[str, ...] = ()  # levels that the user wrote out
 
     @property
     def may_be_codes(self) -> bool:

@@ -41,6 +41,7 @@ class Part(ABC):
     decimal = "."  # the mark that its numerals use; "" if the file leaves that open
     has_types = True  # False where everything is text, so that markers stand for missing values
     is_sparse = False
+    index: Any = None  # the labels that pandas gave its rows
     stream_from: Path | None = None  # the file, if it can be read a batch at a time, anywhere
     swelling = 1.0  # the bytes that its cells take once read, for each byte of the file
     n_bytes = 0  # roughly, what all its cells take once read; 0 if they are in memory already

@@ -1,7 +1,10 @@
 """A source reads any file or frame as typed columns."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
+from itertools import groupby
+from operator import iadd
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +15,27 @@ from berkson.engine.storage.shards import Shards, Whole
 from berkson.engine.threads import parallel_map
 from berkson.errors import InputError
 from berkson.progress import track
+from berkson.tables import limits
 from berkson.tables.reading import cells as convert
-from berkson.tables.reading.columns import Column, Factor, Kind, Table
+from berkson.tables.reading.columns import (
+    Column,
+    Factor,
+    FactorDigest,
+    Kind,
+    Numbers,
+    Table,
+    joined,
+)
 from berkson.tables.reading.dates import holds_dates
-from berkson.tables.reading.frames import PandasFrame
-from berkson.tables.reading.kinds import Inferred, infer, read_as
+from berkson.tables.reading.kinds import judge, read_labelled
 from berkson.tables.reading.options import Conventions, ReadOptions, Use
-from berkson.tables.reading.part import Batch, Cells, Part
+from berkson.tables.reading.part import Batch, Cells, Labelled, Part
+from berkson.tables.reading.summary import Tally, form_of, needs_texts, parsed
+from berkson.tables.reading.values import hashed, read_as
 
 ReadingKey = tuple[str, Use]
+Inferred = tuple[Column, tuple[str, ...]]  # with sentences that follow the column's name
+Run = tuple[Cells, Conventions]  # consecutive rows of a column that are stored alike
 
 _ROWS_FOR_THREADS = 50_000
 _COPIES_IN_A_FIT = 4  # of the cells: as read, as numbers, of the rows in use, and in the design
@@ -36,9 +51,9 @@ class Source:
     def __init__(self, parts: list[Part], options: ReadOptions, paths: Sequence[Path] = ()) -> None:
         self.parts, self.options, self.paths = parts, options, list(paths)
         self.sparse = parts[0].is_sparse
-        self.index = parts[0].frame.index if isinstance(parts[0], PandasFrame) else None
+        self.index = parts[0].index
         self._header = parts[0].header
-        self._cells: dict[str, Cells] = {}
+        self._cells: dict[str, list[Run]] = {}
         self._readings: dict[ReadingKey, Inferred] = {}
         self._rows: Table | None = None
 
@@ -108,17 +123,20 @@ class Source:
         outcome: str | None = None,
         quantities: Collection[str] = (),
         cluster: str | None = None,
+        listed: Mapping[str, Sequence[str]] | None = None,
     ) -> Table:
         """These columns for a fit, with their kinds inferred from all the rows.
 
-        `cluster` is a column that only names clusters.
+        `cluster` is a column that only names clusters, and `listed` gives the levels of some.
         """
-        table = self.inspect(names, categorical, outcome, quantities, cluster)
+        table = self.inspect(names, categorical, outcome, quantities, cluster, listed)
         declared = self.declared(categorical)
         if not table.n_rows:
             raise InputError(f"There are no rows of data in {self.parts[0].title}.")
         for name, column in table.columns.items():
             _refuse_problems(name, column, table.place)
+            if isinstance(column, FactorDigest) and name != cluster:
+                _refuse_unlisted(name, column)
             is_text = isinstance(column, Factor) and name not in (outcome, cluster)
             if (
                 is_text
@@ -138,20 +156,22 @@ class Source:
         outcome: str | None = None,
         quantities: Collection[str] = (),
         cluster: str | None = None,
+        listed: Mapping[str, Sequence[str]] | None = None,
     ) -> Table:
         """Like `read`, but unusable cells are listed in their columns and nothing is refused."""
         spelt = {name: self.resolve(name) for name in names}
         factors, quantities = self.declared(categorical), set(quantities)
-        rows = self.load(list(spelt.values()))
         plain, keys = Use(), {}
         for name, own in spelt.items():
             is_cluster = name == cluster
             said = own in factors or is_cluster, name == outcome, name in quantities, is_cluster
-            keys[name] = own, Use(*said) if any(said) else plain
+            levels = tuple(listed.get(name, ())) if listed else ()
+            keys[name] = own, Use(*said, levels) if any(said) or levels else plain
+        rows = self.load(list(spelt.values()))
         new = [key for key in keys.values() if key not in self._readings]
         self._readings.update(zip(new, self._infer(new, rows.n_rows), strict=True))
         readings = {name: self._readings[key] for name, key in keys.items()}
-        columns = {name: reading.column for name, reading in readings.items()}
+        columns = {name: column for name, (column, _) in readings.items()}
         notices = [*self.notices, *_notices(readings)]
         return Table(columns, rows.n_rows, rows.place, notices, sparse=rows.sparse)
 
@@ -161,13 +181,13 @@ class Source:
 
     def _infer(self, keys: list[ReadingKey], n_rows: int) -> Iterable[Inferred]:
         conventions = self._common_conventions
-        cells = {key: self._cells[key[0]] for key in keys}
-        if not conventions.has_types:
-            cells |= convert.parsed_together(
-                {key: cells[key] for key in keys if not key[1].categorical}, conventions.decimal
-            )
+        runs = {key: self._cells[key[0]] for key in keys}
+        if not conventions.has_types and conventions.decimal == ".":
+            single = {k: r[0][0] for k, r in runs.items() if len(r) == 1 and not k[1].categorical}
+            numbers = convert.parsed_together(single, conventions.decimal)
+            runs |= {key: [(values, conventions)] for key, values in numbers.items()}
         each = parallel_map if n_rows > _ROWS_FOR_THREADS else map
-        return each(lambda key: infer(cells[key], conventions, key[1]), keys)
+        return each(lambda key: _inferred(runs[key], conventions, key[1]), keys)
 
     def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[Table]:
         """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate.
@@ -185,7 +205,7 @@ class Source:
                 is_empty = False
                 yield self._chunk(part, batch, kinds, keep, conventions)
         if is_empty:
-            nothing = Batch([pa.array([], pa.string())] * (len(kinds) + len(keep)), [])
+            nothing = Batch([pa.nulls(0, pa.string())] * (len(kinds) + len(keep)), [])
             yield self._chunk(part, nothing, kinds, keep, conventions)
 
     def read_as(self, kinds: Mapping[str, Kind]) -> Table:
@@ -238,9 +258,12 @@ class Source:
             for batch in part.batches(part.header.positions(wanted), every_row=False)
         )
         batches = list(track(found, "Reading"))
+        written = {part: self._written_in(part) for part in self.parts}
         for position, name in enumerate(wanted):
-            pieces = [batch.cells[position] for _, batch in batches]
-            self._cells[name] = convert.concatenate(pieces or [pa.array([], pa.string())])
+            runs = [(batch.cells[position], written[part]) for part, batch in batches]
+            self._cells[name] = _merged(runs) or [
+                (pa.nulls(0, pa.string()), self._common_conventions)
+            ]
         self._rows = Table.concatenate(
             [Table({}, len(b.rows), self._placer(p, b.rows), sparse=b.sparse) for p, b in batches]
         )
@@ -257,6 +280,11 @@ class Source:
         given = self.options.decimal
         return Conventions(given or part.decimal, bool(given), part.has_types, self.options.na)
 
+    def _written_in(self, part: Part) -> Conventions:
+        """For a fit. A file that leaves its decimal mark open has that of the others."""
+        common = self._common_conventions
+        return replace(common, decimal=self.options.decimal or part.decimal or common.decimal)
+
     @cached_property
     def _common_conventions(self) -> Conventions:
         each = {self._conventions(part) for part in self.parts}
@@ -266,6 +294,60 @@ class Source:
         decimal = marks.pop() if len(marks) == 1 else ""
         has_types = all(conventions.has_types for conventions in each)
         return Conventions(decimal, bool(self.options.decimal), has_types, self.options.na)
+
+
+def _merged(runs: list[Run]) -> list[Run]:
+    if len(runs) == 1:
+        return runs
+
+    def storage(run: Run) -> tuple[object, Conventions]:
+        return getattr(run[0], "type", getattr(run[0], "dtype", None)), run[1]
+
+    alike = groupby(runs, storage)
+    return [(convert.concatenate([run[0] for run in each]), key[1]) for key, each in alike]
+
+
+def _inferred(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
+    """Sum up the runs, judge the sum, and read each run by the verdict, as streaming does."""
+    if any(isinstance(cells, Labelled) for cells, _ in runs):
+        if isinstance(whole := convert.concatenate([cells for cells, _ in runs]), Labelled):
+            return read_labelled(whole, conventions, use.categorical)
+        runs = [(whole, conventions)]
+    cells = [run[0] if use.categorical else parsed(*run) for run in runs]
+    forms, tally = {form_of(each, conventions) for each in cells}, None
+    if needs_texts(forms, use):
+        cells = [each for each, _ in runs]
+        texts = [] if "lists" in forms and not use.categorical else cells
+        texts = list(map(convert.distinct_texts, texts))
+        tally = reduce(iadd, map(Tally.of, texts), Tally())
+    verdict = judge(forms, tally, conventions, use)
+    kind, digest = verdict.kind, verdict.digest
+    if digest is not None and (digest.unusable or not digest.is_complete):
+        if use.names_clusters:
+            return joined([hashed(each, conventions) for each in texts]), ()
+        return digest, verdict.remarks
+    if tally is not None:
+        is_text = [digest is not None or convert.is_text(each) for each in cells]
+        cells = [t if use_t else c for t, use_t, c in zip(texts, is_text, cells, strict=True)]
+    column = joined([read_as(each, kind, verdict.conventions, verdict.numerals) for each in cells])
+    if isinstance(column, Numbers):
+        column.boolean = verdict.boolean
+    elif digest is not None:
+        column.markers = digest.markers
+    return column, verdict.remarks
+
+
+def _refuse_unlisted(name: str, column: FactorDigest) -> None:
+    if column.unusable:
+        raise InputError(
+            f"Column {name!r} holds {column.unusable}, and a model needs one value in each cell. "
+            "Give each item its own column, or leave it out."
+        )
+    if not column.is_complete:
+        raise InputError(
+            f"Too many levels in column {name!r}: the limit is {limits.LEVELS:,}. If it holds "
+            "identifiers, dates or free text, leave it out."
+        )
 
 
 def _refuse_problems(name: str, column: Column, place: Callable[[int], str]) -> None:
@@ -282,13 +364,12 @@ def _refuse_problems(name: str, column: Column, place: Callable[[int], str]) -> 
 
 
 def _notices(readings: Mapping[str, Inferred]) -> list[str]:
-    notices = [
-        f"Column {name!r} {remark}" for name, read in readings.items() for remark in read.remarks
-    ]
+    notices = [f"Column {name!r} {said}" for name, (_, each) in readings.items() for said in each]
     met = []
-    for name, reading in readings.items():
-        if any(reading.markers):  # an empty cell needs no notice
-            markers = [f"{text!r} x{n:,}" for text, n in reading.markers.items() if text and n]
+    for name, (column, _) in readings.items():
+        if any(column.markers):  # an empty cell needs no notice
+            counts = sorted(column.markers.items(), key=lambda item: (-item[1], item[0]))
+            markers = [f"{text!r} x{n:,}" for text, n in counts if text and n]
             met += [f"{name} ({', '.join(markers)})"] if markers else []
     if met:
         notices.append(f"Read as missing: {'; '.join(met)}. Give --na to choose other markers.")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from berkson.errors import InputError
 from berkson.tables.reading.columns import label
 from berkson.tables.reading.file import File
-from berkson.tables.reading.frames import arrow_cells, series_cells
+from berkson.tables.reading.frames import arrow_columns, predictor_names, series_cells
 from berkson.tables.reading.names import Header
 from berkson.tables.reading.part import Batch, Cells, Labelled, Part, batch_rows
 
@@ -24,19 +24,14 @@ class _ArrowFile(Part):
 
     def name_columns(self, schema: Any) -> None:
         self.stored = schema.names
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        self.names = [
-            name.strip()
-            for name in self.stored
-            if name not in index and not name.startswith("__index_level_")
-        ]
+        self.names = predictor_names(schema)
         self.header = Header([name.strip() for name in self.stored], self.title)
 
     def numbered(self, tables: Any, positions: list[int]) -> Iterator[Batch]:
         first = 1
         for table in tables:
             table.validate(full=True)  # Arrow's functions trust a damaged file's offsets and text
-            cells = [arrow_cells(table[self.stored[position]]) for position in positions]
+            cells = arrow_columns(table, [self.stored[position] for position in positions])
             yield Batch(cells, range(first, first + table.num_rows))
             first += table.num_rows
 

@@ -20,14 +20,18 @@ class Reading(Record, frozen=True, kw_only=True):
     spellings: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
     na: tuple[str, ...] | None = None
     unit: str = ""
+    decimal: str = ""
+    largest: float | None = None
 
     def as_kind(self) -> Kind:
-        return Kind(self.levels or None, self.spellings, self.na, self.unit)
+        return Kind(
+            self.levels or None, self.spellings, self.na, self.unit, self.decimal, self.largest
+        )
 
     @staticmethod
     def fields_of(name: str, kind: Kind) -> dict[str, Any]:
-        levels, spellings = kind.levels or (), dict(kind.spellings)
-        return dict(name=name, levels=levels, spellings=spellings, na=kind.na, unit=kind.unit)  # noqa: C408
+        fields = {"name": name, "levels": kind.levels or (), "spellings": dict(kind.spellings)}
+        return fields | {key: getattr(kind, key) for key in ("na", "unit", "decimal", "largest")}
 
 
 class Variable(Reading, frozen=True, kw_only=True):
@@ -44,7 +48,7 @@ class Variable(Reading, frozen=True, kw_only=True):
         if not self.levels:
             return np.atleast_1d(np.asarray(value, dtype=np.float64))
         labels = [label(one) for one in np.atleast_1d(np.asarray(value, dtype=object))]
-        codes = {level: code for code, level in enumerate(self.levels)}
+        codes = {label(level): code for code, level in enumerate(self.levels)}
         for unknown in set(labels) - codes.keys():
             advice = did_you_mean(unknown, self.levels, "Its levels")
             raise InputError(f"Column {self.name!r} has no level {unknown!r}. {advice}")

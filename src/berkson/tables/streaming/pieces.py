@@ -1,6 +1,6 @@
 """Runs of rows as they are spilled: text is parsed once, and nothing is yet decided about it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.options import Conventions
 from berkson.tables.reading.part import Batch, Cells
+from berkson.tables.reading.summary import Form, form_of, parsed
 
-_EXACT_INTEGERS = 2**53
 _WRITTEN_AS_A_CODE = r"^\s*(\+|-?0[0-9])|[eE]"  # "+44", "007", "1E5": the number is not the text
 
 
@@ -21,24 +21,25 @@ class Piece:
     rows: Any  # the number by which a user would find each row
     where: str  # such as " of march.csv"
     notices: Sequence[str] = ()
-    cells: dict[str, Cells] = field(default_factory=dict)  # numbers, or an Arrow dictionary
-    markers: dict[str, dict[str, int]] = field(default_factory=dict)  # of text that was parsed
-    categories: set[str] = field(default_factory=set)  # columns whose order of levels was given
+    cells: dict[str, Cells] = field(default_factory=dict)  # numbers, `Plain` or `Texts`
+    forms: dict[str, Form] = field(default_factory=dict)
+    # The columns whose text was parsed and dropped, and whether the numbers still name its levels.
+    keeps_names: dict[str, bool] = field(default_factory=dict)
 
     def place(self, position: int) -> str:
         return f"row {self.rows[position]}{self.where}"
 
-    def holds_text(self, name: str) -> bool:
-        return convert.is_category(self.cells[name])
 
-
-def piece_of(batch: Batch, names: Sequence[str], where: str, conventions: Conventions) -> Piece:
+def piece_of(
+    batch: Batch, as_text: Mapping[str, bool], where: str, conventions: Conventions
+) -> Piece:
+    """`as_text` names the batch's columns, and says which of them must stay unparsed."""
     piece = Piece(batch.rows, where)
-    for name, cells in zip(names, batch.cells, strict=True):
-        if convert.is_category(cells):
-            piece.categories.add(name)
-        if not conventions.has_types and (plain := _as_numbers(cells, conventions)):
-            piece.cells[name], piece.markers[name] = plain
+    for name, cells in zip(as_text, batch.cells, strict=True):
+        cells = cells if as_text[name] else parsed(cells, conventions)
+        piece.forms[name] = form_of(cells, conventions)
+        if isinstance(cells, convert.Plain):
+            piece.cells[name], piece.keeps_names[name] = _without_text(cells, conventions)
         else:
             piece.cells[name] = _compact(cells)
     return piece
@@ -68,30 +69,25 @@ def _joined(batches: list[Batch]) -> Batch:
     return Batch([convert.concatenate(column) for column in cells], rows)
 
 
-def _as_numbers(cells: Cells, conventions: Conventions) -> tuple[Any, dict[str, int]] | None:
-    """Plain numerals, unless their text would be missed if the column proved to hold categories."""
-    plain = convert.plain_numbers(cells, conventions.decimal)
-    if plain is None or (plain.markers and conventions.na is not None):
-        return None
-    values, markers, _ = plain
+def _without_text(plain: convert.Plain, conventions: Conventions) -> tuple[convert.Plain, bool]:
+    values, markers, texts = plain
     if (np.floor(values) < values).any():
-        return values, markers
+        return convert.Plain(values, markers, ()), False
     largest = np.nanmax(np.abs(values), initial=0.0)
-    if (
-        largest >= _EXACT_INTEGERS
-        or pc.any(pc.match_substring_regex(cells, _WRITTEN_AS_A_CODE)).as_py()
-    ):
-        return None
-    return values.astype(np.float32) if largest < 2**24 else values, markers
+    keeps_names = (
+        largest < 2**53
+        and conventions.markers.issuperset(markers)
+        and not pc.any(pc.match_substring_regex(texts, _WRITTEN_AS_A_CODE)).as_py()
+    )
+    compact: Any = values.astype(np.float32) if largest < 2**24 else values
+    return convert.Plain(compact, markers, ()), bool(keeps_names)
 
 
 def _compact(cells: Cells) -> Cells:
     """A copy that holds nothing but its own rows; a slice would be stored with all its buffer."""
     if isinstance(cells, np.ndarray):
         return cells
-    if convert.is_number(cells):
+    if convert.is_number(cells) or convert.is_nested(cells):
         return pa.concat_arrays(getattr(cells, "chunks", [cells]))
     column = convert.distinct_texts(cells)
-    codes = column.codes.astype(np.min_scalar_type(-1 - len(column.texts)))
-    texts = pa.array(column.texts, pa.string())
-    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), texts)
+    return column._replace(codes=column.codes.astype(np.min_scalar_type(-2 - len(column.texts))))

@@ -1,7 +1,7 @@
 """Where streamed cells come from: files, read here or by Dask workers, and Dask frames."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -32,6 +32,7 @@ class _File:
     path: Path
     where: str
     stamp: tuple[int, ...] | None
+    conventions: Conventions
 
     def check_unchanged(self) -> None:
         if _stamp(self.path) != self.stamp:
@@ -49,7 +50,7 @@ class StreamedFiles(StreamedSource):
         self._connect = connect and cache(connect)
         where = [f" of {part.title}" * (len(self.parts) > 1) for part in self.parts]
         self._files = [
-            _File(part, part.stream_from, of, _stamp(part.stream_from))
+            _File(part, part.stream_from, of, _stamp(part.stream_from), self._written_in(part))
             for part, of in zip(self.parts, where, strict=True)
             if part.stream_from
         ]
@@ -62,14 +63,12 @@ class StreamedFiles(StreamedSource):
         for file in self._files:
             file.check_unchanged()
 
-    def _read_pieces(self, names: list[str]) -> Shards[Piece]:
-        for part in self.parts:
-            part.header.positions(
-                names
-            )  # a column that the last file lacks, before the first is read
+    def _read_pieces(self, names: dict[str, bool]) -> Shards[Piece]:
+        for part in self.parts:  # a column that the last file lacks, before the first is read
+            part.header.positions(list(names))
         cells = min(_PIECE_CELLS, self.memory // _BYTES_PER_CELL)
         n_rows = min(max(cells // len(names), _PIECE_ROWS[0]), _PIECE_ROWS[1])
-        read = partial(_read_file, names, self._common_conventions, n_rows)
+        read = partial(_read_file, names, n_rows)
         if self._connect is not None:
             from berkson.engine.storage.cluster import ClusterShards
 
@@ -86,7 +85,9 @@ class StreamedFiles(StreamedSource):
 
 class DaskFrame(StreamedSource):
     def __init__(self, frame: Any, options: ReadOptions) -> None:
-        header = PandasFrame(frame._meta)
+        import pandas as pd
+
+        header = PandasFrame(pd.DataFrame(columns=frame.columns))
         super().__init__([header], options)
         self.frame, self.index = frame, None
         self._keys = dict(zip(header.names, header.keys, strict=True))
@@ -94,7 +95,7 @@ class DaskFrame(StreamedSource):
     def _why(self) -> str:
         return "These are in a Dask frame: pass its compute(), or that of a sample of it."
 
-    def _read_pieces(self, names: list[str]) -> Shards[Piece]:
+    def _read_pieces(self, names: dict[str, bool]) -> Shards[Piece]:
         from dask.delayed import delayed
 
         from berkson.engine.storage.cluster import shards_of
@@ -112,16 +113,14 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _read_file(
-    names: Sequence[str], conventions: Conventions, n_rows: int, file: _File
-) -> Iterator[Piece]:
+def _read_file(names: dict[str, bool], n_rows: int, file: _File) -> Iterator[Piece]:
     """The file's pieces, then an empty one that carries its notices."""
     part = file.part
     try:
         batches = part.batches(part.header.positions(list(names)), every_row=False)
         for batch in regrouped(batches, n_rows):
             stop_if_cancelled()
-            yield piece_of(batch, names, file.where, conventions)
+            yield piece_of(batch, names, file.where, file.conventions)
     except InputError:
         file.check_unchanged()  # the likelier cause
         raise
@@ -129,8 +128,11 @@ def _read_file(
     yield Piece((), file.where, part.notices)
 
 
-def _read_partition(names: list[str], conventions: Conventions, number: int, frame: Any) -> Piece:
+def _read_partition(
+    names: dict[str, bool], conventions: Conventions, number: int, frame: Any
+) -> Piece:
     if not len(frame):
         return Piece((), "")
-    (batch,) = PandasFrame(frame).batches(list(range(len(names))), every_row=False)
+    part = PandasFrame(frame)
+    (batch,) = part.batches(part.header.positions(list(names)), every_row=False)
     return piece_of(batch, names, f" of partition {number}", conventions)

@@ -1,34 +1,27 @@
 """A source whose cells are spilled, or held by Dask workers, instead of being kept in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from berkson.engine.storage.shards import Shards
-from berkson.engine.storage.sums import Several
+from berkson.engine.storage.sums import ByKey, Several
 from berkson.errors import InputError
 from berkson.tables.reading import cells as convert
-from berkson.tables.reading.columns import Factor, Kind, Numbers, Table, label
-from berkson.tables.reading.kinds import Inferred, infer_texts, read_as
-from berkson.tables.reading.numerals import decimal_mark, parse_numeral
+from berkson.tables.reading.columns import FactorDigest, Kind, Numbers, Table
+from berkson.tables.reading.kinds import Verdict, judge
 from berkson.tables.reading.options import Conventions, ReadOptions
 from berkson.tables.reading.part import Part
-from berkson.tables.reading.source import ReadingKey, Source
-from berkson.tables.streaming import digests
+from berkson.tables.reading.source import Inferred, ReadingKey, Source
+from berkson.tables.reading.summary import MOST_TEXTS, Form, Tally, needs_texts
+from berkson.tables.reading.values import hashed, read_as
+from berkson.tables.streaming.digests import Profile
 from berkson.tables.streaming.pieces import Piece
-
-
-class _Outline(NamedTuple):
-    n_rows: int
-    texts: set[str]
-    categories: set[str]
-    notices: tuple[str, ...]
 
 
 class StreamedSource(Source, ABC):
@@ -40,29 +33,29 @@ class StreamedSource(Source, ABC):
     def __init__(self, parts: list[Part], options: ReadOptions, paths: Sequence[Path] = ()) -> None:
         super().__init__(parts, options, paths)
         self._places: dict[int, str] = {}  # of the rows that have problems
+        self._as_text: dict[str, bool] = {}  # the columns in the pieces, and if they are unparsed
         self._conventions_of: dict[str, Conventions] = {}
 
     @abstractmethod
-    def _read_pieces(self, names: list[str]) -> Shards[Piece]: ...
+    def _read_pieces(self, names: dict[str, bool]) -> Shards[Piece]: ...
 
     def fits_in_memory(self, n_columns: int | None = None, copies: float = 1) -> bool:
         return False
 
-    def load(self, names: list[str]) -> Table:
-        if self._rows is not None and self._cells.keys() >= set(names):
+    def load(self, names: list[str], as_text: Collection[str] = ()) -> Table:
+        wanted = dict.fromkeys(names, False) | self._as_text | dict.fromkeys(as_text, True)
+        if self._rows is not None and wanted == self._as_text:
             return self._rows
-        # The cells are in the pieces, so the cache only records which columns those hold.
-        self._cells = dict.fromkeys([*self._cells, *names])
-        pieces = self._read_pieces(list(self._cells))
+        pieces = self._read_pieces(wanted)
         outlines = pieces.map(_outline)
-        self._pieces = pieces.subset(i for i, outline in enumerate(outlines) if outline.n_rows)
-        self._outlines = [outline for outline in outlines if outline.n_rows]
+        self._pieces = pieces.subset(i for i, outline in enumerate(outlines) if len(outline.rows))
+        self._outlines = [outline for outline in outlines if len(outline.rows)]
         if not self._outlines:
             raise InputError(f"There are no rows of data in {self.parts[0].title}.")
         for notice in (notice for outline in outlines for notice in outline.notices):
             self.note(notice)
-        n_rows = sum(outline.n_rows for outline in outlines)
-        self._rows = Table({}, n_rows, self._places.__getitem__)
+        n_rows = sum(len(outline.rows) for outline in outlines)
+        self._as_text, self._rows = wanted, Table({}, n_rows, self._places.__getitem__)
         return self._rows
 
     def pieces_of(self, table: Table, cluster: str | None) -> Shards[Table]:
@@ -75,109 +68,85 @@ class StreamedSource(Source, ABC):
     ) -> Shards[Table]:
         own = {name: self.resolve(name) for name in [*kinds, *filter(None, [cluster])]}
         self.load(list(own.values()))
-        readers = {
-            name: partial(_read_as, own[name], kind, self._written_in(own[name]), name in booleans)
-            for name, kind in kinds.items()
-        }
+        factors = [own[name] for name, kind in kinds.items() if kind.levels is not None]
+        self.load([], [name for name in factors if self._has_lost_text(name, for_names=True)])
+        readers = {n: self._reader(own[n], kind, n in booleans) for n, kind in kinds.items()}
         # Numbers that are still text take far longer to parse than to store.
-        is_slow = any(not kind.levels and self._has_text(own[n]) for n, kind in kinds.items())
+        is_slow = any("text" in self._forms(own[n]) for n, k in kinds.items() if not k.levels)
         if cluster is not None and cluster not in kinds:
-            conventions = self._common_conventions
-            if self._has_text(own[cluster]):
-                labels = self.inspect([cluster], cluster=cluster)[cluster]
-                assert isinstance(labels, digests.FactorDigest)
-                readers[cluster] = partial(_read_as, own[cluster], labels.kind, conventions, False)
-                if not labels.is_complete:
-                    readers[cluster], is_slow = partial(_hashed, own[cluster], conventions), True
-            else:
-                readers[cluster] = partial(_numbered, own[cluster], conventions)
+            labels = self.inspect([cluster], cluster=cluster)[cluster]
+            assert isinstance(labels, FactorDigest)
+            readers[cluster] = self._reader(own[cluster], labels.kind)
+            if not labels.is_complete:
+                readers[cluster] = partial(_hashed, own[cluster], self._common_conventions)
+                is_slow = True
         tables = self._pieces.apply(_table, readers)
         return tables.kept() if is_slow else tables
 
     def _infer(self, keys: list[ReadingKey], n_rows: int) -> list[Inferred]:
-        texts = [key for key in keys if key[1].categorical or self._has_text(key[0])]
-        readings = self._from_texts(texts, n_rows, every_number=False)
-        # A few numbers from each piece show that a column is no factor, but not a factor's levels.
-        again = [
-            (name, use)
-            for name, use in texts
-            if isinstance(readings[name, use].column, Factor)
-            and not (use.categorical or all(name in each.texts for each in self._outlines))
-        ]
-        readings |= self._from_texts(again, n_rows, every_number=True)
-        numeric = [k for k in keys if k not in readings or isinstance(readings[k].column, Numbers)]
-        if numeric:
-            readings |= zip(numeric, list(self._numbers(numeric, readings)), strict=True)
-        return [readings[key] for key in keys]
-
-    def _from_texts(
-        self, keys: list[ReadingKey], n_rows: int, every_number: bool
-    ) -> dict[ReadingKey, Inferred]:
-        readings = {}
-        tallies = self._pieces.map_sum(_tallies, keys, every_number) if keys else []
-        for (name, use), tally in zip(keys, tallies, strict=True):
-            texts, ordered = tally.as_texts(), all(name in o.categories for o in self._outlines)
-            reading = readings[name, use] = infer_texts(
-                texts, self._common_conventions, use, ordered
-            )
-            if isinstance(reading.column, Factor):
-                reading.column = digests.factor_digest(reading.column, texts, n_rows)
-            else:
-                self._settle_decimal(name, texts.texts)
-        return readings
-
-    def _numbers(
-        self, keys: list[ReadingKey], from_text: Mapping[ReadingKey, Inferred]
-    ) -> Iterable[Inferred]:
-        kinds = [from_text[key].column.kind if key in from_text else None for key in keys]
-        asked = [(k[0], kind, self._written_in(k[0])) for k, kind in zip(keys, kinds, strict=True)]
-        starts = list(accumulate((o.n_rows for o in self._outlines[:-1]), initial=0))
-        profiles = self._pieces.paired(partial(_profiles, asked), starts).map_sum(Several)
-        for key, profile in zip(keys, profiles, strict=True):
-            self._places.update({row: place for row, (place, _) in profile.problems.items()})
-            unparsed = Numbers(np.empty(0), Kind(na=self.options.na), boolean=profile.is_boolean)
-            reading = from_text.get(key, Inferred(unparsed, profile.markers))
-            assert isinstance(reading.column, Numbers)
-            profile.is_boolean, kind = reading.column.boolean, reading.column.kind
-            count = partial(_n_distinct, self._pieces, key[0], kind, self._written_in(key[0]))
-            digest = profile.digest(kind, partial(count, profile.n_present))
-            yield replace(reading, column=digest)
-
-    def _has_text(self, name: str) -> bool:
-        return any(name in outline.texts for outline in self._outlines)
-
-    def _written_in(self, name: str) -> Conventions:
-        return self._conventions_of.get(name, self._common_conventions)
-
-    def _settle_decimal(self, name: str, texts: list[str]) -> None:
-        """All the rows choose the decimal mark, since one piece's may leave it in doubt."""
+        forms = {name: self._forms(name) for name, _ in keys}
+        texts = [(name, use) for name, use in keys if needs_texts(forms[name], use)]
+        # Seldom, some pieces were parsed before others showed that the text is needed.
+        self.load([], [name for name, use in texts if self._has_lost_text(name, use.categorical)])
+        counted = [key for key in texts if key[1].categorical or "lists" not in forms[key[0]]]
+        sums = self._pieces.map_sum(_tallies, [name for name, _ in counted]) if counted else []
+        tallies = dict.fromkeys(texts, Tally()) | dict(zip(counted, sums, strict=True))
         common = self._common_conventions
-        if not common.decimal_is_given:
-            mark = decimal_mark([parse_numeral(text) for text in texts], common.decimal)
-            self._conventions_of[name] = replace(common, decimal=mark, decimal_is_given=True)
+        verdicts = {key: judge(forms[key[0]], tallies.get(key), common, key[1]) for key in keys}
+        self._conventions_of |= {name: each.conventions for (name, _), each in verdicts.items()}
+        digests = self._digests({key: each for key, each in verdicts.items() if not each.digest})
+        return [(verdicts[key].digest or digests[key], verdicts[key].remarks) for key in keys]
+
+    def _digests(self, verdicts: Mapping[ReadingKey, Verdict]) -> dict[ReadingKey, Numbers]:
+        readers = [self._reader(name, verdict.kind) for (name, _), verdict in verdicts.items()]
+        starts = list(accumulate((len(o.rows) for o in self._outlines[:-1]), initial=0))
+        profiles = self._pieces.paired(partial(_profiles, readers), starts)
+        digests: dict[ReadingKey, Numbers] = {}
+        sums = profiles.map_sum(Several) if readers else []
+        for key, read, profile in zip(verdicts, readers, sums, strict=True):
+            self._places.update({row: place for row, (place, _) in profile.problems.items()})
+            count = partial(_n_distinct, self._pieces, read, profile.n_present)
+            digests[key] = profile.digest(verdicts[key], count)
+        return digests
+
+    def _forms(self, name: str) -> set[Form]:
+        return {outline.forms[name] for outline in self._outlines}
+
+    def _has_lost_text(self, name: str, for_names: bool) -> bool:
+        kept = [each.keeps_names[name] for each in self._outlines if name in each.keeps_names]
+        return not all(kept) if for_names else bool(kept)
+
+    def _reader(self, name: str, kind: Kind, boolean: bool = False) -> Any:
+        conventions = self._conventions_of.get(name, self._common_conventions)
+        return partial(_read_as, name, kind, conventions, boolean)
 
 
-def _outline(piece: Piece) -> _Outline:
-    texts = {name for name in piece.cells if piece.holds_text(name)}
-    return _Outline(len(piece.rows), texts, piece.categories, tuple(piece.notices))
+def _outline(piece: Piece) -> Piece:
+    """The piece without its cells."""
+    return Piece(range(len(piece.rows)), "", piece.notices, {}, piece.forms, piece.keeps_names)
 
 
-def _tallies(piece: Piece, keys: list[ReadingKey], every_number: bool) -> Several:
-    return Several(
-        digests.tally(piece, name, every_number or use.categorical) for name, use in keys
-    )
+def _tallies(piece: Piece, names: list[str]) -> Several:
+    tallies = Several(Tally.of(convert.distinct_texts(piece.cells[name])) for name in names)
+    for name, tally in zip(names, tallies, strict=True):
+        if name in piece.keeps_names:
+            tally += Tally(piece.cells[name].markers)
+    return tallies
 
 
-def _profiles(asked: list[Any], piece: Piece, start: int) -> list[digests.Profile]:
-    return [digests.profile(piece, start, *column) for column in asked]
+def _profiles(readers: list[Any], piece: Piece, start: int) -> list[Profile]:
+    return [Profile(read(piece), piece, start) for read in readers]
 
 
-def _n_distinct(
-    pieces: Shards[Piece], name: str, kind: Kind, conventions: Conventions, n_present: int
-) -> int:
+def _n_distinct(pieces: Shards[Piece], read: Any, n_present: int) -> int:
     """Exact if it is small. If none of the smallest values repeats, none is taken to."""
-    values, counts = pieces.map_sum(digests.smallest_numbers, name, kind, conventions).result()
+    values, counts = pieces.apply(read).map_sum(_smallest).result()
     return n_present if counts.max() == 1 else len(values)
+
+
+def _smallest(column: Numbers) -> ByKey:
+    values = column.values[~column.missing]
+    return ByKey(values, np.ones(len(values)), MOST_TEXTS)
 
 
 def _table(piece: Piece, readers: Mapping[str, Any]) -> Table:
@@ -187,26 +156,10 @@ def _table(piece: Piece, readers: Mapping[str, Any]) -> Table:
 
 def _read_as(name: str, kind: Kind, conventions: Conventions, boolean: bool, piece: Piece) -> Any:
     column = read_as(piece.cells[name], kind, conventions)
-    return replace(column, boolean=True) if boolean and isinstance(column, Numbers) else column
-
-
-def _numbered(name: str, conventions: Conventions, piece: Piece) -> Numbers:
-    """Numbers that name clusters. Integers that a float cannot hold are hashed."""
-    cells = piece.cells[name]
-    column = read_as(cells, Kind(), conventions)
-    assert isinstance(column, Numbers)
-    if not (long := np.abs(column.values) >= 2**53).any():
-        return column
-    return Numbers(np.where(long, _hashed(name, conventions, piece).values, column.values))
+    if isinstance(column, Numbers):
+        column.boolean = boolean
+    return column
 
 
 def _hashed(name: str, conventions: Conventions, piece: Piece) -> Numbers:
-    """Names of clusters, too many to list, as floats that have 62 bits of their hashes."""
-    from pandas.util import hash_array
-
-    column = convert.distinct_texts(piece.cells[name])
-    markers = conventions.markers
-    labels = np.array([label(text) for text in column.texts], dtype=object)
-    keys = (hash_array(labels, categorize=False) >> np.uint64(2)).view(np.float64)
-    keys[[text in markers for text in column.texts]] = np.nan
-    return Numbers(np.append(keys, np.nan)[column.codes])
+    return hashed(piece.cells[name], conventions)

@@ -1,0 +1,119 @@
+"""What a column is judged from. It adds up over runs of rows, so no route has rules of its own."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, Self
+from zlib import crc32
+
+import numpy as np
+
+from berkson.tables import limits
+from berkson.tables.reading import cells as convert
+from berkson.tables.reading.numerals import may_be_choices
+from berkson.tables.reading.options import Conventions, Use
+from berkson.tables.reading.part import Cells
+
+MOST_TEXTS = limits.LEVELS + 100  # every level of a factor, with its markers and variant spellings
+
+# How a run of cells is stored. A blank run has no values, and so suits any column.
+Form = Literal["blank", "numbers", "booleans", "durations", "text", "category", "lists"]
+_NUMERIC = ({"numbers"}, {"booleans"}, {"durations"})
+
+
+def parsed(cells: Cells, conventions: Conventions) -> Cells:
+    """A file's text as `Plain` numbers, where `judge` could only come to the same values."""
+    plain = None if conventions.has_types else convert.plain_numbers(cells, conventions.decimal)
+    if plain is None or (plain.markers and np.isnan(plain.values).all()):
+        return cells
+    if conventions.decimal == "," and (plain.values % 1 > 0).any():
+        first = plain.texts.drop_null()[:20].to_pylist()
+        return cells if may_be_choices(text.replace(".", ",") for text in first) else plain
+    is_whole = not any(value % 1 > 0 for value in plain.values[:5].tolist())
+    return cells if is_whole and plain.has_leading_zeros else plain
+
+
+def form_of(cells: Cells, conventions: Conventions) -> Form:
+    if isinstance(cells, convert.Plain):
+        return "numbers"
+    if isinstance(cells, np.ndarray):
+        is_blank = not len(cells) or (cells[0] != cells[0] and np.isnan(cells).all())
+        return "blank" if is_blank else "booleans" if cells.dtype.kind == "b" else "numbers"
+    if cells.null_count == len(cells) or (not conventions.has_types and convert.are_gaps(cells)):
+        return "blank"
+    if convert.is_number(cells):
+        is_duration = convert.is_duration(cells)
+        return (
+            "durations" if is_duration else "booleans" if convert.is_boolean(cells) else "numbers"
+        )
+    if convert.is_nested(cells):
+        return "lists"
+    return "category" if convert.is_category(cells) else "text"
+
+
+def needs_texts(forms: Collection[Form], use: Use) -> bool:
+    """Whether a column is judged by its texts, as one is that is stored in several forms."""
+    return use.categorical or {*forms} - {"blank"} not in _NUMERIC
+
+
+@dataclass
+class Tally:
+    """How many rows hold each text.
+
+    Past `MOST_TEXTS` it keeps those with the smallest hashes (a bottom-k sketch): a sample that has
+    exact counts, and is the same however the rows were ordered or divided.
+    """
+
+    counts: dict[str, int] = field(default_factory=dict)
+    orders: set[tuple[str, ...]] = field(default_factory=set)  # of the levels of a category
+    is_ordinal: bool = False
+    is_complete: bool = True
+
+    @classmethod
+    def of(cls, column: convert.Texts) -> "Tally":
+        tally = cls({}, set(column.orders), column.is_ordinal)
+        texts, counts = column.texts, column.counts()
+        if len(texts) > MOST_TEXTS:
+            used = np.flatnonzero(counts).tolist()
+            used = [used[at] for at in tally._sample([texts[code] for code in used])]
+            texts, counts = [texts[code] for code in used], [counts[code] for code in used]
+        tally._count(zip(texts, counts, strict=True))
+        return tally
+
+    def __iadd__(self, other: "Tally") -> Self:
+        self._count(other.counts.items())
+        self.orders |= other.orders
+        self.is_ordinal |= other.is_ordinal
+        self.is_complete &= other.is_complete
+        if len(self.counts) > 3 * MOST_TEXTS:
+            self.settled()
+        return self
+
+    def settled(self) -> dict[str, int]:
+        """The counts, in the order of their texts."""
+        texts = list(self.counts)
+        if len(texts) > MOST_TEXTS:
+            texts = [texts[at] for at in self._sample(texts)]
+        self.counts = {text: self.counts[text] for text in sorted(texts)}
+        return self.counts
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """A category's levels, if one run of rows lists them all and the others agree with it."""
+        longest = max(self.orders, key=len, default=())
+        for order in self.orders:
+            remaining = iter(longest)
+            if not all(level in remaining for level in order):
+                return ()
+        return longest
+
+    def _count(self, counts: Iterable[tuple[str, int]]) -> None:
+        for text, count in counts:
+            if count:
+                self.counts[text] = self.counts.get(text, 0) + count
+
+    def _sample(self, texts: list[str]) -> list[int]:
+        hashes = np.fromiter(map(crc32, map(str.encode, texts)), np.uint32, len(texts))
+        largest = np.unique(hashes)[:MOST_TEXTS].max(initial=0)
+        kept: list[int] = np.flatnonzero(hashes <= largest).tolist()
+        self.is_complete &= len(kept) == len(texts)
+        return kept
