@@ -19,8 +19,8 @@ def table():
 def test_imputed_values_are_named_and_counted(table, tmp_path):
     berkson.fit("y ~ x + shop", table, missing="impute").save(tmp_path / "model.json")
     model = berkson.load(tmp_path / "model.json")
-    rows = [{"x": 1.0, "shop": "a"}, {"x": None, "shop": "a"}, {"x": 1.0, "shop": None}]
-    found = model.predict(pd.DataFrame([*rows, {}]), reasons=True)
+    rows = [{"x": 1.0, "shop": "a"}, {"shop": "a"}, {"x": 1.0, "shop": None}]
+    found = model.predict([*rows, {}], reasons=True)
     assert found.probability.isna().tolist() == [False, False, False, True]
     assert [reason.split(",")[0] for reason in found.reason] == [
         "",
