@@ -12,43 +12,30 @@ import pyarrow as pa
 from berkson.errors import InputError
 from berkson.tables.reading.columns import label
 from berkson.tables.reading.file import File
-from berkson.tables.reading.frames import arrow_columns, predictor_names, series_cells
+from berkson.tables.reading.frames import ArrowTable, arrow_columns, predictor_names, series_cells
 from berkson.tables.reading.names import Header
 from berkson.tables.reading.part import Batch, Cells, Labelled, Part, batch_rows
 
 _STATISTICS_FORMATS = {"dta": "Stata", "sav": "SPSS", "sas7bdat": "SAS", "xport": "SAS transport"}
 
 
-class _ArrowFile(Part):
-    """A pandas index that is stored as a column is found by its name, but `.` leaves it out."""
-
-    def name_columns(self, schema: Any) -> None:
-        self.stored = schema.names
-        self.names = predictor_names(schema)
-        self.header = Header([name.strip() for name in self.stored], self.title)
-
-    def numbered(self, tables: Any, positions: list[int]) -> Iterator[Batch]:
-        first = 1
-        for table in tables:
-            table.validate(full=True)  # Arrow's functions trust a damaged file's offsets and text
-            cells = arrow_columns(table, [self.stored[position] for position in positions])
-            yield Batch(cells, range(first, first + table.num_rows))
-            first += table.num_rows
-
-
-class Parquet(_ArrowFile):
+class Parquet(Part):
     def __init__(self, file: File) -> None:
         super().__init__(file.title)
         self.file, self.stream_from = file, file.path
         with self._open() as parquet:
             self.n_bytes = 8 * parquet.metadata.num_rows * parquet.metadata.num_columns
-            self.name_columns(parquet.schema_arrow)
+            schema = parquet.schema_arrow
+            self.stored, self.names = schema.names, predictor_names(schema)
+        self.header = Header([name.strip() for name in self.stored], self.title)
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
-        columns = list({self.stored[position]: None for position in positions})
+        names, first = [self.stored[position] for position in positions], 1
         with self._open() as parquet:
-            tables = parquet.iter_batches(batch_rows(len(columns)), columns=columns)
-            yield from self.numbered(tables, positions)
+            for rows in parquet.iter_batches(batch_rows(len(names)), columns=sorted(set(names))):
+                rows.validate(full=True)  # Arrow's functions trust a damaged file's text and codes
+                yield Batch(arrow_columns(rows, names), range(first, first + rows.num_rows))
+                first += rows.num_rows
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -62,24 +49,20 @@ class Parquet(_ArrowFile):
             yield parquet
 
 
-class ArrowIpc(_ArrowFile):
+class ArrowIpc(ArrowTable):
     """Arrow's file format, or Feather, and its stream format, which share an extension."""
 
     def __init__(self, file: File) -> None:
-        super().__init__(file.title)
         self.file = file
         with file.reading("an Arrow file") as source, file.binary() as stream:
             open_ipc = pa.ipc.open_file if stream.read(6) == b"ARROW1" else pa.ipc.open_stream
-            self.table = open_ipc(source if file.spool else pa.memory_map(source)).read_all()
-            self.name_columns(self.table.schema)
+            table = open_ipc(source if file.spool else pa.memory_map(source)).read_all()
+            super().__init__(table, file.title)
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
-        table, size = self.table.select(sorted(set(positions))), batch_rows(len(positions))
         with self.file.reading("an Arrow file"):
-            table.validate(full=True)
-            starts = range(0, table.num_rows, size)
-            runs = (table.slice(start, min(size, table.num_rows - start)) for start in starts)
-            yield from self.numbered(runs, positions)
+            self.table.select(positions).validate(full=True)
+            yield from super().batches(positions, every_row)
 
 
 class StatisticsFile(Part):
