@@ -215,3 +215,13 @@ def test_a_word_that_one_class_never_uses_proves_separation():
     with pytest.warns(SeparationWarning):
         model = descend(1).fit(X, y)
     assert model.distance_from_optimum(X, y).coef is None
+
+
+def test_a_flat_valley_is_not_taken_for_the_optimum():
+    random = np.random.default_rng(0)
+    start, length = random.uniform(0, 1e7, 2000), random.exponential(3, 2000)
+    y = random.logistic(size=2000) < 0.4 * length - 1.2
+    model = GradientDescentClassifier(batch_size=32, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="nearly equal"):
+        assert model.fit(np.c_[start, start + length], y).outcome_ == "stalled"
+    assert model.fit(np.c_[start, length], y).outcome_ == "converged"

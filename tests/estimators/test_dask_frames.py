@@ -57,6 +57,8 @@ def assert_paired(frame, table):
         merged,
         lambda: parts().set_index("key"),
         lambda: parts().shuffle("key").reset_index(drop=True),
+        lambda: parts().drop_duplicates(),
+        lambda: parts().map_partitions(lambda part: part.sample(frac=1).reset_index(drop=True)),
         lambda: parts().sort_values("key"),
         lambda: merged().query("key >= 0").repartition(npartitions=2),
     ],
@@ -101,6 +103,9 @@ def test_an_order_that_cannot_be_known_is_refused():
     for y in (TABLE.y[::-1], parts(TABLE[::-1]).y):
         with pytest.raises(InputError, match="another order"):
             LogisticRegression().fit(parts()[COLUMNS], y)
+        model = LogisticRegression().fit(TABLE[COLUMNS], TABLE.y)
+        with pytest.raises(InputError, match="index of offset differs"):
+            model.predict(parts()[COLUMNS], offset=y).compute()
 
 
 def test_a_persisted_frame_has_one_order():

@@ -185,6 +185,22 @@ def test_other_types_are_refused_by_name(column):
             LogisticRegression().fit(rows, Y)
 
 
+@pytest.mark.parametrize(
+    "y",
+    [
+        ["no", "yes", "no", np.nan],
+        *(pd.Series([0, 1, 0, None], dtype=t) for t in ("Int8", "boolean", "category", "string")),
+        pd.Series([0, 1, 0, None], dtype="int8[pyarrow]"),
+        pd.Series(pd.to_datetime([0, 1, 0, None])),
+        *(pl.Series([0, 1, 0, None]).cast(t) for t in (pl.Int8, pl.Boolean, pl.String)),
+    ],
+)
+def test_a_missing_label_of_any_type_is_named(y):
+    with pytest.raises(InputError, match="no label in row 3"):
+        LogisticRegression().fit(X[:4], y)
+    assert len(LogisticRegression().fit(X[:3], y[:3]).classes_) == 2
+
+
 def test_an_arrow_table_keeps_its_names():
     model = LogisticRegression(lower={"b": 5}).fit(pa.table(dict(FRAME.items())), Y)
     assert model.feature_names_in_.tolist() == [*"abc"] and model.coef_[0, 1] == 5

@@ -22,7 +22,12 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import diagnosis, inputs, outcomes, pairing, settings
 from berkson.estimators.base import LinearClassifier
-from berkson.estimators.distance import Distance, has_no_optimum, measure_distance
+from berkson.estimators.distance import (
+    Distance,
+    has_no_optimum,
+    is_far_from_optimum,
+    measure_distance,
+)
 from berkson.progress import working
 
 _AUTO = settings.one_of("auto")
@@ -82,7 +87,7 @@ class GradientDescentClassifier(LinearClassifier):
     cost_ : float
     history_ : History
         `epoch`, `cost`, `coef` and `intercept`, from the start on; thinned out in a long run.
-    outcome_ : "converged", "separated", "diverged" or "iteration limit"
+    outcome_ : "converged", "separated", "diverged", "stalled" or "iteration limit"
     """
 
     def __init__(
@@ -134,9 +139,8 @@ class GradientDescentClassifier(LinearClassifier):
             self._begin(moments)
             plan = self._plan(data)
             descent = self._descend(data, start, plan)
-            if self.outcome_ == "converged" and np.inf > self.C:
-                loss = self.cost_ * data.total_weight - self._penalty().value(self.coef_)
-                diagnosis.warn_if_overfitted(data, descent.coef, loss, self.C, stacklevel=2)
+            if self.outcome_ == "converged":
+                self._verify(data, descent)
         if message := self._complaint(descent, plan):
             category = SeparationWarning if self.outcome_ == "separated" else ConvergenceWarning
             warnings.warn(message, category, stacklevel=2)
@@ -248,6 +252,15 @@ class GradientDescentClassifier(LinearClassifier):
         self.cost_, self.outcome_ = descent.cost, descent.outcome
         return descent
 
+    def _verify(self, data: Dataset, descent: Descent) -> None:
+        # Between nearly equal columns the gradient is tiny far from the optimum.
+        is_self_tuned = self.learning_rate == self.tol == "auto"
+        if is_self_tuned and is_far_from_optimum(data, self._penalty(), descent.coef, descent.cost):
+            self.outcome_ = "stalled"
+        elif np.inf > self.C:
+            loss = descent.cost * data.total_weight - self._penalty().value(self.coef_)
+            diagnosis.warn_if_overfitted(data, descent.coef, loss, self.C, stacklevel=3)
+
     def _complaint(self, descent: Descent, plan: Plan) -> str | None:
         no_optimum = (
             "The data are separated: some rows can be predicted perfectly, so no finite optimum "
@@ -263,6 +276,12 @@ class GradientDescentClassifier(LinearClassifier):
             ).strip()
         if descent.outcome == "separated":
             return no_optimum
+        if self.outcome_ == "stalled":
+            return (
+                "Gradient descent stalled: the gradient is tiny, but the cost is not at its "
+                "minimum, as happens when two columns are nearly equal. Use LogisticRegression, "
+                "or replace one such column by its difference from the other."
+            )
         if descent.outcome == "converged" or not plan.tol:
             return None
         faster = f"Allow more epochs (max_iter){scaling} or use LogisticRegression."

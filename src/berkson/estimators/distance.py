@@ -73,3 +73,9 @@ def _scores(data: Dataset, coef: Array) -> Array:
 def has_no_optimum(data: Dataset) -> bool:
     """Whether the unpenalised cost keeps falling along some direction."""
     return a_class_lacks_a_column(data) or is_separated(data, solve(data, Penalty()))
+
+
+def is_far_from_optimum(data: Dataset, penalty: Penalty, coef: Array, cost: float) -> bool:
+    """Whether the exact solver, started at `coef`, lowers the cost by over a thousandth."""
+    lowest = solve(data, penalty, coef, tol=1e-4).objective / data.total_weight
+    return bool(cost > 1.001 * lowest)

@@ -36,7 +36,7 @@ def numeric_frame(X: Any, compact: bool) -> tuple[Matrix, list[str]] | None:
         names, types, by_position, options = X.columns, set(X.dtypes), X, {}
         if not (types and all(str(type_) in _POLARS_NUMBERS for type_ in types)):
             return None
-        if any(column.has_nulls() for column in X if column.dtype.to_python() is bool):
+        if any(type_.to_python() is bool for type_ in types) and any(X.null_count().row(0)):
             return None
         columns = ((c.cast(float) if c.has_nulls() else c).to_numpy() for c in X)
     else:

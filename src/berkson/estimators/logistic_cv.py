@@ -182,6 +182,7 @@ class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV
             return float(scorer(of_log_odds(self.classes_), X, params.pop("y"), **params))
         pairing.check_paired(X, {"y": y} | params)
         found, codes = outcomes.find_classes(y, np.shape(X)[0])
+        inputs.check_sample_weight(params.get("sample_weight"), len(codes))
         return float(scorer(self, X, found[codes], **params))
 
     def get_metadata_routing(self) -> Any:

@@ -97,6 +97,8 @@ def _labels(y: Any, n_rows: int) -> Array:
     if type(y) is not np.ndarray or y.ndim != 1:
         if isinstance(y, np.ma.MaskedArray):
             _refuse_missing(np.ma.getmaskarray(y))
+        elif isinstance(y, list | tuple):  # among text, NumPy would make NaN the class "nan"
+            _refuse_missing(np.array([isinstance(v, float) and v != v for v in y]))
         plain = isinstance(getattr(y, "dtype", None), np.dtype) and not sparse.issparse(y)
         try:
             y = np.asarray(y) if plain and y.ndim == 1 else column_or_1d(y, warn=True)

@@ -93,7 +93,12 @@ def lazily(estimator: Any, method: str, X: Any, offset: Any) -> Any:
         if not rows.shape[0]:
             return np.asarray(nothing)
         with _in_partition(number):
-            pairing.check_paired(rows, own)
+            # One partition cannot tell unrelated labels from reordered ones.
+            if pairing.label_difference(rows, own["offset"]) is not None:
+                raise InputError(
+                    "The index of offset differs from X's. Make it a column of X's frame, or pass "
+                    "offset.values to pair them by position."
+                )
             return np.asarray(predict(_finite(rows, names), **own))
 
     task = delayed(predicted, name=f"berkson-{method}", pure=False)
@@ -119,7 +124,8 @@ def scores_and_vectors(estimator: Any, X: Any, vectors: Vectors) -> tuple[Array,
 
     def scored(rows: Any, own: Vectors) -> list[Array]:
         scores = estimator.decision_function(rows).reshape(rows.shape[0], -1)
-        return [scores, *map(np.asarray, own.values())]
+        found, codes = outcomes.find_classes(own["y"], len(scores))
+        return [scores, *map(np.asarray, {**own, "y": found[codes]}.values())]
 
     scores, *rest = map(np.concatenate, zip(*_mapped(scored, estimator, X, by_row), strict=True))
     return scores, {**vectors, **dict(zip(by_row, rest, strict=True))}
