@@ -5,13 +5,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 from berkson import InputError, LogisticRegression, LogisticRegressionCV, logistic_path
-from berkson.engine.storage import cluster
 
 COLUMNS = ["x", "z"]
 RANDOM = np.random.default_rng(0)
@@ -27,7 +26,9 @@ def scheduler(request):
     if request.param == "no client":
         yield
         return
-    with cluster.local_cluster(2) as workers, Client(workers):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, **options) as workers, Client(workers):
         yield
 
 
