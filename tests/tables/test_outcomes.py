@@ -4,7 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
+import pyreadstat
 import pytest
 
 import berkson
@@ -129,6 +131,32 @@ def test_an_order_is_never_guessed(learn):
     for values in (GRADES, pd.Categorical(GRADES, GRADES)):
         with pytest.raises(InputError, match=r"no order of their own: .*'medium'"):
             learn("y ~ 1", pd.DataFrame({"y": values}), ordered=True)
+
+
+def test_ordered_categories_keep_their_order_and_empty_classes(learn):
+    frame = pd.DataFrame({"y": pd.Categorical(GRADES[::-1], ["none", *GRADES], ordered=True)})
+    sample = learn("y ~ 1", frame, ordered=True)
+    assert (sample.outcome.classes, sample.outcome.empty) == (tuple(GRADES), ("none",))
+    assert "'none'" in sample.notices[0]
+    assert "ordered=True" in learn("y ~ 1", frame).notices[0]
+
+
+def test_other_columns_that_have_an_order(tmp_path):
+    labels = {"y": dict(enumerate(GRADES, 1))}
+    frame = pd.DataFrame({"y": [3.0, 1.0, 2.0]})
+    pyreadstat.write_sav(frame, str(tmp_path / "a.sav"), variable_value_labels=labels)
+    enum = pl.DataFrame({"y": ["high", "low", "medium"]}, schema={"y": pl.Enum(GRADES)})
+    for data in (tmp_path / "a.sav", enum):
+        sample = make_sample("y ~ 1", data, ordered=True)
+        assert (sample.outcome.classes, sample.y.tolist()) == (tuple(GRADES), [2, 0, 1])
+    assert outcome_of([10, 9, -1.5], ordered=True).values == (-1.5, 9, 10)
+
+
+def test_listed_classes_that_differ_in_case_stay_apart(learn):
+    frame = pd.DataFrame({"y": ["aaa", "AAA", "Aaa", "aaa"]})
+    order = ("aaa", "aAA", "Aaa", "AAA")
+    assert learn("y ~ 1", frame, ordered=order).outcome.declared == order
+    assert outcome_of(["High", "Low"], ordered=["low", "high"]).classes == ("low", "high")
 
 
 def test_a_list_gives_the_order(learn):

@@ -154,7 +154,7 @@ def training_pieces(
     text: str, source: Source, roles: Roles, choices: Choices, unpenalised: bool
 ) -> Pieces:
     """Learn from sums over the pieces of the data, of which a table in memory has one."""
-    formula, table = read_for_fit(text, source, roles)
+    formula, table = read_for_fit(text, source, roles, choices.listed)
     choices.check(formula.outcome, table, roles)
     labels_only = None if roles.cluster in formula.predictors else roles.cluster
     tables = source.pieces_of(table, labels_only)

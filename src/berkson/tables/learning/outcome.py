@@ -36,7 +36,19 @@ class Choices(NamedTuple):
 
     @property
     def is_ordinal(self) -> bool:
-        return bool(self.ordered) if isinstance(self.ordered, bool | np.bool_ | None) else True
+        return hasattr(self.ordered, "__len__") or bool(self.ordered)
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        """The classes that `ordered` lists."""
+        ordered: Any = self.ordered
+        if isinstance(ordered, bool | np.bool_ | None):
+            return ()
+        if isinstance(ordered, str | set | frozenset) or not getattr(ordered, "__len__", int)():
+            raise InputError(
+                f"ordered must be True, or a list of the classes from low to high, not {ordered!r}."
+            )
+        return tuple(map(label, ordered))
 
     def check(self, written: Written, table: Table, roles: Roles) -> None:
         """What can be refused before a pass over the rows."""
@@ -112,7 +124,7 @@ def learn_outcome(
                 "two classes or more."
             )
         if choices.is_ordinal:
-            outcome = _in_order(outcome, _order(written, kind, stored, choices.ordered), pieces)
+            outcome = _in_order(outcome, _order(written, kind, stored, choices.listed), pieces)
         else:
             baseline = written.reference if choices.baseline is None else choices.baseline
             outcome = _with_event(outcome, kind, totals, choices.positive, baseline)
@@ -123,6 +135,11 @@ def learn_outcome(
         notices.append(
             f"No row used has {listing(outcome.empty)} as its outcome. Such a class gets no "
             "threshold, and a probability of 0."
+        )
+    if outcome.n_classes > 2 and kind.order and not outcome.ordered:
+        notices.append(
+            f"The outcome {name!r} is an ordered category, and this multinomial model ignores its "
+            "order. For an ordinal model, give ordered=True."
         )
     return outcome, notices
 
@@ -163,27 +180,23 @@ def _level(value: object, kind: Kind) -> str | None:
     return find_class(label(value), kind.levels or ()) or kind.spellings.get(label(value))
 
 
-def _order(written: Written, kind: Kind, stored: str, ordered: Any) -> tuple[str, ...]:
+def _order(written: Written, kind: Kind, stored: str, listed: tuple[str, ...]) -> tuple[str, ...]:
     """The classes from low to high, with any that are declared and have no rows."""
     levels = kind.levels or ()
-    if isinstance(ordered, bool | np.bool_):
-        if not (declared := written.levels):
-            if stored != "text":
-                return levels
-            if None not in map(level_number, levels):
-                return tuple(sorted(levels, key=lambda level: level_number(level) or 0))
-            raise InputError(
-                f"The values of the outcome {written.label!r} have no order of their own: "
-                f"{listing(levels, slips.MANY_CLASSES)}. List them from low to high in ordered."
-            )
-        ordered = [kind.spellings.get(level, level) for level in declared]
-        ordered = list(dict.fromkeys(ordered))
-    elif isinstance(ordered, str | set | frozenset) or not hasattr(ordered, "__len__"):
+    own = dict.fromkeys(kind.spellings.get(level, level) for level in kind.order)
+    if not (declared := listed or written.levels or own):
+        if stored != "text" or kind.labelled:
+            return levels
+        if None not in map(level_number, levels):
+            return tuple(sorted(levels, key=lambda level: level_number(level) or 0))
         raise InputError(
-            f"ordered must be True, or a list of the classes from low to high, not {ordered!r}."
+            f"The values of the outcome {written.label!r} have no order of their own: "
+            f"{listing(levels, slips.MANY_CLASSES)}. List them from low to high in ordered."
         )
-    present = set(levels)
-    order = [n if (n := label(v)) in present else _level(v, kind) or n for v in ordered]
+    # A class may be listed in another case or by its code, unless that is another's very name.
+    exact = set(levels).intersection(declared)
+    rest = Kind(tuple(level for level in levels if level not in exact), kind.spellings)
+    order = [name if name in exact else _level(name, rest) or name for name in declared]
     if repeated := [name for name, count in Counter(order).items() if count > 1]:
         raise InputError(f"ordered lists {repeated[0]!r} more than once. Give each class once.")
     return tuple(order)

@@ -21,7 +21,10 @@ def predictors_named(text: str) -> int:
     return 0 if shape.has_dot else max(1, len(set(shape.named)))
 
 
-def read_for_fit(text: str, source: Source, roles: Roles) -> tuple[Formula, Table]:
+def read_for_fit(
+    text: str, source: Source, roles: Roles, classes: tuple[str, ...] = ()
+) -> tuple[Formula, Table]:
+    """`classes` are those of the outcome that the user has listed."""
     shape = outline(text)
     outcome_columns = columns_in(shape.outcome.expression)
     # The header may spell a name differently from the formula, so compare its spellings.
@@ -67,7 +70,8 @@ def read_for_fit(text: str, source: Source, roles: Roles) -> tuple[Formula, Tabl
             written.expression.name: written.levels
             for written in (*formula.features, formula.outcome)
             if written.levels and isinstance(written.expression, Column)
-        },
+        }
+        | ({outcome_columns[0]: classes} if classes and plain_outcome else {}),
     )
     table.notices = [*table.notices, *notices]
     allowed = {*dot, *source.declared(declared)}
