@@ -246,3 +246,9 @@ def test_piped_rows_are_kept_under_no_name(tmp_path, monkeypatch, format, write)
     source.parts = pickle.loads(pickle.dumps(source.parts))  # as for a Dask worker
     for name in ("x", "y"):
         assert source.read([name])[name].values.tolist() == FRAME[name].tolist()
+
+
+def test_tick_all_answers_do_not_choose_the_files_decimal_mark(tmp_path):
+    ticks = ["1", "2", "3", "1,2", "1,3", "2,3"] * 3
+    rows = [["reasons", "pay"], *([tick, f"{n},500"] for n, tick in enumerate(ticks, start=1))]
+    assert open_source(save(tmp_path / "d.csv", rows)).read(["pay"])["pay"].values[0] == 1500

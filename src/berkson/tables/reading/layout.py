@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress, zip_longest
+from itertools import compress, filterfalse, zip_longest
 from typing import Any
 
 from berkson.errors import InputError
 from berkson.tables.reading.levels import quoted
 from berkson.tables.reading.markers import USUAL_MARKERS, WORDS_FOR_MISSING, marks_missing_number
-from berkson.tables.reading.numerals import decimal_mark, parse_numeral
+from berkson.tables.reading.numerals import are_choices, decimal_mark, parse_numeral
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Part
 from berkson.tables.reading.surveys import holds_import_tags, survey_header
@@ -66,7 +66,9 @@ class Grid(Part):
         sample = [row[:500] for row in body[: 20 + 5_000 // max(self.width, 1)]]
         if presumed_decimal == "." and "," not in "".join(map("".join, sample)):
             sample.clear()  # nothing can speak for the comma
-        numerals = map(parse_numeral, set().union(*sample))
+        columns = (set(cells) - USUAL_MARKERS for cells in zip_longest(*sample, fillvalue=""))
+        # Tick-all answers such as "1,3" say nothing of it.
+        numerals = map(parse_numeral, set().union(*filterfalse(are_choices, columns)))
         self.decimal = options.decimal or decimal_mark(numerals, presumed_decimal)
 
     def _find_header(self, head: list[list[str]]) -> tuple[list[str], int]:
