@@ -18,6 +18,7 @@ from berkson import (
     LogisticRegressionCV,
     logistic_path,
 )
+from berkson.engine.storage import memory
 
 X, Y = simulate(200, 3)
 FRAME = pd.DataFrame(X, columns=[*"abc"])
@@ -224,6 +225,17 @@ RANDOM = np.random.default_rng(0)
 def test_an_outcome_that_is_no_class_is_refused(fit, y, intent):
     with pytest.raises(InputError, match=intent):
         fit(np.zeros((5000, 1)), y)
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_a_large_slip_is_refused_on_less_evidence(fit, monkeypatch):
+    monkeypatch.setattr(memory, "default_memory", lambda: 10**9)
+    rows, y = np.zeros((100_000, 1)), np.arange(100_000) % 1000 * 5
+    with pytest.raises(InputError, match=r"needs about 4\.8 GB of memory, and 2 GB is free"):
+        fit(rows, y)
+    y[0] = 5001
+    with pytest.raises(InputError, match="looks like a continuous measurement"):
+        fit(rows, y)
 
 
 LONG_TAIL = np.repeat(np.arange(150), 1 + 100 // np.arange(1, 151))

@@ -190,6 +190,7 @@ class GradientDescentClassifier(LinearClassifier):
         if sparse.issparse(X) and self.standardize and math.prod(X.shape) <= SMALL_SPARSE:
             X = X.toarray()  # so that every column can be centred
         classes, codes = outcomes.check_y(y, X.shape[0], classes)
+        outcomes.check_room(len(codes), len(classes))
         weights = inputs.check_weights(weights, codes, classes)
         with np.errstate(all="ignore"):
             data = make_dataset(X, codes, len(classes), weights, None, self.fit_intercept)

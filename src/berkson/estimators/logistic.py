@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.matrix.layout import is_on_device
 from berkson.engine.penalty import Penalty
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Outcome, Solution
@@ -208,6 +209,8 @@ class LogisticRegression(LinearClassifier):
         X = inputs.check_X(X, self, anywhere=True, compact=self.device is None)
         X = devices.moved(X.tocsr() if sparse.issparse(X) else X, self.device)
         classes, codes = outcomes.check_y(y, X.shape[0])
+        if not is_on_device(X):
+            outcomes.check_room(len(codes), len(classes))
         weights = inputs.check_weights(sample_weight, codes, classes, self.class_weight)
         offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
         if len(classes) > 2:

@@ -9,12 +9,15 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from berkson.engine.arrays import Array
+from berkson.engine.storage import memory
 from berkson.errors import InputError
 from berkson.estimators import devices
 from berkson.estimators.pairing import check_length
 
 _FEW_CLASSES = 20  # scikit-learn, too, asks no questions up to here
 _MANY_CLASSES = 100  # up to here a slip costs little, and one-shot tasks are this large
+_MANY_SCORES = 1 << 26  # rows times classes, where a fit takes gigabytes
+_BYTES_A_SCORE = 48  # the peak of a fit, as traced on 60,000 rows of 200 classes
 _MEASUREMENT = (
     "To predict a quantity use a regression, such as scikit-learn's Ridge, or cut it into classes, "
     "as in y > threshold."
@@ -64,11 +67,28 @@ def check_really_classes(classes: Array, sizes: Array) -> None:
         if n_classes > _MANY_CLASSES:
             raise InputError(message)
         warnings.warn(message, stacklevel=2)
-    elif n_classes > _MANY_CLASSES and lone > n_classes / 20 and _is_a_scale(classes):
+        return
+    # With very many rows, even a measurement's tails have few such values.
+    has_tails = lone > (0 if n_rows * n_classes > _MANY_SCORES else n_classes / 20)
+    if n_classes > _MANY_CLASSES and has_tails and _is_a_scale(classes):
         raise InputError(
             f"{found}. They run from {classes[0]} to {classes[-1]}, so y looks like a continuous "
             f"measurement or an identifier and not like classes. {_MEASUREMENT} If they are "
             "classes, pass them as text: y.astype(str)."
+        )
+
+
+def check_room(n_rows: int, n_classes: int) -> None:
+    """Refuses many classes whose scores, one for each row and class, would exhaust main memory."""
+    if n_classes <= _MANY_CLASSES or n_rows * n_classes <= _MANY_SCORES:
+        return
+    needed = _BYTES_A_SCORE * n_rows * n_classes
+    if needed > (free := 2 * memory.default_memory()):
+        raise InputError(
+            f"y has {n_classes:,} different values in {n_rows:,} rows. Fitting them as classes "
+            f"needs about {memory.readable_size(needed)} of memory, and "
+            f"{memory.readable_size(free)} is free. Check that y is not an identifier or a "
+            "measurement. If they are classes, merge the rare ones or fit fewer rows."
         )
 
 
