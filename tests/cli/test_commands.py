@@ -208,3 +208,13 @@ def test_a_sparse_file(berkson):
     Path("new.svm").write_text("0 2:1\n0 50000:1 60000:1\n")
     scored = rows(berkson("predict", "model.json", "new.svm").stdout)
     assert [float(row["probability"]) for row in scored] == pytest.approx([0.25, 0.75], rel=1e-5)
+
+
+def test_predict_names_what_it_filled_in(berkson):
+    berkson("fit", BIRTHS, "-f", "low ~ age + lwt", "--missing", "impute", "-o", "m.json")
+    Path("new.csv").write_text("age,lwt\n20,120\n,130\nold,140\n")
+    result = berkson("predict", "m.json", "new.csv", "--json")
+    whole, filled, unscored = json.loads(result.stdout)["predictions"]
+    assert whole["reason"] is None and unscored["probability"] is None
+    assert filled["probability"] > 0 and "age" in filled["reason"]
+    assert "Filled in a value for 1 of 3 rows" in result.stderr

@@ -16,7 +16,6 @@ from berkson.cli.options import (
 )
 from berkson.cli.placing import Memory, Scheduler, Workers, placing
 from berkson.cli.shown_command import shown_command
-from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
 
 EXAMPLES = [
@@ -57,8 +56,6 @@ def evaluate(
 
     check_outputs([report], [model, *data.paths])
     check_extension(report, "a report")
-    if report is None:
-        spare_arrow_pandas()
     options = assessment_options(data, threshold, costs, by)
     fitted = berkson.load(model)
     n_columns = len(fitted.recipe.scoring_kinds()) + 1

@@ -21,7 +21,6 @@ from berkson.cli.options import (
 from berkson.cli.placing import Memory, Scheduler, Workers, placing
 from berkson.cli.show import model_printer
 from berkson.cli.shown_command import shown_command
-from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
 
 if TYPE_CHECKING:
@@ -123,8 +122,6 @@ def fit(
     check_outputs([output, report], data.paths)
     check_extension(output, "a model")
     check_extension(report, "a report")
-    if report is None:
-        spare_arrow_pandas()
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
     if report is None and (unused := [name for name in asked if asked[name] is not None]):
         raise InputError(f"--{unused[0]} has no effect without --report.")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from berkson.cli.console import notify
 from berkson.cli.options import Data, Json, Level, ModelFile, option, reads_data, split_names
-from berkson.cli.startup import spare_arrow_pandas
 from berkson.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ def predict(
     """Score new rows with a saved model.
 
     Writes CSV with one row for each row of DATA: its probability, its predicted class, and the
-    reason if it has neither.
+    reason if it has neither or if a value was filled in.
     """
     from berkson.cli.writers import check_format, write_tables
     from berkson.model.model import load
@@ -51,7 +50,6 @@ def predict(
 
     check_output(output, [model, *data.paths])
     check_format(output, as_json)
-    spare_arrow_pandas()
     fitted = load(model)
     if threshold is not None and fitted.positive is None:
         raise InputError("--threshold is for two classes. With more, the likeliest is predicted.")
@@ -75,7 +73,7 @@ def _scored(
 
     from berkson.model.scoring import score_table
 
-    n_rows = n_unscored = 0
+    n_rows = n_unscored = n_filled = 0
     for chunk in data.chunks(model.recipe.scoring_kinds(), keep):
         scores = score_table(model, chunk, level)
         columns = _columns(model, scores, threshold)
@@ -88,17 +86,24 @@ def _scored(
             example = f"{chunk.place(int(unscored[0]))} ({scores.reasons[unscored[0]]})"
         n_rows += chunk.n_rows
         n_unscored += len(unscored)
+        n_filled += len(columns["reason"].drop_null()) - len(unscored)
         yield pa.table(chunk.kept | columns)
     if n_unscored:
         notify(f"No probability for {n_unscored:,} of {n_rows:,} rows, starting with {example}.")
+    if n_filled:
+        notify(
+            f"Filled in a value for {n_filled:,} of {n_rows:,} rows. The reason column names it."
+        )
 
 
 def _columns(model: "Model", scores: "Scores", threshold: float) -> dict[str, Any]:
     import numpy as np
-    import pyarrow as pa
+
+    from berkson.tables.reading.arrow_arrays import from_numpy, from_strings
 
     classes = model.outcome.classes
-    is_scored = scores.reasons == ""
+    is_scored, remarks = scores.reasons == "", scores.remarks()
+    has_remark = remarks != ""
     estimates = {"probability": scores.probability, "lower": scores.lower, "upper": scores.upper}
     columns = {}
     for name, values in estimates.items():
@@ -108,10 +113,11 @@ def _columns(model: "Model", scores: "Scores", threshold: float) -> dict[str, An
             columns |= {f"{name}_{label}": values[:, k] for k, label in enumerate(classes)}
     probability = scores.probability
     codes = probability >= threshold if probability.ndim == 1 else probability.argmax(axis=1)
+    labels: Any = model.classes
+    labels = from_strings(labels) if isinstance(labels[0], str) else from_numpy(np.array(labels))
+    reasons = from_strings(remarks[has_remark].tolist())
     return {
-        **{name: pa.array(values, mask=np.isnan(values)) for name, values in columns.items()},
-        "predicted_class": pa.array(model.classes).take(
-            pa.array(codes.astype(int), mask=~is_scored)
-        ),
-        "reason": pa.array(scores.reasons, pa.string(), mask=is_scored),
+        **{name: from_numpy(values) for name, values in columns.items()},
+        "predicted_class": labels.take(from_numpy(codes.astype(int), ~is_scored)),
+        "reason": reasons.take(from_numpy(np.cumsum(has_remark) - 1, ~has_remark)),
     }

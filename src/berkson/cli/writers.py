@@ -18,6 +18,7 @@ import pyarrow.csv
 from berkson.errors import InputError
 from berkson.output import check_extension, writing
 from berkson.present.cells import printable
+from berkson.tables.reading.arrow_arrays import from_strings
 from berkson.tables.reading.cells import is_text, to_strings
 
 # A spreadsheet runs a cell that starts so, unless the cell is only a number or a sign.
@@ -99,13 +100,17 @@ def _write_json(tables: Iterable[Any], head: dict[str, Any], sink: Any) -> None:
 def _finite(column: Any) -> Any:
     """JSON has no NaN or infinity."""
     is_float = pa.types.is_floating(column.type)
-    return pc.if_else(pc.is_finite(column), column, None) if is_float else column
+    return (
+        pc.if_else(pc.is_finite(column), column, pa.nulls(1, column.type)[0])
+        if is_float
+        else column
+    )
 
 
 def _write_csv(tables: Iterable[Any], names: list[str], separator: str, sink: Any) -> None:
     header = io.StringIO()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(
-        _inert(pa.array(names)).to_pylist()
+        _inert(from_strings(names)).to_pylist()
     )
     sink.write(header.getvalue().encode())
     for table in tables:
@@ -136,7 +141,7 @@ def _inert(texts: Any) -> Any:
     """Text that neither a spreadsheet nor a terminal will act on."""
     if _any(texts, _CONTROL):
         spelt = [text and _spell_out(text) for text in texts.to_pylist()]
-        texts = pa.array(spelt, pa.string())
+        texts = from_strings(spelt)
     if not _any(texts, _FORMULA):
         return texts
     is_formula = pc.and_not(
