@@ -72,7 +72,7 @@ def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
 
 def _partial_effects(model: Model, names: Sequence[str]) -> Figure:
     ordered = [name for name in model.design.variables if name in names]
-    peaks = [np.nanmax(partial_risks(model, name)[1:], initial=1e-6) for name in ordered]
+    peaks = [np.nanmax(np.array(partial_risks(model, name)[1:]), initial=1e-6) for name in ordered]
 
     def draw(name: str, ax: Axes) -> None:
         plots.partial_effect(model, name, ax).set_ylim(0, min(1.02, 1.05 * max(peaks)))
