@@ -102,7 +102,14 @@ with writing("scored.csv") as file:
 
 def test_a_report_names_no_folder(files, tmp_path):
     page = tmp_path / "page.html"
-    arguments = ["evaluate", files[0], tmp_path / "m*.csv", f"--report={tmp_path}/./page.html", "--na", "n/a"]
+    arguments = [
+        "evaluate",
+        files[0],
+        tmp_path / "m*.csv",
+        f"--report={tmp_path}/./page.html",
+        "--na",
+        "n/a",
+    ]
     subprocess.run([*COMMAND, *arguments], check=True, capture_output=True)
     text = page.read_text(encoding="utf-8")
     assert tmp_path.name not in text

@@ -43,7 +43,9 @@ def awkward(tmp_path_factory):
     frame["race"] = frame["race"].map(dict(zip(["white", "black", "other"], LEVELS, strict=True)))
     frame["low"] = frame["low"].map({0: "_no", 1: EVENT})
     frame = frame.rename(columns={"age": COLUMN, "lwt": "a_long_name_" * 8})
-    return write(tmp_path_factory.mktemp("awkward"), "low ~ .", frame, threshold=0.3)
+    return write(
+        tmp_path_factory.mktemp("awkward"), "low ~ .", frame, {"positive": EVENT}, threshold=0.3
+    )
 
 
 def test_the_page_holds_the_same_tables_as_the_result(awkward):
