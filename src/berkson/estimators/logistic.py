@@ -194,7 +194,7 @@ class LogisticRegression(LinearClassifier):
         try:
             yield
         except InputError:
-            vars(self).pop("coef_", None)
+            self.__dict__.pop("coef_", None)
             raise
 
     def _dataset(
