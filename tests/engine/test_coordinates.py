@@ -11,7 +11,8 @@ from berkson.engine.penalty import Penalty, Terms
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers import coordinates, starts
 from berkson.engine.solvers.choice import solve
-from berkson.engine.solvers.driver import Goal, minimise
+from berkson.engine.solvers.driver import minimise
+from berkson.engine.solvers.stopping import Goal
 
 
 def word_counts(classes, rows=700, columns=200):
@@ -32,7 +33,7 @@ def word_counts(classes, rows=700, columns=200):
 def test_it_reaches_the_optimum_within_the_bounds(classes, intercept, penalty):
     X, y, weights = word_counts(classes)
     data = make_dataset(csr_array(X), y, classes, weights, intercept=intercept)
-    assert coordinates.suits(data)
+    assert coordinates.suits(data, np.ones((1, data.n_columns)))
     terms = Terms.of(penalty, data.n_scores, data.n_columns)
     if not intercept:
         terms.lower[:, 0] = terms.upper[:, 0] = 0.0

@@ -15,7 +15,7 @@ from berkson import (
     logistic_path,
 )
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:These unpenalised columns are aliased")
 
 SHAPES = {
     "small": (300, 4, 2, 1.0),

@@ -1,10 +1,10 @@
-"""A quick proof that wide sparse data are separated, where following them to the limit is slow."""
+"""Short cuts to whether an unpenalised optimum is finite."""
 
 import numpy as np
 from scipy import sparse
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Dataset
+from berkson.engine.dataset import Chunk, Dataset
 
 WIDEST_LIMIT = 2000  # columns; beyond this, following separated data to its limit takes minutes
 
@@ -25,3 +25,27 @@ def faint_ridge(data: Dataset) -> Array:
     largest = abs(data.X).max(axis=0).toarray().ravel().astype(np.float64)
     ridge: Array = 1e-4 * data.total_weight / data.n_rows * np.where(largest > 0, largest, 1) ** 2
     return ridge
+
+
+def rows_in_doubt(data: Dataset, coef: Array, certain: float) -> Dataset | None:
+    """Without the few rows whose curvature is below `certain`. None if it is none, or over half."""
+    in_doubt, in_use = data.map_sum(
+        lambda chunk: np.array([_in_doubt(chunk, coef, least).sum() for least in (certain, 0.0)])
+    )
+    if not in_use / 2 < in_doubt < in_use:
+        return None
+    if data.in_memory:
+        marked = np.concatenate(data.map(_in_doubt, coef, certain))
+        return data.reweighted(marked * (1.0 if data.weights is None else data.weights))
+
+    def choose(chunk: Chunk) -> tuple[Array, Array]:
+        rows = np.flatnonzero(_in_doubt(chunk, coef, certain))
+        return rows, chunk.row_weights()[rows]
+
+    return data.drawn(choose)
+
+
+def _in_doubt(chunk: Chunk, coef: Array, certain: float) -> Array:
+    curvature = chunk.loss.curvature(chunk.scores(coef), None).diagonal
+    marked: Array = (curvature.max(axis=0) >= certain) & (chunk.row_weights() > 0)
+    return marked

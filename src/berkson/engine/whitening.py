@@ -27,42 +27,25 @@ _FEWEST_EXAMINED = 48  # columns
 
 
 def nearly_equal_columns(data: Dataset, penalty: Penalty, candidates: Array) -> Array:
-    """Marks the `candidates` that are in a near dependence which the penalty does not settle.
-
-    A penalty bounds the condition number of all but the columns that are long beside it, so only
-    the longest are examined, on a sample of the rows: as many as about one pass pays for.
-    """
-    ridge = 4 * penalty.l2 + penalty.l1**2 / data.total_weight
-    width = max(_FEWEST_EXAMINED, int((4 * data.n_rows * data.cost.sweep) ** (1 / 3)))
-    is_dense = data.cost.sweep >= 0.7 * data.n_columns or data.cost.call > 1e5
+    """Marks the `candidates` that are in a near dependence which the penalty does not settle."""
+    is_dense = data.cost.gram >= 1.5 * data.n_columns or data.cost.call > 1e5
     limit = _FACTORED_PIVOT if data.n_columns <= (4000 if is_dense else 100) else _ITERATED_PIVOT
+    width = max(_FEWEST_EXAMINED, is_dense * int((4 * data.n_rows * data.cost.sweep) ** (1 / 3)))
     rows = 3 * min(width, data.n_columns) + 100 if is_dense else max(500, data.n_rows // 32)
-    step = data.n_rows // rows | 1
-    worth_sampling = step > 2 and data.n_rows * data.cost.gram > 1e5
-    sample = data.take(np.arange(0, data.n_rows, step)) if worth_sampling else data
-    if not sample.total_weight:
-        sample = data
+    sample, step = data, data.n_rows // rows | 1
+    if step > 2 and data.n_rows * data.cost.gram > 1e5:
+        sample = data.take(np.arange(0, data.n_rows, step))
+    # Along a direction with less curvature than this, an L1 penalty keeps the coefficients at 0.
+    ridge = 4 * penalty.l2 + penalty.l1**2 / data.total_weight
     ridge = with_intercept(ridge * (sample.total_weight / data.total_weight), 0.0, data.n_columns)
-    columns = np.arange(data.n_columns)
-    if data.n_columns > (width := min(width if is_dense else _FEWEST_EXAMINED, data.n_rows // 2)):
-        squares = sample.map_sum(_column_squares) * candidates
-        stiffness = squares / (ridge + 1e-30 * squares.max() + 1e-300)
-        stiffness[0] = np.inf
-        columns = np.flatnonzero(stiffness > 0.1 / limit)
-        columns = np.union1d(columns[np.argsort(-stiffness[columns])[:width]], 0)
-        if len(columns) == 1:
-            return np.zeros(data.n_columns, bool)
-        sample = sample.columns(columns)
-    gram = sample.map_sum(aliasing.weighted_gram)
-    squares, suspects = gram.diagonal().copy(), np.zeros(data.n_columns, bool)
-    gram.flat[:: len(gram) + 1] += ridge[columns]
-    if Cholesky(gram).least_pivot() > limit or not np.isfinite(gram).all():
-        return suspects
-    # Indicators repeat one another exactly or not at all, and the solvers cope with that.
-    skipped = ~candidates[columns] | (squares == 0) | _are_indicators(sample, gram[0], squares)
-    doubtful, combinations = aliasing.eliminate(gram, limit, skipped)
-    residuals = np.sqrt(np.abs(np.vecdot(combinations @ gram, combinations)))
-    suspects[columns] = aliasing.involved(doubtful, combinations, np.sqrt(squares), residuals)
+    suspects, unseen = _suspects(sample, ridge, candidates, min(width, data.n_rows // 2), limit)
+    if sample is not data and unseen.any():  # such as times that only a few rows have
+        sizes = np.abs(data.map_sum(_column_sums)) * unseen
+        scale = penalty.l1 + np.sqrt(penalty.l2 * data.total_weight / data.n_rows)
+        sizes /= with_intercept(scale, 1.0, data.n_columns) + 1e-30 * sizes.max() + 1e-300
+        suspects[_largest(sizes, _FACTORED_PIVOT**-0.5, width)] = True
+    if not suspects[1:].any():
+        return np.zeros(data.n_columns, bool)
     suspects[0] = candidates[0]
     found = aliasing.find_dependence(data, suspects, limit)
     # Between exact copies a ridge decides, however faint. An L1 penalty is indifferent.
@@ -70,14 +53,54 @@ def nearly_equal_columns(data: Dataset, penalty: Penalty, candidates: Array) -> 
     return near
 
 
+def _suspects(
+    sample: Dataset, ridge: Array, candidates: Array, width: int, limit: float
+) -> tuple[Array, Array]:
+    """Masks of the candidates that are dependent in the `sample`, and of those that are 0 in it.
+
+    A ridge bounds the condition number of all but the columns that are long beside it, so only the
+    longest are examined: the `width` that about one pass pays for.
+    """
+    columns, suspects = np.arange(sample.n_columns), np.zeros(sample.n_columns, bool)
+    if sample.n_columns > width:
+        squares = sample.map_sum(_column_squares)
+        stiffness = candidates * squares / (ridge + 1e-30 * squares.max() + 1e-300)
+        columns = np.union1d(_largest(stiffness, 0.1 / limit, width), 0)
+        gram = sample.columns(columns).map_sum(aliasing.weighted_gram)
+    else:
+        gram = sample.map_sum(aliasing.weighted_gram)
+        squares = gram.diagonal().copy()
+    unseen, squares = candidates & (squares == 0), squares[columns]
+    gram.flat[:: len(gram) + 1] += ridge[columns]
+    if Cholesky(gram).least_pivot() > limit or not np.isfinite(gram).all():
+        return suspects, unseen
+    # Indicators repeat one another exactly or not at all, and the solvers cope with that.
+    skipped = _are_indicators(np.append(0.0, sample.shift)[columns], gram[0], squares)
+    doubtful, combinations = aliasing.eliminate(gram, limit, skipped | ~candidates[columns])
+    residuals = np.sqrt(np.abs(np.vecdot(combinations @ gram, combinations)))
+    suspects[columns] = aliasing.involved(doubtful, combinations, np.sqrt(squares), residuals)
+    return suspects, unseen
+
+
+def _largest(values: Array, least: float, count: int) -> Array:
+    places = np.flatnonzero(values > least)
+    return (
+        places[np.argpartition(-values[places], count)[:count]] if len(places) > count else places
+    )
+
+
+def _column_sums(chunk: Chunk) -> Array:
+    sums: Array = chunk.block.transposed_times(chunk.row_weights()[None])[0]
+    return sums
+
+
 def _column_squares(chunk: Chunk) -> Array:
     squares: Array = chunk.block.column_squares(chunk.row_weights()[None])[0]
     return squares
 
 
-def _are_indicators(data: Dataset, sums: Array, squares: Array) -> Array:
+def _are_indicators(shift: Array, sums: Array, squares: Array) -> Array:
     """Whether x^2 sums to what x does, from the sums of the shifted columns."""
-    shift = np.append(0.0, data.shift)
     uncentred = sums + shift * sums[0]
     marked: Array = np.isclose(squares + shift * (sums + uncentred), uncentred, 1e-9, 0.0)
     marked[0] = False

@@ -4,31 +4,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
-from berkson.inference.basis import Basis, design_gram, inverse_root
-
-
-def repeated_columns(basis: Basis) -> dict[int, list[int]]:
-    """For each aliased column, the earlier columns that it combines. Column 0 is the intercept."""
-    aliased = np.flatnonzero(~basis.columns[1:]) + 1
-    if not len(aliased):
-        return {}
-    data, kept = basis.data, np.flatnonzero(basis.columns)
-    gram = design_gram(data)
-    root = inverse_root(gram[np.ix_(kept, kept)])
-    sizes = np.sqrt(np.diagonal(gram))
-    repeats = {}
-    for column in aliased.tolist():
-        earlier = kept[kept < column]
-        leading = root[: len(earlier), : len(earlier)]
-        relation = np.zeros((1, data.n_columns))
-        relation[0, earlier] = leading @ (leading.T @ gram[earlier, column])
-        relation[0, np.abs(relation[0]) * sizes <= 1e-6 * sizes[column]] = 0.0
-        relation[0, column] = -1.0
-        original = data.to_original(relation)[0]
-        cancelled = abs(relation[0, 0]) + np.abs(relation[0, 1:]) @ np.abs(data.shift)
-        original[0] *= abs(original[0]) > 1e-9 * cancelled
-        repeats[column] = np.flatnonzero(original[:column]).tolist()
-    return repeats
+from berkson.inference.basis import Basis, design_gram
 
 
 def variance_inflation(root: Array, groups: list[Array]) -> list[float]:

@@ -1,9 +1,9 @@
 """A design whose factors stay as category codes instead of indicator columns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from berkson.engine.arrays import Array
 
@@ -56,7 +56,9 @@ class CodedMatrix:
             dense[rows, columns] = values
         return dense
 
-    def tocoo(self) -> sparse.coo_array:
+    def tocoo(self) -> Any:
+        from scipy import sparse  # scoring a saved model must not load it
+
         numeric = sparse.coo_array(self.numeric)
         parts = [(numeric.row, self.numeric_columns[numeric.col], numeric.data)]
         parts += map(CodedTerm.entries, self.terms)

@@ -133,7 +133,8 @@ class SparseBlock(Block):
         data = np.empty(self.n_entries + 1, self.data.dtype)
         indices = np.empty(self.n_entries + 1, self.indices.dtype)
         indptr = np.zeros(self.n_rows + 1, self.indptr.dtype)
-        kernels.keep_columns(*self._csr, position, data, indices, indptr)
+        if len(chosen) > 1:
+            kernels.keep_columns(*self._csr, position, data, indices, indptr)
         return WorkingBlock(data[: indptr[-1]], indices[: indptr[-1]], indptr, len(chosen) - 1)
 
     def tocsr(self) -> csr_array:

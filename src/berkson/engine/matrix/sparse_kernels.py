@@ -9,7 +9,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
-from berkson.engine.matrix.lanes import WIDTH, load, plus_scaled, store
+from berkson.engine.matrix.simd import WIDTH, load, plus_scaled, store
 
 
 @kernel

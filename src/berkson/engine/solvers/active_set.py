@@ -27,13 +27,16 @@ class Quadratic:
     """A Hessian and bounds, to be minimised under one gradient and penalty after another."""
 
     def __init__(self, hessian: Array, lower: Array, upper: Array) -> None:
-        self._hessian, self._bounds = hessian, (lower, upper)
+        self._hessian = hessian
+        self._bounds: tuple[Array, ...] = lower, upper
         self._factor, self._order = np.empty(hessian.shape), np.empty(len(hessian), np.int64)
         self._count = 0  # order[:count] are the factor's rows
         self._scratch = np.empty((8, len(hessian)))
         self.least_pivot = 1.0  # in the factor, relative to the diagonal
 
-    def penalise(self, l1: Array, l2: Array) -> Self:
+    def penalise(self, l1: Array, l2: Array, *bounds: Array) -> Self:
+        """The lower and upper `bounds` stay as they were, unless given."""
+        self._bounds = bounds or self._bounds
         self._model = self._hessian, l2, l1, *self._bounds
         if self._count and l2.any():
             self._count = 0  # the factor held the last ridge penalty
@@ -96,14 +99,14 @@ def _sweep(
                 changes += old * new <= 0
                 decrease -= move * (gradient[j] + 0.5 * curvature * move)
                 decrease -= l1[j] * (abs(new) - abs(old))
-                _book(hessian, l2, gradient, j, move)
+                _update_gradient(hessian, l2, gradient, j, move)
         if changes < 2:
             break
     return decrease
 
 
 @inlined
-def _book(hessian: Array, l2: Array, gradient: Array, j: int, move: float) -> None:
+def _update_gradient(hessian: Array, l2: Array, gradient: Array, j: int, move: float) -> None:
     gradient[j] += l2[j] * move
     row = hessian[j]
     for i in range(len(gradient)):
@@ -128,9 +131,9 @@ def _minimise(
     size, step, sign, rotations = len(coef), scratch[0], scratch[1], scratch[3:5]
     state = scratch[2]  # 0 held, 1 free, 2 barred
     # `gradient` is brought up to date only when the free coefficients have come to rest.
-    unbooked, pulls, wish = scratch[5], scratch[6], scratch[7]
+    pending, pulls, gains = scratch[5], scratch[6], scratch[7]
     for j in range(size):
-        state[j] = unbooked[j] = 0.0
+        state[j] = pending[j] = 0.0
     for slot in range(count - 1, -1, -1):
         j = order[slot]
         if (coef[j] != 0 or l1[j] == 0) and lower[j] < coef[j] < upper[j]:
@@ -161,7 +164,7 @@ def _minimise(
         decrease += energy * length * (1 - 0.5 * length)
         for slot in range(count):
             j, move = order[slot], length * step[slot]
-            coef[j], unbooked[j] = coef[j] + move, unbooked[j] + move
+            coef[j], pending[j] = coef[j] + move, pending[j] + move
             pulls[j] *= 1 - length
         if blocking >= 0:
             j = order[blocking]
@@ -172,9 +175,9 @@ def _minimise(
             freed = freed - sent_back if length == 0 else 0
             continue
         for j in range(size):
-            if unbooked[j] != 0:
-                _book(hessian, l2, gradient, j, unbooked[j])
-            unbooked[j] = wish[j] = 0.0
+            if pending[j] != 0:
+                _update_gradient(hessian, l2, gradient, j, pending[j])
+            pending[j] = gains[j] = 0.0
         for j in range(size):
             if state[j] == 0:
                 way = 1.0 if gradient[j] + l1[j] * np.sign(coef[j]) < 0 else -1.0
@@ -182,18 +185,18 @@ def _minimise(
                 pull = -way * (gradient[j] + sign[j] * l1[j])
                 room = coef[j] < upper[j] if way > 0 else coef[j] > lower[j]
                 if room and pull > SLACK * l1[j]:
-                    wish[j] = pull * pull / (hessian[j, j] + l2[j])
+                    gains[j] = pull * pull / (hessian[j, j] + l2[j])
             pulls[j] = -gradient[j] - sign[j] * l1[j]
         freed = 0
         while freed <= count // 20:
-            keenest, best = none, noise
+            entering, best = none, noise
             for j in range(size):
-                if wish[j] > best:
-                    keenest, best = j, wish[j]
-            if keenest < 0:
+                if gains[j] > best:
+                    entering, best = j, gains[j]
+            if entering < 0:
                 break
-            count = _append(hessian, l2, factor, order, count, keenest)
-            state[keenest], wish[keenest], freed = 1, 0.0, freed + 1
+            count = _append(hessian, l2, factor, order, count, entering)
+            state[entering], gains[entering], freed = 1, 0.0, freed + 1
         if not freed:
             break
     least = 1.0

@@ -1,29 +1,26 @@
-"""The engine's entry point, and the one place where a solver is chosen."""
+"""The engine's entry points: examine the columns, choose a start and a rule, and minimise."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
 from berkson.engine import existence
 from berkson.engine.aliasing import Dependence, find_dependence
 from berkson.engine.arrays import Array
-from berkson.engine.cholesky import cholesky_cost
 from berkson.engine.dataset import Dataset
 from berkson.engine.objective import NotFinite, Objective, Point
 from berkson.engine.penalty import Penalty, Terms, with_intercept
 from berkson.engine.solution import Outcome, Solution
-from berkson.engine.solvers import starts
-from berkson.engine.solvers.driver import LOOSE, Finish, Goal, StepRule, minimise
-from berkson.engine.solvers.escalation import Escalating
-from berkson.engine.solvers.filled import FilledColumns
+from berkson.engine.solvers import costs, starts
+from berkson.engine.solvers.driver import minimise
+from berkson.engine.solvers.empty_columns import NonEmptyColumns
 from berkson.engine.solvers.newton import Newton
-from berkson.engine.solvers.newton_cg import NewtonCG
-from berkson.engine.solvers.preconditioners import ClassBlocks, Diagonal
-from berkson.engine.solvers.profiled import fit_profiled
-from berkson.engine.solvers.sampling import hessian_cost
+from berkson.engine.solvers.rules import smooth_rule
+from berkson.engine.solvers.stopping import FLAT, LOOSE, Finish, Goal
 from berkson.engine.threads import thread_budget
 from berkson.engine.whitening import Whitening, nearly_equal_columns
 
@@ -31,11 +28,6 @@ __all__ = ["MAX_ITER", "TOLERANCE", "NotFinite", "solve", "solve_proximal", "sol
 
 TOLERANCE = 1e-9
 MAX_ITER = 1000
-
-_SMALL = 1e6  # nanoseconds for a pass, below which polishing the fit is not worth skipping
-_DRAW = 8  # nanoseconds per row to draw a sample, which is more than a pass takes on a GPU
-_LARGEST_FACTOR = 4000  # columns; a Cholesky factor of this size takes 128 MB and a second
-_LARGEST_ACTIVE_SET = 3000
 
 
 @contextmanager
@@ -61,10 +53,10 @@ def solve(
     """
     with solving():
         try:
-            if not exact and fixed is None and (filled := FilledColumns.of(data, penalty)):
-                start = None if start is None else start[:, filled.chosen]
-                narrow = solve(filled.data, filled.penalty, start, None, tol, max_iter)
-                return filled.expand(narrow, data)
+            if not exact and fixed is None and (used := NonEmptyColumns.of(data, penalty)):
+                start = None if start is None else start[:, used.chosen]
+                narrow = solve(used.data, used.penalty, start, None, tol, max_iter)
+                return used.expand(narrow, data)
             if not penalty.is_smooth:
                 assert fixed is None and not exact
                 return next(solve_proximal(data, penalty, [1.0], start, tol, max_iter))
@@ -100,7 +92,7 @@ def examine(
         weight = weight if bound is None else weight + np.isfinite(bound)
     free = movable & (with_intercept(weight, 0.0, data.n_columns) == 0)
     # With more free columns than rows, keeping them all predicts better than keeping the first.
-    examined = exact or np.count_nonzero(free) <= min(data.n_rows, _LARGEST_FACTOR)
+    examined = exact or np.count_nonzero(free) <= min(data.n_rows, costs.LARGEST_FACTOR)
     aliased, _, near = find_dependence(data, free) if examined else Dependence.none(data)
     if data.is_narrowed:
         return aliased, None
@@ -120,35 +112,40 @@ def solve_smooth(
     tol: float,
     max_iter: int,
     exact: bool = False,
+    exists: bool = False,
 ) -> Solution:
-    """`solve`, for columns that `examine` has passed."""
+    """`solve`, for columns that `examine` has passed. The optimum may be known to exist."""
     l2 = with_intercept(penalty.l2, 0.0, data.n_columns)
-    unpenalised = not l2[1:].all()
-    if not data.intercept:
-        fixed = _also(fixed, np.arange(data.n_columns) == 0, data)
-    if aliased.any():
-        fixed = _also(fixed, aliased, data)
+    unpenalised, held = not l2[1:].all(), aliased.copy()
+    held[0] = not data.intercept
+    if held.any():
+        fixed = np.tile(held, (data.n_scores, 1)) if fixed is None else fixed | held
     objective = Objective(data, l2, fixed)
     guess = _guess(objective, penalty, start, max_iter)
     point = _first_point(objective, None if guess is None else guess * ~aliased, max_iter)
-    goal = _goal(objective, tol, max_iter, unpenalised, exact)
+    goal = _goal(objective, tol, max_iter, unpenalised and not exists, exact)
     if goal.may_separate and not exact and _a_sample_overlaps(objective, penalty, point, aliased):
         goal = replace(goal, may_separate=False)
-    if goal.polish and data.cost.is_sparse and data.n_columns > _LARGEST_FACTOR and not exact:
+    if goal.polish and data.cost.is_sparse and data.n_columns > costs.LARGEST_FACTOR and not exact:
         # With no exact Newton step to finish on, each further digit costs as much as the last.
         goal = replace(goal, polish=False, tol=min(tol, TOLERANCE) / 100)
     if guess is not None and not (unpenalised or exact):
         gap = objective.duality_gap(point)
         if gap <= goal.target(point, data):
-            finish = Finish(point, Outcome.CONVERGED, 0, gap)
             method = "Newton from a smaller problem" if start is None else "warm start"
-            return _solution(data, point.coef, finish, method, objective.passes, aliased)
-    rule = _choose_rule(objective, unpenalised, exact)
+            finish = Finish(point, Outcome.CONVERGED, 0, gap)
+            return finish.solution(data, point.coef, method, objective.passes, aliased)
+    rule = smooth_rule(objective, unpenalised, exact)
     finish = minimise(objective, rule, point, goal)
-    hessian = None
+    solution = finish.solution(data, finish.point.coef, rule.name, objective.passes, aliased)
     if exact and isinstance(rule, Newton):
-        hessian = _with_ridge(rule.exact_loss_hessian(finish.point.coef), penalty, data)
-    return _solution(data, finish.point.coef, finish, rule.name, objective.passes, aliased, hessian)
+        hessian = rule.exact_loss_hessian(finish.point.coef)
+        return replace(solution, hessian=_with_ridge(hessian, penalty, data))
+
+    def refit(rows: Dataset, start: Array, exists: bool) -> Solution:
+        return solve_smooth(rows, penalty, aliased, start, fixed, tol, max_iter, False, exists)
+
+    return _past_far_rows(data, penalty, solution, refit, fixed)
 
 
 def solve_proximal(
@@ -158,109 +155,37 @@ def solve_proximal(
     start: Array | None,
     tol: float,
     max_iter: int,
+    exists: bool = False,
 ) -> Iterator[Solution]:
     """The solutions for `unit`, which has an L1 part or bounds, times each strength."""
+    from berkson.engine.solvers.profiled import fit_profiled
+    from berkson.engine.solvers.working_set import ProximalProblem
+
+    if any(strengths) and not all(strengths):  # the aliased columns differ at strength 0
+        for _, run in groupby(strengths, bool):
+            yield from solve_proximal(data, unit, list(run), start, tol, max_iter)
+        return
     aliased, whitening = examine(data, unit * min(strengths))
     terms = Terms.of(unit, data.n_scores, data.n_columns)
-    if whitening is None:
-        return _solve_terms(data, terms, aliased, strengths, start, tol, max_iter, unit)
-
-    def solve_inner(terms: Terms, start: Array | None, tol: float) -> Solution:
-        return next(_solve_terms(whitening.data, terms, aliased, [1.0], start, tol, max_iter))
-
-    may_separate = not (terms.l1 + terms.l2)[whitening.columns].all() or not all(strengths)
-    goal = Goal(tol, max_iter, may_separate=may_separate and tol <= LOOSE)
-    return fit_profiled(whitening, terms, strengths, start, goal, solve_inner)
-
-
-def _solve_terms(
-    data: Dataset,
-    terms: Terms,
-    aliased: Array,
-    strengths: Sequence[float],
-    start: Array | None,
-    tol: float,
-    max_iter: int,
-    unit: Penalty | None = None,
-) -> Iterator[Solution]:
-    from berkson.engine.solvers.working_set import fit_strengths
-
-    unpenalised = (terms.l1 == 0) & (terms.l2 == 0) & (terms.lower[0] < terms.upper[0])
-    free = unpenalised & np.isinf(terms.lower[0]) & np.isinf(terms.upper[0])
-    free[0] = data.intercept
-    held = np.tile(aliased, (data.n_scores, 1))
-    held[:, 0] = not data.intercept
-    if data.n_scores > 1:
-        held[np.argmax(data.class_weights), free] = True  # a baseline, until the fit is done
-    terms.lower[held] = terms.upper[held] = 0.0
-
     objective = Objective(data, np.zeros(data.n_columns))
-    guess = _guess(objective, unit and unit * strengths[0], start, max_iter)
-    coef = starts.null_model(data) if guess is None else guess
-    if data.n_scores > 1:
-        coef[:, free] -= coef[np.argmax(data.class_weights), free]
-    coef = np.asfortranarray(np.clip(coef, terms.lower, terms.upper))
-    point = objective.first_point(coef)
-    goal = _goal(objective, tol, max_iter, bool(unpenalised[1:].any()) or not all(strengths), False)
-    for fit in fit_strengths(data, terms, strengths, point, goal, _choose_proximal_rule):
-        coef = fit.coef
-        if data.n_scores > 1:
-            coef = np.array(coef)
-            coef[:, free] -= coef[:, free].mean(axis=0)
-            coef[:, 0] -= data.to_original(coef)[:, 0].mean()
-        yield _solution(data, coef, fit.finish, fit.method, fit.passes, aliased)
+    unpenalised = (terms.l1 + terms.l2 == 0) & (terms.lower[0] < terms.upper[0])
+    in_doubt = bool(unpenalised[1:].any() or not all(strengths)) and not exists
+    goal = _goal(objective, tol, max_iter, in_doubt, exact=False)
+    if whitening is None:
+        guess = _guess(objective, unit * strengths[0], start, max_iter)
+        solutions = ProximalProblem(data, terms, aliased, guess).fit(strengths, goal)
+    else:
+        solutions = fit_profiled(whitening, terms, aliased, strengths, start, goal)
+    for strength, solution in zip(strengths, solutions, strict=True):
 
+        def refit(rows: Dataset, start: Array, exists: bool, at: float = strength) -> Solution:
+            return next(solve_proximal(rows, unit, [at], start, tol, max_iter, exists))
 
-def _choose_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRule:
-    data = objective.data
-    if exact or hessian_cost(objective) < max(12 * objective.pass_cost, 1e6):
-        return Newton(objective)
-    blocks = ClassBlocks(objective)
-    # Without a penalty nothing else bounds the condition number, so a factor is worth more.
-    dearest = 2000 if unpenalised else max(100, 2e7 / objective.pass_cost)
-    if data.n_scores == 1 and data.in_memory and not (unpenalised or data.cost.is_sparse):
-        dearest = 15  # few rows for each column: the first factors would be stale within a step
-
-    def factored() -> StepRule:
-        return Newton(objective) if data.n_scores == 1 else NewtonCG(objective, blocks)
-
-    unfactored = NewtonCG(objective, Diagonal(objective))
-    if data.n_columns > _LARGEST_FACTOR or (unpenalised and data.n_columns > data.n_rows):
-        return unfactored
-    if blocks.price > dearest:
-        return Escalating(objective, unfactored, factored, blocks.price)
-    return factored()
-
-
-def _choose_proximal_rule(objective: Objective, support: int) -> StepRule:
-    from berkson.engine.solvers import coordinates
-    from berkson.engine.solvers.classwise import ClasswiseNewtonCG
-    from berkson.engine.solvers.proximal import OrthantNewtonCG, ProximalNewton
-
-    data = objective.data
-    size = data.n_scores * data.n_columns
-    columns = min(data.n_columns, max(2 * support, data.n_columns // 4))
-    # A ridge part lets in more coefficients. Updating their factor costs several factorisations.
-    free = min(size, max(2 * support if objective.l2.any() else support, size // 4))
-    price = hessian_cost(objective, 1.0, columns) + 5 * cholesky_cost(free)
-    # Iterating needs far more passes on dense columns, which are often correlated.
-    dearest = (4 if data.cost.is_sparse else 60) * objective.pass_cost
-    by_coordinates = coordinates.suits(data)
-    fits = size <= _LARGEST_ACTIVE_SET
-    if fits and price < max(dearest, 1e6 if by_coordinates else 1e7 * data.n_scores):
-        return ProximalNewton(objective)
-    blocks_fit = data.n_scores * data.n_columns**2 <= 2 * _LARGEST_ACTIVE_SET**2
-    if data.n_scores > 1 and blocks_fit and not data.cost.is_sparse:
-        return ClasswiseNewtonCG(objective)
-    iterative = (coordinates.CoordinateNewton if by_coordinates else OrthantNewtonCG)(objective)
-    if not fits:
-        return iterative
-    passes = max(100, 2 * price / objective.pass_cost)
-    return Escalating(objective, iterative, lambda: ProximalNewton(objective), passes)
+        yield _past_far_rows(data, unit * strength, solution, refit)
 
 
 def _goal(objective: Objective, tol: float, max_iter: int, unpenalised: bool, exact: bool) -> Goal:
-    polish = exact or (objective.pass_cost < _SMALL and tol <= LOOSE)
+    polish = exact or (objective.pass_cost < costs.NEGLIGIBLE and tol <= LOOSE)
     return Goal(tol, max_iter, polish, may_separate=unpenalised and (exact or tol <= LOOSE))
 
 
@@ -271,11 +196,46 @@ def _a_sample_overlaps(objective: Objective, penalty: Penalty, point: Point, kno
     """
     data = objective.data
     count = max(50 * data.n_scores * data.n_columns, 2000)
-    if data.is_narrowed or data.n_rows < starts.THINNING * count or hessian_cost(objective) < 1.5e7:
+    few_rows = data.is_narrowed or data.n_rows < starts.THINNING * count
+    if few_rows or costs.hessian(objective) < 15 * costs.NEGLIGIBLE:
         return False
     sample, start = starts.balanced_sample(data, count), data.to_original(point.coef)
     fit = solve(sample, penalty, start, objective.fixed, LOOSE, max_iter=12)
     return fit.outcome is Outcome.CONVERGED and not (fit.aliased & ~known).any()
+
+
+def _past_far_rows(
+    data: Dataset,
+    penalty: Penalty,
+    solution: Solution,
+    refit: Callable[[Dataset, Array, bool], Solution],
+    fixed: Array | None = None,
+) -> Solution:
+    """A row far out, such as a sentinel of 1e20, looks like separation until it is certain.
+
+    If the rows that are still in doubt fix every coefficient, the optimum is finite after all.
+    `refit` takes rows, a start, and whether their optimum is known to exist.
+    """
+    if solution.outcome is not Outcome.SEPARATED or data.is_narrowed:
+        return solution
+    free = (with_intercept(penalty.l1 + penalty.l2, not data.intercept, data.n_columns) == 0) & (
+        ~solution.aliased if fixed is None else ~fixed.all(axis=0)
+    )
+    certain = min(100 * FLAT * solution.objective * data.n_rows / data.total_weight, 1e-3)
+    rest = existence.rows_in_doubt(data, solution.centred, certain)
+    if rest is None or free.sum() > costs.LARGEST_FACTOR or find_dependence(rest, free)[0].any():
+        return solution
+    near = refit(rest, solution.coef, False)
+    if near.outcome is not Outcome.CONVERGED:
+        return solution
+    objective = Objective(data, np.zeros(data.n_columns))
+    value = objective.evaluate(data.to_centred(near.coef)).loss + penalty.value(near.coef[:, 1:])
+    best = refit(data, near.coef if value < solution.objective else solution.coef, True)
+    return replace(
+        best,
+        iterations=solution.iterations + near.iterations + best.iterations,
+        passes=solution.passes + near.passes + best.passes + 3,
+    )
 
 
 def _with_ridge(hessian: Array, penalty: Penalty, data: Dataset) -> Array:
@@ -284,21 +244,18 @@ def _with_ridge(hessian: Array, penalty: Penalty, data: Dataset) -> Array:
     return hessian
 
 
-def _also(fixed: Array | None, columns: Array, data: Dataset) -> Array:
-    every_class = np.tile(columns, (data.n_scores, 1))
-    return every_class if fixed is None else fixed | every_class
-
-
 def _guess(
-    objective: Objective, penalty: Penalty | None, start: Array | None, max_iter: int
+    objective: Objective, penalty: Penalty, start: Array | None, max_iter: int
 ) -> Array | None:
     data = objective.data
     if start is not None:
         return data.to_centred(start)
-    if not max_iter or data.is_narrowed or penalty is None:
+    if not max_iter or data.is_narrowed:
         return None
     enough_rows = data.n_rows >= starts.THINNING * max(25 * data.n_scores * data.n_columns, 500)
-    if enough_rows and objective.pass_cost > max(_SMALL, data.round_cost, _DRAW * data.n_rows):
+    if enough_rows and objective.pass_cost > max(
+        costs.NEGLIGIBLE, data.round_cost, costs.DRAW * data.n_rows
+    ):
         return starts.from_sample(data, penalty, objective.fixed, solve)
     if penalty.is_smooth and (row_space := starts.RowSpace.of(data, penalty)):
         return row_space.expand(solve(row_space.data, Penalty(l2=1.0)).coef)
@@ -322,28 +279,3 @@ def _first_point(objective: Objective, guess: Array | None, max_iter: int) -> Po
         return point
     fallback = objective.first_point(null)
     return point if point.value <= fallback.value or not max_iter else fallback
-
-
-def _solution(
-    data: Dataset,
-    coef: Array,
-    finish: Finish,
-    method: str,
-    passes: int,
-    aliased: Array,
-    hessian: Array | None = None,
-) -> Solution:
-    original, point = data.to_original(coef), finish.point
-    return Solution(
-        coef=original,
-        centred=coef,
-        objective=point.value,
-        loss=point.loss,
-        outcome=finish.outcome,
-        method=method,
-        iterations=finish.iterations,
-        passes=passes,
-        gap=finish.gap / max(point.value, 1e-300),
-        aliased=aliased,
-        hessian=hessian,
-    )

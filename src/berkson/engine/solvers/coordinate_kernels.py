@@ -121,12 +121,12 @@ def sweep(
         shift += table[c, 7] * (coef[c] - table[c, 0])
     for c in range(len(coef)):
         start, gradient, l1, l2 = table[c, 0], table[c, 1], table[c, 2], table[c, 3]
-        lower, upper, curvature, lean = table[c, 4], table[c, 5], table[c, 6], table[c, 7]
-        slope = gradient + l2 * (coef[c] - start) - lean * shift + _slope(entries, c, u, scores)
+        lower, upper, curvature, mean = table[c, 4], table[c, 5], table[c, 6], table[c, 7]
+        slope = gradient + l2 * (coef[c] - start) - mean * shift + _slope(entries, c, u, scores)
         new = min(max(shrink(curvature * coef[c] - slope, l1) / curvature, lower), upper)
         move, coef[c] = new - coef[c], new
         if move != 0:
-            shift += lean * move
+            shift += mean * move
             _displace(entries, c, v, move, scores)
 
 

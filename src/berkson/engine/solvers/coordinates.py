@@ -31,10 +31,13 @@ _GROWTH = 1.07  # of the exact solve, with each cycle that fails to finish
 _FAR = 1e-5  # a step that gains this share of the objective needs no exact solve
 
 
-def suits(data: Dataset) -> bool:
-    if not 1e-15 < data.total_weight / data.n_rows < 1e15:  # curvatures must fit in float32
+def suits(data: Dataset, gradient: Array) -> bool:
+    """Weights and values must fit in float32. The loss's `gradient` shows the values' scale."""
+    if not (data.in_memory and data.cost.is_sparse and all(data.map(_is_compressed))):
         return False
-    return data.in_memory and data.cost.is_sparse and all(data.map(_is_compressed))
+    weight, sizes = data.total_weight / data.n_rows, np.abs(gradient).max(axis=0)
+    faint = (sizes > 0) & (sizes < 1e-25 * weight)
+    return 1e-15 < weight < 1e15 and sizes.max() < 1e25 * weight and not faint.any()
 
 
 def _is_compressed(chunk: Chunk) -> bool:
@@ -43,7 +46,7 @@ def _is_compressed(chunk: Chunk) -> bool:
 
 class CoordinateNewton(ProximalRule):
     name = "proximal Newton by coordinate descent"
-    polishes = False
+    polishes, guesses_gap = False, True
 
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
@@ -122,7 +125,8 @@ class _Model:
     """The quadratic model at `point`, in the coordinates that are `likely` to move.
 
     A binary model's intercept is no coordinate. It follows the slopes to its best value, which
-    centres the columns: the Hessian loses the outer product of their `lean`.
+    centres the columns: the Hessian loses the outer product of their `means`, which
+    are weighted by the curvature and scaled by its root.
     """
 
     def __init__(
@@ -150,18 +154,18 @@ class _Model:
         self._lengths = (spans[:, 1] - spans[:, 0]).astype(np.float64)
         self._scale = centred / math.sqrt(np.square(roots).sum(dtype=np.float64) + 1e-100)
         self._pull = point.gradient[0, 0] * self._scale  # on the intercept, in standard errors
-        self._start, self._typical, self._lean = point.coef[k, j], sums[0], sums[2] * self._scale
+        self._start, self._typical, self._means = point.coef[k, j], sums[0], sums[2] * self._scale
         reaches = reach * np.maximum(1 / self._typical, np.abs(self._start) / _REACH)
         self._table = np.column_stack(
             [
                 self._start,
-                point.gradient[k, j] - self._lean * self._pull,
+                point.gradient[k, j] - self._means * self._pull,
                 terms.l1[j],
                 terms.l2[j],
                 np.maximum(terms.lower[k, j], self._start - reaches),
                 np.minimum(terms.upper[k, j], self._start + reaches),
-                sums[1] * (1 + _DAMPING) - self._lean**2 + terms.l2[j] + 1e-300,
-                self._lean,
+                sums[1] * (1 + _DAMPING) - self._means**2 + terms.l2[j] + 1e-300,
+                self._means,
             ]
         )
         self._objective, self._point, self._chosen = objective, point, (k, j)
@@ -173,7 +177,7 @@ class _Model:
     def direction(self) -> Array:
         direction, move = np.zeros_like(self._point.coef), self._coef - self._start
         direction[self._chosen] = move
-        direction[0, 0] -= (self._pull + self._lean @ move) * self._scale
+        direction[0, 0] -= (self._pull + self._means @ move) * self._scale
         return direction
 
     def minimise(self, target: float) -> tuple[float, float]:
@@ -219,7 +223,7 @@ class _Model:
         move, scores = self._coef - start, self._scores
         rise = move @ (gradient + 0.5 * l2 * move) + l1 @ (np.abs(self._coef) - np.abs(start))
         squares = np.vdot(scores if self._weights is None else scores * self._weights, scores)
-        return 0.5 * float(self._pull**2 + (self._lean @ move) ** 2 - float(squares) - 2 * rise)
+        return 0.5 * float(self._pull**2 + (self._means @ move) ** 2 - float(squares) - 2 * rise)
 
     def _movers(self, velocity: Array, effort: float) -> Array:
         """Those that move most for their length: a few sweeps' work, at an `effort` of 1."""
@@ -235,15 +239,15 @@ class _Model:
     def _solve_for_movers(self, velocity: Array, effort: float) -> None:
         movers, (values, rows, spans) = self._movers(velocity, effort), self._entries
         entries, coef, size = (values, rows, spans[movers]), self._coef[movers], len(movers)
-        start, gradient, l1, l2, lower, upper, _, lean = self._table[movers].T.copy()
-        gradient += l2 * (coef - start) - lean * (self._lean @ (self._coef - self._start))
+        start, gradient, l1, l2, lower, upper, _, means = self._table[movers].T.copy()
+        gradient += l2 * (coef - start) - means * (self._means @ (self._coef - self._start))
         half, count = np.zeros((size, size)), int(self._lengths[movers].sum())
         limits = np.zeros((self._scores.shape[1], 2), "u4")
         by_row = limits, np.empty(count, "u4"), np.empty(count, "f4")
         kernels.restrict(entries, self._u, self._v, self._scores, by_row, half, gradient)
         hessian = half + half.T
         hessian.flat[:: size + 1] *= 1 + _DAMPING
-        hessian -= np.outer(lean, lean)
+        hessian -= np.outer(means, means)
         Quadratic(hessian, lower, upper).penalise(l1, l2).minimise(
             gradient, coef, self._point.value
         )

@@ -23,6 +23,7 @@ class Escalating(StepRule):
         self._dear: Callable[[], StepRule] | None = dear
         self._deadline, self._last_gap = objective.passes + passes, math.inf
         self.name, self.stops_short, self.polishes = cheap.name, cheap.stops_short, cheap.polishes
+        self.guesses_gap = cheap.guesses_gap
 
     def new_penalty(self) -> None:
         self._deadline = self._objective.passes + self._passes
@@ -33,6 +34,7 @@ class Escalating(StepRule):
         if self._dear is not None and self._objective.passes > self._deadline and not nearly_done:
             self._rule, self._dear = self._dear(), None
             self.name, self.stops_short = self._rule.name, self._rule.stops_short
+            self.guesses_gap = self._rule.guesses_gap
         step = self._rule.propose(point, target, exact)
         self._last_gap = math.inf if nearly_done else step.gap  # one reprieve at a time
         return step

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Step:
         return moved
 
 
-class Stride:
+class StepExtension:
     """How far to go along a Newton direction.
 
     Where classes barely overlap, curvature falls off along the step and Newton's method stops short
@@ -58,6 +59,17 @@ class Stride:
             self._decrease = step.decrease
 
 
+def is_sufficient(rise: Any, length: Any, slope: Any, value: Any) -> Any:
+    """Armijo's condition, for numbers or arrays: an objective at `value` changed by `rise`."""
+    return rise <= 1e-4 * length * slope + ROUNDING * abs(value)
+
+
+def shortened(rise: Any, length: Any, slope: Any) -> Any:
+    """The next length to try: a parabola's minimum, between a tenth and a half of the last."""
+    parabola = np.divide(-0.5 * length * slope, rise - length * slope)
+    return length * np.fmin(np.fmax(parabola, 0.1), 0.5)
+
+
 def search(objective: Objective, point: Point, step: Step, length: float) -> tuple[Point, float]:
     """Backtrack from the full step until the objective falls enough; length 0 if it never does."""
     slope, too_long = -2 * step.decrease, 0.0
@@ -69,12 +81,11 @@ def search(objective: Objective, point: Point, step: Step, length: float) -> tup
         rise = trial.value - point.value
         # Below the objective's rounding error, a step that moves no score far cannot do harm.
         unmeasurable = trial.movement < 1e-3 and -slope < 1e-9 * point.value
-        if rise <= 1e-4 * length * slope + ROUNDING * point.value or unmeasurable:
+        if is_sufficient(rise, length, slope, point.value) or unmeasurable:
             break
-        parabola = -0.5 * length * slope / (rise - length * slope) if math.isfinite(rise) else 0.0
         # Past a few units of score the loss is nearly linear, and a parabola shortens too little.
         too_long = length
-        length *= min(max(parabola, 0.1), 0.5, 1.0 if trial.movement < 100 else 0.01)
+        length = float(shortened(rise, length, slope)) if trial.movement < 100 else length / 100
     else:
         return point, 0.0
     # If the objective is still falling in a straight line, that was an over-correction. Only near

@@ -13,9 +13,10 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.objective import Objective, Point, inner
+from berkson.engine.solvers import costs
 from berkson.engine.solvers.driver import StepRule
 from berkson.engine.solvers.line_search import Step
-from berkson.engine.solvers.sampling import Sampling, caution, hessian_cost
+from berkson.engine.solvers.sampling import Sampling, gap_inflation
 
 _CORRECTIONS = 20
 _ROUNDED_PIVOT = 1e-14  # a direction with less curvature than this may have none
@@ -27,7 +28,7 @@ class Newton(StepRule):
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         n_scores = objective.data.n_scores
-        price, one_pass = hessian_cost(objective), objective.pass_cost
+        price, one_pass = costs.hessian(objective), objective.pass_cost
         # A dense pass in cache is quicker than its cost says, so there a Hessian must be cheaper.
         passes = 2.5 if price < 4e5 or objective.data.cost.is_sparse else 1.7
         self._cheap = one_pass < 1.2e6 and price < passes * one_pass
@@ -92,9 +93,9 @@ class Newton(StepRule):
         span = min(steps, 3)
         progress = math.log(self._gaps[-1 - span] / self._gaps[-1]) / span  # per step
         distance = math.log(gap / max(target, 1e-20 * gap))
-        # A new Hessian also removes the caution that drift calls for.
+        # A new Hessian also removes the inflation that drift calls for.
         saving = distance / max(progress, 1e-3) - max(1.0, (distance - self._drift) / 4)
-        price = hessian_cost(self._objective, self._sampling.share) / self._objective.pass_cost
+        price = costs.hessian(self._objective, self._sampling.share) / self._objective.pass_cost
         # Far from the optimum a new Hessian soon goes stale too, so each must first earn its keep.
         return saving > price and steps >= 0.7 * price
 
@@ -128,7 +129,7 @@ class Newton(StepRule):
             direction += (weights.pop() - inner(change, direction) / curvature) * move
         gap = max(-0.5 * inner(point.gradient, direction), 1e-300)
         self._gaps.append(gap)
-        at_most = gap * caution(self._drift, self._is_exact)
+        at_most = gap * gap_inflation(self._drift, self._is_exact)
         return Step(direction, gap, at_most, self._is_exact and not self._drift)
 
     def _solve(self, vector: Array) -> Array:

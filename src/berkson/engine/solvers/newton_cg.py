@@ -9,9 +9,10 @@ from scipy.linalg.blas import daxpy, saxpy
 
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point, inner
-from berkson.engine.solvers.driver import AT_REST, StepRule
+from berkson.engine.solvers.driver import StepRule
 from berkson.engine.solvers.line_search import Step
-from berkson.engine.solvers.preconditioners import Preconditioner
+from berkson.engine.solvers.preconditioners import Diagonal, Preconditioner
+from berkson.engine.solvers.stopping import AT_REST
 
 _MOST_PRODUCTS = 500
 
@@ -22,6 +23,7 @@ class NewtonCG(StepRule):
     def __init__(self, objective: Objective, preconditioner: Preconditioner) -> None:
         self._objective, self._preconditioner = objective, preconditioner
         self.name = f"Newton-CG with a {preconditioner.name} preconditioner"
+        self.guesses_gap = isinstance(preconditioner, Diagonal)
         self._refreshed_at: int | None = None  # the count of passes
         self._drift = 0.0  # bounds every score's change since then
         self._movement = 0.0  # the same, for the last step alone

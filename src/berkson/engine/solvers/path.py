@@ -18,8 +18,8 @@ from berkson.engine.solvers.choice import (
     solve_smooth,
     solving,
 )
+from berkson.engine.solvers.empty_columns import NonEmptyColumns
 from berkson.engine.solvers.extrapolation import Extrapolator
-from berkson.engine.solvers.filled import FilledColumns
 
 
 def solve_path(
@@ -45,9 +45,9 @@ def solve_path(
 def _path(
     data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
 ) -> Iterator[Solution]:
-    if filled := FilledColumns.of(data, unit):
-        for narrow in _path(filled.data, filled.penalty, strengths, tol, max_iter):
-            yield filled.expand(narrow, data)
+    if used := NonEmptyColumns.of(data, unit):
+        for narrow in _path(used.data, used.penalty, strengths, tol, max_iter):
+            yield used.expand(narrow, data)
     elif unit.is_smooth:
         yield from _smooth_path(data, unit, strengths, tol, max_iter)
     else:

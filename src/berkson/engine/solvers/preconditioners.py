@@ -49,12 +49,11 @@ class Diagonal:
         scale[:, :1] = mass
         # Products in float32 are twice as fast, and good enough unless the penalty is very weak.
         ceiling = min(_LARGEST_IN_FLOAT32, 1e7 * np.median(scale[0, ::64]))
-        modest = mass.min() > 1e-12 and largest < ceiling
+        modest = largest < ceiling and scale.min(where=scale > 0, initial=1.0) > 1e-12
         dtype = np.float32 if modest and _is_penalised(objective) else np.float64
         self._means: Array = np.asfortranarray(means, dtype)
         self.diagonal = np.asfortranarray(np.add(spread, objective.l2, out=spread), dtype)
-        faint = scale < 1e-30
-        scale[faint] = np.where(scale[faint] > 0, 1e-30, np.inf)
+        scale[scale < 1e-290] = np.inf  # a column without curvature is left alone
         self._inverse: Array = np.asfortranarray(np.reciprocal(scale, out=scale), dtype)
 
     def apply(self, residual: Array) -> Array:

@@ -7,7 +7,7 @@ by proximal quasi-Newton steps, each an active-set solve by QR, which never squa
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,12 +18,11 @@ from berkson.engine.cholesky import Cholesky
 from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import Terms
 from berkson.engine.solution import Outcome, Solution
-from berkson.engine.solvers.driver import Goal, StepRule, minimise
+from berkson.engine.solvers.driver import StepRule, minimise
 from berkson.engine.solvers.line_search import Step
+from berkson.engine.solvers.stopping import Goal
+from berkson.engine.solvers.working_set import ProximalProblem
 from berkson.engine.whitening import Whitening
-
-# The optimum for some terms, from a start in the columns' units, to a tolerance.
-InnerSolver = Callable[[Terms, Array | None, float], Solution]
 
 _DAMPING = 1e-14  # of each column's length; keeps a step finite along a flat direction
 _GAP_INFLATION = 30.0  # for directions in which the other columns have not yet shown their effect
@@ -32,24 +31,20 @@ _GAP_INFLATION = 30.0  # for directions in which the other columns have not yet 
 def fit_profiled(
     whitening: Whitening,
     unit: Terms,
+    aliased: Array,
     strengths: Sequence[float],
     start: Array | None,
     goal: Goal,
-    solve_inner: InnerSolver,
 ) -> Iterator[Solution]:
-    """The optimum for `unit` times each strength."""
-    profile, own = _Profile(whitening, solve_inner, goal.tol), unit.columns(whitening.columns)
-    slopes = np.clip(0.0 if start is None else start[:, whitening.columns], own.lower, own.upper)
-    coef = np.hstack([slopes, profile.whitened(slopes)])
-    profile.start = None if start is None else whitening.whiten(start)
-    rule = _ProximalBFGS(profile)
+    """The optimum for `unit` times each strength, from `start` in the columns' units."""
+    profile = _Profile(whitening, unit, aliased, start, goal)
+    coef, rule = profile.coef, _ProximalBFGS(profile)
     for strength in strengths:
-        profile.penalise(unit * strength)
-        rule.new_penalty()
-        finish = minimise(profile, rule, profile.evaluate(coef), goal)
-        inner, coef = profile.solution, finish.point.coef
-        if not np.array_equal(coef, profile.solved_at):
-            inner = profile.solve(coef)
+        profile.set_strength(strength)
+        finish = minimise(profile, rule, profile.evaluate(coef), replace(goal, polish=False))
+        if (coef := finish.point.coef) is not profile.coef:  # the last line search failed
+            profile.evaluate(coef)
+        inner = profile.solution
         solution = replace(
             inner,
             objective=finish.point.value,
@@ -69,18 +64,23 @@ class _Profile(Objective):
     the other, but not to enough digits. The gradient is the loss's, in the whitened slopes.
     """
 
-    solution: Solution
-    solved_at: Array
-    start: Array | None
+    def __init__(
+        self, whitening: Whitening, unit: Terms, aliased: Array, start: Array | None, goal: Goal
+    ) -> None:
+        data, columns = whitening.data, whitening.columns
+        super().__init__(data, np.zeros(data.n_columns))
+        self.whitening, self._unit = whitening, (own := unit.columns(columns))
+        self._goal, self.final_tol = goal, goal.tol / 3
+        slopes = np.clip(0.0 if start is None else start[:, columns], own.lower, own.upper)
+        self.coef = np.hstack([slopes, self.whitened(slopes)])
+        unit.l1[columns] = unit.l2[columns] = 0.0
+        unit.lower[:, columns] = unit.upper[:, columns] = self.whitened(slopes)
+        guess = None if start is None else data.to_centred(whitening.whiten(start))
+        self._others = ProximalProblem(data, unit, aliased, guess)
 
-    def __init__(self, whitening: Whitening, solve_inner: InnerSolver, tol: float) -> None:
-        super().__init__(whitening.data, np.zeros(whitening.data.n_columns))
-        self.whitening, self._solve_inner, self.final_tol = whitening, solve_inner, tol / 3
-
-    def penalise(self, terms: Terms) -> None:
-        columns, self.passes, self.tol = self.whitening.columns, 0, max(1e-3, self.final_tol)
-        self.own, self._others = terms.columns(columns), terms
-        terms.l1[columns] = terms.l2[columns] = 0.0
+    def set_strength(self, strength: float) -> None:
+        self._strength, self.own = strength, self._unit * strength
+        self.passes, self.tol = 0, max(1e-3, self.final_tol)
 
     def whitened(self, slopes: Array) -> Array:
         """Less what the classes have in common, which changes no probability and may be vast."""
@@ -88,28 +88,24 @@ class _Profile(Objective):
         result: Array = (slopes - common) @ self.whitening.inverse.T
         return result
 
-    def solve(self, coef: Array) -> Solution:
-        lower, upper = self._others.lower.copy("F"), self._others.upper.copy("F")
-        columns = self.whitening.columns
-        lower[:, columns] = upper[:, columns] = np.hsplit(coef, 2)[1]
-        pinned = replace(self._others, lower=lower, upper=upper)
-        self.solution, self.solved_at = self._solve_inner(pinned, self.start, self.tol), coef
-        self.solved_to = self.tol
-        self.passes += self.solution.passes
-        return self.solution
-
     def evaluate(self, coef: Array, previous: Point | None = None) -> Point:
-        solution, (slopes, whitened) = self.solve(coef), np.hsplit(coef, 2)
-        gradient = super().evaluate(solution.centred).gradient[:, self.whitening.columns]
-        penalty = np.sum(self.own.l1 * np.abs(slopes) + self.own.l2 / 2 * slopes**2)
-        move = 0.0 if previous is None else np.abs(whitened - np.hsplit(previous.coef, 2)[1]).max()
-        gradient = np.hstack([np.zeros_like(gradient), gradient])
+        (slopes, whitened), columns = np.hsplit(coef, 2), self.whitening.columns
+        self._others.pin(columns, whitened)
+        may_separate = self._goal.may_separate and self.tol <= self.final_tol
+        goal = Goal(self.tol, self._goal.max_iter, may_separate=may_separate)
+        self.solution = solution = next(self._others.fit([self._strength], goal))
+        self.coef, self.solved_to = coef, self.tol
+        self.passes += solution.passes
+        penalty = float(np.sum(self.own.l1 * np.abs(slopes) + self.own.l2 / 2 * slopes**2))
+        gradient = np.hstack([np.zeros_like(slopes), self._others.gradient(columns)])
+        # A whitened column's root mean square is at most 1, and few of its values exceed 3.
+        move = 0.0 if previous is None else np.abs(_whitened(coef - previous.coef)).max()
         return Point(coef, solution.loss, solution.objective + penalty, gradient, 3 * float(move))
 
     def curvature(self) -> Array:
         """The Hessian at the last solution, were only the intercepts to adjust."""
         columns = np.append(0, self.whitening.columns)
-        hessian = self.loss_hessian(self.solution.centred, columns=columns)
+        hessian = self.loss_hessian(self._others.coef, columns=columns)
         slopes = np.tile(columns > 0, self.data.n_scores)
         result: Array = hessian[np.ix_(slopes, slopes)]
         if self.data.intercept:
@@ -144,7 +140,6 @@ class _ProximalBFGS(StepRule):
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
         profile, own = self._profile, self._profile.own
-        profile.start = profile.solution.coef
         if self._drift > 0.3:
             self._hessian, self._drift = profile.curvature(), 0.0
         hessian = self._hessian.copy()

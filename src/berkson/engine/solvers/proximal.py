@@ -13,12 +13,13 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import Terms
+from berkson.engine.solvers import costs
 from berkson.engine.solvers.active_set import SLACK, Quadratic
 from berkson.engine.solvers.driver import StepRule
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.preconditioners import Diagonal, Preconditioner
-from berkson.engine.solvers.sampling import Sampling, caution, hessian_cost
+from berkson.engine.solvers.sampling import Sampling, gap_inflation
 
 _NEARLY = 0.85  # columns whose gradient is this close to the threshold join the Hessian in advance
 
@@ -107,14 +108,16 @@ class ProximalNewton(ProximalRule):
         objective, terms, (n_scores, n_columns) = self._objective, self.terms, point.coef.shape
         wanted = ((abs(point.gradient) >= _NEARLY * terms.l1) | (point.coef != 0)).any(axis=0)
         columns = wanted.nonzero()[0]
-        cheap = hessian_cost(objective, 1.0, len(columns)) < min(4 * objective.pass_cost, 1e6)
+        cheap = costs.hessian(objective, 1.0, len(columns)) < min(
+            4 * objective.pass_cost, costs.NEGLIGIBLE
+        )
         # Copying most of the columns out costs more than including the rest.
         if not cheap and len(columns) > 0.7 * n_columns:
             columns = np.arange(n_columns)
         sampling = Sampling(1.0, False) if cheap else self._sampling
         subset = None if len(columns) == n_columns else columns
         matrix = objective.loss_hessian(point.coef, sampling.share, sampling.rough, subset)
-        price = hessian_cost(objective, sampling.share, len(columns)) / objective.pass_cost
+        price = costs.hessian(objective, sampling.share, len(columns)) / objective.pass_cost
         places = columns
         if n_scores > 1:
             places = (n_scores * columns + np.arange(n_scores)[:, None]).ravel()
@@ -128,7 +131,8 @@ class ProximalNewton(ProximalRule):
     def _step(self, hessian: _Hessian, point: Point) -> Step:
         terms, start, places = self.terms, point.coef.ravel("F"), hessian.places
         if not hessian.penalised:
-            hessian.model.penalise(terms.l1[hessian.columns], terms.l2[hessian.columns])
+            bounds = terms.lower.ravel("F")[places], terms.upper.ravel("F")[places]
+            hessian.model.penalise(terms.l1[hessian.columns], terms.l2[hessian.columns], *bounds)
             hessian.penalised = True
         coef, moved = start[places], np.zeros(len(start))
         decrease = hessian.model.minimise(point.gradient.ravel("F")[places], coef, point.value)
@@ -137,7 +141,7 @@ class ProximalNewton(ProximalRule):
         # Along the loss's tail, where scores keep moving, each step has a series more behind it.
         rate = max(decrease / (self._last_decrease + 1e-300), 0.4 * min(point.movement, 1.0))
         self._decrease, rate = decrease, min(rate, 0.9)
-        at_most = decrease * caution(hessian.drift, hessian.is_exact) / (1 - rate) ** 2
+        at_most = decrease * gap_inflation(hessian.drift, hessian.is_exact) / (1 - rate) ** 2
         exact = hessian.is_exact and not hessian.drift
         return Step(direction, decrease, at_most, exact, (terms.lower, terms.upper))
 
@@ -148,6 +152,7 @@ class OrthantNewtonCG(ProximalRule):
     def __init__(self, objective: Objective, preconditioner: Preconditioner | None = None) -> None:
         super().__init__(objective)
         self._smooth = NewtonCG(objective, preconditioner or Diagonal(objective))
+        self.guesses_gap = self._smooth.guesses_gap
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._smooth.observe(before, after, length)

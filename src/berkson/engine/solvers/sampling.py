@@ -3,24 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from berkson.engine.cholesky import cholesky_cost
 from berkson.engine.objective import Objective
+from berkson.engine.solvers import costs
 
 _FLOAT32_PIVOT = 1e-4  # a float32 Gram matrix cannot resolve columns more collinear than this
 _SINGULAR_PIVOT = 1e-12  # the sample has missed some direction altogether
 _MOST_ROWS_PER_COLUMN = 1500
 
 
-def hessian_cost(objective: Objective, share: float = 1.0, n_columns: int | None = None) -> float:
-    """Nanoseconds to form and factor the Hessian, or its part for `n_columns` of the columns."""
-    data = objective.data
-    n_columns = n_columns or data.n_columns
-    grams = max(1, data.n_scores * (data.n_scores - 1) // 2)
-    forming = data.cost.of_grams(data.n_rows, grams, share, n_columns / data.n_columns)
-    return min(forming) + cholesky_cost(max(1, data.n_scores - 1) * n_columns)
-
-
-def caution(drift: float, exact: bool) -> float:
+def gap_inflation(drift: float, exact: bool) -> float:
     """What to multiply a gap by, when its Hessian was taken before the scores moved by `drift`.
 
     A row's curvature falls by at most a factor e for each unit that its score moves.
@@ -37,7 +28,7 @@ class Sampling:
     def worth(cls, objective: Objective, passes: float, fewest_per_column: int) -> "Sampling":
         """As many rows as the time of some `passes` buys."""
         one_per_column = objective.data.n_columns / objective.data.n_rows
-        affordable = passes * objective.pass_cost / hessian_cost(objective)
+        affordable = passes * objective.pass_cost / costs.hessian(objective)
         share = min(affordable, one_per_column * _MOST_ROWS_PER_COLUMN)
         sampling = cls(max(share, one_per_column * fewest_per_column), True)
         sampling.widen(1)

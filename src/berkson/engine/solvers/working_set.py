@@ -4,8 +4,9 @@ No solution leaves here until the gradient of every column outside the working s
 computed at it and found within that column's threshold.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -14,87 +15,133 @@ from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.loss import binary_terms
 from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import Terms
-from berkson.engine.solution import Outcome
+from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers import coordinates
 from berkson.engine.solvers.active_set import SLACK
-from berkson.engine.solvers.driver import Finish, Goal, StepRule, minimise
+from berkson.engine.solvers.driver import StepRule, minimise
 from berkson.engine.solvers.extrapolation import Extrapolator
+from berkson.engine.solvers.rules import proximal_rule
+from berkson.engine.solvers.starts import null_model
+from berkson.engine.solvers.stopping import Finish, Goal
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 10, 25  # strengths to a working set, verified together
 _STRETCH_ENTRIES = 1 << 22
 _CANDIDATE = 0.45  # of its threshold: a column whose gradient is below this is unlikely to enter
 _FEWEST_CANDIDATES = 200
 
-ChooseRule = Callable[[Objective, int], StepRule]
-
 
 @dataclass(frozen=True)
-class Fit:
+class _Fit:
     coef: Array  # centred, for all the columns
     finish: Finish
     method: str
     passes: int
 
 
-def fit_strengths(
-    data: Dataset,
-    unit: Terms,
-    strengths: Sequence[float],
-    start: Point,
-    goal: Goal,
-    choose_rule: ChooseRule,
-) -> Iterator[Fit]:
-    """The optimum for `unit` times each strength. `start` holds the loss's gradient."""
-    coef, gradient, history = start.coef, start.gradient, Extrapolator()
-    longest = min(_LONGEST_STRETCH, _STRETCH_ENTRIES // (data.n_scores * data.n_columns) + 1)
-    if data.cost.is_sparse:
-        longest = 1  # several sparse products are no cheaper together than apart
-    working: _WorkingSet | None = None
-    tried: Array | bool = False  # columns that were no help to the strength in hand
-    done = iterations = passes = 0
-    length = _FIRST_STRETCH
-    latest = strengths[0]  # the strength that `gradient` belongs to
-    while done < len(strengths):
-        stretch = strengths[done : done + min(length, longest)]
-        length *= 2  # unless a column turns out to be missing
-        keep = (unit.l1 == 0) | (coef != 0).any(axis=0) | tried
-        ratio = np.where(keep, np.inf, unit.pull_from_zero(gradient).max(axis=0) / unit.l1 / latest)
+class ProximalProblem:
+    """Keeps its solution and working set from one fit to the next. `guess` is centred."""
+
+    def __init__(self, data: Dataset, unit: Terms, aliased: Array, guess: Array | None) -> None:
+        self._data, self._unit, self._aliased = data, unit, aliased
+        self._free = (unit.l1 + unit.l2 == 0) & np.isinf(unit.lower[0]) & np.isinf(unit.upper[0])
+        self._free[0] = data.intercept
+        held = np.tile(aliased, (data.n_scores, 1))
+        held[:, 0] = not data.intercept
+        coef = null_model(data) if guess is None else guess
+        if data.n_scores > 1:  # a baseline class, until the fit is done
+            baseline = np.argmax(data.class_weights)
+            held[baseline, self._free] = True
+            coef[:, self._free] -= coef[baseline, self._free]
+        unit.lower[held] = unit.upper[held] = 0.0
+        self.coef = np.asfortranarray(np.clip(coef, unit.lower, unit.upper))
+        # The loss's, and the strength that it belongs to.
+        self._gradient = Objective(data, np.zeros(data.n_columns)).first_point(self.coef).gradient
+        self._latest: float | None = None
+        self._by_coordinates = coordinates.suits(data, self._gradient)
+        self._history, self._working = Extrapolator(), cast("_WorkingSet | None", None)
+
+    def pin(self, columns: Array, values: Array) -> None:
+        """Hold some unpenalised `columns` at new `values`."""
+        self._unit.lower[:, columns] = self._unit.upper[:, columns] = values
+        self._history = Extrapolator()
+        if self._working is not None:
+            self._working.terms = self._unit.columns(self._working.columns)
+
+    def gradient(self, columns: Array) -> Array:
+        """The loss's at the last solution, in some unpenalised `columns`."""
+        assert self._working is not None and self._working.point is not None
+        return self._working.point.gradient[:, np.searchsorted(self._working.columns, columns)]
+
+    def fit(self, strengths: Sequence[float], goal: Goal) -> Iterator[Solution]:
+        """The optimum for the unit penalty times each strength."""
+        data = self._data
+        longest = min(_LONGEST_STRETCH, _STRETCH_ENTRIES // (data.n_scores * data.n_columns) + 1)
+        if data.cost.is_sparse:
+            longest = 1  # several sparse products are no cheaper together than apart
+        tried: Array | bool = False  # columns that were no help to the strength in hand
+        done = iterations = passes = 0
+        length = _FIRST_STRETCH
+        while done < len(strengths):
+            stretch = strengths[done : done + min(length, longest)]
+            length *= 2  # unless a column turns out to be missing
+            keep = (self._unit.l1 == 0) | (self.coef != 0).any(axis=0) | tried
+            working = None  # so that its columns can be freed before the next are copied
+            working, complete = self._working_set(stretch, keep, alone=len(strengths) == 1)
+            # While violators are still being left out, accuracy would be wasted.
+            wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
+            wanted = replace(wanted, max_iter=goal.max_iter - iterations)
+            stretch, support = stretch if complete else stretch[:1], int(np.count_nonzero(keep))
+            trials = list(working.fit(stretch, self.coef, self._history, wanted, support))
+            gradients = working.gradients([trial.finish.point.coef for trial in trials])
+            for strength, trial, gradient in zip(stretch, trials, gradients, strict=True):
+                self.coef, self._gradient, self._latest = trial.coef, gradient, strength
+                finish = trial.finish
+                iterations += finish.iterations
+                passes += trial.passes + (not working.is_whole)
+                optimal_so_far = finish.outcome in (Outcome.CONVERGED, Outcome.SEPARATED)
+                if optimal_so_far and (not complete or working.misses_columns(gradient, strength)):
+                    if not finish.iterations:  # the next set must be larger, or this could repeat
+                        tried = tried | np.isin(np.arange(data.n_columns), working.columns)
+                    length = _FIRST_STRETCH // 2
+                    break
+                self._history.add(strength, self.coef)
+                finish = replace(finish, iterations=iterations)
+                yield finish.solution(data, self._balanced(), trial.method, passes, self._aliased)
+                done, iterations, passes, tried = done + 1, 0, 0, False
+
+    def _working_set(
+        self, stretch: Sequence[float], keep: Array, alone: bool
+    ) -> tuple["_WorkingSet", bool]:
+        """One for the next strengths, and whether it has every violator of a threshold."""
+        unit, latest = self._unit, stretch[0] if self._latest is None else self._latest
+        ratio = np.where(keep, np.inf, unit.pull_from_zero(self._gradient).max(axis=0) / unit.l1)
+        ratio /= latest
         # The strong rule says which columns may enter in the stretch.
         likely = np.clip(2 * stretch[-1] / max(latest, 1e-300) - 1, _CANDIDATE, 1.0)
-        complete, kept = True, int(np.count_nonzero(keep))
-        if working is None or not working.holds(ratio > likely):
-            working = None  # frees its columns before the next are copied
-            columns, complete = _screen(data, ratio, kept, alone=len(strengths) == 1)
-            working = _WorkingSet(data, unit, columns, choose_rule)
-        # While violators are still being left out, accuracy would be wasted.
-        wanted = goal if complete else Goal(max(goal.tol, 1e-3), goal.max_iter)
-        wanted = replace(wanted, max_iter=goal.max_iter - iterations)
-        trials = list(
-            working.fit(stretch if complete else stretch[:1], coef, history, wanted, kept)
-        )
-        gradients = working.gradients([trial.finish.point.coef for trial in trials])
-        for latest, trial, gradient in zip(stretch, trials, gradients, strict=False):
-            coef, finish = trial.coef, trial.finish
-            iterations, passes = iterations + finish.iterations, passes + trial.passes + 1
-            optimal_so_far = finish.outcome in (Outcome.CONVERGED, Outcome.SEPARATED)
-            if optimal_so_far and (not complete or working.misses_columns(gradient, latest)):
-                if not finish.iterations:  # the next set must be larger, or this could repeat
-                    tried = tried | np.isin(np.arange(data.n_columns), working.columns)
-                length = _FIRST_STRETCH // 2
-                break
-            history.add(latest, coef)
-            finish = Finish(finish.point, finish.outcome, iterations, finish.gap)
-            yield Fit(coef, finish, trial.method, passes)
-            done, iterations, passes, tried = done + 1, 0, 0, False
+        if self._working is not None and self._working.holds(ratio > likely):
+            return self._working, True
+        self._working, kept = None, int(np.count_nonzero(keep))
+        columns, complete = _screen(self._data, ratio, kept, alone and self._by_coordinates)
+        self._working = _WorkingSet(self._data, unit, columns, self._by_coordinates)
+        return self._working, complete
+
+    def _balanced(self) -> Array:
+        """The coefficients, with each free column's summing to zero over the classes."""
+        if len(self.coef) == 1:
+            return self.coef
+        coef = np.array(self.coef)
+        coef[:, self._free] -= coef[:, self._free].mean(axis=0)
+        coef[:, 0] -= self._data.to_original(coef)[:, 0].mean()
+        return coef
 
 
-def _screen(data: Dataset, ratio: Array, kept: int, alone: bool) -> tuple[Array, bool]:
+def _screen(data: Dataset, ratio: Array, kept: int, at_once: bool) -> tuple[Array, bool]:
     """The columns to work on, and whether they include all that violate their threshold."""
     columns = np.flatnonzero(ratio > _CANDIDATE)
     least = max(_FEWEST_CANDIDATES, len(ratio) // (30 if data.cost.is_sparse else 100))
     if len(columns) <= (room := kept + max(least, 3 * kept)):
         return columns, True
-    if alone and coordinates.suits(data):
+    if at_once:
         # Coordinate descent screens at each step, which costs less than a second set would.
         return np.flatnonzero(ratio > _CANDIDATE / 4), True
     ranked = columns[np.argpartition(-ratio[columns], room)]
@@ -102,48 +149,48 @@ def _screen(data: Dataset, ratio: Array, kept: int, alone: bool) -> tuple[Array,
 
 
 class _WorkingSet:
-    def __init__(self, data: Dataset, unit: Terms, columns: Array, choose_rule: ChooseRule) -> None:
-        self._unit, self._choose_rule = unit, choose_rule
-        self._is_whole = len(columns) > 0.6 * data.n_columns or data.n_columns <= 32
-        self.columns = np.arange(data.n_columns) if self._is_whole else columns
-        self._data = data if self._is_whole else data.columns(columns)
-        self._terms = unit.columns(self.columns)
-        self._objective = Objective(self._data, self._terms.l2)
+    def __init__(self, data: Dataset, unit: Terms, columns: Array, by_coordinates: bool) -> None:
+        self._unit, self._by_coordinates = unit, by_coordinates
+        self.is_whole = len(columns) > 0.6 * data.n_columns or data.n_columns <= 32
+        self.columns = np.arange(data.n_columns) if self.is_whole else columns
+        self._data = data if self.is_whole else data.columns(columns)
+        self.terms = unit.columns(self.columns)
+        self._objective = Objective(self._data, self.terms.l2)
         self._outside_scale = 1 / unit.l1
         self._outside_scale[self.columns] = 0.0
         self._rule: StepRule | None = None
-        self._point: Point | None = None
+        self.point: Point | None = None
 
     def holds(self, wanted: Array) -> bool:
         return bool(np.count_nonzero(wanted[self.columns]) == np.count_nonzero(wanted))
 
     def fit(
         self, strengths: Sequence[float], coef: Array, past: Extrapolator, goal: Goal, support: int
-    ) -> Iterator[Fit]:
+    ) -> Iterator[_Fit]:
         objective = self._objective
-        rule = self._choose_rule(objective, support)
+        rule = proximal_rule(objective, support, self._by_coordinates)
         rule = self._rule = self._rule if self._rule and type(self._rule) is type(rule) else rule
         goal = replace(goal, polish=goal.polish and rule.polishes)
         history = past.columns(self.columns)
         for strength in strengths:
-            objective.penalise(terms := self._terms * strength)
+            objective.penalise(terms := self.terms * strength)
             rule.new_penalty()
-            passes, before = objective.passes, self._point
+            passes, before = objective.passes, self.point
             guess = history.guess(strength) if history else coef[:, self.columns]
             guess = np.asfortranarray(np.minimum(np.maximum(guess, terms.lower), terms.upper))
             point = objective.evaluate(guess, before)
             if before is not None:
                 rule.observe(before, point, 1.0)
             finish = minimise(objective, rule, point, goal)
-            self._point = finish.point
+            self.point = finish.point
             history.add(strength, finish.point.coef)
             coef = np.zeros(coef.shape, order="F")
             coef.T[self.columns] = finish.point.coef.T
-            yield Fit(coef, finish, rule.name, objective.passes - passes)
+            yield _Fit(coef, finish, rule.name, objective.passes - passes)
 
     def gradients(self, coefs: list[Array]) -> list[Array]:
         """The loss's gradient in all the columns, at each of `coefs`."""
-        if self._is_whole:
+        if self.is_whole:
             return [np.zeros(coefs[0].shape)] * len(coefs)  # no column is left to verify or screen
         return np.split(self._data.map_sum(_whole_gradients, coefs), len(coefs))
 

@@ -14,7 +14,7 @@ from scipy import sparse
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.penalty import Penalty, with_intercept
-from berkson.engine.solvers.filled import without_empty_columns
+from berkson.engine.solvers.empty_columns import without_empty_columns
 
 # A typical p(1 - p) near a good fit. A column whose penalty curves more than its loss is scaled by
 # the penalty instead; 0.003 to 0.02 did about equally well on text and on the cancer data.

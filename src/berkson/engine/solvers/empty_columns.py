@@ -30,7 +30,7 @@ def without_empty_columns(data: Dataset, needed: Array | bool) -> tuple[Dataset,
 
 
 @dataclass(frozen=True)
-class FilledColumns:
+class NonEmptyColumns:
     """The same problem without the columns whose coefficients can only be 0."""
 
     data: Dataset
@@ -39,7 +39,7 @@ class FilledColumns:
     unpenalised: Array  # a mask of all those columns
 
     @classmethod
-    def of(cls, data: Dataset, penalty: Penalty) -> "FilledColumns | None":
+    def of(cls, data: Dataset, penalty: Penalty) -> "NonEmptyColumns | None":
         nonzero: Array | bool = False
         if penalty.lower is not None or penalty.upper is not None:
             nonzero = np.clip(0.0, penalty.lower, penalty.upper) != 0
