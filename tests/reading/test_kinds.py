@@ -47,6 +47,12 @@ def column(tmp_path):
         (["5mg", "10mg"] * 5, ("10mg", "5mg")),
         (["0_no", "1_yes"], ("0_no", "1_yes")),
         (["50-", "55-"], ("50-", "55-")),
+        (["xA"] * 90 + ["xa", "Qb"], ("Qb", "xA", "xa")),
+        (["m"] * 90 + ["M", "f"], ("M", "f", "m")),
+        (["abc"] * 90 + ["Abc", "xQz", "pRt"], ("Abc", "abc", "pRt", "xQz")),
+        (["Type 1", "Don't know"] * 2 + ["type 1", "Don't Know"], ("Don't know", "Type 1")),
+        (["1", "2", "3", "1,3", "2,3"], ("1", "1,3", "2", "2,3", "3")),
+        (["1", "3,1", "4,2,1", "12"], ("1", "12", "3,1", "4,2,1")),
         (["+", "-"] * 5, ("+", "-")),
         (["caf\u00e9", "cafe\u0301", "bar"], ("bar", "caf\u00e9")),
     ],
@@ -61,6 +67,11 @@ def test_factors(column, cells, levels):
         (["1", "NA", "n/a", "#N/A", "-", "", "2"], [1, *[np.nan] * 5, 2]),
         (["0", "0.5", "007.25", "10"], [0, 0.5, 7.25, 10]),
         (["TRUE", "false", "NA"], [1, 0, np.nan]),
+        (["TRUE", "0", "1.0"], [1, 0, 1]),
+        (["1", "1,5", "2", "4,5", "5"], [1, 1.5, 2, 4.5, 5]),
+        (["1,2", "1,3", "1,4", "2,6"], [1.2, 1.3, 1.4, 2.6]),
+        (["2.73-", "1.5-"], [-2.73, -1.5]),
+        (["1 days", "0 days 06:00:00", "-1 days +12:00:00"], [1, 0.25, -0.5]),
         (["12%", "7.5%"], [0.12, 0.075]),
         (["$1,200", "-$3.50"], [1200, -3.5]),
         (["12,34,567.5", "1'000"], [1234567.5, 1000]),
@@ -209,6 +220,41 @@ def test_scoring_merges_a_new_spelling_only_where_case_cannot_matter(column):
     table = column(["NORTH", "aa", "M", "POLISH"]).read_as({"x": kind})
     assert table["x"].codes.tolist() == [1, -1, -1, -1]
     assert table.notices == ["Column 'x' has a variant spelling: read 'NORTH' as 'North'."]
+
+
+def test_listed_levels_stay_apart():
+    cells = ["left"] * 40 + ["Left"] * 4 + ["right"] * 4 + ["RIGHT"] * 10
+    data = pd.DataFrame({"y": np.arange(58) % 2, "x": cells})
+    model = berkson.fit("y ~ C(x, levels=['left', 'Left', 'right'])", data)
+    assert model.design.variables["x"].levels == ("left", "Left", "right")
+    outcome = open_source(data.astype("category")).read(["x"], outcome="x")["x"]
+    assert len(outcome.levels) == 4
+
+
+def test_scoring_keeps_a_new_code_apart(column):
+    assert column(["xa", "xA"]).read_as({"x": Kind(("Qb", "xA"))})["x"].codes.tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "n_classes"),
+    [
+        (["y", "Y", "n"], 2),
+        (["yes", "yES", "no"], 2),
+        (["AA", "Aa", "aa"], 3),
+        (["xA", "xa", "b"], 3),
+    ],
+)
+def test_the_classes_of_an_outcome(column, cells, n_classes):
+    assert len(column(cells).read(["x"], outcome="x")["x"].levels) == n_classes
+
+
+def test_a_row_alone_is_read_with_the_marks_of_the_fit(column):
+    kinds = {"x": column(["1,25", "0,5", "3,125"]).read(["x"])["x"].kind}
+    assert open_source({"x": "1,234"}).read_as(kinds)["x"].values.tolist() == [1.234]
+    kinds = {"x": column(["12%", "55%"]).read(["x"])["x"].kind}
+    for cells in ([0.55, 55], ["0.55", "55"]):
+        read = open_source({"x": cells}).read_as(kinds)["x"]
+        assert read.values[0] == 0.55 and "has no % sign" in read.problems[1]
 
 
 def test_the_outcome_merges_every_spelling(column):

@@ -18,6 +18,7 @@ from berkson.tables.reading.part import Cells, Labelled
 
 Key = TypeVar("Key")
 
+_ARRAYS = (pa.Array, pa.ChunkedArray)
 _TEXT_TYPES = (pa.string(), pa.large_string())
 _SHORT = 1_000  # rows, up to which a call to Arrow costs about as much as its work on a column
 _COLUMNS_AT_ONCE = 100
@@ -56,7 +57,7 @@ class Plain(NamedTuple):
 
 
 def _is(cells: Cells, test: Callable[[Any], bool]) -> bool:
-    return isinstance(cells, pa.Array | pa.ChunkedArray) and test(cells.type)
+    return isinstance(cells, _ARRAYS) and test(cells.type)
 
 
 def is_text(cells: Cells) -> bool:
@@ -110,11 +111,12 @@ def to_strings(cells: Cells) -> Any:
         return array.cast(pa.string())
     if types.is_timestamp(kind):
         return pc.replace_substring_regex(array.cast(pa.string()), r"\.0+($|[-+Z])", r"\1")
+    values: list[Any]
     if types.is_duration(kind):
         scale, lengths = _NANOSECONDS[kind.unit], array.cast(pa.int64()).to_pylist()
         values = [None if length is None else duration_label(length * scale) for length in lengths]
     elif types.is_floating(kind):
-        values = to_numpy(array)  # a float32 keeps its own shortest digits
+        values = list(to_numpy(array))  # a float32 keeps its own shortest digits
     elif types.is_decimal(kind):
         values = [None if value is None else f"{value:f}" for value in array.to_pylist()]
     else:
@@ -166,7 +168,15 @@ def _codes_and_texts(array: Any) -> tuple[Codes, list[str]]:
 
 
 def _stripped(values: Any) -> list[str]:
-    return [(text or "").strip().strip("\0\x1a") for text in to_strings(values).to_pylist()]
+    texts = pc.utf8_trim(pc.utf8_trim_whitespace(to_strings(values)), "\0\x1a")
+    return [text or "" for text in texts.to_pylist()] if texts.null_count else texts.to_pylist()
+
+
+def native_numbers(cells: Cells) -> NDArray[np.float64] | None:
+    """The values of a column that is stored as integers or floats."""
+    if isinstance(cells, np.ndarray):
+        return None if cells.dtype.kind == "b" else _widened(cells)
+    return _to_floats(cells) if _is(cells, _is_native) else None
 
 
 def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:
@@ -188,7 +198,7 @@ def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:
 def _widened(values: NDArray[Any]) -> NDArray[np.float64]:
     """As float64, where a float32 column of short decimals such as 0.1 equals its text."""
     wide = values.astype(np.float64, copy=False)
-    if values.dtype != np.float32 or not len(values):
+    if values.dtype != np.float32 or not len(values) or len(str(values[0])) > 8:
         return wide
     step = len(values) // 100 + 1
     sample = wide[::step][np.isfinite(wide[::step])]
@@ -201,8 +211,17 @@ def _widened(values: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def is_number(cells: Cells) -> bool:
-    tests = _is_native, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_duration
-    return any(_is(cells, test) for test in tests)
+    return (
+        _is(cells, _is_native)
+        or is_boolean(cells)
+        or is_duration(cells)
+        or _is(cells, pa.types.is_decimal)
+    )
+
+
+def are_small(values: NDArray[np.float64]) -> bool:
+    """Whether these may be the numbers of a question's options."""
+    return not ((values < 1) | (values >= 30)).any()
 
 
 def _is_native(kind: Any) -> bool:
@@ -249,7 +268,8 @@ def parsed_together(columns: Mapping[Key, Cells], decimal: str) -> dict[Key, Cel
         run = short[start : start + _COLUMNS_AT_ONCE]
         plain = plain_numbers(concatenate([columns[key] for key in run]), decimal)
         if plain and not plain.markers and not plain.has_leading_zeros:
-            parsed.update(zip(run, plain.values.reshape(len(run), -1), strict=True))
+            found = zip(run, plain.values.reshape(len(run), -1), strict=True)
+            parsed.update(each for each in found if decimal != "," or not are_small(each[1]))
     return parsed
 
 

@@ -206,10 +206,10 @@ def arrow_columns(table: Any, names: Sequence[str]) -> list[Cells]:
     written = (schema.metadata or {}).get(b"pandas", b"")
     has_notes = any(word in written for word in (b'"categorical"', b"period[", b"interval["))
     noted = {c.get("field_name"): c for c in schema.pandas_metadata["columns"]} if has_notes else {}
-    return [_noted_cells(table[name], schema.field(name), noted.get(name, {})) for name in names]
+    return [_noted_cells(table[name], schema, name, noted.get(name, {})) for name in names]
 
 
-def _noted_cells(array: Any, field: Any, note: Mapping[str, Any]) -> Cells:
+def _noted_cells(array: Any, schema: Any, name: str, note: Mapping[str, Any]) -> Cells:
     if note.get("numpy_type", "").startswith(("period[", "interval[")):
         import pandas as pd
 
@@ -217,12 +217,12 @@ def _noted_cells(array: Any, field: Any, note: Mapping[str, Any]) -> Cells:
         return series_cells(pd.Series(dtype.__from_arrow__(array)))
     cells = arrow_cells(array)
     # polars lists categories as it met them, and Parquet keeps only those that are text.
-    is_category = pa.types.is_dictionary(cells.type)
-    if any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ()) or (
-        note.get("pandas_type") == "categorical" and not is_category
-    ):
-        return _sorted_category(cells)
-    return cells
+    if pa.types.is_dictionary(cells.type):
+        keys = schema.field(name).metadata or ()
+        has_no_order = any(key.startswith(b"_PL_CATEGORICAL") for key in keys)
+    else:
+        has_no_order = note.get("pandas_type") == "categorical"
+    return _sorted_category(cells) if has_no_order else cells
 
 
 def _sorted_category(array: Any) -> Any:
@@ -238,6 +238,8 @@ def _sorted_category(array: Any) -> Any:
 def arrow_cells(array: Any) -> Cells:
     """An Arrow column in the plain types that every compute function takes."""
     kind, types = array.type, pa.types
+    if types.is_float64(kind):  # most columns of a wide table
+        return array
     if isinstance(kind, pa.BaseExtensionType):
         if kind.extension_name.startswith("pandas."):
             return series_cells(array.to_pandas())

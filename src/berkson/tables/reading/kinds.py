@@ -32,7 +32,7 @@ from berkson.tables.reading.numerals import (
 )
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import Labelled
-from berkson.tables.reading.summary import Form, Tally
+from berkson.tables.reading.summary import Form, Tally, is_refused
 from berkson.tables.reading.values import DAYS, Numerals, largest_fraction, numbers_of
 from berkson.tables.wording import listing
 
@@ -73,7 +73,7 @@ def judge(
         if "durations" in forms:
             return Verdict(replace(conventions.plain, unit=DAYS), conventions, (_IN_DAYS,))
         return Verdict(conventions.plain, conventions, (), "booleans" in forms)
-    if "lists" in forms and not use.categorical:
+    if is_refused(forms, use):
         return _unlisted(Kind(()), conventions, 1, {}, "lists or records")
     counts = tally.settled()
     if {*forms} - {"blank"} == {"category"}:

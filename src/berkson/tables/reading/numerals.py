@@ -86,7 +86,7 @@ def _options(text: str) -> list[int]:
 
 
 def unwrapped(text: str) -> str:
-    wrapped = _AS_TEXT.fullmatch(text)
+    wrapped = text[:1] in "'=" and _AS_TEXT.fullmatch(text)
     return wrapped[1] or wrapped[2] if wrapped else text
 
 
@@ -98,7 +98,7 @@ def parse_numeral(text: str) -> Numeral | None:
     if not text.isascii():
         text = text.translate(_TO_ASCII)
     text = unwrapped(text)
-    if infinite := _INFINITY.fullmatch(text):
+    if not text[-1:].isdigit() and (infinite := _INFINITY.fullmatch(text)):
         value = float(f"{infinite[1]}inf")
         return Numeral(value, value)
     bracketed = text.startswith("(") and text.endswith(")")

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
-from itertools import groupby
-from operator import iadd
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +20,15 @@ from berkson.tables.reading.columns import (
     Factor,
     FactorDigest,
     Kind,
-    Numbers,
     Table,
-    joined,
 )
 from berkson.tables.reading.dates import holds_dates
-from berkson.tables.reading.kinds import judge, read_labelled
 from berkson.tables.reading.options import Conventions, ReadOptions, Use
-from berkson.tables.reading.part import Batch, Cells, Labelled, Part
-from berkson.tables.reading.summary import Tally, form_of, needs_texts, parsed
-from berkson.tables.reading.values import hashed, read_as
+from berkson.tables.reading.part import Batch, Part
+from berkson.tables.reading.runs import Inferred, Run, infer, merged
+from berkson.tables.reading.values import read_as
 
 ReadingKey = tuple[str, Use]
-Inferred = tuple[Column, tuple[str, ...]]  # with sentences that follow the column's name
-Run = tuple[Cells, Conventions]  # consecutive rows of a column that are stored alike
 
 _ROWS_FOR_THREADS = 50_000
 _COPIES_IN_A_FIT = 4  # of the cells: as read, as numbers, of the rows in use, and in the design
@@ -182,12 +175,12 @@ class Source:
     def _infer(self, keys: list[ReadingKey], n_rows: int) -> Iterable[Inferred]:
         conventions = self._common_conventions
         runs = {key: self._cells[key[0]] for key in keys}
-        if not conventions.has_types and conventions.decimal == ".":
+        if not conventions.has_types:
             single = {k: r[0][0] for k, r in runs.items() if len(r) == 1 and not k[1].categorical}
             numbers = convert.parsed_together(single, conventions.decimal)
             runs |= {key: [(values, conventions)] for key, values in numbers.items()}
         each = parallel_map if n_rows > _ROWS_FOR_THREADS else map
-        return each(lambda key: _inferred(runs[key], conventions, key[1]), keys)
+        return each(lambda key: infer(runs[key], conventions, key[1]), keys)
 
     def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[Table]:
         """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate.
@@ -261,7 +254,7 @@ class Source:
         written = {part: self._written_in(part) for part in self.parts}
         for position, name in enumerate(wanted):
             runs = [(batch.cells[position], written[part]) for part, batch in batches]
-            self._cells[name] = _merged(runs) or [
+            self._cells[name] = merged(runs) or [
                 (pa.nulls(0, pa.string()), self._common_conventions)
             ]
         self._rows = Table.concatenate(
@@ -294,47 +287,6 @@ class Source:
         decimal = marks.pop() if len(marks) == 1 else ""
         has_types = all(conventions.has_types for conventions in each)
         return Conventions(decimal, bool(self.options.decimal), has_types, self.options.na)
-
-
-def _merged(runs: list[Run]) -> list[Run]:
-    if len(runs) == 1:
-        return runs
-
-    def storage(run: Run) -> tuple[object, Conventions]:
-        return getattr(run[0], "type", getattr(run[0], "dtype", None)), run[1]
-
-    alike = groupby(runs, storage)
-    return [(convert.concatenate([run[0] for run in each]), key[1]) for key, each in alike]
-
-
-def _inferred(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
-    """Sum up the runs, judge the sum, and read each run by the verdict, as streaming does."""
-    if any(isinstance(cells, Labelled) for cells, _ in runs):
-        if isinstance(whole := convert.concatenate([cells for cells, _ in runs]), Labelled):
-            return read_labelled(whole, conventions, use.categorical)
-        runs = [(whole, conventions)]
-    cells = [run[0] if use.categorical else parsed(*run) for run in runs]
-    forms, tally = {form_of(each, conventions) for each in cells}, None
-    if needs_texts(forms, use):
-        cells = [each for each, _ in runs]
-        texts = [] if "lists" in forms and not use.categorical else cells
-        texts = list(map(convert.distinct_texts, texts))
-        tally = reduce(iadd, map(Tally.of, texts), Tally())
-    verdict = judge(forms, tally, conventions, use)
-    kind, digest = verdict.kind, verdict.digest
-    if digest is not None and (digest.unusable or not digest.is_complete):
-        if use.names_clusters:
-            return joined([hashed(each, conventions) for each in texts]), ()
-        return digest, verdict.remarks
-    if tally is not None:
-        is_text = [digest is not None or convert.is_text(each) for each in cells]
-        cells = [t if use_t else c for t, use_t, c in zip(texts, is_text, cells, strict=True)]
-    column = joined([read_as(each, kind, verdict.conventions, verdict.numerals) for each in cells])
-    if isinstance(column, Numbers):
-        column.boolean = verdict.boolean
-    elif digest is not None:
-        column.markers = digest.markers
-    return column, verdict.remarks
 
 
 def _refuse_unlisted(name: str, column: FactorDigest) -> None:

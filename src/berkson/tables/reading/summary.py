@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Literal, Self
 from zlib import crc32
 
 import numpy as np
+import pyarrow.compute as pc
 
 from berkson.tables import limits
 from berkson.tables.reading import cells as convert
@@ -14,6 +16,8 @@ from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import Cells
 
 MOST_TEXTS = limits.LEVELS + 100  # every level of a factor, with its markers and variant spellings
+
+_SAMPLE = 5_000  # texts that are kept of a column that has more
 
 # How a run of cells is stored. A blank run has no values, and so suits any column.
 Form = Literal["blank", "numbers", "booleans", "durations", "text", "category", "lists"]
@@ -25,9 +29,10 @@ def parsed(cells: Cells, conventions: Conventions) -> Cells:
     plain = None if conventions.has_types else convert.plain_numbers(cells, conventions.decimal)
     if plain is None or (plain.markers and np.isnan(plain.values).all()):
         return cells
-    if conventions.decimal == "," and (plain.values % 1 > 0).any():
-        first = plain.texts.drop_null()[:20].to_pylist()
-        return cells if may_be_choices(text.replace(".", ",") for text in first) else plain
+    if conventions.decimal == "," and convert.are_small(plain.values):
+        texts = pc.unique(plain.texts).drop_null().to_pylist()
+        if "." in "".join(texts) and may_be_choices(text.replace(".", ",") for text in texts):
+            return cells
     is_whole = not any(value % 1 > 0 for value in plain.values[:5].tolist())
     return cells if is_whole and plain.has_leading_zeros else plain
 
@@ -55,12 +60,16 @@ def needs_texts(forms: Collection[Form], use: Use) -> bool:
     return use.categorical or {*forms} - {"blank"} not in _NUMERIC
 
 
+def is_refused(forms: Collection[Form], use: Use) -> bool:
+    return "lists" in forms and not use.categorical
+
+
 @dataclass
 class Tally:
     """How many rows hold each text.
 
-    Past `MOST_TEXTS` it keeps those with the smallest hashes (a bottom-k sketch): a sample that has
-    exact counts, and is the same however the rows were ordered or divided.
+    Past `MOST_TEXTS` it keeps only some with the smallest hashes (a bottom-k sketch): a sample that
+    has exact counts, and is the same however the rows were ordered or divided.
     """
 
     counts: dict[str, int] = field(default_factory=dict)
@@ -72,10 +81,13 @@ class Tally:
     def of(cls, column: convert.Texts) -> "Tally":
         tally = cls({}, set(column.orders), column.is_ordinal)
         texts, counts = column.texts, column.counts()
-        if len(texts) > MOST_TEXTS:
-            used = np.flatnonzero(counts).tolist()
-            used = [used[at] for at in tally._sample([texts[code] for code in used])]
-            texts, counts = [texts[code] for code in used], [counts[code] for code in used]
+        # Two codes may share a text, and a category may list levels that no row has.
+        if len(texts) > MOST_TEXTS and len(set(compress(texts, counts))) > MOST_TEXTS:
+            used = _sampled(list(compress(texts, counts)))
+            texts, counts = (
+                list(compress(compress(each, counts), used)) for each in (texts, counts)
+            )
+            tally.is_complete = False
         tally._count(zip(texts, counts, strict=True))
         return tally
 
@@ -84,17 +96,12 @@ class Tally:
         self.orders |= other.orders
         self.is_ordinal |= other.is_ordinal
         self.is_complete &= other.is_complete
-        if len(self.counts) > 3 * MOST_TEXTS:
-            self.settled()
+        self._prune()
         return self
 
     def settled(self) -> dict[str, int]:
         """The counts, in the order of their texts."""
-        texts = list(self.counts)
-        if len(texts) > MOST_TEXTS:
-            texts = [texts[at] for at in self._sample(texts)]
-        self.counts = {text: self.counts[text] for text in sorted(texts)}
-        return self.counts
+        return {text: self.counts[text] for text in sorted(self.counts)}
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -111,9 +118,15 @@ class Tally:
             if count:
                 self.counts[text] = self.counts.get(text, 0) + count
 
-    def _sample(self, texts: list[str]) -> list[int]:
-        hashes = np.fromiter(map(crc32, map(str.encode, texts)), np.uint32, len(texts))
-        largest = np.unique(hashes)[:MOST_TEXTS].max(initial=0)
-        kept: list[int] = np.flatnonzero(hashes <= largest).tolist()
-        self.is_complete &= len(kept) == len(texts)
-        return kept
+    def _prune(self) -> None:
+        self.is_complete &= len(self.counts) <= MOST_TEXTS
+        if not self.is_complete:
+            self.counts = dict(compress(self.counts.items(), _sampled(self.counts)))
+
+
+def _sampled(texts: Collection[str]) -> list[bool]:
+    hashes = np.fromiter(map(crc32, map(str.encode, texts)), np.uint32, len(texts))
+    ordered = np.sort(hashes)
+    distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+    kept: list[bool] = (hashes <= distinct[: min(_SAMPLE, MOST_TEXTS)][-1]).tolist()
+    return kept

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from berkson.tables.reading import cells as convert
-from berkson.tables.reading.arrow_arrays import from_strings
+from berkson.tables.reading.arrow_arrays import from_strings, to_numpy
 from berkson.tables.reading.columns import Column, Kind, Numbers, label
 from berkson.tables.reading.dates import in_days
 from berkson.tables.reading.levels import match_levels, problems_by_row, quoted
@@ -34,6 +35,8 @@ def read_as(
             cells = cells.codes
         column = convert.distinct_texts(cells)
         return match_levels(column.codes, column.texts, kind, conventions.decimal)
+    if (values := convert.native_numbers(cells)) is not None:
+        return numbers_of(values, kind, {})
     if kind.unit != DAYS and convert.is_duration(cells):
         reason = "the value is a duration, and the model needs a plain number"
         problems = dict.fromkeys(np.flatnonzero(cells.is_valid()).tolist(), reason)
@@ -41,12 +44,7 @@ def read_as(
     cells = convert.plain_numbers(cells, conventions.decimal) or cells
     if (values := convert.stored_numbers(cells)) is not None:
         return numbers_of(values, kind, cells.markers if isinstance(cells, convert.Plain) else {})
-    column = convert.distinct_texts(cells)
-    if len(column.texts) > 1_000 and not known:
-        plain = convert.plain_numbers(from_strings(column.texts), conventions.decimal)
-        if plain and not plain.markers:
-            return numbers_of(np.append(plain.values, np.nan)[column.codes], kind, {})
-    return _from_texts(column, kind, conventions, known or {})
+    return _from_texts(convert.distinct_texts(cells), kind, conventions, known or {})
 
 
 def numbers_of(values: NDArray[np.float64], kind: Kind, met: Mapping[str, int]) -> Numbers:
@@ -86,19 +84,26 @@ def _numeral(text: str, unit: str) -> Numeral | None:
 def _from_texts(
     column: convert.Texts, kind: Kind, conventions: Conventions, known: Numerals
 ) -> Numbers:
-    numerals = [known.get(text) or _numeral(text, kind.unit) for text in column.texts]
-    decimal = conventions.decimal
+    decimal, texts = conventions.decimal, column.texts
+    values = np.full(len(texts) + 1, np.nan)  # Code -1 looks up the last entry.
+    codes: Sequence[int] = range(len(texts))
+    if len(texts) > 1_000 and conventions.decimal_is_given and decimal == "." and not kind.unit:
+        array = from_strings(texts)  # one stray word must not send a million numerals to Python
+        is_plain = pc.match_substring_regex(array, r"^-?[0-9]+(\.[0-9]+)?$")
+        values[:-1][to_numpy(is_plain)] = to_numpy(array.filter(is_plain).cast("float64"))
+        codes = np.flatnonzero(~to_numpy(is_plain)).tolist()
+    numerals = [known.get(texts[code]) or _numeral(texts[code], kind.unit) for code in codes]
     if not conventions.decimal_is_given:
         # A frame has no convention of its own, and a file's may be at odds with the model's.
         if kind.decimal not in ("", decimal):
             decimal = kind.decimal if conventions.has_types or not decimal else ""
         decimal = decimal_mark(numerals, decimal)
     markers, counts = text_markers(kind.na), column.counts()
-    values = np.full(len(column.texts) + 1, np.nan)  # Code -1 looks up the last entry.
     met: Counter[str] = Counter()
     reasons = {}
     largest = kind.largest or (kind.unit == "%" and largest_fraction(numerals, decimal)) or math.inf
-    for code, (text, numeral) in enumerate(zip(column.texts, numerals, strict=True)):
+    for code, numeral in zip(codes, numerals, strict=True):
+        text = texts[code]
         if text in markers or marks_missing_number(text) or text.lower() in WORDS_FOR_MISSING:
             met[text] += counts[code]
         elif numeral is None or numeral.unit not in ("", kind.unit):

@@ -17,8 +17,9 @@ from berkson.tables.reading.columns import FactorDigest, Kind, Numbers, Table
 from berkson.tables.reading.kinds import Verdict, judge
 from berkson.tables.reading.options import Conventions, ReadOptions
 from berkson.tables.reading.part import Part
-from berkson.tables.reading.source import Inferred, ReadingKey, Source
-from berkson.tables.reading.summary import MOST_TEXTS, Form, Tally, needs_texts
+from berkson.tables.reading.runs import Inferred
+from berkson.tables.reading.source import ReadingKey, Source
+from berkson.tables.reading.summary import MOST_TEXTS, Form, Tally, is_refused, needs_texts
 from berkson.tables.reading.values import hashed, read_as
 from berkson.tables.streaming.digests import Profile
 from berkson.tables.streaming.pieces import Piece
@@ -88,7 +89,7 @@ class StreamedSource(Source, ABC):
         texts = [(name, use) for name, use in keys if needs_texts(forms[name], use)]
         # Seldom, some pieces were parsed before others showed that the text is needed.
         self.load([], [name for name, use in texts if self._has_lost_text(name, use.categorical)])
-        counted = [key for key in texts if key[1].categorical or "lists" not in forms[key[0]]]
+        counted = [key for key in texts if not is_refused(forms[key[0]], key[1])]
         sums = self._pieces.map_sum(_tallies, [name for name, _ in counted]) if counted else []
         tallies = dict.fromkeys(texts, Tally()) | dict(zip(counted, sums, strict=True))
         common = self._common_conventions

@@ -1,0 +1,61 @@
+"""A column that is held in memory, as runs of consecutive rows that are stored alike."""
+
+from functools import reduce
+from itertools import groupby
+from operator import iadd
+
+from berkson.tables.reading import cells as convert
+from berkson.tables.reading.columns import Column, Numbers, joined
+from berkson.tables.reading.kinds import judge, read_labelled
+from berkson.tables.reading.options import Conventions, Use
+from berkson.tables.reading.part import Cells, Labelled
+from berkson.tables.reading.summary import Tally, form_of, is_refused, needs_texts, parsed
+from berkson.tables.reading.values import hashed, numbers_of, read_as
+
+Run = tuple[Cells, Conventions]
+Inferred = tuple[Column, tuple[str, ...]]  # with sentences that follow the column's name
+
+
+def merged(runs: list[Run]) -> list[Run]:
+    if len(runs) == 1:
+        return runs
+
+    def storage(run: Run) -> tuple[object, Conventions]:
+        return getattr(run[0], "type", getattr(run[0], "dtype", None)), run[1]
+
+    alike = groupby(runs, storage)
+    return [(convert.concatenate([run[0] for run in each]), key[1]) for key, each in alike]
+
+
+def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
+    """Sum up the runs, judge the sum, and read each run by the verdict, as streaming does."""
+    cells = [each for each, _ in runs]
+    is_simple = len(runs) == 1 and not use.categorical  # as most columns of a wide table are
+    if is_simple and (values := convert.native_numbers(cells[0])) is not None:
+        return numbers_of(values, conventions.plain, {}), ()
+    if any(isinstance(each, Labelled) for each in cells):
+        if isinstance(whole := convert.concatenate(cells), Labelled):
+            return read_labelled(whole, conventions, use.categorical)
+        return infer([(whole, conventions)], conventions, use)
+    numbers = cells if use.categorical else [parsed(*run) for run in runs]
+    forms = {form_of(each, conventions) for each in numbers}
+    if not needs_texts(forms, use):
+        verdict, cells = judge(forms, None, conventions, use), numbers
+    else:
+        texts = [] if is_refused(forms, use) else list(map(convert.distinct_texts, cells))
+        verdict = judge(forms, reduce(iadd, map(Tally.of, texts), Tally()), conventions, use)
+        if (digest := verdict.digest) is None:
+            cells = [t if convert.is_text(c) else c for t, c in zip(texts, cells, strict=True)]
+        elif use.names_clusters and not digest.is_complete:
+            return joined([hashed(each, conventions) for each in texts]), ()
+        elif digest.unusable or not digest.is_complete:
+            return digest, verdict.remarks
+        else:
+            cells = texts
+    kind, written, remarks, boolean, digest, numerals = verdict
+    column = joined([read_as(each, kind, written, numerals) for each in cells])
+    if isinstance(column, Numbers):
+        column.boolean = boolean
+    elif digest is not None:
+        column.markers = digest.markers
+    return column, remarks
