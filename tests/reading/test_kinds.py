@@ -48,6 +48,7 @@ def column(tmp_path):
         (["0_no", "1_yes"], ("0_no", "1_yes")),
         (["50-", "55-"], ("50-", "55-")),
         (["xA"] * 90 + ["xa", "Qb"], ("Qb", "xA", "xa")),
+        (["no"] * 40 + ["No"] * 20 + ["nO", "yes"], ("nO", "no", "yes")),
         (["m"] * 90 + ["M", "f"], ("M", "f", "m")),
         (["abc"] * 90 + ["Abc", "xQz", "pRt"], ("Abc", "abc", "pRt", "xQz")),
         (["Type 1", "Don't know"] * 2 + ["type 1", "Don't Know"], ("Don't know", "Type 1")),

@@ -168,8 +168,12 @@ def _variants(counts: Mapping[str, int], use: Use) -> dict[str, str]:
             continue
         # Beside "no", "y" and "yES" are slips and not classes of their own.
         are_answers = has_two_classes and len(key) != 2 and not _GENOTYPE.fullmatch(key)
-        is_typed = (are_answers and key.isalpha()) or (not are_codes and _are_words(group))
+        odd = [text for text in group if _has_odd_case(text)]
         for text in others:
+            # One "nO" stays apart, but is no reason to take "no" and "No" for codes.
+            common = [t for t in odd if counts.get(t, 0) * RARE_RATIO > counts[text]]
+            are_words = not are_codes and _are_words([main, text, *common])
+            is_typed = are_words or (are_answers and key.isalpha())
             is_rare = counts[text] * RARE_RATIO <= counts.get(main, 0)
             is_slip = (is_rare or use.is_outcome) and _same_case([text, main])
             # A model keeps no spellings of its clusters, so saved ones depend on this rule.

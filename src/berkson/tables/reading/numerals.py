@@ -122,14 +122,17 @@ def parse_numeral(text: str) -> Numeral | None:
 
 
 def decimal_mark(numerals: Iterable[Numeral | None], presumed: str) -> str:
-    """The mark that these numerals show themselves to use; "" if that cannot be told."""
+    """The mark that these numerals show themselves to use; "" if that cannot be told.
+
+    Where files presume different marks, `presumed` holds both, and only strong evidence counts.
+    """
     points = commas = ambiguous = 0
     for numeral in filter(None, numerals):
         points += numeral.with_comma is None
         commas += numeral.with_point is None
         ambiguous += numeral.is_ambiguous
     if points == commas:
-        return presumed
+        return presumed if len(presumed) == 1 else ""
     shown = "." if points > commas else ","
     # One slip of the finger must not turn every "1,234" into a number a thousand times smaller.
     is_weak = ambiguous > 0 and max(points, commas) < 2 + ambiguous / 20

@@ -129,7 +129,7 @@ class Source:
         for name, column in table.columns.items():
             _refuse_problems(name, column, table.place)
             if isinstance(column, FactorDigest) and name != cluster:
-                _refuse_unlisted(name, column)
+                _refuse_unlisted(name, column, name == outcome)
             is_text = isinstance(column, Factor) and name not in (outcome, cluster)
             if (
                 is_text
@@ -283,17 +283,22 @@ class Source:
         each = {self._conventions(part) for part in self.parts}
         if len(each) == 1:
             return each.pop()
-        marks = {conventions.decimal for conventions in each} - {""}
-        decimal = marks.pop() if len(marks) == 1 else ""
+        decimal = "".join(sorted({conventions.decimal for conventions in each}))
         has_types = all(conventions.has_types for conventions in each)
         return Conventions(decimal, bool(self.options.decimal), has_types, self.options.na)
 
 
-def _refuse_unlisted(name: str, column: FactorDigest) -> None:
+def _refuse_unlisted(name: str, column: FactorDigest, is_outcome: bool) -> None:
     if column.unusable:
         raise InputError(
             f"Column {name!r} holds {column.unusable}, and a model needs one value in each cell. "
             "Give each item its own column, or leave it out."
+        )
+    if not column.is_complete and is_outcome:
+        raise InputError(
+            f"The outcome {name!r} has over {limits.LEVELS:,} different values, which look like "
+            "identifiers, dates or free text, and logistic regression needs classes. Check that "
+            "it is the column you meant."
         )
     if not column.is_complete:
         raise InputError(

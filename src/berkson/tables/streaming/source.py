@@ -94,8 +94,9 @@ class StreamedSource(Source, ABC):
         tallies = dict.fromkeys(texts, Tally()) | dict(zip(counted, sums, strict=True))
         common = self._common_conventions
         verdicts = {key: judge(forms[key[0]], tallies.get(key), common, key[1]) for key in keys}
-        self._conventions_of |= {name: each.conventions for (name, _), each in verdicts.items()}
-        digests = self._digests({key: each for key, each in verdicts.items() if not each.digest})
+        numeric = {key: each for key, each in verdicts.items() if not each.digest}
+        self._conventions_of |= {name: each.conventions for (name, _), each in numeric.items()}
+        digests = self._digests(numeric)
         return [(verdicts[key].digest or digests[key], verdicts[key].remarks) for key in keys]
 
     def _digests(self, verdicts: Mapping[ReadingKey, Verdict]) -> dict[ReadingKey, Numbers]:
