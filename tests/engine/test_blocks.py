@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from berkson.engine.loss import Loss
+from berkson.engine.families import family_for
 from berkson.engine.matrix import dense, device, layout, thin
 from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
@@ -132,7 +132,7 @@ def test_column_subsets(case):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-4)])
 def test_hessian_products(case, n_classes, dtype, tolerance):
     block, A = case
-    rng, loss = np.random.default_rng(5), Loss(n_classes)
+    rng, loss = np.random.default_rng(5), family_for(n_classes)
     scores, direction = rng.random((loss.n_scores, ROWS)), rng.normal(size=(loss.n_scores, 41))
     change = direction @ A.T
     if n_classes == 2:
@@ -140,7 +140,7 @@ def test_hessian_products(case, n_classes, dtype, tolerance):
     else:
         p = np.exp(scores) / np.exp(scores).sum(axis=0)
         response = p * (change - (p * change).sum(axis=0))
-    curvature = loss.curvature(block.place(scores), None)
+    curvature = loss.curvature(block.place(scores), None, None)
     product = block.hessian_times(curvature, direction.astype(dtype))
     close(product, response @ A, tolerance)
 

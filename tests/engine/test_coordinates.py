@@ -6,6 +6,7 @@ from optimality import objective
 from scipy.sparse import csr_array
 
 from berkson.engine.dataset import make_dataset
+from berkson.engine.families import family_for
 from berkson.engine.objective import Objective
 from berkson.engine.penalty import Penalty, Terms
 from berkson.engine.solution import Outcome
@@ -32,7 +33,7 @@ def word_counts(classes, rows=700, columns=200):
 )
 def test_it_reaches_the_optimum_within_the_bounds(classes, intercept, penalty):
     X, y, weights = word_counts(classes)
-    data = make_dataset(csr_array(X), y, classes, weights, intercept=intercept)
+    data = make_dataset(csr_array(X), y, family_for(classes), weights, intercept=intercept)
     assert coordinates.suits(data, np.ones((1, data.n_columns)))
     terms = Terms.of(penalty, data.n_scores, data.n_columns)
     if not intercept:
@@ -42,7 +43,9 @@ def test_it_reaches_the_optimum_within_the_bounds(classes, intercept, penalty):
     start = smooth.first_point(starts.null_model(data))
     finish = minimise(smooth, coordinates.CoordinateNewton(smooth), start, Goal(1e-9, 100))
 
-    best = solve(make_dataset(X, y, classes, weights, intercept=intercept), penalty, tol=1e-13)
+    best = solve(
+        make_dataset(X, y, family_for(classes), weights, intercept=intercept), penalty, tol=1e-13
+    )
     assert best.method == "proximal Newton" and finish.outcome is Outcome.CONVERGED
     coef = finish.point.coef
     reached = objective(data.to_original(coef), X, y, penalty.l1, penalty.l2, weights)

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 
 from berkson.engine.dataset import make_dataset
+from berkson.engine.families import family_for
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.choice import solve
@@ -92,7 +93,7 @@ ROUTES = {
 def test_each_route_reaches_the_optimum(route):
     make, l1, l2, method = ROUTES[route]
     X, y = make()
-    solution = solve(make_dataset(X, y, y.max() + 1), Penalty(l1, l2))
+    solution = solve(make_dataset(X, y, family_for(y.max() + 1)), Penalty(l1, l2))
     assert solution.outcome is Outcome.CONVERGED
     assert solution.method.startswith(method)
     assert solution.gap <= 1e-9
@@ -117,7 +118,7 @@ def test_optimality_conditions(seed, shape, classes, strength, l1_ratio, bounds,
     X[:, 2] = X[:, 1 if "copy" in flaws else 2]
     weights = rng.exponential(size=len(y)) if "weights" in flaws else None
     intercept, l1, l2 = "no intercept" not in flaws, strength * l1_ratio, strength * (1 - l1_ratio)
-    data = make_dataset(X, y, classes, weights, intercept=intercept)
+    data = make_dataset(X, y, family_for(classes), weights, intercept=intercept)
     solution = solve(data, Penalty(l1, l2, *bounds or ()))
     assert solution.outcome is Outcome.CONVERGED
     assert violation(solution.coef, X, y, l1, l2, weights, 0.0, bounds, intercept) < 1e-6
@@ -175,13 +176,13 @@ def test_one_separating_column_among_many_rows_is_noticed():
 def test_separation_is_noticed_when_rounding_swamps_the_hessian(seed):
     X, y = simulate(100, 600, 5, seed, density=0.03, signal=10)
     weights = np.random.default_rng(seed).exponential(size=100) ** 2
-    assert solve(make_dataset(X, y, 5, weights), Penalty()).outcome is Outcome.SEPARATED
+    assert solve(make_dataset(X, y, family_for(5), weights), Penalty()).outcome is Outcome.SEPARATED
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_bounds_without_a_penalty_never_stall(seed):
     X, y = simulate(200, 30, 3, 2301 + seed, signal=10)
-    solution = solve(make_dataset(X, y, 3), Penalty(lower=0.0))
+    solution = solve(make_dataset(X, y, family_for(3)), Penalty(lower=0.0))
     assert solution.outcome in (Outcome.CONVERGED, Outcome.SEPARATED)
     assert violation(solution.coef, X, y, bounds=(0, np.inf)) < 1e-4
 
@@ -218,6 +219,6 @@ def test_a_lasso_with_many_classes_and_repeated_columns(seed):
     rng = np.random.default_rng(seed)
     X = (dense(X) > 0) * 10 ** rng.uniform(-2, 2, 2000)  # most columns have a single entry
     weights = rng.exponential(size=60) ** 2
-    solution = solve(make_dataset(X, y, 25, weights), Penalty(l1=0.3), max_iter=150)
+    solution = solve(make_dataset(X, y, family_for(25), weights), Penalty(l1=0.3), max_iter=150)
     assert solution.outcome is Outcome.CONVERGED
     assert violation(solution.coef, X, y, l1=0.3, weights=weights) < 1e-5

@@ -137,9 +137,22 @@ def test_firth_converges_on_breast_cancer():
         model = berkson.fit(case["formula"], case["frame"])
     X = np.column_stack([np.ones(569), case["frame"][model.names[1:]]])
     assert firth_distance(model, X, case["frame"].diagnosis == "malignant") < 1e-7
-    assert model.statistics.penalised_loglik == near(-67.162064)  # as firthmodels 0.8 finds
+    # A climb from zero ends at -67.162064, as firthmodels 0.8 does. A profile passes this peak.
+    assert model.statistics.penalised_loglik == near(-67.080938)
     assert np.isfinite(model.coefficients()).all(axis=None)
-    assert any("several peaks" in notice for notice in model.notices)
+    table = model.coefficients()
+    assert (table.p < 1).all() and ((table.p < 0.05) == (table.lower * table.upper > 0)).all()
+    robust = berkson.fit(case["formula"], case["frame"], method="firth", cov="HC0")
+    assert robust.coef.to_numpy() == near(model.coef.to_numpy())
+
+
+def test_no_profile_is_given_from_a_lower_peak(monkeypatch):
+    case = read_case("wdbc_separation")
+    monkeypatch.setattr("berkson.model.fitting.highest_peak", lambda maximum: (maximum, None))
+    model = berkson.fit(case["formula"], case["frame"], method="firth")
+    assert model.coefficients(case["frame"])[["p", "lower", "upper"]].isna().all(axis=None)
+    assert model.term_tests(case["frame"]).p.isna().all()
+    assert "higher peak" in str(model.summary(case["frame"]))
 
 
 def test_a_pickled_model_holds_no_rows():

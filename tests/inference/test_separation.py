@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import linprog
 
 from berkson.engine.dataset import make_dataset
+from berkson.engine.families import family_for
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.choice import solve
@@ -55,7 +56,7 @@ def small_problem(seed):
 def test_rows_and_signs_match_a_linear_programme(seed):
     X, y, n_classes = small_problem(seed)
     rows, signs = by_linear_programme(X, y, n_classes)
-    data = make_dataset(X, y, n_classes)
+    data = make_dataset(X, y, family_for(n_classes))
     limit = find_maximum(data, "ml")
     unpenalised = solve(data, Penalty())
     assert limit.loglik == pytest.approx(-unpenalised.loss, abs=1e-6)

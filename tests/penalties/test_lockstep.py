@@ -6,6 +6,7 @@ from optimality import objective, simulate, violation
 from scipy import sparse
 
 from berkson.engine.dataset import make_dataset
+from berkson.engine.families import family_for
 from berkson.engine.folds import deal_folds
 from berkson.engine.penalty import Penalty
 from berkson.engine.solvers import lockstep
@@ -29,7 +30,7 @@ def test_each_fold_is_at_its_own_optimum(l1, l2, n_rows, trouble):
     X, y = simulate(n_rows, 12)
     X, random = TROUBLES[trouble](X, y), np.random.default_rng(0)
     offset = random.normal(size=n_rows)
-    data = make_dataset(X, y, 2, random.integers(0, 4, n_rows).astype(float), offset)
+    data = make_dataset(X, y, family_for(2), random.integers(0, 4, n_rows).astype(float), offset)
     assert lockstep.suits(data)
     weights = np.array(
         [fold.training_weights(data) for fold in deal_folds(data, 3, 0, counted=True)]

@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 import berkson
 from berkson import InputError
 from berkson.cli.app import app
+from berkson.engine.families import family_for
 from berkson.engine.storage import spill
 from berkson.engine.storage.memory import parse_memory
 from berkson.engine.storage.quantiles import Columns, quantiles_of
@@ -70,7 +71,7 @@ def test_streaming_is_chosen_when_memory_is_short(file, monkeypatch):
     streamed, fit_sample = [], fitting._fit_sample
 
     def watched(sample, settings):
-        streamed.append(not sample.dataset().in_memory)
+        streamed.append(not sample.dataset(family_for(2)).in_memory)
         return fit_sample(sample, settings)
 
     monkeypatch.setattr(fitting, "_fit_sample", watched)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from berkson.assess.cases import Predictions, wilson_interval
-from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import make_dataset
+from berkson.engine.families.links import sigmoid
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.batch import LineDesigns, SharedDesign, solve_batch
@@ -47,7 +47,7 @@ def line_influence(predictions: Predictions, columns: Array, fitted_scores: Arra
     """Each case's influence on the coefficients of a calibration line's (q, cases) `columns`."""
     if np.isnan(fitted_scores).any():
         return np.full(columns.shape, np.nan)
-    cases, risks = predictions.cases, loss.sigmoid(fitted_scores)
+    cases, risks = predictions.cases, sigmoid(fitted_scores)
     information = (columns * (cases.mass * risks * (1 - risks))) @ columns.T
     influence: Array = np.linalg.pinv(information) @ (columns * (cases.labels - risks))
     return influence

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
-from berkson.inference.probabilities import probabilities
+from berkson.engine.families import Softmax
+from berkson.engine.families.links import sigmoid
 from berkson.inference.tails import critical_value
 
 Z_95 = 1.959963984540054
@@ -106,7 +106,7 @@ class Predictions:
     @cached_property
     def risks(self) -> Array:
         """The probability of the event, for a binary outcome."""
-        risks: Array = probabilities(self.scores)[0]
+        risks: Array = sigmoid(self.scores[0])
         return risks
 
     def take(self, positions: Array) -> "Predictions":
@@ -130,7 +130,7 @@ class Predictions:
 
 def log_odds_against_rest(scores: Array) -> Array:
     """The log odds of each class, from multinomial scores with the classes on the first axis."""
-    log_risks = loss.log_probabilities(scores)
+    log_risks = Softmax(len(scores)).log_probabilities(scores)
     log_odds: Array = log_risks - np.log(np.maximum(-np.expm1(log_risks), 1e-300))
     return log_odds
 

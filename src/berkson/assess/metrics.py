@@ -7,8 +7,9 @@ import numpy as np
 from berkson.assess.calibration import calibration_lines, line_influence
 from berkson.assess.cases import Z_95, Predictions, log_odds_against_rest, wilson_interval
 from berkson.assess.ranking import Ranking, auc_influence, auc_within_folds
-from berkson.engine import loss
 from berkson.engine.arrays import Array
+from berkson.engine.families import Softmax
+from berkson.engine.families.binary import logit_terms
 from berkson.present.records import Estimate
 
 Measures = dict[str, Array]  # by metric, and by `class_key` for each class; a value for each fit
@@ -82,10 +83,10 @@ def _measure_binary(scores: Array, labels: Array, masses: tuple[Array, ...]) -> 
 def _case_losses(scores: Array, labels: Array) -> dict[str, Array]:
     """The metrics that are plain means, case by case, from (K, fits, cases) scores."""
     if len(scores) == 1:
-        losses, residuals = loss.binary_terms(scores[0], labels.astype(float), np)
+        losses, residuals = logit_terms(scores[0], labels.astype(float), np)
         return {"brier": residuals**2, "log_loss": losses}
     observed = labels == np.arange(len(scores))[:, None, None]
-    log_risks = loss.log_probabilities(scores)
+    log_risks = Softmax(len(scores)).log_probabilities(scores)
     return {
         "accuracy": (scores.argmax(axis=0) == labels).astype(float),
         "brier": np.sum((np.exp(log_risks) - observed) ** 2, axis=0),

@@ -105,7 +105,9 @@ class Refitter:
             weights *= counts.sum() / weights.sum()  # to mean 1, as in the first fit
         sample = self.sample.relearnt(frequencies)
         offset = None if sample.offset is None else sample.offset[rows]
-        data = make_dataset(sample.X[rows], y, n_classes, weights, offset, sample.design.intercept)
+        data = make_dataset(
+            sample.X[rows], y, self.model.family, weights, offset, sample.design.intercept
+        )
         groups = self._tuning_groups(counts, rows)
         found = estimate(sample, self.model.settings, data, groups, self._start)
         return _scores(sample, found.scoring_coef, cases), found.scoring_coef, found.method

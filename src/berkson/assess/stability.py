@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from berkson.assess.cases import Cases, Predictions
-from berkson.engine import loss
 from berkson.engine.arrays import Array
+from berkson.engine.families import Softmax
+from berkson.engine.families.links import sigmoid
 from berkson.present.records import Column, Labelled, Table
 
 MOST_WATCHED = 1000
@@ -37,7 +38,7 @@ class Stability:
 
     def risks(self) -> tuple[Array, Array]:
         """The original (K, 1, cases) and refitted (K, refits, cases) probabilities."""
-        as_risks = loss.sigmoid if self.original.is_binary else loss.probabilities
+        as_risks = sigmoid if self.original.is_binary else Softmax(len(self.refitted)).probabilities
         return as_risks(self.original.scores[:, None]), as_risks(self.refitted)
 
     def table(self, thresholds: Sequence[float]) -> Table:

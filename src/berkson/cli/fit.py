@@ -54,6 +54,11 @@ def fit(
     baseline: Annotated[
         str | None, option("LABEL", "Of three or more classes, the one to compare with.")
     ] = None,
+    link: Annotated[str, option("NAME", "The link: logit, probit or cloglog.")] = "logit",
+    ordered: Annotated[
+        bool, option(None, "Fit an ordinal model: the outcome's values have an order.", "--ordered")
+    ] = False,
+    order: Annotated[Names, option("LOW,...,HIGH", "The same, with the classes in order.")] = None,
     output: Annotated[
         Path | None, option("MODEL.json", "Save the model to this file.", "--output", "-o")
     ] = None,
@@ -161,6 +166,10 @@ def fit(
             penalty=shrinkage,
             cov=cov,
             missing=missing,
+            link=link,
+            ordered=[label for labels in order for label in labels.split(",")]
+            if order
+            else ordered,
             **roles,
         )
     with working("Summarising"), written_together():

@@ -1,15 +1,16 @@
 """The binary loss as compiled loops, for problems large enough to repay loading Numba.
 
-The arithmetic is `loss.binary_terms` itself, compiled.
+The arithmetic is `logit_terms` itself, compiled.
 """
 
 import numpy as np
 
-from berkson.engine import loss, vector_maths
+from berkson.engine import vector_maths
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.compiled import inlined, kernel
+from berkson.engine.families.binary import Logit, logit_terms
 
-_binary_terms = inlined(loss.binary_terms)
+_logit_terms = inlined(logit_terms)
 NOTHING = read_only(np.empty(0))  # for absent weights or offsets, so that one version is compiled
 
 
@@ -17,10 +18,7 @@ def or_nothing(values: Array | None) -> Array:
     return NOTHING if values is None else read_only(np.ascontiguousarray(values, np.float64))
 
 
-class CompiledBinaryLoss(loss.Loss):
-    def __init__(self) -> None:
-        super().__init__(2)
-
+class CompiledLogit(Logit):
     def value_and_residuals(
         self, scores: Array, y: Array, weights: Array | None
     ) -> tuple[float, Array]:
@@ -35,7 +33,7 @@ def loss_and_residuals(scores: Array, y: Array, weights: Array, residuals: Array
     total = 0.0
     for i in range(len(scores)):
         weight = weights[i] if len(weights) else 1.0
-        row_loss, residual = _binary_terms(scores[i], y[i], vector_maths)
+        row_loss, residual = _logit_terms(scores[i], y[i], vector_maths)
         total += weight * row_loss
         residuals[i] = weight * residual
     return total

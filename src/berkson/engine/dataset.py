@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.loss import Curvature, Loss
+from berkson.engine.families import LOGIT, Binary, Curvature, Family
 from berkson.engine.matrix.block import Block, Cost, total
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import Layout, Matrix, is_on_device, lay_out, take_rows
@@ -36,7 +36,7 @@ class Chunk:
 
     block: Block
     rows: slice
-    loss: Loss
+    family: Family
     y: Array
     weights: Array | None
     offset: Array | None
@@ -67,14 +67,14 @@ class Chunk:
         rows = slice(self.rows.start + start, self.rows.start + stop)
         vectors = self.vectors and {name: vector[run] for name, vector in self.vectors.items()}
         weights, offset = part(self.weights, run), part(self.offset, run)
-        return Chunk(block, rows, self.loss, self.y[run], weights, offset, vectors=vectors)
+        return Chunk(block, rows, self.family, self.y[run], weights, offset, vectors=vectors)
 
     def scores(self, coef: Array) -> Array:
-        """The linear predictor, offset included, at centred coefficients."""
-        scores = self.block.times(coef)
+        """The family's scores at centred coefficients, with the offset."""
+        linear = self.block.times(coef[:, : self.block.n_columns])
         if self.offset is not None:
-            scores += self.offset
-        return scores
+            linear += self.offset
+        return self.family.scores(linear, coef, self.y)
 
     def recall(self, coef: Array) -> tuple[Array, Curvature | None]:
         """The scores at `coef`, an array that is never changed, and the curvature if known.
@@ -89,14 +89,15 @@ class Chunk:
     def curvature(self, coef: Array, keep: bool = False) -> Curvature:
         scores, curvature = self.recall(coef)
         if curvature is None:
-            curvature = self.loss.curvature(scores, self.placed().weights)
+            y, weights, _ = self.placed()
+            curvature = self.family.curvature(scores, y, weights)
             if keep:
                 self.memory = coef, scores, curvature
         return curvature
 
     def residuals(self, coef: Array) -> Array:
         y, weights, _ = self.placed()
-        return self.loss.value_and_residuals(self.recall(coef)[0], y, weights)[1]
+        return self.family.value_and_residuals(self.recall(coef)[0], y, weights)[1]
 
     def row_weights(self) -> Array:
         return np.ones(self.block.n_rows) if self.weights is None else self.weights
@@ -106,7 +107,7 @@ class Dataset(ABC):
     """A design A = [1, X - shift] with outcomes, weights and offsets, wherever its rows live.
 
     Solvers work in centred coefficients, those of A. They differ from the original ones, those of
-    [1, X], only in the intercept.
+    [1, X], only in the intercept or the thresholds.
 
     Unless `in_memory`, there is no `X` or `offset`, reading `y` or `weights` gathers them from all
     the chunks, and a function that is mapped may run in another process.
@@ -122,7 +123,7 @@ class Dataset(ABC):
     weights: Array | None
     offset: Array | None
     has_offset: bool
-    loss: Loss
+    family: Family
     intercept: bool
     n_rows: int
     n_columns: int
@@ -157,12 +158,17 @@ class Dataset(ABC):
 
     def transformed(self, function: Callable[[Matrix], Matrix]) -> "Dataset":
         """The same outcomes, with `function(X)` for X. It must treat each row by itself."""
-        by_row = self.y, self.loss.n_classes, self.weights, self.offset
+        by_row = self.y, self.family, self.weights, self.offset
         return make_dataset(function(self.X), *by_row, self.intercept)
 
     @abstractmethod
     def columns(self, chosen: Array) -> "Dataset":
         """Some columns (ascending, from 0), in chunks that remember their `whole` blocks."""
+
+    def relabelled(self, labels: Array, family: Family) -> "Dataset":
+        """The same rows, where class k has become `labels[k]` of `family`."""
+        by_row = labels[self.y], family, self.weights, self.offset
+        return make_dataset(self.X, *by_row, self.intercept)
 
     def vector(self, values: PerRow) -> Array:
         """One number for each row, gathered if it is stored with the chunks."""
@@ -173,12 +179,12 @@ class Dataset(ABC):
 
     def to_original(self, coef: Array) -> Array:
         original = np.array(coef, order="C")
-        original[..., 0] -= coef[..., 1:] @ self.shift
+        self.family.shift(original, -(coef[..., 1 : self.n_columns] @ self.shift))
         return original
 
     def to_centred(self, coef: Array) -> Array:
         centred = np.array(coef, dtype=np.float64, order="F")
-        centred[..., 0] += centred[..., 1:] @ self.shift
+        self.family.shift(centred, centred[..., 1 : self.n_columns] @ self.shift)
         return centred
 
     @cached_property
@@ -202,22 +208,22 @@ class MemoryDataset(Dataset):
         self,
         X: Matrix,
         layout: Layout,
-        loss: Loss,
+        family: Family,
         y: Array,
         weights: Array | None,
         offset: Array | None,
         intercept: bool,
     ) -> None:
         self.X, self.y, self.weights, self.offset = X, y, weights, offset
-        self.loss, self.intercept, self._layout = loss, intercept, layout
+        self.family, self.intercept, self._layout = family, intercept, layout
         self.n_rows, self.n_columns = X.shape[0], 1 + X.shape[1]
         self.has_offset = offset is not None
-        self.n_scores = loss.n_scores
+        self.n_scores = family.n_scores
         self.shift, self.for_blas = layout.shift, layout.for_blas
         self.cost = layout.blocks[0].cost
         self.total_weight = float(self.n_rows if weights is None else weights.sum())
         self.chunks = [
-            Chunk(block, rows, loss, y[rows], part(weights, rows), part(offset, rows))
+            Chunk(block, rows, family, y[rows], part(weights, rows), part(offset, rows))
             for block, rows in zip(layout.blocks, layout.rows, strict=True)
         ]
 
@@ -248,7 +254,7 @@ class MemoryDataset(Dataset):
         return make_dataset(
             take_rows(self.X, rows),
             self.y[rows],
-            self.loss.n_classes,
+            self.family,
             part(self.weights, rows) if weights is None else weights,
             part(self.offset, rows),
             self.intercept,
@@ -261,11 +267,11 @@ class MemoryDataset(Dataset):
 
     def reweighted(self, weights: Array | None) -> Dataset:
         return MemoryDataset(
-            self.X, self._layout, self.loss, self.y, weights, self.offset, self.intercept
+            self.X, self._layout, self.family, self.y, weights, self.offset, self.intercept
         )
 
     def uncentred(self) -> Dataset:
-        by_row = self.y, self.loss.n_classes, self.weights, self.offset
+        by_row = self.y, self.family, self.weights, self.offset
         return make_dataset(self.X, *by_row, self.intercept, centre=False)
 
     def columns(self, chosen: Array) -> Dataset:
@@ -283,7 +289,7 @@ class MemoryDataset(Dataset):
 def make_dataset(
     X: Matrix,
     y: Array,
-    n_classes: int = 2,
+    family: Family = LOGIT,
     weights: Array | None = None,
     offset: Array | None = None,
     intercept: bool = True,
@@ -293,16 +299,17 @@ def make_dataset(
     if isinstance(X, CodedMatrix) and not X.terms:
         X = X.numeric
     layout = lay_out(X, None if centre and intercept else np.zeros(X.shape[1]))
-    if n_classes > 2:
+    if not isinstance(family, Binary):
         y = y.astype(np.int32, copy=False)
     elif len(layout.blocks) == 1 and not is_on_device(X):
         y = y.astype(np.float64, copy=False)  # saves a conversion in every pass of a small fit
-    loss = Loss(n_classes)
-    if n_classes == 2 and layout.compiled:
-        from berkson.engine.compiled_loss import CompiledBinaryLoss
+    if family.is_logit:
+        family = LOGIT
+        if layout.compiled:
+            from berkson.engine.compiled_loss import CompiledLogit
 
-        loss = CompiledBinaryLoss()
-    return MemoryDataset(X, layout, loss, y, weights, offset, intercept)
+            family = CompiledLogit()
+    return MemoryDataset(X, layout, family, y, weights, offset, intercept)
 
 
 def part(values: Array | None, rows: Array | slice) -> Array | None:
@@ -313,17 +320,8 @@ def narrowed(chunk: Chunk, chosen: Array) -> Chunk:
     return replace(chunk, block=chunk.block.columns(chosen), whole=chunk.block, memory=None)
 
 
-def class_weights_in(y: Array, weights: Array | None, n_classes: int) -> Array:
-    if n_classes > 2:
-        return np.bincount(y, weights, n_classes).astype(np.float64)
-    if weights is None:
-        events = float(y.sum())
-        return np.array([len(y) - events, events])
-    return np.array([(1.0 - y) @ weights, y @ weights])
-
-
 def _class_weights(chunk: Chunk) -> Array:
-    return class_weights_in(chunk.y, chunk.weights, chunk.loss.n_classes)
+    return chunk.family.class_totals(chunk.y, chunk.weights)
 
 
 def _moments(chunk: Chunk) -> Array:

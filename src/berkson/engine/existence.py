@@ -13,7 +13,7 @@ def a_class_lacks_a_column(data: Dataset) -> bool:
     """Such as a word that one class never uses: its coefficient could fall for ever."""
     if not sparse.issparse(data.X) or np.any(data.X.data < 0):
         return False
-    members = np.arange(data.loss.n_classes)[:, None] == data.y
+    members = np.arange(data.family.n_classes)[:, None] == data.y
     if data.weights is not None:
         members &= data.weights > 0
     used = members.astype(np.float64) @ data.X > 0
@@ -46,6 +46,6 @@ def rows_in_doubt(data: Dataset, coef: Array, certain: float) -> Dataset | None:
 
 
 def _in_doubt(chunk: Chunk, coef: Array, certain: float) -> Array:
-    curvature = chunk.loss.curvature(chunk.scores(coef), None).diagonal
+    curvature = chunk.family.curvature(chunk.scores(coef), chunk.y, None).diagonal
     marked: Array = (curvature.max(axis=0) >= certain) & (chunk.row_weights() > 0)
     return marked

@@ -95,7 +95,7 @@ def rare_notice(labels: Sequence[object]) -> str | None:
 
 
 def _holds(data: Dataset, classes: Array) -> Array:
-    if data.n_scores > 1:
+    if data.family.n_classes > 2:
         return np.isin(data.y, classes)
     result: Array = (data.y[:, None] != 1 - classes).any(axis=1)  # y may be a proportion
     return result
@@ -108,7 +108,7 @@ def one_outcome_a_row(data: Dataset) -> Dataset:
     y = np.repeat([0.0, 1.0], data.n_rows)
     weights = np.concatenate([data.weights * (1 - data.y), data.weights * data.y]).round(6)
     twice = data.take(np.tile(np.arange(data.n_rows), 2))
-    return make_dataset(twice.X, y, 2, weights, twice.offset, data.intercept)
+    return make_dataset(twice.X, y, data.family, weights, twice.offset, data.intercept)
 
 
 def deal_folds(

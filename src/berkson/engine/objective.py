@@ -28,7 +28,7 @@ class Point:
     loss: float
     value: float
     gradient: Array
-    movement: float  # the largest change in any row's score since the point before
+    movement: float  # bounds the change in any log odds since the point before
 
 
 def inner(first: Array, second: Array) -> float:
@@ -143,15 +143,19 @@ class _Sums:
 
 def _evaluate(chunk: Chunk, coef: Array, previous: Array | None) -> _Sums:
     before = None if previous is None else chunk.recall(previous)[0]
-    fused = len(coef) == 1 and chunk.block.binary_pass(coef, chunk.y, chunk.weights, chunk.offset)
+    family = chunk.family
+    fused = family.is_logit and chunk.block.binary_pass(coef, chunk.y, chunk.weights, chunk.offset)
     scores, loss, gradient = fused or _tiled_pass(chunk, coef)
     chunk.memory = coef, scores, None
     if before is None:
         return _Sums(loss, gradient, 0.0)
     weights = chunk.placed().weights
+    scores, before = family.link.stretch(scores), family.link.stretch(before)
     movement = _largest(scores - before, weights)
     if movement > 0.1 and _largest(before, None) > _CERTAIN:
-        movement = _largest(_capped(scores) - _capped(before), weights)
+        movement = _largest(
+            _capped(family.relative(scores)) - _capped(family.relative(before)), weights
+        )
     return _Sums(loss, gradient, movement)
 
 
@@ -162,13 +166,12 @@ def _largest(scores: Array, weights: Array | None) -> float:
     return float(sizes.max() if xp is np else xp.max(sizes))
 
 
-def _capped(scores: Array) -> Array:
+def _capped(relative: Array) -> Array:
     """Scores that grow only as a logarithm once their rows are certain.
 
     Rounding moves a score of 1e20 by thousands, to no effect. Separation moves it in proportion.
     """
-    xp = namespace(scores)
-    relative = scores - xp.max(scores, axis=0) if scores.shape[0] > 1 else scores
+    xp = namespace(relative)
     beyond = xp.log(xp.clip(abs(relative) / _CERTAIN, 1.0, None))
     capped: Array = xp.clip(relative, -_CERTAIN, _CERTAIN) * (1.0 + beyond)
     return capped
@@ -181,7 +184,7 @@ def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
         scores = tile.times(coef)
         if offset is not None:
             scores += offset[rows]
-        loss, residuals = chunk.loss.value_and_residuals(scores, y[rows], part(weights, rows))
+        loss, residuals = chunk.family.value_and_residuals(scores, y[rows], part(weights, rows))
         all_scores.append(scores)
         losses.append(loss)
         return tile.transposed_times(residuals)

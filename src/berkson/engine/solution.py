@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from berkson.engine.arrays import Array
+from berkson.engine.thresholds import ThresholdHessian
 
 
 class Outcome(StrEnum):
@@ -25,4 +26,5 @@ class Solution:
     passes: int  # sweeps over all the rows
     gap: float  # estimate of (objective - optimum) / objective
     aliased: Array  # (1 + columns,) unpenalised columns that repeat earlier ones; held at zero
-    hessian: Array | None = None  # of the objective, in centred coefficients, class by class
+    # Of the objective, in centred coefficients, class by class.
+    hessian: Array | ThresholdHessian | None = None

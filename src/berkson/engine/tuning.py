@@ -11,9 +11,9 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.curve import Rule, Tuning, summarise
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.families.binary import logit_terms
 from berkson.engine.folds import Fold, training_data
 from berkson.engine.grid import tuning_range
-from berkson.engine.loss import binary_terms
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers import lockstep
@@ -171,10 +171,10 @@ def log_loss_judge(data: Dataset, weights: Array | None) -> Judge:
 
 
 def _losses(chunk: Chunk, coefs: Array) -> Array:
-    if coefs.shape[1] == 1 and len(coefs) * len(chunk.y) < 1 << 18:
-        losses = binary_terms(chunk.scores(coefs[:, 0]), chunk.y, np)[0]
+    if chunk.family.is_logit and len(coefs) * len(chunk.y) < 1 << 18:
+        losses = logit_terms(chunk.scores(coefs[:, 0]), chunk.y, np)[0]
         return np.asarray(losses @ chunk.row_weights())
-    terms = (chunk.loss.terms(chunk.scores(coef), chunk.y) for coef in coefs)
+    terms = (chunk.family.terms(chunk.scores(coef), chunk.y) for coef in coefs)
     return np.array([losses @ chunk.row_weights() for losses, _ in terms])
 
 

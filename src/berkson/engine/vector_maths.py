@@ -1,4 +1,4 @@
-"""The functions that `loss.binary_terms` needs, in a form that the compiler can vectorise.
+"""The functions that `logit_terms` needs, in a form that the compiler can vectorise.
 
 Numba calls the C library's exp and log1p one number at a time. These polynomials are as accurate
 on the ranges that the loss uses, and about eight times faster in a loop.

@@ -150,7 +150,7 @@ class Whitening:
     def whiten(self, coef: Array) -> Array:
         """Coefficients of `data` from those of `whole`, both in the columns' units."""
         new = np.array(coef, np.float64)
-        new[:, 0] += coef[:, self.columns] @ self.centre
+        self.data.family.shift(new, coef[:, self.columns] @ self.centre)
         new[:, self.columns] = coef[:, self.columns] @ self.inverse.T
         return new
 
@@ -162,8 +162,8 @@ class Whitening:
         coef[:, self.columns] = 0.0
         centred = self.whole.to_centred(coef)
         coef[:, self.columns] = centred[:, self.columns] = slopes
-        coef[:, 0] -= slopes @ self.centre
-        centred[:, 0] += slopes @ (shift - self.centre)
+        self.data.family.shift(coef, -slopes @ self.centre)
+        self.data.family.shift(centred, slopes @ (shift - self.centre))
         if len(coef) > 1 and solution.hessian is None:  # the classes' intercepts sum to zero
             common = coef[:, 0].mean() - solution.coef[:, 0].mean()
             coef[:, 0] -= common

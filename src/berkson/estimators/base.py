@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.utils.validation import check_is_fitted
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array, namespace
+from berkson.engine.families import Family, family_for
 from berkson.engine.matrix import thin
 from berkson.engine.matrix.block import ALL_ROWS, runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
@@ -76,13 +76,13 @@ class LinearClassifier(linear_model.LogisticRegression):
         """Probabilities, with a column for each of `classes_`."""
         if is_partitioned(X):
             return self._lazily("predict_proba", X, offset)
-        return beside(X, self._predicted(X, offset, loss.probabilities))
+        return beside(X, self._predicted(X, offset, self._family().probabilities))
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Log-probabilities, exact even where a probability is too small to represent."""
         if is_partitioned(X):
             return self._lazily("predict_log_proba", X, offset)
-        return beside(X, self._predicted(X, offset, loss.log_probabilities))
+        return beside(X, self._predicted(X, offset, self._family().log_probabilities))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose class is predicted correctly."""
@@ -111,6 +111,11 @@ class LinearClassifier(linear_model.LogisticRegression):
         if weights is None:
             return np.array([np.count_nonzero(right), len(right)])
         return np.array([weights[right].sum(), weights.sum()])
+
+    def _family(self) -> Family:
+        if not hasattr(self, "classes_"):
+            check_is_fitted(self)
+        return family_for(len(self.classes_))
 
     def _dense_coef(self) -> Array:
         coef: Array = self.coef_.toarray("F") if sparse.issparse(self.coef_) else self.coef_

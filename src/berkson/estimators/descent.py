@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.families import family_for
 from berkson.engine.matrix.layout import SMALL_SPARSE
 from berkson.engine.penalty import Penalty
 from berkson.engine.solvers.descent.full_batch import SMALL
@@ -193,7 +194,9 @@ class GradientDescentClassifier(LinearClassifier):
         outcomes.check_room(len(codes), len(classes))
         weights = inputs.check_weights(weights, codes, classes)
         with np.errstate(all="ignore"):
-            data = make_dataset(X, codes, len(classes), weights, None, self.fit_intercept)
+            data = make_dataset(
+                X, codes, family_for(len(classes)), weights, None, self.fit_intercept
+            )
         return data, classes
 
     def _moments_of(self, data: Dataset) -> Moments:
@@ -304,7 +307,7 @@ def _written_out(data: Dataset) -> Dataset:
     rows = np.lexsort((data.y, *data.X.T))
     if data.weights is not None:
         rows = np.repeat(rows, data.weights[rows].astype(int))
-    return make_dataset(data.X[rows], data.y[rows], data.loss.n_classes, intercept=data.intercept)
+    return make_dataset(data.X[rows], data.y[rows], data.family, intercept=data.intercept)
 
 
 def _initial(name: str, given: Any, shape: tuple[int, ...]) -> Array:

@@ -44,7 +44,7 @@ def warn_if_aliased(aliased: Array, X: Any, stacklevel: int) -> None:
 def warn_if_overfitted(data: Dataset, coef: Array, loss: float, C: float, stacklevel: int) -> None:
     """For a penalised fit, whose weighted log losses sum to `loss`."""
     mean_loss = loss / data.total_weight
-    if mean_loss > _VERY_SURE[0] * math.log(data.loss.n_classes):  # no null loss is larger
+    if mean_loss > _VERY_SURE[0] * math.log(data.family.n_classes):  # no null loss is larger
         return
     shares = data.class_weights[data.class_weights > 0] / data.total_weight
     ratio = mean_loss / -(shares @ np.log(shares))

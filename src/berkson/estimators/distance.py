@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
 from berkson.engine.existence import WIDEST_LIMIT, a_class_lacks_a_column
@@ -35,7 +34,7 @@ class Distance:
 def measure_distance(data: Dataset, penalty: Penalty, coef: Array) -> Distance:
     """`coef` is (K, 1 + columns), in the columns' own units."""
     scores, unpenalised = _scores(data, coef), not np.any(penalty.l1 + penalty.l2)
-    own_loss = data.loss.value_and_residuals(scores, data.y, data.weights)[0]
+    own_loss = data.family.value_and_residuals(scores, data.y, data.weights)[0]
     cost = (own_loss + penalty.value(coef[:, 1:])) / data.total_weight
     if unpenalised and data.n_columns > WIDEST_LIMIT and a_class_lacks_a_column(data):
         return Distance(cost, np.nan, np.nan, np.inf, np.nan, None, None)
@@ -53,7 +52,7 @@ def measure_distance(data: Dataset, penalty: Penalty, coef: Array) -> Distance:
         free = slice(None if unpenalised else 1)
         optimum[:, free] += (coef - optimum)[:, free].mean(axis=0)
     optimal_cost = min(cost, solution.objective / data.total_weight)
-    apart = loss.probabilities(scores) - loss.probabilities(_scores(data, optimum))
+    apart = data.family.probabilities(scores) - data.family.probabilities(_scores(data, optimum))
     return Distance(
         cost=cost,
         optimal_cost=optimal_cost,

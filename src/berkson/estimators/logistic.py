@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.families import family_for
 from berkson.engine.matrix.layout import is_on_device
 from berkson.engine.penalty import Penalty
 from berkson.engine.recipe import PenaltyRecipe
@@ -215,7 +216,7 @@ class LogisticRegression(LinearClassifier):
         offset = inputs.check_offset(offset, len(codes), 1 if len(classes) == 2 else len(classes))
         if len(classes) > 2:
             inputs.refuse_sentinels(X, weights, getattr(self, "feature_names_in_", None))
-        data = make_dataset(X, codes, len(classes), weights, offset, self.fit_intercept)
+        data = make_dataset(X, codes, family_for(len(classes)), weights, offset, self.fit_intercept)
         return data, classes, lambda: inputs.check_finite(X, self)
 
     def _record(self, X: Any, data: Dataset, penalty: Penalty, solution: Solution) -> None:

@@ -13,6 +13,7 @@ from dask.delayed import delayed
 from scipy import sparse
 
 from berkson.engine.arrays import Array
+from berkson.engine.families import family_for
 from berkson.engine.matrix.layout import readable
 from berkson.engine.storage.cluster import shards_of
 from berkson.engine.storage.memory import default_memory
@@ -74,7 +75,7 @@ def stored_dataset(
         extras[name] = np.concatenate([summaries[n].extras[name] for n in filled])
 
     slabs = checked.subset(filled).apply(_encoded, classes, factors).kept()
-    data = StoredDataset(slabs, len(classes), estimator.fit_intercept, memory)
+    data = StoredDataset(slabs, family_for(len(classes)), estimator.fit_intercept, memory)
     names = getattr(estimator, "feature_names_in_", None)
     places = [(number, names) for number in filled]
     if len(classes) > 2:

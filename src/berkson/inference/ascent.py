@@ -1,16 +1,17 @@
-"""Maxima and profiles of a `Likelihood`, by quasi-Newton steps on many problems at once."""
+"""Maxima and profiles of a `Likelihood`, by BFGS on many small problems at once."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import even_runs
+from berkson.engine.solvers.line_search import is_sufficient, shortened
 from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 from berkson.errors import ConvergenceError
 from berkson.inference.basis import inverse_root
 from berkson.inference.likelihood import Likelihood, Points
-from berkson.inference.steering import Steering
 from berkson.progress import track
 
 MAX_STEPS = 1000
@@ -19,57 +20,94 @@ NO_CHANCE = 800.0  # a fall in the log-likelihood whose p-value is 0 in float64
 WORTH_THREADS = 2e8  # multiplications in one step of all the searches; below, the GIL rules
 
 
-class Ascent:
-    """A climb from `point`. If `free` is given, steps are combinations of its columns."""
+class HigherPeak(Exception):
+    """A search rose above the maximum that it set out from, as Firth's penalty allows."""
 
-    def __init__(
-        self,
-        likelihood: Likelihood,
-        point: Points,
-        free: Array | None = None,
-        steering: Steering | None = None,
-        steps: int = 0,
-    ) -> None:
-        self._likelihood, self._free, self._steering = likelihood, free, steering
-        self._point, self._inverse, self.steps = point, self._scoring_matrix(point), steps
+    def __init__(self, theta: Array) -> None:
+        self.theta = theta
 
-    def climb(self, within: float = 1e-8) -> Points:
-        """Go on until the maximum is `within` that many standard errors."""
-        likelihood, free, length = self._likelihood, self._free, np.ones(1)
-        near = 0.1 if self._steering is None else 0.01
-        while self.steps < MAX_STEPS:
-            point, slope = self._point, self._slope(self._point)
-            step = _apply(self._inverse, slope)
-            decrement = _dot(step, slope)
-            if decrement[0] < within**2:
-                return point
-            moved = length * step
-            trial = likelihood.at(point.theta + (moved if free is None else moved @ free.T))
-            rise, after = trial.value - point.value, self._slope(trial)
-            accepted, length = _judge(rise, decrement, _dot(step, after), length, point.value)
-            self.steps += 1
-            if accepted[0]:
-                # Fisher scoring follows a fast-changing curvature, but leaves out that of Firth's
-                # penalty and so ends slowly. Secant updates learn the difference. They also spare
-                # a search in a few directions the whole information.
-                if decrement[0] > near or not (likelihood.firth or free is not None):
-                    self._inverse = self._scoring_matrix(trial)
-                else:
-                    _update(self._inverse, moved, slope - after)
-                self._point = trial
-        raise ConvergenceError(
-            f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "
-            "Remove nearly redundant terms, or pass penalty='ridge'."
+
+def check_below(top: Points, points: Points) -> None:
+    higher = points.value > top.value + 1e-6 + 1e-12 * np.abs(top.value)
+    if higher.any():
+        raise HigherPeak(points.theta[np.argmax(higher)])
+
+
+class _Searches:
+    """A batch of BFGS ascents with Armijo's rule. Each array has a row for each that is left."""
+
+    def __init__(self, at: Callable[[Array], Points], start: Points, inverse: Array) -> None:
+        self._at, count = at, len(inverse)
+        self.theta, self.value, self.gradient = (
+            np.broadcast_to(part, (count, *part.shape[1:]))
+            for part in (start.theta, start.value, start.gradient)
         )
+        self.inverse, self.length, self.number = inverse, np.ones(count), np.arange(count)
 
-    def _slope(self, point: Points) -> Array:
-        return point.gradient if self._free is None else point.gradient @ self._free
+    def keep(self, going: Array) -> None:
+        for name in ("theta", "value", "gradient", "inverse", "length", "number"):
+            setattr(self, name, getattr(self, name).take(going, axis=0))
 
-    def _scoring_matrix(self, point: Points) -> Array:
-        if self._steering is not None:
-            return self._steering.inverse(point)
-        information, free = self._likelihood.information_at(point), self._free
-        return np.linalg.inv(information if free is None else free.T @ information @ free)
+    def advance(self, step: Array, tilt: Array | float = 0.0) -> tuple[Points, Array]:
+        """Try each step, judged by the value less `tilt` times its length. Marks those taken."""
+        stop_if_cancelled()
+        length = self.length
+        trial = self._at(self.theta + length[:, None] * step)
+        slope, slope_after = (_dot(at, step) - tilt for at in (self.gradient, trial.gradient))
+        rise = trial.value - self.value - tilt * length
+        # A rise too small to tell from the value's rounding error is measured by the slopes.
+        unmeasurable = np.abs(rise) + length * slope < 1e-6 + 1e-13 * np.abs(self.value)
+        rise = np.where(unmeasurable, length * (slope + slope_after) / 2, rise)
+        taken = is_sufficient(-rise, length, -slope, 0.0)
+        theta, value, gradient = trial.theta, trial.value, trial.gradient
+        self.length = np.ones(len(taken))
+        if not taken.all():
+            with np.errstate(divide="ignore", invalid="ignore"):
+                self.length = np.where(taken, 1.0, shortened(-rise, length, -slope))
+            theta = np.where(taken[:, None], theta, self.theta)
+            gradient = np.where(taken[:, None], gradient, self.gradient)
+            value = np.where(taken, value, self.value)
+        _update(self.inverse, theta - self.theta, self.gradient - gradient)
+        self.theta, self.value, self.gradient = theta, value, gradient
+        return trial, taken
+
+
+def climb(
+    likelihood: Likelihood, point: Points, free: Array | None = None, within: float = 1e-8
+) -> tuple[Points, int]:
+    """Fisher scoring to `within` that many standard errors of a maximum, and the steps it took.
+
+    If `free` is given, steps are combinations of its columns, which are orthonormal.
+    """
+
+    def projected(points: Points) -> Points:
+        return points if free is None else replace(points, gradient=points.gradient @ free @ free.T)
+
+    def scoring(point: Points) -> Array:
+        information = likelihood.information_at(point)
+        if free is None:
+            return np.linalg.inv(information)
+        return np.asarray(free @ np.linalg.inv(free.T @ information @ free) @ free.T)
+
+    # Scoring follows a fast-changing curvature, but ends slowly unless it is Newton's method.
+    # BFGS learns the difference. It also spares a search in a few directions the whole information.
+    is_newton = likelihood.basis.data.family.information_is_hessian and not likelihood.firth
+    near = 0.0 if is_newton and free is None else 0.1
+    search = _Searches(lambda at: projected(likelihood.at(at)), projected(point), scoring(point))
+    for steps in range(MAX_STEPS):
+        step = _apply(search.inverse, search.gradient)
+        decrement = _dot(step, search.gradient)[0]
+        if decrement < within**2:
+            return point, steps
+        trial, taken = search.advance(step)
+        if taken[0]:
+            point = trial
+            if decrement > near:
+                search.inverse = scoring(point)
+    raise ConvergenceError(
+        f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "
+        "Remove nearly redundant terms, or pass penalty='ridge'."
+    )
 
 
 def profile(
@@ -123,33 +161,26 @@ def _in_batches(
 
 def _settle(likelihood: Likelihood, top: Points, root: Array, theta: Array, first: Array) -> Array:
     """Climb from each `theta` within the range of `first`, its part of root @ root.T."""
-    start, results = likelihood.at(theta), np.full(len(theta), np.nan)
-    fall, gradient, inverse = top.value - start.value, start.gradient, first.copy()
-    pending: Array = np.arange(len(theta))
-    length: Array = np.ones(len(theta))
+    results = np.full(len(theta), np.nan)
+    searches = _Searches(likelihood.at, likelihood.at(theta), first.copy())
     for _ in range(MAX_SECANT_STEPS):
-        stop_if_cancelled()
-        step = _apply(inverse, gradient)
+        gradient, fall = searches.gradient, top.value - searches.value
+        step = _apply(searches.inverse, gradient)
         decrement = _dot(step, gradient)
         # One wild step can shrink an updated inverse, so the first must agree.
         done = np.maximum(decrement, _dot(gradient, _apply(first, gradient))) < 1e-11 + 1e-13 * fall
         # So steep a slope, as from a far-out row, would let rounding loosen the constraints.
         sound = np.isfinite(fall) & (np.sum((gradient @ root) ** 2, axis=1) < 1e3 * (1 + fall))
-        done &= sound
-        results[pending[done]] = (fall - decrement / 2)[done]
+        results[searches.number[done & sound]] = (fall - decrement / 2)[done & sound]
         going = np.flatnonzero(~done & sound)
         if not len(going):
             break
         if len(going) < len(done):
-            state = pending, theta, gradient, fall, length, inverse, first, step
-            pending, theta, gradient, fall, length, inverse, first, step = (
-                part.take(going, axis=0) for part in state
-            )
-        trial = likelihood.at(theta + length[:, None] * step)
-        rise, slope_after = trial.value - top.value + fall, _dot(step, trial.gradient)
-        accepted, length = _judge(rise, _dot(step, gradient), slope_after, length, trial.value)
-        theta, gradient = _advance(inverse, theta, gradient, trial, accepted)
-        fall = np.where(accepted, top.value - trial.value, fall)
+            searches.keep(going)
+            first, step = first[going], step[going]
+        trial, _ = searches.advance(step)
+        if likelihood.firth:
+            check_below(top, trial)
     return results
 
 
@@ -158,20 +189,15 @@ def _follow(
 ) -> Array:
     """Move each function toward its limit (side -1 or 1) or toward 0 (side 0).
 
-    One step moves the function and the other parameters together, to where a quadratic model says
-    that the profile meets its goal.
+    As in Venzon and Moolgavkar's method, one step moves the function and the other parameters
+    together, to where a quadratic model says that the profile meets its goal.
     """
-    count = len(sides)
-    results = np.full(count, np.nan)
-    pending: Array = np.arange(count)
-    theta, gradient = np.tile(top.theta, (count, 1)), np.tile(top.gradient, (count, 1))
-    fall: Array = np.zeros(count)
-    length: Array = np.ones(count)
-    inverse = np.tile(inverse, (count, 1, 1))
+    results = np.full(len(sides), np.nan)
+    searches = _Searches(likelihood.at, top, np.tile(inverse, (len(sides), 1, 1)))
     for _ in range(MAX_STEPS):
-        stop_if_cancelled()
-        free_step, pull = _apply(inverse, gradient), _apply(inverse, functions)
-        position, drift = _dot(functions, theta), _dot(functions, free_step)
+        gradient, fall = searches.gradient, top.value - searches.value
+        free_step, pull = _apply(searches.inverse, gradient), _apply(searches.inverse, functions)
+        position, drift = _dot(functions, searches.theta), _dot(functions, free_step)
         variance, decrement = _dot(functions, pull), _dot(gradient, free_step)
         gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
         reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
@@ -181,54 +207,20 @@ def _follow(
         # The model is trusted only near the profile, and only for so many standard errors.
         longest = np.where(gain < 0.5, 20 * np.sqrt(variance), 0.0)
         move = np.minimum(np.maximum(move, -longest), longest)
-        tilt = (drift - move) / variance
-        step = free_step - tilt[:, None] * pull
+        multiplier = (drift - move) / variance
+        step, tilt = free_step - multiplier[:, None] * pull, multiplier * move
         if n_done := np.count_nonzero(done):
-            results[pending[done]] = np.where(sides == 0, fall - gain, position + move)[done]
+            found = np.where(sides == 0, fall - gain, position + move)
+            results[searches.number[done]] = found[done]
             if n_done == len(done):
                 break
-            going = np.flatnonzero(~done)
-            state = pending, functions, sides, theta, gradient, fall, length, inverse
-            pending, functions, sides, theta, gradient, fall, length, inverse = (
-                part.take(going, axis=0) for part in state
-            )
-            tilt, move, step = tilt[going], move[going], step[going]
-        # The step is Newton's for the likelihood minus tilt * function, which therefore judges it.
-        trial = likelihood.at(theta + length[:, None] * step)
-        trial_fall = top.value - trial.value
-        rise = fall - trial_fall - tilt * move * length
-        slope, slope_after = (_dot(at, step) - tilt * move for at in (gradient, trial.gradient))
-        accepted, length = _judge(rise, slope, slope_after, length, trial.value)
-        theta, gradient = _advance(inverse, theta, gradient, trial, accepted)
-        fall = np.where(accepted, trial_fall, fall)
+            searches.keep(going := np.flatnonzero(~done))
+            functions, sides, step, tilt = functions[going], sides[going], step[going], tilt[going]
+        # The step is Newton's for the Lagrangian, which therefore judges it.
+        trial, _ = searches.advance(step, tilt)
+        if likelihood.firth:
+            check_below(top, trial)
     return results
-
-
-def _judge(
-    rise: Array, slope: Array, slope_after: Array, length: Array, scale: Array
-) -> tuple[Array, Array]:
-    """Which trial steps to take, by Armijo's rule, and the lengths of the next trials."""
-    # A rise too small to tell from the value's rounding error is measured by the slopes instead.
-    unmeasurable = np.abs(rise) + length * slope < 1e-6 + 1e-13 * np.abs(scale)
-    rise = np.where(unmeasurable, length * (slope + slope_after) / 2, rise)
-    accepted = rise >= 1e-4 * length * slope
-    if accepted.all():
-        return accepted, np.ones(len(accepted))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        parabola = slope * length / (2 * (slope * length - rise))
-    return accepted, np.where(accepted, 1.0, length * np.fmin(np.fmax(parabola, 0.1), 0.5))
-
-
-def _advance(
-    inverse: Array, theta: Array, gradient: Array, trial: Points, accepted: Array
-) -> tuple[Array, Array]:
-    """The parameters and gradients once the `accepted` trials are taken. `inverse` is updated."""
-    reached, slope = trial.theta, trial.gradient
-    if not accepted.all():
-        reached = np.where(accepted[:, None], reached, theta)
-        slope = np.where(accepted[:, None], slope, gradient)
-    _update(inverse, reached - theta, gradient - slope)
-    return reached, slope
 
 
 def _update(inverse: Array, moved: Array, change: Array) -> None:

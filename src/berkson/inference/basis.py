@@ -113,12 +113,13 @@ class DenseRows(Rows):
 class Basis:
     """Whitens the chosen `columns` of a dataset by `gram`, a Gram matrix of its centred design."""
 
+    is_complete = True  # whether the parameters reach every value of the coefficients
+
     def __init__(self, data: Dataset, columns: Array, baseline: int, gram: Array) -> None:
-        self.data = data
-        self.columns = columns
-        self.baseline = baseline
-        binary = data.n_scores == 1
-        self.classes = np.arange(1) if binary else np.delete(np.arange(data.n_scores), baseline)
+        self.data, self.columns, self.baseline = data, columns, baseline
+        # The rows of the coefficients that have parameters, and the family's scores that they move.
+        self.classes = np.delete(np.arange(data.n_scores), baseline if data.n_scores > 1 else [])
+        self.free_scores = self.classes
         gram = gram[columns][:, columns]
         root = inverse_root(gram)
         self.width = len(root)
@@ -132,6 +133,19 @@ class Basis:
             and data.n_rows * self.width**2 <= 10 * CACHED_NUMBERS
         )
         self._dense = self.keeps_rows or self.ill_conditioned
+
+    @cached_property
+    def estimated(self) -> Array:
+        """Marks the coefficients that the parameters stand for."""
+        estimated = np.zeros((self.data.n_scores, self.data.n_columns), dtype=bool)
+        estimated[self.classes] = self.columns
+        return estimated
+
+    @cached_property
+    def scales(self) -> Array:
+        """How far a unit of the parameters can move each centred coefficient of a class."""
+        result: Array = np.linalg.norm(self.transform, axis=1)
+        return result
 
     def for_many_grams(self) -> "Basis":
         """This basis, on dense rows if it is narrow and full enough for paired columns to pay."""
@@ -204,6 +218,16 @@ class Basis:
         free = rows.times(theta.reshape(len(theta) * len(self.classes), self.width))
         free = free.reshape(len(theta), len(self.classes), -1).swapaxes(0, 1)
         return np.insert(free, self.baseline, 0.0, axis=0)
+
+    def with_offset(self, rows: Rows, scores: Array) -> Array:
+        if rows.chunk.offset is not None:
+            scores += rows.chunk.offset
+        return scores
+
+    def row_gradients(self, rows: Rows, residuals: Array) -> Array:
+        """(rows, size): each row's part of `gather`, for one fit's (free scores, rows)."""
+        result: Array = (residuals[:, None] * rows.whitened).reshape(self.size, -1).T
+        return result
 
     def gather(self, rows: Rows, values: Array) -> Array:
         """The transpose of `scores`: (batch, size) from (free classes, batch, rows)."""

@@ -11,7 +11,6 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.block import runs, total
-from berkson.inference.probabilities import slopes_with_jacobian, with_jacobian
 
 _AT_ONCE = 32  # derivatives of each row in one pass
 
@@ -29,7 +28,7 @@ def mean_probabilities(data: Dataset, coef: Array, held: Array, values: Array) -
 
     def terms(chunk: Chunk, batch: slice) -> tuple[Array, Array]:
         scores = chunk.scores(centred[:, batch].reshape(-1, data.n_columns))
-        return with_jacobian(scores.reshape(len(coef), -1, len(chunk.y)))
+        return data.family.risk_jacobian(scores.reshape(len(coef), -1, len(chunk.y)))
 
     means, gradients = _averages(data, terms, len(held))
     moved = gradients[..., :1] * values[:, None, None]
@@ -61,7 +60,7 @@ def _through_scores(
     centred = data.to_centred(coef)
 
     def terms(chunk: Chunk, batch: slice) -> tuple[Array, Array]:
-        return slopes_with_jacobian(chunk.scores(centred)[:, None], rates(chunk, batch))
+        return data.family.risk_slopes(chunk.scores(centred)[:, None], rates(chunk, batch))
 
     return _averages(data, terms, count)
 
@@ -69,7 +68,9 @@ def _through_scores(
 def _through_rates(data: Dataset, derivative: Dataset, coef: Array) -> Array:
     """(K, K, 1 + p): the mean of the probabilities' Jacobian times each column of `derivative`."""
     scores = np.hstack(data.map(Chunk.scores, data.to_centred(coef)))[:, None]
-    gradients = _averages(derivative, lambda c, _: with_jacobian(scores[..., c.rows]), 1)[1]
+    gradients = _averages(
+        derivative, lambda c, _: data.family.risk_jacobian(scores[..., c.rows]), 1
+    )[1]
     return np.asarray(gradients[0])
 
 

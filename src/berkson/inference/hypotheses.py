@@ -1,7 +1,8 @@
-"""Wald tests, likelihood-ratio tests and profile intervals."""
+"""Likelihood-ratio tests and profile intervals."""
 
 import math
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -9,34 +10,35 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Outcome
 from berkson.errors import ConvergenceError
-from berkson.inference.ascent import Ascent, constrained_falls, profile
+from berkson.inference.ascent import HigherPeak, check_below, climb, constrained_falls, profile
+from berkson.inference.basis import inverse_root
 from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.tails import critical_value, two_sided_p
 
-
-def wald_statistic(values: Array, root: Array) -> float:
-    """values' V^-1 values for V = root @ root.T; NaN if V is singular or a value is not finite."""
-    errors = np.linalg.norm(root, axis=1)
-    if not (len(values) and np.isfinite(values).all() and errors.all()):
-        return math.nan
-    whitened, _, rank, _ = np.linalg.lstsq(root / errors[:, None], values / errors, rcond=1e-12)
-    return float(whitened @ whitened) if rank == len(values) else math.nan
+_MOST_PEAKS = 8
 
 
 def likelihood_ratios(maximum: Maximum, masks: list[Array]) -> list[tuple[float, int]]:
-    """The statistic and degrees of freedom for setting each mask of (1 + p) columns to 0."""
+    """The statistic and degrees of freedom for setting each mask of coefficients to 0.
+
+    The statistics are NaN if the search shows that Firth's estimate is not at its highest peak.
+    """
     basis, likelihood = maximum.basis, maximum.likelihood
-    functions = basis.to_original(np.eye(basis.size))[:, basis.classes].transpose(1, 2, 0)
-    held = [functions[:, mask & basis.columns].reshape(-1, basis.size) for mask in masks]
+    functions = basis.to_original(np.eye(basis.size))
+    held = [functions[:, basis.estimated & mask].T for mask in masks]
     falls = np.full(len(masks), np.nan)
-    if likelihood.firth or (likelihood.limit is None and basis.columns[1:].all()):
-        falls = constrained_falls(likelihood, maximum.top, held)
-    return [
-        (max(2 * fall, 0.0), len(rows))
-        if len(rows) and not math.isnan(fall)
-        else _ratio_by_refitting(maximum, mask, rows)
-        for mask, rows, fall in zip(masks, held, falls.tolist(), strict=True)
-    ]
+    is_plain = likelihood.limit is None and basis.columns[1:].all() and basis.is_complete
+    try:
+        if likelihood.firth or is_plain:
+            falls = constrained_falls(likelihood, maximum.top, held)
+        return [
+            (max(2 * fall, 0.0), len(rows))
+            if len(rows) and not math.isnan(fall)
+            else _ratio_by_refitting(maximum, mask, rows)
+            for mask, rows, fall in zip(masks, held, falls.tolist(), strict=True)
+        ]
+    except HigherPeak:
+        return [(math.nan, len(rows)) for rows in held]
 
 
 def _ratio_by_refitting(maximum: Maximum, dropped: Array, held: Array) -> tuple[float, int]:
@@ -47,42 +49,62 @@ def _ratio_by_refitting(maximum: Maximum, dropped: Array, held: Array) -> tuple[
     weighted = free.T @ maximum.information
     nearest = free @ np.linalg.solve(weighted @ free, weighted @ maximum.theta)
     if likelihood.firth:  # the penalty keeps the full design, as in logistf
-        restricted = Ascent(likelihood, likelihood.start_near(nearest), free).climb()
+        restricted, _ = climb(likelihood, likelihood.start_near(nearest), free)
+        check_below(maximum.top, restricted)
         return max(2 * float(maximum.top.value[0] - restricted.value[0]), 0.0), len(held)
     start = basis.to_original(nearest[None])[0] * ~dropped if maximum.cone is None else None
+    dropped = dropped[: basis.data.n_columns]
     loglik, aliased = _restricted(_holding(basis.data, dropped), basis.baseline, dropped, start)
     # A column that was aliased may take a dropped one's place, as in R's drop1.
-    remaining = (basis.data.intercept and not dropped[0]) + np.count_nonzero(
-        ~(aliased | dropped)[1:]
-    )
-    df = len(basis.classes) * (basis.width - int(remaining))
+    remaining = ~(aliased | dropped)
+    remaining[0] &= basis.data.intercept
+    df = len(basis.classes) * int(basis.columns.sum() - remaining.sum())
     return (max(2 * (maximum.loglik - loglik), 0.0) if df else 0.0), df
 
 
-def is_quick_to_profile(maximum: Maximum) -> bool:
-    """Whether `profile_table` should take about a second at most."""
+def highest_peak(maximum: Maximum) -> tuple[Maximum, Array | None]:
+    """Firth's estimate and its 95% `profile_table`, if that takes about a second at most.
+
+    Whenever a profile passes over a higher peak, the estimate moves there and they start again.
+    """
     # Under complete separation the likelihood is far from quadratic, and searches are longer.
     slowness = 8 if maximum.cone is not None and maximum.cone.complete else 1
     work = slowness * maximum.basis.size * maximum.likelihood.cost
-    return maximum.basis.data.n_rows <= 20_000 and work <= 1e9
+    if not maximum.likelihood.firth or maximum.basis.data.n_rows > 20_000 or work > 1e9:
+        return maximum, None
+    for _ in range(_MOST_PEAKS):
+        try:
+            return maximum, _profile_table(maximum, 0.95)
+        except HigherPeak as peak:
+            maximum = maximum.moved_to(peak)
+    return maximum, profile_table(maximum, 0.95)
 
 
 def profile_table(maximum: Maximum, level: float) -> Array:
-    """(3, K, 1 + p): lower limits, upper limits and, for Firth's estimate, the p-values."""
+    """Lower limits, upper limits and, for Firth's estimate, p-values, shaped like the estimates.
+
+    All are NaN if Firth's estimate proves not to be at its highest peak, and so are thresholds'.
+    """
+    try:
+        return _profile_table(maximum, level)
+    except HigherPeak:
+        return np.full((3, *maximum.estimates.shape), np.nan)
+
+
+def _profile_table(maximum: Maximum, level: float) -> Array:
     basis, firth = maximum.basis, maximum.likelihood.firth
     drop = critical_value(level) ** 2 / 2
-    estimated = np.zeros(maximum.estimates.shape, dtype=bool)
-    estimated[np.ix_(basis.classes, basis.columns)] = True
-    finite = estimated & np.isfinite(maximum.estimates)
-    functions = basis.to_original(np.eye(basis.size))[:, finite].T
+    wanted = basis.estimated & (np.arange(maximum.estimates.shape[1]) < basis.data.n_columns)
+    batched = wanted & np.isfinite(maximum.estimates) & basis.is_complete
+    functions = basis.to_original(np.eye(basis.size))[:, batched].T
     likelihood = replace(maximum.likelihood, basis=basis.for_many_grams() if firth else basis)
     found = profile(likelihood, maximum.top, functions, drop, tests=firth)
-    table = np.full((3, *finite.shape), np.nan)
-    table[:2, finite] = found[:2]
+    table = np.full((3, *wanted.shape), np.nan)
+    table[:2, batched] = found[:2]
     if firth:
-        table[2, finite] = two_sided_p(np.sqrt(2 * np.maximum(found[2], 0.0)))
-    for row, column in np.argwhere(estimated & ~finite).tolist():
-        table[:2, row, column] = _half_line(maximum, (row, column), drop)
+        table[2, batched] = two_sided_p(np.sqrt(2 * np.maximum(found[2], 0.0)))
+    for row, column in np.argwhere(wanted & ~batched).tolist():
+        table[:2, row, column] = _limits_by_refitting(maximum, (row, column), drop)
     return table
 
 
@@ -105,24 +127,33 @@ def _restricted(
     return -solution.loss, solution.aliased
 
 
-def _half_line(maximum: Maximum, place: tuple[int, int], drop: float) -> tuple[float, float]:
-    """The interval of a coefficient that has no finite estimate. One end at most is finite."""
+def _limits_by_refitting(maximum: Maximum, place: tuple[int, int], drop: float) -> list[float]:
+    """Brent's method on the profile. An infinite estimate has one finite limit at most."""
     from scipy.optimize import brentq
 
-    sign = np.sign(maximum.estimates[place])
-    if np.isnan(sign):
-        return -math.inf, math.inf
+    basis, estimate = maximum.basis, maximum.estimates[place]
     held = np.zeros(maximum.estimates.shape, dtype=bool)
     held[place] = True
-    unit = sign * np.linalg.norm(maximum.basis.transform[place[1]])
-    data, baseline = _holding(maximum.basis.data, held), maximum.basis.baseline
+    columns = held[:, : basis.data.n_columns]
+    data, origin, path = _holding(basis.data, columns), 0.0 * held, held * basis.scales[place[1]]
+    if np.isfinite(estimate):  # the others follow as the Wald interval's would
+        root = basis.to_original(inverse_root(maximum.information).T)
+        own = root[:, *place]
+        origin, path = maximum.finite_part, np.tensordot(own / np.linalg.norm(own), root, 1)
 
-    def excess(steps: float) -> float:
-        return maximum.loglik - _restricted(data, baseline, held, held * steps * unit)[0] - drop
+    def limit(side: float) -> float:
+        @cache
+        def excess(steps: float) -> float:
+            loglik, _ = _restricted(data, basis.baseline, columns, origin + side * steps * path)
+            return math.sqrt(max(maximum.loglik - loglik, 0.0)) - math.sqrt(drop)
 
-    outward = 1.0 if excess(0.0) > 0 else -1.0
-    near, far = 0.0, outward
-    while excess(far) * outward > 0:
-        near, far = far, 4 * far
-    limit = unit * brentq(excess, near, far, xtol=1e-12, rtol=1e-10)
-    return (limit, math.inf) if sign > 0 else (-math.inf, limit)
+        outward = 1.0 if excess(0.0) < 0 else -1.0
+        near, far = 0.0, 2.5 * outward
+        while excess(far) * outward < 0:
+            near, far = far, 4 * far
+        return float(origin[place] + side * path[place] * brentq(excess, near, far, xtol=1e-9))
+
+    return [
+        side * math.inf if np.isnan(estimate) or estimate == side * math.inf else limit(side)
+        for side in (-1.0, 1.0)
+    ]

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import PerRow
+from berkson.engine.families import Family
 from berkson.inference.basis import Rows, inverse_root
 from berkson.inference.maximum import Maximum
 
@@ -50,14 +50,14 @@ class Leverage:
 
     def of(self, rows: Rows) -> RowLeverage:
         basis = self._maximum.basis
-        fitted = self._maximum.likelihood.fitted(rows, self._maximum.theta[None])
+        terms = self._maximum.likelihood.terms(rows, self._maximum.theta[None])
         forms = basis.quadratic_forms(rows, self._covariance)[:, :, 0]
-        scores = fitted.scores[:, 0]
+        scores = terms.scores[:, 0]
         if len(forms) == 1:
-            variance = fitted.moments()[1][:, :, 0] / copies_in(rows, self._counts)
+            variance = terms.information[:, :, 0] / copies_in(rows, self._counts)
             spread, sizes = np.sqrt(variance), (variance * forms)[0]
         else:
-            everyone = loss.probabilities(scores)
+            everyone = basis.data.family.probabilities(scores)
             free = everyone[basis.classes]
             # A closed form for the root of diag(p) - pp'.
             shrunk = free / (1 + np.sqrt(everyone[basis.baseline]))
@@ -65,7 +65,7 @@ class Leverage:
             root *= np.sqrt(free * weight_per_copy(rows, self._counts))
             sizes, axes = np.linalg.eigh(_times(root.swapaxes(0, 1), _times(forms, root)).T)
             spread, sizes = _times(root, axes.transpose(1, 2, 0)), sizes.T
-        return RowLeverage(scores, fitted.residuals[:, 0], forms, spread, sizes)
+        return RowLeverage(scores, terms.residuals[:, 0], forms, spread, sizes)
 
 
 def _times(matrices: Array, operands: Array) -> Array:
@@ -92,7 +92,9 @@ def row_diagnostics(maximum: Maximum, counts: PerRow | None) -> Array:
         row = leverage.of(rows)
         deleted = row.inflated_residuals() / copies_in(rows, counts)
         distance = np.sum(deleted * _times(row.score_covariance, deleted), axis=0)
-        residuals = _residuals(row.scores, rows.chunk.y, weight_per_copy(rows, counts))
+        residuals = _residuals(
+            rows.chunk.family, row.scores, rows.chunk.y, weight_per_copy(rows, counts)
+        )
         return np.array([*residuals, row.sizes.sum(axis=0), distance / maximum.basis.size])
 
     return np.hstack(maximum.basis.map(measure))
@@ -106,14 +108,13 @@ def saturated_loss(y: Array) -> Array:
     return result
 
 
-def _residuals(scores: Array, y: Array, weights: Array) -> tuple[Array, ...]:
+def _residuals(family: Family, scores: Array, y: Array, weights: Array) -> tuple[Array, ...]:
     if len(scores) > 1:  # each row as its own class against the rest
-        logs = loss.log_probabilities(scores)[y.astype(np.intp), np.arange(len(y))]
+        logs = family.log_probabilities(scores)[y.astype(np.intp), np.arange(len(y))]
         fitted, against, losses, residual = np.exp(logs), -np.expm1(logs), -logs, -np.expm1(logs)
     else:
-        against, fitted = loss.probabilities(scores)
-        losses, slope = loss.binary_terms(scores[0], y, np)
-        residual = -slope
+        against, fitted = family.probabilities(scores)
+        losses, residual = family.terms(scores, y)[0], y * against - (1 - y) * fitted
         if (y != np.rint(y)).any():
             losses -= saturated_loss(y)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.layout import BLOCK_ROWS
 from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows, inverse_root
@@ -23,30 +23,27 @@ class Points:
     information: Array | None  # (batch, size, size), if it was needed anyway
 
 
-class Fitted:
-    """One chunk's rows at a batch of parameters. Everything is weighted but the probabilities."""
+class RowTerms:
+    """The family's weighted terms for some rows at a batch of parameters, in the m free scores."""
 
     def __init__(self, basis: Basis, rows: Rows, scores: Array) -> None:
-        self.scores = scores  # (K, batch, rows)
-        self._basis, self._y, self._weights = basis, rows.chunk.y, rows.chunk.weights
-        if len(scores) == 1:
-            losses, self._errors = loss.binary_terms(scores, self._y, np)
-        else:
-            y = np.tile(self._y, scores.shape[1])
-            losses, errors = basis.data.loss.terms(scores.reshape(len(scores), -1), y)
-            self._errors = errors.reshape(scores.shape)[basis.classes]
-        self.losses = self._weighted(losses.reshape(scores.shape[1:]))  # (batch, rows)
-        self.residuals = self._weighted(self._errors)  # (free classes, batch, rows): fitted - seen
+        self.scores = scores  # (scores, batch, rows)
+        self._family, self._free = basis.data.family, basis.free_scores
+        self._y, self._weights = rows.chunk.y, rows.chunk.weights
+        losses, residuals = self._family.terms(scores, self._y)
+        self.losses = self._weighted(losses)  # (batch, rows)
+        if len(self._free) < len(residuals):
+            residuals = residuals[self._free]
+        self.residuals = self._weighted(residuals)  # (m, batch, rows)
 
-    def moments(self) -> tuple[Array, Array]:
-        """The free classes' probabilities (m, batch, rows) and covariances (m, m, batch, rows)."""
-        if len(self.scores) == 1:
-            probability = self._errors + self._y
-            # 1 - probability would round to 0 on a well predicted event; its error does not.
-            return probability, self._weighted(probability * ((1 - self._y) - self._errors))[None]
-        probability = loss.probabilities(self.scores)[self._basis.classes]
-        identity = np.eye(len(probability))[:, :, None, None]
-        return probability, self._weighted(probability)[:, None] * (identity - probability)
+    @cached_property
+    def information(self) -> Array:
+        """(m, m, batch, rows)"""
+        return self._weighted(self._family.information(self.scores, self._y, self._free))
+
+    def penalty_slope(self, forms: Array) -> Array:
+        """The derivative of Firth's penalty in the scores, whose covariances are `forms`."""
+        return self._family.information_slope(self.scores, self.information, forms, self._free)
 
     def with_loss(self, slope: Array) -> Array:
         """The total loss beside a (batch, size) slope, so that chunks can add both at once."""
@@ -58,7 +55,7 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """With `firth`, half the log-determinant of the information is added.
+    """With `firth`, half the log-determinant of the information is added: Jeffreys's prior.
 
     With `limit`, this is what remains of the likelihood infinitely far along a separating
     direction. It is flat across the cone, where the information is set to 1 so as to be inverted.
@@ -71,13 +68,13 @@ class Likelihood:
     @property
     def batch_size(self) -> int:
         """How many parameter vectors to evaluate at once, within a bounded amount of memory."""
-        rows = min(self.basis.data.n_rows, BLOCK_ROWS) * len(self.basis.classes) ** 2
+        rows = min(self.basis.data.n_rows, BLOCK_ROWS) * len(self.basis.free_scores) ** 2
         return max(1, CACHED_NUMBERS // (4 * max(rows, self.basis.size**2)))
 
     @property
     def cost(self) -> int:
         """Roughly, the multiplications that one evaluation takes."""
-        size, per_row = self.basis.size, 500 * len(self.basis.classes) ** 2
+        size, per_row = self.basis.size, 500 * len(self.basis.free_scores) ** 2
         if not self.firth:
             return self.basis.data.n_rows * (per_row + 10 * size)
         return self.basis.data.n_rows * (per_row + size**2) + 10 * size**3
@@ -87,9 +84,9 @@ class Likelihood:
             return self._penalised_at(theta)
 
         def sums(rows: Rows) -> Array:
-            fitted = self.fitted(rows, theta)
-            slope = self.basis.gather(rows, fitted.residuals)
-            return fitted.with_loss(slope)
+            terms = self.terms(rows, theta)
+            with np.errstate(invalid="ignore"):  # a trial step may have an infinite loss
+                return terms.with_loss(self.basis.gather(rows, terms.residuals))
 
         totals = -self.basis.map_sum(sums)
         return Points(theta, totals[:, 0], totals[:, 0], totals[:, 1:], None)
@@ -98,22 +95,20 @@ class Likelihood:
         """The point at `theta`, or at 0 if that is higher."""
         point, data = self.at(theta[None]), self.basis.data
         # The loss at 0 is known, so a point that is far better need not be compared with it.
-        saved = point.loglik[0] + data.total_weight * math.log(data.loss.n_classes)
+        saved = point.loglik[0] + data.total_weight * math.log(data.family.n_classes)
         if saved > 20 * self.basis.size and np.isfinite(point.value[0]) and not data.has_offset:
             return point
         return max(point, self.at(0 * theta[None]), key=lambda at: at.value[0])
 
-    def fitted(self, rows: Rows, theta: Array) -> Fitted:
-        scores = self.basis.scores(rows, theta)
-        if rows.chunk.offset is not None:
-            scores += rows.chunk.offset
+    def terms(self, rows: Rows, theta: Array) -> RowTerms:
+        scores = self.basis.with_offset(rows, self.basis.scores(rows, theta))
         if self.limit is not None:
-            scores += self.limit.push(rows)
-        return Fitted(self.basis, rows, scores)
+            scores = self.limit.pushed(rows, scores)
+        return RowTerms(self.basis, rows, scores)
 
     def information(self, theta: Array) -> Array:
-        """(batch, size, size): the Fisher information, which is minus the unpenalised Hessian."""
-        information = self._information(lambda rows: self.fitted(rows, theta).moments()[1])
+        """(batch, size, size): the family's information, from which standard errors come."""
+        information = self._information(lambda rows: self.terms(rows, theta))
         if self.limit is not None:
             information += self.limit.span @ self.limit.span.T
         return information
@@ -133,35 +128,25 @@ class Likelihood:
         root = axes.T @ turn / np.sqrt(np.maximum(sizes, 0.01))
         return np.asarray(root @ root.T)
 
-    def _information(self, variance: Callable[[Rows], Array]) -> Array:
+    def _information(self, terms: Callable[[Rows], RowTerms]) -> Array:
         basis = self.basis
-        return basis.whiten(basis.map_sum(lambda r: basis.outer_sums(r, variance(r))))
+        return basis.whiten(basis.map_sum(lambda r: basis.outer_sums(r, terms(r).information)))
 
     def _penalised_at(self, theta: Array) -> Points:
-        kept: dict[Rows, tuple[Fitted, Array, Array]] = {}  # for the second pass
+        kept: dict[Rows, RowTerms] = {}  # for the second pass
 
-        def fitted_at(rows: Rows) -> tuple[Fitted, Array, Array]:
-            if rows in kept:
-                return kept[rows]
-            fitted = self.fitted(rows, theta)
-            found = fitted, *fitted.moments()
-            return kept.setdefault(rows, found) if self.basis.keeps_rows else found
+        def terms_of(rows: Rows) -> RowTerms:
+            terms = kept.get(rows) or self.terms(rows, theta)
+            return kept.setdefault(rows, terms) if self.basis.keeps_rows else terms
 
-        information = self._information(lambda rows: fitted_at(rows)[2])
+        information = self._information(terms_of)
         inverse, half_log_determinant = _invert(information)
         prepared = self.basis.unwhiten(inverse)
 
         def sums(rows: Rows) -> Array:
-            fitted, probability, variance = fitted_at(rows)
-            forms = self.basis.quadratic_forms(rows, prepared)
-            # The penalty's derivative in the scores is V (diag Q - 2 Q p) / 2 for each row.
-            if len(forms) == 1:
-                pull = variance[0] * forms[0] * (0.5 - probability)
-            else:
-                inner = np.einsum("kk...->k...", forms) / 2 - np.sum(forms * probability, 1)
-                pull = np.sum(variance * inner, axis=1)
-            slope = self.basis.gather(rows, pull - fitted.residuals)
-            return fitted.with_loss(slope)
+            terms = terms_of(rows)
+            pull = terms.penalty_slope(self.basis.quadratic_forms(rows, prepared))
+            return terms.with_loss(self.basis.gather(rows, pull - terms.residuals))
 
         totals = self.basis.map_sum(sums)
         losses, gradient = totals[:, 0], totals[:, 1:]

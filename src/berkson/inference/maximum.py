@@ -11,10 +11,13 @@ from berkson.engine.objective import Objective
 from berkson.engine.penalty import Penalty
 from berkson.engine.solution import Outcome, Solution
 from berkson.engine.solvers.choice import solve
+from berkson.engine.solvers.ordinal import hessian_at
+from berkson.engine.thresholds import ThresholdHessian
 from berkson.errors import ConvergenceError, InputError
-from berkson.inference.ascent import Ascent
+from berkson.inference.ascent import HigherPeak, climb
 from berkson.inference.basis import Basis, Rows, design_gram
 from berkson.inference.likelihood import Likelihood, Points
+from berkson.inference.ordinal_basis import OrdinalBasis
 from berkson.inference.records import Separation
 from berkson.inference.separation import (
     Cone,
@@ -23,7 +26,6 @@ from berkson.inference.separation import (
     find_cone,
     separation_basis,
 )
-from berkson.inference.steering import Steering
 
 # Margins along the separating direction are 1 or more, and exp(-800) is 0 in float64.
 FAR = 800.0
@@ -83,9 +85,9 @@ class Maximum:
 
     @cached_property
     def estimates(self) -> Array:
-        """(K, 1 + p), NaN where aliased and, in the limit, infinite or NaN where separated."""
+        """NaN where aliased and, in the limit, infinite or NaN where separated."""
         estimates = self.finite_part.copy()
-        estimates[:, 1:][:, ~self.basis.columns[1:]] = np.nan
+        estimates[:, 1 + np.flatnonzero(~self.basis.columns[1:])] = np.nan
         if self.separation is not None and not self.likelihood.firth:
             infinite = self.separation.signs != 0
             estimates[infinite] = self.separation.signs[infinite] * np.inf
@@ -100,8 +102,12 @@ class Maximum:
             return self.finite_part
         return self.finite_part + FAR * self.separation.direction
 
+    def moved_to(self, peak: HigherPeak) -> "Maximum":
+        higher = _climb(self.likelihood, self.likelihood.at(peak.theta[None]), self.cone)
+        return replace(higher, iterations=self.iterations + higher.iterations)
+
     def _with_refitted_intercept(self) -> Array:
-        """FLIC: the predicted events then add up to those seen."""
+        """FLIC: under the logit, the predicted events then add up to those seen."""
         data = self.basis.data
         if not data.intercept:
             return self.finite_part
@@ -109,7 +115,7 @@ class Maximum:
         free = np.eye(self.basis.size)[:, np.tile(only_intercept, len(self.basis.classes))]
         plain = Likelihood(self.basis)
         start = replace(plain.at(self.top.theta), information=self.top.information)
-        top = Ascent(plain, start, free).climb()
+        top, _ = climb(plain, start, free)
         refitted = self.finite_part.copy()
         refitted[:, 0] += self.basis.to_centred(top.theta - self.theta)[0, :, 0]
         return refitted
@@ -118,7 +124,7 @@ class Maximum:
 def find_maximum(
     data: Dataset, method: str, baseline: int = 0, start: Array | None = None
 ) -> Maximum:
-    """`method` is "ml", "firth", or "auto" for Firth's estimate only under separation."""
+    """`method` is "ml", "firth", or "auto" for Firth's estimate, if any, under separation."""
     if not data.intercept and not np.diagonal(design_gram(data))[1:].any():
         raise InputError(
             "Every column is 0 and the formula has no intercept: nothing can be fitted."
@@ -132,13 +138,13 @@ def find_maximum(
         cone = find_cone(basis, theta, solution.loss)
     if cone is None:
         assert solution.hessian is not None
-        basis = _basis_of(data, columns, baseline, solution.hessian)
+        basis = _basis_of(data, columns, baseline, solution.centred, solution.hessian)
         theta = basis.from_centred(solution.centred)
         if converged and method != "firth" and not basis.ill_conditioned:
             loglik, information = np.array([-solution.loss]), _whitened(basis, solution.hessian)
             top = Points(theta[None], loglik, loglik, np.zeros((1, basis.size)), information)
             return Maximum(Likelihood(basis), top, solution.iterations)
-    firth = method == "firth" or (method == "auto" and cone is not None)
+    firth = method == "firth" or (method == "auto" and cone is not None and data.family.has_firth)
     likelihood = Likelihood(basis, firth, None if firth else cone)
     if cone is None:
         point = likelihood.at(theta[None])
@@ -152,19 +158,23 @@ def find_maximum(
 
 def recall_maximum(data: Dataset, method: str, baseline: int, estimates: Array) -> Maximum:
     """The maximum whose finite `estimates` an earlier fit to `data` found. It has no cone."""
-    columns = ~np.isnan(estimates[0])
+    columns = ~np.isnan(estimates[0, : data.n_columns])
     columns[0] = data.intercept
-    centred = data.to_centred(np.where(columns, estimates, 0.0))
-    hessian = Objective(data, np.zeros(data.n_columns)).loss_hessian(centred)
-    data.forget()
-    basis = _basis_of(data, columns, baseline, hessian)
+    centred = data.to_centred(np.nan_to_num(estimates))
+    hessian: Array | ThresholdHessian
+    if data.family.n_thresholds:
+        hessian = hessian_at(data, centred)
+    else:
+        hessian = Objective(data, np.zeros(data.n_columns)).loss_hessian(centred)
+        data.forget()
+    basis = _basis_of(data, columns, baseline, centred, hessian)
     likelihood = Likelihood(basis, method == "firth")
     point = likelihood.at(basis.from_centred(centred)[None])
     # The climb only restores digits that were lost in the columns' own units.
     if basis.ill_conditioned:
         return _climb(likelihood, point, None)
     point = replace(point, information=_whitened(basis, hessian))
-    return Maximum(likelihood, Ascent(likelihood, point).climb(), 0)
+    return Maximum(likelihood, climb(likelihood, point)[0], 0)
 
 
 def solve_holding(
@@ -184,13 +194,19 @@ def solve_holding(
     if (span := np.ptp(ends)) < _WIDE_OFFSET:
         return solution
     # The usual start cancels the mean offset, which a few vast ones put far from every row.
-    solution = attempt(start=np.where(fixed, 0.0 if start is None else start, 0.0))
+    solution = attempt(start=_without_offset(data, fixed, start))
     if solution.outcome not in _FINISHED:
         raise ConvergenceError(
             f"The offset spans {span:,.0f} units of log odds, so nearly every row is certain and "
             "the fit stalled. If it is a size or an exposure, give its logarithm."
         )
     return solution
+
+
+def _without_offset(data: Dataset, fixed: Array, start: Array | None) -> Array:
+    coef = data.family.start(np.ones(data.family.n_classes), data.n_columns)
+    coef[:, : data.n_columns][fixed] = 0.0 if start is None else start[:, : data.n_columns][fixed]
+    return coef
 
 
 def _offset_range(chunk: Chunk) -> Array:
@@ -200,46 +216,59 @@ def _offset_range(chunk: Chunk) -> Array:
 
 def loss_at(data: Dataset, coef: Array) -> float:
     centred = data.to_centred(coef)
-    losses = data.map(lambda c: c.loss.value_and_residuals(c.scores(centred), c.y, c.weights)[0])
+    losses = data.map(lambda c: c.family.value_and_residuals(c.scores(centred), c.y, c.weights)[0])
     return float(sum(losses))
 
 
-def _basis_of(data: Dataset, columns: Array, baseline: int, hessian: Array) -> Basis:
+def _basis_of(
+    data: Dataset, columns: Array, baseline: int, centred: Array, hessian: Array | ThresholdHessian
+) -> Basis:
+    if isinstance(hessian, ThresholdHessian):
+        return OrdinalBasis(data, columns, centred, hessian, hessian.schur)
     by_class = hessian.reshape(2 * (data.n_scores, data.n_columns))
     return Basis(data, columns, baseline, np.einsum("kikj->ij", by_class))
 
 
-def _whitened(basis: Basis, hessian: Array) -> Array:
-    """The information, as a batch of one, from the engine's Hessian."""
+def _whitened(basis: Basis, hessian: Array | ThresholdHessian) -> Array | None:
+    """The information, as a batch of one, if the engine's Hessian is that."""
+    if not basis.data.family.information_is_hessian:
+        return None
+    if isinstance(hessian, ThresholdHessian):
+        assert isinstance(basis, OrdinalBasis)
+        return basis.information()[None]
     by_class = hessian.reshape(2 * (basis.data.n_scores, basis.data.n_columns))
     free = by_class[basis.classes][:, :, basis.classes].reshape(2 * basis.lift.shape[:1])
     return np.asarray(basis.lift.T @ free @ basis.lift)[None]
 
 
 def _climb(likelihood: Likelihood, point: Points, cone: Cone | None) -> Maximum:
-    steering = Steering(likelihood, point) if Steering.suits(likelihood) else None
-    ascent = Ascent(likelihood, point, steering=steering)
+    first_steps = 0
     if likelihood.limit is None:
         # Near separation all the information is in a thin slice of the rows, which need their
         # own whitening before the last digits can be had.
-        point = ascent.climb(within=0.3)
+        point, first_steps = climb(likelihood, point, within=0.3)
         basis = likelihood.basis.fitted_to(likelihood.information_at(point)[0])
         if basis is not likelihood.basis:
             theta = basis.from_centred(likelihood.basis.to_centred(point.theta)[0])
             likelihood = replace(likelihood, basis=basis)
-            ascent = Ascent(likelihood, likelihood.at(theta[None]), steps=ascent.steps)
-    return Maximum(likelihood, ascent.climb(), ascent.steps, cone)
+            point = likelihood.at(theta[None])
+    top, steps = climb(likelihood, point)
+    return Maximum(likelihood, top, first_steps + steps, cone)
 
 
 def _check_settled(maximum: Maximum) -> None:
-    """A Newton step that moves no score by as much as 1 proves that the maximum exists."""
+    """A Newton step that moves no log odds by as much as 1 proves that the maximum exists."""
     basis = maximum.basis
     step = np.linalg.solve(maximum.information, maximum.top.gradient[0])[None]
 
     def movement(rows: Rows) -> float:
         # Rows that are certain to the last digit add nothing, and the rest settle the matter.
-        uncertain = maximum.likelihood.fitted(rows, maximum.top.theta).moments()[1].any(axis=(0, 1))
-        return float(np.abs(basis.scores(rows, step) * uncertain).max())
+        terms, stretch = (
+            maximum.likelihood.terms(rows, maximum.top.theta),
+            basis.data.family.link.stretch,
+        )
+        moves = stretch(terms.scores + basis.scores(rows, step)) - stretch(terms.scores)
+        return float(np.abs(moves * terms.information.any(axis=(0, 1))).max())
 
     if max(basis.map(movement)) > 0.5:
         raise ConvergenceError(

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from berkson.engine.arrays import Array
 
+# An ordinal model with more thresholds keeps no covariance of one with another.
+MOST_JOINT_THRESHOLDS = 100
+
 
 @dataclass(frozen=True, eq=False)
 class Separation:

@@ -4,8 +4,9 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk
+from berkson.engine.families import LOGIT
 from berkson.engine.matrix.block import total
-from berkson.inference.basis import Basis, Rows, in_use, inverse_root, tiles
+from berkson.inference.basis import Basis, Rows, design_gram, in_use, inverse_root, tiles
 from berkson.inference.estimability import NullSpace
 
 # Tolerances, as shares of a relation's terms: of their spread, and of their size.
@@ -17,6 +18,9 @@ def null_space_of(basis: Basis) -> NullSpace | None:
     data, aliased = basis.data, np.flatnonzero(~basis.columns[1:]) + 1
     if not len(aliased):
         return None
+    if data.family.n_thresholds:  # the relations are the columns' own, with an intercept
+        data = data.relabelled(np.zeros(data.family.n_classes, np.int8), LOGIT)
+        basis = Basis(data, basis.columns, 0, design_gram(data))
     means, spreads = (np.r_[0.0, part] for part in data.moments())
     scales = np.where(spreads > 0, spreads, np.abs(means))
     scales[0] = 1.0

@@ -1,21 +1,22 @@
 """Whether the likelihood has a finite maximum, and which coefficients escape if it has none.
 
-A pair is a row and a class that was not seen in it. The data are separated if some direction of
-the coefficients lowers at least one pair's score against its row's own class, and raises none.
-Those directions form a cone.
+A margin is how far a row's own class leads a rival, as its family defines. The data are separated
+(Albert and Anderson, 1984) if some direction of the coefficients widens at least one margin and
+narrows none. Those directions form a cone.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.solution import Solution
+from berkson.engine.solvers.ordinal import hessian_at
 from berkson.errors import InputError
 from berkson.inference import cone
 from berkson.inference.basis import Basis, Rows, design_gram, in_use
+from berkson.inference.ordinal_basis import OrdinalBasis
 from berkson.inference.records import Separation
 
 # is_separated() forms one Gram matrix of this order; beyond it, the solver's word stands.
@@ -35,17 +36,17 @@ class Cone:
 
     basis: Basis
     span: Array  # (size, dimensions), orthonormal
-    walls: Array  # (pairs, dimensions): the cone is where walls @ d >= 0
+    walls: Array  # (margins, dimensions): the cone is where walls @ d >= 0
     inside: Array  # (dimensions,): the direction of widest margin, which is scaled to 1
     n_rows: int
     complete: bool
 
-    def push(self, rows: Rows) -> Array:
-        """An offset that makes the separated pairs' probabilities exactly 0."""
-        scores = self.basis.scores(rows, (self.span @ self.inside)[None])
-        if len(scores) > 1:
-            scores -= scores.max(axis=0)
-        return np.where(np.abs(scores) > 0.5, 1e4 * np.sign(scores), 0.0)
+    def pushed(self, rows: Rows, scores: Array) -> Array:
+        """The scores, moved until the separated rivals' probabilities are exactly 0."""
+        moves = self.basis.scores(rows, (self.span @ self.inside)[None])
+        moves = self.basis.data.family.relative(moves)
+        result: Array = scores + np.where(np.abs(moves) > 0.5, 1e4 * np.sign(moves), 0.0)
+        return result
 
 
 def is_separated(data: Dataset, solution: Solution) -> bool:
@@ -76,7 +77,8 @@ def separation_basis(data: Dataset, columns: Array, baseline: int, centred: Arra
     """
 
     def moments_in_doubt(chunk: Chunk) -> Array:
-        in_doubt = loss.probabilities(chunk.scores(centred)).max(axis=0) < 0.9999
+        rivals = chunk.family.rival_probabilities(chunk.scores(centred), chunk.y)
+        in_doubt = ((rivals > 1e-4) & (rivals < 0.9999)).any(axis=0)
         return np.concatenate(chunk.block.margins(1.0 * (in_doubt & in_use(chunk))[None]))
 
     def drawn_in(chunk: Chunk) -> Array:
@@ -92,28 +94,30 @@ def separation_basis(data: Dataset, columns: Array, baseline: int, centred: Arra
         nearer = data.map_sum(drawn_in) / data.n_rows
         if nearer[0, 0] > gram[0, 0] / 2:  # else it is the rows in doubt that are unusual
             gram = nearer
-    return Basis(data, columns, baseline, gram)
+    if not data.family.n_thresholds:
+        return Basis(data, columns, baseline, gram)
+    about_the_mean = gram - np.outer(gram[0], gram[0]) / gram[0, 0]
+    return OrdinalBasis(data, columns, centred, hessian_at(data, centred), about_the_mean)
 
 
 def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
     """The separating directions, or None. `theta` has nearly the least loss, `total_loss`.
 
-    The fit has driven every separated pair's probability toward 0, so the cone lies in the null
-    space of the other pairs. That space is usually tiny, and few rows have a component in it.
+    The fit has driven every separated rival's probability toward 0, so the cone lies in the null
+    space of the other margins. That space is usually tiny, and few rows have a component in it.
     """
 
     def unsuspected_gram(rows: Rows) -> Array:
-        own, rivals, mixed = _pairs(rows.chunk, basis.data.loss.n_classes)
-        scores = basis.scores(rows, theta[None])[:, 0]
-        chances = loss.probabilities(scores + _or(rows.chunk.offset, 0.0))
-        share = chances * _or(rows.chunk.weights, 1.0)
-        settled = rivals & (mixed | ((chances > 0.01) & (share > 1e-6 * total_loss)))
-        # The sum over a row's settled pairs of (own - rival)(own - rival)', as class indicators.
-        free = np.delete(np.arange(len(own)), basis.baseline)
-        both = own[free, None] * settled[free].astype(float)
-        matrices = -both - both.swapaxes(0, 1)
-        np.einsum("kki->ki", matrices)[:] = (settled + own * settled.sum(axis=0))[free]
-        return basis.outer_sums(rows, matrices[:, :, None])
+        family, y, weights = basis.data.family, rows.chunk.y, rows.chunk.weights
+        scores = basis.with_offset(rows, basis.scores(rows, theta[None]))[:, 0]
+        chances = family.rival_probabilities(scores, y)
+        share = chances if weights is None else chances * weights
+        settled = _has_margins(rows.chunk) & (chances > 0.01) & (share > 1e-6 * total_loss)
+        # The sum of the outer products of a row's settled margins, as functions of its scores.
+        units = np.eye(len(scores))[:, basis.free_scores, None]
+        slopes = family.margins(np.broadcast_to(units, (*units.shape[:2], len(y))), y)
+        slopes = (slopes * settled[:, None]).transpose(2, 0, 1)
+        return basis.outer_sums(rows, (slopes.mT @ slopes).transpose(1, 2, 0)[:, :, None])
 
     gram = basis.whiten(basis.map_sum(unsuspected_gram))[0] / basis.data.n_rows
     sizes, axes = np.linalg.eigh(gram)
@@ -122,13 +126,13 @@ def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
         return None
     _check_room(basis, null)
     moved, own_rows, totals = zip(*basis.map(lambda r: _components(basis, r, null)), strict=True)
-    pairs = np.concatenate(moved)
+    margins = np.concatenate(moved)
     owners = np.concatenate([rows + part * basis.data.n_rows for part, rows in enumerate(own_rows)])
-    interior = cone.interior(cone.unit_length(pairs))
+    interior = cone.interior(cone.unit_length(margins))
     if interior is None:
         return None
     strict, span, inside = interior
-    walls = pairs[strict] @ span
+    walls = margins[strict] @ span
     return Cone(
         basis=basis,
         span=null @ span,
@@ -144,11 +148,10 @@ def describe(found: Cone) -> Separation:
     basis = found.basis
     centred = basis.to_centred(found.span.T)
     # Rounding is cleared before the intercept is uncentred, where a timestamp would magnify it.
-    noise = 1e-7 * np.linalg.norm(basis.transform, axis=1)
+    noise = 1e-7 * basis.scales
     centred *= np.linalg.norm(centred, axis=0) > noise
     moves = basis.data.to_original(centred)
-    cancelled = noise[0] + 1e-7 * np.linalg.norm(centred[:, :, 0], axis=0)
-    moves[:, :, 0] *= np.linalg.norm(moves[:, :, 0], axis=0) > cancelled
+    moves *= np.linalg.norm(moves, axis=0) > noise + 1e-7 * np.linalg.norm(centred, axis=0)
     infinite = np.any(moves != 0, axis=0)
     signs = np.zeros(infinite.shape)
     signs[infinite] = cone.signs_on_cone(found.walls, moves[:, infinite].T, found.inside)
@@ -156,7 +159,7 @@ def describe(found: Cone) -> Separation:
 
 
 def _check_room(basis: Basis, null: Array) -> None:
-    """The pairs that `null` moves have to be brought together, wherever their rows live."""
+    """The margins that `null` moves have to be brought together, wherever their rows live."""
     if basis.data.memory is None:
         return
     room = max(_FEWEST_COMPONENTS, basis.data.memory // _BYTES_PER_COMPONENT)
@@ -171,37 +174,20 @@ def _check_room(basis: Basis, null: Array) -> None:
 
 
 def _components(basis: Basis, rows: Rows, null: Array) -> tuple[Array, Array, int]:
-    """The pairs that `null` moves, the rows that they belong to, and the count of all pairs."""
-    own, rivals, mixed = _pairs(rows.chunk, basis.data.loss.n_classes)
-    scores = basis.scores(rows, null.T)
-    if len(scores) == 1:
-        scores = np.concatenate([np.zeros_like(scores), scores])
-    margins = np.sum(scores * own[:, None], axis=0) - scores
+    """The margins that `null` moves, the rows that they belong to, and the count of all margins."""
+    present = _has_margins(rows.chunk)
+    margins = basis.data.family.margins(basis.scores(rows, null.T), rows.chunk.y)
     # A row that is far out magnifies the rounding in `null`.
     noise = 1e-6 + 1e-13 * np.abs(rows.times(np.sqrt(1.0 + np.arange(basis.width))[None]))
-    rival, row = np.nonzero(rivals & (np.linalg.norm(margins, axis=1) > noise))
-    pairs, twice = margins[rival, :, row], mixed[row]
-    return (
-        np.concatenate([pairs, -pairs[twice]]),
-        np.concatenate([row, row[twice]]),
-        int(rivals.sum() + mixed.sum()),
-    )
+    margin, row = np.nonzero(present & (np.linalg.norm(margins, axis=1) > noise))
+    return margins[margin, :, row], row, int(present.sum())
 
 
-def _pairs(chunk: Chunk, n_classes: int) -> tuple[Array, Array, Array]:
-    """Masks of each row's own class and its rivals, and of rows with successes and failures."""
-    code = np.ceil(chunk.y)
-    own = np.arange(n_classes)[:, None] == code
-    return own, ~own & in_use(chunk), (code != chunk.y) & in_use(chunk)
+def _has_margins(chunk: Chunk) -> Array:
+    result: Array = chunk.family.has_margins(chunk.y) & in_use(chunk)
+    return result
 
 
 def _all_classified(chunk: Chunk, centred: Array) -> bool:
-    scores = chunk.block.times(centred)
-    if len(scores) == 1:
-        scores = np.concatenate([np.zeros_like(scores), scores])
-    own, rivals, mixed = _pairs(chunk, len(scores))
-    return not (mixed.any() or np.any(rivals & (scores >= np.sum(scores * own, axis=0))))
-
-
-def _or(values: Array | None, default: float) -> Array | float:
-    return default if values is None else values
+    margins = chunk.family.margins(chunk.block.times(centred), chunk.y)
+    return not np.any(_has_margins(chunk) & (margins <= 0))

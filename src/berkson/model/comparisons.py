@@ -127,7 +127,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Table:
 def _check_comparable(small: Fitted, large: Fitted) -> None:
     for model in (small, large):
         require_unpenalised(model, "Tests")
-    for name in ("counts", "weights", "trials", "offset", "cluster", "cov"):
+    for name in ("link", "counts", "weights", "trials", "offset", "cluster", "cov"):
         if getattr(small.settings, name) != getattr(large.settings, name):
             raise InputError(f"The models differ in {name}=. Fit both with the same one.")
     difference = large.recipe.fingerprint.difference(small.recipe.fingerprint)
@@ -150,7 +150,9 @@ def _check_nested(small: Fitted, large: Fitted, data: Any) -> None:
     if set(small.design.variables) <= set(large.design.variables):
         _, maximum = revisit(large, data, "Checks that differently written models are nested")
         basis = maximum.basis
-        if spans(basis.data, basis.columns, training_sample(small.recipe, data).dataset()):
+        if spans(
+            basis.data, basis.columns, training_sample(small.recipe, data).dataset(small.family)
+        ):
             return
     raise InputError(
         "The models are not nested: the larger cannot reproduce every term of the smaller. "

@@ -37,7 +37,7 @@ def estimate(
     `start` holds coefficients near the answer, which only saves time.
     """
     if data is None:
-        data, groups = sample.dataset(), sample.clusters
+        data, groups = sample.dataset(settings.family(sample.outcome)), sample.clusters
     if settings.penalty is None:
         maximum = find_maximum(data, settings.method, sample.outcome.baseline, start)
         return Estimate(maximum.method, maximum.scoring_coef, data, maximum)

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.engine.families import Family
 from berkson.inference.contrasts import Contrast, Estimates, Selection, contrast
 from berkson.inference.estimability import NullSpace
 from berkson.inference.records import Separation, Statistics
@@ -24,7 +26,8 @@ class Fitted(HasRecipe):
     """A `Model` without its verbs, which are written as functions of this record.
 
     Arrays have the engine's shape (K, 1 + p): one row if the outcome is binary, else one for each
-    class, and the intercept first.
+    class, and the intercept first. An ordinal model has one row, an intercept of 0, and its
+    thresholds after the columns.
     """
 
     settings: Settings
@@ -51,6 +54,10 @@ class Fitted(HasRecipe):
         return self.settings.formula
 
     @property
+    def family(self) -> Family:
+        return self.settings.family(self.outcome)
+
+    @property
     def classes(self) -> tuple[str | float | bool, ...]:
         return self.outcome.values
 
@@ -69,7 +76,7 @@ class Fitted(HasRecipe):
     def reported(self) -> Array:
         """(K, 1 + p): which entries of the arrays are coefficients of the model."""
         mask = np.ones(self.estimates.shape, dtype=bool)
-        mask[:, 0] = self.design.intercept
+        mask[:, 0] = self.design.intercept and not self.outcome.ordered
         if len(mask) > 1 and self.penalty is None:
             mask[self.outcome.baseline] = False
         return mask
@@ -77,6 +84,8 @@ class Fitted(HasRecipe):
     @property
     def names(self) -> list[str]:
         """The coefficients' names: "column", or "class:column" if multinomial."""
+        if self.outcome.ordered:
+            return [*self.design.column_names, *map("|".join, pairwise(self.outcome.classes))]
         columns = ["Intercept"] * self.design.intercept + list(self.design.column_names)
         if len(self.estimates) == 1:
             return columns

@@ -13,7 +13,7 @@ from berkson.engine.solution import Solution
 from berkson.engine.solvers.starts import null_loss
 from berkson.engine.storage.stored import first_sentinel
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
-from berkson.inference.hypotheses import is_quick_to_profile, profile_table
+from berkson.inference.hypotheses import highest_peak
 from berkson.inference.leverage import saturated_loss
 from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.records import Statistics
@@ -28,6 +28,7 @@ from berkson.model.penalised import Penalty
 from berkson.model.settings import Settings, chosen_covariance, chosen_penalty
 from berkson.present.cells import printable
 from berkson.progress import working
+from berkson.tables.learning.outcome import Order
 from berkson.tables.learning.request import predictors_named
 from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.columns import label
@@ -52,6 +53,8 @@ def fit(
     cluster: str | None = None,
     missing: str = "drop",
     memory: int | str | None = None,
+    link: str = "logit",
+    ordered: Order = False,
 ) -> Model:
     """Fit a logistic regression: binary, or multinomial if the outcome has more classes.
 
@@ -73,6 +76,9 @@ def fit(
         cluster: A column whose rows with one value may be dependent.
         missing: "drop" incomplete rows, "impute" the predictors, or raise an "error".
         memory: Such as "2GB"; by default half of what is free. Files that would need more stream.
+        link: "logit", "probit" or "cloglog", for two classes or ordered ones.
+        ordered: For an ordinal model: True, if the outcome is numbers or an ordered category, or
+            its classes from low to high.
 
     Raises:
         InputError: The data or an argument needs mending. The message says how.
@@ -92,11 +98,12 @@ def fit(
         cov=chosen_covariance(cov, weights, cluster),
         cluster=cluster,
         missing=missing,
+        link=link,
     )
     n_named, source = predictors_named(formula), with_memory(data, memory)
     source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
     with in_use(source), working("Fitting"):
-        sample = _sample(source, settings, roles, positive, baseline)
+        sample = _sample(source, settings, roles, positive, baseline, ordered)
         if sample.outcome.n_classes > 2:
             _refuse_sentinels(sample, source)
         try:
@@ -110,14 +117,21 @@ def fit(
 
 
 def _sample(
-    source: Source, settings: Settings, roles: Roles, positive: object, baseline: object
+    source: Source,
+    settings: Settings,
+    roles: Roles,
+    positive: object,
+    baseline: object,
+    ordered: Order,
 ) -> Sample | StreamedSample:
     unpenalised = settings.penalty is None
     if not source.is_streamed:
-        return make_sample(settings.formula, source, roles, positive, baseline, False, unpenalised)
+        return make_sample(
+            settings.formula, source, roles, positive, baseline, ordered, unpenalised
+        )
     if roles.trials and settings.penalty is not None and settings.penalty.strength is None:
         source.require_in_memory("Cross-validation with trials")
-    return stream_sample(settings.formula, source, roles, positive, baseline, False, unpenalised)
+    return stream_sample(settings.formula, source, roles, positive, baseline, ordered, unpenalised)
 
 
 def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:
@@ -136,7 +150,10 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
             f"Column {settings.cluster!r} has one value in every row used, and clusters need at "
             "least two. Choose the column that tells the independent groups apart."
         )
-    found = estimate(sample, settings)
+    found, profile = estimate(sample, settings), None
+    if isinstance(found.details, Maximum):
+        maximum, profile = highest_peak(found.details)
+        found = replace(found, details=maximum, scoring_coef=maximum.scoring_coef)
     model = Model(
         settings=settings,
         recipe=sample.recipe,
@@ -147,6 +164,7 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
         covariance_root=None,
         statistics=_statistics(sample, found.data, found.details),
         aliased={},
+        profile=profile if settings.cov == "model" else None,
         penalty=found.penalty,
         averages_unseen_levels=found.penalty is not None,
         refuses_blank_rows=sample.design.imputes,
@@ -159,7 +177,6 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
 def _with_inference(model: Model, sample: Sample | StreamedSample, maximum: Maximum) -> Model:
     settings, space = model.settings, null_space_of(maximum.basis)
     names = ("Intercept", *sample.design.column_names)
-    profiled = model.method == "firth" and settings.cov == "model" and is_quick_to_profile(maximum)
     units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters)
     covariance = covariance_of(maximum, VARIANCES[settings.cov], units)
     repeats = () if space is None else zip(space.columns.tolist(), space.members, strict=True)
@@ -175,7 +192,6 @@ def _with_inference(model: Model, sample: Sample | StreamedSample, maximum: Maxi
             for column, members in repeats
         },
         separation=maximum.separation,
-        profile=profile_table(maximum, 0.95) if profiled else None,
     )
 
 
@@ -183,7 +199,7 @@ def _statistics(
     sample: Sample | StreamedSample, data: Dataset, details: Maximum | Solution
 ) -> Statistics:
     if isinstance(details, Maximum):
-        loglik, n_parameters = details.loglik, details.basis.size
+        loglik, n_parameters = details.loglik, int(details.basis.estimated.sum())
         penalised = details.penalised_loglik
     else:
         loglik, n_parameters, penalised = -details.loss, int(np.count_nonzero(details.coef)), None

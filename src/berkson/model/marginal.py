@@ -10,6 +10,7 @@ import pandas as pd
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.families import Family
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.inference.contrasts import contrast
@@ -42,7 +43,7 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
     check_level(level)
     with thread_budget(), np.errstate(invalid="ignore"):
         sample = training_sample(model.recipe, data)
-        effects = list(_Averager(sample, model.scoring_coef).effects(discrete))
+        effects = list(_Averager(sample, model.family, model.scoring_coef).effects(discrete))
     rows = [(k, effect) for k in range(len(model.estimates)) for effect in effects]
     table = np.reshape([effect.sums[k] for k, effect in rows], (-1, 1 + model.estimates.size))
     estimates = model.inference
@@ -66,9 +67,9 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
 class _Averager:
     """Averages over the rows of one sample, with a variable changed."""
 
-    def __init__(self, sample: Sample, coef: Array) -> None:
+    def __init__(self, sample: Sample, family: Family, coef: Array) -> None:
         self.sample, self.design, self.coef = sample, sample.design, coef
-        self.observed = sample.dataset()
+        self.observed = sample.dataset(family)
         self.terms_of: dict[str, list[str]] = defaultdict(list)
         for term, names in self.design.term_variables.items():
             for name in names:
@@ -144,8 +145,8 @@ class _Averager:
 
     def _dataset(self, X: Any, centre: bool = True) -> Dataset:
         sample = self.sample
-        classes = sample.outcome.n_classes
-        return make_dataset(X, sample.y, classes, sample.case_weights, sample.offset, centre=centre)
+        family = self.observed.family
+        return make_dataset(X, sample.y, family, sample.case_weights, sample.offset, centre=centre)
 
     def _mean(self, X: Any) -> Array:
         nothing = np.zeros((1, self.observed.n_columns), dtype=bool)

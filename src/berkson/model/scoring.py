@@ -12,7 +12,6 @@ from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.errors import InputError
 from berkson.inference.contrasts import contrast
-from berkson.inference.probabilities import from_interval_scale, on_interval_scale, probabilities
 from berkson.inference.tails import check_level
 from berkson.model import unseen
 from berkson.model.fitted import Fitted
@@ -109,7 +108,7 @@ def score_table(model: Fitted, table: Table, interval: float | None = None) -> S
             texts[list(reasons)] = list(reasons.values())
             scores[:, list(reasons)] = np.nan
         limits = _at_the_limit(model, X, scores, offsets)
-        probability = _by_row(probabilities(limits))
+        probability = _by_row(model.family.risks(limits))
         lower, upper = (
             (None, None) if level is None else map(_by_row, _limits(model, X, limits, level))
         )
@@ -213,10 +212,8 @@ def _at_the_limit(model: Fitted, X: Any, scores: Array, offsets: Array | None) -
     if finite_part is not None:  # scoring_coef's large multiple of the direction costs digits
         exact = linear_scores(X, finite_part) + (0.0 if offsets is None else offsets)
         scores = np.where(np.isnan(scores), np.nan, exact)
-    moves = linear_scores(X, direction)
+    moves = model.family.relative(linear_scores(X, direction))
     rounding = _UNMOVED + 1e-14 * np.abs(direction[:, 0]).max()  # a timestamp's is in the intercept
-    if len(moves) > 1:
-        moves -= moves.max(axis=0)
     return np.asarray(scores + np.where(np.abs(moves) > rounding, moves * np.inf, 0.0))
 
 
@@ -227,10 +224,10 @@ def _limits(model: Fitted, X: Any, scores: Array, level: float) -> Array:
     step = max(_CELLS_AT_ONCE // model.estimates.size, 1)
     for start in range(0, scores.shape[1], step):
         rows = slice(start, start + step)
-        values, weights = on_interval_scale(scores[:, rows])
+        values, weights = model.family.linearised(scores[:, rows])
         found = contrast(estimates, values.ravel(), _RowJacobian(X[rows], weights), level)
         limits[:, :, rows] = found.limits.reshape(2, *values.shape)
-    return from_interval_scale(limits)
+    return model.family.link.probability(limits)
 
 
 @dataclass(frozen=True)

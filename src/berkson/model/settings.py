@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from berkson.engine.families import LINKS, Family, family_for
 from berkson.errors import InputError
 from berkson.inference.variance import VARIANCES
 from berkson.model.penalised import Penalty, as_penalty
+from berkson.tables.recipe.outcome import Outcome
 
 METHODS = ("auto", "ml", "firth")
 
@@ -23,9 +25,10 @@ class Settings:
     cov: str = "model"
     cluster: str | None = None
     missing: str = "drop"
+    link: str = "logit"
 
     def __post_init__(self) -> None:
-        for name, choices in (("method", METHODS), ("cov", VARIANCES)):
+        for name, choices in (("method", METHODS), ("cov", VARIANCES), ("link", LINKS)):
             value = getattr(self, name)
             if not isinstance(value, str) or value not in choices:
                 raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
@@ -33,6 +36,22 @@ class Settings:
             self._check_covariance()
         elif self.method != "auto":
             raise InputError(f"method={self.method!r} is for unpenalised fits. Drop it or penalty.")
+
+    def family(self, outcome: Outcome) -> Family:
+        """Refuses the settings that have no meaning for this outcome."""
+        if outcome.n_classes > 2 and not outcome.ordered and self.link != "logit":
+            raise InputError(
+                f"link={self.link!r} needs two classes or ordered ones, and {outcome.label!r} has "
+                f"{outcome.n_classes:,}. Give ordered, or positive to model one against the rest."
+            )
+        if outcome.ordered and self.method == "firth":
+            raise InputError(
+                "method='firth' does not apply to an ordinal model. For finite estimates on "
+                "separated data, pass penalty='ridge'."
+            )
+        if outcome.ordered and self.cov in ("HC2", "HC3"):
+            raise InputError(f"cov={self.cov!r} does not apply to an ordinal model. Use 'HC1'.")
+        return family_for(outcome.n_classes, self.link, outcome.ordered)
 
     @property
     def has_likelihood(self) -> bool:

@@ -184,6 +184,11 @@ def _coefficient_notes(found: Coefficients) -> list[str]:
     notes = []
     if found.profiled:
         notes.append("Intervals and p-values are from the profile penalised likelihood.")
+        if np.isnan(found.values[3:, model.reported & np.isfinite(model.estimates)]).any():
+            notes.append(
+                "Blanks are where a profile did not converge, or passed over a higher peak than "
+                "the estimate's. With so many terms for these data, a penalty is the safer fit."
+            )
     elif model.settings.cov == "model":
         notes.append("Intervals and p-values are Wald's; summary(data) profiles them, slowly.")
     if model.design.intercept:

@@ -16,7 +16,7 @@ def revisit(model: Fitted, data: Any, purpose: str) -> tuple[Sample, Maximum]:
             f"{purpose} need the rows, and a model keeps none. Pass the training data."
         )
     sample = training_sample(model.recipe, data)
-    known = sample.dataset(), model.method, model.outcome.baseline
+    known = sample.dataset(model.family), model.method, model.outcome.baseline
     if is_infinite(model):
         return sample, find_maximum(*known)
     return sample, recall_maximum(*known, model.estimates)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from berkson.engine.arrays import Array
 from berkson.model.fitted import Fitted
 from berkson.tables.wording import listing
 
@@ -88,8 +87,6 @@ def notices(model: Fitted) -> list[str]:
             "redundant variable, or merging levels to fill an empty cell, restores them."
         )
     found += _stray_classes(model)
-    if model.profile is not None:
-        found += _profile_troubles(model, model.profile)
     n_clusters = model.statistics.n_clusters
     if n_clusters is not None and n_clusters < FEW_CLUSTERS and model.penalty is None:
         found.append(
@@ -154,20 +151,6 @@ def _stray_classes(model: Fitted) -> list[str]:
         f"The outcome {outcome.label!r} is {listing(rare)} in only a row or two, and each value is "
         "modelled as a class. If that is a slip or a row of totals, correct it or give --na."
     ]
-
-
-def _profile_troubles(model: Fitted, profile: Array) -> list[str]:
-    estimated = model.reported & np.isfinite(model.estimates)
-    troubles = []
-    if np.isnan(profile[:, estimated]).any():
-        troubles.append("Some profile limits or p-values did not converge, and are left blank.")
-    # A p-value of 1 away from 0 means that the profile climbed above the estimate's own peak.
-    if np.any((profile[2] == 1) & (np.abs(model.estimates) > 0.01 * model.errors)):
-        troubles.append(
-            "Firth's penalised likelihood has several peaks on these data, and this one, reached "
-            "from zero, is not the highest. Read little into single coefficients."
-        )
-    return troubles
 
 
 def _repeats(sources: tuple[str, ...]) -> str:

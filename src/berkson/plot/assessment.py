@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from berkson.engine.arrays import Array
+from berkson.engine.families import Softmax
 from berkson.errors import InputError
 from berkson.plot import style
 from berkson.present.cells import format_cell
@@ -107,14 +108,15 @@ def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
 
 def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
     """Predicted risks by observed class; if multinomial, the probability given to that class."""
-    from berkson.engine import loss
 
     ax = _axes(result, ax)
     predictions, cases = result.predictions, result.predictions.cases
     if predictions.is_binary:
         risks, top, xlabel = predictions.risks, _highest_risk(result), "Predicted risk"
     else:
-        risks = loss.probabilities(predictions.scores)[cases.labels, np.arange(len(cases))]
+        risks = Softmax(len(predictions.scores)).probabilities(predictions.scores)[
+            cases.labels, np.arange(len(cases))
+        ]
         top, xlabel = 1.0, "Probability given to the observed class"
     edges = np.linspace(0, top, 21)
     for index, label in enumerate(_shown_classes(result)):

@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.families.binary import logit_terms
+from berkson.engine.families.links import sigmoid
 from berkson.engine.penalty import Penalty
 from berkson.errors import InputError
 from berkson.plot import style
@@ -185,10 +186,10 @@ def _contours(
         weights = np.column_stack([across, np.full(GRID, second)])
         scores = weights @ X.T
         for _ in range(8 * intercept):  # Newton's method on each intercept, with short steps
-            chances = loss.sigmoid(scores)
+            chances = sigmoid(scores)
             curvature = np.sum(chances * (1 - chances), axis=1) + 1e-12
             scores -= np.clip(np.sum(chances - y, axis=1) / curvature, -2, 2)[:, None]
-        costs[row] = loss.binary_terms(scores, y, np)[0].sum(axis=1)
+        costs[row] = logit_terms(scores, y, np)[0].sum(axis=1)
         costs[row] += [penalty.value(pair) for pair in weights]
     costs /= len(y)
     levels = least + (costs.max() - least) * np.linspace(0.04, 1, 14) ** 2

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from berkson.data import BREAST_CANCER
-from berkson.engine import loss
 from berkson.engine.arrays import Array
+from berkson.engine.families.binary import LOGIT, logit_terms
 from berkson.errors import InputError
 from berkson.plot import style
 
@@ -17,7 +17,7 @@ def sigmoid(ax: Axes | None = None) -> Axes:
     """The curve that turns a score into a probability."""
     ax = style.axes(ax)
     scores = np.linspace(-8, 8, 401)
-    ax.plot(scores, loss.sigmoid(scores), color=style.BLUE, label=r"$p = 1\,/\,(1 + e^{-z})$")
+    ax.plot(scores, LOGIT.risks(scores), color=style.BLUE, label=r"$p = 1\,/\,(1 + e^{-z})$")
     ax.plot([-8, 0, 0], [0.5, 0.5, 0], ":", color=style.GREY, label="Threshold: p = 0.5 at z = 0")
     ax.margins(x=0)
     return style.finish(ax, "The sigmoid", "Score z", "Probability of class 1", "upper left")
@@ -27,9 +27,9 @@ def log_loss(ax: Axes | None = None) -> Axes:
     """What a prediction costs, for a row of each class."""
     ax = style.axes(ax)
     scores = np.linspace(-5, 5, 401)
-    losses = -loss.log_probabilities(scores[None])
+    losses = -LOGIT.log_probabilities(scores[None])
     for index, label in enumerate([r"y = 0: $-\log(1 - p)$", r"y = 1: $-\log\,p$"]):
-        ax.plot(loss.sigmoid(scores), losses[index], label=label, **style.line_style(index))
+        ax.plot(LOGIT.risks(scores), losses[index], label=label, **style.line_style(index))
     ax.set(xlim=(0, 1), ylim=(0, 5))
     title, xlabel = "Confident mistakes cost the most", "Predicted probability p of class 1"
     return style.finish(ax, title, xlabel, "Log loss", "upper center")
@@ -54,7 +54,7 @@ def convexity(
     weights = np.linspace(-8, 8, 161)
     log_losses, squared_errors = np.empty((2, len(weights)))
     for position, weight in enumerate(weights):
-        losses, residuals = loss.binary_terms(weight * margins, 1.0, np)
+        losses, residuals = logit_terms(weight * margins, 1.0, np)
         log_losses[position], squared_errors[position] = shares @ losses, shares @ residuals**2
 
     ax = style.axes(ax)

@@ -10,6 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.families import Family
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
@@ -78,14 +79,14 @@ class Sample(HasRecipe):
     def case_weights(self) -> Array | None:
         return _product(self.counts, self.weights, self.trials)
 
-    def dataset(self) -> Dataset:
+    def dataset(self, family: Family) -> Dataset:
         return make_dataset(
             self.X,
             self.y,
-            n_classes=self.outcome.n_classes,
+            family,
             weights=self.case_weights,
             offset=self.offset,
-            intercept=self.design.intercept,
+            intercept=self.design.intercept or self.outcome.ordered,
         )
 
     def relearnt(self, frequencies: Array) -> "Sample":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from berkson.engine.dataset import Dataset
+from berkson.engine.families import Family
 from berkson.engine.matrix.layout import readable
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.stored import Slab, StoredDataset
@@ -38,8 +39,9 @@ class StreamedSample(HasRecipe):
     slabs: Shards[Slab]
     memory: int
 
-    def dataset(self) -> Dataset:
-        return StoredDataset(self.slabs, self.outcome.n_classes, self.design.intercept, self.memory)
+    def dataset(self, family: Family) -> Dataset:
+        intercept = self.design.intercept or self.outcome.ordered
+        return StoredDataset(self.slabs, family, intercept, self.memory)
 
 
 def stream_sample(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.loss import Curvature
+from berkson.engine.families import Curvature
 from berkson.engine.matrix.thin import SMALL_PRODUCT
 
 ALL_ROWS = slice(None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from berkson.engine.arrays import Array, read_only
-from berkson.engine.loss import Curvature
+from berkson.engine.families import Curvature
 from berkson.engine.matrix import thin
 from berkson.engine.matrix.block import ALL_ROWS, ArrayBlock, Block, Cost, runs, total
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from berkson.engine.arrays import Array, read_only
-from berkson.engine.loss import Curvature
+from berkson.engine.families import Curvature
 from berkson.engine.matrix import sparse_kernels as kernels
 from berkson.engine.matrix.block import ALL_ROWS, Block, Cost, runs
 

@@ -10,8 +10,8 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from berkson.engine import loss
 from berkson.engine.arrays import Array
+from berkson.engine.families.links import sigmoid
 from berkson.engine.matrix.pairs import ColumnPairs
 
 MAX_STEPS = 12
@@ -84,7 +84,7 @@ def solve_batch(
     previous = np.full(len(fits), np.inf)
     for _ in range(MAX_STEPS):
         scores = designs.times(coef) if offset is None else designs.times(coef) + offset
-        risks = loss.sigmoid(scores)
+        risks = sigmoid(scores)
         gradient = designs.transposed_times((risks - y) * weights)
         hessian, scale = _as_correlations(designs.grams((1 - risks) * risks * weights))
         step = np.linalg.solve(hessian, (gradient / scale)[..., None])[..., 0] / scale

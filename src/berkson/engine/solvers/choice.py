@@ -19,6 +19,7 @@ from berkson.engine.solvers import costs, starts
 from berkson.engine.solvers.driver import minimise
 from berkson.engine.solvers.empty_columns import NonEmptyColumns
 from berkson.engine.solvers.newton import Newton
+from berkson.engine.solvers.ordinal import fit_ordinal, hessian_at
 from berkson.engine.solvers.rules import smooth_rule
 from berkson.engine.solvers.stopping import FLAT, LOOSE, Finish, Goal
 from berkson.engine.threads import thread_budget
@@ -53,6 +54,8 @@ def solve(
     """
     with solving():
         try:
+            if data.family.n_thresholds:
+                return _solve_ordinal(data, penalty, start, fixed, tol, max_iter)
             if not exact and fixed is None and (used := NonEmptyColumns.of(data, penalty)):
                 start = None if start is None else start[:, used.chosen]
                 narrow = solve(used.data, used.penalty, start, None, tol, max_iter)
@@ -79,6 +82,25 @@ def solve(
             return solution
         finally:
             data.forget()
+
+
+def _solve_ordinal(
+    data: Dataset,
+    penalty: Penalty,
+    start: Array | None,
+    fixed: Array | None,
+    tol: float,
+    max_iter: int,
+) -> Solution:
+    aliased, whitening = examine(data, penalty, fixed, exact=True)
+    unpenalised = not np.all(penalty.l1 + penalty.l2)
+    goal = Goal(tol, max_iter, polish=unpenalised, may_separate=unpenalised)
+    if whitening is None or not penalty.is_smooth:
+        return fit_ordinal(data, penalty, aliased, start, fixed, goal)
+    start = None if start is None else whitening.whiten(start)
+    whitened = fit_ordinal(whitening.data, Penalty(l2=whitening.l2), aliased, start, fixed, goal)
+    solution = whitening.expand(whitened)
+    return replace(solution, hessian=hessian_at(data, solution.centred))
 
 
 def examine(

@@ -25,7 +25,7 @@ def without_empty_columns(data: Dataset, needed: Array | bool) -> tuple[Dataset,
     columns, position = np.flatnonzero(kept), np.empty(len(kept), X.indices.dtype)
     position[columns] = np.arange(len(columns))
     narrow = sparse.csr_array((X.data, position[X.indices], X.indptr), (data.n_rows, len(columns)))
-    by_row = data.y, data.loss.n_classes, data.weights, data.offset
+    by_row = data.y, data.family, data.weights, data.offset
     return make_dataset(narrow, *by_row, data.intercept), columns
 
 

@@ -15,8 +15,8 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.families.binary import logit_terms
 from berkson.engine.folds import training_data
-from berkson.engine.loss import binary_terms
 from berkson.engine.penalty import Penalty, Terms
 from berkson.engine.solution import Outcome
 from berkson.engine.solvers.choice import solve
@@ -43,7 +43,9 @@ class FoldFits:
 
 def suits(data: Dataset) -> bool:
     tall = data.n_rows >= _ROWS_PER_COLUMN * data.n_columns and data.n_columns <= 500
-    if not (data.in_memory and data.n_scores == 1 and data.intercept and (tall or _is_cheap(data))):
+    if not (
+        data.in_memory and data.family.is_logit and data.intercept and (tall or _is_cheap(data))
+    ):
         return False
     with np.errstate(all="ignore"):  # each fold would need its own whitening
         return not nearly_equal_columns(data, Penalty(), np.ones(data.n_columns, bool))[1:].any()
@@ -176,15 +178,15 @@ class Lockstep:
 
 
 def _curvature(chunk: Chunk, scores: Array) -> Array:
-    return chunk.loss.curvature(scores.reshape(1, -1), None).diagonal.reshape(scores.shape)
+    return chunk.family.curvature(scores, chunk.y, None).diagonal
 
 
 def _losses_and_residuals(chunk: Chunk, scores: Array, weights: Array) -> tuple[Array, Array]:
     if len(chunk.y) < 5000:  # where the number of calls matters more than their speed
-        losses, residuals = binary_terms(scores, chunk.y, np)
+        losses, residuals = logit_terms(scores, chunk.y, np)
         return np.vecdot(losses, weights), residuals * weights
     pairs = zip(scores, weights, strict=True)
-    terms = [chunk.loss.value_and_residuals(row[None], chunk.y, own) for row, own in pairs]
+    terms = [chunk.family.value_and_residuals(row[None], chunk.y, own) for row, own in pairs]
     return np.array([loss for loss, _ in terms]), np.concatenate([rest for _, rest in terms])
 
 

@@ -20,6 +20,7 @@ from berkson.engine.solvers.choice import (
 )
 from berkson.engine.solvers.empty_columns import NonEmptyColumns
 from berkson.engine.solvers.extrapolation import Extrapolator
+from berkson.engine.solvers.ordinal import OrdinalObjective
 
 
 def solve_path(
@@ -45,7 +46,13 @@ def solve_path(
 def _path(
     data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
 ) -> Iterator[Solution]:
-    if used := NonEmptyColumns.of(data, unit):
+    if data.family.n_thresholds or (unit.is_smooth and not all(strengths)):
+        start = None  # each is examined afresh, since other columns are aliased at strength 0
+        for strength in strengths:
+            solution = solve(data, unit * strength, start, tol=tol, max_iter=max_iter)
+            start = solution.coef
+            yield solution
+    elif used := NonEmptyColumns.of(data, unit):
         for narrow in _path(used.data, used.penalty, strengths, tol, max_iter):
             yield used.expand(narrow, data)
     elif unit.is_smooth:
@@ -57,13 +64,6 @@ def _path(
 def _smooth_path(
     data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
 ) -> Iterator[Solution]:
-    if not all(strengths):  # which columns are aliased then differs along the path
-        start = None
-        for strength in strengths:
-            solution = solve(data, unit * strength, start, tol=tol, max_iter=max_iter)
-            start = solution.coef
-            yield solution
-        return
     weakest = min(strengths)
     aliased, whitening = examine(data, unit * weakest)
     if whitening is not None:
@@ -91,10 +91,13 @@ def largest_strength(data: Dataset, unit: Penalty) -> float:
     rest = terms.columns(others[1:])
     bounded = np.isfinite(rest.lower).any() or np.isfinite(rest.upper).any()
     bounds = Penalty(lower=rest.lower[0], upper=rest.upper[0]) if bounded else Penalty()
-    coef = np.zeros((data.n_scores, data.n_columns), order="F")
+    coef = starts.null_model(data)
     with solving():
-        coef[:, others] = solve(data.columns(others), bounds, tol=0.0).centred
-        gradient = Objective(data, np.zeros(data.n_columns)).first_point(coef).gradient
+        fitted = np.append(others, np.arange(data.n_columns, coef.shape[1]))
+        coef[:, fitted] = solve(data.columns(others), bounds, tol=0.0).centred
+        objective = OrdinalObjective if data.family.n_thresholds else Objective
+        gradient = objective(data, np.zeros(data.n_columns)).first_point(coef).gradient
+        gradient = gradient[:, : data.n_columns]
         data.forget()
     ratios = terms.pull_from_zero(gradient)[:, penalised] / terms.l1[penalised]
     return max(0.0, float(ratios.max())) * (1 + 1e-12)

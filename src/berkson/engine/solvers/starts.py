@@ -24,12 +24,12 @@ _LEVEL_RIDGE = 0.25  # the curvature of one row at even odds
 
 def null_model(data: Dataset) -> Array:
     """Centred coefficients that predict each class's overall rate."""
-    coef = np.zeros((data.n_scores, data.n_columns), order="F")
-    if data.intercept:
-        logs = np.log(np.maximum(data.class_weights, 1e-18 * data.total_weight))
-        coef[:, 0] = logs[1] - logs[0] if data.n_scores == 1 else logs - logs.mean()
-        if data.has_offset:
-            coef[:, 0] -= data.map_sum(_offset_sum) / data.total_weight
+    if not data.intercept:
+        return np.zeros((data.n_scores, data.n_columns), order="F")
+    totals = np.maximum(data.class_weights, 1e-18 * data.total_weight)
+    coef = data.family.start(totals, data.n_columns)
+    if data.has_offset:
+        data.family.shift(coef, np.array([-data.map_sum(_offset_sum) / data.total_weight]))
     return coef
 
 
@@ -70,7 +70,7 @@ def _indicators(X: CodedMatrix) -> Array:
 
 
 def _draw_by_class(chunk: Chunk, rarity: Array, count: float) -> tuple[Array, Array]:
-    if chunk.loss.n_classes > 2:
+    if chunk.family.n_classes > 2:
         balance = rarity[chunk.y]
     else:
         balance = rarity[0] + chunk.y * (rarity[1] - rarity[0])
@@ -114,8 +114,7 @@ class RowSpace:
         rows, basis = np.empty_like(factor), np.zeros((rank, data.n_rows))
         rows[pivots - 1] = factor
         basis[:, pivots[:rank] - 1] = solve_triangular(factor[:rank], np.eye(rank), lower=True)
-        classes = data.loss.n_classes
-        small = make_dataset(rows, data.y, classes, data.weights, data.offset, data.intercept)
+        small = make_dataset(rows, data.y, data.family, data.weights, data.offset, data.intercept)
         return cls(small, data, basis, penalty.l2) if rank else None
 
     def expand(self, small: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.loss import binary_terms
+from berkson.engine.families.binary import logit_terms
 from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import Terms
 from berkson.engine.solution import Outcome, Solution
@@ -206,7 +206,7 @@ def _whole_gradients(chunk: Chunk, coefs: list[Array]) -> Array:
     assert chunk.whole is not None
     y, weights, _ = chunk.placed()
     xp = namespace(y)
-    if len(coefs) > 1 and len(coefs[0]) == 1 and xp is np:  # one pass gives every fit's scores
-        residuals = binary_terms(chunk.scores(np.concatenate(coefs)), y, np)[1]
+    if len(coefs) > 1 and chunk.family.is_logit and xp is np:  # one pass gives every fit's scores
+        residuals = logit_terms(chunk.scores(np.concatenate(coefs)), y, np)[1]
         return chunk.whole.transposed_times(residuals if weights is None else residuals * weights)
     return chunk.whole.transposed_times(xp.concat([chunk.residuals(coef) for coef in coefs]))

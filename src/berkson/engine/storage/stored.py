@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Chunk, Dataset, class_weights_in, narrowed, part
-from berkson.engine.loss import Loss
+from berkson.engine.dataset import Chunk, Dataset, narrowed, part
+from berkson.engine.families import Family
 from berkson.engine.matrix.block import Cost
 from berkson.engine.matrix.layout import Matrix, common_shift, one_block, own_shift, take_rows
 from berkson.engine.sentinels import Cell, find_sentinel
@@ -49,15 +49,15 @@ class StoredDataset(Dataset):
     in_memory = False
     memory: int
 
-    def __init__(self, slabs: Shards[Slab], n_classes: int, intercept: bool, memory: int) -> None:
+    def __init__(self, slabs: Shards[Slab], family: Family, intercept: bool, memory: int) -> None:
         self.memory = memory
-        self.loss, self.intercept, self.X = Loss(n_classes), intercept, None
-        found = slabs.map(_survey, self.loss)
+        self.family, self.intercept, self.X = family, intercept, None
+        found = slabs.map(_survey, self.family)
         self._slabs = slabs.subset(i for i, survey in enumerate(found) if survey)
         self.round_cost = self._slabs.round_cost
         surveys = [survey for survey in found if survey]
         self._starts = np.cumsum([0, *(survey.n_rows for survey in surveys)])
-        self.n_rows, self.n_scores = int(self._starts[-1]), self.loss.n_scores
+        self.n_rows, self.n_scores = int(self._starts[-1]), self.family.n_scores
         self.n_columns = 1 + len(surveys[0].shift)
         self.class_weights = np.sum([survey.class_weights for survey in surveys], axis=0)
         self.total_weight = float(self.class_weights.sum())
@@ -68,7 +68,7 @@ class StoredDataset(Dataset):
 
     def _shift_by(self, shift: Array) -> None:
         self.shift = shift
-        self._chunks = self._slabs.apply(_chunk, shift, self.loss)
+        self._chunks = self._slabs.apply(_chunk, shift, self.family)
 
     def __getstate__(self) -> dict[str, Any]:
         """What a function on a worker may ask of the dataset: its shape, and nothing by row."""
@@ -82,7 +82,7 @@ class StoredDataset(Dataset):
         return self._chunks.map_sum(function, *args)
 
     def drawn(self, choose: Callable[..., tuple[Array, Array]], *args: Any) -> Dataset:
-        return self._of(self._slabs.apply(_drawn, self.shift, self.loss, choose, args).kept())
+        return self._of(self._slabs.apply(_drawn, self.shift, self.family, choose, args).kept())
 
     def take(self, rows: Array, weights: Array | None = None) -> Dataset:
         order = np.argsort(rows, kind="stable")
@@ -97,6 +97,10 @@ class StoredDataset(Dataset):
         cuts = self._starts[1:-1]
         each = [None] * len(self._slabs) if weights is None else np.split(weights, cuts)
         return self._of(self._slabs.paired(_reweighted, each))
+
+    def relabelled(self, labels: Array, family: Family) -> Dataset:
+        slabs = self._slabs.apply(_relabelled, labels)
+        return StoredDataset(slabs, family, self.intercept, self.memory)
 
     def uncentred(self) -> Dataset:
         other = self._copy()
@@ -126,7 +130,7 @@ class StoredDataset(Dataset):
         return self._of(self._slabs.apply(_transformed, function))
 
     def _of(self, slabs: Shards[Slab]) -> Dataset:
-        return StoredDataset(slabs, self.loss.n_classes, self.intercept, self.memory)
+        return StoredDataset(slabs, self.family, self.intercept, self.memory)
 
     def _copy(self) -> "StoredDataset":
         other = object.__new__(StoredDataset)
@@ -144,34 +148,38 @@ class _Survey:
     has_offset: bool
 
 
-def _survey(slab: Slab, loss: Loss) -> _Survey | None:
+def _survey(slab: Slab, family: Family) -> _Survey | None:
     if not len(slab.y):
         return None
     shift = own_shift(slab.X)
     cost = one_block(slab.X, shift).cost
-    totals = class_weights_in(slab.y, slab.weights, loss.n_classes)
+    totals = family.class_totals(slab.y, slab.weights)
     return _Survey(
         len(slab.y), shift, totals, cost, slab.weights is not None, slab.offset is not None
     )
 
 
-def _chunk(slab: Slab, shift: Array, loss: Loss) -> Chunk:
+def _chunk(slab: Slab, shift: Array, family: Family) -> Chunk:
     recent = slab.recent
     if recent is not None and np.array_equal(recent[0], shift):
         return recent[1]
     block, rows = one_block(slab.X, shift), slice(0, len(slab.y))
-    chunk = Chunk(block, rows, loss, slab.y, slab.weights, slab.offset, vectors=slab.vectors)
+    chunk = Chunk(block, rows, family, slab.y, slab.weights, slab.offset, vectors=slab.vectors)
     if isinstance(slab.X, np.ndarray):  # any other block may be a copy, too large to keep
         slab.recent = shift, chunk
     return chunk
 
 
-def _drawn(slab: Slab, shift: Array, loss: Loss, choose: Any, args: tuple[Any, ...]) -> Slab:
-    return slab.take(*choose(_chunk(slab, shift, loss), *args))
+def _drawn(slab: Slab, shift: Array, family: Family, choose: Any, args: tuple[Any, ...]) -> Slab:
+    return slab.take(*choose(_chunk(slab, shift, family), *args))
 
 
 def _taken(slab: Slab, choice: tuple[Array, Array | None]) -> Slab:
     return slab.take(*choice)
+
+
+def _relabelled(slab: Slab, labels: Array) -> Slab:
+    return replace(slab, y=labels[slab.y])
 
 
 def _reweighted(slab: Slab, weights: Array | None) -> Slab:

@@ -11,6 +11,7 @@ from berkson.engine.storage.sums import ByKey
 from berkson.inference.basis import DenseRows, Rows, inverse_root, tiles
 from berkson.inference.leverage import Leverage, copies_in
 from berkson.inference.maximum import Maximum
+from berkson.inference.ordinal_basis import OrdinalBasis
 from berkson.inference.variance.protocol import Covariance, Units, Variance
 
 _FEWEST_SUMS = 1_000_000
@@ -45,12 +46,12 @@ class Scores:
 
         def group_sums(chunk: Chunk, first: int, stop: int) -> ByKey:
             sums = ByKey(np.empty(0, np.intp), np.empty((0, basis.size)))
-            for tile in tiles(chunk, basis.width):
+            for tile in tiles(chunk, basis.size):
                 codes = tile.part_of(groups)
                 if (wanted := (first <= codes) & (codes < stop)).any():
                     rows = DenseRows(tile, basis.transform)
-                    scores = self._residuals(rows)[:, None, wanted] * rows.whitened[:, wanted]
-                    sums += ByKey(codes[wanted], scores.reshape(basis.size, -1).T)
+                    scores = basis.row_gradients(rows, self._residuals(rows))
+                    sums += ByKey(codes[wanted], scores[wanted])
             return sums
 
         band = count
@@ -61,7 +62,7 @@ class Scores:
 
     def _residuals(self, rows: Rows) -> Array:
         """(free classes, rows): the gradient in each row's linear predictors."""
-        return self.maximum.likelihood.fitted(rows, self.maximum.theta[None]).residuals[:, 0]
+        return self.maximum.likelihood.terms(rows, self.maximum.theta[None]).residuals[:, 0]
 
 
 def covariance_of(maximum: Maximum, variance: Variance, units: Units) -> Covariance:
@@ -81,4 +82,7 @@ def covariance_of(maximum: Maximum, variance: Variance, units: Units) -> Covaria
         return np.ascontiguousarray(coef.reshape(len(coef), maximum.finite_part.size).T)
 
     null_root = None if found.null_root is None else in_own_units(found.null_root)
-    return Covariance(in_own_units(root), found.df, null_root)
+    own = in_own_units(root)
+    if isinstance(maximum.basis, OrdinalBasis) and not maximum.basis.is_complete:
+        own = maximum.basis.with_threshold_errors(own, is_model_based=root is bread)
+    return Covariance(own, found.df, null_root)

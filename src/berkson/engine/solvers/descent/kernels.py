@@ -17,15 +17,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from berkson.engine import loss, penalty, vector_maths
+from berkson.engine import penalty, vector_maths
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
+from berkson.engine.families.binary import logit_terms
 
 # A slope's fields lie side by side, so that an entry of a sparse row costs one cache miss.
 # From COEF on, each score has a coefficient and then its pull.
 GAIN, DECAY, THRESHOLD, COEF = range(4)
 
-_binary_terms = inlined(loss.binary_terms)
+_logit_terms = inlined(logit_terms)
 _soft_threshold = inlined(penalty.soft_threshold)
 
 
@@ -58,7 +59,7 @@ def batch_epochs(
             for i in range(n_rows):
                 work[i] += value * columns[j, i]
         for i in range(n_rows):
-            row_loss, residual = _binary_terms(work[i], y[i], vector_maths)
+            row_loss, residual = _logit_terms(work[i], y[i], vector_maths)
             cost += shares[i] * row_loss
             work[i] = shares[i] * residual
         costs[epoch] = cost
@@ -158,7 +159,7 @@ def sweep_sparse_samples(
         score = intercept
         for entry in range(first, last):
             score += slopes[np.uintp(indices[entry]), COEF] * values[entry]
-        residual = weights[row] * _binary_terms(score, y[row], vector_maths)[1] - anchors[0, row]
+        residual = weights[row] * _logit_terms(score, y[row], vector_maths)[1] - anchors[0, row]
         intercept -= intercepts[GAIN] * residual + intercepts[COEF + 1]
         for entry in range(first, last):
             j = np.uintp(indices[entry])
@@ -193,7 +194,7 @@ def _value(values: Array, shift: Array | None, start: Any, entry: Any) -> Any:
 def _scores_to_residuals(scores: Array, place: int, y: float) -> None:
     n_scores = scores.shape[1]
     if n_scores == 1:
-        scores[place, 0] = _binary_terms(scores[place, 0], y, vector_maths)[1]
+        scores[place, 0] = _logit_terms(scores[place, 0], y, vector_maths)[1]
         return
     top, total = scores[place, 0], 0.0
     for k in range(1, n_scores):

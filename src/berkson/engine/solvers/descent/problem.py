@@ -169,7 +169,7 @@ class Point:
 def _loss(chunk: Chunk, coef: Array) -> tuple[float, Array]:
     # The usual start, all zeros, needs no pass over the columns.
     scores = chunk.scores(coef) if coef.any() else np.zeros((len(coef), len(chunk.y)))
-    return chunk.loss.value_and_residuals(scores, chunk.y, chunk.weights)
+    return chunk.family.value_and_residuals(scores, chunk.y, chunk.weights)
 
 
 def _gradient(chunk: Chunk, residuals: Array) -> Array:

@@ -81,7 +81,7 @@ def descend(problem: Problem, start: Array, plan: Plan, history: History) -> Des
 
     outcome = "separated" if separated else "converged" if stops.any() else "iteration limit"
     # All-zero coefficients cost log(classes).
-    if cost_rose and cost > 1.01 * math.log(data.loss.n_classes):
+    if cost_rose and cost > 1.01 * math.log(data.family.n_classes):
         outcome = "diverged"
     return Descent(coefs[-1].copy(), cost, epochs, outcome, separated, cost_rose)
 

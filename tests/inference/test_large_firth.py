@@ -1,4 +1,4 @@
-"""Large Firth fits, whose steps follow the penalty's curvature in the rare levels."""
+"""Firth fits to many rows."""
 
 import numpy as np
 import pandas as pd
@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import berkson
 from berkson.engine.dataset import make_dataset
+from berkson.engine.families import family_for
 from berkson.inference.maximum import find_maximum
 
 
@@ -18,7 +19,7 @@ def test_the_modified_score_is_zero_with_rare_levels(weighted):
     y = (random.logistic(size=n_rows) < 3 * (X[:, 0] - 5)).astype(float)
     weights = random.integers(1, 4, n_rows).astype(float) if weighted else np.ones(n_rows)
     offset = random.normal(size=n_rows) * weighted
-    data = make_dataset(X, y, 2, *((weights, offset) if weighted else ()))
+    data = make_dataset(X, y, family_for(2), *((weights, offset) if weighted else ()))
     maximum = find_maximum(data, "auto")
 
     design = np.column_stack([np.ones(n_rows), X])
@@ -29,6 +30,7 @@ def test_the_modified_score_is_zero_with_rare_levels(weighted):
     score = design.T @ (weights * (y - chance) + leverage * (0.5 - chance))
     assert maximum.method == "firth"
     assert score @ covariance @ score < 1e-15
+    assert maximum.iterations <= 45
 
 
 def test_profiles_of_many_rows_are_those_of_their_counts():

@@ -1,0 +1,157 @@
+"""Link functions, each given by the two tails of its distribution function F.
+
+Tails are held as logarithms and hazards, never as clipped probabilities, so that a row far on the
+wrong side keeps its true loss and derivatives.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from berkson.engine.arrays import Array, namespace
+
+
+class Tail(NamedTuple):
+    """A probability P, which is F or 1 - F, with derivatives in the direction that lowers it."""
+
+    loss: Array  # -log P
+    hazard: Array  # the loss's derivative: the density over P
+    growth: Array  # the derivative of the hazard's logarithm; not negative, as F is log-concave
+
+
+class Link(ABC):
+    name: str
+    ratio: str | None = None  # what exp(coefficient) is called, if it has a meaning
+
+    @abstractmethod
+    def tail(self, scores: Array, sides: Array | float) -> Tail:
+        """F(scores) where `sides` is 1, and 1 - F(scores) where it is -1."""
+
+    @abstractmethod
+    def quantile(self, log_odds: Array) -> Array:
+        """The scores at which F has these log odds."""
+
+    @abstractmethod
+    def stretch(self, scores: Array) -> Array:
+        """A cheap function of the scores that rises at least as fast as F's log odds."""
+
+    def probability(self, scores: Array, side: float = 1.0) -> Array:
+        result: Array = np.exp(-self.tail(scores, side).loss)
+        return result
+
+    def density(self, scores: Array) -> tuple[Array, Array]:
+        """F's first and second derivatives."""
+        sides = np.where(scores < 0, 1.0, -1.0)  # the lesser tail, in which nothing cancels
+        loss, hazard, growth = self.tail(scores, sides)
+        density = hazard * np.exp(-loss)
+        return density, density * sides * (hazard - growth)
+
+    def log_odds(self, scores: Array) -> Array:
+        result: Array = self.tail(scores, -1.0).loss - self.tail(scores, 1.0).loss
+        return result
+
+
+class Logistic(Link):
+    name, ratio = "logit", "odds ratio"
+
+    def tail(self, scores: Array, sides: Array | float) -> Tail:
+        margin = scores * sides
+        odds = np.exp(-np.abs(margin))  # of the less likely side, so at most 1
+        likelier, right = 1 / (1 + odds), margin >= 0
+        loss = np.log1p(odds) - np.minimum(margin, 0.0)
+        return Tail(loss, np.maximum(odds, ~right) * likelier, np.maximum(odds, right) * likelier)
+
+    def quantile(self, log_odds: Array) -> Array:
+        return log_odds
+
+    def stretch(self, scores: Array) -> Array:
+        return scores
+
+    def probability(self, scores: Array, side: float = 1.0) -> Array:
+        return sigmoid(scores if side > 0 else -scores)
+
+    def density(self, scores: Array) -> tuple[Array, Array]:
+        chance = sigmoid(scores)
+        variance = chance * (1 - chance)
+        return variance, variance * (1 - 2 * chance)
+
+    def log_odds(self, scores: Array) -> Array:
+        return scores
+
+
+def sigmoid(scores: Array) -> Array:
+    return chance_of(scores, scores >= 0)
+
+
+def chance_of(scores: Array, likelier: Array) -> Array:
+    """The logistic probability of the likelier class where `likelier`, else of the other."""
+    xp = namespace(scores)
+    odds = xp.exp(-xp.abs(scores))
+    result: Array = xp.maximum(odds, xp.asarray(likelier, dtype=odds.dtype)) / (1.0 + odds)
+    return result
+
+
+class Normal(Link):
+    name = "probit"
+
+    def tail(self, scores: Array, sides: Array | float) -> Tail:
+        from scipy.special import erfcx
+
+        margin = scores * sides
+        size = np.minimum(np.abs(margin), 1e150)
+        exponent = 0.5 * size * size
+        scaled = 0.5 * erfcx(size * math.sqrt(0.5))  # the lesser tail, times exp(exponent)
+        falloff, wrong = np.exp(-exponent), margin < 0
+        lesser = scaled * falloff
+        loss = np.where(wrong, exponent - np.log(scaled), -np.log1p(-lesser))
+        hazard = np.where(wrong, 1 / scaled, falloff / (1 - lesser)) / math.sqrt(2 * math.pi)
+        growth = hazard + margin
+        if (far := margin < -1e3).any():  # the sum has cancelled: Mills's ratio's expansion
+            growth[far] = 1 / (size[far] + 2 / size[far])
+        return Tail(loss, hazard, growth)
+
+    def quantile(self, log_odds: Array) -> Array:
+        from scipy.special import ndtri_exp
+
+        result: Array = -np.sign(log_odds) * ndtri_exp(-np.logaddexp(0.0, np.abs(log_odds)))
+        return result
+
+    def stretch(self, scores: Array) -> Array:
+        result: Array = scores * (1.6 + 0.5 * np.abs(scores))
+        return result
+
+
+class Gumbel(Link):
+    """F(s) = 1 - exp(-exp(s)): proportional hazards, observed in intervals."""
+
+    name, ratio = "cloglog", "hazard ratio"
+    _HIGHEST = 350.0  # a score whose loss can still be squared
+
+    def tail(self, scores: Array, sides: Array | float) -> Tail:
+        cumulative = np.exp(np.clip(scores, -700.0, self._HIGHEST))  # the cumulative hazard
+        survival, chance = np.exp(-cumulative), -np.expm1(-cumulative)
+        with np.errstate(divide="ignore"):  # on the side that is not used
+            loss = np.where(survival < 0.5, -np.log1p(-survival), -np.log(chance))
+        loss += np.maximum(-700.0 - scores, 0.0)
+        ratio = cumulative / chance
+        growth = np.where(cumulative < 1e-4, cumulative * (0.5 + cumulative / 12), ratio - 1)
+        lower = np.greater(sides, 0)
+        return Tail(
+            np.where(lower, loss, cumulative),
+            np.where(lower, ratio * survival, cumulative),
+            np.where(lower, growth, 1.0),
+        )
+
+    def quantile(self, log_odds: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.where(log_odds < -700, log_odds, np.log(np.logaddexp(0.0, log_odds)))
+
+    def stretch(self, scores: Array) -> Array:
+        # Past 7 the event is certain in float64, and further growth would only magnify rounding.
+        result: Array = scores + np.exp(np.minimum(scores, 7.0))
+        return result
+
+
+LINKS: dict[str, Link] = {link.name: link for link in (Logistic(), Normal(), Gumbel())}

@@ -1,0 +1,124 @@
+"""Three or more unordered classes: the multinomial logit, with a score for each class.
+
+Passes and predictions keep to the array API standard, since a GPU's per-row vectors stay there.
+"""
+
+import numpy as np
+
+from berkson.engine.arrays import Array, namespace
+from berkson.engine.families.family import Curvature, Family, identity
+
+
+class Softmax(Family):
+    name = "multinomial"
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_classes = self.n_scores = n_classes
+
+    def terms(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        if scores.ndim > 2:
+            flat = self.terms(scores.reshape(len(scores), -1), np.tile(y, scores.shape[1]))
+            return flat[0].reshape(scores.shape[1:]), flat[1].reshape(scores.shape)
+        xp, n_rows = namespace(scores), scores.shape[1]
+        observed = xp.astype(y, xp.int64) * n_rows + xp.arange(n_rows, device=y.device)
+        relative = xp.reshape(self.relative(scores), (-1,))
+        own = xp.take(relative, observed)
+        others = _replaced(xp.exp(relative), observed, 0.0)
+        rest = xp.sum(xp.reshape(others, scores.shape), axis=0)
+        excess = rest + xp.expm1(own)  # the softmax's denominator minus 1
+        residuals = xp.reshape(_replaced(others, observed, -rest), scores.shape)
+        residuals *= 1.0 / (1.0 + excess)
+        return xp.log1p(excess) - own, residuals
+
+    def curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
+        probability = self.probabilities(scores)
+        weighted = probability if weights is None else probability * weights
+        return Curvature(weighted * (1.0 - probability), probability, weighted)
+
+    def information(self, scores: Array, y: Array, free: Array) -> Array:
+        probability = self.probabilities(scores)[free]
+        return _covariance(probability)
+
+    def information_slope(
+        self, scores: Array, information: Array, forms: Array, free: Array
+    ) -> Array:
+        # V (diag Q - 2 Q p) / 2, for the information V and the forms Q
+        probability = self.probabilities(scores)[free]
+        inner = np.einsum("kk...->k...", forms) / 2 - np.sum(forms * probability, axis=1)
+        result: Array = np.sum(information * inner, axis=1)
+        return result
+
+    def start(self, totals: Array, n_columns: int) -> Array:
+        coef, logs = np.zeros((self.n_scores, n_columns), order="F"), np.log(totals)
+        coef[:, 0] = logs - logs.mean()
+        return coef
+
+    def relative(self, scores: Array) -> Array:
+        result: Array = scores - namespace(scores).max(scores, axis=0)
+        return result
+
+    def margins(self, scores: Array, y: Array) -> Array:
+        own = np.take_along_axis(scores, y.reshape((1,) * (scores.ndim - 1) + (-1,)), axis=0)
+        result: Array = own - scores
+        return result
+
+    def has_margins(self, y: Array) -> Array:
+        result: Array = np.arange(self.n_classes)[:, None] != y
+        return result
+
+    def rival_probabilities(self, scores: Array, y: Array) -> Array:
+        return self.probabilities(scores)
+
+    def probabilities(self, scores: Array) -> Array:
+        xp = namespace(scores)
+        result: Array = xp.exp(self.relative(scores))
+        result /= xp.sum(result, axis=0)
+        return result
+
+    def log_probabilities(self, scores: Array) -> Array:
+        xp, relative = namespace(scores), self.relative(scores)
+        # Leaving the top class's 1 out of the sum keeps its log-probability exact when tiny.
+        top = xp.asarray(relative == 0, dtype=scores.dtype)
+        others = xp.sum(xp.exp(relative) - top, axis=0) + (xp.sum(top, axis=0) - 1)
+        result: Array = relative - xp.log1p(others)
+        return result
+
+    def risks(self, scores: Array) -> Array:
+        relative = np.exp(self.relative(scores))
+        return np.asarray(relative / sum(relative))  # NumPy's own sum rounds differently in a batch
+
+    def risk_jacobian(self, scores: Array) -> tuple[Array, Array]:
+        risks = self.risks(scores)
+        return risks, _covariance(risks)
+
+    def risk_slopes(self, scores: Array, rates: Array) -> tuple[Array, Array]:
+        risks, jacobian = self.risk_jacobian(scores)
+        relative = rates - np.sum(risks * rates, axis=0)
+        slopes = risks * relative
+        return slopes, jacobian * relative[:, None] - risks[:, None] * slopes
+
+    def linearised(self, scores: Array) -> tuple[Array, Array | None]:
+        """Each class's log odds against the rest."""
+        own = identity(len(scores), scores.ndim - 1)
+        others = np.where(own, -np.inf, scores[:, None])  # (class, left out, rows)
+        return scores - np.logaddexp.reduce(others), (own - self.risks(others)).swapaxes(0, 1)
+
+
+def _covariance(probability: Array) -> Array:
+    result: Array = probability[:, None] * (
+        identity(len(probability), probability.ndim - 1) - probability
+    )
+    return result
+
+
+def _replaced(flat: Array, observed: Array, new: Array | float) -> Array:
+    """A flattened (K, rows) array with `new` at one `observed` position for each row."""
+    xp = namespace(flat)
+    if xp is np:
+        flat[observed] = new
+        return flat
+    # The standard has no assignment by index.
+    shape = -1, observed.shape[0]
+    hit = xp.reshape(xp.arange(flat.shape[0], device=flat.device), shape) == observed
+    result: Array = xp.reshape(xp.where(hit, new, xp.reshape(flat, shape)), (-1,))
+    return result
