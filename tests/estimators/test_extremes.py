@@ -113,3 +113,31 @@ def test_the_unit_of_the_weights_does_not_matter_to_a_sparse_lasso(weight):
     scaled = LogisticRegression(C=1 / weight, l1_ratio=1).fit(X, y, np.full(600, weight))
     reached, best = (objective(coefficients(model), X, y, l1=1.0) for model in (scaled, plain))
     assert reached == pytest.approx(best, rel=1e-8)
+
+
+def test_a_sentinel_on_a_device_is_named():
+    xp, (X, y) = pytest.importorskip("array_api_strict"), simulate(300, 4, 4)
+    X[[7, 90], 2] = -1e20
+    with pytest.raises(InputError, match=r"-1e\+20 in column 2, row 7 .* too far"):
+        LogisticRegression().fit(xp.asarray(X), y)
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e-45, 1e-25, 1e40])
+@pytest.mark.parametrize("l1", [0, 1])
+def test_the_unit_of_sparse_values_does_not_matter(l1, unit):
+    X, y = simulate(2000, 4500, density=0.003, signal=4)
+    plain = LogisticRegression(l1_ratio=l1).fit(X, y)
+    scaled = LogisticRegression(C=unit ** (l1 - 2), l1_ratio=l1).fit(X * unit, y)
+    scaled.coef_ *= unit
+    reached, best = (objective(coefficients(model), X, y, l1, 1 - l1) for model in (scaled, plain))
+    assert reached == pytest.approx(best, rel=2e-9)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_path_gets_past_a_sentinel_in_an_unpenalised_column(l1_ratio):
+    X, y = simulate(300, 4, signal=3)
+    settings = {"l1_ratio": l1_ratio, "penalty_factor": [0, 1, 1, 1], "standardize": False}
+    plain = logistic_path(X, y, np.array([0.1, 0.01]) * 301 / 300, **settings)
+    row, label = 1e20 * np.eye(1, 4), plain.coef[-1].ravel()[0] > 0
+    fitted = logistic_path(np.r_[X, row], np.append(y, label), [0.1, 0.01], **settings)
+    np.testing.assert_allclose(fitted.coef, plain.coef, atol=1e-6)

@@ -9,8 +9,10 @@ from berkson.engine.dataset import make_dataset
 from berkson.engine.families import family_for
 from berkson.engine.folds import deal_folds
 from berkson.engine.penalty import Penalty
+from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solvers import lockstep
 from berkson.engine.solvers.choice import solve
+from berkson.engine.tuning import CrossValidation, log_loss_judge
 
 TROUBLES = {
     "none": lambda X, y: X,
@@ -44,6 +46,18 @@ def test_each_fold_is_at_its_own_optimum(l1, l2, n_rows, trouble):
             assert violation(coef[None], *problem) < 1e-6
             alone = solve(data.reweighted(own), unit * strength, tol=1e-14)
             assert objective(coef[None], *problem) <= objective(alone.coef, *problem) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("n_rows", [300, 12_000])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_cross_validation_takes_a_few_shared_steps_for_each_strength(l1_ratio, n_rows, monkeypatch):
+    for owner, name in ((CrossValidation, "_fit_apart"), (lockstep.Lockstep, "_one_by_one")):
+        monkeypatch.setattr(owner, name, lambda *_: pytest.fail("The folds were fitted apart."))
+    data = make_dataset(*simulate(n_rows, 12))
+    recipes, folds = [PenaltyRecipe(l1_ratio)], deal_folds(data, 5, 0)
+    trials = CrossValidation(data, recipes, folds, np.ones(5), log_loss_judge(data, None)).search()
+    assert trials.converged.all()
+    assert 1 <= trials.iterations.mean() <= 4
 
 
 @pytest.mark.parametrize("unit", [Penalty(l2=1.0), Penalty(l1=1.0)])

@@ -38,15 +38,17 @@ class Dependence(NamedTuple):
         return cls(*np.zeros((3, data.n_columns), bool))
 
 
-def find_dependence(data: Dataset, candidates: Array, limit: float = DOUBTFUL) -> Dependence:
-    """Among the `candidates`. A column is nearly spanned if its Cholesky pivot is below `limit`."""
+def find_dependence(
+    data: Dataset, candidates: Array, limit: float = DOUBTFUL, tolerance: float = ALIASED
+) -> Dependence:
+    """Among the `candidates`: near if a pivot is below `limit`, and exact within `tolerance`."""
     found = Dependence.none(data)
     if not candidates[1:].any():
         return found
     columns = np.flatnonzero(candidates)
     if len(columns) < data.n_columns / 2:
         chosen = np.union1d(columns, 0)
-        narrow = find_dependence(data.columns(chosen), candidates[chosen], limit)
+        narrow = find_dependence(data.columns(chosen), candidates[chosen], limit, tolerance)
         for mask, own in zip(found, narrow, strict=True):
             mask[chosen] = own
         return found
@@ -57,7 +59,7 @@ def find_dependence(data: Dataset, candidates: Array, limit: float = DOUBTFUL) -
             gram = gram[np.ix_(columns, columns)]
         if not np.isfinite(gram).all() or Cholesky(gram).least_pivot() > limit:
             return found
-        residuals = _Residuals(data, columns, gram, limit)
+        residuals = _Residuals(data, columns, gram, limit, tolerance)
         if residuals.all_vanish():
             break
     else:
@@ -100,11 +102,14 @@ def involved(doubtful: Array, combinations: Array, lengths: Array, residuals: Ar
 class _Residuals:
     """What earlier columns leave of each doubtful one, as a combination of `columns`."""
 
-    def __init__(self, data: Dataset, columns: Array, gram: Array, limit: float) -> None:
+    def __init__(
+        self, data: Dataset, columns: Array, gram: Array, limit: float, tolerance: float
+    ) -> None:
         self._data, self._columns, self._gram, self._limit = data, columns, gram, limit
         self.lengths = np.sqrt(gram.diagonal())
         shifts = np.append(0.0, data.shift)[columns] * np.sqrt(data.total_weight)
         self._uncentred = np.hypot(self.lengths, shifts)
+        self._allowed = np.minimum(tolerance * self._uncentred, _OF_SPREAD * self.lengths)
         self._doubtful, self._combinations = eliminate(gram, limit)
         self._sizes = np.zeros(len(self._doubtful))  # the residuals' lengths
 
@@ -140,9 +145,8 @@ class _Residuals:
         return aliased, exact, near
 
     def _tolerances(self) -> Array:
-        own = np.minimum(ALIASED * self._uncentred, _OF_SPREAD * self.lengths)[self._doubtful]
         rounding = _ROUNDING * np.abs(self._combinations) @ self._uncentred
-        tolerances: Array = np.maximum(own, rounding) + _UNDERFLOWS
+        tolerances: Array = np.maximum(self._allowed[self._doubtful], rounding) + _UNDERFLOWS
         return tolerances
 
     def _products(self, combinations: Array) -> Array:

@@ -24,6 +24,7 @@ from berkson.engine.solution import Solution
 # Wide ones are iterated on, partly in float32.
 _FACTORED_PIVOT, _ITERATED_PIVOT = 1e-8, 1e-4
 _FEWEST_EXAMINED = 48  # columns
+_COPY = 1e-14  # of its length: a residual that may be only the rounding of 15 written digits
 
 
 def nearly_equal_columns(data: Dataset, penalty: Penalty, candidates: Array) -> Array:
@@ -47,7 +48,7 @@ def nearly_equal_columns(data: Dataset, penalty: Penalty, candidates: Array) -> 
     if not suspects[1:].any():
         return np.zeros(data.n_columns, bool)
     suspects[0] = candidates[0]
-    found = aliasing.find_dependence(data, suspects, limit)
+    found = aliasing.find_dependence(data, suspects, limit, _COPY)
     # Between exact copies a ridge decides, however faint. An L1 penalty is indifferent.
     near: Array = found.near | (found.exact & (with_intercept(penalty.l2, 1, data.n_columns) > 0))
     return near

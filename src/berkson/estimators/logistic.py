@@ -24,8 +24,6 @@ from berkson.estimators import devices, diagnosis, inputs, outcomes, pairing, se
 from berkson.estimators.base import LinearClassifier
 from berkson.progress import working
 
-_RESTARTS = 120  # each takes a few steps, and a cell of 1e140 needs about 320
-
 SHARED_RULES = {
     "penalty": settings.one_of("l1", "l2", "elasticnet", None, "deprecated"),
     "tol": settings.number(0),
@@ -137,7 +135,7 @@ class LogisticRegression(LinearClassifier):
             penalty, start = self._penalty(X, data), self._start(data)
             solution = solve(data, penalty, start, tol=self.tol, max_iter=self.max_iter)
             self.n_iter_ = np.array([solution.iterations], np.int32)
-            self._record(X, data, penalty, solution)
+            self._record(X, data, solution)
             if self.outcome_ == "converged" and self.penalty is not None and np.inf > self.C:
                 diagnosis.warn_if_overfitted(
                     data, solution.coef, solution.loss, self.C, stacklevel=2
@@ -219,16 +217,11 @@ class LogisticRegression(LinearClassifier):
         data = make_dataset(X, codes, family_for(len(classes)), weights, offset, self.fit_intercept)
         return data, classes, lambda: inputs.check_finite(X, self)
 
-    def _record(self, X: Any, data: Dataset, penalty: Penalty, solution: Solution) -> None:
+    def _record(self, X: Any, data: Dataset, solution: Solution) -> None:
         """Keeps the solution, and warns if it is not a finite optimum."""
         outcome = solution.outcome
         if outcome is Outcome.SEPARATED and not diagnosis.is_separated(data, solution):
-            # A row far out can hide the way to the optimum until it is very nearly certain.
-            for _ in range(_RESTARTS):
-                solution = solve(data, penalty, solution.coef, None, self.tol, self.max_iter)
-                if solution.outcome is not Outcome.SEPARATED:
-                    break
-            outcome = Outcome.STALLED if solution.outcome is outcome else solution.outcome
+            outcome = Outcome.STALLED
         self._store(solution.coef)
         self.outcome_, self.method_ = outcome.value, solution.method
         self.n_passes_, self.gap_ = solution.passes, solution.gap

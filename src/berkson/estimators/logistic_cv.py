@@ -154,7 +154,7 @@ class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV
                 near = _stacked(trials.coef[:, ratio, self.tuning_.chosen]).mean(axis=0)
                 start = near if penalty.is_smooth else None
                 solution = solve(data, penalty, start, None, self.tol, self.max_iter)
-                self._record(X, data, penalty, solution)
+                self._record(X, data, solution)
             else:
                 self._average_the_folds(trials)
         self._keep(trials)

@@ -11,7 +11,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.families import Curvature
-from berkson.engine.matrix.thin import SMALL_PRODUCT
+from berkson.engine.matrix.skinny_products import SMALL_PRODUCT
 
 ALL_ROWS = slice(None)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.families import Curvature
-from berkson.engine.matrix import thin
+from berkson.engine.matrix import skinny_products
 from berkson.engine.matrix.block import ALL_ROWS, ArrayBlock, Block, Cost, runs, total
 
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
@@ -110,7 +110,9 @@ class DenseBlock(Block):
         def product_of(run: slice) -> Array:
             tile = buffer[: run.stop - run.start]
             self._scale_into(tile, rows[run], ones)
-            return thin.transposed_times(thinned.times(thin.times(direction, tile), run), tile)
+            return skinny_products.transposed_times(
+                thinned.times(skinny_products.times(direction, tile), run), tile
+            )
 
         result: Array = total(map(product_of, runs(len(rows), length)))
         return result
@@ -172,10 +174,10 @@ class _BlasTile(DenseBlock):
         return result
 
     def _slopes_times(self, slopes: Array) -> Array:
-        return thin.times(slopes, self._rows)
+        return skinny_products.times(slopes, self._rows)
 
     def _times_rows(self, values: Array) -> Array:
-        return thin.transposed_times(values, self._rows)
+        return skinny_products.transposed_times(values, self._rows)
 
 
 class _CompiledTile(_BlasTile):

@@ -25,6 +25,7 @@ from berkson.engine.solvers.working_set import ProximalProblem
 from berkson.engine.whitening import Whitening
 
 _DAMPING = 1e-14  # of each column's length; keeps a step finite along a flat direction
+_INNER = 1e-2  # the inner problem's gap, as a share of what the outer step promises
 _GAP_INFLATION = 30.0  # for directions in which the other columns have not yet shown their effect
 
 
@@ -161,7 +162,7 @@ class _ProximalBFGS(StepRule):
             profile.solved_to > profile.final_tol
         )
         relative = decrease / point.value
-        profile.tol = max(min(1e-3 * relative, profile.tol), profile.final_tol)
+        profile.tol = max(min(_INNER * relative, profile.tol), profile.final_tol)
         free = np.full(slopes.shape, np.inf)
         bounds = np.hstack([own.lower, -free]), np.hstack([own.upper, free])
         return Step(np.hstack([move, profile.whitened(move)]), decrease, gap, exact, bounds)

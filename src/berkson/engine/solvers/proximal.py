@@ -172,12 +172,14 @@ class OrthantNewtonCG(ProximalRule):
         held |= barred
         gradient[held] = 0.0
         self._objective.fixed = held
+        inflation = 1 if terms.l2.any() else 10  # no duality gap will check the estimate
         try:
             on_orthant = replace(point, gradient=gradient)
-            step = self._smooth.propose(on_orthant, target, exact, (lower - coef, upper - coef))
+            room = lower - coef, upper - coef
+            step = self._smooth.propose(on_orthant, target / inflation, exact, room)
         finally:
             self._objective.fixed = None
         # A step that was meant to end on a limit must not fall short of it by a rounding error.
         reach = coef + step.direction * (1 + 1e-6)
         direction = np.where((reach < lower) | (reach > upper), reach - coef, step.direction)
-        return replace(step, direction=direction, limits=(lower, upper))
+        return replace(step, direction=direction, gap=inflation * step.gap, limits=(lower, upper))
