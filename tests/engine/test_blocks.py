@@ -98,7 +98,7 @@ def test_gram_matrices_and_quadratic_forms(case):
     weights, rows = np.random.default_rng(4).random(ROWS), np.arange(5, ROWS, 3)
     gram = A.T * weights @ A
     close(block.gram(weights), gram)
-    close(block.gram(weights[rows], rows, rough=True), A[rows].T * weights[rows] @ A[rows], 1e-5)
+    close(block.gram(weights[rows], rows, float32=True), A[rows].T * weights[rows] @ A[rows], 1e-5)
     close(block.quadratic_forms(gram), np.einsum("ij,jk,ik->i", A, gram, A))
 
 
@@ -108,7 +108,7 @@ def test_gram_matrices_of_a_small_array(columns):
     block, grams = ArrayBlock(A), np.einsum("ki,ij,il->kjl", weights, A, A)
     close(block.grams(weights), grams)
     close(block.gram(weights[0]), grams[0])
-    close(block.gram(weights[0], np.arange(ROWS), rough=True), grams[0], 1e-5)
+    close(block.gram(weights[0], np.arange(ROWS), float32=True), grams[0], 1e-5)
 
 
 @pytest.mark.parametrize("rows", [0, 10, 50, ROWS])

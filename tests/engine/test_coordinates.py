@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families import family_for
 from berkson.engine.objective import Objective
-from berkson.engine.penalty import Penalty, Terms
-from berkson.engine.solution import Outcome
+from berkson.engine.penalty import PenaltyArrays, SlopePenalty
+from berkson.engine.solution import Status
 from berkson.engine.solvers import coordinates, starts
 from berkson.engine.solvers.choice import solve
 from berkson.engine.solvers.driver import minimise
@@ -29,13 +29,19 @@ def word_counts(classes, rows=700, columns=200):
 
 @pytest.mark.parametrize("classes, intercept", [(2, True), (2, False), (3, False)])
 @pytest.mark.parametrize(
-    "penalty", [Penalty(0.5), Penalty(0.02), Penalty(0.3, 0.3), Penalty(0.3, 0, -0.2, 0.5)]
+    "penalty",
+    [
+        SlopePenalty(0.5),
+        SlopePenalty(0.02),
+        SlopePenalty(0.3, 0.3),
+        SlopePenalty(0.3, 0, -0.2, 0.5),
+    ],
 )
 def test_it_reaches_the_optimum_within_the_bounds(classes, intercept, penalty):
     X, y, weights = word_counts(classes)
     data = make_dataset(csr_array(X), y, family_for(classes), weights, intercept=intercept)
     assert coordinates.suits(data, np.ones((1, data.n_columns)))
-    terms = Terms.of(penalty, data.n_scores, data.n_columns)
+    terms = PenaltyArrays.of(penalty, data.n_scores, data.n_columns)
     if not intercept:
         terms.lower[:, 0] = terms.upper[:, 0] = 0.0
     smooth = Objective(data, terms.l2)
@@ -46,7 +52,7 @@ def test_it_reaches_the_optimum_within_the_bounds(classes, intercept, penalty):
     best = solve(
         make_dataset(X, y, family_for(classes), weights, intercept=intercept), penalty, tol=1e-13
     )
-    assert best.method == "proximal Newton" and finish.outcome is Outcome.CONVERGED
+    assert best.method == "proximal Newton" and finish.status is Status.CONVERGED
     coef = finish.point.coef
     reached = objective(data.to_original(coef), X, y, penalty.l1, penalty.l2, weights)
     assert reached == pytest.approx(best.objective, rel=1e-9)

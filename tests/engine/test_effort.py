@@ -10,8 +10,8 @@ from scipy import sparse
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families import family_for
 from berkson.engine.objective import Objective
-from berkson.engine.penalty import Penalty, Terms
-from berkson.engine.solution import Outcome
+from berkson.engine.penalty import PenaltyArrays, SlopePenalty
+from berkson.engine.solution import Status
 from berkson.engine.solvers.choice import solve
 from berkson.engine.solvers.duality import duality_gap
 from berkson.engine.solvers.path import largest_strength, solve_path
@@ -43,8 +43,8 @@ def test_a_fit(route):
     (make, l1, l2, method), (iterations, passes) = ROUTES[route], MOST[route]
     X, y = make()
     with thread_budget(1):
-        solution = solve(make_dataset(X, y, family_for(y.max() + 1)), Penalty(l1, l2))
-    assert solution.outcome is Outcome.CONVERGED
+        solution = solve(make_dataset(X, y, family_for(y.max() + 1)), SlopePenalty(l1, l2))
+    assert solution.status is Status.CONVERGED
     assert solution.method.startswith(method)
     assert solution.iterations <= iterations
     assert solution.passes <= passes
@@ -64,8 +64,8 @@ def test_a_path(kind):
     make, l1, method, passes = PATHS[kind]
     with thread_budget(1):
         data = make_dataset(*make())
-        strengths = largest_strength(data, Penalty(l1=1.0)) * np.geomspace(1, 0.03, 30)
-        path = list(solve_path(data, Penalty(l1, 1 - l1), strengths))
+        strengths = largest_strength(data, SlopePenalty(l1=1.0)) * np.geomspace(1, 0.03, 30)
+        path = list(solve_path(data, SlopePenalty(l1, 1 - l1), strengths))
     assert path[-1].method.startswith(method)
     assert sum(solution.passes for solution in path) <= passes
 
@@ -76,9 +76,9 @@ def test_a_path(kind):
 def test_the_duality_gap_bounds_the_true_one_closely(tol, l1, bound, classes):
     X, y = simulate(400, 60, classes, density=0.05, signal=3)
     X = sparse.hstack([X, 1e6 * np.random.default_rng(0).normal(size=(400, 1))], format="csr")
-    penalty = Penalty(l1, 1.0, -bound, bound) if bound < np.inf else Penalty(l1, 1.0)
+    penalty = SlopePenalty(l1, 1.0, -bound, bound) if bound < np.inf else SlopePenalty(l1, 1.0)
     data = make_dataset(X, y, family_for(classes))
-    terms = Terms.of(penalty, data.n_scores, data.n_columns)
+    terms = PenaltyArrays.of(penalty, data.n_scores, data.n_columns)
     objective = Objective(data, terms.l2)
     if not penalty.is_smooth:
         objective.penalise(terms)

@@ -12,12 +12,12 @@ from berkson import LogisticRegression
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families import family_for
 from berkson.engine.folds import deal_folds
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.recipe import PenaltyRecipe
-from berkson.engine.solution import Outcome
+from berkson.engine.solution import Status
 from berkson.engine.solvers.choice import solve
 from berkson.engine.solvers.path import solve_path
-from berkson.engine.tuning import CrossValidation, log_loss_judge
+from berkson.engine.tuning import PenaltySearch, log_loss_judge
 
 PENALTIES = {
     "ridge": (0.0, 1.0, np.inf),
@@ -41,11 +41,12 @@ DESIGNS = {
 def test_the_optimum_is_reached_about_as_soon_as_without_them(design, penalty):
     (arguments, *methods), (l1, l2, bound) = DESIGNS[design], PENALTIES[penalty]
     problem = nearly_equal(*arguments)
-    terms = Penalty(l1, l2, -bound, bound) if bound < np.inf else Penalty(l1, l2)
+    terms = SlopePenalty(l1, l2, -bound, bound) if bound < np.inf else SlopePenalty(l1, l2)
     fit, parted = (
-        solve(make_dataset(X, problem.y, family_for(arguments[3])), terms) for X in (problem.X, problem.parted)
+        solve(make_dataset(X, problem.y, family_for(arguments[3])), terms)
+        for X in (problem.X, problem.parted)
     )
-    assert fit.outcome is Outcome.CONVERGED
+    assert fit.status is Status.CONVERGED
     assert methods[not terms.is_smooth] in fit.method
     assert problem.objective(fit.coef, l1, l2) <= problem.least(l1, l2, bound) * (1 + 1e-9)
     assert np.abs(fit.coef[:, 1:]).max() <= bound
@@ -57,11 +58,11 @@ def test_the_optimum_is_reached_about_as_soon_as_without_them(design, penalty):
 def test_along_a_path(design, l1_ratio):
     problem, strengths = nearly_equal(*design), [1e4, 300, 10, 1]
     path = solve_path(
-        make_dataset(problem.X, problem.y), Penalty(l1_ratio, 1 - l1_ratio), strengths
+        make_dataset(problem.X, problem.y), SlopePenalty(l1_ratio, 1 - l1_ratio), strengths
     )
     for strength, fit in zip(strengths, path, strict=True):
         terms = strength * l1_ratio, strength * (1 - l1_ratio)
-        assert fit.outcome is Outcome.CONVERGED
+        assert fit.status is Status.CONVERGED
         assert problem.objective(fit.coef, *terms) <= problem.least(*terms) * (1 + 1e-9)
 
 
@@ -70,7 +71,7 @@ def test_in_each_fold(l1):
     problem = nearly_equal("dense", 1500, 6, seed=1)
     data = make_dataset(problem.X, problem.y)
     folds, judge = deal_folds(data, 3, 0), log_loss_judge(data, None)
-    search = CrossValidation(data, [PenaltyRecipe(l1)], folds, np.ones(3), judge, keep=np.copy)
+    search = PenaltySearch(data, [PenaltyRecipe(l1)], folds, np.ones(3), judge, keep=np.copy)
     trials = search.run(np.array([10.0, 1.0]))
     assert trials.converged.all()
     for fold, coef in zip(folds, trials.coef[:, 0, -1], strict=True):
@@ -102,16 +103,18 @@ def test_a_total_is_aliased_at_the_tolerance_of_glm(noise, aliased):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(5000, 3))
     X[:, 2] = X[:, 0] + X[:, 1] + noise * X[:, 2]
-    fit = solve(make_dataset(X, rng.integers(2, size=5000)), Penalty())
-    assert fit.outcome is Outcome.CONVERGED
+    fit = solve(make_dataset(X, rng.integers(2, size=5000)), SlopePenalty())
+    assert fit.status is Status.CONVERGED
     assert fit.aliased.tolist() == [False, False, False, aliased]
 
 
 @pytest.mark.parametrize("order", [("start", "end", "took"), ("took", "start", "end")])
 def test_the_last_of_two_times_and_their_difference_is_aliased(order):
     table = visits()
-    fit = solve(make_dataset(table[list(order)].to_numpy(), table.y.to_numpy()), Penalty())
-    plain = solve(make_dataset(table[["start", "took"]].to_numpy(), table.y.to_numpy()), Penalty())
+    fit = solve(make_dataset(table[list(order)].to_numpy(), table.y.to_numpy()), SlopePenalty())
+    plain = solve(
+        make_dataset(table[["start", "took"]].to_numpy(), table.y.to_numpy()), SlopePenalty()
+    )
     assert fit.aliased.tolist() == [False, False, False, True]
     assert fit.objective == pytest.approx(plain.objective, rel=1e-9)
 

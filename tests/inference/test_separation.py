@@ -6,8 +6,8 @@ from scipy.optimize import linprog
 
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families import family_for
-from berkson.engine.penalty import Penalty
-from berkson.engine.solution import Outcome
+from berkson.engine.penalty import SlopePenalty
+from berkson.engine.solution import Status
 from berkson.engine.solvers.choice import solve
 from berkson.inference.maximum import find_maximum
 from berkson.inference.separation import is_separated
@@ -58,9 +58,9 @@ def test_rows_and_signs_match_a_linear_programme(seed):
     rows, signs = by_linear_programme(X, y, n_classes)
     data = make_dataset(X, y, family_for(n_classes))
     limit = find_maximum(data, "ml")
-    unpenalised = solve(data, Penalty())
+    unpenalised = solve(data, SlopePenalty())
     assert limit.loglik == pytest.approx(-unpenalised.loss, abs=1e-6)
-    if unpenalised.outcome is Outcome.SEPARATED:
+    if unpenalised.status is Status.SEPARATED:
         assert is_separated(data, unpenalised) == bool(len(rows))
     if not len(rows):
         assert limit.separation is None

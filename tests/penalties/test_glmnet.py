@@ -11,7 +11,7 @@ import berkson
 from berkson.engine.dataset import make_dataset
 from berkson.engine.folds import Fold
 from berkson.engine.recipe import PenaltyRecipe
-from berkson.engine.tuning import CrossValidation
+from berkson.engine.tuning import PenaltySearch
 
 PATHS = [
     *(
@@ -107,7 +107,7 @@ def test_cross_validation(name):
 
     recipe = PenaltyRecipe(options["alpha"], standardize=True, mean_loss=True)
     sizes = np.array([len(fold.test) for fold in folds])
-    plan = CrossValidation(make_dataset(X, y.astype(int)), [recipe], folds, sizes, judge)
+    plan = PenaltySearch(make_dataset(X, y.astype(int)), [recipe], folds, sizes, judge)
     _, tuning = plan.best_curve(plan.run(np.array(options["lambda"])))
     np.testing.assert_allclose(tuning.mean, expected["cv_mean"], **case["tolerance"])
     np.testing.assert_allclose(tuning.standard_error, expected["cv_se"], **case["tolerance"])

@@ -8,11 +8,11 @@ from scipy import sparse
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families import family_for
 from berkson.engine.folds import deal_folds
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solvers import lockstep
 from berkson.engine.solvers.choice import solve
-from berkson.engine.tuning import CrossValidation, log_loss_judge
+from berkson.engine.tuning import PenaltySearch, log_loss_judge
 
 TROUBLES = {
     "none": lambda X, y: X,
@@ -37,7 +37,10 @@ def test_each_fold_is_at_its_own_optimum(l1, l2, n_rows, trouble):
     weights = np.array(
         [fold.training_weights(data) for fold in deal_folds(data, 3, 0, counted=True)]
     )
-    units, strengths = [Penalty(l1, l2) * k for k in (1.0, 2.0, 3.0)], np.geomspace(1e4, 1e-4, 5)
+    units, strengths = (
+        [SlopePenalty(l1, l2) * k for k in (1.0, 2.0, 3.0)],
+        np.geomspace(1e4, 1e-4, 5),
+    )
     path = lockstep.Lockstep(data, weights, units, 1e-9, 100).path(strengths)
     for strength, fits in zip(strengths, path, strict=True):
         assert np.all(fits.converged)
@@ -51,16 +54,16 @@ def test_each_fold_is_at_its_own_optimum(l1, l2, n_rows, trouble):
 @pytest.mark.parametrize("n_rows", [300, 12_000])
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_cross_validation_takes_a_few_shared_steps_for_each_strength(l1_ratio, n_rows, monkeypatch):
-    for owner, name in ((CrossValidation, "_fit_apart"), (lockstep.Lockstep, "_one_by_one")):
+    for owner, name in ((PenaltySearch, "_fit_apart"), (lockstep.Lockstep, "_one_by_one")):
         monkeypatch.setattr(owner, name, lambda *_: pytest.fail("The folds were fitted apart."))
     data = make_dataset(*simulate(n_rows, 12))
     recipes, folds = [PenaltyRecipe(l1_ratio)], deal_folds(data, 5, 0)
-    trials = CrossValidation(data, recipes, folds, np.ones(5), log_loss_judge(data, None)).search()
+    trials = PenaltySearch(data, recipes, folds, np.ones(5), log_loss_judge(data, None)).search()
     assert trials.converged.all()
     assert 1 <= trials.iterations.mean() <= 4
 
 
-@pytest.mark.parametrize("unit", [Penalty(l2=1.0), Penalty(l1=1.0)])
+@pytest.mark.parametrize("unit", [SlopePenalty(l2=1.0), SlopePenalty(l1=1.0)])
 def test_a_held_out_outlier_does_not_spoil_its_fold(unit):
     X, y = simulate(300, 4)
     X[:, 0] += 1e6

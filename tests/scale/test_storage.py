@@ -20,7 +20,7 @@ from berkson.cli.app import app
 from berkson.engine.families import family_for
 from berkson.engine.storage import spill
 from berkson.engine.storage.memory import parse_memory
-from berkson.engine.storage.quantiles import Columns, quantiles_of
+from berkson.engine.storage.quantiles import WeightedColumns, quantiles_of
 from berkson.engine.storage.spill import LocalShards, Spill
 from berkson.estimators import partitioned
 from berkson.model import fitting
@@ -42,7 +42,7 @@ def test_quantiles_of_pieces_are_exact(law, n, scale, counted, n_pieces):
     x, copies = getattr(random, law)(size=n) ** 3.0 * scale, random.integers(1, 4, n) * 1.0
     with_gap, times, store = np.r_[x, np.nan], np.r_[copies, 2], Spill()
     pieces = LocalShards(
-        (store.put(Columns([with_gap[run]], times[run] if counted else None)),)
+        (store.put(WeightedColumns([with_gap[run]], times[run] if counted else None)),)
         for run in np.array_split(np.argsort(with_gap), n_pieces)
     )
     (found,) = quantiles_of(pieces, shares)

@@ -8,8 +8,8 @@ from berkson.assess.cases import Predictions, wilson_interval
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families.links import sigmoid
-from berkson.engine.penalty import Penalty
-from berkson.engine.solution import Outcome
+from berkson.engine.penalty import SlopePenalty
+from berkson.engine.solution import Status
 from berkson.engine.solvers.batch import LineDesigns, SharedDesign, solve_batch
 from berkson.engine.solvers.choice import solve
 
@@ -38,8 +38,8 @@ def calibration_lines(scores: Array, labels: Array, mass: Array) -> tuple[Array,
 def _solve_alone(X: Array, y: Array, mass: Array, offset: Array | None) -> Array | float:
     if not (mass @ y > 0 and mass @ (1 - y) > 0):
         return np.nan
-    solution = solve(make_dataset(X, y, weights=mass, offset=offset), Penalty(), exact=True)
-    found = solution.outcome is Outcome.CONVERGED and not solution.aliased.any()
+    solution = solve(make_dataset(X, y, weights=mass, offset=offset), SlopePenalty(), exact=True)
+    found = solution.status is Status.CONVERGED and not solution.aliased.any()
     return solution.coef[0] if found else np.nan
 
 

@@ -169,7 +169,7 @@ def _products(chunk: Chunk, coef: Array) -> Array:
 
 
 def weighted_gram(chunk: Chunk, share: float = 1.0) -> Array:
-    return sampled_gram(chunk.block, chunk.row_weights(), share, rough=False)
+    return sampled_gram(chunk.block, chunk.row_weights(), share, float32=False)
 
 
 def _refuse_underflow(data: Dataset, blank: Array) -> None:

@@ -24,7 +24,7 @@ PerRow = (
 _WORTH_THREADS = 60_000  # nanoseconds of reading
 
 
-class Observed(NamedTuple):
+class RowVectors(NamedTuple):
     y: Array
     weights: Array | None
     offset: Array | None
@@ -44,15 +44,15 @@ class Chunk:
     # The last scores and curvature, with the coefficients they belong to. Only ever a shortcut.
     memory: tuple[Array, Array, Curvature | None] | None = field(default=None, repr=False)
     vectors: Mapping[str, Array] | None = None  # by name, where the rows are not in memory
-    _placed: Observed | None = field(default=None, repr=False)
+    _placed: RowVectors | None = field(default=None, repr=False)
 
-    def placed(self) -> Observed:
+    def placed(self) -> RowVectors:
         """The vectors that a pass reads, beside the block. A GPU is sent them once."""
         if self._placed is None:
             given = (
                 None if v is None else self.block.place(v) for v in (self.weights, self.offset)
             )
-            self._placed = Observed(self.block.place(self.y), *given)
+            self._placed = RowVectors(self.block.place(self.y), *given)
         return self._placed
 
     def part_of(self, values: PerRow) -> Array:

@@ -18,7 +18,7 @@ _kept_thresholds = cache(_thresholds)
 
 
 def draw(importance: Array, quantum: float) -> tuple[Array, Array]:
-    """About one row for each `quantum` of importance, and unbiased stand-ins for theirs."""
+    """About one row for each `quantum` of importance, and their sampling weights."""
     xp, length = namespace(importance), importance.shape[0]
     if xp is np:
         thresholds = _kept_thresholds(1 << length.bit_length())[:length]

@@ -6,7 +6,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solvers.choice import NotFinite
 from berkson.engine.solvers.path import largest_strength
@@ -14,7 +14,7 @@ from berkson.engine.solvers.path import largest_strength
 _WIDEST_UNITS = 1e12  # the largest ratio between two columns' scales that a grid allows for
 
 
-def strength_range(data: Dataset, unit: Penalty) -> tuple[float, float]:
+def strength_range(data: Dataset, unit: SlopePenalty) -> tuple[float, float]:
     """From a multiple of `unit` that leaves no model, to one that is usually weak enough."""
     # With more columns than rows the classes separate, and weak penalties are slow and useless.
     depth = 1e-2 if _is_wide(data) else 1e-4

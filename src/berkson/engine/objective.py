@@ -10,7 +10,7 @@ from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset, part
 from berkson.engine.draw import draw
 from berkson.engine.matrix.block import ArrayBlock, Block, pairs, total
-from berkson.engine.penalty import Terms
+from berkson.engine.penalty import PenaltyArrays
 from berkson.errors import InputError
 
 _CERTAIN = 750.0  # log-odds beyond which the smaller probability is 0 in float64
@@ -41,7 +41,9 @@ class Objective:
 
     def __init__(self, data: Dataset, l2: Array, fixed: Array | None = None) -> None:
         self.data, self.l2, self.fixed = data, l2, fixed
-        self.terms: Terms | None = None  # an L1 part counts in the value, but not the gradient
+        self.terms: PenaltyArrays | None = (
+            None  # an L1 part counts in the value, but not the gradient
+        )
         self.shape = data.n_scores, data.n_columns
         # Adding one vector to every class's coefficients changes no probability. Unless the caller
         # fixed a baseline, the copy whose coefficients sum to zero has the least ridge penalty.
@@ -51,7 +53,7 @@ class Objective:
         per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + data.cost.loss * data.n_scores
         self.pass_cost = data.n_rows * per_row + data.cost.call
 
-    def penalise(self, terms: Terms) -> None:
+    def penalise(self, terms: PenaltyArrays) -> None:
         self.terms, self.l2, self.sums_to_zero = terms, terms.l2, False
 
     def project(self, direction: Array) -> Array:
@@ -90,18 +92,20 @@ class Objective:
             return np.inf
         return 0.5 * float(np.sum(point.gradient[:, 1:] ** 2 / self.l2[1:]))
 
-    def class_hessian(self, coef: Array, k: int, share: float = 1.0, rough: bool = False) -> Array:
+    def class_hessian(
+        self, coef: Array, k: int, share: float = 1.0, float32: bool = False
+    ) -> Array:
         """The loss's Hessian within class `k`, estimated from about `share` of the rows."""
-        return self.data.map_sum(_class_hessian, coef, k, share, rough, None)
+        return self.data.map_sum(_class_hessian, coef, k, share, float32, None)
 
     def loss_hessian(
-        self, coef: Array, share: float = 1.0, rough: bool = False, columns: Array | None = None
+        self, coef: Array, share: float = 1.0, float32: bool = False, columns: Array | None = None
     ) -> Array:
         """The loss's Hessian, class by class, for some `columns` (ascending, from 0) or all."""
         self.passes += share >= 1
         if self.data.n_scores == 1:
-            return self.data.map_sum(_class_hessian, coef, 0, share, rough, columns)
-        return self.data.map_sum(_multinomial_hessian, coef, share, rough, columns)
+            return self.data.map_sum(_class_hessian, coef, 0, share, float32, columns)
+        return self.data.map_sum(_multinomial_hessian, coef, share, float32, columns)
 
     def hessian_times(self, coef: Array, direction: Array) -> Array:
         self.passes += 1
@@ -196,23 +200,23 @@ def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
     return scores, sum(losses), gradient
 
 
-def sampled_gram(block: Block, weights: Array, share: float, rough: bool) -> Array:
+def sampled_gram(block: Block, weights: Array, share: float, float32: bool) -> Array:
     if share >= 1:
-        return block.gram(weights, None, rough)
-    rows, stand_ins = draw(weights, float(namespace(weights).mean(weights)) / share)
-    return block.gram(stand_ins, rows, rough)
+        return block.gram(weights, None, float32)
+    rows, sampling_weights = draw(weights, float(namespace(weights).mean(weights)) / share)
+    return block.gram(sampling_weights, rows, float32)
 
 
 def _class_hessian(
-    chunk: Chunk, coef: Array, k: int, share: float, rough: bool, columns: Array | None
+    chunk: Chunk, coef: Array, k: int, share: float, float32: bool, columns: Array | None
 ) -> Array:
     block = chunk.block if columns is None else chunk.block.columns(columns)
     curvature = chunk.curvature(coef, keep=len(coef) > 1)
-    return sampled_gram(block, curvature.diagonal[k, :], share, rough)
+    return sampled_gram(block, curvature.diagonal[k, :], share, float32)
 
 
 def _multinomial_hessian(
-    chunk: Chunk, coef: Array, share: float, rough: bool, columns: Array | None
+    chunk: Chunk, coef: Array, share: float, float32: bool, columns: Array | None
 ) -> Array:
     # Each pair of classes adds a positive semi-definite term, so sampled sums stay so too.
     block = chunk.block if columns is None else chunk.block.columns(columns)
@@ -223,7 +227,7 @@ def _multinomial_hessian(
         grams = block.grams(curvature.between(first, second))
     else:
         weights = map(curvature.between, first, second)
-        grams = np.array([sampled_gram(block, each, share, rough) for each in weights])
+        grams = np.array([sampled_gram(block, each, share, float32) for each in weights])
     hessian = np.zeros((len(coef), block.n_columns) * 2)
     hessian[first, :, second] = hessian[second, :, first] = -grams
     hessian[classes, :, classes] = -hessian.sum(axis=2)

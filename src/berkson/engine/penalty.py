@@ -8,7 +8,7 @@ from berkson.engine.arrays import Array
 
 
 @dataclass(frozen=True)
-class Penalty:
+class SlopePenalty:
     """sum_j l1_j |b_j| + l2_j / 2 b_j^2, with lower_j <= b_j <= upper_j, in the columns' units.
 
     Each field is a number or has one entry per column, without the intercept.
@@ -19,7 +19,7 @@ class Penalty:
     lower: float | Array | None = None
     upper: float | Array | None = None
 
-    def __mul__(self, strength: float) -> "Penalty":
+    def __mul__(self, strength: float) -> "SlopePenalty":
         return replace(self, l1=self.l1 * strength, l2=self.l2 * strength)
 
     @property
@@ -31,8 +31,8 @@ class Penalty:
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
-    """A Penalty spelt out for the solvers: l1 and l2 by column, and bounds by coefficient."""
+class PenaltyArrays:
+    """A SlopePenalty for the solvers: l1 and l2 by column, and bounds by coefficient."""
 
     l1: Array
     l2: Array
@@ -40,7 +40,7 @@ class Terms:
     upper: Array
 
     @classmethod
-    def of(cls, penalty: Penalty, n_scores: int, n_columns: int) -> "Terms":
+    def of(cls, penalty: SlopePenalty, n_scores: int, n_columns: int) -> "PenaltyArrays":
         def bound(slopes: float | Array | None, free: float) -> Array:
             by_column = with_intercept(free if slopes is None else slopes, free, n_columns)
             return np.repeat(by_column, n_scores).reshape((n_scores, n_columns), order="F")
@@ -48,12 +48,12 @@ class Terms:
         l1, l2 = (with_intercept(part, 0.0, n_columns) for part in (penalty.l1, penalty.l2))
         return cls(l1, l2, bound(penalty.lower, -np.inf), bound(penalty.upper, np.inf))
 
-    def __mul__(self, strength: float) -> "Terms":
-        return Terms(self.l1 * strength, self.l2 * strength, self.lower, self.upper)
+    def __mul__(self, strength: float) -> "PenaltyArrays":
+        return PenaltyArrays(self.l1 * strength, self.l2 * strength, self.lower, self.upper)
 
-    def columns(self, chosen: Array) -> "Terms":
+    def columns(self, chosen: Array) -> "PenaltyArrays":
         lower, upper = (np.asfortranarray(bound[:, chosen]) for bound in (self.lower, self.upper))
-        return Terms(self.l1[chosen], self.l2[chosen], lower, upper)
+        return PenaltyArrays(self.l1[chosen], self.l2[chosen], lower, upper)
 
     def pull_from_zero(self, gradient: Array) -> Array:
         """How hard the loss pulls each coefficient at zero in a direction that its bounds allow."""
@@ -62,7 +62,7 @@ class Terms:
 
 
 def with_intercept(slopes: float | Array, intercept: float, n_columns: int) -> Array:
-    """A field of a Penalty as one value per coefficient."""
+    """A field of a SlopePenalty as one value per coefficient."""
     values = np.empty(n_columns)
     values[0], values[1:] = intercept, slopes
     return values

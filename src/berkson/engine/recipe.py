@@ -8,7 +8,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.errors import InputError
 
 
@@ -32,14 +32,14 @@ class PenaltyRecipe:
             spread if self.scales is None else np.where(np.isnan(self.scales), spread, self.scales)
         )
 
-    def unit(self, data: Dataset, spread: float | Array | None = None) -> Penalty:
+    def unit(self, data: Dataset, spread: float | Array | None = None) -> SlopePenalty:
         """The penalty at strength 1. Pass `spread` if it is known, to save a pass."""
         size, spread = self.factors, self.spread(data) if spread is None else spread
         if self.mean_loss:
             size = size * data.total_weight / (float(np.mean(size)) or 1.0)
         l1 = self.l1_ratio * size * spread if self.l1_ratio > 0 else 0.0
         l2 = (1 - self.l1_ratio) * size * spread**2 if self.l1_ratio < 1 else 0.0
-        return Penalty(l1, l2, self.lower, self.upper)
+        return SlopePenalty(l1, l2, self.lower, self.upper)
 
 
 def check_columnwise(

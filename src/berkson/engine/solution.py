@@ -7,7 +7,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.thresholds import ThresholdHessian
 
 
-class Outcome(StrEnum):
+class Status(StrEnum):
     CONVERGED = "converged"
     SEPARATED = "separated"  # the objective stopped falling, but a finite optimum is not certain
     ITERATION_LIMIT = "iteration limit"
@@ -20,7 +20,7 @@ class Solution:
     centred: Array  # the same, for the dataset's shifted columns
     objective: float
     loss: float
-    outcome: Outcome
+    status: Status
     method: str
     iterations: int
     passes: int  # sweeps over all the rows

@@ -15,7 +15,7 @@ from berkson.engine.families.binary import logit_terms
 from berkson.engine.folds import Fold, training_data
 from berkson.engine.grid import tuning_range
 from berkson.engine.recipe import PenaltyRecipe
-from berkson.engine.solution import Outcome
+from berkson.engine.solution import Status
 from berkson.engine.solvers import lockstep
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE
 from berkson.engine.solvers.path import solve_path
@@ -56,7 +56,7 @@ class Trials:
 
 
 @dataclass(frozen=True)
-class CrossValidation:
+class PenaltySearch:
     data: Dataset
     recipes: Sequence[PenaltyRecipe]
     folds: Sequence[Fold]
@@ -107,7 +107,7 @@ class CrossValidation:
             at = fold, recipe, step
             trials.losses[at] = loss(solution.coef[None])[0]
             trials.iterations[at] = solution.iterations
-            trials.converged[at] = solution.outcome is Outcome.CONVERGED
+            trials.converged[at] = solution.status is Status.CONVERGED
             trials.coef[at] = self.keep(solution.coef)
             tick(1)
 

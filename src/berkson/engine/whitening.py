@@ -17,7 +17,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.layout import recombined
-from berkson.engine.penalty import Penalty, with_intercept
+from berkson.engine.penalty import SlopePenalty, with_intercept
 from berkson.engine.solution import Solution
 
 # The least Cholesky pivots that the solvers are trusted with. Narrow designs get a float64 factor.
@@ -27,7 +27,7 @@ _FEWEST_EXAMINED = 48  # columns
 _COPY = 1e-14  # of its length: a residual that may be only the rounding of 15 written digits
 
 
-def nearly_equal_columns(data: Dataset, penalty: Penalty, candidates: Array) -> Array:
+def nearly_equal_columns(data: Dataset, penalty: SlopePenalty, candidates: Array) -> Array:
     """Marks the `candidates` that are in a near dependence which the penalty does not settle."""
     is_dense = data.cost.gram >= 1.5 * data.n_columns or data.cost.call > 1e5
     limit = _FACTORED_PIVOT if data.n_columns <= (4000 if is_dense else 100) else _ITERATED_PIVOT
@@ -125,12 +125,12 @@ class Whitening:
     l2: Array  # the new slopes' ridge penalty
 
     @classmethod
-    def of(cls, data: Dataset, marked: Array, penalty: Penalty) -> "Whitening | None":
+    def of(cls, data: Dataset, marked: Array, penalty: SlopePenalty) -> "Whitening | None":
         columns = np.flatnonzero(marked[1:]) + 1
         if not len(columns):
             return None
-        factors = data.map(_triangular_factor, np.append(0, columns))
-        factor, centre = np.linalg.qr(np.vstack(factors), "r"), data.shift[columns - 1]
+        factor = _r_factor(np.vstack(data.map(_triangular_factor, np.append(0, columns))))
+        centre = data.shift[columns - 1]
         if marked[0]:
             centre, factor = centre + factor[0, 1:] / factor[0, 0], factor[1:]
         factor, l2 = factor[:, 1:], np.array(np.broadcast_to(penalty.l2, len(data.shift)), float)
@@ -138,7 +138,7 @@ class Whitening:
         # The floor only keeps the transform finite, where columns are exact copies.
         floor = aliasing.ALIASED * np.linalg.norm(factor, axis=0) * (roots == 0)
         stacked = np.vstack([factor, np.diag(roots + floor)])
-        inverse = np.linalg.qr(stacked, "r") / np.sqrt(data.total_weight)
+        inverse = _r_factor(stacked) / np.sqrt(data.total_weight)
         transform = solve_triangular(inverse, np.eye(len(columns)))
         if roots.any():
             _, singular, turn = np.linalg.svd(roots[:, None] * transform)
@@ -175,4 +175,8 @@ class Whitening:
 def _triangular_factor(chunk: Chunk, columns: Array) -> Array:
     """Stacked, the chunks' factors have the R of all the rows (tall-skinny QR)."""
     roots, tiles = np.sqrt(chunk.row_weights()), chunk.block.columns(columns).tiles(len(columns))
-    return np.vstack([np.linalg.qr(tile.toarray() * roots[run, None], "r") for run, tile in tiles])
+    return np.vstack([_r_factor(tile.toarray() * roots[run, None]) for run, tile in tiles])
+
+
+def _r_factor(matrix: Array) -> Array:
+    return np.asarray(np.linalg.qr(matrix, "r"))

@@ -14,11 +14,11 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.families import family_for
 from berkson.engine.matrix.layout import SMALL_SPARSE
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.solvers.descent.full_batch import SMALL
 from berkson.engine.solvers.descent.history import History
-from berkson.engine.solvers.descent.problem import Moments, Problem
-from berkson.engine.solvers.descent.run import Descent, Plan, descend
+from berkson.engine.solvers.descent.problem import DescentProblem, Moments
+from berkson.engine.solvers.descent.run import Descent, DescentPlan, descend
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import diagnosis, inputs, outcomes, pairing, settings
@@ -171,7 +171,9 @@ class GradientDescentClassifier(LinearClassifier):
             else:
                 start = self._stored()
                 self._seen += self._moments_of(data)
-            plan = Plan(self.batch_size, self._rate(), epochs=1, tol=0.0, random=self._random)
+            plan = DescentPlan(
+                self.batch_size, self._rate(), epochs=1, tol=0.0, random=self._random
+            )
             self._descend(data, start, plan)
         return self
 
@@ -224,10 +226,10 @@ class GradientDescentClassifier(LinearClassifier):
             seed = check_random_state(self.random_state).randint(2**31)
             self._random = np.random.default_rng(seed)
 
-    def _plan(self, data: Dataset) -> Plan:
+    def _plan(self, data: Dataset) -> DescentPlan:
         is_whole = (self.batch_size or data.n_rows) >= data.n_rows
         default_tol = 1e-8 if self._rate() else 1e-9 if is_whole else 1e-5
-        return Plan(
+        return DescentPlan(
             batch_size=self.batch_size,
             rate=self._rate(),
             epochs=(20_000 if is_whole else 1000)
@@ -242,14 +244,14 @@ class GradientDescentClassifier(LinearClassifier):
     def _rate(self) -> float | None:
         return None if self.learning_rate == "auto" else float(self.learning_rate)
 
-    def _penalty(self) -> Penalty:
-        return Penalty(self.l1_ratio, 1 - self.l1_ratio) * (1 / self.C)
+    def _penalty(self) -> SlopePenalty:
+        return SlopePenalty(self.l1_ratio, 1 - self.l1_ratio) * (1 / self.C)
 
     def _stored(self) -> Array:
         return np.column_stack([self.intercept_, self._dense_coef()])
 
-    def _descend(self, data: Dataset, start: Array, plan: Plan) -> Descent:
-        problem = Problem(data, self._penalty(), self._seen, self.standardize, start)
+    def _descend(self, data: Dataset, start: Array, plan: DescentPlan) -> Descent:
+        problem = DescentProblem(data, self._penalty(), self._seen, self.standardize, start)
         descent = descend(problem, start, plan, self.history_)
         self._store(descent.coef)
         self.n_iter_ += descent.epochs
@@ -265,7 +267,7 @@ class GradientDescentClassifier(LinearClassifier):
             loss = descent.cost * data.total_weight - self._penalty().value(self.coef_)
             diagnosis.warn_if_overfitted(data, descent.coef, loss, self.C, stacklevel=3)
 
-    def _complaint(self, descent: Descent, plan: Plan) -> str | None:
+    def _complaint(self, descent: Descent, plan: DescentPlan) -> str | None:
         no_optimum = (
             "The data are separated: some rows can be predicted perfectly, so no finite optimum "
             "exists and the weights grow without end. They are those after "

@@ -8,7 +8,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.solution import Outcome, Solution
+from berkson.engine.solution import Solution, Status
 from berkson.estimators.pairing import column_labels, listed
 
 # A fit is overconfident if its loss is under the first share of the null model's, and the median
@@ -21,7 +21,7 @@ _VERY_SURE = (0.1, 22.0)
 
 def is_separated(data: Dataset, solution: Solution) -> bool:
     """Settles the engine's suspicion, if it has one."""
-    if solution.outcome is not Outcome.SEPARATED:
+    if solution.status is not Status.SEPARATED:
         return False
     from berkson.inference import separation
 

@@ -7,7 +7,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
 from berkson.engine.existence import WIDEST_LIMIT, a_class_lacks_a_column
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.solvers.choice import solve
 from berkson.errors import ConvergenceError
 from berkson.estimators.diagnosis import is_separated
@@ -31,7 +31,7 @@ class Distance:
     intercept: Array | None
 
 
-def measure_distance(data: Dataset, penalty: Penalty, coef: Array) -> Distance:
+def measure_distance(data: Dataset, penalty: SlopePenalty, coef: Array) -> Distance:
     """`coef` is (K, 1 + columns), in the columns' own units."""
     scores, unpenalised = _scores(data, coef), not np.any(penalty.l1 + penalty.l2)
     own_loss = data.family.value_and_residuals(scores, data.y, data.weights)[0]
@@ -71,10 +71,10 @@ def _scores(data: Dataset, coef: Array) -> Array:
 
 def has_no_optimum(data: Dataset) -> bool:
     """Whether the unpenalised cost keeps falling along some direction."""
-    return a_class_lacks_a_column(data) or is_separated(data, solve(data, Penalty()))
+    return a_class_lacks_a_column(data) or is_separated(data, solve(data, SlopePenalty()))
 
 
-def is_far_from_optimum(data: Dataset, penalty: Penalty, coef: Array, cost: float) -> bool:
+def is_far_from_optimum(data: Dataset, penalty: SlopePenalty, coef: Array, cost: float) -> bool:
     """Whether the exact solver, started at `coef`, lowers the cost by over a thousandth."""
     lowest = solve(data, penalty, coef, tol=1e-4).objective / data.total_weight
     return bool(cost > 1.001 * lowest)

@@ -14,9 +14,9 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.families import family_for
 from berkson.engine.matrix.layout import is_on_device
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.recipe import PenaltyRecipe
-from berkson.engine.solution import Outcome, Solution
+from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, NotFinite, solve
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError, SeparationWarning
@@ -142,7 +142,7 @@ class LogisticRegression(LinearClassifier):
                 )
         return self
 
-    def _penalty(self, X: Any, data: Dataset) -> Penalty:
+    def _penalty(self, X: Any, data: Dataset) -> SlopePenalty:
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise InputError("l1_ratio must be specified when penalty is elasticnet.")
         ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), self.l1_ratio or 0.0)
@@ -219,11 +219,11 @@ class LogisticRegression(LinearClassifier):
 
     def _record(self, X: Any, data: Dataset, solution: Solution) -> None:
         """Keeps the solution, and warns if it is not a finite optimum."""
-        outcome = solution.outcome
-        if outcome is Outcome.SEPARATED and not diagnosis.is_separated(data, solution):
-            outcome = Outcome.STALLED
+        status = solution.status
+        if status is Status.SEPARATED and not diagnosis.is_separated(data, solution):
+            status = Status.STALLED
         self._store(solution.coef)
-        self.outcome_, self.method_ = outcome.value, solution.method
+        self.outcome_, self.method_ = status.value, solution.method
         self.n_passes_, self.gap_ = solution.passes, solution.gap
         account = (
             f"{solution.method}: {self.outcome_} after {solution.iterations} iterations and "
@@ -238,7 +238,7 @@ class LogisticRegression(LinearClassifier):
                 "mean one class against the rest, and would score it wrongly. Leave solver out.",
                 stacklevel=3,
             )
-        if outcome is Outcome.SEPARATED:
+        if status is Status.SEPARATED:
             warnings.warn(
                 "The data are separated: some rows are predicted perfectly, so without a penalty "
                 "some coefficients have no finite optimum and their sizes here mean nothing. "
@@ -246,8 +246,8 @@ class LogisticRegression(LinearClassifier):
                 SeparationWarning,
                 stacklevel=3,
             )
-        elif outcome is not Outcome.CONVERGED:
-            limited = outcome is Outcome.ITERATION_LIMIT
+        elif status is not Status.CONVERGED:
+            limited = status is Status.ITERATION_LIMIT
             remedy = f"Raise max_iter above {self.max_iter}." if limited else "Use a smaller C."
             warnings.warn(
                 f"The fit failed to converge. {account} {remedy}", ConvergenceWarning, stacklevel=3

@@ -20,7 +20,7 @@ from berkson.engine.dataset import Dataset
 from berkson.engine.folds import check_room_for_folds, rare_notice, train_on_every_class
 from berkson.engine.recipe import PenaltyRecipe, check_grid
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve
-from berkson.engine.tuning import CrossValidation, Trials, log_loss_judge
+from berkson.engine.tuning import PenaltySearch, Trials, log_loss_judge
 from berkson.errors import InputError
 from berkson.estimators import inputs, outcomes, pairing, settings
 from berkson.estimators.logistic import SHARED_RULES, LogisticRegression
@@ -229,7 +229,7 @@ class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV
 
     def _plan(
         self, data: Dataset, X: Any, params: dict[str, Any]
-    ) -> tuple[CrossValidation, Sequence[Any]]:
+    ) -> tuple[PenaltySearch, Sequence[Any]]:
         """The cross-validation to run, and the classes too rare to be held out."""
         if _routing():
             routed = process_routing(self, "fit", **params)
@@ -250,7 +250,7 @@ class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV
             judge = log_loss_judge(data, weights)
         else:
             judge = scorer_judge(get_scorer(self.scoring), data.X, labels, self.classes_, to_scorer)
-        plan = CrossValidation(
+        plan = PenaltySearch(
             data,
             [
                 PenaltyRecipe(ratio, *columnwise, standardize=self.standardize)

@@ -17,7 +17,7 @@ from berkson.engine.families import family_for
 from berkson.engine.matrix.layout import readable
 from berkson.engine.storage.cluster import shards_of
 from berkson.engine.storage.memory import default_memory
-from berkson.engine.storage.stored import Slab, StoredDataset
+from berkson.engine.storage.stored import StoredChunk, StoredDataset
 from berkson.errors import InputError
 from berkson.estimators import inputs, outcomes, pairing
 
@@ -74,13 +74,13 @@ def stored_dataset(
     for name in wanted:
         extras[name] = np.concatenate([summaries[n].extras[name] for n in filled])
 
-    slabs = checked.subset(filled).apply(_encoded, classes, factors).kept()
-    data = StoredDataset(slabs, family_for(len(classes)), estimator.fit_intercept, memory)
+    shards = checked.subset(filled).apply(_encoded, classes, factors).kept()
+    data = StoredDataset(shards, family_for(len(classes)), estimator.fit_intercept, memory)
     names = getattr(estimator, "feature_names_in_", None)
     places = [(number, names) for number in filled]
     if len(classes) > 2:
-        slabs.paired(_refuse_sentinels, places).map(id)
-    return data, classes, lambda: slabs.paired(_name_bad_cell, places).map(id)
+        shards.paired(_refuse_sentinels, places).map(id)
+    return data, classes, lambda: shards.paired(_name_bad_cell, places).map(id)
 
 
 def lazily(estimator: Any, method: str, X: Any, offset: Any) -> Any:
@@ -271,39 +271,41 @@ def _check_labels(partitions: list[Differences]) -> None:
             raise pairing.reordered(name)
 
 
-def _checked(number: int, X: Any, own: Vectors, extras: list[str]) -> tuple[Slab, Summary]:
+def _checked(number: int, X: Any, own: Vectors, extras: list[str]) -> tuple[StoredChunk, Summary]:
     n_rows, nothing = X.shape[0], np.empty(0)
     with _in_partition(number):
         differences = _differences(X, own)
         if not n_rows:
-            return Slab(None, np.empty(0, np.int8)), Summary(
+            return StoredChunk(None, np.empty(0, np.int8)), Summary(
                 nothing, nothing, nothing, differences, {}
             )
         X = readable(inputs.check_X(X.tocsr() if sparse.issparse(X) else X))
         found, codes = outcomes.find_classes(own["y"], n_rows)
         weights = inputs.check_sample_weight(own["sample_weight"], n_rows)
-        slab = Slab(X, codes, weights, inputs.check_offset(own["offset"], n_rows, 1))
+        stored = StoredChunk(X, codes, weights, inputs.check_offset(own["offset"], n_rows, 1))
     sizes, totals = (np.bincount(codes, each, len(found)) for each in (None, weights))
     gathered = {name: np.asarray(own[name]) for name in extras}
-    return slab, Summary(found, sizes, totals, differences, gathered)
+    return stored, Summary(found, sizes, totals, differences, gathered)
 
 
-def _summary(checked: tuple[Slab, Summary]) -> Summary:
+def _summary(checked: tuple[StoredChunk, Summary]) -> Summary:
     return checked[1]
 
 
-def _encoded(checked: tuple[Slab, Summary], classes: Array, factors: Array | None) -> Slab:
-    slab, found = checked[0], checked[1].classes
-    codes = np.searchsorted(classes, found).astype(np.int32)[slab.y]
-    weights = inputs.weighted_by_class(slab.weights, codes, factors)
-    return replace(slab, y=codes.astype(np.int8) if len(classes) == 2 else codes, weights=weights)
+def _encoded(
+    checked: tuple[StoredChunk, Summary], classes: Array, factors: Array | None
+) -> StoredChunk:
+    stored, found = checked[0], checked[1].classes
+    codes = np.searchsorted(classes, found).astype(np.int32)[stored.y]
+    weights = inputs.weighted_by_class(stored.weights, codes, factors)
+    return replace(stored, y=codes.astype(np.int8) if len(classes) == 2 else codes, weights=weights)
 
 
-def _refuse_sentinels(slab: Slab, place: tuple[int, Array | None]) -> None:
+def _refuse_sentinels(stored: StoredChunk, place: tuple[int, Array | None]) -> None:
     with _in_partition(place[0]):
-        inputs.refuse_sentinels(slab.X, slab.weights, place[1])
+        inputs.refuse_sentinels(stored.X, stored.weights, place[1])
 
 
-def _name_bad_cell(slab: Slab, where: tuple[int, Array | None]) -> None:
+def _name_bad_cell(stored: StoredChunk, where: tuple[int, Array | None]) -> None:
     with _in_partition(where[0]):
-        inputs.check_finite(slab.X, names=where[1])
+        inputs.check_finite(stored.X, names=where[1])

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from berkson.engine.arrays import Array
 from berkson.engine.grid import strength_range
 from berkson.engine.recipe import PenaltyRecipe, check_grid
-from berkson.engine.solution import Outcome
+from berkson.engine.solution import Status
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE
 from berkson.engine.solvers.path import solve_path
 from berkson.errors import InputError, SeparationWarning
@@ -138,7 +138,7 @@ def logistic_path(
             slopes = found.coef[:, 1:].ravel()
             kept = np.flatnonzero(slopes != 0)
             intercept, loss = found.coef[:, 0].copy(), found.loss / data.total_weight
-            fits[index] = intercept, kept, slopes[kept], loss, found.gap, found.outcome.value
+            fits[index] = intercept, kept, slopes[kept], loss, found.gap, found.status.value
 
     intercepts, columns, values, losses, gaps, outcomes = zip(*fits, strict=True)
     _warn_unless_converged(lambdas, outcomes)
@@ -160,16 +160,16 @@ def logistic_path(
 
 
 def _warn_unless_converged(lambdas: Array, outcomes: tuple[str, ...]) -> None:
-    for outcome in sorted(set(outcomes) - {Outcome.CONVERGED}):
+    for outcome in sorted(set(outcomes) - {Status.CONVERGED}):
         concerned = lambdas[np.array(outcomes) == outcome]
         where = f"At {len(concerned)} of the lambdas, the largest being {concerned.max():.4g},"
-        if outcome == Outcome.SEPARATED:
+        if outcome == Status.SEPARATED:
             message = (
                 f"{where} the unpenalised columns separate the classes, so their coefficients "
                 "have no finite optimum. Penalise them."
             )
             warnings.warn(message, SeparationWarning, stacklevel=3)
         else:
-            remedy = "Raise max_iter" if outcome == Outcome.ITERATION_LIMIT else "Leave them out"
+            remedy = "Raise max_iter" if outcome == Status.ITERATION_LIMIT else "Leave them out"
             message = f"{where} the fit failed to converge ({outcome}). {remedy}."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -8,7 +8,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
-from berkson.engine.solution import Outcome
+from berkson.engine.solution import Status
 from berkson.errors import ConvergenceError
 from berkson.inference.ascent import HigherPeak, check_below, climb, constrained_falls, profile
 from berkson.inference.basis import inverse_root
@@ -122,8 +122,8 @@ def _restricted(
             data, np.zeros((data.n_scores, data.n_columns)) if start is None else start
         ), held
     solution = solve_holding(data, baseline, held, start)
-    if solution.outcome not in (Outcome.CONVERGED, Outcome.SEPARATED):
-        raise ConvergenceError(f"A restricted fit ended with {solution.outcome.name.lower()}.")
+    if solution.status not in (Status.CONVERGED, Status.SEPARATED):
+        raise ConvergenceError(f"A restricted fit ended with {solution.status.name.lower()}.")
     return -solution.loss, solution.aliased
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.objective import Objective
-from berkson.engine.penalty import Penalty
-from berkson.engine.solution import Outcome, Solution
+from berkson.engine.penalty import SlopePenalty
+from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.choice import solve
 from berkson.engine.solvers.ordinal import hessian_at
 from berkson.engine.thresholds import ThresholdHessian
@@ -30,7 +30,7 @@ from berkson.inference.separation import (
 # Margins along the separating direction are 1 or more, and exp(-800) is 0 in float64.
 FAR = 800.0
 _WIDE_OFFSET = 1000.0
-_FINISHED = (Outcome.CONVERGED, Outcome.SEPARATED)
+_FINISHED = (Status.CONVERGED, Status.SEPARATED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +131,7 @@ def find_maximum(
         )
     solution = solve_holding(data, baseline, start=start)
     columns = estimable_columns(data, solution)
-    converged, cone = solution.outcome is Outcome.CONVERGED, None
+    converged, cone = solution.status is Status.CONVERGED, None
     if not converged:
         basis = separation_basis(data, columns, baseline, solution.centred)
         theta = basis.from_centred(solution.centred)
@@ -186,16 +186,16 @@ def solve_holding(
         fixed |= held
     if data.n_scores > 1:
         fixed[baseline] = True
-    attempt = partial(solve, data, Penalty(), fixed=fixed if fixed.any() else None, exact=True)
+    attempt = partial(solve, data, SlopePenalty(), fixed=fixed if fixed.any() else None, exact=True)
     solution = attempt(start=start)
-    if solution.outcome in _FINISHED or not data.has_offset:
+    if solution.status in _FINISHED or not data.has_offset:
         return solution
     ends = np.concatenate(data.map(_offset_range))
     if (span := np.ptp(ends)) < _WIDE_OFFSET:
         return solution
     # The usual start cancels the mean offset, which a few vast ones put far from every row.
     solution = attempt(start=_without_offset(data, fixed, start))
-    if solution.outcome not in _FINISHED:
+    if solution.status not in _FINISHED:
         raise ConvergenceError(
             f"The offset spans {span:,.0f} units of log odds, so nearly every row is certain and "
             "the fit stalled. If it is a size or an exposure, give its logarithm."

@@ -136,7 +136,7 @@ def _sample(
 
 def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:
     if isinstance(sample, StreamedSample):
-        cell, place = first_sentinel(sample.slabs), "some row"
+        cell, place = first_sentinel(sample.shards), "some row"
     elif cell := sentinels.find_sentinel(sample.X, sample.case_weights):
         place = source.load([]).place(int(sample.rows[cell.row]))
     if cell:

@@ -17,7 +17,7 @@ from berkson.engine.folds import (
     train_on_every_class,
 )
 from berkson.engine.recipe import PenaltyRecipe, check_columnwise
-from berkson.engine.solution import Outcome, Solution
+from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.choice import solve
 from berkson.engine.threads import thread_budget
 from berkson.errors import ConvergenceError, InputError
@@ -63,15 +63,15 @@ def fit_penalised(
         else:
             record, notices = PenaltyRecord(penalty, penalty.strength), ()
         solution = solve(data, recipe.unit(data) * record.strength, tol=_TOLERANCE)
-    if solution.outcome is Outcome.SEPARATED:
+    if solution.status is Status.SEPARATED:
         raise InputError(
             "The columns with a penalty factor of 0 separate the outcome, so they have no finite "
             "estimate. Give them a factor above 0."
         )
-    if solution.outcome is not Outcome.CONVERGED:
+    if solution.status is not Status.CONVERGED:
         raise ConvergenceError(
             f"The {record.name} fit at strength {record.strength:.4g} ended short of its optimum "
-            f"({solution.outcome}). Use a stronger penalty."
+            f"({solution.status}). Use a stronger penalty."
         )
     return PenalisedFit(solution, record, notices)
 
@@ -84,13 +84,13 @@ def _tune(
     counted: bool,
     classes: Sequence[str],
 ) -> tuple[Tuning, tuple[str, ...]]:
-    from berkson.engine.tuning import CrossValidation, log_loss_judge
+    from berkson.engine.tuning import PenaltySearch, log_loss_judge
 
     dealt = deal_folds(data, penalty.folds, penalty.seed, groups, counted)
     folds, rare = train_on_every_class(data, dealt)
     sizes = np.array([fold.test_weights(data.weights).sum() for fold in folds])
     judge = log_loss_judge(data, data.weights)
-    plan = CrossValidation(data, [recipe], folds, sizes, judge, penalty.rule)
+    plan = PenaltySearch(data, [recipe], folds, sizes, judge, penalty.rule)
     trials = plan.run(np.array(penalty.grid)) if penalty.grid else plan.search()
     tuning = plan.best_curve(trials)[1]
     notices = (

@@ -21,7 +21,7 @@ def indicator_scales(sample: Sample | StreamedSample) -> Array:
     if isinstance(sample, Sample):
         sums = _sums(sample.X, sample.case_weights)
     else:
-        sums = sample.slabs.map_sum(lambda slab: _sums(slab.X, slab.weights))
+        sums = sample.shards.map_sum(lambda stored: _sums(stored.X, stored.weights))
     filled, squares, not_indicator, total = sums
     scales = np.sqrt(np.divide(squares, filled, out=np.ones_like(filled), where=squares > 0))
     return np.where((not_indicator == 0) | (filled < _RARE * total), scales, np.nan)

@@ -12,12 +12,12 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.families.binary import logit_terms
 from berkson.engine.families.links import sigmoid
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.errors import InputError
 from berkson.plot import style
 
 if TYPE_CHECKING:
-    from berkson.engine.solvers.descent.problem import Point
+    from berkson.engine.solvers.descent.problem import Iterate
 
 MOST_ROWS = 2000  # for the contours, which take a pass over the rows at every point
 GRID = 41
@@ -102,9 +102,9 @@ def descent_paths(
     share = len(rows) / len(y)
     X, y = np.asarray(X[rows] @ np.eye(2)), y[rows]
 
-    penalty, intercept, start = Penalty(), True, np.zeros((1, 3))
+    penalty, intercept, start = SlopePenalty(), True, np.zeros((1, 3))
     if model is not None:
-        penalty = Penalty(model.l1_ratio, 1 - model.l1_ratio) * (share / model.C)
+        penalty = SlopePenalty(model.l1_ratio, 1 - model.l1_ratio) * (share / model.C)
         intercept = model.fit_intercept
         start = np.column_stack([model.history_.intercept[0], model.history_.coef[0]])
     data = make_dataset(X, y, intercept=intercept)
@@ -128,17 +128,19 @@ def descent_paths(
     return style.finish(ax, title, xlabel, ylabel, legend=True)
 
 
-def _textbook_paths(data: Dataset, penalty: Penalty, start: Array) -> dict[str, tuple[Any, ...]]:
+def _textbook_paths(
+    data: Dataset, penalty: SlopePenalty, start: Array
+) -> dict[str, tuple[Any, ...]]:
     """Each method's weights, step by step, and its colour, dashes, marker and line width."""
     from berkson.engine.solvers.descent.full_batch import fixed_steps
-    from berkson.engine.solvers.descent.problem import Moments, Problem
+    from berkson.engine.solvers.descent.problem import DescentProblem, Moments
     from berkson.engine.solvers.descent.stochastic import Sweeper
 
-    problem = Problem(data, penalty, Moments.of(data), standardize=True)
+    problem = DescentProblem(data, penalty, Moments.of(data), standardize=True)
     # The intercept starts by giving the average row even odds, as the contours roughly assume.
     first, scales = problem.at(start * [0, 1, 1]), problem.step_scales(curvature=0.25)
 
-    def weights(points: Iterable["Point"]) -> Array:
+    def weights(points: Iterable["Iterate"]) -> Array:
         return np.array([point.coef[0, 1:] for point in (first, *points)])
 
     batch = weights(islice(fixed_steps(first, BATCH_RATE * scales), BATCH_STEPS))
@@ -157,7 +159,7 @@ def _textbook_paths(data: Dataset, penalty: Penalty, start: Array) -> dict[str, 
     return paths
 
 
-def _newton_steps(point: "Point") -> Iterator["Point"]:
+def _newton_steps(point: "Iterate") -> Iterator["Iterate"]:
     """The plain method, halving a step that raises the cost. The exact solvers take shortcuts."""
     problem, data = point.problem, point.problem.data
     design = np.column_stack([np.full(data.n_rows, float(data.intercept)), data.X - problem.shift])
@@ -177,7 +179,7 @@ def _newton_steps(point: "Point") -> Iterator["Point"]:
 
 
 def _contours(
-    ax: Axes, X: Array, y: Array, penalty: Penalty, intercept: bool, least: float
+    ax: Axes, X: Array, y: Array, penalty: SlopePenalty, intercept: bool, least: float
 ) -> None:
     across, up = np.linspace(*ax.get_xlim(), GRID), np.linspace(*ax.get_ylim(), GRID)
     X = X - X.mean(axis=0) * intercept

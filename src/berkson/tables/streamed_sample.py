@@ -8,7 +8,7 @@ from berkson.engine.dataset import Dataset
 from berkson.engine.families import Family
 from berkson.engine.matrix.layout import readable
 from berkson.engine.storage.shards import Shards
-from berkson.engine.storage.stored import Slab, StoredDataset
+from berkson.engine.storage.stored import StoredChunk, StoredDataset
 from berkson.engine.storage.sums import Several
 from berkson.tables.learning.outcome import Choices, Order
 from berkson.tables.reading.source import Source
@@ -36,12 +36,12 @@ class StreamedSample(HasRecipe):
     counts: str | None
     trials: str | None
     clusters: str | None
-    slabs: Shards[Slab]
+    shards: Shards[StoredChunk]
     memory: int
 
     def dataset(self, family: Family) -> Dataset:
         intercept = self.design.intercept or self.outcome.ordered
-        return StoredDataset(self.slabs, family, intercept, self.memory)
+        return StoredDataset(self.shards, family, intercept, self.memory)
 
 
 def stream_sample(
@@ -76,12 +76,12 @@ def stream_sample(
     )
 
 
-def _stored(sample: Sample) -> tuple[Slab, tuple[object, ...]]:
+def _stored(sample: Sample) -> tuple[StoredChunk, tuple[object, ...]]:
     """The rows in their most compact form, and their part of the sums that describe the sample."""
     y = sample.y
     if sample.trials is None:
         y = y.astype(np.min_scalar_type(-sample.outcome.n_classes))
     vectors = {name: getattr(sample, name) for name in _STORED if getattr(sample, name) is not None}
-    slab = Slab(readable(sample.X), y, sample.case_weights, sample.offset, vectors)
+    chunk = StoredChunk(readable(sample.X), y, sample.case_weights, sample.offset, vectors)
     sizes = sample.account, sample.nobs, sample.n_trials, int(sample.has_fractional_counts)
-    return slab, (sample.recipe.fingerprint, *sizes)
+    return chunk, (sample.recipe.fingerprint, *sizes)

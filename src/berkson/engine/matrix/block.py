@@ -58,10 +58,10 @@ class Block(ABC):
         """values @ A, from (K, rows) to a new (K, columns)."""
 
     @abstractmethod
-    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+    def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         """A' diag(weights) A, over `rows` if given, with one weight (not negative) for each.
 
-        With `rough`, the block may work in float32.
+        With `float32`, the block may work in float32.
         """
 
     @abstractmethod
@@ -139,7 +139,7 @@ class ArrayBlock(Block):
         result: Array = np.dot(values, self.array)
         return result
 
-    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+    def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         chosen = self.array if rows is None else self.array.T.take(rows, axis=1).T
         if self.n_columns <= _NARROW:
             scaled = chosen.T * weights
@@ -147,7 +147,7 @@ class ArrayBlock(Block):
             gram: Array = total([scaled[:, part] @ chosen[part] for part in parts])
             return gram
         roots = np.sqrt(weights)[:, None]
-        if rough:
+        if float32:
             scaled = chosen.astype(np.float32)
             scaled *= roots.astype(np.float32)
         else:

@@ -86,10 +86,10 @@ class DenseBlock(Block):
         result: Array = total(tile.transposed_times(values[:, rows]) for rows, tile in tiles)
         return result
 
-    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+    def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         roots = np.sqrt(weights)
         length = max(_GRAM_ENTRIES // self.n_columns, self.n_columns)
-        buffer = np.empty((min(length, len(roots)), self.n_columns), "f4" if rough else "f8")
+        buffer = np.empty((min(length, len(roots)), self.n_columns), "f4" if float32 else "f8")
 
         def gram_of(run: slice) -> Array:
             scaled = buffer[: run.stop - run.start]

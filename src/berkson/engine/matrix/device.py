@@ -124,7 +124,7 @@ class DeviceBlock(Block):
         result: Array = total(tile.transposed_times(there[:, rows]) for rows, tile in self.tiles())
         return result
 
-    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+    def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         if not weights.shape[0]:
             return np.zeros((self.n_columns, self.n_columns))
         xp = self._xp
@@ -133,7 +133,7 @@ class DeviceBlock(Block):
         def gram_of(run: slice, copy: Any) -> Any:
             copy *= roots[run, :]
             scaled = xp.concat([roots[run, :], copy], axis=1)
-            scaled = xp.astype(scaled, xp.float32) if rough else scaled
+            scaled = xp.astype(scaled, xp.float32) if float32 else scaled
             return scaled.mT @ scaled
 
         copies = self._copies(self._X if rows is None else self._X[rows])

@@ -53,7 +53,7 @@ class JoinedBlock(Block):
         result[:, self._positions] = np.dot(values, self._numeric)
         return result
 
-    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+    def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         if rows is not None and len(rows) and len(self._positions):
             X = self._sparse.tocsr()[rows]
             sparse = SparseBlock(X.data, X.indices, X.indptr, X.shape[1])

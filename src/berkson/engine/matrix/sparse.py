@@ -100,7 +100,7 @@ class SparseBlock(Block):
         kernels.margins(*self._csr, np.ascontiguousarray(weights.T), sums[1:], squares[1:])
         return sums.T, squares.T
 
-    def gram(self, weights: Array, rows: Array | None = None, rough: bool = False) -> Array:
+    def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         half = np.zeros((self.n_columns, self.n_columns))
         chosen = np.arange(self.n_rows) if rows is None else rows
         kernels.half_gram(*self._csr, chosen, np.ascontiguousarray(weights), half)

@@ -28,13 +28,13 @@ class Quadratic:
 
     def __init__(self, hessian: Array, lower: Array, upper: Array) -> None:
         self._hessian = hessian
-        self._bounds: tuple[Array, ...] = lower, upper
+        self._bounds = lower, upper
         self._factor, self._order = np.empty(hessian.shape), np.empty(len(hessian), np.int64)
         self._count = 0  # order[:count] are the factor's rows
         self._scratch = np.empty((8, len(hessian)))
         self.least_pivot = 1.0  # in the factor, relative to the diagonal
 
-    def penalise(self, l1: Array, l2: Array, *bounds: Array) -> Self:
+    def penalise(self, l1: Array, l2: Array, bounds: tuple[Array, Array] | None = None) -> Self:
         """The lower and upper `bounds` stay as they were, unless given."""
         self._bounds = bounds or self._bounds
         self._model = self._hessian, l2, l1, *self._bounds
@@ -202,7 +202,7 @@ def _minimise(
     least = 1.0
     for slot in range(count):
         j = order[slot]
-        least = min(least, factor[slot, slot] ** 2 / max(hessian[j, j] + l2[j], 1e-100))
+        least = min(least, factor[slot, slot] ** 2 / max(hessian[j, j] + l2[j], 1e-250))
     return count, decrease, least
 
 
@@ -237,7 +237,7 @@ def _append(hessian: Array, l2: Array, factor: Array, order: Array, count: int, 
     for slot in range(count):
         row[slot] = hessian[j, order[slot]]
     left = diagonal - _forward(factor, count, row)
-    row[count] = np.sqrt(max(abs(left), SINGULAR_PIVOT * diagonal, 1e-150))
+    row[count] = np.sqrt(max(abs(left), SINGULAR_PIVOT * diagonal, 1e-250))
     order[count] = j
     return count + 1
 

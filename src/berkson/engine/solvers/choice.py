@@ -13,8 +13,8 @@ from berkson.engine.aliasing import Dependence, find_dependence
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
 from berkson.engine.objective import NotFinite, Objective, Point
-from berkson.engine.penalty import Penalty, Terms, with_intercept
-from berkson.engine.solution import Outcome, Solution
+from berkson.engine.penalty import PenaltyArrays, SlopePenalty, with_intercept
+from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers import costs, starts
 from berkson.engine.solvers.driver import minimise
 from berkson.engine.solvers.empty_columns import NonEmptyColumns
@@ -40,7 +40,7 @@ def solving() -> Iterator[None]:
 
 def solve(
     data: Dataset,
-    penalty: Penalty,
+    penalty: SlopePenalty,
     start: Array | None = None,
     fixed: Array | None = None,
     tol: float = TOLERANCE,
@@ -65,16 +65,16 @@ def solve(
                 return next(solve_proximal(data, penalty, [1.0], start, tol, max_iter))
             too_wide = data.n_columns > existence.WIDEST_LIMIT and not (np.any(penalty.l2) or exact)
             if too_wide and existence.a_class_lacks_a_column(data):
-                faint = Penalty(l2=existence.faint_ridge(data))
+                faint = SlopePenalty(l2=existence.faint_ridge(data))
                 near = solve(data, faint, start, fixed, max(tol, 1e-3), max_iter)
-                return replace(near, outcome=Outcome.SEPARATED, objective=near.loss, gap=math.nan)
+                return replace(near, status=Status.SEPARATED, objective=near.loss, gap=math.nan)
             aliased, whitening = examine(data, penalty, fixed, exact)
             if whitening is None:
                 return solve_smooth(data, penalty, aliased, start, fixed, tol, max_iter, exact)
             start = None if start is None else whitening.whiten(start)
             options = aliased, start, fixed, tol, max_iter, exact
             solution = whitening.expand(
-                solve_smooth(whitening.data, Penalty(l2=whitening.l2), *options)
+                solve_smooth(whitening.data, SlopePenalty(l2=whitening.l2), *options)
             )
             if exact:
                 hessian = Objective(data, np.zeros(data.n_columns)).loss_hessian(solution.centred)
@@ -86,7 +86,7 @@ def solve(
 
 def _solve_ordinal(
     data: Dataset,
-    penalty: Penalty,
+    penalty: SlopePenalty,
     start: Array | None,
     fixed: Array | None,
     tol: float,
@@ -98,16 +98,18 @@ def _solve_ordinal(
     if whitening is None or not penalty.is_smooth:
         return fit_ordinal(data, penalty, aliased, start, fixed, goal)
     start = None if start is None else whitening.whiten(start)
-    whitened = fit_ordinal(whitening.data, Penalty(l2=whitening.l2), aliased, start, fixed, goal)
+    whitened = fit_ordinal(
+        whitening.data, SlopePenalty(l2=whitening.l2), aliased, start, fixed, goal
+    )
     solution = whitening.expand(whitened)
     return replace(solution, hessian=hessian_at(data, solution.centred))
 
 
 def examine(
-    data: Dataset, penalty: Penalty, fixed: Array | None = None, exact: bool = False
+    data: Dataset, penalty: SlopePenalty, fixed: Array | None = None, exact: bool = False
 ) -> tuple[Array, Whitening | None]:
     """The aliased columns, and the whitening that any nearly equal ones need."""
-    movable = np.ones(data.n_columns, bool) if fixed is None else ~fixed.all(axis=0)
+    movable = np.ones(data.n_columns, bool) if fixed is None else np.asarray(~fixed.all(axis=0))
     movable[0] &= data.intercept
     weight = penalty.l1 + penalty.l2
     for bound in (penalty.lower, penalty.upper):
@@ -127,7 +129,7 @@ def examine(
 
 def solve_smooth(
     data: Dataset,
-    penalty: Penalty,
+    penalty: SlopePenalty,
     aliased: Array,
     start: Array | None,
     fixed: Array | None,
@@ -155,7 +157,7 @@ def solve_smooth(
         gap = objective.duality_gap(point)
         if gap <= goal.target(point, data):
             method = "Newton from a smaller problem" if start is None else "warm start"
-            finish = Finish(point, Outcome.CONVERGED, 0, gap)
+            finish = Finish(point, Status.CONVERGED, 0, gap)
             return finish.solution(data, point.coef, method, objective.passes, aliased)
     rule = smooth_rule(objective, unpenalised, exact)
     finish = minimise(objective, rule, point, goal)
@@ -172,7 +174,7 @@ def solve_smooth(
 
 def solve_proximal(
     data: Dataset,
-    unit: Penalty,
+    unit: SlopePenalty,
     strengths: Sequence[float],
     start: Array | None,
     tol: float,
@@ -188,7 +190,7 @@ def solve_proximal(
             yield from solve_proximal(data, unit, list(run), start, tol, max_iter)
         return
     aliased, whitening = examine(data, unit * min(strengths))
-    terms = Terms.of(unit, data.n_scores, data.n_columns)
+    terms = PenaltyArrays.of(unit, data.n_scores, data.n_columns)
     objective = Objective(data, np.zeros(data.n_columns))
     unpenalised = (terms.l1 + terms.l2 == 0) & (terms.lower[0] < terms.upper[0])
     in_doubt = bool(unpenalised[1:].any() or not all(strengths)) and not exists
@@ -211,7 +213,9 @@ def _goal(objective: Objective, tol: float, max_iter: int, unpenalised: bool, ex
     return Goal(tol, max_iter, polish, may_separate=unpenalised and (exact or tol <= LOOSE))
 
 
-def _a_sample_overlaps(objective: Objective, penalty: Penalty, point: Point, known: Array) -> bool:
+def _a_sample_overlaps(
+    objective: Objective, penalty: SlopePenalty, point: Point, known: Array
+) -> bool:
     """If some rows fix every coefficient, all the rows do, which spares their exact Hessian.
 
     `known` marks the columns that are aliased in all the rows.
@@ -223,12 +227,12 @@ def _a_sample_overlaps(objective: Objective, penalty: Penalty, point: Point, kno
         return False
     sample, start = starts.balanced_sample(data, count), data.to_original(point.coef)
     fit = solve(sample, penalty, start, objective.fixed, LOOSE, max_iter=12)
-    return fit.outcome is Outcome.CONVERGED and not (fit.aliased & ~known).any()
+    return fit.status is Status.CONVERGED and not (fit.aliased & ~known).any()
 
 
 def _past_far_rows(
     data: Dataset,
-    penalty: Penalty,
+    penalty: SlopePenalty,
     solution: Solution,
     refit: Callable[[Dataset, Array, bool], Solution],
     fixed: Array | None = None,
@@ -238,7 +242,7 @@ def _past_far_rows(
     If the rows that are still in doubt fix every coefficient, the optimum is finite after all.
     `refit` takes rows, a start, and whether their optimum is known to exist.
     """
-    if solution.outcome is not Outcome.SEPARATED or data.is_narrowed:
+    if solution.status is not Status.SEPARATED or data.is_narrowed:
         return solution
     free = (with_intercept(penalty.l1 + penalty.l2, not data.intercept, data.n_columns) == 0) & (
         ~solution.aliased if fixed is None else ~fixed.all(axis=0)
@@ -248,7 +252,7 @@ def _past_far_rows(
     if rest is None or free.sum() > costs.LARGEST_FACTOR or find_dependence(rest, free)[0].any():
         return solution
     near = refit(rest, solution.coef, False)
-    if near.outcome is not Outcome.CONVERGED:
+    if near.status is not Status.CONVERGED:
         return solution
     objective = Objective(data, np.zeros(data.n_columns))
     value = objective.evaluate(data.to_centred(near.coef)).loss + penalty.value(near.coef[:, 1:])
@@ -260,14 +264,14 @@ def _past_far_rows(
     )
 
 
-def _with_ridge(hessian: Array, penalty: Penalty, data: Dataset) -> Array:
+def _with_ridge(hessian: Array, penalty: SlopePenalty, data: Dataset) -> Array:
     l2 = with_intercept(penalty.l2, 0.0, data.n_columns)
     hessian.flat[:: len(hessian) + 1] += np.tile(l2, data.n_scores)
     return hessian
 
 
 def _guess(
-    objective: Objective, penalty: Penalty, start: Array | None, max_iter: int
+    objective: Objective, penalty: SlopePenalty, start: Array | None, max_iter: int
 ) -> Array | None:
     data = objective.data
     if start is not None:
@@ -280,7 +284,7 @@ def _guess(
     ):
         return starts.from_sample(data, penalty, objective.fixed, solve)
     if penalty.is_smooth and (row_space := starts.RowSpace.of(data, penalty)):
-        return row_space.expand(solve(row_space.data, Penalty(l2=1.0)).coef)
+        return row_space.expand(solve(row_space.data, SlopePenalty(l2=1.0)).coef)
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.objective import Objective, Point, inner
-from berkson.engine.penalty import Terms
+from berkson.engine.penalty import PenaltyArrays
 from berkson.engine.solvers import costs
 
 
@@ -45,7 +45,7 @@ def duality_gap(objective: Objective, point: Point, enough: float) -> float | No
     return 0.5 * inner(step, pushed) + float(gains.sum()) + max(rest, 0.0)
 
 
-def _gains(coef: Array, gradient: Array, l2: Array, terms: Terms | None) -> Array:
+def _gains(coef: Array, gradient: Array, l2: Array, terms: PenaltyArrays | None) -> Array:
     """Each column's term of the gap; 0 for those without a ridge."""
     inverse = np.divide(1.0, l2, out=np.zeros_like(l2), where=l2 > 0)
     if terms is None:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
-from berkson.engine.penalty import Penalty, with_intercept
+from berkson.engine.penalty import SlopePenalty, with_intercept
 from berkson.engine.solution import Solution
 
 
@@ -34,12 +34,12 @@ class NonEmptyColumns:
     """The same problem without the columns whose coefficients can only be 0."""
 
     data: Dataset
-    penalty: Penalty
+    penalty: SlopePenalty
     chosen: Array  # among the whole problem's columns, with the intercept's
     unpenalised: Array  # a mask of all those columns
 
     @classmethod
-    def of(cls, data: Dataset, penalty: Penalty) -> "NonEmptyColumns | None":
+    def of(cls, data: Dataset, penalty: SlopePenalty) -> "NonEmptyColumns | None":
         nonzero: Array | bool = False
         if penalty.lower is not None or penalty.upper is not None:
             nonzero = np.clip(0.0, penalty.lower, penalty.upper) != 0
@@ -48,7 +48,7 @@ class NonEmptyColumns:
         narrow, columns = found
         return cls(
             narrow,
-            Penalty(*(part[columns] if np.ndim(part) else part for part in astuple(penalty))),
+            SlopePenalty(*(part[columns] if np.ndim(part) else part for part in astuple(penalty))),
             np.append(0, columns + 1),
             with_intercept(penalty.l1 + penalty.l2, 1.0, data.n_columns) == 0,
         )

@@ -17,8 +17,8 @@ from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.families.binary import logit_terms
 from berkson.engine.folds import training_data
-from berkson.engine.penalty import Penalty, Terms
-from berkson.engine.solution import Outcome
+from berkson.engine.penalty import PenaltyArrays, SlopePenalty
+from berkson.engine.solution import Status
 from berkson.engine.solvers.choice import solve
 from berkson.engine.whitening import nearly_equal_columns
 
@@ -48,7 +48,9 @@ def suits(data: Dataset) -> bool:
     ):
         return False
     with np.errstate(all="ignore"):  # each fold would need its own whitening
-        return not nearly_equal_columns(data, Penalty(), np.ones(data.n_columns, bool))[1:].any()
+        return not nearly_equal_columns(data, SlopePenalty(), np.ones(data.n_columns, bool))[
+            1:
+        ].any()
 
 
 def _is_cheap(data: Dataset) -> bool:
@@ -59,14 +61,14 @@ class Lockstep:
     """`weights` is (folds, rows). What the folds hold out must add up to the weights of `data`."""
 
     def __init__(
-        self, data: Dataset, weights: Array, units: list[Penalty], tol: float, max_iter: int
+        self, data: Dataset, weights: Array, units: list[SlopePenalty], tol: float, max_iter: int
     ) -> None:
         self._data, self._weights, self._units = data, weights, units
         self._tol, self._max_iter = tol, max_iter
-        self._terms = [Terms.of(unit, 1, data.n_columns) for unit in units]
+        self._terms = [PenaltyArrays.of(unit, 1, data.n_columns) for unit in units]
         self._unit = np.array([(terms.l1, terms.l2) for terms in self._terms]).swapaxes(0, 1)
         self._cheap = _is_cheap(data)
-        self._rough = not self._cheap  # whether Gram matrices are in float32
+        self._float32 = not self._cheap  # whether Gram matrices are in float32
         self._polished = math.inf
         if data.n_rows * data.n_columns < _SMALL:
             self._polished = _POLISHED * min(1.0, data.total_weight / data.n_rows)
@@ -104,8 +106,8 @@ class Lockstep:
                 drift = 0.0 if self._cheap else _ALIKE
             moved, decrease = self._step(coef)
             least_pivot = min(model.least_pivot for model in self._models)
-            if self._rough and not least_pivot > 1e-3:
-                self._rough, self._models = False, []
+            if self._float32 and not least_pivot > 1e-3:
+                self._float32, self._models = False, []
                 continue
             if not least_pivot > 1e-11:
                 return None
@@ -155,11 +157,11 @@ class Lockstep:
         for own in weights:
             rows = np.flatnonzero((own < whole) & alike)
             held_out = (whole[rows] - own[rows]) * shared[rows]
-            parts.append(chunk.block.gram(held_out, rows, self._rough))
+            parts.append(chunk.block.gram(held_out, rows, self._float32))
         hessians: Array = np.sum(parts, axis=0) - parts
         if len(apart):
             curvatures = _curvature(chunk, scores[:, apart]) * weights[:, apart]
-            hessians += [chunk.block.gram(own, apart, self._rough) for own in curvatures]
+            hessians += [chunk.block.gram(own, apart, self._float32) for own in curvatures]
         return hessians
 
     def _one_by_one(self, start: Array, strength: float) -> FoldFits:
@@ -173,7 +175,7 @@ class Lockstep:
         return FoldFits(
             data.to_centred(np.concatenate([solution.coef for solution in solutions])),
             np.array([solution.iterations for solution in solutions]),
-            np.array([solution.outcome is Outcome.CONVERGED for solution in solutions]),
+            np.array([solution.status is Status.CONVERGED for solution in solutions]),
         )
 
 
@@ -208,7 +210,7 @@ class _Ridge:
         return decrease
 
 
-def _model(hessian: Array, unit: Penalty, terms: Terms) -> "_Ridge | Quadratic":
+def _model(hessian: Array, unit: SlopePenalty, terms: PenaltyArrays) -> "_Ridge | Quadratic":
     if unit.is_smooth:
         return _Ridge(hessian)
     from berkson.engine.solvers.active_set import Quadratic

@@ -102,7 +102,7 @@ class Newton(StepRule):
     def _refresh(self, coef: Array) -> None:
         sampling, self._factor = self._sampling, None  # makes room for the next
         while True:
-            matrix = self._objective.loss_hessian(coef, sampling.share, sampling.rough)
+            matrix = self._objective.loss_hessian(coef, sampling.share, sampling.float32)
             self._exact_loss_hessian = matrix.copy() if sampling.exact and not self._cheap else None
             if self._ridge.ndim == 1:
                 matrix.flat[:: len(matrix) + 1] += self._ridge

@@ -14,7 +14,7 @@ from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.families import Cumulative
 from berkson.engine.families.cumulative import limits
 from berkson.engine.objective import Objective, Point
-from berkson.engine.penalty import Penalty, Terms
+from berkson.engine.penalty import PenaltyArrays, SlopePenalty
 from berkson.engine.solution import Solution
 from berkson.engine.solvers.driver import StepRule, minimise
 from berkson.engine.solvers.line_search import Step
@@ -131,14 +131,14 @@ class OrdinalNewton(StepRule):
 
 def fit_ordinal(
     data: Dataset,
-    penalty: Penalty,
+    penalty: SlopePenalty,
     aliased: Array,
     start: Array | None,
     fixed: Array | None,
     goal: Goal,
 ) -> Solution:
     """The slopes marked `fixed` keep their values in `start`. The Hessian is the loss's."""
-    terms, width = Terms.of(penalty, 1, data.n_columns), data.n_columns
+    terms, width = PenaltyArrays.of(penalty, 1, data.n_columns), data.n_columns
     held = aliased[None] | (False if fixed is None else fixed) | (np.arange(width) == 0)
     objective = OrdinalObjective(data, terms.l2, held)
     if not penalty.is_smooth:

@@ -6,7 +6,7 @@ import numpy as np
 
 from berkson.engine.dataset import Dataset
 from berkson.engine.objective import Objective
-from berkson.engine.penalty import Penalty, Terms
+from berkson.engine.penalty import PenaltyArrays, SlopePenalty
 from berkson.engine.solution import Solution
 from berkson.engine.solvers import starts
 from berkson.engine.solvers.choice import (
@@ -25,7 +25,7 @@ from berkson.engine.solvers.ordinal import OrdinalObjective
 
 def solve_path(
     data: Dataset,
-    unit: Penalty,
+    unit: SlopePenalty,
     strengths: Iterable[float],
     tol: float = TOLERANCE,
     max_iter: int = MAX_ITER,
@@ -44,7 +44,7 @@ def solve_path(
 
 
 def _path(
-    data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
+    data: Dataset, unit: SlopePenalty, strengths: list[float], tol: float, max_iter: int
 ) -> Iterator[Solution]:
     if data.family.n_thresholds or (unit.is_smooth and not all(strengths)):
         start = None  # each is examined afresh, since other columns are aliased at strength 0
@@ -62,15 +62,15 @@ def _path(
 
 
 def _smooth_path(
-    data: Dataset, unit: Penalty, strengths: list[float], tol: float, max_iter: int
+    data: Dataset, unit: SlopePenalty, strengths: list[float], tol: float, max_iter: int
 ) -> Iterator[Solution]:
     weakest = min(strengths)
     aliased, whitening = examine(data, unit * weakest)
     if whitening is not None:
-        data, unit = whitening.data, Penalty(l2=whitening.l2 / weakest)
+        data, unit = whitening.data, SlopePenalty(l2=whitening.l2 / weakest)
     history, smaller = Extrapolator(smooth=True), None
     if row_space := starts.RowSpace.of(data, unit):
-        smaller = _smooth_path(row_space.data, Penalty(l2=1.0), strengths, tol, max_iter)
+        smaller = _smooth_path(row_space.data, SlopePenalty(l2=1.0), strengths, tol, max_iter)
     for strength in strengths:
         guess = history.guess(strength) if history else None
         if row_space and smaller:
@@ -81,16 +81,16 @@ def _smooth_path(
         yield solution if whitening is None else whitening.expand(solution)
 
 
-def largest_strength(data: Dataset, unit: Penalty) -> float:
+def largest_strength(data: Dataset, unit: SlopePenalty) -> float:
     """The least strength at which every coefficient with an L1 penalty is zero."""
-    terms = Terms.of(unit, data.n_scores, data.n_columns)
+    terms = PenaltyArrays.of(unit, data.n_scores, data.n_columns)
     penalised = terms.l1 > 0
     if not penalised.any():
         return 0.0
     others = np.flatnonzero(~penalised)
     rest = terms.columns(others[1:])
     bounded = np.isfinite(rest.lower).any() or np.isfinite(rest.upper).any()
-    bounds = Penalty(lower=rest.lower[0], upper=rest.upper[0]) if bounded else Penalty()
+    bounds = SlopePenalty(lower=rest.lower[0], upper=rest.upper[0]) if bounded else SlopePenalty()
     coef = starts.null_model(data)
     with solving():
         fitted = np.append(others, np.arange(data.n_columns, coef.shape[1]))

@@ -1,4 +1,4 @@
-"""Cheap stand-ins for the inverse Hessian, to guide conjugate gradients."""
+"""Cheap approximations to the inverse Hessian, to guide conjugate gradients."""
 
 from typing import Protocol
 
@@ -97,19 +97,21 @@ class ClassBlocks:
             if not self._sampling.rejects(factor.least_pivot()):
                 self._factors.append(factor)
         # An estimated product would hide the flat directions by which separation shows itself.
-        rough = self._sampling.rough and _is_penalised(self._objective)
+        float32 = self._sampling.float32 and _is_penalised(self._objective)
         modest = 1e-6 < diagonal.max() < _LARGEST_IN_FLOAT32
-        self.diagonal = diagonal.astype(np.float32 if rough and modest else np.float64)
+        self.diagonal = diagonal.astype(np.float32 if float32 and modest else np.float64)
 
     def _class_hessian(self, coef: Array, k: int) -> Array:
-        matrix = self._objective.class_hessian(coef, k, self._sampling.share, self._sampling.rough)
+        matrix = self._objective.class_hessian(
+            coef, k, self._sampling.share, self._sampling.float32
+        )
         matrix.flat[:: len(matrix) + 1] += self._objective.l2
         return matrix
 
     def _factorise(self, matrix: Array, k: int) -> Cholesky:
         free = self._free(k)
         matrix = matrix[free][:, free]
-        return Cholesky(matrix.astype(np.float32) if self._sampling.rough else matrix)
+        return Cholesky(matrix.astype(np.float32) if self._sampling.float32 else matrix)
 
     def _free(self, k: int) -> Array | slice:
         return slice(None) if self._objective.fixed is None else ~self._objective.fixed[k]

@@ -16,8 +16,8 @@ from scipy.linalg import solve_triangular
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.objective import Objective, Point
-from berkson.engine.penalty import Terms
-from berkson.engine.solution import Outcome, Solution
+from berkson.engine.penalty import PenaltyArrays
+from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.driver import StepRule, minimise
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.stopping import Goal
@@ -31,7 +31,7 @@ _GAP_INFLATION = 30.0  # for directions in which the other columns have not yet 
 
 def fit_profiled(
     whitening: Whitening,
-    unit: Terms,
+    unit: PenaltyArrays,
     aliased: Array,
     strengths: Sequence[float],
     start: Array | None,
@@ -49,7 +49,7 @@ def fit_profiled(
         solution = replace(
             inner,
             objective=finish.point.value,
-            outcome=finish.outcome if inner.outcome is Outcome.CONVERGED else inner.outcome,
+            status=finish.status if inner.status is Status.CONVERGED else inner.status,
             method=f"variable projection with {inner.method}",
             iterations=finish.iterations,
             passes=profile.passes,
@@ -66,7 +66,12 @@ class _Profile(Objective):
     """
 
     def __init__(
-        self, whitening: Whitening, unit: Terms, aliased: Array, start: Array | None, goal: Goal
+        self,
+        whitening: Whitening,
+        unit: PenaltyArrays,
+        aliased: Array,
+        start: Array | None,
+        goal: Goal,
     ) -> None:
         data, columns = whitening.data, whitening.columns
         super().__init__(data, np.zeros(data.n_columns))

@@ -12,7 +12,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point
-from berkson.engine.penalty import Terms
+from berkson.engine.penalty import PenaltyArrays
 from berkson.engine.solvers import costs
 from berkson.engine.solvers.active_set import SLACK, Quadratic
 from berkson.engine.solvers.driver import StepRule
@@ -29,7 +29,7 @@ class ProximalRule(StepRule):
         self._objective = objective
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PenaltyArrays:
         assert self._objective.terms is not None
         return self._objective.terms
 
@@ -116,7 +116,7 @@ class ProximalNewton(ProximalRule):
             columns = np.arange(n_columns)
         sampling = Sampling(1.0, False) if cheap else self._sampling
         subset = None if len(columns) == n_columns else columns
-        matrix = objective.loss_hessian(point.coef, sampling.share, sampling.rough, subset)
+        matrix = objective.loss_hessian(point.coef, sampling.share, sampling.float32, subset)
         price = costs.hessian(objective, sampling.share, len(columns)) / objective.pass_cost
         places = columns
         if n_scores > 1:
@@ -132,7 +132,7 @@ class ProximalNewton(ProximalRule):
         terms, start, places = self.terms, point.coef.ravel("F"), hessian.places
         if not hessian.penalised:
             bounds = terms.lower.ravel("F")[places], terms.upper.ravel("F")[places]
-            hessian.model.penalise(terms.l1[hessian.columns], terms.l2[hessian.columns], *bounds)
+            hessian.model.penalise(terms.l1[hessian.columns], terms.l2[hessian.columns], bounds)
             hessian.penalised = True
         coef, moved = start[places], np.zeros(len(start))
         decrease = hessian.model.minimise(point.gradient.ravel("F")[places], coef, point.value)

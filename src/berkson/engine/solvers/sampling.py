@@ -22,7 +22,7 @@ def gap_inflation(drift: float, exact: bool) -> float:
 @dataclass(slots=True)
 class Sampling:
     share: float
-    rough: bool
+    float32: bool
 
     @classmethod
     def worth(cls, objective: Objective, passes: float, fewest_per_column: int) -> "Sampling":
@@ -36,7 +36,7 @@ class Sampling:
 
     @property
     def exact(self) -> bool:
-        return self.share == 1 and not self.rough
+        return self.share == 1 and not self.float32
 
     def widen(self, factor: float) -> None:
         self.share = self.share * factor if self.share * factor < 0.7 else 1.0
@@ -44,15 +44,15 @@ class Sampling:
     def distrust(self, length: float) -> None:
         """After a step that had to be cut to `length`: more rows, and float64 if it failed."""
         self.widen(4)
-        self.rough &= length > 0
+        self.float32 &= length > 0
 
     def make_exact(self) -> None:
-        self.share, self.rough = 1.0, False
+        self.share, self.float32 = 1.0, False
 
     def rejects(self, least_pivot: float) -> bool:
         """Whether a factor is too near singular to trust. If so, the next is computed better."""
-        if self.rough and not least_pivot > _FLOAT32_PIVOT:
-            self.rough = False
+        if self.float32 and not least_pivot > _FLOAT32_PIVOT:
+            self.float32 = False
         elif self.share < 1 and not least_pivot > _SINGULAR_PIVOT:
             self.share = 1.0
         else:

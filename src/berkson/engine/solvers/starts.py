@@ -12,7 +12,7 @@ from berkson.engine.draw import draw
 from berkson.engine.matrix.block import runs, total
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import BLOCK_ROWS
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.solution import Solution
 from berkson.engine.threads import parallel_map, thread_budget
 
@@ -50,7 +50,7 @@ def balanced_sample(data: Dataset, count: float) -> Dataset:
     return sample
 
 
-def from_sample(data: Dataset, penalty: Penalty, fixed: Array | None, solve: Solver) -> Array:
+def from_sample(data: Dataset, penalty: SlopePenalty, fixed: Array | None, solve: Solver) -> Array:
     """The fit to a sixteenth of the rows."""
     sample = balanced_sample(data, data.n_rows / THINNING)
     # Sampling error alone leaves a gap of about THINNING / 2 for each coefficient.
@@ -75,8 +75,8 @@ def _draw_by_class(chunk: Chunk, rarity: Array, count: float) -> tuple[Array, Ar
     else:
         balance = rarity[0] + chunk.y * (rarity[1] - rarity[0])
     importance = balance if chunk.weights is None else balance * chunk.weights
-    rows, stand_ins = draw(importance, len(rarity) / count)
-    return rows, stand_ins / balance[rows]
+    rows, sampling_weights = draw(importance, len(rarity) / count)
+    return rows, sampling_weights / balance[rows]
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class RowSpace:
     l2: float | Array
 
     @classmethod
-    def of(cls, data: Dataset, penalty: Penalty) -> "RowSpace | None":
+    def of(cls, data: Dataset, penalty: SlopePenalty) -> "RowSpace | None":
         """None unless the data are dense, wide and short enough for this to save time."""
         wide = data.n_columns > max(2 * data.n_rows, 100) and data.n_rows <= 1500
         if not (wide and isinstance(data.X, np.ndarray) and np.all(penalty.l2)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
 from berkson.engine.objective import Objective, Point, inner
-from berkson.engine.solution import Outcome, Solution
+from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.duality import duality_gap
 from berkson.engine.solvers.line_search import ROUNDING, Step
 
@@ -38,7 +38,7 @@ class Goal:
 @dataclass(frozen=True)
 class Finish:
     point: Point
-    outcome: Outcome
+    status: Status
     iterations: int
     gap: float  # absolute
 
@@ -51,7 +51,7 @@ class Finish:
             centred=coef,
             objective=self.point.value,
             loss=self.point.loss,
-            outcome=self.outcome,
+            status=self.status,
             method=method,
             iterations=self.iterations,
             passes=passes,
@@ -77,7 +77,7 @@ class StoppingRule:
     def at(self, point: Point) -> Finish | None:
         existence = self.existence
         if existence.is_perfect_fit(point):
-            return self._finish(point, Outcome.SEPARATED, point.value)
+            return self._finish(point, Status.SEPARATED, point.value)
         self._enough = max(self._goal.tol, ROUNDING) * point.value
         self._target = min(self._goal.tol * point.value, self._polished, self._ceiling)
         if existence.in_doubt:
@@ -109,12 +109,12 @@ class StoppingRule:
         if is_met and not in_doubt:
             if step.gap <= self._polished < math.inf:
                 point = replace(point, coef=step.from_(point.coef))  # too small to need checking
-            return self._finish(point, Outcome.CONVERGED, self._proven or step.gap)
+            return self._finish(point, Status.CONVERGED, self._proven or step.gap)
         if self.iterations >= self._goal.max_iter:
             close = step.gap <= self._enough and self._ceiling == math.inf
             converged = close and not (in_doubt or self._moving)
-            outcome = Outcome.CONVERGED if converged else Outcome.ITERATION_LIMIT
-            return self._finish(point, outcome, step.gap)
+            status = Status.CONVERGED if converged else Status.ITERATION_LIMIT
+            return self._finish(point, status, step.gap)
         self.existence.plan(point, step, is_met)
         return None
 
@@ -123,16 +123,14 @@ class StoppingRule:
         existence = self.existence
         self._far_rows.observe(step, after)
         if existence.fails(step, after, length):
-            return Finish(after, Outcome.SEPARATED, self.iterations + 1, step.gap)
+            return Finish(after, Status.SEPARATED, self.iterations + 1, step.gap)
         self._failures = 0 if length else self._failures + 1
         if not (length or existence.is_under_test) and (step.exact or self._failures > _FAILURES):
             # Rounding may take the last of a separating direction's curvature early.
             if existence.in_doubt and self._last_gap <= 100 * existence.flat(point):
-                return self._finish(point, Outcome.SEPARATED, self._last_gap)
+                return self._finish(point, Status.SEPARATED, self._last_gap)
             converged = step.gap <= self._enough and not existence.in_doubt
-            return self._finish(
-                point, Outcome.CONVERGED if converged else Outcome.STALLED, step.gap
-            )
+            return self._finish(point, Status.CONVERGED if converged else Status.STALLED, step.gap)
         self.iterations, self._last_gap = self.iterations + 1, step.gap
         return None
 
@@ -141,8 +139,8 @@ class StoppingRule:
         at_floor = self._last_gap <= 2 * step.gap <= 2 * self._enough and point.movement < 1e-5
         return (step.gap <= self._target or at_floor) and not self._moving
 
-    def _finish(self, point: Point, outcome: Outcome, gap: float) -> Finish:
-        return Finish(point, outcome, self.iterations, gap)
+    def _finish(self, point: Point, status: Status, gap: float) -> Finish:
+        return Finish(point, status, self.iterations, gap)
 
 
 class ExistenceTest:

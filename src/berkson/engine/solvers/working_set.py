@@ -14,8 +14,8 @@ from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.families.binary import logit_terms
 from berkson.engine.objective import Objective, Point
-from berkson.engine.penalty import Terms
-from berkson.engine.solution import Outcome, Solution
+from berkson.engine.penalty import PenaltyArrays
+from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers import coordinates
 from berkson.engine.solvers.active_set import SLACK
 from berkson.engine.solvers.driver import StepRule, minimise
@@ -41,7 +41,9 @@ class _Fit:
 class ProximalProblem:
     """Keeps its solution and working set from one fit to the next. `guess` is centred."""
 
-    def __init__(self, data: Dataset, unit: Terms, aliased: Array, guess: Array | None) -> None:
+    def __init__(
+        self, data: Dataset, unit: PenaltyArrays, aliased: Array, guess: Array | None
+    ) -> None:
         self._data, self._unit, self._aliased = data, unit, aliased
         self._free = (unit.l1 + unit.l2 == 0) & np.isinf(unit.lower[0]) & np.isinf(unit.upper[0])
         self._free[0] = data.intercept
@@ -98,7 +100,7 @@ class ProximalProblem:
                 finish = trial.finish
                 iterations += finish.iterations
                 passes += trial.passes + (not working.is_whole)
-                optimal_so_far = finish.outcome in (Outcome.CONVERGED, Outcome.SEPARATED)
+                optimal_so_far = finish.status in (Status.CONVERGED, Status.SEPARATED)
                 if optimal_so_far and (not complete or working.misses_columns(gradient, strength)):
                     if not finish.iterations:  # the next set must be larger, or this could repeat
                         tried = tried | np.isin(np.arange(data.n_columns), working.columns)
@@ -149,7 +151,9 @@ def _screen(data: Dataset, ratio: Array, kept: int, at_once: bool) -> tuple[Arra
 
 
 class _WorkingSet:
-    def __init__(self, data: Dataset, unit: Terms, columns: Array, by_coordinates: bool) -> None:
+    def __init__(
+        self, data: Dataset, unit: PenaltyArrays, columns: Array, by_coordinates: bool
+    ) -> None:
         self._unit, self._by_coordinates = unit, by_coordinates
         self.is_whole = len(columns) > 0.6 * data.n_columns or data.n_columns <= 32
         self.columns = np.arange(data.n_columns) if self.is_whole else columns

@@ -23,7 +23,7 @@ _VALUES_FETCHED = 2_000_000  # in a pass
 _SHARE_FETCHED = 0.01  # of a column, at most
 
 
-class Columns(NamedTuple):
+class WeightedColumns(NamedTuple):
     values: Sequence[Array]  # NaN is a gap
     frequencies: Array | None  # how many rows each row stands for
 
@@ -37,7 +37,7 @@ def quantiles(x: Array, shares: Shares, frequencies: Array | None = None) -> Arr
     return _between(_ranked(x, ranks, frequencies), fractions)
 
 
-def quantiles_of(pieces: Shards[Columns], shares: Shares) -> Array:
+def quantiles_of(pieces: Shards[WeightedColumns], shares: Shares) -> Array:
     """(columns, shares). A column that has only gaps gets NaN."""
     if len(pieces) == 1:
         return pieces.map_sum(_by_sorting, shares)
@@ -95,7 +95,7 @@ def _present(x: Array, frequencies: Array | None) -> tuple[Array, Array | None]:
     return x[~gaps], None if frequencies is None else frequencies[~gaps]
 
 
-def _by_sorting(columns: Columns, shares: Shares) -> Array:
+def _by_sorting(columns: WeightedColumns, shares: Shares) -> Array:
     def of_block(block: Array) -> Array:
         if columns.frequencies is None and not np.isnan(block).any():
             return quantiles(block, shares)
@@ -133,7 +133,7 @@ class _Bins:
         return _Search(column, self.lows[k], self.highs[k], self.sizes[k], slots, ranks)
 
 
-def _extents(columns: Columns) -> _Bins:
+def _extents(columns: WeightedColumns) -> _Bins:
     """A bin for each whole column."""
     found = []
     for x, frequencies in (_present(x, columns.frequencies) for x in columns.values):
@@ -161,7 +161,7 @@ def _narrowed(search: _Search, bins: _Bins) -> list[_Search]:
     return searches
 
 
-def _look(columns: Columns, asked: list[tuple[int, float, float, int]]) -> Several:
+def _look(columns: WeightedColumns, asked: list[tuple[int, float, float, int]]) -> Several:
     """For each range asked for, its bins or, if it is to have none, its values."""
     replies, current = Several(), -1
     for column, low, high, n_bins in asked:

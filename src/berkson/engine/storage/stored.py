@@ -17,7 +17,7 @@ from berkson.engine.storage.shards import Result, Shards
 
 
 @dataclass
-class Slab:
+class StoredChunk:
     """Some rows as they are stored: before any shift, and with all their vectors."""
 
     X: Matrix
@@ -25,36 +25,40 @@ class Slab:
     weights: Array | None = None
     offset: Array | None = None
     vectors: Mapping[str, Array] = field(default_factory=dict)
-    # On a worker the slab outlives a pass, and so can its chunk, with the scores it remembers.
+    # On a worker this outlives a pass, and so can its chunk, with the scores it remembers.
     recent: tuple[Array, Chunk] | None = field(default=None, init=False, repr=False)
 
     def __reduce__(self) -> Any:
-        return Slab, (self.X, self.y, self.weights, self.offset, self.vectors)
+        return StoredChunk, (self.X, self.y, self.weights, self.offset, self.vectors)
 
-    def take(self, rows: Array, weights: Array | None) -> "Slab":
+    def take(self, rows: Array, weights: Array | None) -> "StoredChunk":
         weights = part(self.weights, rows) if weights is None else weights
         vectors = {name: vector[rows] for name, vector in self.vectors.items()}
         X = take_rows(self.X, rows)
-        return Slab(X, self.y[rows], weights, part(self.offset, rows), vectors)
+        return StoredChunk(X, self.y[rows], weights, part(self.offset, rows), vectors)
 
 
-def first_sentinel(slabs: Shards[Slab]) -> Cell | None:
-    """Its row counts from the start of its own slab."""
-    return next(filter(None, slabs.map(lambda slab: find_sentinel(slab.X, slab.weights))), None)
+def first_sentinel(shards: Shards[StoredChunk]) -> Cell | None:
+    """Its row counts from the start of its own chunk."""
+    return next(
+        filter(None, shards.map(lambda stored: find_sentinel(stored.X, stored.weights))), None
+    )
 
 
 class StoredDataset(Dataset):
-    """`slabs` may include empty ones. All chunks are shifted alike; each counts its rows from 0."""
+    """`shards` may be empty. All chunks are shifted alike; each counts its rows from 0."""
 
     in_memory = False
     memory: int
 
-    def __init__(self, slabs: Shards[Slab], family: Family, intercept: bool, memory: int) -> None:
+    def __init__(
+        self, shards: Shards[StoredChunk], family: Family, intercept: bool, memory: int
+    ) -> None:
         self.memory = memory
         self.family, self.intercept, self.X = family, intercept, None
-        found = slabs.map(_survey, self.family)
-        self._slabs = slabs.subset(i for i, survey in enumerate(found) if survey)
-        self.round_cost = self._slabs.round_cost
+        found = shards.map(_survey, self.family)
+        self._shards = shards.subset(i for i, survey in enumerate(found) if survey)
+        self.round_cost = self._shards.round_cost
         surveys = [survey for survey in found if survey]
         self._starts = np.cumsum([0, *(survey.n_rows for survey in surveys)])
         self.n_rows, self.n_scores = int(self._starts[-1]), self.family.n_scores
@@ -68,7 +72,7 @@ class StoredDataset(Dataset):
 
     def _shift_by(self, shift: Array) -> None:
         self.shift = shift
-        self._chunks = self._slabs.apply(_chunk, shift, self.family)
+        self._chunks = self._shards.apply(_chunk, shift, self.family)
 
     def __getstate__(self) -> dict[str, Any]:
         """What a function on a worker may ask of the dataset: its shape, and nothing by row."""
@@ -82,7 +86,7 @@ class StoredDataset(Dataset):
         return self._chunks.map_sum(function, *args)
 
     def drawn(self, choose: Callable[..., tuple[Array, Array]], *args: Any) -> Dataset:
-        return self._of(self._slabs.apply(_drawn, self.shift, self.family, choose, args).kept())
+        return self._of(self._shards.apply(_drawn, self.shift, self.family, choose, args).kept())
 
     def take(self, rows: Array, weights: Array | None = None) -> Dataset:
         order = np.argsort(rows, kind="stable")
@@ -91,16 +95,16 @@ class StoredDataset(Dataset):
             (rows[own] - start, part(weights, own))
             for own, start in zip(each, self._starts, strict=False)
         ]
-        return self._of(self._slabs.paired(_taken, choices).kept())
+        return self._of(self._shards.paired(_taken, choices).kept())
 
     def reweighted(self, weights: Array | None) -> Dataset:
         cuts = self._starts[1:-1]
-        each = [None] * len(self._slabs) if weights is None else np.split(weights, cuts)
-        return self._of(self._slabs.paired(_reweighted, each))
+        each = [None] * len(self._shards) if weights is None else np.split(weights, cuts)
+        return self._of(self._shards.paired(_reweighted, each))
 
     def relabelled(self, labels: Array, family: Family) -> Dataset:
-        slabs = self._slabs.apply(_relabelled, labels)
-        return StoredDataset(slabs, family, self.intercept, self.memory)
+        shards = self._shards.apply(_relabelled, labels)
+        return StoredDataset(shards, family, self.intercept, self.memory)
 
     def uncentred(self) -> Dataset:
         other = self._copy()
@@ -124,13 +128,13 @@ class StoredDataset(Dataset):
         return self._gathered("weights") if self._is_weighted else None
 
     def _gathered(self, name: str) -> Array:
-        return np.concatenate(self._slabs.map(getattr, name))
+        return np.concatenate(self._shards.map(getattr, name))
 
     def transformed(self, function: Callable[[Matrix], Matrix]) -> Dataset:
-        return self._of(self._slabs.apply(_transformed, function))
+        return self._of(self._shards.apply(_transformed, function))
 
-    def _of(self, slabs: Shards[Slab]) -> Dataset:
-        return StoredDataset(slabs, self.family, self.intercept, self.memory)
+    def _of(self, shards: Shards[StoredChunk]) -> Dataset:
+        return StoredDataset(shards, self.family, self.intercept, self.memory)
 
     def _copy(self) -> "StoredDataset":
         other = object.__new__(StoredDataset)
@@ -148,43 +152,47 @@ class _Survey:
     has_offset: bool
 
 
-def _survey(slab: Slab, family: Family) -> _Survey | None:
-    if not len(slab.y):
+def _survey(stored: StoredChunk, family: Family) -> _Survey | None:
+    if not len(stored.y):
         return None
-    shift = own_shift(slab.X)
-    cost = one_block(slab.X, shift).cost
-    totals = family.class_totals(slab.y, slab.weights)
+    shift = own_shift(stored.X)
+    cost = one_block(stored.X, shift).cost
+    totals = family.class_totals(stored.y, stored.weights)
     return _Survey(
-        len(slab.y), shift, totals, cost, slab.weights is not None, slab.offset is not None
+        len(stored.y), shift, totals, cost, stored.weights is not None, stored.offset is not None
     )
 
 
-def _chunk(slab: Slab, shift: Array, family: Family) -> Chunk:
-    recent = slab.recent
+def _chunk(stored: StoredChunk, shift: Array, family: Family) -> Chunk:
+    recent = stored.recent
     if recent is not None and np.array_equal(recent[0], shift):
         return recent[1]
-    block, rows = one_block(slab.X, shift), slice(0, len(slab.y))
-    chunk = Chunk(block, rows, family, slab.y, slab.weights, slab.offset, vectors=slab.vectors)
-    if isinstance(slab.X, np.ndarray):  # any other block may be a copy, too large to keep
-        slab.recent = shift, chunk
+    block, rows = one_block(stored.X, shift), slice(0, len(stored.y))
+    chunk = Chunk(
+        block, rows, family, stored.y, stored.weights, stored.offset, vectors=stored.vectors
+    )
+    if isinstance(stored.X, np.ndarray):  # any other block may be a copy, too large to keep
+        stored.recent = shift, chunk
     return chunk
 
 
-def _drawn(slab: Slab, shift: Array, family: Family, choose: Any, args: tuple[Any, ...]) -> Slab:
-    return slab.take(*choose(_chunk(slab, shift, family), *args))
+def _drawn(
+    stored: StoredChunk, shift: Array, family: Family, choose: Any, args: tuple[Any, ...]
+) -> StoredChunk:
+    return stored.take(*choose(_chunk(stored, shift, family), *args))
 
 
-def _taken(slab: Slab, choice: tuple[Array, Array | None]) -> Slab:
-    return slab.take(*choice)
+def _taken(stored: StoredChunk, choice: tuple[Array, Array | None]) -> StoredChunk:
+    return stored.take(*choice)
 
 
-def _relabelled(slab: Slab, labels: Array) -> Slab:
-    return replace(slab, y=labels[slab.y])
+def _relabelled(stored: StoredChunk, labels: Array) -> StoredChunk:
+    return replace(stored, y=labels[stored.y])
 
 
-def _reweighted(slab: Slab, weights: Array | None) -> Slab:
-    return replace(slab, weights=weights)
+def _reweighted(stored: StoredChunk, weights: Array | None) -> StoredChunk:
+    return replace(stored, weights=weights)
 
 
-def _transformed(slab: Slab, function: Callable[[Matrix], Matrix]) -> Slab:
-    return replace(slab, X=function(slab.X))
+def _transformed(stored: StoredChunk, function: Callable[[Matrix], Matrix]) -> StoredChunk:
+    return replace(stored, X=function(stored.X))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.storage.quantiles import Columns, Shares, quantiles_of
+from berkson.engine.storage.quantiles import Shares, WeightedColumns, quantiles_of
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import ByKey
 from berkson.errors import InputError
@@ -16,7 +16,7 @@ _MOST_DISTINCT = 2_000_000  # that are gathered from several pieces
 class Observed:
     """One column's finite values. Counted rows and resamples teach what their copies would."""
 
-    def __init__(self, pieces: Shards[Columns]) -> None:
+    def __init__(self, pieces: Shards[WeightedColumns]) -> None:
         self._pieces = pieces.apply(_finite)
         self.total = float(self.sum(np.ones_like))
 
@@ -39,18 +39,18 @@ class Observed:
         return values
 
 
-def _finite(column: Columns) -> Columns:
+def _finite(column: WeightedColumns) -> WeightedColumns:
     (x,), frequencies = column
     usable = np.isfinite(x) if frequencies is None else np.isfinite(x) & (frequencies > 0)
-    return Columns([x[usable]], None if frequencies is None else frequencies[usable])
+    return WeightedColumns([x[usable]], None if frequencies is None else frequencies[usable])
 
 
-def _sum(column: Columns, function: Callable[[Array], Array]) -> Array:
+def _sum(column: WeightedColumns, function: Callable[[Array], Array]) -> Array:
     (x,), frequencies = column
     return np.asarray(function(x).sum(-1) if frequencies is None else function(x) @ frequencies)
 
 
-def _distinct(column: Columns, enough: int | None) -> ByKey:
+def _distinct(column: WeightedColumns, enough: int | None) -> ByKey:
     (x,), _ = column
     values = np.unique(x[:100])
     if enough is None or len(values) < enough:

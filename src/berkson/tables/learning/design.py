@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from berkson.engine.arrays import Array
-from berkson.engine.storage.quantiles import Columns
+from berkson.engine.storage.quantiles import WeightedColumns
 from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
 from berkson.tables import limits
@@ -68,7 +68,7 @@ def relearn_design(design: Design, values: Values, frequencies: Array) -> Design
     operands = design.operands(design.filled(values))
 
     def observe(expression: Expression) -> Observed:
-        return Observed(Whole(Columns([evaluate(expression, operands)], frequencies)))
+        return Observed(Whole(WeightedColumns([evaluate(expression, operands)], frequencies)))
 
     def relearnt(feature: Feature) -> Feature:
         if isinstance(feature.expression, Column) or feature.levels:
@@ -79,10 +79,10 @@ def relearn_design(design: Design, values: Values, frequencies: Array) -> Design
     return replace(design, features=tuple(map(relearnt, design.features)))
 
 
-def _in_piece(chosen: Selection, design: Design, expression: Expression) -> Columns:
+def _in_piece(chosen: Selection, design: Design, expression: Expression) -> WeightedColumns:
     values = chosen.observed(design.variables[name] for name in columns_in(expression))
     x = evaluate(expression, design.operands(design.filled(values)))
-    return Columns([x], chosen.role("counts"))
+    return WeightedColumns([x], chosen.role("counts"))
 
 
 def _feature(written: Written, design: Design, observe: _Observer) -> Feature:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.storage.quantiles import Columns, quantiles_of
+from berkson.engine.storage.quantiles import WeightedColumns, quantiles_of
 from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
 from berkson.tables import limits
@@ -51,7 +51,7 @@ def relearn_variable(old: Variable, values: Array, frequencies: Array) -> Variab
     if old.levels:
         totals = np.bincount(values + 1, frequencies)[1:]
         return _factor(old.name, old.as_kind(), totals, old.reference, old.imputed)
-    (spread,) = quantiles_of(Whole(Columns([values], frequencies)), SHARES).tolist()
+    (spread,) = quantiles_of(Whole(WeightedColumns([values], frequencies)), SHARES).tolist()
     return _number(old.name, old.as_kind(), spread, old.kind == "binary", old.imputed)
 
 
@@ -81,8 +81,8 @@ def reference_level(written: Written, levels: Sequence[str]) -> str | None:
     return written.reference
 
 
-def _columns(chosen: Selection, names: list[str]) -> Columns:
-    return Columns([chosen.values(name) for name in names], chosen.role("counts"))
+def _columns(chosen: Selection, names: list[str]) -> WeightedColumns:
+    return WeightedColumns([chosen.values(name) for name in names], chosen.role("counts"))
 
 
 def _factor(name: str, kind: Kind, totals: Array, reference: str | None, imputed: bool) -> Variable:

@@ -9,8 +9,8 @@ from berkson.engine.solvers.descent.problem import (
     LARGEST_RATE,
     ROUNDING,
     TYPICAL_CURVATURE,
-    Point,
-    Problem,
+    DescentProblem,
+    Iterate,
 )
 
 # Up to this many entries, calling NumPy costs more than the arithmetic, and the data stay in cache.
@@ -18,13 +18,13 @@ SMALL = 100_000
 EPOCHS_PER_CALL = 4096
 
 
-def fixed_steps(point: Point, rates: Array) -> Iterator[Point]:
+def fixed_steps(point: Iterate, rates: Array) -> Iterator[Iterate]:
     while True:
         point = point.problem.at(point.problem.step(point, rates))
         yield point
 
 
-def is_small(problem: Problem) -> bool:
+def is_small(problem: DescentProblem) -> bool:
     data = problem.data
     return data.n_scores == 1 and data.n_rows * data.n_columns <= SMALL
 
@@ -32,7 +32,7 @@ def is_small(problem: Problem) -> bool:
 class CompiledSteps:
     """`fixed_steps` on a small problem, many at a time."""
 
-    def __init__(self, problem: Problem, rates: Array) -> None:
+    def __init__(self, problem: DescentProblem, rates: Array) -> None:
         data = problem.data
         columns = np.ones((data.n_columns, data.n_rows))
         columns[1:] = (data.X - problem.shift[None, :]).T
@@ -52,7 +52,7 @@ class CompiledSteps:
         return costs, path[:, None, :]
 
 
-def accelerated_steps(point: Point, growth: float) -> Iterator[Point]:
+def accelerated_steps(point: Iterate, growth: float) -> Iterator[Iterate]:
     """Nesterov's momentum with a backtracking rate (FISTA).
 
     The momentum restarts when it points uphill, so the cost never rises.

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.penalty import Penalty, with_intercept
+from berkson.engine.penalty import SlopePenalty, with_intercept
 from berkson.engine.solvers.empty_columns import without_empty_columns
 
 # A typical p(1 - p) near a good fit. A column whose penalty curves more than its loss is scaled by
@@ -59,7 +59,7 @@ class Moments:
         return Moments(self.rows + other.rows, weight, mean, variance)
 
 
-class Problem:
+class DescentProblem:
     """Coefficients are (K, 1 + columns), for the columns less `shift`.
 
     Given the `start`, it leaves out the columns that are empty and whose slopes stay at 0.
@@ -68,7 +68,7 @@ class Problem:
     def __init__(
         self,
         data: Dataset,
-        penalty: Penalty,
+        penalty: SlopePenalty,
         moments: Moments,
         standardize: bool,
         start: Array | None = None,
@@ -120,27 +120,27 @@ class Problem:
         original[..., self._chosen] = _moved(coef, -self.shift)
         return original
 
-    def at(self, coef: Array) -> "Point":
+    def at(self, coef: Array) -> "Iterate":
         parts = self.data.map(_loss, _moved(coef, -self._beyond_engine))
         cost = sum(value for value, _ in parts) / self.data.total_weight
         residuals = np.concatenate([residuals for _, residuals in parts], axis=1)
-        return Point(self, coef, cost + self.penalty.value(coef[:, 1:]), residuals)
+        return Iterate(self, coef, cost + self.penalty.value(coef[:, 1:]), residuals)
 
     def loss_gradient(self, residuals: Array) -> Array:
         gradient: Array = self.data.map_sum(_gradient, residuals) / self.data.total_weight
         gradient[:, 1:] -= gradient[:, :1] * self._beyond_engine
         return gradient
 
-    def step(self, point: "Point", rates: Array) -> Array:
+    def step(self, point: "Iterate", rates: Array) -> Array:
         """The textbook's update: down the smooth part's gradient, then L1's shrinkage."""
         return _shrunk(point.coef - rates * point.gradient, rates * self.l1)
 
 
 @dataclass
-class Point:
+class Iterate:
     """Coefficients and their cost. The gradient takes another pass, so it waits until needed."""
 
-    problem: Problem
+    problem: DescentProblem
     coef: Array
     cost: float
     residuals: Array  # weighted, (K, rows)

@@ -11,7 +11,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.solvers.descent import full_batch, stochastic
 from berkson.engine.solvers.descent.history import History
-from berkson.engine.solvers.descent.problem import Point, Problem
+from berkson.engine.solvers.descent.problem import DescentProblem, Iterate
 from berkson.errors import ConvergenceError
 from berkson.progress import track
 
@@ -22,7 +22,7 @@ QUICK_TO_SOLVE = 1e8
 
 
 @dataclass(frozen=True)
-class Plan:
+class DescentPlan:
     batch_size: int | None  # None for every row
     rate: float | None  # None to tune it
     epochs: int
@@ -50,7 +50,7 @@ class _Stretch(NamedTuple):
     converged: Array
 
 
-def descend(problem: Problem, start: Array, plan: Plan, history: History) -> Descent:
+def descend(problem: DescentProblem, start: Array, plan: DescentPlan, history: History) -> Descent:
     """Descend from `start`, which is in the columns' own units, and add the epochs to `history`."""
     data, unasked = problem.data, plan.is_separated
     separated = False
@@ -95,7 +95,9 @@ def _require_finite(cost: float, epoch: int) -> None:
         )
 
 
-def _stretches(start: Point, plan: Plan, epochs: int, separated: bool) -> Iterator[_Stretch]:
+def _stretches(
+    start: Iterate, plan: DescentPlan, epochs: int, separated: bool
+) -> Iterator[_Stretch]:
     problem = start.problem
     batch_size = plan.batch_size or problem.data.n_rows
     if plan.rate is None:
@@ -123,7 +125,7 @@ def _stretches(start: Point, plan: Plan, epochs: int, separated: bool) -> Iterat
 
 
 def _one_by_one(
-    last: Point, points: Iterator[Point], plan: Plan, epochs: int
+    last: Iterate, points: Iterator[Iterate], plan: DescentPlan, epochs: int
 ) -> Iterator[_Stretch]:
     for point in track(islice(points, epochs), "Descending", epochs):
         if plan.rate is None:
@@ -136,7 +138,9 @@ def _one_by_one(
         last = point
 
 
-def _many_at_once(start: Point, rates: Array, plan: Plan, epochs: int) -> Iterator[_Stretch]:
+def _many_at_once(
+    start: Iterate, rates: Array, plan: DescentPlan, epochs: int
+) -> Iterator[_Stretch]:
     problem, coef = start.problem, start.coef
     steps = full_batch.CompiledSteps(problem, rates)
     for done in track(range(0, epochs, steps.most), "Descending"):

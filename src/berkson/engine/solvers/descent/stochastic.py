@@ -8,7 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from berkson.engine.arrays import Array, read_only
-from berkson.engine.solvers.descent.problem import LARGEST_RATE, TYPICAL_CURVATURE, Point, Problem
+from berkson.engine.solvers.descent.problem import (
+    LARGEST_RATE,
+    TYPICAL_CURVATURE,
+    DescentProblem,
+    Iterate,
+)
 
 Rows = tuple[Array, Array, Any, Array | None]  # the first four arguments of `sweep`
 
@@ -16,7 +21,9 @@ Rows = tuple[Array, Array, Any, Array | None]  # the first four arguments of `sw
 class Sweeper:
     """Takes a problem through its rows once, a batch at a time, in `random`'s order if given."""
 
-    def __init__(self, problem: Problem, batch_size: int, random: np.random.Generator | None):
+    def __init__(
+        self, problem: DescentProblem, batch_size: int, random: np.random.Generator | None
+    ):
         self.problem, self.random = problem, random
         self.n_rows = problem.data.n_rows
         self.batch_size = min(batch_size, self.n_rows)
@@ -30,7 +37,7 @@ class Sweeper:
         self._rows = _sparse_rows(problem) if self._is_sparse else _dense_rows(problem)
         self._steps_per_visit: Array | None = None
 
-    def textbook(self, point: Point, rates: Array, order: Array) -> Point:
+    def textbook(self, point: Iterate, rates: Array, order: Array) -> Iterate:
         l1, l2 = self.problem.l1, self.problem.l2
         decay = 1 - rates * l2
         decay[decay == 0] = 1e-100  # the step divides by it, and then multiplies by it
@@ -39,7 +46,7 @@ class Sweeper:
         fields = rates / decay, decay, rates * l1
         return self._sweep(point, order, fields, None, steps_taken)
 
-    def tuned(self, point: Point, rates: Array, anchored: bool) -> Point:
+    def tuned(self, point: Iterate, rates: Array, anchored: bool) -> Iterate:
         """With `anchored`, a row's gradient is corrected by its error at `point`, so that the noise
         dies out near the optimum (SVRG, with proximal steps)."""
         spans = rates * self._visit_spacing()
@@ -69,12 +76,12 @@ class Sweeper:
 
     def _sweep(
         self,
-        point: Point,
+        point: Iterate,
         order: Array,
         fields: tuple[Array, Array, Array],
         pulls: Array | None,
         steps_taken: Array | None,
-    ) -> Point:
+    ) -> Iterate:
         from berkson.engine.solvers.descent.kernels import COEF, sweep, sweep_sparse_samples
 
         n_scores, n_columns = point.coef.shape
@@ -99,13 +106,13 @@ class Sweeper:
         return self.problem.at(np.column_stack([intercepts[COEF::2], slopes[:, COEF::2].T]))
 
 
-def fixed_epochs(point: Point, sweeper: Sweeper, rates: Array) -> Iterator[Point]:
+def fixed_epochs(point: Iterate, sweeper: Sweeper, rates: Array) -> Iterator[Iterate]:
     while True:
         point = sweeper.textbook(point, rates, sweeper.order())
         yield point
 
 
-def tuned_epochs(point: Point, sweeper: Sweeper, growth: float) -> Iterator[Point]:
+def tuned_epochs(point: Iterate, sweeper: Sweeper, growth: float) -> Iterator[Iterate]:
     """An epoch that raises the cost is taken again at a lower rate; after others the rate grows.
 
     The first epoch is not anchored: the start is too far from the optimum to be of any use.
@@ -125,7 +132,7 @@ def tuned_epochs(point: Point, sweeper: Sweeper, growth: float) -> Iterator[Poin
         anchored = True
 
 
-def _first_rate(problem: Problem, scales: Array, batch_size: int) -> float:
+def _first_rate(problem: DescentProblem, scales: Array, batch_size: int) -> float:
     curvatures = scales * problem.mean_squares
     stiffest = max(float(curvatures.max()), 1.0)
     # A step should not overshoot its own row, whose loss curves by at most |x|^2 / 4. And the more
@@ -134,12 +141,12 @@ def _first_rate(problem: Problem, scales: Array, batch_size: int) -> float:
     return min(batch_size / limit, 1 / stiffest)
 
 
-def _dense_rows(problem: Problem) -> Rows:
+def _dense_rows(problem: DescentProblem) -> Rows:
     n_rows, width = problem.data.X.shape
     return _values(problem.data.X), np.arange(n_rows + 1) * width, None, problem.shift
 
 
-def _sparse_rows(problem: Problem) -> Rows:
+def _sparse_rows(problem: DescentProblem) -> Rows:
     X = problem.data.X
     if problem.shift.any():
         X = X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(problem.shift[None])
