@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from berkson.engine.families import family_for
-from berkson.engine.matrix import dense, device, layout, thin
+from berkson.engine.matrix import dense, device, layout, skinny_products
 from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 
@@ -113,10 +113,10 @@ def test_gram_matrices_of_a_small_array(columns):
 
 @pytest.mark.parametrize("rows", [0, 10, 50, ROWS])
 def test_thin_products_cover_every_row(rows, monkeypatch):
-    monkeypatch.setattr(thin, "SMALL_PRODUCT", 6000)
+    monkeypatch.setattr(skinny_products, "SMALL_PRODUCT", 6000)
     X, vectors, values = numbers()[:rows], numbers()[:3], numbers()[:rows, :3].T
-    assert_allclose(thin.times(vectors, X), vectors @ X.T)
-    assert_allclose(thin.transposed_times(values, X), values @ X)
+    assert_allclose(skinny_products.times(vectors, X), vectors @ X.T)
+    assert_allclose(skinny_products.transposed_times(values, X), values @ X)
 
 
 def test_column_subsets(case):
