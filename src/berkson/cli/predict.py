@@ -11,11 +11,13 @@ from berkson.errors import InputError
 
 if TYPE_CHECKING:
     from berkson.model.model import Model
+    from berkson.model.ordinal_scoring import Question
     from berkson.model.scoring import Scores
 
 EXAMPLES = [
     "berkson predict model.json new.csv --keep id -o scored.csv",
     "berkson predict model.json new.xlsx --threshold 0.2 --interval",
+    "berkson predict ordinal.json new.csv --above 5000 --interval",
     "cat new.csv | berkson predict model.json - | head",
 ]
 
@@ -35,6 +37,12 @@ def predict(
     interval: Annotated[
         bool, option(None, "Add each probability's confidence interval.", "--interval")
     ] = False,
+    above: Annotated[
+        str | None, option("VALUE", "Of an ordinal outcome: the probability of exceeding this.")
+    ] = None,
+    statistic: Annotated[
+        str | None, option("NAME", "Of an ordinal outcome: mean, median or a quantile such as 0.9.")
+    ] = None,
     level: Level = 0.95,
     as_json: Json = False,
 ) -> None:
@@ -45,6 +53,7 @@ def predict(
     """
     from berkson.cli.writers import check_format, write_tables
     from berkson.model.model import load
+    from berkson.model.ordinal_scoring import Question
     from berkson.output import check_output
     from berkson.progress import track
 
@@ -52,13 +61,19 @@ def predict(
     check_format(output, as_json)
     fitted = load(model)
     if threshold is not None and fitted.positive is None:
-        raise InputError("--threshold is for two classes. With more, the likeliest is predicted.")
+        raise InputError(
+            "--threshold is for two classes with no order. Otherwise the likeliest is predicted."
+        )
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"--threshold must be a probability from 0 to 1, not {threshold:g}.")
     if level != 0.95 and not interval:
         raise InputError("--level has no effect without --interval.")
     cut = 0.5 if threshold is None else threshold
-    tables = _scored(fitted, data, split_names(keep, data), cut, level if interval else None)
+    is_share = statistic and statistic.replace(".", "", 1).isdecimal()
+    question = Question(above, float(statistic) if statistic and is_share else statistic)
+    tables = _scored(
+        fitted, data, split_names(keep, data), cut, level if interval else None, question
+    )
     if output or not sys.stdout.isatty():  # rows on the screen are their own progress
         tables = iter(track(tables, "Scoring"))
     write_tables(tables, output, {"positive": fitted.positive} if as_json else None)
@@ -67,7 +82,12 @@ def predict(
 
 
 def _scored(
-    model: "Model", data: Data, keep: list[str], threshold: float, level: float | None
+    model: "Model",
+    data: Data,
+    keep: list[str],
+    threshold: float,
+    level: float | None,
+    question: "Question",
 ) -> Iterator[Any]:
     import pyarrow as pa
 
@@ -75,12 +95,14 @@ def _scored(
 
     n_rows = n_unscored = n_filled = 0
     for chunk in data.chunks(model.recipe.scoring_kinds(), keep):
-        scores = score_table(model, chunk, level)
-        columns = _columns(model, scores, threshold)
+        scores = score_table(model, chunk, level, question)
+        columns = _columns(model, scores, threshold, question)
         if clash := columns.keys() & keep:
             raise InputError(f"Cannot keep {clash.pop()!r}: the output has a column of that name.")
         if not n_rows and model.positive is not None:
             notify(f"The event is {model.outcome.label} = {model.positive}.")
+        if not n_rows and question.above is not None:
+            notify(f"The event is {model.outcome.label} > {question.above}.")
         (unscored,) = scores.reasons.nonzero()
         if len(unscored) and not n_unscored:
             example = f"{chunk.place(int(unscored[0]))} ({scores.reasons[unscored[0]]})"
@@ -96,28 +118,37 @@ def _scored(
         )
 
 
-def _columns(model: "Model", scores: "Scores", threshold: float) -> dict[str, Any]:
+def _columns(
+    model: "Model", scores: "Scores", threshold: float, question: "Question"
+) -> dict[str, Any]:
     import numpy as np
 
+    from berkson.model.ordinal_scoring import declared, with_empty_classes
     from berkson.tables.reading.arrow_arrays import from_numpy, from_strings
 
-    classes = model.outcome.classes
-    is_scored, remarks = scores.reasons == "", scores.remarks()
-    has_remark = remarks != ""
-    estimates = {"probability": scores.probability, "lower": scores.lower, "upper": scores.upper}
-    columns = {}
+    def classes_of(codes: Any) -> Any:
+        labels: Any = model.classes
+        labels = (
+            from_strings(labels) if isinstance(labels[0], str) else from_numpy(np.array(labels))
+        )
+        return labels.take(from_numpy(np.nan_to_num(codes).astype(int), scores.reasons != ""))
+
+    probability, columns = scores.probability, {}
+    estimates = {question.name: probability, "lower": scores.lower, "upper": scores.upper}
     for name, values in estimates.items():
         if values is not None and values.ndim == 1:
-            columns[name] = values
+            columns[name] = from_numpy(values) if question.share is None else classes_of(values)
         elif values is not None:
-            columns |= {f"{name}_{label}": values[:, k] for k, label in enumerate(classes)}
-    probability = scores.probability
-    codes = probability >= threshold if probability.ndim == 1 else probability.argmax(axis=1)
-    labels: Any = model.classes
-    labels = from_strings(labels) if isinstance(labels[0], str) else from_numpy(np.array(labels))
+            by_class = zip(
+                declared(model.outcome).classes,
+                with_empty_classes(model.outcome, values).T,
+                strict=True,
+            )
+            columns |= {f"{name}_{label}": from_numpy(column) for label, column in by_class}
+    if not question:
+        codes = probability >= threshold if probability.ndim == 1 else probability.argmax(axis=1)
+        columns["predicted_class"] = classes_of(codes)
+    remarks = scores.remarks()
+    has_remark = remarks != ""
     reasons = from_strings(remarks[has_remark].tolist())
-    return {
-        **{name: from_numpy(values) for name, values in columns.items()},
-        "predicted_class": labels.take(from_numpy(codes.astype(int), ~is_scored)),
-        "reason": reasons.take(from_numpy(np.cumsum(has_remark) - 1, ~has_remark)),
-    }
+    return columns | {"reason": reasons.take(from_numpy(np.cumsum(has_remark) - 1, ~has_remark))}

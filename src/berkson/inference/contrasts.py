@@ -28,6 +28,7 @@ class Estimates:
     covariance: Covariance | None  # None under a penalty
     null_space: NullSpace | None = None
     max_rank: float = math.inf  # of the covariance: G clusters' scores sum to 0, leaving G - 1
+    n_thresholds: int = 0
 
     @property
     def reduced(self) -> "Estimates":
@@ -112,7 +113,11 @@ def contrast(
     covariance, space = estimates.covariance, estimates.null_space
     is_estimable, lacks_variance = np.ones(len(value), bool), np.zeros(len(value), bool)
     if space is not None and len(value):
-        gradients = np.asarray(jacobian).reshape(len(value), -1, len(space.means))
+        gradients = np.asarray(jacobian)
+        if estimates.n_thresholds:  # lowering them all is raising an intercept
+            slopes, thresholds = np.split(gradients[:, 1:], [-estimates.n_thresholds], axis=1)
+            gradients = np.column_stack([-thresholds.sum(axis=1), slopes])
+        gradients = gradients.reshape(len(value), -1, len(space.means))
         is_estimable = np.logical_not(space.violations(gradients).any(axis=1))
         value = np.where(is_estimable, value, np.nan)
     se = np.full(len(value), np.nan)

@@ -11,7 +11,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.families import Family
 from berkson.inference.contrasts import Contrast, Estimates, Selection, contrast
 from berkson.inference.estimability import NullSpace
-from berkson.inference.records import Separation, Statistics
+from berkson.inference.records import MOST_JOINT_THRESHOLDS, Separation, Statistics
 from berkson.inference.variance.protocol import Covariance
 from berkson.model.penalised import PenaltyRecord
 from berkson.model.settings import Settings
@@ -63,14 +63,30 @@ class Fitted(HasRecipe):
 
     @property
     def positive(self) -> str | float | bool | None:
-        """The event, as the data had it; None if there are more than two classes."""
-        return self.classes[1] if self.outcome.n_classes == 2 else None
+        """The event, as the data had it; None if the model is multinomial or ordinal."""
+        return self.classes[1] if self.family.name == "binary" else None
+
+    @property
+    def n_columns(self) -> int:
+        """1 + p: the entries of an array's row that come before any thresholds."""
+        return int(self.estimates.shape[1]) - self.family.n_thresholds
+
+    @property
+    def is_slope(self) -> Array:
+        """Along an array's row: neither the intercept nor a threshold."""
+        places = np.arange(self.estimates.shape[1])
+        return (places > 0) & (places < self.n_columns)
+
+    @property
+    def has_joint_covariance(self) -> bool:
+        """False if thresholds are too many for their covariances with each other to be kept."""
+        return self.family.n_thresholds <= MOST_JOINT_THRESHOLDS
 
     @property
     def baseline(self) -> str | float | bool | None:
-        """The class that the others are compared with; None if each has its own coefficients."""
+        """The class that the others are compared with; None if there is none, as with a penalty."""
         symmetric = self.penalty is not None and self.outcome.n_classes > 2
-        return None if symmetric else self.classes[self.outcome.baseline]
+        return None if symmetric or self.outcome.ordered else self.classes[self.outcome.baseline]
 
     @property
     def reported(self) -> Array:
@@ -100,6 +116,7 @@ class Fitted(HasRecipe):
             None if root is None else Covariance(root, self.error_df, self.covariance_null_root),
             self.null_space,
             math.inf if n_clusters is None else n_clusters - 1,
+            self.family.n_thresholds,
         )
 
     def wald(self, level: float = 0.95) -> Contrast:
@@ -114,9 +131,11 @@ class Fitted(HasRecipe):
     @property
     def is_estimable(self) -> Array:
         """(1 + p,): the columns whose coefficient is the same whichever columns are aliased."""
-        if self.null_space is None:
-            return np.ones(self.estimates.shape[1], dtype=bool)
-        return np.asarray(~self.null_space.members.any(axis=0))
+        estimable = np.ones(self.estimates.shape[1], dtype=bool)
+        if self.null_space is not None:
+            estimable[: self.n_columns] = ~self.null_space.members.any(axis=0)
+            estimable[self.n_columns :] = estimable[0]
+        return estimable
 
     @property
     def coef(self) -> "pd.Series":

@@ -20,7 +20,7 @@ from berkson.inference.tails import check_level
 from berkson.model import steps
 from berkson.model.estimates import qualified
 from berkson.model.fitted import Fitted
-from berkson.model.scoring import linear_scores
+from berkson.model.linear import linear_scores
 from berkson.model.training import require_finite, revisit
 from berkson.progress import track
 from berkson.tables.formula.expression import Call, columns_in

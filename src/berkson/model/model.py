@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from berkson.model import file, scoring
 from berkson.model.fitted import Fitted
+from berkson.model.ordinal_scoring import Question
 from berkson.model.wording import event_sentence
 from berkson.output import PathLike
 from berkson.present.cells import printable
@@ -25,13 +26,23 @@ class Model(Fitted):
 
         return estimates.covariance(self)
 
-    def predict(self, data: Any, interval: float | None = None, reasons: bool = False) -> Any:
+    def predict(
+        self,
+        data: Any,
+        interval: float | None = None,
+        reasons: bool = False,
+        *,
+        above: Any = None,
+        statistic: str | float | None = None,
+    ) -> Any:
         """The probability of the event for each row, or a column for each class.
 
         `interval=0.95` adds confidence limits, and `reasons=True` says why a row has no score
-        or what was filled in for it.
+        or what was filled in for it. In place of its classes, an ordinal model can give the
+        probability of an outcome `above` a value, or a `statistic`: "mean", "median", or a
+        quantile such as 0.9.
         """
-        return scoring.predict(self, data, interval, reasons)
+        return scoring.predict(self, data, interval, reasons, Question(above, statistic))
 
     def save(self, path: PathLike) -> None:
         """Write the model as JSON, which `berkson.load` reads."""

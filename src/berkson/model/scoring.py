@@ -9,33 +9,32 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.matrix.coded import CodedMatrix
 from berkson.errors import InputError
 from berkson.inference.contrasts import contrast
 from berkson.inference.tails import check_level
 from berkson.model import unseen
 from berkson.model.fitted import Fitted
+from berkson.model.linear import CELLS_AT_ONCE, limit_of, linear_scores, times
+from berkson.model.ordinal_scoring import Distribution, Question, declared, with_empty_classes
 from berkson.tables.formula.definitions import text_of
 from berkson.tables.opening import is_dask_frame, open_source
 from berkson.tables.reading.columns import Table
 from berkson.tables.recipe.variables import values_of
 
-# The separating direction moves separated rows by 1 or more, and others by rounding error.
-_UNMOVED = 1e-6
-_CELLS_AT_ONCE = 2**16  # of the rows x parameters array behind intervals; it stays in cache
-
 NO_PREDICTOR = "every predictor is missing"
+CLASSES = Question()
 
 
 class Scores(NamedTuple):
     """The numbers are NaN for a row that has no score."""
 
-    scores: Array  # (K, rows) log odds, with the offset
-    probability: Array  # (rows,) of the event, or (rows, classes)
+    scores: Array  # (K, rows) linear predictors, with the offset
+    probability: Array  # (rows,) of the event, (rows, classes), or a `Question`'s answer
     lower: Array | None
     upper: Array | None
     reasons: Array  # (rows,) text; empty where there is a score
     notes: Mapping[str, Array]  # something that was filled in, and a mask of its rows
+    distribution: Distribution | None = None  # of an ordinal outcome
 
     def remarks(self) -> Array:
         """(rows,) text: the reason for a row with no score, and the notes on one that has one."""
@@ -46,39 +45,67 @@ class Scores(NamedTuple):
         return texts
 
 
-def predict(model: Fitted, data: Any, interval: float | None = None, reasons: bool = False) -> Any:
+def predict(
+    model: Fitted,
+    data: Any,
+    interval: float | None = None,
+    reasons: bool = False,
+    question: Question = CLASSES,
+) -> Any:
     import pandas as pd
 
     if is_dask_frame(data):
-        each = partial(predict, model, interval=interval, reasons=reasons)
+        each = partial(predict, model, interval=interval, reasons=reasons, question=question)
         return data.map_partitions(each, meta=each(data._meta))
     source = open_source(data)
-    result = score(model, source, interval)
+    result = score(model, source, interval, question)
     for notice in source.notices:
         warnings.warn(notice, stacklevel=3)
-    if result.probability.ndim == 1 and interval is None and not reasons:
-        return pd.Series(result.probability, source.index, name="probability", copy=False)
-    if result.probability.ndim == 1:
-        names, suffixes = list[Any](["probability"]), [""]
-    else:
-        names, suffixes = list(model.outcome.values), [f":{c}" for c in model.outcome.classes]
     numbers = [result.probability]
     if result.lower is not None and result.upper is not None:
-        names += [limit + suffix for limit in ("lower", "upper") for suffix in suffixes]
         numbers += [result.lower, result.upper]
-    frame = pd.DataFrame(np.column_stack(numbers), source.index, names, copy=False)
+    if result.probability.ndim == 1:
+        names, suffixes = list[Any]([question.name]), [""]
+    else:
+        outcome = declared(model.outcome)
+        names, suffixes = list(outcome.values), [f":{c}" for c in outcome.classes]
+        numbers = [with_empty_classes(model.outcome, table) for table in numbers]
+    if question.share is not None:
+        frame = pd.DataFrame({question.name: _as_classes(model, numbers[0])}, source.index)
+    elif result.probability.ndim == 1 and interval is None and not reasons:
+        return pd.Series(result.probability, source.index, name=question.name, copy=False)
+    else:
+        names += [
+            end + suffix for end in ("lower", "upper")[: len(numbers) - 1] for suffix in suffixes
+        ]
+        frame = pd.DataFrame(np.column_stack(numbers), source.index, names, copy=False)
     if reasons:
         frame.insert(len(names), "reason", result.remarks(), allow_duplicates=True)
-    return frame
+    return frame[question.name] if question.share is not None and not reasons else frame
 
 
-def score(model: Fitted, data: Any, interval: float | None = None) -> Scores:
-    return score_table(model, open_source(data).read_as(model.recipe.scoring_kinds()), interval)
+def _as_classes(model: Fitted, codes: Array) -> Any:
+    import pandas as pd
+
+    codes = np.nan_to_num(codes, nan=-1).astype(np.intp)
+    if model.outcome.values_are == "numbers":
+        return np.array([*model.classes, np.nan])[codes]
+    return pd.Categorical.from_codes(codes, pd.Index(model.classes), ordered=True)
 
 
-def score_table(model: Fitted, table: Table, interval: float | None = None) -> Scores:
+def score(
+    model: Fitted, data: Any, interval: float | None = None, question: Question = CLASSES
+) -> Scores:
+    table = open_source(data).read_as(model.recipe.scoring_kinds())
+    return score_table(model, table, interval, question)
+
+
+def score_table(
+    model: Fitted, table: Table, interval: float | None = None, question: Question = CLASSES
+) -> Scores:
     """Score a table that was read with the recipe's `scoring_kinds`."""
     level = None if interval is None else _interval_level(model, interval)
+    question.check(model, table.n_rows, level is not None)
     names = [name for name in unseen.averageable(model) if table[name].problems]
     notes = {}
     if names:
@@ -97,7 +124,7 @@ def score_table(model: Fitted, table: Table, interval: float | None = None) -> S
     with np.errstate(all="ignore"):  # unusable rows ride along as NaN
         offset = model.recipe.roles.offset
         offsets = None if offset is None else values_of(table[offset])
-        scores = linear_scores(X, model.scoring_coef)
+        scores = linear_scores(X, model.scoring_coef[:, : model.n_columns])
         if offsets is not None:
             scores += offsets
         if not np.isfinite(scores).all():
@@ -107,6 +134,11 @@ def score_table(model: Fitted, table: Table, interval: float | None = None) -> S
         if reasons:
             texts[list(reasons)] = list(reasons.values())
             scores[:, list(reasons)] = np.nan
+        if model.outcome.ordered:
+            distribution = Distribution(model, X, scores[0], offsets)
+            answer, lower, upper = (*distribution.answer(question, level), None, None)[:3]
+            assert answer is not None
+            return Scores(scores, answer, lower, upper, texts, notes, distribution)
         limits = _at_the_limit(model, X, scores, offsets)
         probability = _by_row(model.family.risks(limits))
         lower, upper = (
@@ -123,11 +155,11 @@ def undetermined_rows(model: Fitted, X: Any, imputed: Mapping[str, Array]) -> di
     if space is None:
         return found
     broken = np.full(X.shape[0], -1)
-    step, relations = max(16 * _CELLS_AT_ONCE // len(space.means), 1), space.relations.T.copy()
+    step, relations = max(16 * CELLS_AT_ONCE // len(space.means), 1), space.relations.T.copy()
     with np.errstate(all="ignore"):
         for start in range(0, len(broken), step):
             # No row's tolerance is less than this, so only a few need writing out.
-            gaps = np.abs(_times(X[start : start + step], relations))
+            gaps = np.abs(times(X[start : start + step], relations))
             if len(rows := start + np.flatnonzero((gaps > space.tolerances).any(axis=1))):
                 dense = np.column_stack([np.ones(len(rows)), X[rows].toarray()])
                 violations = space.violations(dense[:, None])
@@ -184,26 +216,6 @@ def _encode(model: Fitted, table: Table) -> tuple[Any, dict[int, str], dict[str,
     return X, reasons, imputed
 
 
-def linear_scores(X: Any, coef: Array) -> Array:
-    """(K, rows). Added column by column: BLAS would round a row differently in a batch."""
-    if not isinstance(X, CodedMatrix):
-        return np.array((X @ coef[:, 1:].T).T + coef[:, :1], order="C")
-    scores = np.repeat(coef[:, :1], len(X.numeric), axis=1)
-    slopes = coef[:, 1:]
-    if len(X.numeric) < 200 and X.numeric.size * len(coef) < 2**21:  # the same sum in fewer calls
-        parts = slopes[:, X.numeric_columns].T[:, :, None] * X.numeric.T[:, None]
-        scores = np.concatenate([scores[None], parts]).cumsum(axis=0)[-1]
-    else:
-        for column, position in zip(X.numeric.T, X.numeric_columns, strict=True):
-            scores += slopes[:, position, None] * column
-    for term in X.terms:
-        padded = np.zeros((len(slopes), term.n_columns + 1))  # the code -1 finds the last 0
-        padded[:, :-1] = slopes[:, term.first_column : term.first_column + term.n_columns]
-        effects = padded.take(term.codes, axis=1)
-        scores += effects if term.values is None else effects * term.values
-    return scores
-
-
 def _at_the_limit(model: Fitted, X: Any, scores: Array, offsets: Array | None) -> Array:
     """The scores as the infinite coefficients of a maximum-likelihood fit leave them."""
     if model.method != "ml" or model.separation is None:
@@ -213,15 +225,14 @@ def _at_the_limit(model: Fitted, X: Any, scores: Array, offsets: Array | None) -
         exact = linear_scores(X, finite_part) + (0.0 if offsets is None else offsets)
         scores = np.where(np.isnan(scores), np.nan, exact)
     moves = model.family.relative(linear_scores(X, direction))
-    rounding = _UNMOVED + 1e-14 * np.abs(direction[:, 0]).max()  # a timestamp's is in the intercept
-    return np.asarray(scores + np.where(np.abs(moves) > rounding, moves * np.inf, 0.0))
+    return limit_of(scores, moves, direction[:, 0])
 
 
 def _limits(model: Fitted, X: Any, scores: Array, level: float) -> Array:
     """(2, K, rows): Wald limits for each probability. There are none at an infinite score."""
     estimates = model.inference.reduced  # rows that are not estimable have no score already
     limits = np.empty((2, *scores.shape))
-    step = max(_CELLS_AT_ONCE // model.estimates.size, 1)
+    step = max(CELLS_AT_ONCE // model.estimates.size, 1)
     for start in range(0, scores.shape[1], step):
         rows = slice(start, start + step)
         values, weights = model.family.linearised(scores[:, rows])
@@ -239,18 +250,6 @@ class _RowJacobian:
 
     def __matmul__(self, matrix: Array, /) -> Array:
         if self.weights is None:
-            return _times(self.X, matrix)
-        parts = np.array([_times(self.X, part) for part in np.split(matrix, len(self.weights))])
+            return times(self.X, matrix)
+        parts = np.array([times(self.X, part) for part in np.split(matrix, len(self.weights))])
         return np.concatenate(np.einsum("kji,jir->kir", self.weights, parts))
-
-
-def _times(X: Any, matrix: Array) -> Array:
-    """(rows, r): each row, with its intercept, times a (1 + p, r) matrix."""
-    if not isinstance(X, CodedMatrix):
-        return np.asarray(X @ matrix[1:] + matrix[0])
-    product: Array = X.numeric @ matrix[1 + X.numeric_columns] + matrix[0]
-    for term in X.terms:
-        effects = matrix.take(1 + term.first_column + term.codes, axis=0)
-        effects[term.codes < 0] = 0.0
-        product += effects if term.values is None else effects * term.values[:, None]
-    return product

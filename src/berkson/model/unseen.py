@@ -74,4 +74,4 @@ def _extended(design: Design, coef: Array, names: Collection[str]) -> Array:
                 block = np.concatenate([block, mean], axis)
         parts.append(block.reshape(len(coef), -1))
         start = stop
-    return np.hstack(parts)
+    return np.hstack([*parts, coef[:, start:]])  # and any thresholds
