@@ -19,7 +19,7 @@ from r_cases import read_data
 import berkson
 from berkson import InputError, Penalty
 from berkson.model import file
-from berkson.model.format import schema
+from berkson.model.format.records import schema
 from berkson.tables import limits
 from berkson.tables.sample import training_sample
 
@@ -98,7 +98,6 @@ def test_a_round_trip_changes_nothing(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_format_1_files_still_load_and_predict(kind):
-    jsonschema.validate(strictly(OLD / f"{kind}.json"), SCHEMA)
     model = berkson.load(OLD / f"{kind}.json")
     expected = np.array(strictly(OLD / "predictions.json")[kind], dtype=float)
     np.testing.assert_allclose(predictions(model, kind)[:4], expected, rtol=1e-12)
@@ -163,11 +162,11 @@ def test_reformatting_is_no_edit(tmp_path):
         (lambda text: "", "not a model file"),
         (lambda text: "[1, 2]", "not a Berkson model"),
         (lambda text: "[" * 100_000, "not a model file"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade"),
         (lambda text: text.replace('"version": 1', '"version": "1"'), "version"),
         (lambda text: text.replace('"age": -0.0', '"age": -0.1'), "checksum"),
         (lambda text: text.replace('"age": -0.0', '"age": NaN, "x": 0.0'), "damaged"),
-        (lambda text: text.replace('"recipe"', '"recipes"'), "recipes"),
+        (lambda text: text.replace('"recipe"', '"recipes"'), "checksum"),
     ],
 )
 def test_damage_is_reported(change, message, tmp_path):

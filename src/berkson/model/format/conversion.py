@@ -1,0 +1,151 @@
+"""Between a fitted model and the file's records.
+
+Arrays are converted here. Every other field of `Fitted`, at any depth, is copied by name, so a new
+one needs only its line in the format's records.
+"""
+
+import math
+from dataclasses import fields
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from berkson import __version__
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+from berkson.inference.records import Separation
+from berkson.model.fitted import Fitted
+from berkson.model.format import NAME, VERSION, records
+from berkson.model.format.layout import Layout
+from berkson.model.format.records import ModelFile, Root
+from berkson.tables import limits
+from berkson.tables.recipe.checks import check_recipe
+from berkson.tables.recipe.recipe import Recipe
+
+_CONVERTED = {"estimates", "scoring_coef", "separation", "profile", "null_space", "error_df"}
+_ROOTS = ("covariance_root", "covariance_null_root")
+COPIED = {f.name: f.type for f in fields(Fitted) if f.name not in {*_CONVERTED, *_ROOTS}}
+LEAST_BYTES_PER_NUMBER = 12  # half of a triangular root is zeros; the rest take 20 or more
+
+
+def to_file(model: Fitted) -> ModelFile:
+    layout, reported = Layout(model.recipe), model.reported
+    differs = model.scoring_coef != np.where(reported, model.estimates, 0.0)
+    content = {name: getattr(model, name) for name in COPIED} | {
+        "format": NAME,
+        "version": VERSION,
+        "written_by": f"berkson {__version__}",
+        "checksum": "",
+        "event": model.outcome.positive,
+        "coefficients": layout.named(model.estimates, reported),
+        "scoring_coefficients": layout.named(model.scoring_coef, differs),
+        "error_df": None if math.isinf(model.error_df) else model.error_df,
+        **{name: _rows(getattr(model, name)) for name in _ROOTS},
+    }
+    if model.covariance_root is not None:
+        content["standard_errors"] = layout.named(model.errors, reported)
+    if found := model.separation:
+        content["separation"] = records.Separation(
+            found.complete,
+            found.n_rows,
+            layout.named(found.signs, found.signs != 0),
+            layout.named(found.direction, found.direction != 0),
+            None if found.finite_part is None else layout.named(found.finite_part, reported),
+        )
+    if model.profile is not None:
+        parts = (layout.named(part, ~np.isnan(part)) for part in model.profile)
+        content["profile"] = records.Profile(*parts)
+    if model.null_space is not None:
+        content["estimability"] = layout.estimability(model.null_space)
+    stored: ModelFile = _recast(content, ModelFile)
+    return stored
+
+
+def from_file(stored: ModelFile) -> Fitted:
+    copied = {name: _recast(getattr(stored, name), kind) for name, kind in COPIED.items()}
+    recipe: Recipe = copied["recipe"]
+    check_recipe(recipe)
+    copied["settings"].family(recipe.outcome)  # refuses a link that the outcome cannot have
+    _check_counts(stored, recipe)
+
+    layout = Layout(recipe)
+    estimates = layout.array(stored.coefficients)
+    scoring_coef = layout.array(stored.scoring_coefficients, estimates)
+    if not np.isfinite(scoring_coef).all():
+        raise InputError("a coefficient has no finite value for scoring")
+    thresholds = scoring_coef[0, len(layout.columns) :]
+    if (thresholds[1:] < thresholds[:-1]).any():
+        raise InputError("the thresholds are out of order")
+    root, null_root = stored.covariance_root, stored.covariance_null_root
+    n_root_rows = 0 if stored.penalty else estimates.size
+    if len(root or ()) != n_root_rows or (
+        null_root is not None and not 0 < len(null_root) == n_root_rows
+    ):
+        raise InputError("the covariance does not match the coefficients")
+    if stored.estimability and stored.penalty:
+        raise InputError("a penalised model has no aliased columns")
+    separation = profile = None
+    if found := stored.separation:
+        signs, direction = layout.array(found.signs), layout.array(found.direction)
+        finite_part = None if found.finite_part is None else layout.array(found.finite_part)
+        separation = Separation(found.complete, found.n_rows, signs, direction, finite_part)
+    if stored.profile:
+        parts = msgspec.structs.astuple(stored.profile)
+        profile = np.array([layout.array(part, math.nan) for part in parts])
+    return Fitted(
+        **copied,
+        estimates=estimates,
+        scoring_coef=scoring_coef,
+        separation=separation,
+        profile=profile,
+        null_space=None if stored.estimability is None else layout.null_space(stored.estimability),
+        error_df=stored.error_df or math.inf,
+        covariance_root=_matrix(root),
+        covariance_null_root=_matrix(null_root),
+    )
+
+
+def _recast(value: object, kind: Any) -> Any:
+    """`value` as another type with the same fields."""
+    return msgspec.convert(msgspec.to_builtins(value, enc_hook=lambda scalar: scalar.item()), kind)
+
+
+def _rows(root: Array | None) -> Root | None:
+    if root is None:
+        return None
+    unknown = np.isnan(root).any(axis=1)
+    return [None if gap else row for row, gap in zip(root.tolist(), unknown, strict=True)]
+
+
+def _matrix(rows: Root | None) -> Array | None:
+    if not rows:
+        return None
+    width = max(len(row or ()) for row in rows)
+    # Null rows cost a file nothing, so a small one could ask for a large allocation.
+    if None in rows and len(rows) * width * LEAST_BYTES_PER_NUMBER > limits.MODEL_FILE_BYTES:
+        raise InputError("the covariance is too large")
+    unknown = [math.nan] * width
+    return np.array([unknown if row is None else row for row in rows])
+
+
+def _check_counts(stored: ModelFile, recipe: Recipe) -> None:
+    """Before any array is made, so that a small file cannot ask for a large allocation."""
+    design, outcome, totals = recipe.design, recipe.outcome, stored.statistics
+    if outcome.ordered:
+        n_coefficients = design.n_columns + outcome.n_classes - 1
+    else:
+        n_rows = 1 if outcome.n_classes == 2 else outcome.n_classes - (stored.penalty is None)
+        n_coefficients = n_rows * (design.intercept + design.n_columns)
+    if sum(map(len, stored.coefficients.values())) != n_coefficients:
+        raise InputError("the number of coefficients does not match the terms")
+    sizes = totals.nobs, totals.log_arrangements - totals.null_loglik, *totals.class_totals
+    if (
+        len(totals.class_totals) != outcome.n_classes
+        or not all(0 < size < 1e300 for size in sizes)
+        or not 0 <= totals.n_parameters <= n_coefficients
+        or (totals.n_clusters is None and stored.settings.cov == "cluster")
+    ):
+        raise InputError("the statistics cannot be those of a fit")
+    if stored.event != outcome.positive:
+        raise InputError("the event is not the outcome's second class")

@@ -1,0 +1,183 @@
+"""Format 2 of the model file, as types. They validate a file and generate its JSON Schema.
+
+The format is a promise, so it shares no type with the code that fits and scores. A record may gain
+a field whose default means what its absence meant; nothing may be renamed, removed or given
+another meaning. See "How the format grows" in docs/model-file.md.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from berkson.model.format.recipe import Recipe, Stored
+
+# JSON has no infinity or NaN.
+Number = float | Literal["inf", "-inf"] | None
+# By class (the event alone if there are two), then by column. An ordinal model has "slopes" by
+# column, and "thresholds" by the class below each.
+Numbers = dict[str, dict[str, Number]]
+Finite = dict[str, dict[str, float]]
+Root = list[list[float] | None]  # a row is null if its coefficient has no variance
+
+
+def _about(text: str) -> msgspec.Meta:
+    return msgspec.Meta(description=text)
+
+
+class Penalty(Stored, frozen=True):
+    """The penalty that was asked for, on glmnet's scale."""
+
+    l1_ratio: float
+    strength: float | None
+    standardize: bool | Literal["auto"]
+    factors: dict[str, float]
+    lower: dict[str, float]
+    upper: dict[str, float]
+    folds: int
+    rule: Literal["min", "1se"]
+    seed: int
+    grid: tuple[float, ...]
+
+
+class Settings(Stored, frozen=True):
+    """The arguments of fit(). The order of the classes is in the recipe's outcome."""
+
+    formula: str
+    positive: str | None
+    baseline: str | None
+    method: Literal["auto", "ml", "firth"]
+    penalty: Penalty | None
+    counts: str | None
+    weights: str | None
+    trials: str | None
+    offset: str | None
+    cov: Literal["model", "HC0", "HC1", "HC2", "HC3", "cluster"]
+    cluster: str | None
+    missing: Literal["drop", "impute", "error"]
+    link: Literal["logit", "probit", "cloglog"]
+
+
+class Tuning(Stored, frozen=True):
+    """The held-out loss at each strength, strongest first."""
+
+    strengths: tuple[float, ...]
+    mean: tuple[float, ...]
+    standard_error: tuple[float, ...]
+    n_folds: int
+    rule: Literal["min", "1se"]
+
+
+class FittedPenalty(Stored, frozen=True):
+    """The strength that was used, and the cross-validation that chose it."""
+
+    asked: Penalty
+    strength: float
+    tuning: Tuning | None
+
+
+class Statistics(Stored, frozen=True):
+    """Log-likelihoods and counts."""
+
+    loglik: float
+    null_loglik: float
+    saturated_loglik: float
+    nobs: int | float
+    n_parameters: int
+    class_totals: tuple[float, ...]
+    iterations: int
+    log_arrangements: float
+    n_clusters: int | None
+    penalised_loglik: float | None
+
+
+class Rows(Stored, frozen=True):
+    """What became of the table's rows. A row left out may count under several reasons."""
+
+    n_read: int
+    n_used: int
+    left_out: dict[str, int]
+    imputed: dict[str, int]
+
+
+class Separation(Stored, frozen=True):
+    """The data are separated, so maximum likelihood has no finite estimate for some columns."""
+
+    complete: bool
+    n_rows: int
+    signs: Annotated[Numbers, _about("Toward which infinity each such column goes; null: either.")]
+    direction: Annotated[Finite, _about("Moves the separated rows by 1 or more, and no others.")]
+    finite_part: Annotated[Finite | None, _about("Scores those others, in the limit.")] = None
+
+
+class Profile(Stored, frozen=True):
+    """95% profile penalised-likelihood limits and p-values of a Firth fit."""
+
+    lower: Numbers
+    upper: Numbers
+    p: Numbers
+
+
+class Relation(Stored, frozen=True):
+    """In every training row, an aliased column equalled this sum of other columns."""
+
+    weights: dict[str, float]
+    tolerance: Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Estimability(Stored, frozen=True):
+    """What tells whether the data determine a risk or an effect."""
+
+    relations: Annotated[dict[str, Relation], _about("By aliased column.")]
+    means: Annotated[list[float], _about("The intercept's 0, then each column's.")]
+    scales: Annotated[list[float], _about("Likewise: 1, then the standard deviations.")]
+
+
+class ModelFile(Stored, frozen=True, kw_only=True):
+    """A regression model for classes, fitted by Berkson."""
+
+    format: Literal["berkson-model"]
+    version: Literal[2]
+    written_by: str
+    checksum: Annotated[str, _about("SHA-256 of the rest of the file in canonical form.")]
+    settings: Settings
+    event: Annotated[str | None, _about("The second of two classes; null if there are more.")]
+    method: Literal["ml", "firth", "ridge", "lasso", "elastic net"]
+    notices: tuple[str, ...] = ()
+    coefficients: Annotated[
+        Numbers,
+        _about(
+            "By class, then column. If ordinal: slopes by column, and thresholds by the class "
+            "below each. null: aliased or no limit."
+        ),
+    ]
+    scoring_coefficients: Annotated[
+        Finite, _about("Where predictions use another value than the coefficient.")
+    ]
+    standard_errors: Annotated[Numbers | None, _about("For people; not read back.")] = None
+    aliased: dict[str, tuple[str, ...]]
+    separation: Separation | None = None
+    profile: Profile | None = None
+    statistics: Statistics
+    rows: Rows
+    penalty: FittedPenalty | None = None
+    recipe: Recipe
+    covariance_root: Annotated[
+        Root | None,
+        _about(
+            "R, where the covariance is R R'. For each class: the intercept, then the columns, "
+            "then any thresholds. A null row is unknown."
+        ),
+    ] = None
+    covariance_null_root: Annotated[
+        Root | None,
+        _about("Likewise, the model's own variance where a robust covariance has none."),
+    ] = None
+    error_df: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    estimability: Estimability | None = None
+    averages_unseen_levels: bool = False
+    refuses_blank_rows: bool = False
+
+
+def schema() -> dict[str, Any]:
+    generated = msgspec.json.schema(ModelFile)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **generated}
