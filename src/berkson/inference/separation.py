@@ -13,6 +13,8 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.solution import Solution
 from berkson.engine.solvers.ordinal import hessian_at
+from berkson.engine.solvers.starts import null_loss
+from berkson.engine.solvers.stopping import FLAT
 from berkson.errors import InputError
 from berkson.inference import cone
 from berkson.inference.basis import Basis, Rows, design_gram, in_use
@@ -97,7 +99,8 @@ def separation_basis(data: Dataset, columns: Array, baseline: int, centred: Arra
     if not data.family.n_thresholds:
         return Basis(data, columns, baseline, gram)
     about_the_mean = gram - np.outer(gram[0], gram[0]) / gram[0, 0]
-    return OrdinalBasis(data, columns, centred, hessian_at(data, centred), about_the_mean)
+    hessian = hessian_at(data, centred, vanishing=10 * FLAT * null_loss(data))
+    return OrdinalBasis(data, columns, centred, hessian, about_the_mean)
 
 
 def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:

@@ -34,14 +34,16 @@ class Binary(Family):
             tail = self.link.tail(scores, sides)
             return [tail.loss, tail.hazard * -sides, tail.hazard * tail.growth]
 
-        found = of_side(scores, np.where(y > 0, 1.0, -1.0))
+        found = of_side(scores, 2.0 * (y > 0) - 1)
         if len(mixed := np.flatnonzero((y > 0) & (y < 1))):
             for whole, failures in zip(found, of_side(scores[..., mixed], -1.0), strict=True):
                 whole[..., mixed] = y[mixed] * whole[..., mixed] + (1 - y[mixed]) * failures
         return found
 
     def information(self, scores: Array, y: Array, free: Array) -> Array:
-        result: Array = self.link.tail(scores, 1.0).hazard * self.link.tail(scores, -1.0).hazard
+        loss, hazard, _ = self.link.tail(scores, np.copysign(1.0, -scores))
+        lesser = np.exp(-loss)
+        result: Array = hazard * lesser * hazard / (1 - lesser)
         return result[None]
 
     def information_slope(

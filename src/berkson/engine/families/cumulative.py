@@ -44,9 +44,10 @@ class Cumulative(Family):
     def interval(self, scores: Array) -> Interval:
         # The probability is a difference of two tails, taken on the side where they are small.
         upper, lower = scores
-        below = upper + lower < 0
-        sides = np.where(below, 1.0, -1.0)
-        near, far = (self.link.tail(each, sides) for each in _swapped(below, upper, lower))
+        below = (upper + lower < 0).astype(np.float64)
+        sides = 2 * below - 1
+        near = self.link.tail(sides * np.minimum(upper, -lower), sides)
+        far = self.link.tail(sides * np.minimum(lower, -upper), sides)
         with np.errstate(all="ignore"):  # thresholds out of order have an infinite loss
             odds = 1 / np.expm1(np.maximum(far.loss - near.loss, 0.0))  # the far tail over the rest
             inward, outward = near.hazard * (1 + odds), far.hazard * odds
@@ -102,5 +103,7 @@ def limits(thresholds: Array, y: Array, outer: float) -> Array:
 
 
 def _swapped(kept: Array, first: Array, second: Array) -> Array:
-    """The pair as it is where `kept`, and the other way round elsewhere."""
-    return np.array([np.where(kept, first, second), np.where(kept, second, first)])
+    """The pair as it is where `kept` is 1, and the other way round where it is 0."""
+    pair = np.array([first, second])
+    result: Array = pair * kept + pair[::-1] * (1 - kept)
+    return result

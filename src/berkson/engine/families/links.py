@@ -43,7 +43,7 @@ class Link(ABC):
 
     def density(self, scores: Array) -> tuple[Array, Array]:
         """F's first and second derivatives."""
-        sides = np.where(scores < 0, 1.0, -1.0)  # the lesser tail, in which nothing cancels
+        sides = np.copysign(1.0, -scores)  # the lesser tail, in which nothing cancels
         loss, hazard, growth = self.tail(scores, sides)
         density = hazard * np.exp(-loss)
         return density, density * sides * (hazard - growth)
@@ -103,10 +103,12 @@ class Normal(Link):
         size = np.minimum(np.abs(margin), 1e150)
         exponent = 0.5 * size * size
         scaled = 0.5 * erfcx(size * math.sqrt(0.5))  # the lesser tail, times exp(exponent)
-        falloff, wrong = np.exp(-exponent), margin < 0
-        lesser = scaled * falloff
-        loss = np.where(wrong, exponent - np.log(scaled), -np.log1p(-lesser))
-        hazard = np.where(wrong, 1 / scaled, falloff / (1 - lesser)) / math.sqrt(2 * math.pi)
+        # Masks multiply, since np.where takes four times as long on rows in random order.
+        wrong = (margin < 0).astype(np.float64)
+        falloff = np.maximum(np.exp(-exponent), wrong)
+        excess = (2 * wrong - 1) * scaled * falloff  # the lesser tail; minus it if P is the greater
+        loss = wrong * exponent - np.log1p(np.maximum(excess - wrong, 1e-16 - 1))
+        hazard = falloff / ((excess + (1 - wrong)) * math.sqrt(2 * math.pi))
         growth = hazard + margin
         if (far := margin < -1e3).any():  # the sum has cancelled: Mills's ratio's expansion
             growth[far] = 1 / (size[far] + 2 / size[far])

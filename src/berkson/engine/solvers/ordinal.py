@@ -48,11 +48,13 @@ class OrdinalObjective(Objective):
         return OrdinalPoint(coef, loss, value, gradient[None], movement, hessian)
 
 
-def hessian_at(data: Dataset, centred: Array) -> ThresholdHessian:
-    return OrdinalObjective(data, np.zeros(data.n_columns)).evaluate(centred).hessian
+def hessian_at(data: Dataset, centred: Array, vanishing: float = 0.0) -> ThresholdHessian:
+    """Curvatures below `vanishing` count only where there is no other, as in a separated limit."""
+    hessian: ThresholdHessian = data.map_sum(_pass, centred, centred, vanishing)[2]
+    return hessian
 
 
-def _pass(chunk: Chunk, coef: Array, before: Array) -> Several:
+def _pass(chunk: Chunk, coef: Array, before: Array, vanishing: float = 0.0) -> Several:
     family, block, y, width = chunk.family, chunk.block, chunk.y, chunk.block.n_columns
     assert isinstance(family, Cumulative)
     scores, count = chunk.scores(coef), family.n_thresholds
@@ -65,6 +67,8 @@ def _pass(chunk: Chunk, coef: Array, before: Array) -> Several:
             np.where(weights > 0, each * weights, 0.0)
             for each in (loss, residuals, curvatures, coupling, moves / weights)
         )
+    for part in (curvatures, coupling) if vanishing else ():
+        part[part < vanishing] *= 1e-12
     slopes = block.transposed_times(-residuals.sum(axis=0, keepdims=True))
     gradient = np.append(slopes, threshold_totals(y, count, residuals))
     hessian = ThresholdHessian.of(block, y, count, curvatures, coupling)
@@ -105,8 +109,9 @@ class OrdinalNewton(StepRule):
         slopes, thresholds = np.split(point.gradient[0], [objective.data.n_columns])
         gradient = (slopes + thresholds @ hessian.response)[free]
         matrix, move, bounds = hessian.schur[np.ix_(free, free)], np.zeros(len(slopes)), None
+        factor = Cholesky(matrix + np.diag(objective.l2[free]))
         if (terms := objective.terms) is None:
-            move[free] = -Cholesky(matrix + np.diag(objective.l2[free])).solve(gradient)
+            move[free] = -factor.solve(gradient)
             decrease = -0.5 * float(gradient @ move[free])
         else:
             from berkson.engine.solvers.active_set import Quadratic
@@ -124,9 +129,11 @@ class OrdinalNewton(StepRule):
         alone = hessian.solve(thresholds)
         decrease += 0.5 * float(thresholds @ alone)
         direction = np.append(move, hessian.response @ move - alone)[None]
-        return _OrderedStep(
-            direction, decrease, decrease, True, bounds, hessian.cross[:, 0] + 1e-300
-        )
+        # A direction whose curvature has drowned in rounding may be a separating one.
+        pivots = factor.factor.diagonal() ** 2 > 1e-12 * hessian.gram.diagonal()[free]
+        exact = not factor.damped and bool(pivots.all())
+        weights = hessian.cross[:, 0] + 1e-300
+        return _OrderedStep(direction, decrease, decrease, exact, bounds, weights)
 
 
 def fit_ordinal(
