@@ -2,6 +2,7 @@
 
 import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from scipy import optimize, stats
 import berkson
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families import family_for
-from berkson.engine.penalty import Penalty
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.solvers.choice import solve
 
 DISTRIBUTIONS = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}
@@ -66,12 +67,33 @@ def test_separation_is_found_exactly_where_a_linear_programme_finds_it(link, n_c
     for seed in range(25):
         data = simulate(link, 24, n_classes, seed, slopes=(1.5 * (seed % 5), -1.0))
         data["rare"] = np.arange(24) < 1 + seed % 3
+        fit = partial(berkson.fit, "y ~ x0 + x1 + rare", data, link=link, ordered=n_classes > 2)
+        if (link, n_classes, seed) == ("probit", 2, 17):  # its rare rows are certain in float64
+            with pytest.raises(berkson.ConvergenceError, match="within rounding"):
+                fit()
+            continue
         with warnings.catch_warnings(action="ignore", category=berkson.SeparationWarning):
-            model = berkson.fit("y ~ x0 + x1 + rare", data, link=link, ordered=n_classes > 2)
+            model = fit()
         truth = is_separated(data[["x0", "x1", "rare"]].to_numpy(float), data.y.to_numpy())
         assert (model.separation is not None) == truth, seed
         verdicts.add(truth)
     assert verdicts == {False, True}
+
+
+@pytest.mark.parametrize("seed", [13, 49])
+def test_jeffreys_estimate_is_reached_from_a_limit_with_no_information(seed):
+    data = simulate("probit", 100, 2, seed, slopes=(6.0 * (seed % 5), -1.0))
+    data["rare"] = np.arange(100) < 1 + seed % 3
+    with pytest.warns(berkson.SeparationWarning):
+        model = berkson.fit("y ~ x0 + x1 + rare", data, link="probit")
+    X = np.c_[np.ones(100), data[["x0", "x1", "rare"]].to_numpy(float)]
+
+    def penalised(coef):
+        event, other = stats.norm.logcdf(X @ coef), stats.norm.logsf(X @ coef)
+        weights = np.exp(2 * stats.norm.logpdf(X @ coef) - event - other)
+        return np.where(data.y, event, other).sum() + np.linalg.slogdet(X.T * weights @ X)[1] / 2
+
+    assert_allclose(optimize.approx_fprime(model.coef.to_numpy(), penalised), 0, atol=1e-5)
 
 
 @links
@@ -116,7 +138,7 @@ def test_every_row_its_own_class_takes_few_passes_and_little_memory(link):
     data = simulate(link, 20_000, 20_001, slopes=(3.0, -0.5))
     X, y = data[["x0", "x1"]].to_numpy(), data.y.to_numpy() - 1
     tracemalloc.start()
-    solution = solve(make_dataset(X, y, family_for(20_000, link, ordered=True)), Penalty())
+    solution = solve(make_dataset(X, y, family_for(20_000, link, ordered=True)), SlopePenalty())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert solution.passes <= 12 and peak < 1000 * len(y)
@@ -138,7 +160,7 @@ def test_units_origins_and_nearly_equal_columns_change_nothing(link):
 
 @links
 @pytest.mark.parametrize(
-    "penalty", [Penalty(l2=30.0), Penalty(l1=25.0), Penalty(l2=1.0, lower=0.0)]
+    "penalty", [SlopePenalty(l2=30.0), SlopePenalty(l1=25.0), SlopePenalty(l2=1.0, lower=0.0)]
 )
 def test_penalised_ordinal_fits_meet_the_optimality_conditions(link, penalty):
     data = simulate(link, 500, 4, slopes=(1.0, -0.5, 0.0, 0.02))

@@ -32,7 +32,7 @@ def inverse_root(matrix: Array) -> Array:
     """The upper triangular R with R @ R.T the inverse of a positive definite `matrix`."""
     if not len(matrix):
         return matrix
-    scale = 1 / np.sqrt(np.diagonal(matrix))
+    scale = 1 / np.sqrt(np.maximum(np.diagonal(matrix), 1e-200))
     unit = matrix * scale * scale[:, None]
     factor, failed = lapack.dpotrf(unit)
     if failed:  # singular to rounding; a second round, on whitened rows, makes up for the nudge

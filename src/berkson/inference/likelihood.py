@@ -92,13 +92,16 @@ class Likelihood:
         return Points(theta, totals[:, 0], totals[:, 0], totals[:, 1:], None)
 
     def start_near(self, theta: Array) -> Points:
-        """The point at `theta`, or at 0 if that is higher."""
+        """The point at `theta`, or nearer 0 if that is higher."""
         point, data = self.at(theta[None]), self.basis.data
         # The loss at 0 is known, so a point that is far better need not be compared with it.
         saved = point.loglik[0] + data.total_weight * math.log(data.family.n_classes)
-        if saved > 20 * self.basis.size and np.isfinite(point.value[0]) and not data.has_offset:
-            return point
-        return max(point, self.at(0 * theta[None]), key=lambda at: at.value[0])
+        if not (saved > 20 * self.basis.size and np.isfinite(point.value[0])) or data.has_offset:
+            point = max(point, self.at(0 * theta[None]), key=lambda at: at.value[0])
+        # Where the information has all but vanished, scoring steps are wild.
+        while point.value < point.loglik and (half := self.at(point.theta / 2)).value > point.value:
+            point = half
+        return point
 
     def terms(self, rows: Rows, theta: Array) -> RowTerms:
         scores = self.basis.with_offset(rows, self.basis.scores(rows, theta))

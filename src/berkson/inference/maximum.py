@@ -271,7 +271,8 @@ def _check_settled(maximum: Maximum) -> None:
         return float(np.abs(moves * terms.information.any(axis=(0, 1))).max())
 
     if max(basis.map(movement)) > 0.5:
+        firth = "method='firth' or " * basis.data.family.has_firth
         raise ConvergenceError(
             "The data are within rounding of being separated, so no maximum-likelihood estimate "
-            "can be trusted. Pass method='firth' or penalty='ridge'."
+            f"can be trusted. Pass {firth}penalty='ridge'."
         )
