@@ -12,10 +12,9 @@ with np.load("problem.npz") as problem:
     X = np.asfortranarray(problem["X"]) if "X" in problem else sparse.load_npz("X.npz").tocsc()
 wrap = adelie.matrix.sparse if sparse.issparse(X) else adelie.matrix.dense
 
-print("ready", flush=True)
-for _ in sys.stdin:
-    start = time.perf_counter()
-    state = adelie.grpnet(
+
+def fit(lambdas):
+    return adelie.grpnet(
         wrap(X, n_threads=int(n_threads)),
         adelie.glm.binomial(y),
         lmda_path=lambdas,
@@ -26,6 +25,13 @@ for _ in sys.stdin:
         early_exit=False,
         progress_bar=False,
     )
+
+
+fit(lambdas[:3])  # warms up
+print("ready", flush=True)
+for _ in sys.stdin:
+    start = time.perf_counter()
+    state = fit(lambdas)
     seconds = time.perf_counter() - start
     entries = sparse.hstack([sparse.coo_matrix(state.intercepts[:, None]), state.betas]).tocoo()
     np.concatenate([[seconds], entries.row, entries.col, entries.data]).tofile("reply")

@@ -16,10 +16,11 @@ from unittest.mock import patch
 import numpy as np
 from scipy.special import expit
 
+from benchmarks.external import REPORT_MEMORY
 from benchmarks.machine import describe_run
 from benchmarks.needs import CACHE
 from benchmarks.page import table
-from benchmarks.workloads.commands import BERKSON, REPORT_MEMORY
+from benchmarks.workloads.commands import BERKSON
 
 RESULTS = Path(__file__).with_name("beyond_memory.json")
 FOLDER = CACHE / "beyond-memory"

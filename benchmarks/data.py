@@ -123,6 +123,12 @@ def verbs() -> Data:
 def _tf_idf(*parts_of_speech: str) -> Data:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
+    glosses, files = _glosses(*parts_of_speech)
+    return TfidfVectorizer(ngram_range=(1, 2), min_df=2).fit_transform(glosses), files
+
+
+def _glosses(*parts_of_speech: str) -> tuple[list[str], Any]:
+    """WordNet's glosses, and the number of each one's lexicographer file."""
     folder = need_file("/usr/share/wordnet", "wordnet-base")
     entries = [
         line
@@ -131,8 +137,7 @@ def _tf_idf(*parts_of_speech: str) -> Data:
         if not line.startswith(" ")  # the licence
     ]
     glosses = [entry.partition("|")[2] for entry in entries]
-    X = TfidfVectorizer(ngram_range=(1, 2), min_df=2).fit_transform(glosses)
-    return X, np.array([int(entry.split()[1]) for entry in entries])
+    return glosses, np.array([int(entry.split()[1]) for entry in entries])
 
 
 @cached
@@ -196,3 +201,46 @@ def many_classes() -> Data:
     random = np.random.default_rng(7)
     scores = X @ random.normal(0, 0.3, (50, 100))
     return X, (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+
+
+@cached
+def text() -> Data:
+    """5,000 glosses by their 20,000 commonest words and pairs of words."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    glosses, files = _glosses("noun", "verb", "adj", "adv")
+    chosen = np.random.default_rng(8).choice(len(files), 5000, replace=False)
+    vectorizer = TfidfVectorizer(ngram_range=(1, 2), max_features=20_000)
+    X = vectorizer.fit_transform([glosses[row] for row in chosen])
+    return X, np.isin(files[chosen], _PHYSICAL_THINGS).astype(int)
+
+
+def long_float32() -> Data:
+    X, y = simulate(2_000_000, 40, seed=9)
+    return X.astype(np.float32), y
+
+
+@cached
+def embeddings() -> Data:
+    """512 random ReLU features of 50,000 images, with 100 k-means clusters as classes."""
+    from sklearn.cluster import KMeans
+
+    pixels = _fashion_bytes()[0][:50_000].astype(np.float32) / 255
+    projection = np.random.default_rng(10).standard_normal((784, 512), np.float32) / 28
+    X = np.maximum(pixels @ projection, 0)
+    return X, KMeans(100, init="random", max_iter=10, n_init=1, random_state=0).fit_predict(X)
+
+
+def unit_embeddings() -> Data:
+    X, y = embeddings()
+    return X / np.linalg.norm(X, axis=1, keepdims=True), y
+
+
+def raw_pixels() -> Data:
+    """10,000 images with values from 0 to 255, which are almost separable."""
+    pixels, labels = _fashion_bytes()
+    return pixels[:10_000].astype(float), labels[:10_000]
+
+
+def head(rows: Data, count: int) -> Data:
+    return rows[0][:count], rows[1][:count]

@@ -1,7 +1,10 @@
-"""Peers that run in another interpreter. Start-up and the exchange of arrays are not timed."""
+"""Work in another interpreter: a whole timed process, or a peer that keeps its own clock."""
 
+import os
 import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks.needs import SCRATCH
-from benchmarks.worker import watch_memory
+from benchmarks.worker import Failed, watch_memory
 from benchmarks.workload import Timed
+
+REPORT_MEMORY = """
+import atexit, sys
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+"""
 
 _R_SERVER = """
 suppressMessages({{
@@ -33,6 +41,25 @@ repeat {{
 def new_folder() -> Path:
     SCRATCH.mkdir(parents=True, exist_ok=True)
     return Path(tempfile.mkdtemp(dir=SCRATCH))
+
+
+def run(
+    script: str,
+    *arguments: object,
+    answer: Path | None = None,
+    limit: float | None = None,
+    **environment: str,
+) -> Timed:
+    """Time a whole Python process. Past `limit` seconds it raises subprocess.TimeoutExpired."""
+    command = [sys.executable, "-c", REPORT_MEMORY + script, *map(str, arguments)]
+    start = time.perf_counter()
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=limit, env=os.environ | environment
+    )
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        raise Failed(done.stderr.partition("Name:\t")[0])
+    return Timed(seconds, answer, int(done.stderr.split("VmHWM:")[1].split()[0]) * 1024)
 
 
 def served_call(

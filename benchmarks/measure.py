@@ -6,9 +6,7 @@ from typing import Any
 from benchmarks.objective import gap, lowest
 from benchmarks.search import find_peer
 from benchmarks.worker import Turn, Worker
-from benchmarks.workload import Workload
-
-SLOW_SECONDS = 10  # a slower contender runs once, with no warm-up
+from benchmarks.workload import OUR_GAP, Workload
 
 
 def measure(workload: Workload, data: Any, searched: dict[str, Any] | None) -> dict[str, Any]:
@@ -23,27 +21,31 @@ def measure(workload: Workload, data: Any, searched: dict[str, Any] | None) -> d
     with Worker(workload, data, workload.ours) as ours, Worker(workload, data, peer.prepare) as its:
         its.set_up(setting)
         ours.set_up({})
-        turns = {worker: [worker.turn(trim=True)] for worker in (ours, its)}
-        for repeat in range(5 if turns[its][0].first < 1 else 3):
-            for worker, past in turns.items():
-                if past[0].first < SLOW_SECONDS or worker is ours:
-                    past.append(worker.turn(trim=repeat == 0))
+        first_call = ours.turn().first
+        if not workload.slow_peer:
+            its.turn()
+        our_turns, its_turns = [], []
+        for repeat in range(workload.repeats):
+            our_turns.append(ours.turn(trim=repeat == 0))
+            if repeat == 0 or not workload.slow_peer:
+                its_turns.append(its.turn(trim=repeat == 0))
         our_objective, its_objective = ours.objective(), its.objective()
 
     optimum = lowest(our_objective, its_objective, searched["optimum"] if searched else [])
+    our_gap, its_gap = gap(our_objective, optimum), gap(its_objective, optimum)
     return {
-        "ours": _summarise(turns[ours]) | {"gap": gap(our_objective, optimum)},
-        "peer": _summarise(turns[its]) | {"gap": gap(its_objective, optimum)},
+        "ours": _summarise(our_turns) | {"gap": our_gap, "first_call": first_call},
+        "peer": _summarise(its_turns) | {"gap": its_gap},
+        "accurate": (our_gap is None or our_gap <= OUR_GAP)
+        and (its_gap is None or its_gap <= workload.allowed_gap(optimum)),
         "library": peer.library,
         "setting": setting,
     }
 
 
 def _summarise(turns: list[Turn]) -> dict[str, Any]:
-    warm = turns[1:] or turns
     return {
-        "seconds": statistics.median(turn.seconds for turn in warm),
-        "first_call": turns[0].first,
-        "memory": warm[0].memory,
-        "repeats": len(warm),
+        "seconds": statistics.median(turn.seconds for turn in turns),
+        "memory": turns[0].memory,
+        "repeats": len(turns),
     }

@@ -1,4 +1,4 @@
-"""docs/benchmarks.md and its chart, from the stored results."""
+"""docs/benchmarks.md and its charts, from the results of one run."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,71 +6,121 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from benchmarks import startup
-from benchmarks.workload import OUR_GAP, Setting, Workload
+from benchmarks import chart
+from benchmarks.scripts import Script
+from benchmarks.workload import Setting, Workload
 
 DOCS = Path(__file__).parents[1] / "docs"
-Row = tuple[Workload, dict[str, Any]]
+Result = dict[str, Any]
+Row = tuple[Workload, Result | None]
 
-_FIRST_GROUPS = ("Ridge", "Lasso and cross-validation", "Other shapes, ridge")
 _HEADINGS = (
-    *("Workload", "Berkson", "Fastest peer", "Peer's time", "Ratio", "Target"),
+    *("Workload", "Berkson", "Fastest peer", "Peer's time", "Ratio", "Must, goal", "Repeats"),
     *("Gap: ours, peer's", "Memory: ours, peer's", "First call"),
 )
+_SCRIPT_HEADINGS = (
+    *("Script", "scikit-learn", "Berkson: after an install, later", "Ratio after an install"),
+    *("Ratio later", "Must", "Repeats", "Objective: ours, peer's"),
+    "Memory: ours after an install, later, peer's",
+)
+_STATES = {"install": "After an install", "later": "Later runs"}
 
 
 def write(
-    workloads: Mapping[str, Workload],
-    results: dict[str, Any],
+    rows: Mapping[str, Workload | Script],
+    run: dict[str, Any],
     searches: dict[str, Any],
     beyond_memory: Mapping[str, str],
 ) -> None:
-    groups: dict[str, list[Row]] = {group: [] for group in _FIRST_GROUPS}
-    for name, workload in workloads.items():
-        if name in results:
-            groups.setdefault(workload.group, []).append((workload, results[name]))
-    rows = [row for group in groups.values() for row in group]
-    runs = sorted({f"{r['date']}, {r['machine']}. {r['versions']}." for _, r in rows})
-    unmeasured = [f"`{name}`" for name in workloads if name not in results]
+    results = run["rows"]
+    scripts = [(row, results.get(name)) for name, row in rows.items() if isinstance(row, Script)]
+    groups: dict[str, list[Row]] = {}
+    for name, row in rows.items():
+        if isinstance(row, Workload):
+            groups.setdefault(row.group, []).append((row, results.get(name)))
+    calls = [row for group in groups.values() for row in group]
     text = Template(Path(__file__).with_name("page.md").read_text()).substitute(
         beyond_memory,
-        runs="\n".join(f"- {run}" for run in runs),
-        tables="\n\n".join(_section(group, part) for group, part in groups.items() if part)
-        + (f"\n\nNot measured: {', '.join(unmeasured)}." if unmeasured else ""),
-        startup=table(
-            ("Data", "Model", "After an install", "In a new process", "Again"),
-            startup.stored_rows(),
-        ),
+        run=f"{run['date']}, {run['machine']}. {run['versions']}",
+        scripts=table(_SCRIPT_HEADINGS, [cells(*row) for row in scripts]),
+        tables="\n\n".join(_section(group, part) for group, part in groups.items()),
         searches=table(
-            ("Name", "Chosen", "Also tried", "Not tried"),
-            [
-                _search_cells(workload, result, searches.get(workload.name))
-                for workload, result in rows
-            ],
+            ("Name", "Chosen", "Not tried"),
+            [_search_cells(row, searches[row.name]) for row, _ in calls if row.name in searches],
         ),
     )
-    DOCS.mkdir(exist_ok=True)
     (DOCS / "benchmarks.md").write_text(text)
-    _draw(rows, DOCS / "benchmarks.png")
-
-
-def cells(workload: Workload, result: dict[str, Any]) -> list[str]:
-    ours, peer = result["ours"], result["peer"]
-    missed = " (missed)" * (_ratio(result) < workload.target)
-    inexact = ours["gap"] is not None and not (
-        ours["gap"] <= OUR_GAP and peer["gap"] <= workload.peer_gap
+    chart.draw(
+        "A warm call, against the fastest peer at equal accuracy",
+        [row.title for row, _ in calls],
+        {"": [_bar(result, "ours") for _, result in calls]},
+        DOCS / "benchmarks.png",
     )
+    chart.draw(
+        "A whole script, against scikit-learn's defaults",
+        [row.title for row, _ in scripts],
+        {name: [_bar(result, key) for _, result in scripts] for key, name in _STATES.items()},
+        DOCS / "benchmarks-scripts.png",
+    )
+
+
+def cells(row: Workload | Script, result: Result | None) -> list[str]:
+    if result is None:
+        columns = len(_SCRIPT_HEADINGS if isinstance(row, Script) else _HEADINGS)
+        return [row.title, "not measured", *"-" * (columns - 2)]
+    return _script_cells(row, result) if isinstance(row, Script) else _call_cells(row, result)
+
+
+def describe(row: Workload | Script, result: Result) -> str:
+    """A row for the terminal."""
+    headings = _SCRIPT_HEADINGS if isinstance(row, Script) else _HEADINGS
+    lines = zip(headings[1:], cells(row, result)[1:], strict=True)
+    return "\n".join([row.name, *(f"  {key}: {cell.replace('*', '')}" for key, cell in lines)])
+
+
+def _call_cells(workload: Workload, result: Result) -> list[str]:
+    ours, peer = result["ours"], result["peer"]
     return [
         workload.title,
         _time(ours["seconds"]),
         _solver(result["library"], result["setting"]),
-        _time(peer["seconds"]) + " (once)" * (peer["repeats"] == 1),
-        f"**{_ratio(result):.1f}x**",
-        f"{workload.target:g}x{missed}",
-        "-" if ours["gap"] is None else f"{_gap(ours)}, {_gap(peer)}" + " (too wide)" * inexact,
+        _time(peer["seconds"]),
+        _verdict(ours, peer, workload.target),
+        ", ".join(f"{ratio:g}x" for ratio in (workload.target, workload.goal) if ratio),
+        str(ours["repeats"]) + " (peer once)" * (peer["repeats"] < ours["repeats"]),
+        f"{_gap(ours)}, {_gap(peer)}" + " (too wide)" * (not result["accurate"]),
         f"{_memory(ours)}, {_memory(peer)}",
         _time(ours["first_call"]),
     ]
+
+
+def _script_cells(script: Script, result: Result) -> list[str]:
+    install, later, peer = result["install"], result["later"], result["peer"]
+
+    def time(side: Result) -> str:
+        return "over " * side["stopped"] + _time(side["seconds"])
+
+    return [
+        script.title,
+        time(peer),
+        f"{time(install)}, {time(later)}",
+        _verdict(install, peer, script.targets[0]),
+        _verdict(later, peer, script.targets[1]),
+        ", ".join(f"{target:g}x" for target in script.targets),
+        str(peer["repeats"]),
+        ", ".join(
+            "-" if s["objective"] is None else f"{s['objective']:.8g}" for s in (later, peer)
+        ),
+        ", ".join(map(_memory, (install, later, peer))),
+    ]
+
+
+def _bar(result: Result | None, side: str) -> chart.Bar:
+    if result is None:
+        return 1, "not measured"
+    ratio = _ratio(result[side], result["peer"])
+    bound = "under " * result[side].get("stopped", False)
+    return ratio, f"{bound}{_times(ratio)} {result.get('library', '')}".strip()
 
 
 def _section(group: str, rows: Sequence[Row]) -> str:
@@ -80,21 +130,20 @@ def _section(group: str, rows: Sequence[Row]) -> str:
     bullets = [f"- {', '.join(names)}: {note}" for note, names in notes.items() if note]
     times = table(_HEADINGS, [cells(*row) for row in rows])
     return (
-        f"## {group}\n\n{times}\n\n" + "\n".join(bullets) if bullets else f"## {group}\n\n{times}"
+        f"### {group}\n\n{times}\n\n" + "\n".join(bullets) if bullets else f"### {group}\n\n{times}"
     )
 
 
-def _search_cells(workload: Workload, result: dict[str, Any], search: Any) -> list[str]:
-    chosen = _solver(result["library"], result["setting"])
-    last = {_solver(t["library"], t["setting"]): t for t in search["trials"]} if search else {}
+def _search_cells(workload: Workload, search: dict[str, Any]) -> list[str]:
+    best = search["best"]
+    chosen = _solver(best["library"], best["setting"])
+    tried = {_solver(trial["library"], trial["setting"]) for trial in search["trials"]}
     every = (_solver(peer.library, setting) for peer in workload.peers for setting in peer.settings)
-    untried = [name for name in dict.fromkeys(every) if name not in last and name != chosen]
-    tried = [name + " (failed)" * ("failed" in t) for name, t in last.items() if name != chosen]
-    options = ", ".join(_options(result["setting"]))
+    untried = [name for name in dict.fromkeys(every) if name not in tried and name != chosen]
+    options = ", ".join(_options(best["setting"]))
     return [
         f"`{workload.name}`",
         f"{chosen} ({options})" if options else chosen,
-        ", ".join(tried) or "-",
         ", ".join(untried) or "-",
     ]
 
@@ -112,8 +161,17 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _ratio(result: dict[str, Any]) -> float:
-    return float(result["peer"]["seconds"] / result["ours"]["seconds"])
+def _ratio(ours: dict[str, Any], peer: dict[str, Any]) -> float:
+    return float(peer["seconds"] / ours["seconds"])
+
+
+def _verdict(ours: dict[str, Any], peer: dict[str, Any], target: float) -> str:
+    ratio, stopped = _ratio(ours, peer), ours.get("stopped", False)
+    return "under " * stopped + f"**{_times(ratio)}**" + " (missed)" * (stopped or ratio < target)
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio < 3 else f"{ratio:.1f}x"
 
 
 def _time(seconds: float) -> str:
@@ -121,30 +179,10 @@ def _time(seconds: float) -> str:
 
 
 def _gap(side: dict[str, Any]) -> str:
+    if side["gap"] is None:
+        return "-"
     return "<1e-12" if side["gap"] < 1e-12 else f"{side['gap']:.0e}".replace("e-0", "e-")
 
 
 def _memory(side: dict[str, Any]) -> str:
     return "-" if side["memory"] is None else f"{side['memory'] / 1e6:,.0f} MB"
-
-
-def _draw(rows: Sequence[Row], path: Path) -> None:
-    from berkson.plot import style
-
-    ax = style.offscreen_axes((9, 1.3 + 0.26 * len(rows)))
-    ratios = [_ratio(result) for _, result in rows]
-    colours = [style.BLUE if ratio >= 1 else style.ORANGE for ratio in ratios]
-    bars = ax.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
-    labels = [f"{ratio:.1f}x {row[1]['library']}" for ratio, row in zip(ratios, rows, strict=True)]
-    ax.bar_label(bars, labels, padding=3, fontsize="small")
-    ax.set_yticks(
-        range(len(rows)), [row[0].title.replace("`", "") for row in rows], fontsize="small"
-    )
-    ax.set_xscale("log")
-    ax.set(xlim=(1 if min(ratios) >= 1 else min(ratios) / 4, 4 * max(*ratios, 1)))
-    ax.set_ylim(len(rows) - 0.4, -0.6)
-    ax.xaxis.set_major_formatter("{x:g}x")
-    ax.xaxis.set_minor_formatter("")
-    ax.axvline(1, color=style.BLACK, linewidth=0.8)
-    style.finish(ax, "Berkson against the fastest peer", "The peer's time over Berkson's", "")
-    style.save(ax, path, dpi=110)

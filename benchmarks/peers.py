@@ -9,6 +9,7 @@ from scipy import sparse
 
 from benchmarks.data import Data
 from benchmarks.needs import need_module
+from benchmarks.workload import Prepare
 
 Call = Callable[[], Any]
 _ENOUGH = 100_000  # iterations: only the tolerance may stop a peer
@@ -16,6 +17,16 @@ _ENOUGH = 100_000  # iterations: only the tolerance may stop a peer
 
 def by_columns(X: Any) -> Any:
     return X.tocsc() if sparse.issparse(X) else np.asfortranarray(X)
+
+
+def warmed(prepare: Prepare, part: Callable[[Any], Any]) -> Prepare:
+    """A slow peer that first makes its call, untimed, on `part` of the data."""
+
+    def prepare_warm(data: Any, **setting: Any) -> Call:
+        prepare(part(data), **setting)()
+        return prepare(data, **setting)
+
+    return prepare_warm
 
 
 def berkson_fit(data: Data, **model: Any) -> Call:

@@ -56,7 +56,7 @@ class Search:
                     self.best and trial["seconds"] > self.best["seconds"]
                 ):
                     return
-                if trial["gap"] is None or trial["gap"] <= self.workload.peer_gap:
+                if trial["gap"] is None or trial["gap"] <= self.workload.allowed_gap(self.optimum):
                     self.best = trial
                     return
 

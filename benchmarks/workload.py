@@ -48,6 +48,14 @@ class Workload:
     objective: Callable[[Any, Any], Any] | None = None  # (data, answer) -> a value for each fit
     peer_gap: float = PEER_GAP
     note: str = ""
+    goal: float | None = None  # the ratio that we aim for
+    repeats: int = 3  # timed turns of each side, after its warm-up
+    slow_peer: bool = False  # its `prepare` warms it up on part of the problem; it is timed once
+    peer_shortfall: float | None = None  # if given, replaces `peer_gap`: in the objective's units
+
+    def allowed_gap(self, optimum: Sequence[float]) -> float:
+        """The relative gap within which a peer counts as exact."""
+        return self.peer_gap if self.peer_shortfall is None else self.peer_shortfall / optimum[0]
 
 
 def all_workloads() -> dict[str, Workload]:

@@ -1,25 +1,18 @@
 """Whole processes: Berkson's commands against the scripts that people write instead."""
 
-import subprocess
-import sys
-import time
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from benchmarks import data
+from benchmarks.external import run
 from benchmarks.needs import SCRATCH
-from benchmarks.workload import Peer, Timed, Workload
+from benchmarks.workload import Peer, Workload
 
 GROUP = "Tables and commands"
 NUMBERS = ["distance", "air_time", "dep_delay", "day"]
 FACTORS = ["carrier", "origin", "dest", "month", "hour"]
-
-REPORT_MEMORY = """
-import atexit, sys
-atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
-"""
 
 BERKSON = "from berkson.cli import main; main()"
 
@@ -70,14 +63,6 @@ pd.DataFrame({{"probability": risk, "class": risk >= 0.5}}).to_csv(sys.argv[3], 
 class Flights:
     path: Path
     table: Any
-
-
-def run(script: str, *arguments: object, answer: Path | None = None) -> Timed:
-    command = [sys.executable, "-c", REPORT_MEMORY + script, *map(str, arguments)]
-    start = time.perf_counter()
-    status = subprocess.run(command, check=True, capture_output=True, text=True).stderr
-    seconds = time.perf_counter() - start
-    return Timed(seconds, answer, int(status.split("VmHWM:")[1].split()[0]) * 1024)
 
 
 def scratch(name: str) -> Path:

@@ -33,6 +33,8 @@ def _fit(
     others: Sequence[str] = (),
     *,
     target: float = 2,
+    goal: float | None = None,
+    repeats: int = 3,
     group: str = "Ridge",
     C: float = 1,
     l1_ratio: float = 0,
@@ -49,7 +51,15 @@ def _fit(
         for library, (fit, settings) in libraries.items()
     ]
     ours = partial(peers.berkson_fit, **model)
-    return Workload(name, title, group, load, ours, rivals, target, objective)
+    return Workload(
+        name, title, group, load, ours, rivals, target, objective, goal=goal, repeats=repeats
+    )
+
+
+def _slow(workload: Workload) -> Workload:
+    part = partial(data.head, count=500)
+    rivals = [replace(peer, prepare=peers.warmed(peer.prepare, part)) for peer in workload.peers]
+    return replace(workload, peers=rivals, slow_peer=True)
 
 
 _shape = partial(_fit, group="Other shapes, ridge")
@@ -58,16 +68,19 @@ _EVERY = [*_TALL, _SAG, _SAGA]
 _RIVALS = ["scikit-learn-intelex", "glum"]
 
 WORKLOADS = [
-    _fit("cancer", "cancer, 569 x 30, raw", data.cancer, _EVERY, _RIVALS),
-    _fit("tall", "tall, 1,000,000 x 100", data.tall, _EVERY, _RIVALS, target=8),
-    _fit("flights", "flights, 327,346 x 153", data.flights, _EVERY, _RIVALS, target=10),
+    _fit(
+        "cancer", "cancer, 569 x 30, raw", data.cancer, _EVERY, _RIVALS, target=3, goal=6, repeats=5
+    ),
+    _fit("tall", "tall, 1,000,000 x 100", data.tall, _EVERY, _RIVALS, target=10, goal=20),
+    _fit("flights", "flights, 327,346 x 153", data.flights, _EVERY, _RIVALS, target=25, goal=50),
     _fit(
         "shirts",
         "shirts, 12,000 x 784",
         data.shirts,
         [_CHOLESKY, _CG, _LBFGS, _LIBLINEAR[1], _SAG, _SAGA],
         _RIVALS,
-        target=3,
+        target=8,
+        goal=15,
     ),
     _fit(
         "gloss",
@@ -75,16 +88,21 @@ WORKLOADS = [
         data.gloss,
         [*_LIBLINEAR[:2], _DUAL, _CG, _LBFGS, _SAG, _SAGA],
         ["scikit-learn-intelex"],
-        target=2.5,
+        target=3,
+        goal=5,
+        repeats=5,
         C=10,
     ),
-    _fit(
-        "fashion",
-        "fashion, 60,000 x 784, 10 classes",
-        data.fashion,
-        [_CG, _LBFGS, _CHOLESKY, _SAG, _SAGA],
-        ["scikit-learn-intelex"],
-        target=6,
+    _slow(
+        _fit(
+            "fashion",
+            "fashion, 60,000 x 784, 10 classes",
+            data.fashion,
+            [_CG, _LBFGS, _CHOLESKY, _SAG, _SAGA],
+            ["scikit-learn-intelex"],
+            target=12,
+            goal=25,
+        )
     ),
     replace(
         _fit(
@@ -95,6 +113,8 @@ WORKLOADS = [
             ["skglm"],
             group="Lasso and cross-validation",
             l1_ratio=1,
+            target=5,
+            goal=10,
         ),
         peer_gap=1.1e-6,
         note="A gap of 1.1e-6 is allowed, because liblinear lingers just above 1e-6.",
@@ -107,5 +127,12 @@ WORKLOADS = [
     _shape("rare-events", "0.1% events, 400,000 x 60", data.rare_events, _TALL),
     _shape("sorted", "sorted by outcome, 400,000 x 60", data.sorted_rows, _TALL),
     _shape("many-classes", "100 classes, 20,000 x 50", data.many_classes, [_CG, _LBFGS, _SAG]),
-    _shape("verbs", "verbs, 13,767 x 25,352 sparse, 15 classes", data.verbs, [_CG, _LBFGS, _SAG]),
+    _shape(
+        "verbs",
+        "verbs, 13,767 x 25,352 sparse, 15 classes",
+        data.verbs,
+        [_CG, _LBFGS, _SAG],
+        goal=5,
+        repeats=5,
+    ),
 ]

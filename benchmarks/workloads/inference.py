@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.needs import need_module
+from benchmarks.peers import warmed
 from benchmarks.workload import Peer, Workload
 from benchmarks.workloads.commands import FACTORS, GROUP, NUMBERS
 
@@ -16,6 +17,10 @@ SMALL = "late ~ distance + air_time + day + origin"
 
 def busy_destinations(table: Any) -> Any:
     return table[table.groupby("dest")["dest"].transform("size") >= 100]
+
+
+def some_rows(table: Any) -> Any:
+    return table[table["hour"].between(8, 12) & table["carrier"].isin(["AA", "DL"])][::5]
 
 
 def fitting(formula: str) -> Any:
@@ -111,7 +116,7 @@ def firth_objective(arrays: data.Data, coef: Any) -> float:
     )
 
 
-def firth_workload(name: str, title: str, load: Any) -> Workload:
+def firth_workload(name: str, title: str, load: Any, target: float = 2, **options: Any) -> Workload:
     return Workload(
         name=name,
         title=f"Firth with profile intervals, {title}",
@@ -120,9 +125,10 @@ def firth_workload(name: str, title: str, load: Any) -> Workload:
         ours=firth,
         peers=[Peer("firthmodels", firthmodels)],
         objective=firth_objective,
-        target=2,
+        target=target,
         note="The fit, profile intervals and profile p-values. Berkson starts from a formula and "
         "a data frame, and firthmodels, with its Numba backend, from arrays.",
+        **options,
     )
 
 
@@ -138,7 +144,8 @@ WORKLOADS = [
             Peer("statsmodels", statsmodels(FLIGHTS), threaded=False),
         ],
         objective=mean_loss,
-        target=2,
+        target=3.5,
+        goal=8,
         note="From a data frame with text columns, on destinations of 100 or more flights.",
     ),
     Workload(
@@ -147,7 +154,14 @@ WORKLOADS = [
         group=GROUP,
         load=data.flights_table,
         ours=fitting(FLIGHTS),
-        peers=[Peer("statsmodels", statsmodels(FLIGHTS, busy_destinations), threaded=False)],
+        peers=[
+            Peer(
+                "statsmodels",
+                warmed(statsmodels(FLIGHTS, busy_destinations), some_rows),
+                threaded=False,
+            )
+        ],
+        slow_peer=True,
         target=3,
         note="Berkson takes every destination, finds the separation and fits Firth's estimate. "
         "statsmodels takes only those of 100 or more flights, where the maximum exists.",
@@ -164,5 +178,5 @@ WORKLOADS = [
     ),
     firth_workload("firth-cancer", "cancer", data.cancer),
     firth_workload("firth-medium", "5,000 x 30", lambda: data.simulate(5000, 30)),
-    firth_workload("firth-small", "200 x 6", lambda: data.simulate(200, 6)),
+    firth_workload("firth-small", "200 x 6", lambda: data.simulate(200, 6), 1, goal=2, repeats=5),
 ]

@@ -69,7 +69,8 @@ def _glmnet(problem: _Problem, tol: float = 1e-7) -> Call:
               parts <- Map(function(table, class) with(Matrix::summary(table),
                 cbind((j - 1) * length(tables) + class - 1, i - 1, x)), tables, seq_along(tables))
               do.call(rbind, parts)
-            }""",
+            }"""
+        f"\ninvisible(glmnet(X, y, '{family}', lambda=lambdas[1:3], standardize=FALSE))",
         timed=f"fit <- glmnet(X, y, '{family}', lambda=lambdas, standardize=FALSE,"
         f" thresh={tol}, maxit=1e8)",
         answer="triplets(c(coef(fit)))",
@@ -103,6 +104,7 @@ def _path(
     peers: Sequence[Peer],
     target: float = 2,
     shape: str = "",
+    **options: Any,
 ) -> Workload:
     return Workload(
         f"{name}-path",
@@ -113,6 +115,7 @@ def _path(
         peers,
         target,
         _path_objective,
+        **options,
     )
 
 
@@ -174,10 +177,20 @@ def _cv(
     )
 
 
-_SHIRTS = _path("shirts", data.shirts, 0.001, [_GLMNET, _ADELIE], target=10)
+_SHIRTS = _path(
+    "shirts", data.shirts, 0.001, [_GLMNET, _ADELIE], target=15, goal=40, slow_peer=True
+)
 
 WORKLOADS = [
-    _path("leukaemia", data.leukaemia, 0.01, [_ADELIE, _GLMNET], shape=", 128 x 12,625"),
+    _path(
+        "leukaemia",
+        data.leukaemia,
+        0.01,
+        [_ADELIE, _GLMNET],
+        shape=", 128 x 12,625",
+        goal=5,
+        repeats=5,
+    ),
     _SHIRTS,
     replace(
         _SHIRTS,
@@ -186,14 +199,18 @@ WORKLOADS = [
         peers=[replace(_GLMNET, tolerances=())],
         peer_gap=np.inf,
         target=2,
+        goal=None,
+        slow_peer=False,
         note="glmnet keeps its default threshold, whatever gap that leaves.",
     ),
-    _path("gloss", data.gloss, 0.001, [_GLMNET, _ADELIE]),
+    _path("gloss", data.gloss, 0.001, [_GLMNET, _ADELIE], target=2.5, goal=5, slow_peer=True),
     _path("digits", data.digits, 0.001, [_GLMNET], shape=", 1,797 x 64, 10 classes"),
     replace(
         _path("small", partial(data.simulate, 500, 10, slope_sd=0.5), 0.001, [_GLMNET]),
         title="500 x 10, lasso path to 0.001",
-        note="Python's cost for each step outweighs the arithmetic, and each fit is polished.",
+        target=1,
+        goal=2,
+        repeats=5,
     ),
     _cv(
         "ridge",

@@ -45,7 +45,8 @@ WORKLOADS = [
         load=pima,
         ours=ours,
         peers=[Peer("R rms", rms, threaded=False)],
-        target=8,
+        target=30,
+        goal=60,
         note="`validate` on a fitted model. Berkson's time includes 100 cross-validation refits.",
     )
 ]
