@@ -50,6 +50,7 @@ COLUMNS = {
     "booleans": lambda r: pick(r, [True, False]).astype("boolean"),
     "truths": lambda r: pick(r, ["TRUE", "false"], ["1", "0"]),
     "words": lambda r: pick(r, ["no", "yes", "maybe"], ["No", "YES", " no "]),
+    "bytes": lambda r: pick(r, [b"east", b"west"]),
     "codes": lambda r: pick(r, ["xA", "Qb"], ["xa"]),
     "category": lambda r: pick(r, ["west", "east"], ["north"]).astype("category"),
     "postcodes": lambda r: pick(r, ["10001", "94110"], ["02134"]),
@@ -106,7 +107,7 @@ def routes(frame, folder):
     frame[thirds[0]].to_parquet(folder / "mixed0.parquet")
     frame[thirds[1]].to_csv(folder / "mixed1.csv", index=False)
     frame[thirds[2]].to_csv(folder / "mixed2.csv", index=False)
-    if "durations" not in frame:  # Arrow writes one as a bare count of ticks
+    if not {"durations", "bytes"} & {*frame}:  # not every library can write these as text
         pyarrow.csv.write_csv(table, folder / "arrow.csv")
         pl.from_pandas(frame).write_csv(folder / "polars.csv")
         files += ["arrow.csv", "polars.csv"]
@@ -136,6 +137,7 @@ def test_every_route(seed, tmp_path, monkeypatch):
             continue
         assert not isinstance(found, str), f"{where}: {found}"
         assert (found.names, found.nobs) == (expected.names, expected.nobs), where
+        assert found.recipe.fingerprint.matches(expected.recipe.fingerprint), where
         np.testing.assert_allclose(found.coef, expected.coef, rtol=1e-5, atol=1e-6, err_msg=where)
         np.testing.assert_allclose(found.predict(frame), risks, atol=1e-6, err_msg=where)
         if not options:

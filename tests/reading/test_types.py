@@ -5,17 +5,21 @@ import uuid
 from decimal import Decimal
 
 import dask.dataframe as dd
+import msgspec
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.special import expit
 
 import berkson
 from berkson import InputError
+from berkson.model.scoring import linear_scores
 from berkson.tables.opening import open_source
 from berkson.tables.reading import summary
+from berkson.tables.recipe.variables import values_of
 
 # Risks of 0.3 and 0.6, so the odds ratio of x is 3.5.
 X = np.repeat([0, 1], 100)
@@ -42,6 +46,7 @@ ARROW = {
     "duration": pa.array([1, 2], pa.duration("ns")),
     "calendar interval": pa.array([(1, 0, 0), (2, 0, 0)], pa.month_day_nano_interval()),
     "dictionary": pa.array([2.5, 0.5]).dictionary_encode(),
+    "null level": pa.DictionaryArray.from_arrays([0, 1], ["a", "b", None]),
     "list": pa.array([[1], [1, 2]]),
     "struct": pa.array([{"a": 1}, {"a": 2}]),
     "map": pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int8())),
@@ -122,7 +127,7 @@ def test_every_type(name, tmp_path):
         )
         model = berkson.fit("y ~ C(v)", data, memory=memory)
         assert model.predict(data).tolist() == pytest.approx(RISKS)
-        if any(word in name for word in NESTED):
+        if any(word in name for word in NESTED) and " and " not in name:
             with pytest.raises(InputError, match="'v' holds lists or records"):
                 berkson.fit("y ~ v", data, memory=memory)
             assert "'v' (lists or records)" in str(
@@ -168,6 +173,8 @@ def test_durations_are_days_at_any_resolution():
     assert "number of days" in model.notices[0]
     for stay in (np.timedelta64(2160, "m"), dt.timedelta(1.5), "1 days 12:00:00", 1.5):
         assert model.predict({"v": stay}).item() == pytest.approx(0.6)
+    stays = rows(pd.to_timedelta(["12h", "36h"]))
+    assert berkson.fit("y ~ 1", stays, offset="v").predict(stays).mean() == pytest.approx(0.45)
     plain = berkson.fit("y ~ v", rows([0, 1]))
     assert "duration" in plain.predict({"v": dt.timedelta(1)}, reasons=True).reason.item()
 
@@ -230,3 +237,25 @@ def test_a_tally_past_its_limit_is_the_same_however_the_rows_are_divided(monkeyp
     assert all(count == (cells == int(text)).sum() for text, count in parts.counts.items())
     with pytest.raises(InputError, match="Too many levels in column 'v'"):
         berkson.fit("y ~ C(v)", {"y": cells % 2, "v": cells})
+
+
+@pytest.mark.parametrize(
+    ("formula", "pair", "saved"),
+    [
+        ("y ~ C(v)", pd.to_datetime(DAYS), {"2024-01-01": "2024-01-01 00:00:00"}),
+        ("y ~ v", [b"no", b"yes"], {"yes": "b'yes'"}),
+        ("y ~ I(v == '1e-05')", ["1e-05", "other"], {"0.00001": "1e-05"}),
+        ("y ~ C(2 * v)", np.float32([0.1, 0.7]), {"1.4": "1.399999976158142"}),
+        ("y ~ C(v)", np.float32([0.1, 0.7]), {"0.7": "0.699999988079071"}),
+    ],
+)
+def test_a_saved_model_may_spell_its_levels_otherwise(formula, pair, saved):
+    model = berkson.fit(formula, rows(pair))
+    ((now, then),) = saved.items()
+    text = msgspec.json.encode(model.design).decode()
+    assert f'"{now}"' in text
+    design = msgspec.json.decode(text.replace(f'"{now}"', f'"{then}"'), type=type(model.design))
+    column = open_source({"v": pair}).read_as(design.kinds)["v"]
+    found, unusable = design.matrix({"v": values_of(column)}, 2)
+    assert not unusable and not column.missing.any()
+    assert expit(linear_scores(found, model.scoring_coef)[0]) == pytest.approx([0.3, 0.6])

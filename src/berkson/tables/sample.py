@@ -24,6 +24,7 @@ from berkson.tables.learning.variables import learn_variables
 from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Kind, Table
 from berkson.tables.reading.source import Source
+from berkson.tables.reading.values import AMOUNT
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.fingerprint import fingerprint
 from berkson.tables.recipe.outcome import Outcome
@@ -202,7 +203,7 @@ def roles_in(source: Source, recipe: Recipe) -> Roles:
 
 def kinds_needed(design: Design, outcome: Outcome, roles: Roles) -> dict[str, Kind]:
     """How to read every column but the one that names the clusters."""
-    kinds = {name: Kind() for role, name in roles.columns.items() if role != "cluster"}
+    kinds = {name: AMOUNT for role, name in roles.columns.items() if role != "cluster"}
     return kinds | design.kinds | outcome.kinds()
 
 

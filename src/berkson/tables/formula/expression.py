@@ -209,8 +209,14 @@ def sorted_numbers(levels: Sequence[str]) -> tuple[Array, Array]:
 
 def positions_in(known: tuple[Array, Array], numbers: Array) -> Array:
     """Each number's level, or -1. `known` is from `sorted_numbers`."""
-    nearest = known[0].searchsorted(numbers).clip(max=len(known[0]) - 1)
-    return np.where(known[0][nearest] == numbers, known[1][nearest], -1)
+    levels, order = known
+    nearest = levels.searchsorted(numbers).clip(max=len(levels) - 1)
+    if (is_level := levels[nearest] == numbers).all():
+        return np.asarray(order[nearest])
+    # A small fraction is the same level if it differs only by having been stored as a float32.
+    close = (levels[1:] / 2 + levels[:-1] / 2).searchsorted(numbers)
+    is_close = np.isclose(numbers, levels[close], 3e-7, 0) & (np.abs(numbers) < 1e3)
+    return np.where(is_level, order[nearest], np.where(is_close, order[close], -1))
 
 
 def _as_numbers(name: str, factor: Factor) -> Array:
@@ -238,7 +244,9 @@ def _compares_levels(call: Call, operands: Operands) -> bool:
 
 def _texts(expression: Expression, operands: Operands) -> Any:
     factor = _factor_of(expression, operands)
-    return np.array(factor.levels, dtype=object)[factor.codes] if factor else label(expression)
+    if factor is None:
+        return label(expression)
+    return np.array(list(map(label, factor.levels)), dtype=object)[factor.codes]
 
 
 def check_levels(expression: Expression, operands: Operands) -> None:
@@ -248,6 +256,6 @@ def check_levels(expression: Expression, operands: Operands) -> None:
             continue
         for column, level in (node.arguments, node.arguments[::-1]):
             factor = _factor_of(column, operands)
-            if factor and isinstance(level, str) and label(level) not in factor.levels:
+            if factor and isinstance(level, str) and label(level) not in map(label, factor.levels):
                 advice = did_you_mean(level, factor.levels, "The levels")
                 raise InputError(f"no row used has the level {level!r}. {advice}")

@@ -17,6 +17,7 @@ from berkson.engine.arrays import in_blocks
 from berkson.tables.reading.dates import time_label
 
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+|-0")
+_BYTES = re.compile(r"b'([^'\\]+)'")  # as pandas writes them in a CSV file
 _SCIENTIFIC = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{1,2}")
 
 
@@ -29,7 +30,7 @@ def label(value: object) -> str:
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     text = unicodedata.normalize("NFC", text.strip().strip("\0"))
     if text[:1] not in "-0123456789":
-        return text
+        return found[1] if (found := _BYTES.fullmatch(text)) else text
     if _SCIENTIFIC.fullmatch(text):
         text = f"{Decimal(text):f}"
     if _DECIMAL.fullmatch(text):

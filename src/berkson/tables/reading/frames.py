@@ -98,6 +98,11 @@ class Columns(Part):
         super().__init__("the data")
         self.names = [str(name).strip() for name in columns]
         self.columns = list(columns.values())
+        for name, column in zip(self.names, self.columns, strict=True):
+            if isinstance(column, set | frozenset | Iterator):
+                raise InputError(
+                    f"Column {name!r} is a {type(column).__name__}. Give a list or an array."
+                )
         if any(isinstance(each, Mapping) or hasattr(each, "iloc") for each in self.columns):
             self._align()
         lengths = {len(column) for column in self.columns if not _is_single(column)}
@@ -146,6 +151,8 @@ class Columns(Part):
         if _is_single(column):
             is_numpy = isinstance(column, np.generic | np.ndarray)
             column = np.full(self.n_rows, column) if is_numpy else [column] * self.n_rows
+        if isinstance(column, np.ndarray) and column.shape[1:] == (1,):
+            column = column[:, 0]
         if np.ma.isMaskedArray(column) and column.ndim == 1:
             rows = pa.array(np.arange(len(column)), mask=np.ma.getmaskarray(column))
             return _object_cells(column.data).take(rows)
@@ -185,11 +192,8 @@ def series_cells(series: Any) -> Cells:
 
 def _polars_cells(series: Any) -> Cells:
     dtype = str(series.dtype)
-    if dtype in ("Object", "Int128", "UInt128"):  # Arrow has no such types
+    if dtype == "Object" or "Int128" in dtype:  # Arrow has no such types
         return _object_cells(series.to_list())
-    if series.dtype.is_nested():
-        series = series.to_list() if "Object" in dtype or "128" in dtype else series.to_arrow()
-        return _object_cells(series)
     cells = arrow_cells(series.to_arrow())
     return _sorted_category(cells) if dtype.startswith("Categorical") else cells
 
@@ -257,7 +261,7 @@ def arrow_cells(array: Any) -> Cells:
         chunks = [
             pa.DictionaryArray.from_arrays(
                 each.indices.cast(pa.int32()),
-                to_strings(arrow_cells(each.dictionary)).cast(pa.large_string()),
+                _level_texts(each.dictionary),
                 ordered=kind.ordered,
             )
             for each in getattr(array, "chunks", [array])
@@ -266,23 +270,33 @@ def arrow_cells(array: Any) -> Cells:
     return array
 
 
+def _level_texts(levels: Any) -> Any:
+    texts = to_strings(arrow_cells(levels)).cast(pa.large_string())
+    return texts.fill_null("") if texts.null_count else texts
+
+
 def _object_cells(values: Any) -> Cells:
     """Python objects of one type as Arrow infers it, and of several types as their texts."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
-        values = values + np.timedelta64(0, "s")  # Arrow has no unit above the second
+        with suppress(TypeError):  # a month has no fixed length
+            values = values + np.timedelta64(0, "s")  # Arrow has no unit above the second
     with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
         array = pa.array(values, from_pandas=True)
-        # Arrow would take a time beside a date for its day, and a number beside either for one.
+        # Arrow would cut a time beside a date to its day, and split a word beside a list.
         is_typed = hasattr(values, "dtype") and values.dtype.kind != "O"
-        may_be_mixed = pa.types.is_temporal(array.type) and not is_typed
-        if not may_be_mixed or len({type(v) for v in values if v is not None and v == v}) == 1:
+        may_be_mixed = pa.types.is_temporal(array.type) or pa.types.is_nested(array.type)
+        if is_typed or not may_be_mixed or len(_types_in(values)) == 1:
             return arrow_cells(array)
     import pandas as pd
 
-    if any(isinstance(value, list | np.ndarray | dict | set) for value in values):
-        return pa.array([[str(value)] for value in values])
     texts = [None if pd.isna(value) is True else _text(value) for value in values]
+    if all(issubclass(each, list | tuple | np.ndarray | dict | set) for each in _types_in(values)):
+        return pa.array([text and [text] for text in texts], pa.list_(pa.string()))
     return pa.array(texts, pa.string())
+
+
+def _types_in(values: Any) -> set[type]:
+    return {type(v) for v in values if v is not None and not (isinstance(v, float) and v != v)}
 
 
 def _text(value: object) -> str:

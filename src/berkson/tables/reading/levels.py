@@ -87,7 +87,7 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
         bare = label(with_decimal_point(text) if decimal == "," else unwrapped(text))
         if bare in positions:
             new_codes[code] = positions[bare]
-        elif (value := _value_of(texts[code], decimal)) in by_value:
+        elif (value := value_of(texts[code], decimal)) in by_value:
             new_codes[code] = by_value[value]
         elif text in markers:
             continue
@@ -114,7 +114,7 @@ def _positions(levels: Sequence[str], spellings: Mapping[str, str]) -> dict[str,
     return variants | positions
 
 
-def _value_of(text: str, decimal: str) -> float | None:
+def value_of(text: str, decimal: str) -> float | None:
     """What "007", "7,0" and "7e0" share, "TRUE" with 1, and a float32 with its float64."""
     numeral = BOOLEANS.get(text.lower()) or parse_numeral(text)
     value = numeral.value(decimal) if numeral and not numeral.unit else in_days(text)
@@ -128,7 +128,7 @@ def _value_of(text: str, decimal: str) -> float | None:
 def _positions_by_value(levels: Sequence[str]) -> dict[float | None, int]:
     sharing = defaultdict(list)
     for position, level in enumerate(levels):
-        sharing[_value_of(level, ".")].append(position)
+        sharing[value_of(level, ".")].append(position)
     sharing.pop(None, None)
     return {value: found[0] for value, found in sharing.items() if len(found) == 1}
 
@@ -180,6 +180,11 @@ def _variants(counts: Mapping[str, int], use: Use) -> dict[str, str]:
             if is_slip or (is_typed and (is_rare or not use.names_clusters)):
                 spellings[text] = main
     return dict(sorted(spellings.items()))
+
+
+def is_code(text: str) -> bool:
+    """Like xA or Aa, whose case means something even in an outcome."""
+    return _has_odd_case(text) or _GENOTYPE.fullmatch(_fold(text)) is not None
 
 
 def _same_case(group: Sequence[str]) -> bool:

@@ -21,6 +21,8 @@ from berkson.tables.reading.part import Cells, Labelled
 
 DAYS = "days"  # the one unit of durations, so that any two can be compared
 
+AMOUNT = Kind(unit=DAYS)  # of weights and offsets, which may be durations and keep no kind
+
 Numerals = Mapping[str, Numeral | None]
 
 

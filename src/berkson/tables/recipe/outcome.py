@@ -10,7 +10,8 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.tables.formula.expression import Call, Column, positions_in, sorted_numbers
 from berkson.tables.reading.columns import Column as Cells
-from berkson.tables.reading.columns import Factor, Kind, Numbers
+from berkson.tables.reading.columns import Factor, Kind, Numbers, label
+from berkson.tables.reading.levels import is_code, value_of
 from berkson.tables.recipe.variables import Reading
 from berkson.tables.record import Record
 
@@ -59,11 +60,12 @@ class Outcome(Record, frozen=True, dict=True, gc=True):
         return tuple(int(n) if n.lstrip("-").isdecimal() else float(n) for n in self.classes)
 
     def kinds(self) -> dict[str, Kind]:
-        """How to read new data. An outcome's letter case never matters."""
+        """How to read new data. An outcome's letter case matters only in codes."""
         kinds = {}
         for column in self.columns:
             cases = (str.lower, str.upper, str.capitalize, str.title)
-            spellings = {case(level): level for level in column.levels for case in cases}
+            words = [level for level in column.levels if not is_code(level)]
+            spellings = {case(level): level for level in words for case in cases}
             spellings = {key: level for key, level in spellings.items() if key not in column.levels}
             kinds[column.name] = replace(column.as_kind(), spellings=spellings | column.spellings)
         return kinds
@@ -97,5 +99,6 @@ def find_class(wanted: str, levels: Sequence[str]) -> str | None:
     return wanted if wanted in matches else matches[0] if len(matches) == 1 else None
 
 
-def _caseless(name: str) -> str:
-    return {"false": "0", "true": "1"}.get(name.casefold(), name.casefold())
+def _caseless(name: str) -> str | float:
+    value = value_of(name, ".")
+    return label(name).casefold() if value is None else value

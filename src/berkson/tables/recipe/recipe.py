@@ -5,6 +5,7 @@ from typing import Literal
 
 from berkson.errors import InputError
 from berkson.tables.reading.columns import Kind
+from berkson.tables.reading.values import AMOUNT
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.fingerprint import Fingerprint
 from berkson.tables.recipe.outcome import Outcome
@@ -65,7 +66,7 @@ class Recipe(Record, frozen=True):
 
     def scoring_kinds(self) -> dict[str, Kind]:
         """The columns that scoring needs, and how to read them."""
-        offset = {} if self.roles.offset is None else {self.roles.offset: Kind()}
+        offset = {} if self.roles.offset is None else {self.roles.offset: AMOUNT}
         return offset | self.design.kinds
 
 
