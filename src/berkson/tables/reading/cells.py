@@ -107,10 +107,14 @@ def to_strings(cells: Cells) -> Any:
     if is_category(array):
         return to_strings(array.cast(array.type.value_type))
     kind, types = array.type, pa.types
-    if types.is_integer(kind) or types.is_date(kind) or types.is_time(kind):
+    if types.is_integer(kind) or types.is_date(kind):
         return array.cast(pa.string())
-    if types.is_timestamp(kind):
-        return pc.replace_substring_regex(array.cast(pa.string()), r"\.0+($|[-+Z])", r"\1")
+    if types.is_timestamp(kind) or types.is_time(kind):  # as str() writes them, but far sooner
+        written = pc.replace_substring_regex(array.cast(pa.string()), r"\.0+($|[-+Z])", r"\1")
+        if getattr(kind, "tz", None) is None:
+            return written
+        written = pc.replace_substring(written, "Z", "+0000")
+        return pc.replace_substring_regex(written, "([0-9][0-9])$", r":\1")
     values: list[Any]
     if types.is_duration(kind):
         scale, lengths = _NANOSECONDS[kind.unit], array.cast(pa.int64()).to_pylist()
