@@ -53,7 +53,7 @@ COLUMNS = {
     "bytes": lambda r: pick(r, [b"east", b"west"]),
     "codes": lambda r: pick(r, ["xA", "Qb"], ["xa"]),
     "category": lambda r: pick(r, ["west", "east"], ["north"]).astype("category"),
-    "postcodes": lambda r: pick(r, ["10001", "94110"], ["02134"]),
+    "postcodes": lambda r: pick(r, ["10001", "94110"], ["02134", "02134", "06037"]),
     "counts": lambda r: pick(r, ["0", "1.0", "2"], ["3+"]),
     "choices": lambda r: pick(r, ["1", "2", "3"], ["1,3", "2,3"]),
     "percents": lambda r: written(r, lambda x: f"{10 * x:.1f}%", r.choice(["0.5", "12", "0"], 1)),
