@@ -7,10 +7,11 @@ values that span lines, goes through the csv module, which shows each row as it 
 import csv
 import io
 import re
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from functools import cache
-from importlib.util import find_spec, module_from_spec
 from itertools import accumulate, islice
 from typing import IO, Any
 
@@ -32,12 +33,8 @@ _BYTES_FOR_A_THREAD = 500_000
 # On a tie the earlier wins, since commas also occur inside numbers.
 SEPARATORS = "\t;|,"
 
-# A long value passes the csv module's field limit. That limit is per-module state, so it is raised
-# in a separate instance of the parser's module, and the program's own stays as it is.
-_spec: Any = find_spec(csv.reader.__module__)
-_parser: Any = module_from_spec(_spec)
-_spec.loader.exec_module(_parser)
-_parser.field_size_limit(2**30)
+_USUAL_LIMIT = 131_072  # the csv module's, on the characters in a value
+_LIMIT_LOCK = threading.Lock()
 
 
 class Delimited(Grid):
@@ -91,7 +88,7 @@ class Delimited(Grid):
 
     def _records(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
         dialect = {"delimiter": self.separator, "skipinitialspace": self.is_padded}
-        yield from _parser.reader(lines, **dialect, strict=strict)
+        return _read_records(lines, **dialect, strict=strict)
 
     def _presumed_decimal(self, head: list[list[str]]) -> str:
         # Semicolons come from countries that use either mark. With tabs, only "1,234" is in doubt.
@@ -160,7 +157,7 @@ class Delimited(Grid):
                         "that look like rows. If they are, remove the stray quotes."
                     )
                 number += 1
-        except _parser.Error as error:
+        except csv.Error as error:
             raise InputError(
                 f"Row {number} of {self.title} opens a quote that does not close ({error}). "
                 "Remove it, or put the whole value in quotes and double those within it."
@@ -188,6 +185,27 @@ class Delimited(Grid):
         return Batch(cells, numbers)
 
 
+def _read_records(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
+    """`csv.reader`, whose limit on a value's length is lifted only during a longer record."""
+    length = 0
+
+    def measured() -> Iterator[str]:
+        nonlocal length
+        for line in lines:
+            if length <= _USUAL_LIMIT < length + len(line):
+                lifted.enter_context(_LIMIT_LOCK)
+                lifted.callback(csv.field_size_limit, csv.field_size_limit(2**30))
+            length += len(line)
+            yield line
+
+    with ExitStack() as lifted:
+        for record in csv.reader(measured(), **dialect):
+            if length > _USUAL_LIMIT:
+                lifted.close()
+            length = 0
+            yield record
+
+
 def _separator(lines: list[str], may_be_space: bool) -> str:
     """The character under which most lines parse to the same number of values.
 
@@ -199,9 +217,7 @@ def _separator(lines: list[str], may_be_space: bool) -> str:
     def agreement(separator: str) -> int:
         if not any(separator in line for line in lines):
             return 0
-        widths = Counter(
-            map(len, _parser.reader(lines, delimiter=separator, skipinitialspace=True))
-        )
+        widths = Counter(map(len, _read_records(lines, delimiter=separator, skipinitialspace=True)))
         n_unsplit = widths.pop(1, 0)
         n_agreeing = max(widths.values(), default=0)
         return n_agreeing if n_agreeing > n_unsplit / 4 else 0
