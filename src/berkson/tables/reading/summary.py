@@ -83,10 +83,9 @@ class Tally:
         texts, counts = column.texts, column.counts()
         # Two codes may share a text, and a category may list levels that no row has.
         if len(texts) > MOST_TEXTS and len(set(compress(texts, counts))) > MOST_TEXTS:
-            used = _sampled(list(compress(texts, counts)))
-            texts, counts = (
-                list(compress(compress(each, counts), used)) for each in (texts, counts)
-            )
+            texts, counts = list(compress(texts, counts)), list(filter(None, counts))
+            kept = _sampled(texts)
+            texts, counts = list(compress(texts, kept)), list(compress(counts, kept))
             tally.is_complete = False
         tally._count(zip(texts, counts, strict=True))
         return tally
