@@ -105,6 +105,12 @@ def r_call(
 
 def _to_r(array: Any, path: Path) -> str:
     """Write the array, and return the R expression that reads it."""
+    if hasattr(array, "columns"):
+        columns = [
+            f"`{name}`={_column_to_r(array[name], path.with_suffix(f'.{place}'))}"
+            for place, name in enumerate(array)
+        ]
+        return f"data.frame({', '.join(columns)})"
     if sparse.issparse(array):
         entries = array.tocoo()
         parts = {"i": entries.row + 1, "j": entries.col + 1, "x": entries.data}
@@ -114,3 +120,10 @@ def _to_r(array: Any, path: Path) -> str:
     path.write_bytes(values.tobytes(order="F"))
     vector = f"readBin('{path.name}', 'double', {values.size})"
     return vector if values.ndim == 1 else f"matrix({vector}, {len(values)})"
+
+
+def _column_to_r(column: Any, path: Path) -> str:
+    """Text and categories become factors, whose levels are numbered in order."""
+    if column.dtype.kind in "biuf":
+        return _to_r(column, path)
+    return f"factor({_to_r(column.astype('category').cat.codes, path)})"

@@ -17,7 +17,7 @@ _PACKAGES = (
 )
 _R_VERSIONS = (
     "cat(paste('R', getRversion()));"
-    "for (name in c('glmnet', 'rms')) if (nzchar(system.file(package=name)))"
+    "for (name in c('glmnet', 'rms', 'fixest')) if (nzchar(system.file(package=name)))"
     "cat(',', name, format(packageVersion(name)))"
 )
 
