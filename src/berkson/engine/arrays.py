@@ -10,9 +10,6 @@ Array = NDArray[Any]
 
 _BLOCK_CELLS = 2**16  # they stay in the cache
 
-# glibc hands freed memory back to the system until it has seen one large block freed. Till then a
-# solver's scratch vectors are paged in afresh at every step, which took a third of a sparse fit.
-np.empty(31 << 20, np.uint8)
 
 
 def read_only(array: Array) -> Array:
