@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from berkson.engine.families import family_for
-from berkson.engine.matrix import dense, device, layout, skinny_products
+from berkson.engine.matrix import dense, device, layout
 from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 
@@ -109,14 +109,6 @@ def test_gram_matrices_of_a_small_array(columns):
     close(block.grams(weights), grams)
     close(block.gram(weights[0]), grams[0])
     close(block.gram(weights[0], np.arange(ROWS), float32=True), grams[0], 1e-5)
-
-
-@pytest.mark.parametrize("rows", [0, 10, 50, ROWS])
-def test_thin_products_cover_every_row(rows, monkeypatch):
-    monkeypatch.setattr(skinny_products, "SMALL_PRODUCT", 6000)
-    X, vectors, values = numbers()[:rows], numbers()[:3], numbers()[:rows, :3].T
-    assert_allclose(skinny_products.times(vectors, X), vectors @ X.T)
-    assert_allclose(skinny_products.transposed_times(values, X), values @ X)
 
 
 def test_column_subsets(case):

@@ -139,3 +139,12 @@ def test_on_a_device(settings):
     there, here = (LogisticRegression(**settings).fit(own, table.y) for own in (xp.asarray(X), X))
     assert here.coef_[0, 1] == pytest.approx(0.4, abs=0.03)
     np.testing.assert_allclose(coefficients(there), coefficients(here), rtol=1e-4)
+
+
+def test_a_path_that_leaves_them_unpenalised():
+    table = visits().assign(x=np.random.default_rng(2).normal(size=3000))
+    fitted, parted = (
+        berkson.logistic_path(table[["start", last, "x"]], table.y, penalty_factor=[0, 0, 1])
+        for last in ("end", "took")
+    )
+    np.testing.assert_allclose(fitted.coef[..., 1:], parted.coef[..., 1:], atol=1e-4)

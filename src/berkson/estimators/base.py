@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.families import Family, family_for
-from berkson.engine.matrix import skinny_products
 from berkson.engine.matrix.block import ALL_ROWS, runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.engine.threads import parallel_map, thread_budget
@@ -229,7 +228,7 @@ def linear_scores(X: Matrix, slopes: Array) -> Array:
     if not isinstance(X, np.ndarray):
         scores = (X @ slopes.T).T
     elif X.dtype == np.float64:
-        scores = skinny_products.times(slopes, X) if X.flags.c_contiguous else slopes @ X.T
+        scores = np.dot(slopes, X.T) if X.flags.c_contiguous else slopes @ X.T
     else:
         parts = runs(len(X), 1 + (1 << 16) // X.shape[1])
         scores = np.concatenate([linear_scores(X[p].astype(float), slopes) for p in parts], axis=1)

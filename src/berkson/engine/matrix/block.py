@@ -11,10 +11,10 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.families import Curvature
-from berkson.engine.matrix.skinny_products import SMALL_PRODUCT
 
 ALL_ROWS = slice(None)
 
+_SMALL_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS does not repack
 _NARROW = 34  # columns, up to which small products are faster than the routine for one triangle
 
 
@@ -143,7 +143,7 @@ class ArrayBlock(Block):
         chosen = self.array if rows is None else self.array.T.take(rows, axis=1).T
         if self.n_columns <= _NARROW:
             scaled = chosen.T * weights
-            parts = runs(len(weights), SMALL_PRODUCT // self.n_columns**2)
+            parts = runs(len(weights), _SMALL_PRODUCT // self.n_columns**2)
             gram: Array = total([scaled[:, part] @ chosen[part] for part in parts])
             return gram
         roots = np.sqrt(weights)[:, None]

@@ -6,7 +6,6 @@ import numpy as np
 
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.families import Curvature
-from berkson.engine.matrix import skinny_products
 from berkson.engine.matrix.block import ALL_ROWS, ArrayBlock, Block, Cost, runs, total
 
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
@@ -110,9 +109,7 @@ class DenseBlock(Block):
         def product_of(run: slice) -> Array:
             tile = buffer[: run.stop - run.start]
             self._scale_into(tile, rows[run], ones)
-            return skinny_products.transposed_times(
-                thinned.times(skinny_products.times(direction, tile), run), tile
-            )
+            return np.asarray(np.dot(thinned.times(np.dot(direction, tile.T), run), tile))
 
         result: Array = total(map(product_of, runs(len(rows), length)))
         return result
@@ -174,10 +171,11 @@ class _BlasTile(DenseBlock):
         return result
 
     def _slopes_times(self, slopes: Array) -> Array:
-        return skinny_products.times(slopes, self._rows)
+        # np.dot always releases the GIL; the @ operator does not when its result is small.
+        return np.asarray(np.dot(slopes, self._rows.T))
 
     def _times_rows(self, values: Array) -> Array:
-        return skinny_products.transposed_times(values, self._rows)
+        return np.asarray(np.dot(values, self._rows))
 
 
 class _CompiledTile(_BlasTile):

@@ -2,8 +2,7 @@
 
 Coefficients that are neither at zero nor at a bound are free. Each round solves for the free ones,
 stopping where the first reaches zero or a bound, or else frees those that most want to move.
-Unlike coordinate descent, this is not slowed by correlated columns. But a round costs as much as a
-sweep, so where many coefficients want to enter, a few sweeps first settle which of them stay.
+Unlike coordinate descent, this is not slowed by correlated columns.
 The free coefficients' Cholesky factor is updated in place and lasts between calls.
 """
 
@@ -14,13 +13,12 @@ from scipy.linalg import lapack
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
-from berkson.engine.penalty import soft_threshold
 
 # A column that repeats free ones gets this pivot. Its step then runs along the dependency until
 # one of them reaches zero.
 SINGULAR_PIVOT = 1e-13
 SLACK = 1e-11  # a gradient within this share of its threshold does not free a coefficient
-_FEW = 100  # coefficients, for which a head start saves less than it costs
+_FEW = 100  # coefficients, up to which a factor is built row by row, not by LAPACK
 
 
 class Quadratic:
@@ -47,21 +45,15 @@ class Quadratic:
 
         `value` is the objective's, which says how small a decrease is only noise.
         """
-        head_start = self._head_start(gradient, coef) if len(coef) > _FEW else 0.0
+        if not self._count and len(coef) > _FEW:
+            hessian, l2, l1, lower, upper = self._model
+            free = np.flatnonzero(((coef != 0) | (l1 == 0)) & (lower < coef) & (coef < upper))
+            if len(free) > _FEW:
+                self._count = _factorise(hessian, l2, free, self._factor, self._order)
         factor = self._factor, self._order, self._count
         self._count, decrease, self.least_pivot = _minimise(
             *self._model, gradient, coef, *factor, 1e-20 * value, self._scratch
         )
-        return head_start + decrease
-
-    def _head_start(self, gradient: Array, coef: Array) -> float:
-        (_, l2, l1, lower, upper), decrease = self._model, 0.0
-        if np.count_nonzero((np.abs(gradient) > l1) & (coef == 0)) > 20:
-            decrease = _sweep(*self._model, gradient, coef)
-        if not self._count:
-            free = np.flatnonzero(((coef != 0) | (l1 == 0)) & (lower < coef) & (coef < upper))
-            if len(free) > _FEW:
-                self._count = _factorise(self._hessian, l2, free, self._factor, self._order)
         return decrease
 
 
@@ -75,34 +67,6 @@ def _factorise(hessian: Array, l2: Array, free: Array, factor: Array, order: Arr
     count = int(np.cumprod(sound).sum())
     factor[:count, :count], order[:count] = upper.T[:count, :count], free[:count]
     return count
-
-
-shrink = inlined(soft_threshold)
-
-
-@kernel
-def _sweep(
-    hessian: Array, l2: Array, l1: Array, lower: Array, upper: Array, gradient: Array, coef: Array
-) -> float:
-    """Coordinate descent, until few coefficients enter or leave. Returns the decrease."""
-    decrease = 0.0
-    for _ in range(30):
-        changes = 0
-        for j in range(len(coef)):
-            old, curvature = coef[j], hessian[j, j] + l2[j]
-            if not curvature > 0 or (old == 0 and abs(gradient[j]) <= l1[j] * (1 + SLACK)):
-                continue
-            new = shrink(curvature * old - gradient[j], l1[j]) / curvature
-            new = min(max(new, lower[j]), upper[j])
-            coef[j], move = new, new - old
-            if move != 0:
-                changes += old * new <= 0
-                decrease -= move * (gradient[j] + 0.5 * curvature * move)
-                decrease -= l1[j] * (abs(new) - abs(old))
-                _update_gradient(hessian, l2, gradient, j, move)
-        if changes < 2:
-            break
-    return decrease
 
 
 @inlined

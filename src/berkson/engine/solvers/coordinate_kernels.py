@@ -10,9 +10,11 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
-from berkson.engine.solvers.active_set import shrink
+from berkson.engine.penalty import soft_threshold
 
 _SHORT = 200  # faint entries of shorter columns are often all that curves a flat direction
+
+shrink = inlined(soft_threshold)
 
 
 @kernel

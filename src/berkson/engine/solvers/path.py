@@ -21,6 +21,7 @@ from berkson.engine.solvers.choice import (
 from berkson.engine.solvers.empty_columns import NonEmptyColumns
 from berkson.engine.solvers.extrapolation import Extrapolator
 from berkson.engine.solvers.ordinal import OrdinalObjective
+from berkson.engine.whitening import nearly_equal_columns
 
 
 def solve_path(
@@ -94,7 +95,12 @@ def largest_strength(data: Dataset, unit: SlopePenalty) -> float:
     coef = starts.null_model(data)
     with solving():
         fitted = np.append(others, np.arange(data.n_columns, coef.shape[1]))
-        coef[:, fitted] = solve(data.columns(others), bounds, tol=0.0).centred
+        if len(others) > 2 and nearly_equal_columns(data, SlopePenalty(), ~penalised)[1:].any():
+            # A subset of the columns cannot be whitened, so bounds hold the others at 0.
+            lower, upper = np.where(penalised, 0.0, [terms.lower[0], terms.upper[0]])[:, 1:]
+            coef = solve(data, SlopePenalty(lower=lower, upper=upper), tol=1e-13).centred
+        else:
+            coef[:, fitted] = solve(data.columns(others), bounds, tol=0.0).centred
         objective = OrdinalObjective if data.family.n_thresholds else Objective
         gradient = objective(data, np.zeros(data.n_columns)).first_point(coef).gradient
         gradient = gradient[:, : data.n_columns]
