@@ -11,7 +11,6 @@ Array = NDArray[Any]
 _BLOCK_CELLS = 2**16  # they stay in the cache
 
 
-
 def read_only(array: Array) -> Array:
     """A view that cannot be written to. Numba then compiles one version for all callers' arrays."""
     view = array.view()
