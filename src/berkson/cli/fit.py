@@ -30,6 +30,7 @@ EXAMPLES = [
     "berkson fit data.xlsx --target outcome -o model.json",
     "berkson fit data.csv --target died --exclude id,notes --report report.html",
     'berkson fit data.csv --formula "low ~ rcs(age, 4) + race * smoke"',
+    "berkson fit wine.csv --target rating --ordered --proportional-odds-test",
     'berkson fit "logs/*.parquet" --target clicked --memory 2GB',
     "berkson fit wdbc.csv --target diagnosis --penalty ridge --json",
 ]
@@ -75,6 +76,14 @@ def fit(
         bool,
         option(None, "Give profile-likelihood intervals, and a test of each term.", "--profile"),
     ] = False,
+    proportional_odds_test: Annotated[
+        bool,
+        option(
+            None,
+            "Test an ordinal model's terms for equal slopes at every threshold.",
+            "--proportional-odds-test",
+        ),
+    ] = False,
     method: Annotated[
         Literal["auto", "ml", "firth"],
         option(None, "auto: maximum likelihood if that exists, else Firth's estimate."),
@@ -103,7 +112,9 @@ def fit(
     trials: Annotated[
         str | None, option("COLUMN", "The outcome counts successes out of this many.")
     ] = None,
-    offset: Annotated[str | None, option("COLUMN", "Added to the log odds as it is.")] = None,
+    offset: Annotated[
+        str | None, option("COLUMN", "Added to the linear predictor as it is.")
+    ] = None,
     cov: Annotated[
         str | None, option("KIND", "Standard errors: model, HC0, HC1, HC2, HC3 or cluster.")
     ] = None,
@@ -130,6 +141,8 @@ def fit(
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
     if report is None and (unused := [name for name in asked if asked[name] is not None]):
         raise InputError(f"--{unused[0]} has no effect without --report.")
+    if proportional_odds_test and (penalty or not (ordered or order)):
+        raise InputError("--proportional-odds-test needs --ordered or --order, and no --penalty.")
     checks = assessment_options(data, threshold, costs, by) if report else {}
     checks |= {} if resamples is None else {"resamples": resamples}
     tuning = {
@@ -151,6 +164,7 @@ def fit(
     n_named = len(split_names(features, data)) if formula is None else predictors_named(formula)
     n_columns = 1 + n_named + len(reserved) if n_named else None
     in_memory_only = ["--report"] * bool(report) + ["--profile"] * profile
+    in_memory_only += ["--proportional-odds-test"] * proportional_odds_test
     if trials and shrinkage is not None and shrinkage.strength is None:
         in_memory_only.append("Cross-validation with trials")
     place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
@@ -167,9 +181,7 @@ def fit(
             cov=cov,
             missing=missing,
             link=link,
-            ordered=[label for labels in order for label in labels.split(",")]
-            if order
-            else ordered,
+            ordered=_classes(order) if order else ordered,
             **roles,
         )
     with working("Summarising"), written_together():
@@ -179,10 +191,22 @@ def fit(
         if report:
             command = shown_command(context.params)
             validation = berkson.report(model, data, report, seed=seed, command=command, **checks)
-        print_model = model_printer(model, level, as_json, validation, data if profile else None)
+        tests = []
+        if proportional_odds_test:
+            from berkson.model.proportional import nominal_tests
+
+            tests.append(nominal_tests(model, data))
+        print_model = model_printer(
+            model, level, as_json, validation, data if profile else None, tests
+        )
     # Files come first: a reader that closes the pipe early must not cost the user the model.
     print_model()
     notify(*(f"Wrote {path}." for path in (output, report) if path))
+
+
+def _classes(order: list[str]) -> list[str]:
+    """One --order lists them with commas. Given for each class, a name may hold a comma."""
+    return [name.strip() for name in (order[0].split(",") if len(order) == 1 else order)]
 
 
 def _penalty(name: str | None, tuning: dict[str, Any], seed: int) -> "Penalty | None":

@@ -1,7 +1,7 @@
 """berkson show"""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from berkson.cli.console import notify, print_document, print_json
@@ -10,6 +10,7 @@ from berkson.cli.options import Json, Level, ModelFile
 if TYPE_CHECKING:
     from berkson.assess.assessment import Assessment
     from berkson.model.model import Model
+    from berkson.present.records import Table
 
 EXAMPLES = ["berkson show model.json", "berkson show model.json --json"]
 
@@ -27,16 +28,20 @@ def model_printer(
     as_json: bool,
     validation: "Assessment | None" = None,
     data: Any = None,
+    tables: "Sequence[Table]" = (),
 ) -> Callable[[], None]:
     """Work out what to show, which may fail, and give the function that prints it.
 
     With the training `data`, the intervals are profile intervals and terms are tested.
     """
+    from berkson.present.records import Document, json_ready
+
     if as_json:
         content = model.as_dict(data, level)
+        content |= {table.key: json_ready(table.records()) for table in tables}
         content |= {"validation": validation.to_dict()} if validation else {}
     else:
-        summary = model.summary(data, level)
+        summary = Document([*model.summary(data, level).blocks, *tables])
 
     def print_model() -> None:
         if as_json:

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Dataset, make_dataset
+from berkson.engine.dataset import Chunk, Dataset, make_dataset
+from berkson.engine.families import Binary, Cumulative
 from berkson.errors import InputError
 
 _SMALL = 1 << 19  # cells; copying so few costs less than carrying held-out rows through every pass
 _SAME_ROW = 1e-11  # signatures closer than this differ only by rounding
 _BYTES_PER_ROW = 250  # at the peak of dealing
 _FEWEST_DEALT = 1_000_000
+_MOST_ORDERED = 50  # classes; more would add little to a slope's precision
 _MOST_DRAWN = 10**9  # NumPy's limit for drawing without replacement
 
 
@@ -95,7 +97,7 @@ def rare_notice(labels: Sequence[object]) -> str | None:
 
 
 def _holds(data: Dataset, classes: Array) -> Array:
-    if data.family.n_classes > 2:
+    if not isinstance(data.family, Binary):
         return np.isin(data.y, classes)
     result: Array = (data.y[:, None] != 1 - classes).any(axis=1)  # y may be a proportion
     return result
@@ -109,6 +111,30 @@ def one_outcome_a_row(data: Dataset) -> Dataset:
     weights = np.concatenate([data.weights * (1 - data.y), data.weights * data.y]).round(6)
     twice = data.take(np.tile(np.arange(data.n_rows), 2))
     return make_dataset(twice.X, y, data.family, weights, twice.offset, data.intercept)
+
+
+def with_common_classes(data: Dataset, least: float) -> tuple[Dataset, Array]:
+    """Merge an ordinal outcome's neighbouring classes until each has a weight of `least`.
+
+    The slopes mean the same, and every fold can learn every threshold. Also returns each class's
+    new code.
+    """
+    totals = data.class_weights
+    if len(totals) > _MOST_ORDERED:
+        least = max(least, data.total_weight / _MOST_ORDERED)
+    if not data.family.n_thresholds or totals.min() >= least:
+        return data, np.arange(len(totals))
+    labels, code, filled = np.zeros(len(totals), np.int32), 0, 0.0
+    for k, total in enumerate(totals.tolist()):
+        labels[k], filled = code, filled + total
+        if filled >= least:
+            code, filled = code + 1, 0.0
+    if code >= 2:
+        labels = np.minimum(labels, code - 1)  # what is left over joins the last
+    else:
+        middle = np.abs(np.cumsum(totals)[:-1] - data.total_weight / 2).argmin()
+        labels = (np.arange(len(totals)) > middle).astype(np.int32)
+    return data.relabelled(labels, Cumulative(int(labels[-1]) + 1, data.family.link)), labels
 
 
 def deal_folds(
@@ -149,7 +175,12 @@ def _signatures(data: Dataset, random: np.random.Generator) -> Array:
     mean, spread = data.moments()
     slopes = random.normal(size=len(mean)) / np.where(spread > 0, spread, np.inf)
     coef = np.append((data.shift - mean) @ slopes, slopes)[None, :]
-    return np.concatenate(data.map(lambda chunk: chunk.scores(coef)[0] + np.pi * chunk.y))
+
+    def project(chunk: Chunk) -> Array:
+        offset = 0.0 if chunk.offset is None else chunk.offset
+        return np.asarray(chunk.block.times(coef)[0] + offset + np.pi * chunk.y)
+
+    return np.concatenate(data.map(project))
 
 
 def _identical_rows(classes: Array, signature: Array) -> Array:

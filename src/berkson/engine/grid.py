@@ -67,5 +67,10 @@ def _null_curvature(data: Dataset) -> Array:
         raise NotFinite("X holds a missing, infinite or overflowing value. Mend or drop its row.")
     squares = spread**2 if data.intercept else spread**2 + mean**2
     shares = data.class_weights / data.total_weight
-    curvature: Array = data.total_weight * np.mean(shares * (1 - shares)) * squares
+    per_row = np.mean(shares * (1 - shares))
+    if (family := data.family).n_scores == 1 and not family.is_logit and shares.all():
+        coef, classes = family.start(shares, 1), np.arange(len(shares))
+        scores = family.scores(np.full((1, len(shares)), coef[0, 0]), coef, classes)
+        per_row = family.curvature(scores, classes, shares).diagonal.sum()
+    curvature: Array = data.total_weight * per_row * squares
     return curvature

@@ -36,13 +36,13 @@ class Estimates:
         return replace(self, null_space=None)
 
     def of_class(self, k: int, width: int) -> "Estimates":
-        """Those of one class's `width` coefficients."""
+        """Those of one class's `width` coefficients, without any thresholds."""
         if self.covariance is None:
-            return self
+            return replace(self, n_thresholds=0)
         rows, null_root = slice(k * width, (k + 1) * width), self.covariance.null_root
         null_root = None if null_root is None else null_root[rows]
         own = Covariance(self.covariance.root[rows], self.covariance.df, null_root)
-        return replace(self, covariance=own)
+        return replace(self, covariance=own, n_thresholds=0)
 
 
 class Jacobian(Protocol):

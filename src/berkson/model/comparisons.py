@@ -1,7 +1,8 @@
 """Tests of terms, and of one model against another that contains it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,26 @@ from berkson.inference.tails import chi_squared_p
 from berkson.model.estimates import reason_notes
 from berkson.model.fitted import Fitted
 from berkson.model.training import require_likelihood, require_unpenalised, revisit
-from berkson.model.wording import event_sentence
+from berkson.model.wording import subject_sentence
 from berkson.present.records import Column, Table
 from berkson.tables.sample import training_sample
 
-_RESULT = (Column("df", "df", "count"), Column("statistic", "Chi-squared"), Column("p", "p", "p"))
+RESULT = (Column("df", "df", "count"), Column("statistic", "Chi-squared"), Column("p", "p", "p"))
+_HIGHER_PEAK = (
+    "The penalised likelihood has a higher peak than the estimate's. With so many terms for "
+    "these data, a penalty is the safer fit."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Tests(Table):
+    """People read the reasons for its blanks in the notes, and programs in a last column."""
+
+    reasons: Sequence[str] = ()
+
+    def records(self) -> list[dict[str, Any]]:
+        both = zip(super().records(), self.reasons, strict=True)
+        return [record | {"reason": reason} for record, reason in both]
 
 
 def term_tests(model: Fitted, data: Any, test: str | None) -> Table:
@@ -39,29 +55,32 @@ def term_tests(model: Fitted, data: Any, test: str | None) -> Table:
     rows = [(term, found.df, found.statistic, found.p) for term, found in by_term.items()]
     title = f"{_test_name(model, test).capitalize()} tests of dropping each term"
     notes = reason_notes((term, found.reason) for term, found in by_term.items())
-    return Table("term_tests", title, [Column("term", "Term", "text"), *_RESULT], rows, notes)
+    columns, reasons = [Column("term", "Term", "text"), *RESULT], [each.reason for each in results]
+    return Tests("term_tests", title, columns, rows, notes, reasons)
 
 
 def wald_test(model: Fitted, columns: Array) -> JointTest:
     """Of these (1 + p) columns being 0 in every class, as far as that is estimable."""
-    tested, space = model.reported & columns, model.null_space
+    width, space, inference = model.n_columns, model.null_space, model.inference
+    columns, estimates = columns[:width], model.estimates[:, :width]
+    inference = inference.of_class(0, width) if inference.n_thresholds else inference
+    tested = model.reported[:, :width] & columns
+    involved = tested & ~_aliased(model)
     if space is None or not space.members[~columns[space.columns]][:, columns].any():
-        tested &= ~_aliased(model)
-        return joint_test(
-            model.inference.reduced, model.estimates[tested], Selection(tested.ravel())
-        )
+        return joint_test(inference.reduced, estimates[involved], Selection(involved.ravel()))
     functions = space.testable(np.asarray(tested.any(axis=0)))
     jacobian = np.kron(np.eye(len(tested))[tested.any(axis=1)], functions)
-    involved = (tested & ~_aliased(model)).ravel()
     with np.errstate(invalid="ignore"):
-        values = jacobian[:, involved] @ model.estimates.ravel()[involved]
-    return joint_test(model.inference, values, jacobian)
+        values = jacobian[:, involved.ravel()] @ estimates[involved]
+    return joint_test(inference, values, jacobian)
 
 
 def ratio_test(statistic: float, df: int) -> JointTest:
     """A likelihood-ratio statistic with its p-value. With no degree of freedom, there is none."""
     if not df:
         return JointTest(math.nan, 0, math.nan, NOT_ESTIMABLE)
+    if math.isnan(statistic):
+        return JointTest(math.nan, df, math.nan, _HIGHER_PEAK)
     return JointTest(statistic, df, chi_squared_p(statistic, df))
 
 
@@ -91,7 +110,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Table:
         name not in shared for name in large.design.column_names
     ])  # fmt: skip
     by_name = shared <= set(large.design.column_names) and (
-        small.design.intercept <= large.design.intercept
+        small.design.intercept <= large.design.intercept or large.outcome.ordered
     )
     test = "lr" if large.settings.cov == "model" else "wald"
     if test == "lr" and large.method == small.method == "ml":
@@ -107,21 +126,24 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Table:
     elif test == "wald":
         found = wald_test(large, dropped)
     else:
-        (found,) = _ratio_tests(large, data, [dropped], "Tests that involve Firth's estimate")
+        (found,) = _ratio_tests(
+            large, data, [dropped], f"Tests that involve {large.scale.firth} estimate"
+        )
     outcomes = [(None,) * 4, (found.df, found.statistic, found.p, _test_name(large, test))]
     columns = [
         Column("model", "Model", "text"),
         Column("parameters", "Parameters", "count"),
         Column("loglik", "Log-likelihood"),
         Column("aic", "AIC"),
-        *_RESULT,
+        *RESULT,
         Column("test", "Test", "text"),
     ]
     rows = [
         (model.formula, model.statistics.n_parameters, model.loglik, model.aic, *outcome)
         for model, outcome in zip((small, large), outcomes, strict=True)
     ]
-    return Table("comparison", "Nested models", columns, rows, [found.reason] * bool(found.reason))
+    notes = [found.reason] * bool(found.reason)
+    return Tests("comparison", "Nested models", columns, rows, notes, ["", found.reason])
 
 
 def _check_comparable(small: Fitted, large: Fitted) -> None:
@@ -130,8 +152,13 @@ def _check_comparable(small: Fitted, large: Fitted) -> None:
     for name in ("link", "counts", "weights", "trials", "offset", "cluster", "cov"):
         if getattr(small.settings, name) != getattr(large.settings, name):
             raise InputError(f"The models differ in {name}=. Fit both with the same one.")
+    if small.outcome.ordered != large.outcome.ordered:
+        raise InputError(
+            "Only one of the models is ordinal, so they are not nested. Compare their aic, or "
+            "use the ordinal model's proportional_odds_test."
+        )
     difference = large.recipe.fingerprint.difference(small.recipe.fingerprint)
-    events = [event_sentence(model) for model in (small, large)]
+    events = [subject_sentence(model) for model in (small, large)]
     if difference is not None and events[0] != events[1]:
         raise InputError(f"The models differ in their outcome or event. {' '.join(events)}")
     if difference is not None:

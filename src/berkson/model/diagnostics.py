@@ -15,6 +15,11 @@ from berkson.model.training import require_finite, require_unpenalised, revisit
 
 def row_table(model: Fitted, data: Any) -> Any:
     purpose = "Leverage and Cook's distance"
+    if model.outcome.ordered:
+        raise InputError(
+            f"{purpose} are not defined for an ordinal model. Take them from a binary model of "
+            "the outcome above one class, and check this one with proportional_odds_test."
+        )
     require_finite(model, purpose)
     sample, maximum = revisit(model, data, purpose)
     values = row_diagnostics(maximum, sample.counts)
@@ -26,8 +31,7 @@ def inflation_table(model: Fitted) -> Any:
     require_unpenalised(model, purpose)
     require_finite(model, purpose)
     assert model.covariance_root is not None
-    slopes = model.reported & np.isfinite(model.estimates)
-    slopes[:, 0] = False
+    slopes = model.reported & np.isfinite(model.estimates) & model.is_slope
     root = model.covariance_root[slopes.ravel()]
     if len(root) > min(root.shape[1], model.inference.max_rank):
         raise InputError(

@@ -34,8 +34,13 @@ class Coefficients:
 
     @cached_property
     def odds_ratios(self) -> Array:
-        """(3, K, 1 + p) with the limits; NaN for a column that the data never move alone."""
-        return np.where(self.model.is_estimable, exponential(self.values[[0, 4, 5]]), np.nan)
+        """(3, K, 1 + p) with the limits; NaN for a column that the data never move alone.
+
+        They are the model's `scale.ratio`, and NaN for thresholds and if the link has none.
+        """
+        model = self.model
+        exists = model.is_estimable & (np.arange(self.values.shape[2]) < model.n_columns)
+        return np.where(exists, model.scale.ratios(self.values[[0, 4, 5]]), np.nan)
 
 
 def frame_by_term(values: Array, terms: list[str], fields: tuple[str, ...]) -> Any:
@@ -76,7 +81,7 @@ def coefficients(model: Fitted, data: Any, level: float, method: str | None = No
         else:
             _, maximum = revisit(model, data, f"{100 * level:g}% profile intervals")
             table = profile_table(maximum, level)
-        values[4:] = table[:2]
+        values[4:, :, : model.n_columns] = table[:2, :, : model.n_columns]  # not thresholds'
         if model.method == "firth":
             values[3] = table[2]
     return Coefficients(model, values, level, profiled)
@@ -88,18 +93,21 @@ def covariance(model: Fitted) -> Any:
     require_unpenalised(model, "A covariance matrix")
     assert model.covariance_root is not None
     finite = np.isfinite(model.errors).reshape(-1, 1)
-    root = np.where(finite, model.covariance_root, np.nan)[model.reported.ravel()]
-    return pd.DataFrame(root @ root.T, model.names, model.names)
+    kept = model.reported if model.has_joint_covariance else model.is_slope
+    root = np.where(finite, model.covariance_root, np.nan)[kept.ravel()]
+    return pd.DataFrame(root @ root.T, model.names[: len(root)], model.names[: len(root)])
 
 
 def odds_ratios(model: Fitted, data: Any, level: float) -> Any:
-    values = coefficients(model, data, level).odds_ratios[:, model.reported]
-    return frame_by_term(values.T, model.names, ("odds_ratio", "lower", "upper"))
+    model.scale.require_ratios()
+    kept = model.reported & (np.arange(model.estimates.shape[1]) < model.n_columns)
+    values = coefficients(model, data, level).odds_ratios[:, kept].T
+    return frame_by_term(values, model.names[: len(values)], (model.scale.key, "lower", "upper"))
 
 
 def iqr_table(model: Fitted, found: Coefficients) -> Table:
     """Each continuous variable's upper quartile against its lower, through all of its terms."""
-    design, rows = model.design, []
+    design, ratio, rows = model.design, model.scale.ratio, []
     quartiles = {
         name: (variable.quantiles[1], variable.quantiles[3])
         for name, variable in design.variables.items()
@@ -109,16 +117,18 @@ def iqr_table(model: Fitted, found: Coefficients) -> Table:
     changes = list(odds_ratios_between(found, [(name, *pair) for name, pair in quartiles.items()]))
     for k in np.flatnonzero(model.reported.any(axis=1)).tolist():
         for (name, pair), change in zip(quartiles.items(), changes, strict=True):
-            rows.append((qualified(model, k, name), *pair, Estimate(*change.ratios[k].tolist())))
+            shown = change.ratios if ratio or change.logs is None else change.logs
+            rows.append((qualified(model, k, name), *pair, Estimate(*shown[k].tolist())))
     interacting = any(len(names) > 1 for names in design.term_variables.values())
     note = "Where variables interact, the others are at their median or commonest level."
     columns_shown = [
         Column("variable", "Variable", "text"),
         Column("q1", "From"),
         Column("q3", "To"),
-        Column("odds_ratio", odds_ratio_label(found)),
+        Column(model.scale.key if ratio else "change", odds_ratio_label(found)),
     ]
-    title = "Odds ratios per interquartile range"
+    title = f"{ratio.capitalize()}s" if ratio else f"Changes in the {model.scale.score}"
+    title += " per interquartile range"
     reasons = zip(quartiles, (change.reason for change in changes), strict=True)
     notes = [note] * interacting + reason_notes(reasons)
     return Table("iqr_odds_ratios", title, columns_shown, rows, notes)
@@ -137,20 +147,21 @@ def qualified(model: Fitted, k: int, name: str) -> str:
 
 
 def odds_ratio_label(found: Coefficients) -> str:
-    return "Odds ratio" if found.model.penalty else f"Odds ratio ({100 * found.level:g}% CI)"
+    """The heading of the link's ratios or, if it has none, of changes in the score."""
+    return with_level(found, (found.model.scale.ratio or "change").capitalize())
 
 
-def exponential(values: Any) -> Any:
-    with np.errstate(over="ignore"):
-        return np.exp(values)
+def with_level(found: Coefficients, heading: str) -> str:
+    return heading if found.model.penalty else f"{heading} ({100 * found.level:g}% CI)"
 
 
 class Change(NamedTuple):
     """What moving one variable between two values does, with the others typical."""
 
     columns: Array  # those that move, among the 1 + p
-    ratios: Array  # (K, 3): the odds ratio and its limits
+    ratios: Array  # (K, 3): the link's ratio and its limits
     reason: str  # for any that are NaN
+    logs: Array | None = None  # (K, 3): the change in the linear predictor, and its limits
 
 
 def odds_ratios_between(found: Coefficients, pairs: list[tuple[str, Any, Any]]) -> Iterator[Change]:
@@ -169,7 +180,7 @@ def _changes(found: Coefficients, differences: Array) -> Iterator[Change]:
     model, estimates = found.model, found.model.inference
     by_class = [
         contrast(estimates.of_class(k, len(coef)), differences @ coef, differences, found.level)
-        for k, coef in enumerate(model.scoring_coef)
+        for k, coef in enumerate(model.scoring_coef[:, : model.n_columns])
     ]
     wald = np.array([[each.value, *each.limits] for each in by_class]).transpose(2, 0, 1)
     reasons = np.array([each.reasons for each in by_class]).T
@@ -187,4 +198,4 @@ def _changes(found: Coefficients, differences: Array) -> Iterator[Change]:
             logs = size * found.values[[0, 4, 5] if size > 0 else [0, 5, 4], :, columns[0]].T
         elif (unbounded := infinite[:, columns].any(axis=1)).any():
             logs[unbounded], reason = np.nan, reason or NOT_FINITE
-        yield Change(columns, exponential(logs), reason)
+        yield Change(columns, model.scale.ratios(logs.T).T, reason, logs)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, PerRow
 from berkson.engine.solution import Solution
+from berkson.errors import InputError
 from berkson.inference.maximum import Maximum, find_maximum
 from berkson.model.penalised import PenaltyRecord
 from berkson.model.penalised_fit import fit_penalised
@@ -12,6 +13,10 @@ from berkson.model.penalised_scales import indicator_scales
 from berkson.model.settings import Settings
 from berkson.tables.sample import Sample
 from berkson.tables.streamed_sample import StreamedSample
+
+# An ordinal fit holds dense arrays of columns by columns, and of thresholds by columns.
+MOST_ORDINAL_COLUMNS = 5000
+MOST_ORDINAL_CELLS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,7 @@ def estimate(
     `start` holds coefficients near the answer, which only saves time.
     """
     if data is None:
+        _check_size(sample)
         data, groups = sample.dataset(settings.family(sample.outcome)), sample.clusters
     if settings.penalty is None:
         maximum = find_maximum(data, settings.method, sample.outcome.baseline, start)
@@ -54,3 +60,20 @@ def estimate(
     )
     record, solution = fitted.record, fitted.solution
     return Estimate(record.name, solution.coef, data, solution, record, fitted.notices)
+
+
+def _check_size(sample: Sample | StreamedSample) -> None:
+    if not sample.outcome.ordered:
+        return
+    n_columns, n_classes = len(sample.design.column_names), sample.outcome.n_classes
+    if n_columns > MOST_ORDINAL_COLUMNS:
+        raise InputError(
+            f"An ordinal model takes at most {MOST_ORDINAL_COLUMNS:,} columns, and this one has "
+            f"{n_columns:,}. Drop terms or pool rare levels, or fit a binary model with a penalty."
+        )
+    if n_columns * n_classes > MOST_ORDINAL_CELLS:
+        raise InputError(
+            f"With {n_columns:,} columns, an ordinal model takes at most "
+            f"{MOST_ORDINAL_CELLS // n_columns:,} classes, and {sample.outcome.label!r} has "
+            f"{n_classes:,}. Round the outcome, or drop terms."
+        )

@@ -14,6 +14,7 @@ from berkson.inference.estimability import NullSpace
 from berkson.inference.records import MOST_JOINT_THRESHOLDS, Separation, Statistics
 from berkson.inference.variance.protocol import Covariance
 from berkson.model.penalised import PenaltyRecord
+from berkson.model.scale import Scale
 from berkson.model.settings import Settings
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, RowAccount
 
@@ -58,6 +59,10 @@ class Fitted(HasRecipe):
         return self.settings.family(self.outcome)
 
     @property
+    def scale(self) -> Scale:
+        return Scale(self.family)
+
+    @property
     def classes(self) -> tuple[str | float | bool, ...]:
         return self.outcome.values
 
@@ -99,7 +104,7 @@ class Fitted(HasRecipe):
 
     @property
     def names(self) -> list[str]:
-        """The coefficients' names: "column", or "class:column" if multinomial."""
+        """The coefficients' names: "column", "class:column" if multinomial, or "low|high"."""
         if self.outcome.ordered:
             return [*self.design.column_names, *map("|".join, pairwise(self.outcome.classes))]
         columns = ["Intercept"] * self.design.intercept + list(self.design.column_names)

@@ -56,7 +56,7 @@ def fit(
     link: str = "logit",
     ordered: Order = False,
 ) -> Model:
-    """Fit a logistic regression: binary, or multinomial if the outcome has more classes.
+    """Fit a logistic regression: binary, multinomial or ordinal.
 
     Args:
         formula: Such as "died ~ age + rcs(bmi, 4) + sex * stage", or "died ~ ." for all columns.
@@ -70,7 +70,7 @@ def fit(
         counts: A column; each row stands for this many identical rows.
         weights: A column of sampling weights. Errors then come from the sandwich.
         trials: A column; the outcome is then the number of successes out of this many.
-        offset: A column that is added to the log odds.
+        offset: A column that is added to the linear predictor: under the logit, the log odds.
         cov: "model", "HC0" to "HC3" or "cluster". By default "cluster" with `cluster`, "HC0" with
             `weights`, and otherwise "model".
         cluster: A column whose rows with one value may be dependent.

@@ -10,7 +10,7 @@ import pandas as pd
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
-from berkson.engine.families import Family
+from berkson.engine.families import Family, binary_family
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.inference.contrasts import contrast
@@ -18,7 +18,6 @@ from berkson.inference.effects import mean_probabilities, mean_slope, mean_slope
 from berkson.inference.relations import null_space_of
 from berkson.inference.tails import check_level
 from berkson.model import steps
-from berkson.model.estimates import qualified
 from berkson.model.fitted import Fitted
 from berkson.model.linear import linear_scores
 from berkson.model.training import require_finite, revisit
@@ -40,11 +39,20 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
     require_finite(model, "Marginal effects")
     if model.design.sparse_columns:
         raise InputError("Marginal effects need named columns, which a LIBSVM file does not have.")
+    if not model.has_joint_covariance:
+        raise InputError(
+            f"Marginal effects are on each class, and {model.outcome.n_classes:,} are too many. "
+            "Merge neighbouring classes, or compare predictions of the mean or above a value."
+        )
     check_level(level)
     with thread_budget(), np.errstate(invalid="ignore"):
         sample = training_sample(model.recipe, data)
-        effects = list(_Averager(sample, model.family, model.scoring_coef).effects(discrete))
-    rows = [(k, effect) for k in range(len(model.estimates)) for effect in effects]
+        if model.outcome.ordered:
+            effects = list(_ordinal_effects(model, sample, discrete))
+        else:
+            effects = list(_Averager(sample, model.family, model.scoring_coef).effects(discrete))
+    prefixes = [""] if model.positive is not None else [f"{c}:" for c in model.outcome.classes]
+    rows = [(k, effect) for k in range(len(prefixes)) for effect in effects]
     table = np.reshape([effect.sums[k] for k, effect in rows], (-1, 1 + model.estimates.size))
     estimates = model.inference
     if model.aliased and estimates.null_space is None:  # its file has none, but here are the rows
@@ -60,8 +68,26 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
     columns = {"effect": found.value, "se": found.se, "z": found.statistic, "p": found.p}
     columns |= {"lower": found.limits[0], "upper": found.limits[1]}
     texts = {"kind": [effect.kind for _, effect in rows], "reason": reasons}
-    index = pd.Index([qualified(model, k, effect.label) for k, effect in rows], name="term")
+    index = pd.Index([prefixes[k] + effect.label for k, effect in rows], name="term")
     return pd.DataFrame({**columns, **texts}, index, copy=False)
+
+
+def _ordinal_effects(model: Fitted, sample: Sample, discrete: bool) -> Iterator[_Effect]:
+    """A class's effect is the difference of those on its two limits, each a binary model."""
+    slopes, thresholds = np.split(model.scoring_coef[0], [model.n_columns])
+    offset = None if sample.offset is None else -sample.offset
+    sample = replace(sample, y=np.zeros(len(sample.y)), offset=offset)
+    family, width = binary_family(model.family.link), model.n_columns
+    by_threshold = [
+        list(_Averager(sample, family, np.r_[threshold, -slopes[1:]][None]).effects(discrete))
+        for threshold in thresholds
+    ]
+    for effects in zip(*by_threshold, strict=True):
+        sums = np.vstack([effect.sums for effect in effects])
+        cumulative = np.zeros((len(sums) + 2, 1 + model.estimates.size))
+        cumulative[1:-1, 0], cumulative[1:-1, 2 : 1 + width] = sums[:, 0], -sums[:, 2:]
+        cumulative[1:-1, 1 + width :] = np.diag(sums[:, 1])
+        yield effects[0]._replace(sums=np.diff(cumulative, axis=0))
 
 
 class _Averager:

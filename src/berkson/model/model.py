@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from berkson.model import file, scoring
 from berkson.model.fitted import Fitted
 from berkson.model.ordinal_scoring import Question
-from berkson.model.wording import event_sentence
+from berkson.model.wording import subject_sentence
 from berkson.output import PathLike
 from berkson.present.cells import printable
 from berkson.present.records import Document
@@ -79,7 +79,10 @@ class Model(Fitted):
         return estimates.coefficients(self, data, level, method).to_frame(("lower", "upper"))
 
     def odds_ratios(self, data: Any = None, level: float = 0.95) -> "pd.DataFrame":
-        """Columns odds_ratio, lower and upper, for one unit of each column that can move alone."""
+        """Columns odds_ratio, lower and upper, for one unit of each column that can move alone.
+
+        Under cloglog the first is hazard_ratio. A probit model has no ratios.
+        """
         from berkson.model import estimates
 
         return estimates.odds_ratios(self, data, level)
@@ -88,16 +91,27 @@ class Model(Fitted):
         """Odds ratios of each continuous variable's upper quartile against its lower one."""
         from berkson.model import estimates
 
+        self.scale.require_ratios()
         return estimates.iqr_table(self, estimates.coefficients(self, data, level)).to_frame()
 
     def term_tests(self, data: Any = None, test: str | None = None) -> "pd.DataFrame":
-        """Columns df, statistic and p for dropping each term that no interaction contains.
+        """Columns df, statistic, p and reason for dropping each term that no interaction contains.
 
         `test` is "lr" or "wald"; by default "lr" if `data` is given and the errors are the model's.
         """
         from berkson.model import comparisons
 
         return comparisons.term_tests(self, data, test).to_frame()
+
+    def proportional_odds_test(self, data: Any) -> "pd.DataFrame":
+        """For each term of an ordinal model, a test that its slopes are equal at every threshold.
+
+        Columns df, statistic, p, test and reason. If they differ, the multinomial model is the
+        alternative: fit again without `ordered`.
+        """
+        from berkson.model import proportional
+
+        return proportional.nominal_tests(self, data).to_frame()
 
     def compare(self, other: "Model", data: Any = None) -> "pd.DataFrame":
         """Test the smaller of two nested models, fitted to the same rows, against the larger."""
@@ -132,7 +146,7 @@ class Model(Fitted):
 
     def __repr__(self) -> str:
         return printable(
-            f"<berkson.Model by {self.method}, n = {self.nobs:,}. {event_sentence(self)}>"
+            f"<berkson.Model by {self.method}, n = {self.nobs:,}. {subject_sentence(self)}>"
         )
 
 

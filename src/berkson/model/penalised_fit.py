@@ -15,6 +15,7 @@ from berkson.engine.folds import (
     one_outcome_a_row,
     rare_notice,
     train_on_every_class,
+    with_common_classes,
 )
 from berkson.engine.recipe import PenaltyRecipe, check_columnwise
 from berkson.engine.solution import Solution, Status
@@ -86,6 +87,7 @@ def _tune(
 ) -> tuple[Tuning, tuple[str, ...]]:
     from berkson.engine.tuning import PenaltySearch, log_loss_judge
 
+    data, merged = with_common_classes(data, penalty.folds)
     dealt = deal_folds(data, penalty.folds, penalty.seed, groups, counted)
     folds, rare = train_on_every_class(data, dealt)
     sizes = np.array([fold.test_weights(data.weights).sum() for fold in folds])
@@ -95,7 +97,7 @@ def _tune(
     tuning = plan.best_curve(trials)[1]
     notices = (
         trials.convergence_notice(),
-        rare_notice([classes[code] for code in rare]),
+        rare_notice([classes[code] for code in np.flatnonzero(np.isin(merged, rare))]),
         tuning.edge_notice("Penalty(grid=...)"),
     )
     return tuning, tuple(filter(None, notices))

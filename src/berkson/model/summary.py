@@ -11,12 +11,13 @@ from berkson.model.comparisons import ratio_test, term_tests, wald_test
 from berkson.model.estimates import (
     Coefficients,
     coefficients,
-    exponential,
     iqr_table,
     odds_ratio_label,
     reason_notes,
+    with_level,
 )
 from berkson.model.fitted import Fitted
+from berkson.model.ordinal_scoring import declared
 from berkson.present.cells import format_cell
 from berkson.present.records import (
     Block,
@@ -30,7 +31,8 @@ from berkson.present.records import (
 )
 
 MOST_PENALISED_ROWS = 100
-_NO_ODDS_RATIO = "No odds ratio exists for a column that never changes without an aliased one."
+MOST_THRESHOLDS_SHOWN = 12
+_NOT_ALONE = "A column that never changes without an aliased one has no effect of its own."
 
 
 def summarise(model: Fitted, data: Any, level: float) -> Document:
@@ -41,8 +43,9 @@ def summarise(model: Fitted, data: Any, level: float) -> Document:
         wording.rows_sentence(model),
         wording.method_sentence(model),
         coefficient_table(found),
+        threshold_table(found),
     ]
-    if len(model.names) <= MOST_PENALISED_ROWS or model.penalty is None:
+    if len(model.names) - model.family.n_thresholds <= MOST_PENALISED_ROWS or model.penalty is None:
         blocks.append(iqr_table(model, found))
     if data is not None and model.penalty is None:
         blocks.append(term_tests(model, data, None))
@@ -55,8 +58,8 @@ def coefficient_table(found: Coefficients) -> Table:
     if model.penalty is not None:
         return _penalised_table(model)
     rows, reasons, is_estimable = [], [], model.is_estimable
-    places = np.argwhere(model.reported).tolist()
-    for name, (k, column) in zip(model.names, places, strict=True):
+    places, scale = np.argwhere(model.reported[:, : model.n_columns]).tolist(), model.scale
+    for name, (k, column) in zip(model.names[: len(places)], places, strict=True):
         estimate, se, _, p = found.values[:4, k, column].tolist()
         shown: Any = estimate
         if math.isnan(estimate):
@@ -65,15 +68,16 @@ def coefficient_table(found: Coefficients) -> Table:
         elif math.isfinite(estimate) and math.isnan(se):
             reasons.append((name, NO_VARIANCE))
         elif column and not is_estimable[column]:
-            reasons.append((name, _NO_ODDS_RATIO))
+            reasons.append((name, _NOT_ALONE))
         ratio = found.odds_ratios[:, k, column].tolist() if column else [math.nan] * 3
-        rows.append((name, shown, se, p, Estimate(*ratio)))
+        last = ratio if scale.ratio else found.values[[0, 4, 5], k, column].tolist()
+        rows.append((name, shown, se, p, Estimate(*last)))
     columns = [
         Column("term", "Term", "text"),
         Column("estimate", "Estimate"),
         Column("se", "SE"),
         Column("p", "p", "p"),
-        Column("odds_ratio", odds_ratio_label(found)),
+        Column(scale.key if scale.ratio else "change", odds_ratio_label(found)),
     ]
     return Table(
         "coefficients",
@@ -82,6 +86,35 @@ def coefficient_table(found: Coefficients) -> Table:
         rows,
         [*_references(model), *_coefficient_notes(found), *reason_notes(reasons)],
     )
+
+
+def threshold_table(found: Coefficients) -> Table:
+    """An ordinal model's cut points: of very many, those at each tenth of the rows."""
+    model, names = found.model, found.model.names
+    count = model.family.n_thresholds
+    shown = np.arange(count)
+    notes = [
+        f"P({model.outcome.label} <= the lower class) is F(threshold - x b), for the link's F."
+    ]
+    if count > MOST_THRESHOLDS_SHOWN:
+        shares = np.cumsum(model.statistics.class_totals) / sum(model.statistics.class_totals)
+        shown = np.unique(np.searchsorted(shares, np.arange(1, 10) / 10).clip(max=count - 1))
+        notes.append(f"These are {len(shown)} of {count:,}, at the deciles; model.coef has all.")
+    if found.profiled:
+        notes.append("Their intervals are Wald's.")
+    if model.penalty is None and not model.has_joint_covariance and model.settings.cov != "model":
+        notes.append("So many thresholds have no robust errors.")
+    values = found.values[:, 0, model.n_columns + shown].T.tolist()
+    rows = [
+        (names[k - count], Estimate(estimate, lower, upper), se)[: 2 if model.penalty else 3]
+        for k, (estimate, se, _, _, lower, upper) in zip(shown.tolist(), values, strict=True)
+    ]
+    columns = [
+        Column("threshold", "Between", "text"),
+        Column("estimate", with_level(found, "Cut point")),
+        Column("se", "SE"),
+    ]
+    return Table("thresholds", "Thresholds", columns[: 2 if model.penalty else 3], rows, notes)
 
 
 def fit_table(model: Fitted) -> Table:
@@ -121,6 +154,11 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         "positive": model.positive,
         "classes": model.classes,
         "baseline": model.baseline,
+        "order": declared(model.outcome).values if model.outcome.ordered else None,
+        "thresholds": names[len(names) - model.family.n_thresholds :],
+        "link": model.settings.link,
+        "ratio": model.scale.ratio and {"name": model.scale.ratio, "sign": model.scale.sign},
+        "information": None if model.penalty else model.scale.information,
         "formula": model.formula,
         "method": model.method,
         "nobs": model.nobs,
@@ -148,7 +186,8 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
 
 
 def _penalised_table(model: Fitted) -> Table:
-    values, slope = model.estimates[model.reported], np.nonzero(model.reported)[1] > 0
+    reported, scale = model.reported[:, : model.n_columns], model.scale
+    values, slope = model.estimates[:, : model.n_columns][reported], np.nonzero(reported)[1] > 0
     kept = np.flatnonzero((values != 0) | ~slope)
     notes = _references(model)
     if zeros := len(values) - len(kept):
@@ -158,14 +197,15 @@ def _penalised_table(model: Fitted) -> Table:
             f"The largest {MOST_PENALISED_ROWS} of {len(kept):,}; model.coef has them all."
         )
         kept = np.sort(kept[np.argsort(-np.abs(values[kept]))[:MOST_PENALISED_ROWS]])
-    names, ratios = model.names, np.where(slope, exponential(values), np.nan)
-    rows = [(names[i], float(values[i]), float(ratios[i])) for i in kept.tolist()]
+    width = 3 if scale.ratio else 2
+    names, ratios = model.names, np.where(slope, scale.ratios(np.array([values] * 3))[0], np.nan)
+    rows = [(names[i], float(values[i]), float(ratios[i]))[:width] for i in kept.tolist()]
     columns = [
         Column("term", "Term", "text"),
         Column("estimate", "Estimate"),
-        Column("odds_ratio", "Odds ratio"),
+        Column(scale.key, (scale.ratio or "").capitalize()),
     ]
-    return Table("coefficients", "Coefficients", columns, rows, notes)
+    return Table("coefficients", "Coefficients", columns[:width], rows, notes)
 
 
 def _references(model: Fitted) -> list[str]:
@@ -200,7 +240,7 @@ def _coefficient_notes(found: Coefficients) -> list[str]:
 def _overall_test(model: Fitted) -> list[str]:
     if model.penalty is not None or model.method == "firth":
         return []
-    name, found = "Wald", wald_test(model, np.arange(model.estimates.shape[1]) > 0)
+    name, found = "Wald", wald_test(model, model.is_slope)
     if model.settings.cov == "model":
         name = "Likelihood-ratio"
         found = ratio_test(max(2 * (model.loglik - model.null_loglik), 0.0), found.df)

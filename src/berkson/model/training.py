@@ -42,7 +42,9 @@ def require_likelihood(model: Fitted, purpose: str, instead: str) -> None:
 
 def require_finite(model: Fitted, purpose: str) -> None:
     if is_infinite(model):
-        raise InputError(
-            f"{purpose} need finite estimates, and these data are separated. "
+        remedy = (
             "Fit with method='auto' or method='firth'."
+            if model.family.has_firth
+            else "Drop the separating term, or merge levels or classes."
         )
+        raise InputError(f"{purpose} need finite estimates, and these data are separated. {remedy}")

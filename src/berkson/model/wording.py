@@ -6,6 +6,7 @@ from berkson.model.fitted import Fitted
 from berkson.tables.wording import listing
 
 FEW_CLUSTERS = 50
+MOST_CLASSES_NAMED = 20  # of an ordinal outcome
 
 _WHY = {
     "larger": " (the larger number)",
@@ -14,12 +15,25 @@ _WHY = {
 
 
 def event_sentence(model: Fitted) -> str:
+    """What is modelled, and how to read the estimates."""
+    return f"{subject_sentence(model)} {model.scale.sentence}".rstrip()
+
+
+def subject_sentence(model: Fitted) -> str:
     outcome = model.outcome
+    link = "" if model.scale.is_logit else f" with the {model.settings.link} link"
+    if outcome.ordered:
+        order = outcome.declared or outcome.classes
+        shown = order if len(order) <= MOST_CLASSES_NAMED else (*order[:3], "...", *order[-2:])
+        return (
+            f"Modelling the {len(order):,} ordered classes of {outcome.label}{link}: "
+            f"{' < '.join(shown)}."
+        )
     if outcome.reason == "successes":
-        return f"Modelling the chance that a trial counts in {outcome.label}."
+        return f"Modelling the chance that a trial counts in {outcome.label}{link}."
     if outcome.positive is not None:
         why = _WHY.get(outcome.reason or "", "")
-        return f"Modelling P({outcome.label} = {outcome.positive}){why}."
+        return f"Modelling P({outcome.label} = {outcome.positive}){why}{link}."
     against = "" if model.baseline is None else f", each against {outcome.label} = {model.baseline}"
     return f"Modelling the {outcome.n_classes} classes of {outcome.label}{against}."
 
@@ -30,9 +44,11 @@ def method_sentence(model: Fitted) -> str:
             f"{model.penalty.describe()} Standard errors would be wrong after a penalty, so there "
             "are none; the bootstrap (berkson.validate) shows how stable the model is."
         )
-    settings, statistics = model.settings, model.statistics
-    name = "Firth's penalised likelihood" if model.method == "firth" else "maximum likelihood"
-    parts = [f"Fitted by {name}."]
+    settings, statistics, scale = model.settings, model.statistics, model.scale
+    name = f"{scale.firth} penalised" if model.method == "firth" else "maximum"
+    parts = [f"Fitted by {name} likelihood."]
+    if model.outcome.ordered or not scale.is_logit:
+        parts.append(f"Standard errors use the {scale.information} information.")
     if settings.weights is not None:
         parts.append(f"The sampling weights in {settings.weights} were rescaled to mean 1.")
     if settings.cov == "cluster":
@@ -43,7 +59,7 @@ def method_sentence(model: Fitted) -> str:
         parts.append(f"The offset is {settings.offset}.")
     if model.method == "firth" and model.design.intercept:
         parts.append(
-            "Firth's estimate pulls risks toward one half, so predictions use an intercept "
+            f"{scale.firth} estimate pulls risks toward one half, so predictions use an intercept "
             "refitted by maximum likelihood (FLIC)."
         )
     return " ".join(parts)
@@ -61,7 +77,9 @@ def rows_sentence(model: Fitted) -> str:
         unit = "observations" if settings.trials is None else "trials"
         text += f", which stand for {_count(sum(totals))} {unit}"
     weighted = "weighted " if settings.weights is not None else ""
-    if len(totals) == 2:
+    if model.outcome.ordered and len(totals) > MOST_CLASSES_NAMED:
+        text += f", with {len(totals):,} different outcomes."
+    elif model.positive is not None:
         text += f", with {_count(totals[1])} {weighted}events ({totals[1] / sum(totals):.1%})."
     else:
         sizes = zip(model.outcome.classes, totals, strict=True)
@@ -82,7 +100,7 @@ def notices(model: Fitted) -> list[str]:
         found.append(f"{len(model.aliased) - 10:,} more columns are aliased: see model.aliased.")
     if model.null_space is not None:
         found.append(
-            "The data cannot tell an aliased column from those that it repeats, so risks, odds "
+            "The data cannot tell an aliased column from those that it repeats, so risks, "
             "ratios and effects that depend on the difference are left blank. Dropping a "
             "redundant variable, or merging levels to fill an empty cell, restores them."
         )
@@ -102,7 +120,7 @@ def separating_columns(model: Fitted) -> list[str]:
     data cannot be separated without them.
     """
     assert model.separation is not None
-    signs = model.separation.signs[:, 1:]
+    signs = model.separation.signs[:, 1 : model.n_columns]
     blamed = (np.abs(signs) == 1 if model.separation.complete else signs != 0).any(axis=0)
     names, design = [], model.design
     for term, columns in design.term_columns.items():
@@ -128,12 +146,18 @@ def _separation(model: Fitted) -> str:
             else "certain not to be in some class"
         )
         rows = "1 row is" if separation.n_rows == 1 else f"{separation.n_rows:,} rows are"
-        text = f"The data are separated by {listing(names)}: {rows} {what}"
+        text = f"The data are separated by {listing(names) or 'the terms together'}: {rows} {what}"
     text += ", so maximum likelihood has no finite estimate. "
+    if not model.family.has_firth:
+        return text + "The results are its limits; penalty='ridge' gives finite estimates."
     if model.method == "ml":
         text += "The results are its limits; method='firth' gives finite estimates."
     else:
-        text += "These are Firth's estimates."
+        text += (
+            "These are Firth's estimates."
+            if model.scale.is_logit
+            else "These estimates have Jeffreys's penalty."
+        )
         if model.settings.cov != "model":
             text += " A sandwich misses the separating terms' variance, so the model's is added."
     if separation.complete:
@@ -145,7 +169,7 @@ def _stray_classes(model: Fitted) -> list[str]:
     """One mistyped outcome, or a row of totals, turns a binary model into a multinomial one."""
     outcome, totals = model.outcome, model.statistics.class_totals
     rare = [name for name, total in zip(outcome.classes, totals, strict=True) if total <= 2]
-    if outcome.n_classes == 2 or not rare or max(totals) < 10:
+    if model.family.n_scores == 1 or not rare or max(totals) < 10:
         return []
     return [
         f"The outcome {outcome.label!r} is {listing(rare)} in only a row or two, and each value is "
