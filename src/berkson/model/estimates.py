@@ -107,7 +107,7 @@ def odds_ratios(model: Fitted, data: Any, level: float) -> Any:
 
 def iqr_table(model: Fitted, found: Coefficients) -> Table:
     """Each continuous variable's upper quartile against its lower, through all of its terms."""
-    design, ratio, rows = model.design, model.scale.ratio, []
+    design, ratio, key, rows = model.design, model.scale.ratio, model.scale.key, []
     quartiles = {
         name: (variable.quantiles[1], variable.quantiles[3])
         for name, variable in design.variables.items()
@@ -125,13 +125,13 @@ def iqr_table(model: Fitted, found: Coefficients) -> Table:
         Column("variable", "Variable", "text"),
         Column("q1", "From"),
         Column("q3", "To"),
-        Column(model.scale.key if ratio else "change", odds_ratio_label(found)),
+        Column(key, odds_ratio_label(found)),
     ]
     title = f"{ratio.capitalize()}s" if ratio else f"Changes in the {model.scale.score}"
     title += " per interquartile range"
     reasons = zip(quartiles, (change.reason for change in changes), strict=True)
     notes = [note] * interacting + reason_notes(reasons)
-    return Table("iqr_odds_ratios", title, columns_shown, rows, notes)
+    return Table(f"iqr_{key}s", title, columns_shown, rows, notes)
 
 
 def reason_notes(reasons: Iterable[tuple[str, str]]) -> list[str]:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
-from berkson.engine.families import Family, binary_family
+from berkson.engine.families import Family
+from berkson.engine.families.binary import binary_family
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.inference.contrasts import contrast

@@ -199,12 +199,10 @@ class Distribution:
                 means[rows] = mean_at(self.scores(self._every, rows))
             return means
         # The mean is smooth in x b, so each unit of that needs the thresholds only a few times.
-        cells = np.floor(self._linear) + 0.5
+        cells, nodes = np.floor(self._linear) + 0.5, np.polynomial.chebyshev.chebpts1(_NODES) / 2
         for centre in np.unique(cells[~np.isnan(cells)]).tolist():
-            scores, inside = self._thresholds[:, None] - centre, cells == centre
-            curve = np.polynomial.Chebyshev.interpolate(
-                lambda at, scores: mean_at(scores - at), _NODES - 1, (-0.5, 0.5), (scores,)
-            )
+            at_nodes, inside = mean_at(self._thresholds[:, None] - centre - nodes), cells == centre
+            curve = np.polynomial.Chebyshev.fit(nodes, at_nodes, _NODES - 1, (-0.5, 0.5))
             means[inside] = curve(self._linear[inside] - centre)
         return means
 

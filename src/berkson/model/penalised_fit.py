@@ -97,7 +97,7 @@ def _tune(
     tuning = plan.best_curve(trials)[1]
     notices = (
         trials.convergence_notice(),
-        rare_notice([classes[code] for code in np.flatnonzero(np.isin(merged, rare))]),
+        rare_notice([classes[code] for code in np.flatnonzero(np.isin(merged, rare)).tolist()]),
         tuning.edge_notice("Penalty(grid=...)"),
     )
     return tuning, tuple(filter(None, notices))

@@ -29,8 +29,8 @@ class Scale:
 
     @property
     def key(self) -> str:
-        """The name of a column of ratios."""
-        return (self.ratio or "ratio").replace(" ", "_")
+        """The name of a column of ratios or, if there are none, of changes in the score."""
+        return (self.ratio or "change").replace(" ", "_")
 
     @property
     def sign(self) -> float:

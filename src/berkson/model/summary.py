@@ -77,7 +77,7 @@ def coefficient_table(found: Coefficients) -> Table:
         Column("estimate", "Estimate"),
         Column("se", "SE"),
         Column("p", "p", "p"),
-        Column(scale.key if scale.ratio else "change", odds_ratio_label(found)),
+        Column(scale.key, odds_ratio_label(found)),
     ]
     return Table(
         "coefficients",
