@@ -41,11 +41,7 @@ def read(path: PathLike) -> Fitted:
     text = _text_of(Path(path).expanduser())
     version, writer = _verify(text, path)
     try:
-        if version == 1:
-            content = msgspec.json.decode(text)
-            from_format_1(content)
-            return from_file(msgspec.convert(content, ModelFile))
-        return from_file(msgspec.json.decode(text, type=ModelFile))
+        return from_file(_decode(text, version))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         # An intact file from another release may use a field or a value that was added since.
         is_foreign = version == VERSION and writer != f"berkson {__version__}"
@@ -55,6 +51,13 @@ def read(path: PathLike) -> Fitted:
                 f"{__version__} does not know: {_clause(error)}. Upgrade Berkson to use it."
             ) from None
         raise _damaged(path, error) from None
+
+
+def _decode(text: str, version: object) -> ModelFile:
+    """Unlike the json module, msgspec refuses NaN and numbers beyond float64."""
+    if version == 1:
+        return msgspec.convert(from_format_1(msgspec.json.decode(text)), ModelFile)
+    return msgspec.json.decode(text, type=ModelFile)
 
 
 def _verify(text: str, path: PathLike) -> tuple[object, object]:
@@ -98,7 +101,7 @@ def checksum(text: str) -> str:
 
 def _digest(content: dict[str, Any]) -> str:
     content.pop("checksum", None)
-    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"), check_circular=False)
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 

@@ -114,7 +114,7 @@ def _recast(value: object, kind: Any) -> Any:
 def _rows(root: Array | None) -> Root | None:
     if root is None:
         return None
-    unknown = np.isnan(root).any(axis=1)
+    unknown = np.isnan(root).sum(axis=1).tolist()
     return [None if gap else row for row, gap in zip(root.tolist(), unknown, strict=True)]
 
 

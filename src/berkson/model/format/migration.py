@@ -68,18 +68,19 @@ _FORMAT_1 = {
 }
 
 
-def from_format_1(content: dict[str, Any]) -> None:
+def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """Changes `content` in place. Its types are checked afterwards, as those of format 2."""
     _complete([content], "file")
     content["version"] = 2
     if isinstance(content.get("settings"), dict):
         content["settings"]["link"] = "logit"
+    return content
 
 
 def _complete(values: list[Any], name: str) -> None:
     """Refuse the fields that format 1 lacks and fill its defaults, in all records of one kind."""
     plain, nested, defaults = _FORMAT_1[name]
-    records = [value for value in values if isinstance(value, dict)]
+    records = [value for value in values if type(value) is dict]
     if unknown := set().union(*records).difference(plain.split(), nested, defaults):
         raise InputError(f"format 1 has no field {min(unknown)!r} in its {name}")
     for record in records if defaults else ():

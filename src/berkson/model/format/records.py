@@ -2,7 +2,7 @@
 
 The format is a promise, so it shares no type with the code that fits and scores. A record may gain
 a field whose default means what its absence meant; nothing may be renamed, removed or given
-another meaning. See "How the format grows" in docs/model-file.md.
+another meaning. See "Changing the format" in docs/model-file.md.
 """
 
 from typing import Annotated, Any, Literal

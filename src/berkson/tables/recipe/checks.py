@@ -42,8 +42,9 @@ def check_recipe(recipe: Recipe) -> None:
     parts = [(term.label, part) for term in design.terms for part in term.products]
     levels = {feature.label: len(design.levels_of(feature)) for feature in design.features}
     for label, part in parts:
-        _require(0 < len(part.features) <= limits.INTERACTION_ORDER, f"the term {label!r}")
-        _require(_all_differ(part.features) and labels >= set(part.features), f"the term {label!r}")
+        own = labels.intersection(part.features)  # smaller if one is unknown or repeated
+        right = 0 < len(own) == len(part.features) <= limits.INTERACTION_ORDER
+        _require(right, f"the term {label!r}")
     lookups = sum(levels[label] for _, part in parts for label in part.features)
     _require(lookups <= limits.INTERACTION_ORDER * limits.COLUMNS, "the size of the terms")
 
@@ -69,14 +70,14 @@ def _check_variable(variable: Variable) -> None:
 
 
 def _check_feature(feature: Feature, design: Design) -> None:
-    _check_expression(feature.expression, design.variables, 0 if feature.reference is None else 1)
-    if isinstance(feature.expression, Column):
-        levels = design.variables[feature.expression.name].levels
+    expression, levels = feature.expression, feature.levels
+    if isinstance(expression, Column) and expression.name in design.variables:
+        levels = design.variables[expression.name].levels
     else:
-        levels = feature.levels
+        _check_expression(expression, design.variables, 0 if feature.reference is None else 1)
+        _require(columns_in(expression), f"the feature {feature.label!r}")
     right = feature.reference in levels if levels else feature.reference is None
     _require(right, f"the reference level of {feature.label!r}")
-    _require(columns_in(feature.expression), f"the feature {feature.label!r}")
 
 
 def _check_expression(expression: Expression, columns: Collection[str], depth: int) -> None:
