@@ -4,8 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
-import warnings
-from functools import cache
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import jsonschema
@@ -14,72 +13,34 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from model_files import (
+    FORMAT_1_KINDS,
+    KINDS,
+    OLD,
+    SAMPLES,
+    data_of,
+    fitted,
+    predictions,
+    strictly,
+    write_with_checksum,
+)
 from r_cases import read_data
 
 import berkson
-from berkson import InputError, Penalty
+from berkson import InputError
 from berkson.model import file
 from berkson.model.format.records import schema
 from berkson.tables import limits
 from berkson.tables.sample import training_sample
 
-OLD = Path(__file__).parent / "format1"
 SCHEMA = json.loads(Path(file.__file__).with_name("model.schema.json").read_text())
-EVERY_FEATURE = (
-    "low ~ rcs(age, 3) + poly(lwt, 2):smoke + C(race, ref='white') * scale(log(lwt)) + C(ftv > 0)"
-    " + rcs(ftv, knots=[0, 1, 3]) + poly(ptl, 1, raw=True) + I(race == 'black'):ui"
-)
 ROW = {"age": 20, "lwt": 120, "race": "white", "smoke": 1, "ftv": 1, "ptl": 0, "ui": 0}
-# name -> formula, data, options
-KINDS = {
-    "plain": ("low ~ age + race", "birthwt", {}),
-    "features": (EVERY_FEATURE, "birthwt", {}),
-    "aliased": ("low ~ age + lwt + I(age + lwt)", "birthwt", {}),
-    "offset": ("I(low == 0) ~ race - 1", "birthwt", {"offset": "lwt_offset", "cov": "HC3"}),
-    "imputed": ("diabetes ~ insulin + mass", "pima", {"missing": "impute"}),
-    "counts": ("Cont ~ Sat + Infl", "housing", {"counts": "Freq", "positive": "High"}),
-    "weights": ("Sat ~ Infl", "housing", {"weights": "Freq", "positive": "Low"}),
-    "trials": ("ncases ~ alcgp", "esoph", {"trials": "ntotal"}),
-    "cluster": ("y ~ trt + week", "bacteria", {"cluster": "ID"}),
-    "infinite": ("HG ~ NV + PI + EH", "endometrial", {"method": "ml"}),
-    "all_infinite": ("I(bwt < 2500) ~ low + age", "birthwt", {"method": "ml"}),
-    "firth": ("HG ~ NV + PI + EH", "endometrial", {}),
-    "multinomial": ("race ~ age + smoke", "birthwt", {"baseline": "white"}),
-    "multinomial_infinite": ("race ~ C(ptl)", "birthwt", {"method": "ml"}),
-    "multinomial_firth": ("race ~ C(ptl)", "birthwt", {}),
-    "ridge": ("low ~ age + race", "birthwt", {"penalty": "ridge"}),
-    "elastic_net": (
-        "low ~ age + lwt + race",
-        "birthwt",
-        {"penalty": Penalty(0.5, 0.01, factors={"age": 0}, lower={"lwt": -0.01})},
-    ),
-    "multinomial_lasso": ("race ~ age + smoke", "birthwt", {"penalty": Penalty(strength=0.02)}),
-    "sparse": ("label ~ .", OLD / "rows.libsvm", {"penalty": Penalty(0, 0.1)}),
-}
 
 
-def data_of(kind):
-    source = KINDS[kind][1]
-    return read_data(source) if isinstance(source, str) else source
-
-
-@cache
-def fitted(kind):
-    formula, _, options = KINDS[kind]
-    with warnings.catch_warnings(action="ignore", category=berkson.SeparationWarning):
-        return berkson.fit(formula, data_of(kind), **options)
-
-
-def predictions(model, kind):
-    return model.predict(data_of(kind), interval=None if model.penalty else 0.95)
-
-
-def strictly(path):
-    return json.loads(path.read_text(encoding="utf-8"), parse_constant=pytest.fail)
-
-
-def write_with_checksum(content, path):
-    path.write_text(json.dumps(content | {"checksum": file.checksum(json.dumps(content))}))
+def all_fields(value):
+    if not is_dataclass(value):
+        return value
+    return {field.name: all_fields(getattr(value, field.name)) for field in fields(value)}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -90,18 +51,22 @@ def test_a_round_trip_changes_nothing(kind, tmp_path):
     for loaded in (berkson.load(path), pickle.loads(pickle.dumps(model))):
         assert predictions(loaded, kind).equals(predictions(model, kind))
         assert loaded.coef.equals(model.coef) and loaded.se.equals(model.se)
-        assert (loaded.settings, loaded.recipe) == (model.settings, model.recipe)
+        np.testing.assert_equal(all_fields(loaded), all_fields(model))
         assert str(loaded.summary()) == str(model.summary())
         loaded.save(tmp_path / "again.json")
         assert (tmp_path / "again.json").read_bytes() == path.read_bytes()
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_format_1_files_still_load_and_predict(kind):
-    model = berkson.load(OLD / f"{kind}.json")
-    expected = np.array(strictly(OLD / "predictions.json")[kind], dtype=float)
+@pytest.mark.parametrize(
+    ("folder", "kind"),
+    [(OLD, kind) for kind in FORMAT_1_KINDS] + [(SAMPLES, kind) for kind in KINDS],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_saved_samples_still_load_and_predict(folder, kind):
+    model = berkson.load(folder / f"{kind}.json")
+    expected = np.array(strictly(folder / "predictions.json")[kind], dtype=float)
     np.testing.assert_allclose(predictions(model, kind)[:4], expected, rtol=1e-12)
-    assert "Intercept" in str(model.summary()) or not model.design.intercept
+    assert "Intercept" in str(model.summary()) or "Intercept" not in model.names
     assert training_sample(model.recipe, data_of(kind)).nobs == model.nobs
 
 
@@ -114,16 +79,17 @@ def test_the_published_schema_is_current():
     assert without_prose(schema()) == without_prose(SCHEMA)
 
 
-def test_a_new_process_predicts_the_same_without_the_heavy_libraries(tmp_path):
-    fitted("features").save(tmp_path / "model.json")
-    data_of("features").to_csv(tmp_path / "data.csv", index=False)
+@pytest.mark.parametrize("kind", ["features", "cloglog", "ordinal"])
+def test_a_new_process_predicts_the_same_without_the_heavy_libraries(kind, tmp_path):
+    fitted(kind).save(tmp_path / "model.json")
+    data_of(kind).to_csv(tmp_path / "data.csv", index=False)
     script = (
         "import sys, berkson; from berkson.model.scoring import score;"
         "print(score(berkson.load('model.json'), 'data.csv').probability.tolist());"
-        "print({'formulaic', 'numba', 'sklearn', 'scipy'} & sys.modules.keys() or [])"
+        "print({'formulaic', 'numba', 'pandas', 'sklearn', 'scipy'} & sys.modules.keys() or [])"
     )
     lines = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).splitlines()
-    expected = fitted("features").predict(data_of("features")).tolist()
+    expected = fitted(kind).predict(data_of(kind)).to_numpy().tolist()
     assert [json.loads(line) for line in lines] == [expected, []]
 
 
@@ -231,12 +197,18 @@ def places(node):
 
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
-    st.sampled_from(["features", "multinomial_infinite"]),
+    st.sampled_from(
+        [
+            OLD / "features.json",
+            SAMPLES / "multinomial_infinite.json",
+            SAMPLES / "ordinal_aliased.json",
+        ]
+    ),
     st.integers(0, 10_000),
     st.sampled_from([None, -1, 0, 3, 10**30, 1e300, "", "age", "poly", [], {}, [[]], True, ...]),
 )
-def test_any_forged_field_scores_or_is_refused(tmp_path_factory, kind, position, value):
-    content, path = strictly(OLD / f"{kind}.json"), tmp_path_factory.getbasetemp() / "forged.json"
+def test_any_forged_field_scores_or_is_refused(tmp_path_factory, sample, position, value):
+    content, path = strictly(sample), tmp_path_factory.getbasetemp() / "forged.json"
     everywhere = list(places(content))
     node, key = everywhere[position % len(everywhere)]
     if value is ...:
