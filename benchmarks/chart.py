@@ -30,5 +30,5 @@ def draw(title: str, rows: Sequence[str], series: Mapping[str, Sequence[Bar]], p
     ax.axvline(1, color=style.BLACK, linewidth=0.8)
     style.finish(ax, title, "The peer's time over Berkson's", "")
     if len(series) > 1:
-        ax.legend(fontsize="small")
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
     style.save(ax, path, dpi=110)

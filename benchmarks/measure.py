@@ -24,18 +24,26 @@ def measure(workload: Workload, data: Any, searched: dict[str, Any] | None) -> d
         first_call = ours.turn().first
         if not workload.slow_peer:
             its.turn()
-        our_turns, its_turns = [], []
+        our_turns, its_turns, stopped = [], [], False
         for repeat in range(workload.repeats):
             our_turns.append(ours.turn(trim=repeat == 0))
             if repeat == 0 or not workload.slow_peer:
-                its_turns.append(its.turn(trim=repeat == 0))
-        our_objective, its_objective = ours.objective(), its.objective()
+                try:
+                    its_turns.append(its.turn(limit=workload.peer_limit, trim=repeat == 0))
+                except TimeoutError:
+                    assert workload.slow_peer and workload.peer_limit
+                    its.stop()
+                    its_turns, stopped = (
+                        [Turn(workload.peer_limit, workload.peer_limit, None)],
+                        True,
+                    )
+        our_objective, its_objective = ours.objective(), [] if stopped else its.objective()
 
     optimum = lowest(our_objective, its_objective, searched["optimum"] if searched else [])
     our_gap, its_gap = gap(our_objective, optimum), gap(its_objective, optimum)
     return {
         "ours": _summarise(our_turns) | {"gap": our_gap, "first_call": first_call},
-        "peer": _summarise(its_turns) | {"gap": its_gap},
+        "peer": _summarise(its_turns) | {"gap": its_gap, "stopped": stopped},
         "accurate": (our_gap is None or our_gap <= OUR_GAP)
         and (its_gap is None or its_gap <= workload.allowed_gap(optimum)),
         "library": peer.library,

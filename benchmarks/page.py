@@ -84,7 +84,7 @@ def _call_cells(workload: Workload, result: Result) -> list[str]:
         workload.title,
         _time(ours["seconds"]),
         _solver(result["library"], result["setting"]),
-        _time(peer["seconds"]),
+        _duration(peer),
         _verdict(ours, peer, workload.target),
         ", ".join(f"{ratio:g}x" for ratio in (workload.target, workload.goal) if ratio),
         str(ours["repeats"]) + " (peer once)" * (peer["repeats"] < ours["repeats"]),
@@ -97,13 +97,10 @@ def _call_cells(workload: Workload, result: Result) -> list[str]:
 def _script_cells(script: Script, result: Result) -> list[str]:
     install, later, peer = result["install"], result["later"], result["peer"]
 
-    def time(side: Result) -> str:
-        return "over " * side["stopped"] + _time(side["seconds"])
-
     return [
         script.title,
-        time(peer),
-        f"{time(install)}, {time(later)}",
+        _duration(peer),
+        f"{_duration(install)}, {_duration(later)}",
         _verdict(install, peer, script.targets[0]),
         _verdict(later, peer, script.targets[1]),
         ", ".join(f"{target:g}x" for target in script.targets),
@@ -119,7 +116,7 @@ def _bar(result: Result | None, side: str) -> chart.Bar:
     if result is None:
         return 1, "not measured"
     ratio = _ratio(result[side], result["peer"])
-    bound = "under " * result[side].get("stopped", False)
+    bound = _bound(result[side], result["peer"])
     return ratio, f"{bound}{_times(ratio)} {result.get('library', '')}".strip()
 
 
@@ -166,8 +163,18 @@ def _ratio(ours: dict[str, Any], peer: dict[str, Any]) -> float:
 
 
 def _verdict(ours: dict[str, Any], peer: dict[str, Any], target: float) -> str:
-    ratio, stopped = _ratio(ours, peer), ours.get("stopped", False)
-    return "under " * stopped + f"**{_times(ratio)}**" + " (missed)" * (stopped or ratio < target)
+    ratio = _ratio(ours, peer)
+    missed = ours.get("stopped", False) or ratio < target
+    return f"{_bound(ours, peer)}**{_times(ratio)}**" + " (missed)" * missed
+
+
+def _bound(ours: dict[str, Any], peer: dict[str, Any]) -> str:
+    """A side that was stopped leaves only a bound on the ratio."""
+    return "under " if ours.get("stopped") else "at least " if peer["stopped"] else ""
+
+
+def _duration(side: dict[str, Any]) -> str:
+    return "over " * side["stopped"] + _time(side["seconds"])
 
 
 def _times(ratio: float) -> str:

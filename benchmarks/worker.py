@@ -53,9 +53,13 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        assert self._process.pid is not None
-        os.killpg(self._process.pid, signal.SIGKILL)  # with any R or Python process it started
-        self._process.join()
+        self.stop()
+
+    def stop(self) -> None:
+        if self._process.pid is not None and not self._pipe.closed:
+            os.killpg(self._process.pid, signal.SIGKILL)  # with any R or Python process it started
+            self._process.join()
+            self._pipe.close()
 
     def set_up(self, setting: Setting) -> None:
         self._ask("set_up", setting)

@@ -51,6 +51,7 @@ class Workload:
     goal: float | None = None  # the ratio that we aim for
     repeats: int = 3  # timed turns of each side, after its warm-up
     slow_peer: bool = False  # its `prepare` warms it up on part of the problem; it is timed once
+    peer_limit: float | None = None  # seconds after which a slow peer is stopped
     peer_shortfall: float | None = None  # if given, replaces `peer_gap`: in the objective's units
 
     def allowed_gap(self, optimum: Sequence[float]) -> float:

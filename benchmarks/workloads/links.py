@@ -9,14 +9,16 @@ from benchmarks.workload import Workload
 _PROBIT = f"y ~ {tables.numbered(10)}"
 
 
-def _ordinal(outcome: str, classes: str, target: float, goal: float, **options: Any) -> Workload:
+def _ordinal(
+    outcome: str, classes: str, target: float, goal: float, method: str = "NR", **options: Any
+) -> Workload:
     formula = f"{outcome} ~ carat + depth + table + color + clarity"
     return model_workload(
         f"ordinal-{outcome}",
         f"diamonds' {outcome}, ordinal, {classes} classes",
         lambda: tables.diamonds().sample(frac=1, random_state=0),  # the table is sorted by price
         berkson_model(formula, ordered=True),
-        [r_model("rms", f"fit <- orm({formula}, d); vcov(fit)")],
+        [r_model("rms", f"fit <- orm({formula}, d, opt_method='{method}', maxit=100); vcov(fit)")],
         target,
         goal,
         **options,
@@ -25,7 +27,17 @@ def _ordinal(outcome: str, classes: str, target: float, goal: float, **options: 
 
 WORKLOADS = [
     _ordinal("cut", "5", 4, 10),
-    _ordinal("price", "11,602", 20, 60, slow_peer=True),
+    _ordinal(
+        "price",
+        "11,602",
+        20,
+        60,
+        method="LM",
+        slow_peer=True,
+        peer_limit=45,
+        note="`orm` uses Levenberg-Marquardt, which is slow, since its default Newton steps fail "
+        "on this table. It is stopped at 45 s.",
+    ),
     model_workload(
         "probit",
         "clinics, probit, no groups",
