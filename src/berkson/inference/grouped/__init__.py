@@ -1,0 +1,1 @@
+"""Models for grouped rows: conditional, fixed-effect and mixed."""
