@@ -21,10 +21,8 @@ from model_files import (
 
 import berkson
 from berkson import InputError
-from berkson.engine.families import LINKS
 from berkson.inference.estimability import NullSpace
 from berkson.inference.records import Separation
-from berkson.inference.variance import VARIANCES
 from berkson.model.format import records
 from berkson.model.format.conversion import COPIED
 from berkson.model.settings import METHODS
@@ -85,7 +83,7 @@ def test_the_format_has_every_choice_of_the_live_classes():
         own = getattr(info, "values", ())
         return {*own}.union(*map(choices, getattr(info, "types", ())))
 
-    checked_in_code = {"method": METHODS, "cov": VARIANCES, "link": LINKS}
+    checked_in_code = {"method": METHODS}
     for live, own in pairs_of_records():
         stored = {field.name: choices(field.type) for field in own.fields}
         for field in live.fields:
@@ -167,12 +165,12 @@ def test_format_1_keeps_its_own_defaults(tmp_path):
     assert model.predict({"age": 20, "race": "unseen"}).isna().all()
 
 
-@pytest.mark.parametrize("change", [{"link": "cauchit"}, {"quadrature": 7}])
+@pytest.mark.parametrize("change", [{"link": "cauchit"}, {"cov": "novel"}, {"quadrature": 7}])
 def test_a_later_releases_addition_asks_for_an_upgrade(change, tmp_path):
     content = strictly(SAMPLES / "plain.json") | {"written_by": "berkson 99.0"}
     content["settings"] |= change
     write_with_checksum(content, tmp_path / "model.json")
-    with pytest.raises(InputError, match=r"berkson 99\.0.*(cauchit|quadrature).*Upgrade"):
+    with pytest.raises(InputError, match=r"berkson 99\.0.*(cauchit|novel|quadrature).*Upgrade"):
         berkson.load(tmp_path / "model.json")
 
 

@@ -51,10 +51,10 @@ class Settings(Stored, frozen=True):
     weights: str | None
     trials: str | None
     offset: str | None
-    cov: Literal["model", "HC0", "HC1", "HC2", "HC3", "cluster"]
+    cov: Annotated[str, _about("Such as model, HC0 to HC3, or cluster.")]
     cluster: str | None
     missing: Literal["drop", "impute", "error"]
-    link: Literal["logit", "probit", "cloglog"]
+    link: Annotated[str, _about("Such as logit, probit or cloglog. Refuse one that is unknown.")]
 
 
 class Tuning(Stored, frozen=True):
