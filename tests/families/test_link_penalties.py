@@ -57,6 +57,18 @@ def test_a_tuned_fit_meets_the_optimality_conditions(link, cuts, ordered, l1_rat
             assert abs(pull) <= own * l1_ratio + 1e-6
 
 
+def test_a_bound_that_binds_drops_its_column():
+    data = table(200, [-1, 1])
+    bounded, without = (
+        berkson.fit(
+            formula, data, ordered=True, link="probit", penalty=Penalty(0, 0.01, lower=lower)
+        )
+        for formula, lower in [("y ~ a + b", {"b": 0}), ("y ~ a", {})]
+    )
+    assert bounded.coef["b"] == 0
+    assert_allclose(bounded.coef.drop("b"), without.coef, rtol=1e-6)
+
+
 def test_two_ordered_classes_are_tuned_as_the_binary_model():
     data = table(200, [0])
     ranked, binary = (berkson.fit("y ~ .", data, ordered=o, penalty="lasso") for o in (True, False))

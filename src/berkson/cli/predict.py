@@ -76,7 +76,8 @@ def predict(
     )
     if output or not sys.stdout.isatty():  # rows on the screen are their own progress
         tables = iter(track(tables, "Scoring"))
-    write_tables(tables, output, {"positive": fitted.positive} if as_json else None)
+    head = {"positive": fitted.positive} | ({} if above is None else {"above": above})
+    write_tables(tables, output, head if as_json else None)
     if output:
         notify(f"Wrote {output}.")
 

@@ -37,8 +37,13 @@ class Tests(Table):
         both = zip(super().records(), self.reasons, strict=True)
         return [record | {"reason": reason} for record, reason in both]
 
+    def explained_frame(self) -> Any:
+        """With the column of reasons only if there is one to give."""
+        frame = self.to_frame()
+        return frame if any(self.reasons) else frame.drop(columns="reason", errors="ignore")
 
-def term_tests(model: Fitted, data: Any, test: str | None) -> Table:
+
+def term_tests(model: Fitted, data: Any, test: str | None) -> Tests:
     require_unpenalised(model, "Tests")
     if test is None:
         test = "lr" if data is not None and model.settings.cov == "model" else "wald"
@@ -100,7 +105,7 @@ def _aliased(model: Fitted) -> Array:
     return np.array([False, *(name in model.aliased for name in names)] if model.aliased else False)
 
 
-def compare(first: Fitted, second: Fitted, data: Any) -> Table:
+def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
     if not isinstance(second, Fitted):
         raise InputError(f"compare takes another fitted model, not a {type(second).__name__}.")
     small, large = sorted([first, second], key=lambda model: model.statistics.n_parameters)

@@ -95,13 +95,14 @@ class Model(Fitted):
         return estimates.iqr_table(self, estimates.coefficients(self, data, level)).to_frame()
 
     def term_tests(self, data: Any = None, test: str | None = None) -> "pd.DataFrame":
-        """Columns df, statistic, p and reason for dropping each term that no interaction contains.
+        """Columns df, statistic and p for dropping each term that no interaction contains.
 
         `test` is "lr" or "wald"; by default "lr" if `data` is given and the errors are the model's.
+        If a test is blank, a last column gives the reason, as it does in `compare`.
         """
         from berkson.model import comparisons
 
-        return comparisons.term_tests(self, data, test).to_frame()
+        return comparisons.term_tests(self, data, test).explained_frame()
 
     def proportional_odds_test(self, data: Any) -> "pd.DataFrame":
         """For each term of an ordinal model, a test that its slopes are equal at every threshold.
@@ -117,7 +118,7 @@ class Model(Fitted):
         """Test the smaller of two nested models, fitted to the same rows, against the larger."""
         from berkson.model import comparisons
 
-        return comparisons.compare(self, other, data).to_frame()
+        return comparisons.compare(self, other, data).explained_frame()
 
     def marginal_effects(
         self, data: Any, level: float = 0.95, discrete: bool = True
