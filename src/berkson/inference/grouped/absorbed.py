@@ -1,0 +1,224 @@
+"""Binary regression with absorbed fixed effects, by Newton's method on slopes and effects together.
+
+Each step eliminates the effects (Frisch, Waugh and Lovell), so it solves for the slopes alone.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky
+from berkson.engine.dataset import Dataset, part
+from berkson.engine.matrix.block import runs, total
+from berkson.engine.objective import Point
+from berkson.engine.solvers.line_search import Step
+from berkson.engine.storage.sums import Several
+from berkson.engine.threads import parallel_map
+from berkson.inference.grouped.factors import Factors, Projection
+from berkson.inference.grouped.within import GroupedFit
+from berkson.inference.grouped.within_fit import (
+    Sample,
+    WithinPoint,
+    WithinProblem,
+    fit_within,
+    weights_of,
+)
+
+_TILE = 200_000  # numbers, which stay in cache
+_LONGEST_STEP = 4.0  # of one effect: a small group's wild step would hide behind the others' gains
+
+
+def fit_absorbed(
+    data: Dataset,
+    factors: Sequence[Array],
+    start: GroupedFit | None = None,
+    held: Mapping[int, float] | None = None,
+) -> GroupedFit:
+    """Each factor has codes from 0. `held` gives the values of slopes not to be estimated."""
+    return fit_within(_Absorbed, data, factors, start, held)
+
+
+@dataclass(slots=True)
+class _Point(WithinPoint):
+    curvatures: Array
+    diagonal: Array  # their sums by level
+    cross: Array  # (levels, q): the sums of the columns that they weight
+
+
+class _Absorbed(WithinProblem):
+    def __init__(self, sample: Sample, rows: Array) -> None:
+        super().__init__(sample, rows)
+        self.factors = factors = Factors([each[rows] for each in sample.codes])
+        self.unit_rows, self._y = rows, self.data.y[rows].astype(np.float64, copy=False)
+        self._weights, self._offset = part(self.data.weights, rows), part(sample.offset, rows)
+        self.X = np.empty((len(rows), sample.X.shape[1]))
+        # A tile's sums by level must not outweigh its rows.
+        self._tiles = runs(len(rows), max(_TILE // (self.X.shape[1] + 4), factors.size))
+        self._indicators = parallel_map(factors.indicators, self._tiles)
+        self._transposed = [each.T for each in self._indicators]
+
+        def fill(k: int) -> Several:
+            x = self.X[self._tiles[k]]
+            np.subtract(sample.gather(rows[self._tiles[k]]), sample.shift, out=x)
+            return Several([x.T @ x, self._transposed[k] @ x])
+
+        with np.errstate(all="ignore"):
+            gram, cross = total(parallel_map(fill, range(len(self._tiles))))
+        self.centred = np.sqrt(gram.diagonal())
+        self.uncentred = np.hypot(self.centred, sample.shift * len(rows) ** 0.5)
+        self._unweighted = Projection(factors, np.ones(len(rows)))
+        self.gram = (
+            gram - cross.T @ self._unweighted.solve(cross) if np.isfinite(gram).all() else gram
+        )
+        self.n_absorbed = self._unweighted.rank()
+
+    def _moments(self, k: int, curvatures: Array) -> list[Array]:
+        x, sums = self.X[self._tiles[k]], self._transposed[k]
+        weighted = x * curvatures[:, None]
+        return [weighted.T @ x, sums @ curvatures, sums @ weighted]
+
+    def evaluate(self, coef: Array, previous: Point | None = None) -> _Point:
+        family, (slopes, effects) = self.data.family, np.split(coef[0], [self.X.shape[1]])
+        curvatures = np.empty(len(self.X))
+
+        def of_tile(k: int) -> Several:
+            rows = self._tiles[k]
+            x, y, weights = self.X[rows], self._y[rows], part(self._weights, rows)
+            scores = x @ slopes + self._indicators[k] @ effects
+            if self._offset is not None:
+                scores += self._offset[rows]
+            loss, (residuals,) = family.value_and_residuals(scores[None], y, weights)
+            curvatures[rows] = family.curvature(scores[None], y, weights).diagonal[0]
+            moved, stretch = 0.0, family.link.stretch
+            if isinstance(previous, _Point):
+                moved = float(np.abs(stretch(scores) - stretch(previous.scores[k])).max())
+            gradient = np.append(residuals @ x, self._transposed[k] @ residuals)[None]
+            moments = self._moments(k, curvatures[rows])
+            return Several([loss, gradient, [moved], [scores], [residuals], *moments])
+
+        sums = total(parallel_map(of_tile, range(len(self._tiles))))
+        loss, gradient, moves, scores, residuals, gram, diagonal, cross = sums
+        by_level = curvatures, diagonal, cross
+        return _Point(coef, loss, loss, gradient, max(moves), scores, residuals, gram, *by_level)
+
+    def _eliminate(
+        self, projection: Projection, gram: Array, cross: Array, response: Array
+    ) -> Array:
+        """The slopes' information, given the effects' `response` to each."""
+        schur: Array = gram - cross.T @ response
+        if self.factors.is_dense and np.all(schur.diagonal() > 1e-5 * gram.diagonal()):
+            return schur
+        # The difference has lost its digits, or would magnify the error that iteration left.
+        within = self.X - self.factors.matrix @ response
+        return np.asarray((within.T * projection.weights) @ within)
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        assert isinstance(point, _Point)
+        slopes, effects = np.split(point.gradient[0], [self.X.shape[1]])
+        diagonal = np.maximum(point.diagonal, np.abs(effects) / _LONGEST_STEP)
+        projection = Projection(self.factors, point.curvatures, diagonal)
+        solved = projection.solve(np.column_stack([point.cross, effects]), 1e-9 if exact else 1e-4)
+        response, alone = solved[:, :-1], solved[:, -1]
+        schur = self._eliminate(projection, point.gram, point.cross, response)
+        move = -Cholesky(schur).solve(slopes - effects @ response)
+        direction = np.append(move, -alone - response @ move)
+        decrease = -0.5 * float(point.gradient[0] @ direction)
+        is_exact = (exact or self.factors.is_dense) and np.array_equal(diagonal, point.diagonal)
+        self._last = point.scores, projection if is_exact else None
+        return Step(direction[None], decrease, decrease, is_exact)
+
+    def within(self) -> Array:
+        return self._unweighted.residuals(self.X)[0]
+
+    def start(self, slopes: Array, scores: Array | None) -> Array:
+        factors, weights = self.factors, weights_of(self.data, self.rows)
+        effects, wanted = np.zeros(factors.size), None
+        if scores is not None:
+            wanted = scores[self.rows] - self.X @ slopes
+            if self.data.offset is not None:
+                wanted += self.data.offset[self.rows]
+        else:
+            half = 0.5 * weights.mean()
+            events = np.bincount(factors.levels[0], weights * self._y)
+            others = np.bincount(factors.levels[0], weights * (1 - self._y))
+            log_odds = np.log((events + half) / (others + half))
+            effects[: factors.n_first] = self.data.family.link.quantile(log_odds)
+        if self._offset is not None:
+            wanted = (0.0 if wanted is None else wanted) - self._offset
+        if wanted is not None:
+            effects += self._unweighted.solve(factors.matrix.T @ wanted[:, None])[:, 0]
+        return np.append(slopes, effects)[None]
+
+    def separated_at_once(self) -> Array:
+        if self.factors.is_dense and self.factors.n_rest < self.factors.n_rows**0.5:
+            return self.rows[:0]  # rare, and few enough dimensions for the cone
+        from berkson.inference.grouped.within_separation import separated_by_pairs
+
+        return np.asarray(self.rows[separated_by_pairs(self.factors, self._y)])
+
+    @cached_property
+    def _expected(self) -> tuple[Array, Array, Array]:
+        """At the optimum: the rows' information, the effects' response, the slopes' information."""
+        point, family, (scores, projection) = self.point, self.data.family, self._last
+        assert isinstance(point, _Point)
+        weights, gram, diagonal, cross = point.curvatures, point.gram, point.diagonal, point.cross
+        if not family.information_is_hessian:
+            weights, projection = weights_of(self.data, self.rows), None
+
+            def of_tile(k: int) -> Several:
+                rows = self._tiles[k]
+                weights[rows] *= family.information(
+                    point.scores[k][None], self._y[rows], np.arange(1)
+                )[0, 0]
+                return Several(self._moments(k, weights[rows]))
+
+            gram, diagonal, cross = total(parallel_map(of_tile, range(len(self._tiles))))
+        if projection is None or scores is not point.scores:
+            projection = Projection(self.factors, weights, diagonal)
+        response = projection.solve(cross)
+        return weights, response, self._eliminate(projection, gram, cross, response)
+
+    def information(self) -> Array:
+        return self._expected[2]
+
+    def contributions(self) -> Array:
+        within: Array = self.X - self.factors.matrix @ self._expected[1]
+        within *= np.concatenate(self.point.residuals)[:, None]
+        return within
+
+    def information_by(self, groups: Array, count: int) -> Array:
+        weights, response, _ = self._expected
+        within, sums = self.X - self.factors.matrix @ response, Factors([groups[self.rows]])
+        shares = np.zeros((count, within.shape[1], within.shape[1]))
+        for j, column in enumerate(within.T):
+            weighted = within * (weights * column)[:, None]
+            shares[np.flatnonzero(sums.present[0]), j] = sums.matrix.T @ weighted
+        return shares
+
+    def null_loglik(self, rows: Array) -> float:
+        data = self.data
+        if data.offset is None:
+            totals = data.family.class_totals(self._y, self._weights)
+            return float(totals @ np.log(totals / totals.sum()))
+        one_level = [np.zeros(data.n_rows, np.intp)]
+        null = _Absorbed(
+            Sample(data, self.sample.X[:, :0], np.empty(0), data.offset, one_level), rows
+        )
+        null.descend(null.first_point(null.start(np.empty(0), None)))
+        return -null.point.loss
+
+    def effects(self, slopes: Array, null_slopes: Array) -> tuple[tuple[Array, ...], ...]:
+        factors, size = self.factors, self.X.shape[1]
+        effects = self.point.coef[0, size:].copy()
+        null = self._unweighted.null_directions(np.random.default_rng(1), 1)[:, 0]
+        if not np.array_equal(self.transform, np.eye(len(slopes))):  # X may have been projected
+            both = (self.sample.gather(self.rows) - self.sample.shift) @ np.c_[slopes, null_slopes]
+            both[:, 0] -= self.X @ self.point.coef[0, :size]
+            explained = self._unweighted.residuals(both)[1]
+            effects -= explained[:, 0]
+            null -= explained[:, 1]
+            null[: factors.n_first] -= self.sample.shift @ null_slopes
+        return factors.by_code(effects), factors.by_code(null)

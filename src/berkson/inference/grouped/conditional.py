@@ -1,0 +1,186 @@
+"""Conditional logistic regression, by Newton's method on the exact likelihood."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky
+from berkson.engine.dataset import Dataset
+from berkson.engine.families.conditional import SetTerms, one_case, several_cases
+from berkson.engine.matrix.block import runs, total
+from berkson.engine.objective import Point
+from berkson.engine.solvers.line_search import Step
+from berkson.engine.threads import parallel_map
+from berkson.errors import InputError
+from berkson.inference.grouped.within import GroupedFit
+from berkson.inference.grouped.within_fit import (
+    Sample,
+    WithinPoint,
+    WithinProblem,
+    fit_within,
+    weights_of,
+)
+
+_BATCH = 200_000  # numbers, which stay in cache
+
+
+def fit_conditional(
+    data: Dataset,
+    sets: Array,
+    start: GroupedFit | None = None,
+    held: Mapping[int, float] | None = None,
+) -> GroupedFit:
+    """`sets` are codes from 0. `held` gives the values of slopes that are not to be estimated."""
+    if not data.family.is_logit:
+        raise InputError("Strata need two classes and the logit link: only then do they cancel.")
+    if data.in_memory and np.any((data.y > 0) & (data.y < 1)):
+        raise InputError("Strata need a row for each case and each control, not trials.")
+    if data.in_memory and data.weights is not None:
+        _check_constant(data.weights, sets, np.arange(len(sets)), "weight or count")
+    return fit_within(_Conditional, data, [sets], start, held)
+
+
+def shares_of_sets(scores: Array, sets: Array) -> Array:
+    """Each row's chance of being the case, were its set to have one."""
+    top = np.full(sets.max(initial=0) + 1, -np.inf)
+    np.maximum.at(top, sets, scores)
+    odds = np.exp(scores - top[sets])
+    shares: Array = odds / np.bincount(sets, odds)[sets]
+    return shares
+
+
+def _check_constant(values: Array, sets: Array, rows: Array, name: str) -> None:
+    member = np.zeros(sets.max() + 1, np.intp)
+    member[sets[rows]] = rows
+    if len(odd := rows[values[rows] != values[member[sets[rows]]]]):
+        raise InputError(
+            f"Rows {odd[0]} and {member[sets[odd[0]]]} (counting from 0) are in one set but differ "
+            f"in their {name}. A set is one observation, so give all its rows the same."
+        )
+
+
+class _Batch(NamedTuple):
+    """Adjacent sets of one size."""
+
+    sets: slice
+    rows: slice
+    size: int
+    has_one_case: bool
+
+    def of(self, values: Array) -> Array:
+        return values[self.rows].reshape(
+            self.sets.stop - self.sets.start, self.size, *values.shape[1:]
+        )
+
+
+class _Conditional(WithinProblem):
+    def __init__(self, sample: Sample, rows: Array) -> None:
+        sets, y, width = sample.codes[0][rows], sample.data.y[rows], sample.X.shape[1]
+        sizes, cases = np.bincount(sets), np.bincount(sets, y).astype(np.intp)
+        order = np.lexsort((cases, sizes))[np.count_nonzero(sizes == 0) :]
+        ranks = np.empty(len(sizes), np.int64)
+        ranks[order] = np.arange(len(order))
+        # By set, with cases first. Sorting the rows' numbers along is far faster than argsort.
+        keys = np.sort((2 * ranks[sets] + (y == 0)) << 32 | rows)
+        super().__init__(sample, keys & 0xFFFFFFFF)
+        self._sizes, self._cases = sizes[order], cases[order]
+        ends = np.r_[0, np.cumsum(self._sizes)]
+        self.unit_rows = self.rows[ends[:-1]]
+        self._y, self._weights = 1.0 - (keys >> 32 & 1), weights_of(self.data, self.unit_rows)
+        kinds = np.flatnonzero(np.diff(2 * self._sizes + (self._cases > 1), prepend=0, append=0))
+        self._batches = []
+        for first, stop in zip(kinds[:-1].tolist(), kinds[1:].tolist(), strict=True):
+            size, is_simple = int(self._sizes[first]), bool(self._cases[first] == 1)
+            numbers = size * (width + 4 if is_simple else width + min(size, 20))
+            for run in runs(stop - first, _BATCH // numbers):
+                a, b = first + run.start, first + run.stop
+                self._batches.append(_Batch(slice(a, b), slice(ends[a], ends[b]), size, is_simple))
+        self.X = np.empty((len(rows), width))
+        self._offset = None if sample.offset is None else sample.offset[self.rows].astype(float)
+        with np.errstate(all="ignore"):
+            sums = total(parallel_map(self._fill, self._batches))
+        self.gram, self.uncentred = sums[1:], np.sqrt(sums[0])
+        self.centred = np.sqrt(self.gram.diagonal())
+
+    def _fill(self, batch: _Batch) -> Array:
+        """Subtracts one row from each set, which leaves a constant column exactly 0."""
+        flat, out = self.sample.gather(self.rows[batch.rows]), batch.of(self.X)
+        x = flat.reshape(out.shape)
+        origin = x[:, 0]
+        if not batch.has_one_case:  # any one row might be far from all the others
+            reach = np.log1p(np.abs(x[:, [0, -1]] - self.sample.shift)).sum(axis=2)
+            origin = np.where(reach[:, :1] <= reach[:, 1:], origin, x[:, -1])
+        np.subtract(x, origin[:, None], out=out)
+        if self._offset is not None:
+            batch.of(self._offset)[:] -= batch.of(self._offset)[:, :1].copy()
+        within = self.X[batch.rows]
+        return np.vstack([np.einsum("ij,ij->j", flat, flat), within.T @ within])
+
+    def _terms(self, batch: _Batch, coef: Array, by_set: bool = False) -> tuple[Array, SetTerms]:
+        scores, y = self.X[batch.rows] @ coef[0], batch.of(self._y)
+        if self._offset is not None:
+            scores += self._offset[batch.rows]
+        terms = one_case if batch.has_one_case else several_cases
+        weights = self._weights[batch.sets]
+        return scores, terms(batch.of(self.X), scores.reshape(y.shape), y, weights, by_set)
+
+    def evaluate(self, coef: Array, previous: Point | None = None) -> WithinPoint:
+        def of_batch(k: int) -> tuple[float, Array, Array, float, Array, Array]:
+            scores, terms = self._terms(self._batches[k], coef)
+            weights, moved = self._weights[self._batches[k].sets], 0.0
+            if isinstance(previous, WithinPoint):
+                moved = float(np.ptp(scores - previous.scores[k]))
+            residuals = (terms.residuals * weights[:, None]).ravel()
+            loss, gradient = float(weights @ terms.losses), weights @ terms.gradients
+            return loss, gradient, terms.information, moved, scores, residuals
+
+        found = zip(*parallel_map(of_batch, range(len(self._batches))), strict=True)
+        losses, gradients, grams, moves, scores, residuals = map(list, found)
+        loss, gradient = sum(losses), total(gradients)[None]
+        return WithinPoint(coef, loss, loss, gradient, max(moves), scores, residuals, total(grams))
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        assert isinstance(point, WithinPoint)
+        direction = -Cholesky(point.gram).solve(point.gradient[0])
+        decrease = -0.5 * float(point.gradient[0] @ direction)
+        return Step(direction[None], decrease, decrease, True)
+
+    def within(self) -> Array:
+        return self.X
+
+    def start(self, slopes: Array, scores: Array | None) -> Array:
+        return slopes[None]
+
+    def information(self) -> Array:
+        return self.point.gram
+
+    def null_loglik(self, rows: Array) -> float:
+        if self.data.offset is not None:
+            bare = self.sample._replace(
+                X=self.sample.X[:, :0], shift=np.empty(0), offset=self.data.offset
+            )
+            return -_Conditional(bare, rows).evaluate(np.empty((1, 0))).loss
+        sizes, cases = self._sizes, self._cases
+        factorials = np.r_[0.0, np.cumsum(np.log(np.arange(1, sizes.max() + 1)))]
+        return float(
+            self._weights @ (factorials[cases] + factorials[sizes - cases] - factorials[sizes])
+        )
+
+    def of_units(self, values: Array, name: str) -> Array:
+        _check_constant(values, self.sample.codes[0], self.rows, name)
+        return super().of_units(values, name)
+
+    def contributions(self) -> Array:
+        def of_batch(batch: _Batch, residuals: Array) -> Array:
+            return np.asarray(residuals.reshape(-1, 1, batch.size) @ batch.of(self.X))[:, 0]
+
+        return np.vstack(list(map(of_batch, self._batches, self.point.residuals)))
+
+    def information_by(self, groups: Array, count: int) -> Array:
+        shares, groups = np.zeros((count, *self.point.gram.shape)), self.of_units(groups, "cluster")
+        for batch in self._batches:
+            terms = self._terms(batch, self.point.coef, by_set=True)[1]
+            np.add.at(shares, groups[batch.sets], terms.information)
+        return shares

@@ -1,0 +1,119 @@
+"""The result of a fit that compares rows only within groups: conditional, or with fixed effects.
+
+Columns are numbered from the intercept, which the groups absorb.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.storage.sums import ByKey
+from berkson.errors import InputError
+from berkson.inference.records import Separation
+from berkson.inference.variance.protocol import Covariance, Units, Variance
+from berkson.inference.variance.robust import Robust
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Groups whose outcome never varies."""
+
+    factor: int
+    reason: Literal["no events", "only events"]
+    n_groups: int
+    n_rows: int
+
+
+class UnitScores(ABC):
+    """The gradients of the independent units, rows or sets, in the working parameters."""
+
+    unit_rows: Array  # a row of the data for each unit
+
+    @abstractmethod
+    def contributions(self) -> Array:
+        """(units, q)"""
+
+    @abstractmethod
+    def information_by(self, groups: Array, count: int) -> Array:
+        """(count, q, q): each group's share of the information."""
+
+    def of_units(self, values: Array, name: str) -> Array:
+        """One of the rows' `values` for each unit."""
+        result: Array = values[self.unit_rows]
+        return result
+
+    def outer_sum(self, counts: Array | None, leverage_power: float = 0.0) -> Array:
+        if leverage_power:
+            raise InputError(
+                "cov='HC2' and cov='HC3' are not available with strata or absorbed factors. "
+                "Pass cov='HC1', or give a cluster."
+            )
+        scores = self.contributions()
+        copies = 1.0 if counts is None else self.of_units(counts, "count")
+        total: Array = (scores.T / copies) @ scores
+        return total
+
+    def totals_by(self, groups: Array, count: int) -> Iterator[Array]:
+        yield ByKey(self.of_units(groups, "cluster"), self.contributions()).result()[1]
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedFit:
+    """Under separation it is the limit: the fit to the rows that are not `separated`."""
+
+    estimates: Array  # (1, 1 + p): NaN where aliased, and infinite or NaN where separated
+    finite_part: Array  # (1, 1 + p): what scores rows, with the offset and `effects`
+    aliased: dict[int, str]  # explained by the "groups", or by those and earlier "columns"
+    relations: Array  # (m, 1 + p): combinations of the columns that the groups explain
+    loglik: float  # without binomial coefficients
+    null_loglik: float  # with the offset, no slopes and, for the factors, one intercept
+    used: Array  # (rows,)
+    left_out: tuple[LeftOut, ...]
+    n_groups: tuple[int, ...]
+    typical_size: float  # the median rows in a level of the factor with the most
+    n_absorbed: int  # free parameters of the factors, with the intercept
+    n_absorbed_is_exact: bool  # else it is an upper bound
+    n_parameters: int
+    separation: Separation | None
+    separated: Array  # (rows,)
+    effects: tuple[Array, ...]  # by level: infinite if left out, and NaN if no row was fitted
+    # A random direction that moves no fitted score. A row that it moves has no determined score.
+    null_coef: Array
+    null_effects: tuple[Array, ...]
+    iterations: int
+    transform: Array  # (1 + p, q): from the working parameters to the columns' own units
+    bread: Array  # (q, q): a root of the inverse information
+    scores: UnitScores
+
+    def units(self, units: Units) -> Units:
+        """`units`, which describe all the rows, counted among those that were fitted."""
+        counts, clusters, scores = units.counts, units.clusters, self.scores
+        assert not isinstance(counts, str) and not isinstance(clusters, str)
+        nobs = len(scores.unit_rows) if counts is None else scores.of_units(counts, "count").sum()
+        if clusters is None:
+            return Units(nobs, counts)
+        present = (
+            np.bincount(scores.of_units(clusters, "cluster"), minlength=clusters.max() + 1) > 0
+        )
+        if present.sum() < 2 and len(self.bread):
+            raise InputError(
+                "All the rows whose outcome varies within a group are in one cluster, so there "
+                "are no clustered errors. Give a finer cluster, or none."
+            )
+        return Units(nobs, counts, (np.cumsum(present) - 1)[clusters], int(present.sum()))
+
+    def covariance(self, variance: Variance, units: Units) -> Covariance:
+        """With roots of shape (1 + p, r), in the columns' own units."""
+        if not (size := len(self.bread)):
+            return Covariance(self.transform)
+        units = self.units(units)
+        if isinstance(variance, Robust):  # so that n / (n - k) counts the absorbed parameters
+            units = Units(units.nobs * size / self.n_parameters, units.counts)
+        scores: Any = self.scores
+        found = variance.estimate(self.bread, scores, units)
+        null_root = None if found.null_root is None else self.transform @ found.null_root
+        return Covariance(self.transform @ found.root, found.df, null_root)
