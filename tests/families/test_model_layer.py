@@ -204,10 +204,11 @@ class LogLog(links.Link):
 
 @pytest.mark.parametrize("penalty", [None, berkson.Penalty(0, 0.01)])
 @pytest.mark.parametrize(("outcome", "ordered"), [("low", False), ("visits", True)])
-def test_a_new_link_needs_only_to_be_listed(monkeypatch, outcome, ordered, penalty):
+def test_a_new_link_needs_only_to_be_listed(monkeypatch, tmp_path, outcome, ordered, penalty):
     monkeypatch.setitem(links.LINKS, "loglog", LogLog())
     formula, options = f"{outcome} ~ age + race", {"ordered": ordered, "penalty": penalty}
-    model = berkson.fit(formula, BIRTHS, link="loglog", **options)
+    berkson.fit(formula, BIRTHS, link="loglog", **options).save(tmp_path / "m.json")
+    model = berkson.load(tmp_path / "m.json")
     flipped = BIRTHS.assign(low=1 - BIRTHS.low, visits=3 - BIRTHS.visits)
     mirror = berkson.fit(formula, flipped, link="cloglog", **options)
     assert model.coef["age"] == pytest.approx(-mirror.coef["age"])

@@ -135,7 +135,8 @@ def test_a_term_that_another_can_replace_has_no_test(options):
 def test_wald_tests_what_is_left_of_a_partly_replaceable_term():
     table = noise().assign(early=lambda t: t.job < "c")
     first, second = (fit(f"y ~ {terms}", table) for terms in ("job + early", "early + job"))
-    np.testing.assert_allclose(first.term_tests().loc["job"], second.term_tests().loc["job"])
+    tests = (model.term_tests()[["df", "statistic", "p"]].loc["job"] for model in (first, second))
+    np.testing.assert_allclose(*tests)
 
 
 @pytest.mark.parametrize("method", ["ml", "firth"])
