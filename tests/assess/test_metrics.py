@@ -14,6 +14,7 @@ from berkson.assess.decisions import chosen_thresholds, confusion_table, thresho
 from berkson.assess.metrics import measure, point_values, standard_errors, with_intervals
 from berkson.assess.ranking import operating_points
 from berkson.assess.sample_size import minimum_sample_size
+from berkson.assess.views import ONE_VIEW, ClassViews
 
 PIMA = read_case("pima_metrics")["expected"]
 Y, RISKS = np.array(PIMA["y_test"]), np.array(PIMA["prob_test"])
@@ -42,7 +43,7 @@ def test_a_batch_with_ties_and_weights_matches_scikit_learn(seed, n_distinct):
     random = np.random.default_rng(seed)
     y, mass = np.arange(30) % 2, random.integers(1, 4, (3, 30)) * (random.random((3, 30)) < 0.9)
     scores = random.normal(size=n_distinct)[random.integers(n_distinct, size=(3, 30))]
-    (got,) = measure(scores[None], y, mass.astype(float))
+    (got,) = measure(ONE_VIEW, scores[None], Cases.of_rows(y), mass.astype(float))
     peers = {
         "auc": sk.roc_auc_score,
         "average_precision": sk.average_precision_score,
@@ -139,7 +140,8 @@ def test_multinomial_metrics_match_scikit_learn():
     random = np.random.default_rng(1)
     y = random.integers(4, size=200)
     scores = random.normal(size=(4, 200)) + np.eye(4)[y].T
-    predictions, risks = Predictions(Cases.of_rows(y), scores), softmax(scores, axis=0).T
+    predictions = Predictions(Cases.of_rows(y), scores, views=ClassViews(tuple("abcd")))
+    risks = softmax(scores, axis=0).T
     values, errors = summary(predictions)
     assert values["log_loss"] == pytest.approx(sk.log_loss(y, risks))
     assert values["brier"] == pytest.approx(sk.brier_score_loss(y, risks))
@@ -147,7 +149,7 @@ def test_multinomial_metrics_match_scikit_learn():
     alone, alone_errors = summary(binary(y == 2, risks[:, 2]))
     assert values["calibration_slope:2"] == pytest.approx(alone["calibration_slope"])
     assert errors["auc:2"] == pytest.approx(alone_errors["auc"])
-    matrix = confusion_table(predictions, "abcd").to_frame().drop(columns="recall")
+    matrix = confusion_table(predictions).to_frame().drop(columns="recall")
     np.testing.assert_array_equal(matrix, sk.confusion_matrix(y, risks.argmax(axis=1)))
 
 

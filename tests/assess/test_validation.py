@@ -5,11 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from r_cases import read_case, read_data
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import berkson
-from berkson.assess.assessment import cases_of
-from berkson.assess.refitting import Refitter, own_predictions
+from berkson.assess.refitting import Refitter
 from berkson.assess.resampling import draw_bootstrap
 from berkson.tables.sample import training_sample
 
@@ -27,8 +26,7 @@ def noise(rows, columns, seed=0):
 
 
 def refitter(model, frame):
-    sample = training_sample(model.recipe, frame)
-    return Refitter(model, sample, own_predictions(model, sample, cases_of(sample)))
+    return Refitter(model, training_sample(model.recipe, frame))
 
 
 def test_the_bootstrap_matches_rms():
@@ -71,14 +69,15 @@ def test_a_refit_is_what_fit_gives_on_the_resampled_table(data, formula, options
 
 
 @pytest.mark.parametrize("absent", ["black", "white"])
-def test_a_refit_knows_nothing_of_a_level_that_its_resample_lacks(absent):
+def test_a_refit_takes_the_average_for_a_level_that_its_resample_lacks(absent):
     frame = read_data("birthwt")
     is_kept = frame["race"] != absent
     procedure = refitter(berkson.fit("low ~ race + lwt", frame), frame)
     risks = expit(procedure.refit(is_kept.to_numpy(float)[None]).scores[0, 0])
     alone = berkson.fit("low ~ race + lwt", frame[is_kept])
-    stand_in = {"black": "white", "white": "black"}[absent]
-    expected = alone.predict(frame.assign(race=frame["race"].where(is_kept, stand_in)))
+    present = frame["race"][is_kept].unique()
+    filled = (frame.assign(race=frame["race"].where(is_kept, level)) for level in present)
+    expected = expit(np.mean([logit(alone.predict(each)) for each in filled], axis=0))
     np.testing.assert_allclose(risks, expected, atol=1e-7)
 
 
@@ -87,7 +86,7 @@ def test_a_separated_resample_switches_to_firth():
     refits = procedure.refit(np.array([[10.0, 10, 0, 5], [30, 10, 10, 30], [5, 0, 5, 0]]))
     slopes = refits.scores[0, :, 2] - refits.scores[0, :, 0]
     np.testing.assert_allclose(slopes, np.log([11, 9]), rtol=1e-6)
-    assert (refits.firth, refits.succeeded.tolist(), len(refits.failures)) == (1, [0, 1], 1)
+    assert (refits.rescued, refits.succeeded.tolist(), len(refits.failures)) == (1, [0, 1], 1)
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_rows_that_obey_the_relation_keep_their_risk(origin, unit, outcome):
     for found in (model.marginal_effects(table).effect, model.odds_ratios().odds_ratio):
         assert [name[-1] for name in found.dropna().index] == ["w"] * len(found.filter(like="w"))
     assert model.iqr_odds_ratios().odds_ratio.notna().sum() == 1 + (outcome == "three")
-    assert {e.variable for e in effects_of(model) if np.isfinite(e.odds_ratio.value)} == {"w"}
+    assert {e.variable for e in effects_of(model) if np.isfinite(e.change.value)} == {"w"}
 
 
 @pytest.mark.parametrize("origin", [0, 1.7e9])

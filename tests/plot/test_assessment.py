@@ -73,7 +73,7 @@ def test_the_forest_sets_each_predictor_against_its_reference(model):
         expected
     )
     limits = model.odds_ratios().loc["race[T.white]"]
-    np.testing.assert_allclose(effects_of(model)[-1].odds_ratio, limits)
+    np.testing.assert_allclose(np.exp(effects_of(model)[-1].change), limits)
 
 
 def test_a_partial_effect_holds_the_others_typical(model):

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import confusion_table, round_thresholds, threshold_table
-from berkson.assess.metrics import BINARY, MULTINOMIAL, class_key, describe
+from berkson.assess.metrics import BINARY, METRICS, describe, leading_metric, view_key
 from berkson.assess.subgroups import Groups, subgroup_table
+from berkson.assess.views import Views
 from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.present.cells import format_cell
@@ -67,16 +66,17 @@ def check_model(model: object) -> None:
         )
 
 
-def cases_of(sample: Sample) -> Cases:
-    return Cases.of_rows(sample.y, sample.counts, sample.weights, sample.trials, sample.clusters)
+def cases_of(sample: Sample, views: Views) -> Cases:
+    roles = sample.counts, sample.weights, sample.trials, sample.clusters
+    return Cases.of_rows(sample.y, *roles, views)
 
 
 def metric_keys(predictions: Predictions) -> list[str]:
-    return list(BINARY if predictions.is_binary else MULTINOMIAL)
+    return list(METRICS[predictions.views.kind])
 
 
 def metric_name(key: str, predictions: Predictions) -> Labelled:
-    return Labelled(key, describe(key, predictions.is_binary).label)
+    return Labelled(key, describe(key, predictions.views).label)
 
 
 def metric_columns(predictions: Predictions, **labels: str) -> list[Column]:
@@ -90,7 +90,8 @@ def describe_outcome(model: Model, cases: Cases) -> str:
     """As in "diabetes = pos, from 392 observations with 130 events"."""
     outcome, total = model.outcome, format_cell(cases.counts.sum(), "count")
     if outcome.n_classes > 2:
-        return f"{outcome.label}, on {total} observations in {outcome.n_classes} classes"
+        classes = f"{outcome.n_classes:,} {'ordered ' * outcome.ordered}classes"
+        return f"{outcome.label} ({classes}), on {total} observations"
     events = format_cell(cases.counts @ cases.labels, "count")
     event = (
         outcome.label if outcome.reason == "successes" else f"{outcome.label} = {outcome.positive}"
@@ -101,7 +102,7 @@ def describe_outcome(model: Model, cases: Cases) -> str:
 def check_thresholds(model: Model, thresholds: Sequence[float]) -> None:
     if thresholds and model.outcome.n_classes > 2:
         raise InputError(
-            "A threshold or costs apply to two classes only. Leave them out: a multinomial model "
+            "A threshold or costs apply to two classes only. Leave them out: a model of more "
             "gets a confusion matrix."
         )
 
@@ -109,15 +110,14 @@ def check_thresholds(model: Model, thresholds: Sequence[float]) -> None:
 def detail_tables(
     predictions: Predictions,
     estimates: Mapping[str, Estimate],
-    classes: Sequence[str],
     thresholds: Sequence[float],
     groups: Mapping[str, Groups],
     basis: str,
 ) -> Iterator[Table]:
     source = [f"From {basis}."]
     if not predictions.is_binary:
-        yield _class_table(predictions, estimates, classes)
-        yield confusion_table(predictions, classes, source)
+        yield _view_table(predictions, estimates)
+        yield confusion_table(predictions, source)
     elif thresholds:
         yield threshold_table(predictions, thresholds, source)
     else:
@@ -127,27 +127,45 @@ def detail_tables(
         yield subgroup_table(predictions, groups, source)
 
 
-def _class_table(
-    predictions: Predictions, estimates: Mapping[str, Estimate], classes: Sequence[str]
-) -> Table:
+def _view_table(predictions: Predictions, estimates: Mapping[str, Estimate]) -> Table:
+    views, notes = predictions.views, ["In brackets: 95% intervals."]
     formats = {"auc": ".3f", "calibration_intercept": ".2f", "calibration_slope": ".2f"}
-    columns = [Column(key, BINARY[key].label, format) for key, format in formats.items()]
-    sizes = np.bincount(predictions.cases.labels, predictions.cases.counts, len(classes)).round(6)
     rows = [
-        (name, sizes[label], *(estimates[class_key(key, label)] for key in formats))
-        for label, name in enumerate(classes)
+        (
+            name,
+            (binary.cases.counts @ binary.cases.labels).round(6),
+            *(estimates[view_key(key, view)] for key in formats),
+        )
+        for view, (name, binary) in enumerate(zip(views.names, predictions.by_view, strict=True))
     ]
-    columns = [Column("class", "Class", "text"), Column("n", "n", "count"), *columns]
-    return Table(
-        "classes", "Each class against the rest", columns, rows, ["In brackets: 95% intervals."]
+    columns = [Column(key, BINARY[key].label, format) for key, format in formats.items()]
+    columns.insert(0, Column("n", "n", "count"))
+    if views.kind == "multinomial":
+        columns.insert(0, Column("class", "Class", "text"))
+        return Table("classes", "Each class against the rest", columns, rows, notes)
+    notes.append("Slopes that change from cut to cut suggest that the predictors' effects do too.")
+    columns.insert(0, Column("cut", "Outcome", "text"))
+    return Table("cuts", "Exceeding each cut", columns, rows, notes)
+
+
+def metric_notes(views: Views) -> list[str]:
+    if views.kind != "ordinal":
+        return []
+    merged = (
+        f" The concordance uses every value of the outcome, and the other metrics "
+        f"{len(views.classes)} bands of it."
     )
+    return [
+        "Means are over the cuts, and the more even cuts count for more." + merged * views.is_merged
+    ]
 
 
-def performance_worries(estimates: Mapping[str, Estimate]) -> Iterator[str]:
-    auc, slope = estimates["auc"], estimates["calibration_slope"]
+def performance_worries(views: Views, estimates: Mapping[str, Estimate]) -> Iterator[str]:
+    auc, slope = estimates[leading_metric(views)], estimates["calibration_slope"]
     if auc.lower <= 0.5:
+        name = "concordance" if views.kind == "ordinal" else "AUC"
         yield (
-            f"The AUC is {format_cell(auc, '.2f')}, so these data do not show that the model "
+            f"The {name} is {format_cell(auc, '.2f')}, so these data do not show that the model "
             "does better than chance."
         )
     elif slope.value < GOOD_SLOPES[0]:

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from berkson.assess.views import ONE_VIEW, Views
 from berkson.engine.arrays import Array
-from berkson.engine.families import Softmax
 from berkson.engine.families.links import sigmoid
 from berkson.inference.tails import critical_value
 
@@ -23,6 +23,7 @@ class Cases:
     counts: Array  # how many individuals the case stands for
     weights: Array  # the sampling weight of each of them
     clusters: Array | None = None
+    ranks: Array | None = None  # an ordinal outcome's order, which is finer than merged labels
 
     @classmethod
     def of_rows(
@@ -32,18 +33,19 @@ class Cases:
         weights: Array | None = None,
         trials: Array | None = None,
         clusters: Array | None = None,
+        views: Views = ONE_VIEW,
     ) -> "Cases":
         """`y` holds class codes or, with `trials`, the proportion of events."""
-        rows, labels = np.arange(len(y)), np.asarray(y).astype(np.intp)
+        rows, labels = np.arange(len(y)), views.labels(y)
         counts = np.ones(len(y)) if counts is None else np.asarray(counts, dtype=float)
         weights = np.ones(len(y)) if weights is None else weights
         if trials is not None:
             events = np.round(y * trials, 6)  # undoes the rounding error of the division
             counts = np.concatenate([counts * (trials - events), counts * events])
             rows, labels = np.tile(rows, 2), np.repeat([0, 1], len(y))
-        cases = cls(
-            rows, labels, counts, weights[rows], None if clusters is None else clusters[rows]
-        )
+        clusters = None if clusters is None else clusters[rows]
+        ranks = y if views.kind == "ordinal" else None
+        cases = cls(rows, labels, counts, weights[rows], clusters, ranks)
         return cases.take(np.flatnonzero(cases.mass > 0))
 
     def __len__(self) -> int:
@@ -61,6 +63,7 @@ class Cases:
             self.counts[positions] if counts is None else counts,
             self.weights[positions],
             None if self.clusters is None else self.clusters[positions],
+            None if self.ranks is None else self.ranks[positions],
         )
 
     def mean(self, values: Array) -> float:
@@ -96,12 +99,13 @@ class Cases:
 @dataclass(frozen=True)
 class Predictions:
     cases: Cases
-    scores: Array  # (K, cases) as in the engine: K is 1 if binary, else the number of classes
+    scores: Array  # (views, cases), as `views` takes them
     folds: Array | None = None  # if held out: which refit scored each case, in ascending order
+    views: Views = ONE_VIEW
 
     @property
     def is_binary(self) -> bool:
-        return len(self.scores) == 1
+        return self.views.kind == "binary"
 
     @cached_property
     def risks(self) -> Array:
@@ -111,28 +115,18 @@ class Predictions:
 
     def take(self, positions: Array) -> "Predictions":
         folds = None if self.folds is None else self.folds[positions]
-        return Predictions(self.cases.take(positions), self.scores[:, positions], folds)
+        return Predictions(self.cases.take(positions), self.scores[:, positions], folds, self.views)
 
     @cached_property
-    def by_class(self) -> list["Predictions"]:
-        """Each class of a multinomial outcome against the rest; a binary outcome as it is."""
+    def by_view(self) -> list["Predictions"]:
+        """The binary predictions of each view."""
         if self.is_binary:
             return [self]
+        events = self.views.events(self.cases.labels).astype(np.intp)
         return [
-            Predictions(
-                replace(self.cases, labels=(self.cases.labels == label).astype(np.intp)),
-                own[None],
-                self.folds,
-            )
-            for label, own in enumerate(log_odds_against_rest(self.scores))
+            Predictions(replace(self.cases, labels=labels, ranks=None), own[None], self.folds)
+            for labels, own in zip(events, self.views.log_odds(self.scores), strict=True)
         ]
-
-
-def log_odds_against_rest(scores: Array) -> Array:
-    """The log odds of each class, from multinomial scores with the classes on the first axis."""
-    log_risks = Softmax(len(scores)).log_probabilities(scores)
-    log_odds: Array = log_risks - np.log(np.maximum(-np.expm1(log_risks), 1e-300))
-    return log_odds
 
 
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:

@@ -140,12 +140,13 @@ def threshold_table(
     return Table("thresholds", "Decisions at a threshold", columns, rows, [*notes, key])
 
 
-def confusion_table(
-    predictions: Predictions, classes: Sequence[str], notes: Sequence[str] = ()
-) -> Table:
+def confusion_table(predictions: Predictions, notes: Sequence[str] = ()) -> Table:
     """Observed classes in rows, against the most probable class in columns."""
-    cases, size = predictions.cases, len(classes)
-    cells = cases.labels * size + predictions.scores.argmax(axis=0)
+    cases, classes = predictions.cases, predictions.views.classes
+    size = len(classes)
+    cells = cases.labels * size + predictions.views.log_probabilities(predictions.scores).argmax(
+        axis=0
+    )
     matrix = np.bincount(cells, cases.mass, size * size).reshape(size, size)
     recalls = ratio(matrix.diagonal(), matrix.sum(axis=1))
     columns = [

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from berkson.assess.views import CutViews, views_of
 from berkson.engine.arrays import Array
 from berkson.model import estimates
 from berkson.model.model import Model
+from berkson.model.ordinal_scoring import Question
 from berkson.model.scoring import score
 from berkson.present.cells import brief
 from berkson.present.records import Estimate
@@ -22,18 +24,15 @@ class Effect(NamedTuple):
     variable: str
     compared: tuple[str, ...]  # a value and the one that it is set against; none if per unit
     outcome: str | None  # the class, if the model is multinomial
-    odds_ratio: Estimate
+    change: Estimate  # in the linear predictor
 
     @property
     def strength(self) -> float:
-        """The log odds ratio's size: at the end of its interval nearest to 1, if it has one."""
-        value, lower, upper = self.odds_ratio
+        """The change's size: at the end of its interval nearest to 0, if it has one."""
+        value, lower, upper = self.change
         if np.isnan(value):
             return -np.inf
-        with np.errstate(divide="ignore"):
-            if np.isnan(lower + upper):
-                return abs(float(np.log(value)))
-            return float(max(np.log(lower), -np.log(upper)))
+        return abs(value) if np.isnan(lower + upper) else max(lower, -upper)
 
 
 def effects_of(model: Model) -> list[Effect]:
@@ -52,18 +51,21 @@ def effects_of(model: Model) -> list[Effect]:
             changes[position] = next(estimates.odds_ratios_between(found, [(name, *ends)]))
     for column in np.flatnonzero(model.scoring_coef[:, 1 : 1 + design.sparse_columns].any(axis=0)):
         labels.append((design.column_names[column], ()))
-        ratios = found.odds_ratios[:, :, 1 + column].T
-        changes.append(estimates.Change(np.array([1 + column]), ratios, ""))
+        logs = np.where(model.is_estimable, found.values[[0, 4, 5]], np.nan)[:, :, 1 + column].T
+        changes.append(
+            estimates.Change(np.array([1 + column]), model.scale.ratios(logs.T).T, "", logs)
+        )
     return [
         Effect(
             *label,
-            model.outcome.classes[k] if model.outcome.n_classes > 2 else None,
-            Estimate(*change.ratios[k].tolist()),
+            model.outcome.classes[k] if len(model.estimates) > 1 else None,
+            Estimate(*change.logs[k].tolist()),
         )
         for k in np.flatnonzero(model.reported.any(axis=1)).tolist()
         for label, change in zip(labels, changes, strict=True)
         # A column that the lasso dropped has no effect to show.
-        if model.penalty is None or model.scoring_coef[k, change.columns].any()
+        if change.logs is not None
+        and (model.penalty is None or model.scoring_coef[k, change.columns].any())
     ]
 
 
@@ -107,8 +109,12 @@ def leading_variables(effects: Sequence[Effect]) -> list[str]:
     return list(dict.fromkeys(effect.variable for effect in ranked))
 
 
+def has_risk_intervals(model: Model) -> bool:
+    return model.penalty is None and (model.has_joint_covariance or model.settings.cov == "model")
+
+
 def partial_risks(model: Model, name: str) -> tuple[Sequence[Any], Array, Array, Array]:
-    """Values of one variable, then the risks there and their 95% limits, each (K, values)."""
+    """Values of one variable, then the risks there and their 95% limits, each (views, values)."""
     variable = model.design.variable(name)
     values: Sequence[Any] = variable.levels or [0, 1]
     if variable.kind == "number" and variable.quantiles is not None:
@@ -116,12 +122,16 @@ def partial_risks(model: Model, name: str) -> tuple[Sequence[Any], Array, Array,
     offset = {} if model.settings.offset is None else {model.settings.offset: 0.0}
     held = offset | {other.name: other.typical for other in model.design.predictors}
     grid = {other: [value] * len(values) for other, value in held.items()} | {name: list(values)}
-    scored = score(
-        _with_others_consistent(model, name), grid, None if model.covariance_root is None else 0.95
-    )
-    risks, lower, upper = (
-        np.atleast_2d((np.full_like(scored.probability, np.nan) if part is None else part).T)
-        for part in (scored.probability, scored.lower, scored.upper)
+    views, questions = views_of(model), [Question()]
+    if isinstance(views, CutViews):
+        classes = model.classes
+        questions = [Question(above=classes[cut]) for cut in views.cuts]
+    level = 0.95 if has_risk_intervals(model) else None
+    answers = [score(_with_others_consistent(model, name), grid, level, each) for each in questions]
+    risks = np.vstack([each.probability.T for each in answers])
+    lower, upper = (
+        np.vstack([getattr(each, end).T for each in answers]) if level else risks * np.nan
+        for end in ("lower", "upper")
     )
     return values, risks, lower, upper
 

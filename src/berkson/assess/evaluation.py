@@ -55,17 +55,15 @@ def evaluate(
     predictions, groups = scored.predictions, scored.groups
     is_training_data = model.recipe.fingerprint.matches(scored.fingerprint)
     basis = "the training data" if is_training_data else "new data"
-    classes = model.outcome.classes
+    views = predictions.views
     with thread_budget():
         values = point_values(predictions)
         errors = standard_errors(predictions, values)
         estimates = with_intervals(values, errors, predictions)
-        details = list(
-            assessment.detail_tables(predictions, estimates, classes, thresholds, groups, basis)
-        )
+        details = list(assessment.detail_tables(predictions, estimates, thresholds, groups, basis))
     notices = [
         *_data_worries(model, scored, is_training_data),
-        *assessment.performance_worries(estimates),
+        *assessment.performance_worries(views, estimates),
         *_drift(predictions, estimates),
     ]
     blocks: list[Block] = [
@@ -75,7 +73,7 @@ def evaluate(
         *details,
     ]
     return Evaluation(
-        blocks, classes, estimates, predictions, basis, thresholds, None, is_training_data
+        blocks, views.classes, estimates, predictions, basis, thresholds, None, is_training_data
     )
 
 
@@ -106,7 +104,8 @@ def _performance_table(
         for key in assessment.metric_keys(predictions)
     ]
     columns = assessment.metric_columns(predictions, estimate="Estimate", se="Std. error")
-    return Table("performance", f"Performance on {basis}", columns, rows)
+    notes = assessment.metric_notes(predictions.views)
+    return Table("performance", f"Performance on {basis}", columns, rows, notes)
 
 
 def _data_worries(model: Model, scored: Scored, is_training_data: bool) -> Iterator[str]:
@@ -125,7 +124,13 @@ def _data_worries(model: Model, scored: Scored, is_training_data: bool) -> Itera
     for what, rows in account.imputed.items():
         yield f"Column {what} in {rows:,} of the {account.n_used:,} rows used."
     yield from scored.notices
-    cases, classes = scored.predictions.cases, model.outcome.classes
+    cases, classes = scored.predictions.cases, scored.predictions.views.classes
+    unseen = 0 if cases.ranks is None else cases.counts @ (cases.ranks % 1 != 0)
+    if unseen and not scored.predictions.views.is_merged:
+        yield (
+            f"{unseen:,.0f} observations have an outcome that the training data lack. Each counts "
+            "with the next class up, or with the highest."
+        )
     sizes = np.bincount(cases.labels, cases.counts, len(classes))
     rarest = classes[sizes.argmin()]
     if sizes.min() == 0:
@@ -138,12 +143,14 @@ def _data_worries(model: Model, scored: Scored, is_training_data: bool) -> Itera
 
 
 def _drift(predictions: Predictions, estimates: Mapping[str, Estimate]) -> Iterator[str]:
-    if not predictions.is_binary:
+    if "calibration_in_the_large" not in estimates:
         return
-    shift, cases = estimates["calibration_in_the_large"], predictions.cases
+    shift, views = estimates["calibration_in_the_large"], predictions.views
     if shift.lower * shift.upper > 0 and abs(shift.value) > 0.1:
+        middle = int(views.weights.argmax())
+        cases, risks = predictions.by_view[middle].cases, predictions.by_view[middle].risks
+        event = "had the event" if predictions.is_binary else f"were {views.names[middle]}"
         yield (
             f"The risks are too {'low' if shift.value > 0 else 'high'} for these data: "
-            f"{cases.mean(predictions.risks):.1%} on average, where {cases.mean(cases.labels):.1%} "
-            "had the event."
+            f"{cases.mean(risks):.1%} on average, where {cases.mean(cases.labels):.1%} {event}."
         )

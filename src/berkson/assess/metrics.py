@@ -5,14 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from berkson.assess.calibration import calibration_lines, line_influence
-from berkson.assess.cases import Z_95, Predictions, log_odds_against_rest, wilson_interval
-from berkson.assess.ranking import Ranking, auc_influence, auc_within_folds
+from berkson.assess.cases import Z_95, Cases, Predictions, wilson_interval
+from berkson.assess.ranking import (
+    Ranking,
+    auc_influence,
+    concordance,
+    concordance_influence,
+    concordance_within_folds,
+)
+from berkson.assess.views import ONE_VIEW, Views
 from berkson.engine.arrays import Array
-from berkson.engine.families import Softmax
-from berkson.engine.families.binary import logit_terms
 from berkson.present.records import Estimate
 
-Measures = dict[str, Array]  # by metric, and by `class_key` for each class; a value for each fit
+Measures = dict[str, Array]  # by metric, and by `view_key` for each view; a value for each fit
 
 
 class Metric(NamedTuple):
@@ -38,60 +43,71 @@ MULTINOMIAL = {
     "calibration_intercept": Metric("Mean calibration intercept"),
     "calibration_slope": Metric("Mean calibration slope"),
 }
-MEANS_OVER_CLASSES = ("auc", "calibration_intercept", "calibration_slope")
+ORDINAL = {
+    "concordance": Metric("Concordance", 0, 1),
+    "auc": MULTINOMIAL["auc"],
+    "ranked_probability_score": Metric("Ranked probability score", 0, 1),
+    "log_loss": Metric("Log loss", 0),
+    "calibration_in_the_large": Metric("Mean calibration in the large"),
+    "calibration_intercept": MULTINOMIAL["calibration_intercept"],
+    "calibration_slope": MULTINOMIAL["calibration_slope"],
+}
+METRICS = {"binary": BINARY, "multinomial": MULTINOMIAL, "ordinal": ORDINAL}
 _FEWEST_WRONG = 10  # as a proportion needs 10 failures for a normal interval
 _FEWEST_PAIRS = 50  # from here on the interval is DeLong's as R gives it, whatever the AUC
 
 
-def class_key(metric: str, label: int) -> str:
-    return f"{metric}:{label}"
+def view_key(metric: str, view: int) -> str:
+    return f"{metric}:{view}"
 
 
-def describe(key: str, is_binary: bool) -> Metric:
-    metric, _, label = key.partition(":")
-    return (BINARY if is_binary or label else MULTINOMIAL)[metric]
+def describe(key: str, views: Views) -> Metric:
+    metric, _, view = key.partition(":")
+    return (BINARY if view else METRICS[views.kind])[metric]
 
 
-def measure(scores: Array, labels: Array, *masses: Array) -> list[Measures]:
-    """Measure (K, fits, cases) scores under each of `masses`: (cases,) or (fits, cases)."""
-    if len(scores) == 1:
-        return _measure_binary(scores[0], labels, masses)
+def leading_metric(views: Views) -> str:
+    """The measure of discrimination that a reader should see first."""
+    return next(iter(METRICS[views.kind]))
+
+
+def measure(views: Views, scores: Array, cases: Cases, *masses: Array) -> list[Measures]:
+    """Measure (views, fits, cases) scores under each of `masses`: (cases,) or (fits, cases)."""
+    if views.kind == "binary":
+        return _measure_binary(scores[0], cases.labels, masses)
     results: list[Measures] = [{} for _ in masses]
-    classes = range(len(scores))
-    for label, log_odds in enumerate(log_odds_against_rest(scores)):
-        of_class = _measure_binary(log_odds, labels == label, masses)
-        for result, measures in zip(results, of_class, strict=True):
-            result |= {class_key(metric, label): value for metric, value in measures.items()}
-    losses = _case_losses(scores, labels)
+    pairs = zip(views.log_odds(scores), views.events(cases.labels), strict=True)
+    for view, (log_odds, events) in enumerate(pairs):
+        of_view = _measure_binary(log_odds, events, masses)
+        for result, measures in zip(results, of_view, strict=True):
+            result |= {view_key(metric, view): value for metric, value in measures.items()}
+    losses = views.losses(scores, cases.labels)
     for result, mass in zip(results, masses, strict=True):
         result |= _means(losses, mass)
-        for metric in MEANS_OVER_CLASSES:
-            result[metric] = known_mean(np.array([result[class_key(metric, k)] for k in classes]))
+        if cases.ranks is not None:  # every cut's log odds rank the cases alike
+            result["concordance"] = concordance(scores[0], cases.ranks, mass)
+        result |= _means_over_views(views, result)
     return results
 
 
+def _means_over_views(views: Views, found: dict[str, Array]) -> dict[str, Array]:
+    """The metrics that are not `found` yet, from those of each view."""
+    numbers, weights = range(len(views.names)), views.weights[:, None]
+    return {
+        metric: known_mean(np.array([found[view_key(metric, k)] for k in numbers]), weights)
+        for metric in METRICS[views.kind]
+        if metric not in found
+    }
+
+
 def _measure_binary(scores: Array, labels: Array, masses: tuple[Array, ...]) -> list[Measures]:
-    ranking, losses = Ranking(scores, labels), _case_losses(scores[None], labels)
+    ranking, losses = Ranking(scores, labels), ONE_VIEW.losses(scores[None], labels)
     names = [metric for metric in BINARY if metric not in losses]
     return [
         dict(zip(names, ranking.areas(mass) + calibration_lines(scores, labels, mass), strict=True))
         | _means(losses, mass)
         for mass in masses
     ]
-
-
-def _case_losses(scores: Array, labels: Array) -> dict[str, Array]:
-    """The metrics that are plain means, case by case, from (K, fits, cases) scores."""
-    if len(scores) == 1:
-        losses, residuals = logit_terms(scores[0], labels.astype(float), np)
-        return {"brier": residuals**2, "log_loss": losses}
-    observed = labels == np.arange(len(scores))[:, None, None]
-    log_risks = Softmax(len(scores)).log_probabilities(scores)
-    return {
-        "accuracy": (scores.argmax(axis=0) == labels).astype(float),
-        "brier": np.sum((np.exp(log_risks) - observed) ** 2, axis=0),
-        "log_loss": -np.sum(log_risks * observed, axis=0),
-    }
 
 
 def _means(losses: dict[str, Array], mass: Array) -> Measures:
@@ -107,14 +123,16 @@ def known_mean(values: Array, weights: Array | float = 1.0) -> Array:
 
 
 def point_values(predictions: Predictions) -> dict[str, float]:
-    cases = predictions.cases
-    (measures,) = measure(predictions.scores[:, None], cases.labels, cases.mass)
+    cases, views = predictions.cases, predictions.views
+    (measures,) = measure(views, predictions.scores[:, None], cases, cases.mass)
     values = {key: float(each[0]) for key, each in measures.items()}
     if predictions.folds is not None:
-        aucs = [auc_within_folds(each) for each in predictions.by_class]
-        values["auc"] = float(known_mean(np.array(aucs)))
+        aucs = [concordance_within_folds(each) for each in predictions.by_view]
+        values["auc"] = float(known_mean(np.array(aucs), views.weights))
         if not predictions.is_binary:
-            values |= {class_key("auc", label): auc for label, auc in enumerate(aucs)}
+            values |= {view_key("auc", view): auc for view, auc in enumerate(aucs)}
+        if cases.ranks is not None:
+            values["concordance"] = concordance_within_folds(predictions)
     return values
 
 
@@ -128,10 +146,10 @@ def standard_errors(predictions: Predictions, values: dict[str, float]) -> dict[
 
 
 def _influences(predictions: Predictions, values: dict[str, float]) -> dict[str, Array]:
-    cases = predictions.cases
+    cases, views = predictions.cases, predictions.views
     influences = {
         name: (losses[0] - values[name]) / cases.mass.sum()
-        for name, losses in _case_losses(predictions.scores[:, None], cases.labels).items()
+        for name, losses in views.losses(predictions.scores[:, None], cases.labels).items()
     }
     if predictions.is_binary:
         scores = predictions.scores[0]
@@ -145,16 +163,13 @@ def _influences(predictions: Predictions, values: dict[str, float]) -> dict[str,
             "calibration_intercept": intercept,
             "calibration_slope": slope,
         }
-    classes = range(len(predictions.scores))
-    for label in classes:
-        own = {metric: values[class_key(metric, label)] for metric in BINARY}
-        of_class = _influences(predictions.by_class[label], own)
-        influences |= {class_key(metric, label): each for metric, each in of_class.items()}
-    for metric in MEANS_OVER_CLASSES:
-        influences[metric] = known_mean(
-            np.array([influences[class_key(metric, label)] for label in classes])
-        )
-    return influences
+    for view, binary in enumerate(predictions.by_view):
+        own = {metric: values[view_key(metric, view)] for metric in BINARY}
+        influences |= {view_key(key, view): each for key, each in _influences(binary, own).items()}
+    if cases.ranks is not None:
+        scores = predictions.scores[0]
+        influences["concordance"] = concordance_influence(scores, cases.ranks, cases.mass)
+    return influences | _means_over_views(views, influences)
 
 
 def with_intervals(
@@ -164,23 +179,23 @@ def with_intervals(
     steps = np.array([-1, 1]) * predictions.cases.critical_value
     estimates = {}
     for key, value in values.items():
-        metric = describe(key, predictions.is_binary)
+        metric = describe(key, predictions.views)
         points = [value, *(value + steps * errors[key])]
         if key.startswith("auc") and np.isfinite(points).all():
-            label = key.partition(":")[2]
-            classes = [predictions.by_class[int(label)]] if label else predictions.by_class
-            points[1:] = _auc_interval(value, errors[key], classes)
+            view = key.partition(":")[2]
+            meant = [predictions.by_view[int(view)]] if view else predictions.by_view
+            points[1:] = _auc_interval(value, errors[key], meant)
         estimates[key] = Estimate(*np.clip(points, metric.lowest, metric.highest).tolist())
     return estimates
 
 
-def _auc_interval(auc: float, error: float, classes: list[Predictions]) -> Array:
-    """DeLong's interval for the mean AUC of `classes`, or nearer Wilson's in a small sample.
+def _auc_interval(auc: float, error: float, views: list[Predictions]) -> Array:
+    """DeLong's interval for the mean AUC of `views`, or nearer Wilson's in a small sample.
 
     DeLong's error rests on the few wrong rankings, and is least where the AUC is most overstated.
     """
-    cases, auc = classes[0].cases, min(max(auc, 0.0), 1.0)
-    sizes = np.array([np.bincount(each.cases.labels, cases.counts, 2) for each in classes])
+    cases, auc = views[0].cases, min(max(auc, 0.0), 1.0)
+    sizes = np.array([np.bincount(each.cases.labels, cases.counts, 2) for each in views])
     sizes = sizes[sizes.all(axis=1)]
     disjoint_pairs = min(sizes.min(), cases.n_clusters or np.inf)
     wrong = disjoint_pairs * min(auc, 1 - auc)

@@ -24,7 +24,7 @@ class Problem:
     n_independent: int  # clusters, or else individuals
     n_parameters: int  # candidates, apart from the intercepts
     n_classes: int
-    rarest_class: float  # individuals in it
+    rarest_class: float  # individuals in it, or on the smaller side of the most even cut
     is_tuned: bool
     is_firth: bool
     selects: bool  # has an L1 penalty

@@ -51,24 +51,58 @@ class Ranking:
         return auc, ratio(np.vecdot(events, precision), n_events[:, 0])
 
 
-def auc_within_folds(predictions: Predictions) -> float:
-    """The AUC of pairs that one refit scored, unless no fold holds both classes.
+def concordant_pairs(
+    scores: Array, ranks: Array, mass: Array, groups: Array | None = None
+) -> tuple[Array, Array]:
+    """For each of (fits, cases): the mass that it is rightly ranked against, and compared with.
+
+    Two cases are compared if their outcomes differ and they are in one group. Their ranks then
+    first differ in one binary digit, so each digit is an AUC within the ranks that agree above it.
+    """
+    n_cases, ranks = len(ranks), np.unique(ranks, return_inverse=True)[1]
+    ranking, places = Ranking(scores, ranks), np.empty(scores.shape)
+    places.put(ranking.order, ranking.below(np.ones(scores.shape))[0])
+    right, compared = np.zeros((2, scores.size))
+    n_digits = int(ranks.max(initial=0)).bit_length()
+    keys = ranks if groups is None else groups << n_digits | ranks
+    for digit in range(n_digits):
+        sets = keys >> (digit + 1)
+        ranking = Ranking(sets * n_cases + places, keys >> digit & 1)
+        sizes = np.unique(sets, return_counts=True)[1]
+        ends = np.repeat(np.cumsum(sizes), sizes)
+        starts = ends - np.repeat(sizes, sizes)
+        for rivals, is_higher in zip(ranking.split(mass), (False, True), strict=True):
+            running = np.pad(np.cumsum(rivals, axis=1), ((0, 0), (1, 0)))
+            low, high = running[:, starts], running[:, ends]
+            own, counts = np.add(*ranking.below(rivals)) / 2, ranking.is_event == is_higher
+            right[ranking.order] += (own - low if is_higher else high - own) * counts
+            compared[ranking.order] += (high - low) * counts
+    return right.reshape(scores.shape), compared.reshape(scores.shape)
+
+
+def concordance(scores: Array, ranks: Array, mass: Array, groups: Array | None = None) -> Array:
+    """Harrell's C of each fit: the share of pairs with different outcomes that it puts in order."""
+    right, compared = concordant_pairs(scores, ranks, mass, groups)
+    return ratio(np.vecdot(right, mass), np.vecdot(compared, mass))
+
+
+def concordance_influence(scores: Array, ranks: Array, mass: Array) -> Array:
+    """Each case's influence on Harrell's C, which gives the infinitesimal jackknife's variance."""
+    (right,), (compared,) = concordant_pairs(scores[None], ranks, mass)
+    pairs = compared @ mass
+    return ratio(2 * (right - compared * ratio(right @ mass, pairs)), pairs)
+
+
+def concordance_within_folds(predictions: Predictions) -> float:
+    """The AUC or Harrell's C of pairs that one refit scored, unless no fold holds two classes.
 
     A fold with more events is scored by a refit with fewer, so pairs from different folds would
-    pull the AUC below the truth.
+    pull it below the truth.
     """
-    assert predictions.folds is not None
-    cases, folds = predictions.cases, predictions.folds
-    events, others = (np.bincount(folds, cases.mass * (cases.labels == k)) for k in (1, 0))
-    ranking = Ranking(predictions.scores, cases.labels)
-    if not events @ others:
-        return float(ranking.areas(cases.mass)[0][0])
-    # Ranked by fold first, every event also beats the non-events of all the earlier folds.
-    places = np.empty(len(cases))
-    places[ranking.order] = ranking.below(np.ones((1, len(cases))))[0]
-    (auc,), _ = Ranking((folds * len(cases) + places)[None], cases.labels).areas(cases.mass)
-    beaten = auc * events.sum() * others.sum() - events @ (np.cumsum(others) - others)
-    return float(beaten / (events @ others))
+    cases, scores = predictions.cases, predictions.scores[:1]
+    ranks = cases.labels if cases.ranks is None else cases.ranks
+    (within,) = concordance(scores, ranks, cases.mass, predictions.folds)
+    return float(concordance(scores, ranks, cases.mass)[0] if np.isnan(within) else within)
 
 
 def auc_influence(predictions: Predictions) -> Array:

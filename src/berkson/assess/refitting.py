@@ -1,17 +1,23 @@
 """The whole fitting procedure, run again on resamples of the training data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from berkson.assess.cases import Cases, Predictions
+from berkson.assess.absent import absent_level_shifts
+from berkson.assess.assessment import cases_of
+from berkson.assess.cases import Predictions
+from berkson.assess.views import Views, views_of
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import make_dataset
+from berkson.engine.families import Cumulative
 from berkson.engine.solvers.batch import SharedDesign, solve_batch
 from berkson.errors import ConvergenceError, InputError
-from berkson.model.estimation import estimate
+from berkson.inference.maximum import Maximum
+from berkson.model.estimation import Estimate, estimate
+from berkson.model.linear import linear_scores
 from berkson.model.model import Model
-from berkson.model.scoring import linear_scores
+from berkson.model.penalised import Penalty
 from berkson.model.training import is_infinite
 from berkson.tables.sample import Sample
 
@@ -21,43 +27,45 @@ MOST_SLOW_REFITS = 20  # in one task, so that a progress bar moves
 # Smaller fits mostly hold Python's lock, and two threads took 20-50% longer than one.
 FEWEST_CELLS_FOR_THREADS = 200_000
 FEWEST_ROWS_TO_GROUP = 50
+PRIOR_SD = 2.5  # of a standardised coefficient, under the ridge that stands in for Firth's method
 
 
-def own_predictions(model: Model, sample: Sample, cases: Cases) -> Predictions:
-    return Predictions(cases, _scores(sample, model.scoring_coef, cases))
+def own_predictions(model: Model, sample: Sample, views: Views) -> Predictions:
+    cases = cases_of(sample, views)
+    linear = _linear(sample, model.scoring_coef)[:, cases.rows]
+    return Predictions(cases, views.scores(linear, model.scoring_coef), views=views)
 
 
 def is_tuned(model: Model) -> bool:
     return model.penalty is not None and model.penalty.tuning is not None
 
 
-def selected_columns(coef: Array) -> Array:
-    selected: Array = np.any(coef[:, 1:] != 0, axis=0)
+def selected_columns(coef: Array, sample: Sample) -> Array:
+    selected: Array = np.any(coef[:, 1 : 1 + sample.design.n_columns] != 0, axis=0)
     return selected
 
 
-def _scores(sample: Sample, coef: Array, cases: Cases) -> Array:
-    scores = linear_scores(sample.X, coef)
-    return (scores if sample.offset is None else scores + sample.offset)[:, cases.rows]
+def _linear(sample: Sample, coef: Array) -> Array:
+    scores = linear_scores(sample.X, coef[:, : 1 + sample.design.n_columns])
+    return scores if sample.offset is None else scores + sample.offset
 
 
 @dataclass(frozen=True)
 class Refits:
     succeeded: Array  # positions among the resamples asked for
-    scores: Array  # (K, successes, cases)
+    scores: Array  # (views, successes, cases)
     selected: list[Array]  # for each penalised success, the columns that it kept
     failures: list[str]  # the cause of each of the others
-    firth: int
+    rescued: int  # fitted by Firth's method or, if ordinal and separated, with a weak ridge
 
 
 class Refitter:
-    """Refits a model to resamples, and scores every case with each refit.
+    """Refits a model to resamples, and scores every case with each refit."""
 
-    A level that a resample lacks gets no coefficient there, so its cases are scored without it.
-    """
-
-    def __init__(self, model: Model, sample: Sample, own: Predictions):
-        self.model, self.sample, self.cases = model, sample, own.cases
+    def __init__(self, model: Model, sample: Sample):
+        self.model, self.sample, self.views = model, sample, views_of(model)
+        self.own = own = own_predictions(model, sample, self.views)
+        self.cases = own.cases
         self._batch = _Batch(model, sample, own) if _Batch.suits(model, own) else None
         can_resume = model.design.is_stateless and not is_infinite(model)
         self._start = model.scoring_coef if can_resume else None
@@ -71,26 +79,29 @@ class Refitter:
     def refit(self, counts: Array) -> Refits:
         """`counts` is (resamples, cases)."""
         if self._batch is None:
-            scores = np.full((len(self.model.scoring_coef), *counts.shape), np.nan)
+            scores = np.full((len(self.views.names), *counts.shape), np.nan)
         else:
             scores = self._batch.scores(counts * self.cases.weights)[None]
-        selected, failures, firth = [], [], 0
+        selected, failures, rescued = [], [], 0
         for resample in np.flatnonzero(np.isnan(scores[0, :, 0])):
             try:
-                scores[:, resample], coef, method = self._refit_alone(counts[resample])
+                scores[:, resample], found = self._refit_alone(counts[resample])
             except (InputError, ConvergenceError) as error:
                 failures.append(str(error).split(". ")[0].rstrip("."))
                 continue
-            firth += method == "firth"
+            rescued += found.method == "firth" or (found.penalty is None) != (
+                self.model.penalty is None
+            )
             if self.model.penalty is not None:
-                selected.append(selected_columns(coef))
+                selected.append(selected_columns(found.scoring_coef, self.sample))
         succeeded = np.flatnonzero(~np.isnan(scores[0, :, 0]))
         scores = scores[:, succeeded] if failures else scores
-        return Refits(succeeded, scores, selected, failures, firth)
+        return Refits(succeeded, scores, selected, failures, rescued)
 
-    def _refit_alone(self, counts: Array) -> tuple[Array, Array, str]:
-        cases, n_rows, n_classes = self.cases, len(self.sample.y), self.model.outcome.n_classes
-        if not np.bincount(cases.labels, counts, n_classes).all():
+    def _refit_alone(self, counts: Array) -> tuple[Array, Estimate]:
+        cases, n_rows = self.cases, len(self.sample.y)
+        present = np.bincount(cases.labels, counts, len(self.views.classes)) > 0
+        if present.sum() < (2 if self.model.outcome.ordered else len(present)):
             raise InputError("The resample lacks a class of the outcome.")
         individuals = np.bincount(cases.rows, counts, n_rows)
         rows = np.flatnonzero(individuals)
@@ -105,12 +116,22 @@ class Refitter:
             weights *= counts.sum() / weights.sum()  # to mean 1, as in the first fit
         sample = self.sample.relearnt(frequencies)
         offset = None if sample.offset is None else sample.offset[rows]
-        data = make_dataset(
-            sample.X[rows], y, self.model.family, weights, offset, sample.design.intercept
-        )
-        groups = self._tuning_groups(counts, rows)
-        found = estimate(sample, self.model.settings, data, groups, self._start)
-        return _scores(sample, found.scoring_coef, cases), found.scoring_coef, found.method
+        family, start, totals = self.model.family, self._start, None
+        if self.model.outcome.ordered:  # the thresholds lie between the classes that it has
+            totals = np.bincount(y, weights, family.n_classes)
+            classes, y = np.unique(y, return_inverse=True)
+            family, width = Cumulative(len(classes), family.link), 1 + sample.design.n_columns
+            start = None if start is None else start[:, np.r_[:width, width + classes[:-1]]]
+        intercept = sample.design.intercept or self.model.outcome.ordered
+        data = make_dataset(sample.X[rows], y, family, weights, offset, intercept)
+        settings, groups = self.model.settings, self._tuning_groups(counts, rows)
+        found = estimate(sample, settings, data, groups, start)
+        if not family.has_firth and isinstance(found.details, Maximum) and found.details.cone:
+            # The limit calls some outcomes impossible, and dropping the resample would flatter.
+            ridge = Penalty(0.0, strength=1 / (PRIOR_SD**2 * weights.sum()))
+            found = estimate(sample, replace(settings, penalty=ridge, method="auto"), data)
+        linear = _linear(sample, found.scoring_coef) + absent_level_shifts(sample, rows, found)
+        return self.views.scores(linear[:, cases.rows], found.scoring_coef, totals), found
 
     def _tuning_groups(self, counts: Array, rows: Array) -> Array | None:
         """What the folds that tune a penalty must keep together."""
@@ -128,7 +149,7 @@ class _Batch:
     def suits(model: Model, own: Predictions) -> bool:
         is_plain = model.method == "ml" and model.separation is None and model.design.is_stateless
         is_small = len(own.cases) * (1 + model.design.n_columns) ** 2 <= MOST_PRODUCTS
-        return own.is_binary and is_plain and is_small
+        return model.family.is_logit and is_plain and is_small
 
     def __init__(self, model: Model, sample: Sample, own: Predictions):
         rows, intercept = own.cases.rows, model.design.intercept

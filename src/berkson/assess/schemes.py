@@ -30,7 +30,7 @@ class Tally:
 
     attempted: int
     failures: Counter[str]  # by cause
-    firth: int
+    rescued: int  # see Refits
 
     @property
     def failed(self) -> int:
@@ -65,7 +65,7 @@ def bootstrap(
         optimism = {}
         if plan.method == "bootstrap" and len(refits.succeeded):
             own_mass = counts[refits.succeeded] * cases.weights
-            own, original = measure(refits.scores, cases.labels, own_mass, cases.mass)
+            own, original = measure(apparent.views, refits.scores, cases, own_mass, cases.mass)
             optimism = {key: own[key] - original[key] for key in own}
         kept = refits.scores[:, : max(0, plan.stability - batch.start), watched]
         return replace(refits, scores=kept), optimism
@@ -110,7 +110,8 @@ def cross_validate(refitter: Refitter, plan: Plan, random: np.random.Generator) 
     counts = folds[fold_of, positions]
     counts *= cases.counts[positions] / np.bincount(positions, counts)[positions]
     scores = np.concatenate([each.scores for each in refits], axis=1)
-    return CrossValidation(Predictions(cases.take(positions, counts), scores, fold_of), tally)
+    held_out = Predictions(cases.take(positions, counts), scores, fold_of, refitter.views)
+    return CrossValidation(held_out, tally)
 
 
 def _batches(total: int, size: int) -> list[range]:
@@ -131,4 +132,4 @@ def _tally(refits: Sequence[Refits], attempted: int) -> Tally:
             f"The model could not be refitted to any resample ({failures.most_common(1)[0][0]}). "
             "It needs more rows of each class, fewer predictors, or a penalty."
         )
-    return Tally(attempted, failures, sum(each.firth for each in refits))
+    return Tally(attempted, failures, sum(each.rescued for each in refits))

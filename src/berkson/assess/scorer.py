@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from berkson.assess.assessment import cases_of
 from berkson.assess.cases import Predictions
 from berkson.assess.refitting import own_predictions
+from berkson.assess.views import views_of
 from berkson.model import unseen
 from berkson.model.model import Model
 from berkson.model.scoring import undetermined_rows
@@ -19,6 +19,7 @@ from berkson.tables.sample import Pieces, Sample, new_pieces
 
 class Scorer:
     def __init__(self, model: Model) -> None:
+        self.views = views_of(model)
         self._averaged = unseen.averageable(model)
         self._model = unseen.with_average_levels(model, self._averaged)
 
@@ -31,9 +32,9 @@ class Scorer:
         gaps = {name: gaps_in(sample.observed[name]) for name in sample.account.imputed}
         lost = undetermined_rows(self._model, sample.X, gaps)
         kept = ~np.any([np.zeros(len(sample.y), dtype=bool), *lost.values()], axis=0)
-        cases = cases_of(sample)
+        predictions = own_predictions(self._model, sample, self.views)
         if not kept.all():
-            cases = cases.take(np.flatnonzero(kept[cases.rows]))
+            predictions = predictions.take(np.flatnonzero(kept[predictions.cases.rows]))
         filled = {f"{name!r} was missing and imputed": rows for name, rows in gaps.items()}
         for name in self._averaged:
             is_average = sample.observed[name] == len(sample.design.variables[name].levels) - 1
@@ -45,4 +46,4 @@ class Scorer:
             | +Counter({why: int(rows.sum()) for why, rows in lost.items()}),
             dict(+Counter({what: int((rows & kept).sum()) for what, rows in filled.items()})),
         )
-        return own_predictions(self._model, sample, cases), account
+        return predictions, account

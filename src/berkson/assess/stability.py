@@ -8,7 +8,6 @@ import numpy as np
 
 from berkson.assess.cases import Cases, Predictions
 from berkson.engine.arrays import Array
-from berkson.engine.families import Softmax
 from berkson.engine.families.links import sigmoid
 from berkson.present.records import Column, Labelled, Table
 
@@ -34,12 +33,12 @@ class Spread(NamedTuple):
 @dataclass(frozen=True)
 class Stability:
     original: Predictions  # the model's own, for the watched cases
-    refitted: Array  # (K, refits, watched cases) scores
+    refitted: Array  # (views, refits, watched cases) scores
 
     def risks(self) -> tuple[Array, Array]:
-        """The original (K, 1, cases) and refitted (K, refits, cases) probabilities."""
-        as_risks = sigmoid if self.original.is_binary else Softmax(len(self.refitted)).probabilities
-        return as_risks(self.original.scores[:, None]), as_risks(self.refitted)
+        """The original (views, 1, cases) and refitted (views, refits, cases) probabilities."""
+        log_odds = self.original.views.log_odds
+        return sigmoid(log_odds(self.original.scores[:, None])), sigmoid(log_odds(self.refitted))
 
     def table(self, thresholds: Sequence[float]) -> Table:
         cases = self.original.cases
@@ -53,7 +52,8 @@ class Stability:
             ),
         ]
         if not self.original.is_binary:
-            changed = refitted.argmax(axis=0) != original.argmax(axis=0)
+            chances = self.original.views.log_probabilities
+            changed = chances(self.refitted).argmax(0) != chances(self.original.scores).argmax(0)
             label = Labelled("changed", "Chance that the most probable class changes")
             rows.append((label, cases.mean(changed.mean(axis=0))))
         for threshold in thresholds:

@@ -8,6 +8,7 @@ from berkson.assess.assessment import Scored
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.scorer import Scorer
 from berkson.assess.subgroups import Groups, groups_of
+from berkson.assess.views import MOST_UNMERGED, Views
 from berkson.engine.arrays import Array
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import ByKey, Several
@@ -22,6 +23,7 @@ from berkson.tables.sample import Sample, kinds_needed, roles_in
 _BYTES_PER_SCORE = 400  # at the peak of working out the measures and their errors
 _FEWEST_SCORES = 500_000  # are kept one by one, however little memory is allowed
 _STEP = 2.0**-14  # between pools, in arcsinh(log odds), which bounds their number
+_OUTCOMES = 2 * MOST_UNMERGED + 1  # the classes, and the gaps around them
 
 _POOLED = (
     "There are too many rows to keep each one's score, so rows of one class whose log odds agree "
@@ -35,9 +37,13 @@ def score_stream(model: Model, source: Source, by: Sequence[str]) -> Scored:
         source.require_in_memory("A model of a LIBSVM file")
     names = [*kinds_needed(design, outcome, roles), *roles.columns.values(), *by]
     n_rows = source.load([source.resolve(name) for name in names]).n_rows
-    room = max(_FEWEST_SCORES, source.memory // _BYTES_PER_SCORE) // len(model.scoring_coef)
+    scorer = Scorer(model)
+    views = scorer.views
+    room = source.memory // _BYTES_PER_SCORE // len(views.names)
+    room = max(room, _FEWEST_SCORES // len(model.scoring_coef))
     obstacles = {
-        "more than two classes": outcome.n_classes > 2,
+        "more than two unordered classes": views.kind == "multinomial",
+        f"more than {MOST_UNMERGED} ordered classes": views.is_merged,
         "sampling weights": roles.weights,
         "clusters": roles.cluster,
         "subgroups": by,
@@ -45,12 +51,11 @@ def score_stream(model: Model, source: Source, by: Sequence[str]) -> Scored:
     for what in filter(obstacles.__getitem__, obstacles) if n_rows > room else ():
         source.require_in_memory(f"Evaluating over {room:,} rows with {what}")
 
-    scorer = Scorer(model)
     samples = scorer.pieces(source).samples
     if n_rows > room:
         marks, account, pooled = samples.map_sum(_pooled, scorer)
         require_rows(account)
-        return Scored(_pools(pooled), {}, marks, account, [*source.notices, _POOLED])
+        return Scored(_pools(pooled, views), {}, marks, account, [*source.notices, _POOLED])
     marks, account, predictions, rows = _each(samples, scorer)
     require_rows(account)
     groups = {name: _groups(model, source, name, rows) for name in by}
@@ -74,8 +79,10 @@ def _each(
         joined("counts"),
         joined("weights"),
         None if pieces[0].cases.clusters is None else joined("clusters"),
+        None if pieces[0].cases.ranks is None else joined("ranks"),
     )
-    predictions = Predictions(cases, np.hstack([piece.scores for piece in pieces]))
+    scores = np.hstack([piece.scores for piece in pieces])
+    predictions = Predictions(cases, scores, views=scorer.views)
     in_table = np.concatenate([own + n for own, n in zip(rows, read, strict=False)])
     return sum(marks[1:], marks[0]), sum(accounts[1:], accounts[0]), predictions, in_table
 
@@ -89,17 +96,20 @@ def _predicted(
 
 def _pooled(sample: Sample, scorer: Scorer) -> Several:
     marks, account, predictions, _ = _predicted(sample, scorer)
-    cases, scores = predictions.cases, predictions.scores[0]
-    steps = np.round(np.arcsinh(scores) / _STEP)
+    cases, scores = predictions.cases, predictions.scores
+    steps = np.round(np.arcsinh(scores[0]) / _STEP)
     # Summed as distances from the pool's centre, equal scores stay equal, and so tied.
-    sums = np.column_stack([cases.counts, cases.counts * (scores - np.sinh(steps * _STEP))])
-    return Several([marks, account, ByKey(2 * steps.astype(np.int64) + cases.labels, sums)])
+    sums = np.column_stack([cases.counts, *(cases.counts * (scores - np.sinh(steps * _STEP)))])
+    ranks = cases.labels if cases.ranks is None else cases.ranks
+    keys = _OUTCOMES * steps + np.floor(ranks) + np.ceil(ranks) + 1
+    return Several([marks, account, ByKey(keys.astype(np.int64), sums)])
 
 
-def _pools(pooled: ByKey) -> Predictions:
+def _pools(pooled: ByKey, views: Views) -> Predictions:
     keys, sums = pooled.result()
-    scores = np.sinh(keys // 2 * _STEP) + sums[:, 1] / sums[:, 0]
-    return Predictions(Cases.of_rows(keys % 2, sums[:, 0]), scores[None])
+    scores = np.sinh(keys // _OUTCOMES * _STEP) + sums[:, 1:].T / sums[:, 0]
+    cases = Cases.of_rows((keys % _OUTCOMES - 1) / 2, sums[:, 0], views=views)
+    return Predictions(cases, scores, views=views)
 
 
 def _groups(model: Model, source: Source, name: str, rows: Array) -> Groups:

@@ -7,7 +7,13 @@ import numpy as np
 
 from berkson.assess.calibration import SMALLEST_GROUP
 from berkson.assess.cases import Predictions
-from berkson.assess.metrics import describe, point_values, standard_errors, with_intervals
+from berkson.assess.metrics import (
+    describe,
+    leading_metric,
+    point_values,
+    standard_errors,
+    with_intervals,
+)
 from berkson.engine.arrays import Array
 from berkson.present.records import Column, Table
 from berkson.tables.reading.columns import label
@@ -62,7 +68,8 @@ def subgroup_table(
         last = Column("calibration_slope", "Calibration slope", ".2f")
     else:
         rates, last = [], Column("log_loss", "Log loss", ".3f")
-    auc = Column("auc", describe("auc", predictions.is_binary).label, ".3f")
+    key = leading_metric(predictions.views)
+    auc = Column(key, describe(key, predictions.views).label, ".3f")
     rows = []
     for variable, (codes, names) in groups.items():
         for name, group in _split(predictions, codes, names):
@@ -73,7 +80,7 @@ def subgroup_table(
                     f"{variable}: {name}",
                     cases.counts.sum().round(6),
                     *([cases.mean(cases.labels), cases.mean(group.risks)] if rates else []),
-                    estimates["auc"],
+                    estimates[key],
                     values[last.key],
                 )
             )

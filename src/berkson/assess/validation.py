@@ -12,11 +12,12 @@ from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.assess.plan import Plan, Problem, check_whole, make_plan
-from berkson.assess.refitting import Refitter, is_tuned, own_predictions, selected_columns
+from berkson.assess.refitting import Refitter, is_tuned, selected_columns
 from berkson.assess.resampling import n_independent
 from berkson.assess.sample_size import sample_size_table
 from berkson.assess.stability import selection_table
 from berkson.assess.subgroups import read_groups
+from berkson.assess.views import Views
 from berkson.engine.threads import thread_budget
 from berkson.model.model import Model
 from berkson.present.records import Block, Column, Estimate, Notice, Table
@@ -76,13 +77,12 @@ def validate(
     source = open_source(data)
     sample = training_sample(model.recipe, source)
     groups = read_groups(source, by, sample)
-    cases = assessment.cases_of(sample)
-    problem = _problem(model, cases)
+    refitter = Refitter(model, sample)
+    own, cases, views = refitter.own, refitter.cases, refitter.views
+    problem = _problem(model, cases, views)
     plan = make_plan(problem, method, resamples, folds, repeats, stability)
-    classes, basis = model.outcome.classes, f"held-out predictions ({plan.cross_validation})"
+    basis = f"held-out predictions ({plan.cross_validation})"
 
-    own = own_predictions(model, sample, cases)
-    refitter = Refitter(model, sample, own)
     with thread_budget(n_jobs if refitter.gains_from_threads else 1):
         for_folds, for_bootstrap = np.random.default_rng(seed).spawn(2)
         folded = schemes.cross_validate(refitter, plan, for_folds)
@@ -97,21 +97,25 @@ def validate(
         estimates = with_intervals(corrected, errors, held_out)
         tables = [
             _performance_table(own, apparent, estimates, plan),
-            *assessment.detail_tables(held_out, estimates, classes, thresholds, groups, basis),
+            *assessment.detail_tables(held_out, estimates, thresholds, groups, basis),
             resampled.stability.table(thresholds),
         ]
     selection = {}
     if problem.selects:
-        names, selected = model.design.column_names, selected_columns(model.scoring_coef)
+        names, selected = model.design.column_names, selected_columns(model.scoring_coef, sample)
         selection = dict(zip(names, resampled.selected.mean(axis=0).tolist(), strict=True))
         tables.append(selection_table(names, selected, resampled.selected))
     if own.is_binary:
         rate, n = cases.mean(cases.labels), float(cases.counts.sum())
         tables.append(sample_size_table(problem.n_parameters, rate, corrected["log_loss"], n))
-    tables.append(_resampling_table(plan, resampled.tally, folded.tally, seed))
+    tables.append(_resampling_table(model, plan, resampled.tally, folded.tally, seed))
 
     tally = resampled.tally if plan.method == "bootstrap" else folded.tally
-    notices = [*assessment.performance_worries(estimates), *_worries(problem, plan, tally, tables)]
+    notices = [
+        *assessment.performance_worries(views, estimates),
+        *_worries(problem, plan, tally, tables),
+        *_separated_resamples(model, tally),
+    ]
     blocks: list[Block] = [
         f"Validation of the model for {assessment.describe_outcome(model, cases)}.",
         explanation := _describe_plan(plan, cases),
@@ -120,7 +124,7 @@ def validate(
     ]
     return Validation(
         blocks=blocks,
-        classes=classes,
+        classes=views.classes,
         estimates=estimates,
         predictions=held_out,
         basis=basis,
@@ -135,14 +139,17 @@ def validate(
     )
 
 
-def _problem(model: Model, cases: Cases) -> Problem:
-    n_classes = model.outcome.n_classes
+def _problem(model: Model, cases: Cases, views: Views) -> Problem:
+    sizes = np.bincount(cases.labels, cases.counts, len(views.classes))
+    n_slopes, events = len(sizes) - 1, sizes.min()
+    if model.outcome.ordered:  # the classes share their slopes, which the most even cut informs
+        n_slopes, events = 1, np.minimum(sizes.cumsum(), sizes.sum() - sizes.cumsum()).max()
     return Problem(
         n_cases=len(cases),
         n_independent=n_independent(cases),
-        n_parameters=(model.design.n_columns - len(model.aliased)) * (n_classes - 1),
-        n_classes=n_classes,
-        rarest_class=np.bincount(cases.labels, cases.counts, n_classes).min(),
+        n_parameters=(model.design.n_columns - len(model.aliased)) * n_slopes,
+        n_classes=len(sizes),
+        rarest_class=events,
         is_tuned=is_tuned(model),
         is_firth=model.method == "firth",
         selects=model.penalty is not None and model.penalty.asked.l1_ratio > 0,
@@ -175,11 +182,13 @@ def _performance_table(
         f"Apparent: on the training data. Corrected: to be expected on new data, by "
         f"{plan.description}. The intervals are approximate and belong to the corrected figures."
     )
-    return Table("performance", "Performance", columns, rows, [note])
+    return Table(
+        "performance", "Performance", columns, rows, [note, *assessment.metric_notes(own.views)]
+    )
 
 
 def _resampling_table(
-    plan: Plan, resampled: schemes.Tally, folded: schemes.Tally, seed: int
+    model: Model, plan: Plan, resampled: schemes.Tally, folded: schemes.Tally, seed: int
 ) -> Table:
     tallies = {"bootstrap": resampled, "cross-validation": folded}
     uses = {"bootstrap": "stability", "cross-validation": "held-out predictions"}
@@ -189,12 +198,23 @@ def _resampling_table(
         Column("use", "Used for", "text"),
         Column("refits", "Refits", "count"),
         Column("failed", "Failed", "count"),
-        Column("firth", "Used Firth", "count"),
+        Column("firth", "Used Firth", "count")
+        if model.family.has_firth
+        else Column("ridge", "Used ridge", "count"),
     ]
-    rows = [(name, uses[name], t.attempted, t.failed, t.firth) for name, t in tallies.items()]
+    rows = [(name, uses[name], t.attempted, t.failed, t.rescued) for name, t in tallies.items()]
     causes = resampled.failures + folded.failures
     failures = "".join(f" Failed {n:,} times: {cause}." for cause, n in causes.most_common(3))
     return Table("resampling", "Resampling", columns, rows, [f"Seed {seed}.{failures}"])
+
+
+def _separated_resamples(model: Model, tally: schemes.Tally) -> Iterator[str]:
+    if not model.family.has_firth and tally.rescued > WORRYING_FAILURES * tally.attempted:
+        yield (
+            f"{tally.rescued:,} of {tally.attempted:,} resamples were separated, and were fitted "
+            "with a weak ridge penalty. Without one the model may do worse than these figures say: "
+            "fit it with penalty='ridge'."
+        )
 
 
 def _worries(

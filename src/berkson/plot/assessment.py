@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from berkson.engine.arrays import Array
-from berkson.engine.families import Softmax
 from berkson.errors import InputError
 from berkson.plot import style
 from berkson.present.cells import format_cell
@@ -18,12 +17,13 @@ if TYPE_CHECKING:
     from berkson.assess.cases import Predictions
 
 MOST_CLASSES = 10
+MOST_ORDERED = 5  # classes or cuts; their neighbours would look alike
 CURVE_POINTS = 300
 GUIDE: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 1}
 
 
 def roc(result: "Assessment", ax: Axes | None = None) -> Axes:
-    """The ROC curve, with the user's thresholds marked; one curve a class if multinomial."""
+    """The ROC curve, with the user's thresholds marked; or a curve for each class or cut."""
     from berkson.assess.ranking import operating_points
 
     ax = _axes(result, ax)
@@ -107,16 +107,21 @@ def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
 
 
 def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
-    """Predicted risks by observed class; if multinomial, the probability given to that class."""
+    """Predicted risks by observed class.
 
+    If multinomial, the risk is that of the observed class; if ordinal, of exceeding the middle cut.
+    """
     ax = _axes(result, ax)
     predictions, cases = result.predictions, result.predictions.cases
     if predictions.is_binary:
         risks, top, xlabel = predictions.risks, _highest_risk(result), "Predicted risk"
+    elif predictions.views.kind == "ordinal":
+        middle = int(predictions.views.weights.argmax())
+        risks, top = predictions.by_view[middle].risks, 1.0
+        xlabel = f"Predicted risk of {style.plain(predictions.views.names[middle], 24)}"
     else:
-        risks = Softmax(len(predictions.scores)).probabilities(predictions.scores)[
-            cases.labels, np.arange(len(cases))
-        ]
+        chances = predictions.views.log_probabilities(predictions.scores)
+        risks = np.exp(chances[cases.labels, np.arange(len(cases))])
         top, xlabel = 1.0, "Probability given to the observed class"
     edges = np.linspace(0, top, 21)
     for index, label in enumerate(_shown_classes(result)):
@@ -153,7 +158,8 @@ def legend_height(result: "Assessment") -> float:
     """The inches that a list of the classes takes below the axes."""
     if result.predictions.is_binary:
         return 0.0
-    return 0.35 + 0.18 * math.ceil(min(len(result.classes), MOST_CLASSES) / 2)
+    most = MOST_ORDERED if result.predictions.views.kind == "ordinal" else MOST_CLASSES
+    return 0.35 + 0.18 * math.ceil(min(len(result.classes), most) / 2)
 
 
 def _axes(result: "Assessment", ax: Axes | None) -> Axes:
@@ -174,7 +180,7 @@ def _finish(
     corner: str = "best",
 ) -> Axes:
     title = f"{title}: {result.basis.partition(' (')[0]}"
-    if len(result.classes) > MOST_CLASSES:
+    if len(result.classes) > MOST_CLASSES and result.predictions.views.kind == "multinomial":
         title += f"\nThe {MOST_CLASSES} largest classes"
     if not ax.get_legend_handles_labels()[1]:
         return style.finish(ax, title, xlabel, ylabel)
@@ -196,6 +202,9 @@ def _finish(
 
 def _shown_classes(result: "Assessment") -> Array:
     sizes = np.bincount(result.predictions.cases.labels, result.predictions.cases.mass)
+    if result.predictions.views.kind == "ordinal":
+        present = np.flatnonzero(sizes)
+        return present[style.spread_evenly(len(present), MOST_ORDERED)]
     largest = np.argsort(-sizes, kind="stable")[:MOST_CLASSES]
     return np.sort(largest[sizes[largest] > 0])
 
@@ -204,7 +213,7 @@ def _curves(
     result: "Assessment", metric: str, name: str
 ) -> Iterator[tuple["Predictions", dict[str, Any]]]:
     """For each curve: its predictions, and its line's style with a label that gives `metric`."""
-    from berkson.assess.metrics import class_key
+    from berkson.assess.metrics import view_key
 
     def look(index: int, start: str, key: str) -> dict[str, Any]:
         value = format_cell(result.estimates[key].value, ".3f") or "not estimable"
@@ -213,9 +222,11 @@ def _curves(
     if result.predictions.is_binary:
         yield result.predictions, look(0, name, metric)
         return
-    for index, label in enumerate(_shown_classes(result)):
-        start = style.plain(result.classes[label], 16)
-        yield result.predictions.by_class[label], look(index, start, class_key(metric, label))
+    views = result.predictions.views
+    cuts = style.spread_evenly(len(views.names), MOST_ORDERED)
+    for index, view in enumerate(cuts if views.kind == "ordinal" else _shown_classes(result)):
+        start = style.plain(views.names[view], 16)
+        yield result.predictions.by_view[view], look(index, start, view_key(metric, view))
 
 
 def _metric_name(result: "Assessment", name: str) -> str:

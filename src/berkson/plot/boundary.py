@@ -86,7 +86,10 @@ class _Classifier:
 
 class _TableModel:
     def __init__(self, model: Any) -> None:
-        self.model, self.classes = model, list(model.outcome.classes)
+        from berkson.assess.views import views_of
+
+        self.model, self.views = model, views_of(model)
+        self.classes = list(self.views.classes)
         self.names = list(model.design.variables)
         _require_two(len(self.names))
 
@@ -103,15 +106,25 @@ class _TableModel:
                 if variables[name].kind == "factor":
                     frame[name] = pd.Categorical.from_codes(frame[name], variables[name].levels)
             # Successes out of trials are drawn as the commoner outcome.
-            return frame, np.array(self.classes)[np.rint(sample.y).astype(int)]
+            y = sample.y if sample.trials is None else np.rint(sample.y)
+            return frame, np.array(self.classes)[self.views.labels(y)]
         frame, labels = _labelled_rows(data, y, self.names)
         factors = {name: "category" for name in self.names if variables[name].kind == "factor"}
+        if self.views.is_merged:
+            raise InputError("With so many ordered classes, give the whole table as X, and no y.")
         return frame.astype(factors), labels
 
     def probabilities(self, across: Array, up: Array) -> Array:
         grid = dict(zip(self.names, (across, up), strict=True))
         if offset := self.model.settings.offset:
             grid.setdefault(offset, np.zeros(len(up)))
+        if self.model.outcome.ordered:
+            from berkson.model.ordinal_scoring import Question
+            from berkson.model.scoring import score
+
+            linear = score(self.model, grid, None, Question(self.model.classes[0])).scores
+            scores = self.views.scores(linear, self.model.scoring_coef)
+            return np.exp(self.views.log_probabilities(scores)).T
         predicted = np.asarray(self.model.predict(grid))
         return np.column_stack([1 - predicted, predicted]) if predicted.ndim == 1 else predicted
 

@@ -1,4 +1,4 @@
-"""What each predictor does to the odds and to the risk."""
+"""What each predictor does to the linear predictor and to the risk."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,64 +12,89 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.plot import style
 from berkson.present.cells import format_cell
-from berkson.present.records import Estimate
 
 if TYPE_CHECKING:
     from berkson.assess.effects import Effect
     from berkson.model.model import Model
+    from berkson.model.scale import Scale
 
 MOST_ROWS = 30
 MOST_CLASSES = 7
+MOST_CUTS = 5
 WIDEST_RATIO = 1e3  # an interval that goes further ends in an arrow
 
 
 def forest(model: "Model", ax: Axes | None = None, *, most: int = MOST_ROWS) -> Axes:
-    """Odds ratios: a number's upper quartile against its lower, a level against the reference.
+    """Effects: a number's upper quartile against its lower, a level against the reference.
 
-    A model with more than `most` of them shows the strongest.
+    They are odds or hazard ratios, or under the probit link changes in the score. A model with
+    more than `most` of them shows the strongest.
     """
     from berkson.assess.effects import effects_of, strongest
 
     effects = strongest(effects_of(model), most)
-    return draw_forest(effects, style.axes(ax, forest_size(effects)))
+    return draw_forest(effects, model.scale, style.axes(ax, forest_size(effects, model.scale)))
 
 
-def forest_size(effects: Sequence["Effect"]) -> tuple[float, float]:
-    texts = [_forest_label(effect) + _ratio_text(effect.odds_ratio) for effect in effects]
+def forest_quantity(scale: "Scale") -> str:
+    return scale.ratio or f"change in the {scale.score}"
+
+
+def forest_size(effects: Sequence["Effect"], scale: "Scale") -> tuple[float, float]:
+    sizes = zip(effects, _sizes(effects, scale), strict=True)
+    texts = [_forest_label(effect) + _size_text(size) for effect, size in sizes]
     return 2.8 + 0.066 * max([25, *map(cell_len, texts)]), 0.8 + 0.23 * max(len(effects), 2)
 
 
-def draw_forest(effects: Sequence["Effect"], ax: Axes) -> Axes:
-    ratios = np.reshape([effect.odds_ratio for effect in effects], (-1, 3))
-    drawable = ratios[np.isfinite(ratios) & (ratios > 0)]
-    low = max(drawable.min(initial=0.8), 1 / WIDEST_RATIO) / 1.1
-    high = min(drawable.max(initial=1.25), WIDEST_RATIO) * 1.1
-    rows, (middle, left, right) = np.arange(len(effects)), np.clip(ratios, low, high).T
-    ax.set(xscale="log", xlim=(low, high), ylim=(max(len(effects), 1) - 0.4, -0.6))
-    ax.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--")
+def _sizes(effects: Sequence["Effect"], scale: "Scale") -> Array:
+    """(effects, 3): each value as it is shown, with its limits."""
+    changes = np.reshape([effect.change for effect in effects], (-1, 3))
+    return scale.ratios(changes.T).T if scale.ratio else changes
+
+
+def draw_forest(effects: Sequence["Effect"], scale: "Scale", ax: Axes) -> Axes:
+    sizes = _sizes(effects, scale)
+    low, high = (_ratio_axis if scale.ratio else _change_axis)(ax, sizes[np.isfinite(sizes)])
+    rows, (middle, left, right) = np.arange(len(effects)), np.clip(sizes, low, high).T
+    ax.set(xlim=(low, high), ylim=(max(len(effects), 1) - 0.4, -0.6))
+    ax.axvline(1 if scale.ratio else 0, color=style.GREY, linewidth=0.8, linestyle="--")
     ax.grid(axis="y", color="#eeeeee", linewidth=0.6)
     ax.set_axisbelow(True)
     ax.hlines(rows, left, right, color=style.BLUE, linewidth=1.2)
-    inside = middle == ratios[:, 0]
+    inside = middle == sizes[:, 0]
     ax.plot(middle[inside], rows[inside], "s", color=style.BLUE, markersize=5)
-    for edge, beyond, arrow in ((low, ratios < low, "<"), (high, ratios > high, ">")):
+    for edge, beyond, arrow in ((low, sizes < low, "<"), (high, sizes > high, ">")):
         if len(cut := rows[beyond.any(axis=1)]):
             ax.plot([edge] * len(cut), cut, arrow, color=style.BLUE, markersize=4, clip_on=False)
 
     ax.set_yticks(rows, [_forest_label(effect) for effect in effects])
     numbers = ax.secondary_yaxis("right")
-    numbers.set_ticks(rows, [_ratio_text(effect.odds_ratio) for effect in effects])
+    numbers.set_ticks(rows, [_size_text(size) for size in sizes])
     for side in (ax, numbers):
         side.tick_params(axis="y", length=0, labelsize=9, pad=7)
         side.spines[["left", "right"]].set_visible(False)
+    interval = "" if np.isnan(sizes[:, 1:]).all() else " (95% interval)"
+    return style.finish(ax, "", forest_quantity(scale).capitalize() + interval, "")
+
+
+def _change_axis(ax: Axes, values: Array) -> tuple[float, float]:
+    widest = np.log(WIDEST_RATIO)
+    low, high = np.clip([values.min(initial=-0.1), values.max(initial=0.1)], -widest, widest)
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return low - 0.04 * (high - low), high + 0.04 * (high - low)
+
+
+def _ratio_axis(ax: Axes, values: Array) -> tuple[float, float]:
+    low = max(values[values > 0].min(initial=0.8), 1 / WIDEST_RATIO) / 1.1
+    high = min(values.max(initial=1.25), WIDEST_RATIO) * 1.1
+    ax.set_xscale("log")
     steps = (1, 2, 5) if high / low < 100 else (1, 3) if high / low < 1000 else (1,)
     ax.xaxis.set_major_locator(
         MaxNLocator(4) if high / low < 5 else LogLocator(subs=steps, numticks=5)
     )
     ax.xaxis.set_minor_locator(NullLocator())
     ax.xaxis.set_major_formatter("{x:g}")
-    has_intervals = not np.isnan(ratios[:, 1:]).all()
-    return style.finish(ax, "", "Odds ratio" + " (95% interval)" * has_intervals, "")
+    return low, high
 
 
 def _forest_label(effect: "Effect") -> str:
@@ -83,26 +108,33 @@ def _inline(name: str, width: int) -> str:
     return style.plain(name, width) + ("" if name.isascii() else "\N{LEFT-TO-RIGHT MARK}")
 
 
-def _ratio_text(ratio: Estimate) -> str:
-    if np.isnan(ratio.value):
+def _size_text(size: Array) -> str:
+    if np.isnan(size[0]):
         return "not estimable"
-    formats = (".2f" if 0.1 <= x < 100 else ",.0f" if 100 <= x < 1e5 else ".2g" for x in ratio)
-    value, lower, upper = map(format_cell, ratio, formats)
+    formats = (".2f" if 0.1 <= x < 100 else ",.0f" if 100 <= x < 1e5 else ".2g" for x in abs(size))
+    value, lower, upper = map(format_cell, size.tolist(), formats)
     return f"{value} ({lower} to {upper})" if lower and upper else value
 
 
 def partial_effect(model: "Model", variable: str, ax: Axes | None = None) -> Axes:
-    """The risk along one variable, with every other at its median or commonest level."""
+    """The risk along one variable, with every other at its median or commonest level.
+
+    An ordinal model has a line for the risk of exceeding each of a few cuts.
+    """
     from berkson.assess.effects import partial_risks
+    from berkson.assess.views import views_of
 
     values, risks, lower, upper = partial_risks(model, variable)
     is_curve = model.design.variable(variable).kind == "number"
     ax = style.axes(ax)
     places = np.array(values, dtype=float) if is_curve else np.arange(len(values))
     shown = np.sort(np.argsort(-np.nansum(risks, axis=1), kind="stable")[:MOST_CLASSES])
+    if model.outcome.ordered:
+        shown = style.spread_evenly(len(risks), MOST_CUTS)
+    names = views_of(model).names
     for index, row in enumerate(shown):
         look = style.line_style(index)
-        label = style.plain(model.outcome.classes[row], 10) if len(risks) > 1 else None
+        label = style.plain(names[row], 11) if len(risks) > 1 else None
         if is_curve:
             ax.plot(places, risks[row], label=label, **look)
             ax.fill_between(places, lower[row], upper[row], **style.band(look["color"]))

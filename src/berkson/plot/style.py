@@ -3,11 +3,14 @@
 from functools import cache
 from typing import Any
 
+import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
+
+from berkson.engine.arrays import Array
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
@@ -46,6 +49,11 @@ def colour(index: int) -> str:
 def line_style(index: int) -> dict[str, Any]:
     """The colour and dashes of the `index`th line, so that colour is never the only cue."""
     return {"color": colour(index), "linestyle": DASHES[index % len(DASHES)]}
+
+
+def spread_evenly(total: int, most: int) -> Array:
+    """At most `most` of `total` positions, from the first to the last."""
+    return np.linspace(0, total - 1, min(total, most)).round().astype(np.intp)
 
 
 def band(fill: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from berkson.assess.assessment import cases_of
 from berkson.assess.cases import Cases
+from berkson.assess.views import Views
 from berkson.engine.arrays import Array
 from berkson.engine.storage.quantiles import quantiles
 from berkson.present.cells import brief, format_cell
@@ -22,10 +23,10 @@ FEWEST_TO_DESCRIBE = 5  # the quartiles of fewer would be individuals' own value
 INDENT = "\N{EM SPACE}"
 
 
-def section(sample: Sample, leading: Sequence[str]) -> Section:
+def section(sample: Sample, views: Views, leading: Sequence[str]) -> Section:
     parts: list[Part] = [_rows_table(sample)]
     if sample.design.variables:
-        parts.append(_predictor_table(sample, leading))
+        parts.append(_predictor_table(sample, views, leading))
     return Section("data", "Data", parts)
 
 
@@ -47,16 +48,17 @@ def _rows_table(sample: Sample) -> Table:
     return Table("rows", "Rows used and left out", columns, rows, [*notes, *sample.notices])
 
 
-def _predictor_table(sample: Sample, leading: Sequence[str]) -> Table:
-    cases, outcome, variables = cases_of(sample), sample.outcome, sample.design.variables
+def _predictor_table(sample: Sample, views: Views, leading: Sequence[str]) -> Table:
+    cases, outcome, variables = cases_of(sample, views), sample.outcome, sample.design.variables
     notes = ["Median (quartiles) for numbers, and count (share of the column) for categories."]
     groups = {"all": ("All", cases)}
-    if outcome.n_classes <= MOST_CLASSES:
-        for label, name in enumerate(outcome.classes):
-            heading = name if outcome.values_are == "text" else f"{outcome.label} = {name}"
+    if len(views.classes) <= MOST_CLASSES:
+        for label, name in enumerate(views.classes):
+            is_clear = outcome.values_are == "text" or views.is_merged
+            heading = name if is_clear else f"{outcome.label} = {name}"
             groups[f"class:{name}"] = heading, cases.take(np.flatnonzero(cases.labels == label))
     else:
-        notes.append(f"With {outcome.n_classes} classes, only their total is shown.")
+        notes.append(f"With {outcome.n_classes:,} classes, only their total is shown.")
     shown = set(list(dict.fromkeys([*leading, *variables]))[:MOST_VARIABLES])
     if len(shown) < len(variables):
         notes.append(

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from berkson.assess.effects import Effect, partial_risks, strongest
+from berkson.assess.effects import Effect, has_risk_intervals, partial_risks, strongest
 from berkson.model import wording
 from berkson.model.comparisons import term_tests
 from berkson.model.model import Model
+from berkson.model.proportional import MOST_CLASSES, nominal_tests
 from berkson.model.training import is_infinite
 from berkson.plot import effects as plots
 from berkson.plot.paths import cross_validation
@@ -19,11 +20,18 @@ from berkson.present.records import Column, Document, Table
 from berkson.report_page.layout import Figure, Listing, Part, Picture, Section, shortened
 from berkson.tables.sample import Sample
 
+DISTRIBUTIONS = {
+    "logit": "1 / (1 + exp(\N{MINUS SIGN}{}))",
+    "probit": "\N{GREEK CAPITAL LETTER PHI}({}), the standard normal distribution function",
+    "cloglog": "1 \N{MINUS SIGN} exp(\N{MINUS SIGN}exp({}))",
+}
+MOST_THRESHOLDS = 200
 MOST_PANELS = 9
 MOST_PANEL_LEVELS = 12
 PANEL = (2.9, 2.3)
 # Rows times parameters squared. Beyond these the extra fits would be most of the report's time.
 SMALL_ENOUGH_FOR_RATIO_TESTS = 1e7
+SMALL_ENOUGH_FOR_SLOPE_TESTS = 5e7
 SMALL_ENOUGH_FOR_INFLUENCE = 1e10
 
 
@@ -33,10 +41,13 @@ def effects_section(
     parts: list[Part] = [wording.method_sentence(model)]
     if effects:
         parts.append(_forest(model, effects))
-    coefficients = summary.tables["coefficients"]
-    note = "Each estimate and odds ratio is for one unit of its column."
+    ratio = f" and {model.scale.ratio}" if model.scale.ratio else ""
+    note = f"Each estimate{ratio} is for one unit of its column."
     note += _baseline_note(model, "before the colon")
-    parts.append(shortened(replace(coefficients, notes=[note, *coefficients.notes])))
+    if coefficients := summary.tables.get("coefficients"):
+        parts.append(shortened(replace(coefficients, notes=[note, *coefficients.notes])))
+    if "thresholds" in summary.tables:
+        parts.append(shortened(summary.tables["thresholds"]))
     variables = model.design.variables
     drawable = [
         n for n in leading if n in variables and len(variables[n].levels) <= MOST_PANEL_LEVELS
@@ -47,7 +58,7 @@ def effects_section(
 
 
 def _baseline_note(model: Model, where: str) -> str:
-    if model.outcome.n_classes == 2:
+    if len(model.estimates) == 1:
         return ""
     if model.baseline is None:
         return f" The class is {where}. None is a baseline: to compare two, divide their ratios."
@@ -57,17 +68,21 @@ def _baseline_note(model: Model, where: str) -> str:
 def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
     shown = strongest(effects, plots.MOST_ROWS)
     caption = (
-        "Odds ratios. A number's upper quartile is compared with its lower (values further out "
-        "if those are equal), and a level with the reference level."
+        f"The {plots.forest_quantity(model.scale)} for each predictor. A number's upper quartile "
+        "is compared with its lower (values further out if those are equal), and a level with the "
+        "reference level."
     )
     caption += _baseline_note(model, "in brackets")
+    if model.scale.sentence:
+        caption += f" {model.scale.sentence}"
     if any(len(names) > 1 for names in model.design.term_variables.values()):
         caption += " Where predictors interact, the others are at their median or commonest level."
     if model.penalty is not None:
-        caption += " The penalty shrinks them toward 1, and they have no valid intervals."
+        caption += " The penalty shrinks the effects, and they have no valid intervals."
     if len(shown) < len(effects):
         caption += f" Shown: the strongest {len(shown)} of {len(effects):,}."
-    return Figure([Picture(partial(plots.draw_forest, shown), plots.forest_size(shown), caption)])
+    draw = partial(plots.draw_forest, shown, model.scale)
+    return Figure([Picture(draw, plots.forest_size(shown, model.scale), caption)])
 
 
 def _partial_effects(model: Model, names: Sequence[str]) -> Figure:
@@ -81,7 +96,9 @@ def _partial_effects(model: Model, names: Sequence[str]) -> Figure:
         "Partial effects: the risk along each predictor (for a number, the middle 95% of its "
         "values), with the others at their median or commonest level."
     )
-    if model.penalty is None:
+    if model.outcome.ordered:
+        caption += " Each line is the risk of an outcome above one cut."
+    if has_risk_intervals(model):
         caption += " Bands and bars are 95% intervals."
     if model.settings.offset is not None:
         caption += " The offset is 0."
@@ -102,11 +119,18 @@ def diagnostics_section(model: Model, summary: Document, data: Any, sample: Samp
             Figure([Picture(lambda ax: cross_validation(model, ax=ax), (5.6, 3.8), caption)])
         )
     if model.penalty is None and not is_infinite(model) and model.design.n_columns:
-        work = len(sample.y) * model.statistics.n_parameters**2
+        work = len(sample.y) * (model.statistics.n_parameters - model.family.n_thresholds) ** 2
         small = work <= SMALL_ENOUGH_FOR_RATIO_TESTS
         parts.append(shortened(term_tests(model, data if small else None, None)))
+        if data is not None:
+            n_thresholds = model.family.n_thresholds
+            if (
+                1 < n_thresholds < MOST_CLASSES
+                and work * n_thresholds <= SMALL_ENOUGH_FOR_SLOPE_TESTS
+            ):
+                parts.append(shortened(nominal_tests(model, data)))
         parts.append(_inflation_table(model))
-        if data is not None and work <= SMALL_ENOUGH_FOR_INFLUENCE:
+        if data is not None and work <= SMALL_ENOUGH_FOR_INFLUENCE and not model.outcome.ordered:
             parts.append(_influence_table(model, data, sample))
     parts = [part for part in parts if not isinstance(part, Table) or part.rows]
     return Section("diagnostics", "Diagnostics", parts)
@@ -147,21 +171,28 @@ def _influence_table(model: Model, data: Any, sample: Sample) -> Table:
 
 
 def equation_section(model: Model) -> Section:
-    outcome = model.outcome
-    if outcome.n_classes > 2:
+    outcome, thresholds = model.outcome, []
+    if outcome.ordered:
+        formula = DISTRIBUTIONS[model.settings.link].format("z")
+        link = (
+            f"The probability that {outcome.label} is at most a class is {formula}. "
+            "Here z is that class's threshold minus the score."
+        )
+        thresholds = [Listing(_threshold_lines(model))]
+        if outcome.n_classes > MOST_THRESHOLDS + 1:
+            link += " Those at the percentiles are listed, and the model's file has them all."
+    elif outcome.n_classes > 2:
         link = "The probability of a class is exp(its score) over the sum of all the exp(score)."
     else:
-        event = (
-            "a success"
-            if outcome.reason == "successes"
-            else f"{outcome.label} = {outcome.positive}"
-        )
-        link = f"The probability of {event} is 1 / (1 + exp(\N{MINUS SIGN}score))."
+        is_count = outcome.reason == "successes"
+        event = "a success" if is_count else f"{outcome.label} = {outcome.positive}"
+        formula = DISTRIBUTIONS[model.settings.link].format("score")
+        link = f"The probability of {event} is {formula}."
     if any(feature.reference is not None for feature in model.design.features):
         link += " A column such as group[T.b] is 1 where group is b, and otherwise 0."
     if any(len(term.features) > 1 for term in model.design.terms):
         link += " A colon multiplies two columns."
-    if not model.scoring_coef[:, 1:][model.reported[:, 1:]].all():
+    if not model.scoring_coef[model.reported & model.is_slope].all():
         link += " Columns with a coefficient of 0 are left out."
     if model.method == "firth" and model.design.intercept:
         link += (
@@ -171,12 +202,21 @@ def equation_section(model: Model) -> Section:
         link += " Very large coefficients stand in for the infinite ones."
     scores = [Listing(list(_score_lines(model, k))) for k in range(len(model.scoring_coef))]
     definitions = [Listing(lines)] if (lines := model.design.definitions()) else []
-    return Section("equation", "The full equation", [link, *scores, *definitions])
+    return Section("equation", "The full equation", [link, *scores, *thresholds, *definitions])
+
+
+def _threshold_lines(model: Model) -> list[str]:
+    values, classes = model.scoring_coef[0, model.n_columns :], model.outcome.classes
+    shown = np.arange(len(values))
+    if len(values) > MOST_THRESHOLDS:
+        totals = np.cumsum(model.statistics.class_totals)
+        shown = np.unique(np.searchsorted(totals[:-2] / totals[-1], np.arange(1, 100) / 100))
+    return [f"threshold of {classes[k]} = {values[k]:z.12g}" for k in shown]
 
 
 def _score_lines(model: Model, k: int) -> Iterator[str]:
-    intercept, *slopes = model.scoring_coef[k].tolist()
-    name = "score" if model.outcome.n_classes == 2 else f"score of {model.outcome.classes[k]}"
+    intercept, *slopes = model.scoring_coef[k, : model.n_columns].tolist()
+    name = "score" if len(model.estimates) == 1 else f"score of {model.outcome.classes[k]}"
     # Twelve digits survive the cancellation between an intercept and columns such as year^2.
     yield f"{name} = {intercept:z.12g}"
     for column, slope in zip(model.design.column_names, slopes, strict=True):

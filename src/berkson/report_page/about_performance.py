@@ -23,7 +23,11 @@ def sections(result: Assessment) -> list[Section]:
         return Picture(partial(plot, result), size, f"{caption} From {result.basis}.")
 
     is_binary = result.predictions.is_binary
-    each = "" if is_binary else " Each class is taken against the rest."
+    kind = result.predictions.views.kind
+    each = {
+        "multinomial": " Each class is taken against the rest.",
+        "ordinal": " Each curve is for an outcome above one cut.",
+    }.get(kind, "")
     roc = picture(plots.roc, f"ROC curve. The higher the curve, the better the ranking.{each}")
     calibration = picture(
         plots.calibration, f"Calibration. Accurate risks lie on the diagonal.{each}"
@@ -34,8 +38,8 @@ def sections(result: Assessment) -> list[Section]:
     precision = picture(plots.precision_recall, "Precision against recall, as the threshold falls.")
     performance: list[Part] = [
         *tables("performance"),
-        _reading_guide(is_binary),
-        *tables("classes"),
+        _reading_guide(kind),
+        *tables("classes", "cuts"),
         Figure([roc, calibration]),
         Figure([risks, precision]),
         *tables("subgroups"),
@@ -63,14 +67,21 @@ def sections(result: Assessment) -> list[Section]:
     ]
 
 
-def _reading_guide(is_binary: bool) -> str:
+def _reading_guide(kind: str) -> str:
     shift = (
         " Calibration in the large is the shift in log odds that would make the mean risk right; "
         "it and the intercept should be near 0."
     )
+    ranking, error = "The AUC is", "Brier score"
+    if kind == "ordinal":
+        ranking = (
+            "The concordance is over all pairs with different outcomes, and an AUC over those on "
+            "either side of one cut. Each is"
+        )
+        error = "ranked probability score (the cuts' mean Brier score)"
     return (
-        "The AUC is 0.5 for a coin toss and 1 for a perfect ranking. The Brier score and the log "
+        f"{ranking} 0.5 for a coin toss and 1 for a perfect ranking. The {error} and the log "
         "loss measure the error of the probabilities, so lower is better. A calibration slope "
         "below 1 means risks that are too extreme, and above 1 risks that are too cautious."
-        + (shift if is_binary else "")
+        + ("" if kind == "multinomial" else shift)
     )

@@ -4,7 +4,7 @@ import math
 
 from berkson import __version__
 from berkson.assess.assessment import Assessment
-from berkson.assess.metrics import describe
+from berkson.assess.metrics import describe, leading_metric
 from berkson.assess.validation import Validation
 from berkson.model import wording
 from berkson.model.model import Model
@@ -17,7 +17,11 @@ WORRYING_SHARE_LEFT_OUT = 0.1
 
 
 def subtitle(model: Model, result: Assessment) -> str:
-    kind = "Logistic" if model.outcome.n_classes == 2 else "Multinomial logistic"
+    link = {"logit": "logistic", "cloglog": "complementary log-log"}.get(
+        model.settings.link, "probit"
+    )
+    family = "" if model.family.name == "binary" else f"{model.family.name} "
+    kind = f"{family}{link}".capitalize()
     method = {"ml": "maximum likelihood", "firth": "Firth's method"}.get(model.method, model.method)
     stage = (
         "internal validation" if isinstance(result, Validation) else f"evaluation on {result.basis}"
@@ -54,7 +58,8 @@ def _notices(model: Model, sample: Sample, result: Assessment) -> list[str]:
 def _target(model: Model) -> str:
     outcome, design = model.outcome, model.design
     if outcome.n_classes > 2:
-        what = f"of each of the {outcome.n_classes} classes of {outcome.label}"
+        ordered = "ordered " * outcome.ordered
+        what = f"of each of the {outcome.n_classes:,} {ordered}classes of {outcome.label}"
     elif outcome.reason == "successes":
         what = f"that a trial counts in {outcome.label}"
     else:
@@ -66,11 +71,13 @@ def _target(model: Model) -> str:
 
 
 def _performance(sample: Sample, result: Assessment) -> str:
-    auc = result.estimates["auc"]
+    auc = result.estimates[leading_metric(result.predictions.views)]
     if math.isnan(auc.value):
-        return "These data do not allow the AUC to be estimated."
+        return "These data do not show how well it ranks the cases."
     if result.predictions.is_binary:
         name, pair = "an AUC", "given one case with the event and one without, it ranks them"
+    elif result.predictions.views.kind == "ordinal":
+        name, pair = "a concordance", "given two cases with different outcomes, it ranks them"
     else:
         name, pair = "a mean AUC", "given one case in a class and one outside it, it ranks them"
     digits = 3 if auc.value > 0.95 else 2
@@ -87,13 +94,17 @@ def _performance(sample: Sample, result: Assessment) -> str:
 
 
 def _highlights(result: Assessment) -> Highlights:
-    is_binary = result.predictions.is_binary
-    keys = ("auc", "calibration_slope" if is_binary else "accuracy", "brier")
+    views = result.predictions.views
+    keys = {
+        "binary": ("auc", "calibration_slope", "brier"),
+        "multinomial": ("auc", "accuracy", "brier"),
+        "ordinal": ("concordance", "calibration_slope", "ranked_probability_score"),
+    }[views.kind]
     values = []
     for key in keys:
-        digits = result.predictions.cases.number_format if key == "brier" else ".3f"
+        digits = result.predictions.cases.number_format if key == keys[-1] else ".3f"
         value, lower, upper = (format_cell(part, digits) for part in result.estimates[key])
         interval = f"95% CI {lower} to {upper}" if lower else ""
-        name = describe(key, is_binary).label + ", corrected" * isinstance(result, Validation)
+        name = describe(key, views).label + ", corrected" * isinstance(result, Validation)
         values.append((name, value or "\N{EM DASH}", interval))
     return Highlights(values)

@@ -49,7 +49,7 @@ def report(
     given = options | {name: value for name, value in own_options.items() if value is not None}
     sections = [
         opening.section(model, sample, result),
-        about_data.section(sample, leading),
+        about_data.section(sample, result.predictions.views, leading),
         about_model.effects_section(model, summary, effects, leading),
         *about_performance.sections(result),
         about_model.diagnostics_section(model, summary, None if external else source, sample),

@@ -11,6 +11,7 @@ from typing import Any
 from berkson import __version__
 from berkson.assess.assessment import Assessment
 from berkson.model.model import Model
+from berkson.model.ordinal_scoring import declared
 from berkson.model.settings import chosen_covariance
 from berkson.output import PathLike
 from berkson.present.records import json_ready
@@ -45,6 +46,10 @@ def _python(model: Model, paths: Sequence[PathLike], options: Mapping[str, Any])
         given = _changed(settings)
         if settings.cov == chosen_covariance(None, settings.weights, settings.cluster):
             given.pop("cov", None)
+        if (outcome := model.outcome).ordered:
+            values = declared(outcome).values
+            is_own = outcome.values_are != "text" and not outcome.declared
+            given["ordered"] = (is_own and list(values) == sorted(values)) or list(values)
         arguments = {name: repr(value) for name, value in given.items()}
         if settings.penalty is not None:
             arguments["penalty"] = f"berkson.Penalty({_keywords(_changed(settings.penalty))})"

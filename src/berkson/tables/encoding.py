@@ -24,9 +24,10 @@ class Encoded:
 
 def encode(chosen: Selection, design: Design, outcome: Outcome, is_training: bool) -> Encoded:
     """A row with no finite value of some feature is a fault in training, and otherwise left out."""
-    classes = None if chosen.roles.trials is not None else outcome.codes(chosen.outcome)
+    code = outcome.codes if is_training else outcome.ranks
+    classes = None if chosen.roles.trials is not None else code(chosen.outcome)
     if classes is not None and not is_training:
-        chosen.drop(f"unseen class of {outcome.label}", (classes < 0) & ~chosen.outcome.missing)
+        chosen.drop(f"unseen class of {outcome.label}", (classes == -1) & ~chosen.outcome.missing)
     observed = chosen.observed(design.predictors)
     X, unusable = _matrix(design, observed, chosen)
     if unusable:

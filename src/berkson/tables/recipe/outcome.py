@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
+import msgspec
 import numpy as np
 
 from berkson.engine.arrays import Array
@@ -63,6 +64,9 @@ class Outcome(Record, frozen=True, dict=True, gc=True):
         """How to read new data. An outcome's letter case matters only in codes."""
         kinds = {}
         for column in self.columns:
+            if column.levels and isinstance(self.expression, Column):
+                empty = (name for name in self.empty if name not in column.levels)
+                column = msgspec.structs.replace(column, levels=(*column.levels, *empty))
             cases = (str.lower, str.upper, str.capitalize, str.title)
             words = [level for level in column.levels if not is_code(level)]
             spellings = {case(level): level for level in words for case in cases}
@@ -81,6 +85,24 @@ class Outcome(Record, frozen=True, dict=True, gc=True):
         found = [level if level in known else find_class(level, names) for level in factor.levels]
         codes = [-1 if name is None else known[name] for name in found]
         return np.array([*codes, -1]).take(factor.codes)
+
+    def ranks(self, column: Cells) -> Array:
+        """Likewise, but an ordered value that training lacked lies between its neighbours."""
+        codes = self.codes(column)
+        if not self.ordered or not (unseen := (codes < 0) & ~column.missing).any():
+            return codes
+        if self.declared:
+            known = np.flatnonzero(np.isin(self.declared, self.classes))
+            values = msgspec.structs.replace(self, classes=self.declared).codes(column)
+            unseen &= values >= 0
+        elif self.values_are == "numbers" and isinstance(column, Numbers):
+            known = np.array(self.values, dtype=float)
+            known, values = (np.sign(known[-1] - known[0]) * x for x in (known, column.values))
+            unseen &= (np.diff(known) > 0).all()
+        else:
+            return codes
+        beyond = np.arctan((values - np.clip(values, known[0], known[-1])) / np.ptp(known)) / np.pi
+        return np.where(unseen, np.interp(values, known, np.arange(len(known))) + beyond, codes)
 
 
 def _as_factor(column: Numbers) -> Factor:
