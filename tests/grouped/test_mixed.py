@@ -206,14 +206,14 @@ def test_refusals_name_their_cause():
     data, rows = make_dataset(X, y), np.arange(len(y))
     for effects, points, words in [
         ([term(0 * codes, name="ward")], 1, "one group in 'ward'"),
-        ([term(rows)], 1, "has both outcomes"),
+        ([term(rows)], 1, "two different outcomes"),
         ([term(codes, 2.0 + 0 * rows)], 1, "Drop that slope"),
         ([term(codes, X[:, 0])], 5, "single random effect"),
         ([term(codes)], 2.5, "whole number"),
     ]:
         with pytest.raises(InputError, match=words):
             fit_mixed(data, effects, points)
-    with pytest.raises(InputError, match="completely"):
+    with pytest.raises(InputError, match="separate the classes"):
         fit_mixed(make_dataset(X, 1.0 * (X[:, 0] > 0)), [term(codes)])
     X, y, codes = simulated(9, groups=9000, size=3)
     with pytest.raises(InputError, match=r"9,000 effects .* at most 8,000"):
@@ -226,6 +226,16 @@ def test_separation_within_groups_has_no_maximum():
     y = 1.0 * (x[:, 0] > rng.normal(size=20)[codes])
     with pytest.raises(ConvergenceError, match="keeps growing"):
         fit_mixed(make_dataset(x, y), [term(codes)])
+
+
+def test_laplaces_spurious_maximum_in_pairs_is_refused():
+    rng, codes = np.random.default_rng(0), np.arange(300) // 2
+    X = rng.normal(size=(300, 1))
+    y = rng.random(300) < expit(X[:, 0] - 6 + 5 * rng.normal(size=150)[codes])
+    data, effects = make_dataset(X, y), [term(codes), term(np.arange(300) % 7)]
+    assert fit_mixed(data, effects, 1).terms[0].sd > 20
+    with pytest.raises(ConvergenceError, match="Laplace"):
+        fit_mixed(data, effects)
 
 
 @pytest.mark.parametrize("name", LINKS)

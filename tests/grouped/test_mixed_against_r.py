@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families.binary import binary_family
+from berkson.engine.families.cumulative import Cumulative
 from berkson.engine.families.links import LINKS
 from berkson.inference.grouped.mixed import fit_mixed
 from berkson.inference.grouped.mixed_records import RandomTerm
@@ -73,3 +74,29 @@ def test_nesting_is_found_from_the_codes():
     assert [term.nested_in for term in fit.terms] == [(1,), (), (), ()]
     assert [term.n_groups for term in fit.terms] == [60, 15, 14, 8]
     assert (fit.method, fit.n_parameters) == ("laplace", 11)
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "columns", "groups", "link"),
+    [
+        ("ordinal", "wine", "y warm contact", "judge", "logit"),
+        ("ordinal_crossed", "pupils", "grade x z", "class rater", "probit"),
+    ],
+)
+def test_ordinal_outcomes_agree_with_clmm(name, table, columns, groups, link):
+    frame, expected = pd.read_csv(FOLDER / f"{table}.csv"), EXPECTED[name]
+    y, *X = frame[columns.split()].to_numpy(float).T
+    data = make_dataset(np.column_stack(X), y, Cumulative(int(y.max()) + 1, LINKS[link]))
+    effects = [term_of(frame, f"1|{group}") for group in groups.split()]
+    fit = fit_mixed(data, effects)
+    assert -1e-6 < fit.loglik - expected["loglik"] < 1e-4
+    assert_allclose(fit.coef[1:], expected["coef"], atol=1e-4)
+    # clmm differences its log-likelihood, for two good digits; the profile's curvature has more.
+    errors = np.linalg.norm(fit.covariance_root, axis=1)
+    assert_allclose(errors[1:], expected["se"], rtol=1e-2)
+    sides = [fit_mixed(data, effects, held={2: fit.coef[2] + s * errors[2]}) for s in (0.1, -0.1)]
+    assert sum(fit.loglik - side.loglik for side in sides) == pytest.approx(0.01, rel=5e-4)
+    assert_allclose([term.sd[0] for term in fit.terms], expected["sd"], atol=1e-4)
+    held = fit_mixed(data, effects, start=fit, held={1: fit.coef[1], 2: fit.coef[2]})
+    assert_allclose(held.coef, fit.coef, atol=1e-5)
+    assert_allclose(fit_mixed(data, effects, start=fit).coef, fit.coef, atol=1e-5)

@@ -1,26 +1,30 @@
-"""Binary mixed models by maximum likelihood: normal random effects, nested or crossed."""
+"""Binary and ordinal mixed models by maximum likelihood, with nested or crossed normal effects."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
-from scipy.linalg import null_space
+from scipy.linalg import block_diag, null_space
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset, part
 from berkson.engine.families import Binary
 from berkson.engine.threads import parallel_map, thread_budget
-from berkson.errors import InputError
+from berkson.errors import ConvergenceError, InputError
 from berkson.inference.basis import Rows, design_gram, inverse_root
-from berkson.inference.grouped.mixed_likelihood import GroupedRows
-from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm
-from berkson.inference.grouped.mixed_search import POINTS, Search, evaluate
+from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm, SeparatedError
+from berkson.inference.grouped.mixed_rows import GroupedRows, OrdinalRows
+from berkson.inference.grouped.mixed_search import POINTS, Point, Search, evaluate
 from berkson.inference.grouped.mixed_structure import Structure
 from berkson.inference.grouped.mixed_variances import describe_terms, starting_entries
 from berkson.inference.maximum import FAR, find_maximum, loss_at
 
 MOST_CELLS = 250_000_000  # of the fixed design, which is held dense: 2 GB
+MOST_CLASSES = 50  # of an ordinal outcome: each threshold's error costs a pass
+# A score's mean variance given its group's outcomes. Pairs reach this at an sd of about 6. Beyond
+# it, Laplace's approximation has maxima at sds of 20 to 130 in data simulated with 0 to 3.
+_MOST_SCORE_VARIANCE = 8.0
 
 
 def fit_mixed(
@@ -47,10 +51,11 @@ def fit_mixed(
 
         def grouped(chunk: Array) -> GroupedRows:
             rows = positions[chunk]
-            return GroupedRows(
+            kind: type[GroupedRows] = OrdinalRows if data.family.n_thresholds else GroupedRows
+            return kind(
                 data.family,
-                fixed.transform.T @ design.take(rows, axis=0).T,
-                data.y[rows].astype(np.float64),
+                fixed.whitening.T @ design.take(rows, axis=0).T,
+                data.y[rows].astype(np.intp if data.family.n_thresholds else np.float64),
                 part(data.weights, rows),
                 part(fixed.data.offset, rows),
                 [each if isinstance(each, float) else each[chunk] for each in structure.columns],
@@ -65,6 +70,8 @@ def fit_mixed(
             coefficients = fixed.whitened(data.to_centred(start.scoring_coef[None])[0])
         first = evaluate([(rows, None) for rows in parts], np.append(coefficients, entries), points)
         search = Search(first, adaptive=points > 1 and quadrature == "auto")
+        if points == 1 and quadrature == "auto":
+            _check_approximation(search.top, len(positions))
         terms = describe_terms(effects, structure, chunks, search)
 
     top, width = search.top, len(coefficients)
@@ -97,38 +104,46 @@ def fit_mixed(
 class _FixedPart:
     """The ordinary fit, which finds aliasing and separation, and a whitening of what is left."""
 
-    transform: Array  # from the parameters to the centred coefficients
+    whitening: Array  # from the parameters, less any thresholds, to the centred coefficients
     ordinary: Array  # the parameters with no random effect
 
     def __init__(self, data: Dataset) -> None:
         self.data, self.separation, self.separated = data, None, None
-        self.aliased = np.arange(data.n_columns) > 0
-        if not data.intercept and not design_gram(data).diagonal()[1:].any():
-            self.transform, self.ordinary = np.zeros((data.n_columns, 0)), np.zeros(0)
+        self.aliased, count = np.arange(data.n_columns) > 0, data.family.n_thresholds
+        if not (data.intercept or count or design_gram(data).diagonal()[1:].any()):
+            self.whitening, self.ordinary = np.zeros((data.n_columns, 0)), np.zeros(0)
             self.loglik, self.n_parameters = -loss_at(data, np.zeros((1, data.n_columns))), 0
             return
         maximum = find_maximum(data, "ml")
         basis, self.loglik, self.separation = maximum.basis, maximum.loglik, maximum.separation
         self.aliased &= ~basis.columns
         self.n_parameters, free = basis.size, np.eye(basis.size)
+        if self.separation is not None and (self.separation.complete or count):
+            raise SeparatedError(self.separation)
+        # A unit of each parameter should move a typical score by about 1.
+        unit = np.sqrt(data.total_weight / 5)
+        if count:
+            self.aliased = np.append(self.aliased, np.zeros(count, bool))
+            self.whitening = basis.transform * unit
+            thresholds = basis.to_centred(maximum.theta[None])[0, 0, -count:]
+            self.ordinary = np.append(maximum.theta[: basis.width] / unit, thresholds)
+            return
         if (cone := maximum.cone) is not None:
-            if cone.complete:
-                raise InputError(
-                    "The predictors separate the classes completely, which leaves nothing for "
-                    "random effects to explain. Fit the model without them to see which do."
-                )
             # Rows that are certain in the limit are so whatever their groups' effects.
             free, direction = null_space(cone.span.T), (cone.span @ cone.inside)[None]
             moves = data.map(lambda chunk: Rows(chunk, basis.transform).times(direction)[0])
             self.separated = np.abs(np.concatenate(moves)) > 0.5
-        # A unit of each parameter then moves a typical score by about 1.
-        information = free.T @ maximum.information @ free * (5 / data.total_weight)
-        self.transform = basis.transform @ free @ (root := inverse_root(information))
+        root = inverse_root(free.T @ maximum.information @ free) * unit
+        self.whitening = basis.transform @ free @ root
         self.ordinary = np.linalg.solve(root, free.T @ maximum.theta)
+
+    @property
+    def transform(self) -> Array:
+        return np.asarray(block_diag(self.whitening, np.eye(self.data.family.n_thresholds)))
 
     def whitened(self, centred: Array) -> Array:
         rows = self.transform.any(axis=1)
-        if rows.sum() > self.transform.shape[1] or self.separation is not None:
+        if rows.sum() > self.transform.shape[1]:
             return self.ordinary
         return np.asarray(np.linalg.solve(self.transform[rows], centred[rows]))
 
@@ -153,10 +168,15 @@ def _holding(data: Dataset, held: dict[int, float]) -> Dataset:
 
 
 def _check_data(data: Dataset) -> None:
-    if not isinstance(data.family, Binary):
+    if not (isinstance(data.family, Binary) or data.family.n_thresholds):
         raise InputError(
-            "Random effects need an outcome with two classes, or events out of trials. For more "
-            "classes, drop the random terms and pass cluster=."
+            "Random effects need two classes, events out of trials, or ordered classes. Give the "
+            "classes' order with ordered=, or drop the random terms and pass cluster=."
+        )
+    if data.family.n_classes > MOST_CLASSES:
+        raise InputError(
+            f"A mixed model takes at most {MOST_CLASSES} ordered classes, and this outcome has "
+            f"{data.family.n_classes:,}. Merge neighbouring classes."
         )
     if not data.in_memory:
         raise InputError("A mixed model needs its rows in memory. Allow more, or fit fewer groups.")
@@ -164,6 +184,15 @@ def _check_data(data: Dataset) -> None:
         raise InputError(
             f"A mixed model takes at most {MOST_CELLS:,} rows times fixed columns, and this has "
             f"{data.n_rows:,} times {data.n_columns:,}. Make a large factor a random term."
+        )
+
+
+def _check_approximation(top: Point, n_rows: int) -> None:
+    if sum(each.total_score_variance() for each in top.parts) > _MOST_SCORE_VARIANCE * n_rows:
+        raise ConvergenceError(
+            "Too few groups have different outcomes within them for Laplace's approximation, "
+            "which would give a variance that is far too large. Keep a single random intercept, "
+            "which is integrated exactly."
         )
 
 

@@ -1,14 +1,13 @@
 """Minus the log-likelihood of some whole groups, with their effects integrated out.
 
 Scores are X b + A u + offset with u standard normal, and A = Z R, where R R' is the covariance of
-a group's effects. The parameters are b and then the free entries of the lower triangular R. No
-sign is constrained, so a variance of 0 is an ordinary stationary point. H = I + A'WA is the
-curvature in u, and v = H^-1 (the slope in u of all but the mode's own equation) is the adjoint
-that carries the modes' movement into the exact gradient.
+a group's effects. The parameters are b, any thresholds, and the free entries of the lower
+triangular R. No sign is constrained, so a variance of 0 is an ordinary stationary point.
+H = I + A'WA is the curvature in u. The gradient is exact: one more solve with H (the adjoint
+method) accounts for how the modes move with the parameters.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,61 +15,13 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.sparse import csr_array
 
 from berkson.engine.arrays import Array
-from berkson.engine.families import Family
 from berkson.engine.solvers.line_search import is_sufficient, shortened
 from berkson.engine.threads import stop_if_cancelled
-from berkson.inference.grouped.elimination import Elimination, Entries, Loading, Pattern
+from berkson.inference.grouped.elimination import Elimination, Entries, Loading
+from berkson.inference.grouped.mixed_rows import GroupedRows, OrdinalRows
 
 _SAFE_MOVE = 0.5  # of a score: curvature changes so little that a Newton step must descend
-_DIFFERENCE = 1e-4  # of a score, for a link's third and fourth derivatives
 _IN_CACHE = 40_000  # numbers
-
-
-@dataclass(frozen=True, eq=False)
-class GroupedRows:
-    """Rows that share no group with any others."""
-
-    family: Family
-    design: Array  # (p, rows), whitened
-    y: Array
-    weights: Array | None
-    offset: Array | None
-    columns: list[Loading]  # Z, by effect
-    entries: list[tuple[int, int]]  # of R, that are parameters
-    pattern: Pattern
-
-    def loss(self, scores: Array) -> float:
-        return self.family.value_and_residuals(scores[None], self.y, self.weights)[0]
-
-    def derivatives(self, scores: Array) -> tuple[Array, Array]:
-        """The weighted loss's first and second."""
-        if not self.family.is_logit:
-            first = self.family.value_and_residuals(scores[None], self.y, self.weights)[1][0]
-            return first, self._curvature(scores)
-        # Beside the prior's curvature of 1 the tails need no relative accuracy, which saves half.
-        first = _risks(scores)
-        second = 1 - first
-        second *= first
-        first -= self.y
-        return self.weighted(first), self.weighted(second)
-
-    def curvature_slope(self, scores: Array, curvature: Array) -> Array:
-        if self.family.is_logit:
-            return np.asarray(np.tanh(-0.5 * scores) * curvature)
-        above, below = (self._curvature(scores + side) for side in (_DIFFERENCE, -_DIFFERENCE))
-        return np.asarray((above - below) / (2 * _DIFFERENCE))
-
-    def curvature_bend(self, scores: Array, curvature: Array) -> Array:
-        if self.family.is_logit:
-            return np.asarray((1.5 * np.tanh(0.5 * scores) ** 2 - 0.5) * curvature)
-        above, below = (self._curvature(scores + side) for side in (_DIFFERENCE, -_DIFFERENCE))
-        return np.asarray((above + below - 2 * curvature) / _DIFFERENCE**2)
-
-    def weighted(self, values: Array) -> Array:
-        return values if self.weights is None else values * self.weights
-
-    def _curvature(self, scores: Array) -> Array:
-        return np.asarray(self.family.curvature(scores[None], self.y, self.weights).diagonal[0])
 
 
 class Laplace:
@@ -85,9 +36,10 @@ class Laplace:
     def __init__(
         self, rows: GroupedRows, parameters: Array, near: "Laplace | None", tolerance: float
     ) -> None:
-        self.rows, width = rows, len(rows.design)
+        width, first_entry = len(rows.design), len(parameters) - len(rows.entries)
+        self.rows = rows.with_thresholds(parameters[width:first_entry])
         self.loadings = [0.0] * len(rows.columns)
-        for (i, j), entry in zip(rows.entries, parameters[width:].tolist(), strict=True):
+        for (i, j), entry in zip(rows.entries, parameters[first_entry:].tolist(), strict=True):
             self.loadings[j] = self.loadings[j] + entry * rows.columns[i]
         self.scores = parameters[:width] @ rows.design
         if rows.offset is not None:
@@ -158,19 +110,30 @@ class Laplace:
         solved = self._solved_rows()
         pull = self._pull(solved)
         self._adjoint = adjoint = self.factor.solve(self._transposed_times(pull))
-        total = self.residuals + pull - self.curvature * self._times(adjoint)
+        shift = self._times(adjoint)
+        total = self.residuals + pull - self.curvature * shift
         self.value = self._penalised_loss + self.factor.log_determinant / 2
         self.value += float(pull @ self._last_change)
         slopes = []
+        if isinstance(rows, OrdinalRows):
+            slopes += self._threshold_slopes(rows, total, shift - self._last_change)
         for i, j in rows.entries:
             effect, span, column = pattern.effects[j], pattern.spans[j], rows.columns[i]
             slopes.append(
                 effect.sum(total, column) @ self.modes[span]
                 - effect.sum(self.residuals, column) @ adjoint[span]
-                + (self.curvature @ solved[j] * column if isinstance(column, float) else 0.0)
-                + (0.0 if isinstance(column, float) else self.curvature * column @ solved[j])
+                + self.curvature * column @ solved[j]
             )
         self.gradient = np.append(rows.design @ total, slopes)
+
+    def _threshold_slopes(
+        self, rows: OrdinalRows, total: Array, shift: Array, mean_residuals: Array | None = None
+    ) -> list[float]:
+        """The steps that gave `total`, the slope in each score, for each class's upper limit."""
+        interval = rows.interval(self.scores)
+        upper = interval.residuals[0] if mean_residuals is None else mean_residuals
+        upper += self._half_variances * rows.upper_curvature_slope(self.scores)
+        return list(rows.threshold_gradient(upper + interval.curvatures[0] * shift, total))
 
     def _solved_rows(self) -> list[Array]:
         """H^-1 A', at each row's own group of each effect."""
@@ -190,9 +153,16 @@ class Laplace:
             self._half_variances * self.rows.curvature_slope(self.scores, self.curvature)
         )
 
+    def total_score_variance(self) -> float:
+        """The rows' sum of their scores' variances, given their groups' outcomes."""
+        return 2 * float(self._half_variances.sum())
+
     def average_information(self) -> Array:
         """A cheap positive stand-in for the Hessian (Gilmour, Thompson and Cullis, 1995)."""
-        rows, moves = self.rows, []
+        rows, moves, extra = self.rows, [], np.zeros((0, 0))
+        if isinstance(rows, OrdinalRows):
+            columns, extra = rows.threshold_information(self.scores)
+            moves.append(columns)
         for i, j in rows.entries:
             effect, column = rows.pattern.effects[j], rows.columns[i]
             move = effect.spread(self.modes[rows.pattern.spans[j]], column)
@@ -201,7 +171,10 @@ class Laplace:
         columns = np.vstack([rows.design, *moves])
         weighted = columns * self.curvature
         sums = self._transposed_times(weighted)
-        return np.asarray(weighted @ columns.T - sums @ self.factor.solve(sums).T)
+        information: Array = weighted @ columns.T - sums @ self.factor.solve(sums).T
+        thresholds = slice(len(rows.design), len(rows.design) + len(extra))
+        information[thresholds, thresholds] += extra
+        return information
 
     def coefficient_information(self) -> Array:
         """(2, p, p): the Hessian in b, and the part of it that is only an estimate.
@@ -248,6 +221,7 @@ class Quadrature(Laplace):
         points: int,
     ) -> None:
         self._nodes, self._log_weights = _hermite_rule(points)
+        self._entry = parameters[-1]
         super().__init__(rows, parameters, near, tolerance)
 
     def _integrate(self) -> None:
@@ -256,11 +230,12 @@ class Quadrature(Laplace):
         away = self._nodes[:, None] * np.sqrt(variance)  # (nodes, groups), from the modes
         effects = self.modes + away
         logs = self._log_weights[:, None] - effects**2 / 2
-        residuals = np.empty((len(away), len(rows.y)))
+        is_ordinal = isinstance(rows, OrdinalRows)
+        by_side = np.empty((1 + is_ordinal, len(away), len(rows.y)))
         for run, scores in self._scores_at_nodes():
-            losses, found = rows.family.terms(scores[None], rows.y)
-            logs[run] -= group.sum(rows.weighted(losses))
-            residuals[run] = rows.weighted(found[0])
+            losses, by_side[:, run] = rows.terms(scores)
+            logs[run] -= group.sum(losses)
+        residuals = -by_side.sum(axis=0) if is_ordinal else by_side[0]
         largest = logs.max(axis=0)
         posterior = np.exp(logs - largest)
         posterior /= (sums := posterior.sum(axis=0))
@@ -269,16 +244,19 @@ class Quadrature(Laplace):
 
         # Were the rule exact, moving its nodes would change nothing: `drift` and `stretch` are 0.
         by_group = group.sum(residuals, column)
-        slopes = posterior * (group.sum(residuals, self.loadings[0]) + effects)
+        slopes = posterior * (self._entry * by_group + effects)
         drift, stretch = slopes.sum(axis=0), 1 - np.sum(slopes * away, axis=0)
         solved = group.spread(variance * stretch, self.loadings[0])
         pull = self._pull([solved])
         adjoint = variance * (self._transposed_times(pull) + drift)
-        pull -= self.curvature * self._times(adjoint)
+        pull -= self.curvature * (shift := self._times(adjoint))
         slope = np.sum(posterior * effects * by_group) + np.sum(self.curvature * solved * column)
         slope += group.sum(pull, column) @ self.modes - group.sum(self.residuals, column) @ adjoint
-        pull += np.einsum("kn,kn->n", group.spread(posterior), residuals)
-        self.gradient = np.append(rows.design @ pull, slope)
+        means = np.einsum("kn,skn->sn", group.spread(posterior), by_side)
+        total, thresholds = pull + (-means.sum(axis=0) if is_ordinal else means[0]), []
+        if isinstance(rows, OrdinalRows):
+            thresholds = self._threshold_slopes(rows, total, shift, means[0])
+        self.gradient = np.append(rows.design @ total, [*thresholds, slope])
 
     def coefficient_information(self) -> Array:
         """Louis's identity: the mean curvature less the variance of the groups' gradients."""
@@ -312,10 +290,3 @@ def _hermite_rule(points: int) -> tuple[Array, Array]:
     """Nodes, and the logarithms of weights for an integrand that has its own normal density."""
     nodes, weights = hermegauss(points)
     return nodes, np.log(weights / weights.sum()) + nodes**2 / 2
-
-
-def _risks(scores: Array) -> Array:
-    risks = np.negative(scores)
-    np.exp(risks, out=risks)  # an overflow gives a risk of 0
-    risks += 1
-    return np.reciprocal(risks, out=risks)

@@ -7,8 +7,23 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.families.links import Link
+from berkson.errors import InputError
 from berkson.inference.records import Separation
 from berkson.inference.tails import critical_value
+
+
+class SeparatedError(InputError):
+    """The fixed effects are separated completely or, for an ordinal outcome, at all."""
+
+    def __init__(self, separation: Separation) -> None:
+        super().__init__(separation)
+        self.separation = separation
+
+    def __str__(self) -> str:
+        return (
+            "The predictors separate the classes, so the mixed model has no finite estimate. Fit "
+            "it without the random terms to see which do, and drop those or merge their levels."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +89,11 @@ class TermFit:
 
 @dataclass(frozen=True, eq=False)
 class MixedFit:
-    coef: Array  # (1 + p,): NaN where aliased, and infinite or NaN where separated
+    coef: Array  # (1 + p + thresholds,): NaN where aliased, and infinite or NaN where separated
     scoring_coef: Array  # finite
     aliased: Array
     separation: Separation | None
-    covariance_root: Array  # (1 + p, r), from the joint information of coefficients and variances
+    covariance_root: Array  # (len(coef), r), from the joint information with the variances
     terms: tuple[TermFit, ...]
     loglik: float  # without binomial coefficients, as the engine's
     ordinary_loglik: float  # with no random effect

@@ -10,7 +10,8 @@ from berkson.engine.solvers.line_search import is_sufficient, shortened
 from berkson.engine.threads import parallel_map
 from berkson.errors import ConvergenceError
 from berkson.inference.basis import inverse_root
-from berkson.inference.grouped.mixed_likelihood import GroupedRows, Laplace, Quadrature
+from berkson.inference.grouped.mixed_likelihood import Laplace, Quadrature
+from berkson.inference.grouped.mixed_rows import GroupedRows
 
 POINTS = (5, 9, 15, 25, 41, 65, 101, 161, 255)  # tried in turn
 _LARGEST_SD = 200.0  # in units of the score
@@ -26,6 +27,10 @@ class Point:
     parts: list[Laplace]
     value: float
     gradient: Array
+
+    @property
+    def largest_sd(self) -> float:
+        return float(np.abs(self.parameters[-len(self.parts[0].rows.entries) :]).max())
 
     def moved(self, step: Array, points: int | None = None) -> "Point":
         # A long step is not the last, so its modes may be rough.
@@ -59,29 +64,37 @@ class Search:
         self._adaptive, self._width = adaptive, len(start.parts[0].rows.design)
         steering = np.sum(parallel_map(Laplace.average_information, start.parts), axis=0)
         steering += np.diag(1e-9 * steering.diagonal() + 0.1)
-        self._coefficient_axes = inverse_root(steering[: self._width, : self._width])
-        self.root = inverse_root(steering)
-        self._inverse = self.root @ self.root.T
+        self.root, self._rescalings = inverse_root(steering), 0
         for _ in range(30):
-            self._descend()
             while not self.settled and self.top.points < POINTS[-1]:
+                self._descend(roughly=True)
                 self._add_points()
+            self._descend()
+            if adaptive and not self.settled and self.top.largest_sd > _LARGEST_SD / 10:
+                break  # only the quadrature's error is holding the variance back
             if self._finish():
                 return
         raise _unbounded()
 
-    def _descend(self) -> None:
-        for _ in range(20 + len(self._inverse) - self._width):
-            before, step = self.top, -self._inverse @ self.top.gradient
-            if _is_negligible(step, before.gradient) or not self._advance(step):
+    def _descend(self, roughly: bool = False) -> None:
+        """BFGS, in the product form that updates a root of the inverse Hessian."""
+        for _ in range(20 + len(self.root) - self._width):
+            before, whitened = self.top, self.top.gradient @ self.root
+            step = -self.root @ whitened
+            near = roughly and np.abs(step).max() < 0.01 * min(before.largest_sd, 1.0)
+            if near or self._is_negligible(step) or not self._advance(step):
                 return
-            step, change = (
-                self.top.parameters - before.parameters,
-                self.top.gradient - before.gradient,
-            )
+            step = self.top.parameters - before.parameters
+            change = self.top.gradient - before.gradient
             if (curvature := step @ change) > 0:
-                turn = np.eye(len(step)) - np.outer(step, change) / curvature
-                self._inverse = turn @ self._inverse @ turn.T + np.outer(step, step) / curvature
+                along = -whitened / np.linalg.norm(whitened)
+                self.root += np.outer(step, along / curvature**0.5 - change @ self.root / curvature)
+
+    def _is_negligible(self, step: Array, slack: float = 1.0) -> bool:
+        """Whether the Hessian here is the maximum's to four digits, so that one step finishes."""
+        squared_errors = -step @ self.top.gradient / slack**2
+        short = np.abs(step).max() < slack * 5e-5 * min(4 * self.top.largest_sd, 1.0)
+        return bool(squared_errors < 1e-9 or (squared_errors < 1e-3 and short))
 
     def _advance(self, step: Array) -> bool:
         """Armijo's backtracking, from a step that no more than doubles the parameters."""
@@ -95,7 +108,7 @@ class Search:
                 continue
             if is_sufficient(rise := trial.value - top.value, length, slope, top.value):
                 self.top, self.iterations = trial, self.iterations + 1
-                if np.abs(trial.parameters[self._width :]).max() > _LARGEST_SD:
+                if trial.largest_sd > _LARGEST_SD:
                     raise _unbounded()
                 return True
             length = float(shortened(rise, length, slope))
@@ -108,26 +121,28 @@ class Search:
         change = self.top.gradient - coarse.gradient
         # The finer rule, which is kept, is nearer still: within a thousandth of a standard error.
         self.settled = bool(
-            change @ self._inverse @ change < 1e-5
+            np.linalg.norm(change @ self.root) < 3e-3
             and abs(self.top.value - coarse.value) < 1e-4 + 1e-7 * coarse.value
         )
-        self._descend()
 
     def _finish(self) -> bool:
         """Take Newton's step, or leave a saddle. True if that has reached the maximum."""
         axes, hessian = self._hessian()
         sizes, turn = np.linalg.eigh(hessian)
         self.root = axes @ turn / np.sqrt(np.maximum(np.abs(sizes), _FLAT))
-        self._inverse, gradient = self.root @ self.root.T, self.top.gradient
-        step = -self._inverse @ gradient
+        gradient = self.top.gradient
+        step = -self.root @ (gradient @ self.root)
         if sizes[0] < -_FLAT:  # a variance of 0 is stationary even where it should grow
             away, before = self.root[:, 0] * -np.copysign(1, self.root[:, 0] @ gradient), self.top
             if self._advance(step + 0.3 * away) and self.top.value < before.value - 1e-8:
                 return False
             self.top = before
-        if not _is_negligible(step / 3, gradient / 3):
-            # Where no step gains anything that can be measured, this is the top.
-            return not self._advance(step) and -step @ gradient < 1e-5
+        # Where no step gains anything that can be measured, this is the top too.
+        if not self._is_negligible(step, 3) and (self._advance(step) or -step @ gradient > 1e-5):
+            return False
+        if np.abs(np.log10(np.abs(sizes) + 1e-9)).max() > 2 and self._rescalings < 3:
+            self._rescalings += 1  # the axes were far from a standard error long
+            return False
         last = self.top.moved(step)
         if last.value <= self.top.value + 1e-7:
             self.top = last
@@ -141,25 +156,21 @@ class Search:
         top, width = self.top, self._width
         with np.errstate(over="ignore", under="ignore"):
             parts = parallel_map(lambda part: part.coefficient_information(), top.parts)
-        block, estimated = self._coefficient_axes.T @ np.sum(parts, axis=0) @ self._coefficient_axes
-        shares, turn = np.linalg.eigh(estimated)
-        errors = np.sqrt(self._inverse.diagonal()[width:])
-        axes = block_diag(self._coefficient_axes @ turn, np.diag(np.minimum(errors, 1.0)))
-        hessian = block_diag(turn.T @ block @ turn, np.zeros((len(errors), len(errors))))
+        axes = np.linalg.qr(self.root[::-1].T, mode="r").T[::-1, ::-1].copy()  # upper triangular
+        reach = np.linalg.norm(axes[width:, width:], axis=0) / max(top.largest_sd, 1.0)
+        axes[:, width:] /= np.maximum(reach, 1.0)
+        block, estimated = np.sum(parts, axis=0)
+        own = axes[:width, :width]
+        shares, turn = np.linalg.eigh(own.T @ estimated @ own)
+        own[:] = own @ turn
+        hessian = block_diag(own.T @ block @ own, np.eye(len(reach)))
         # Louis's identity holds only as far as the quadrature is exact.
         inexact = top.points > 1 and not (self._adaptive and self.settled)
-        unknown = np.append((shares > _TRUSTED) | inexact, np.ones(len(errors), bool))
+        unknown = np.append((shares > _TRUSTED) | inexact, np.ones(len(reach), bool))
         for i in np.flatnonzero(unknown):
             change = top.moved(_DIFFERENCE * axes[:, i]).gradient - top.gradient
             hessian[i] = hessian[:, i] = change @ axes / _DIFFERENCE
-        scales = 1 / np.sqrt(np.maximum(np.abs(hessian.diagonal()), _FLAT))
-        return axes * scales, hessian * scales * scales[:, None]
-
-
-def _is_negligible(step: Array, gradient: Array) -> bool:
-    """Whether the Hessian here is the maximum's to four digits, so that one step on it finishes."""
-    squared_errors = -step @ gradient
-    return bool(squared_errors < 1e-9 or (squared_errors < 1e-3 and np.abs(step).max() < 5e-5))
+        return axes, hessian
 
 
 def _unbounded() -> ConvergenceError:

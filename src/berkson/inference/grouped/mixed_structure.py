@@ -95,11 +95,10 @@ class Structure:
 def _check_groups(factor: Grouping, y: Array, name: str) -> None:
     if factor.count < 2:
         raise InputError(f"There is one group in {name}, so it has no variance. Drop the term.")
-    events = factor.sum(y)
-    if not np.any((events > 0) & (events < factor.sizes)):
+    if np.array_equal(y, factor.spread(np.round(y[factor.members]))):
         raise InputError(
-            f"No group in {name} has both outcomes, so the data put no limit on the variance "
-            "between its groups. Drop the term, and fit one row for each group."
+            f"No group in {name} has two different outcomes, so the data put no limit on the "
+            "variance between its groups. Drop the term, and fit one row for each group."
         )
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.threads import parallel_map
-from berkson.inference.grouped.mixed_likelihood import GroupedRows
 from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm, TermFit
+from berkson.inference.grouped.mixed_rows import GroupedRows
 from berkson.inference.grouped.mixed_search import Point, Search
 from berkson.inference.grouped.mixed_structure import Structure, Term
 
@@ -23,9 +23,10 @@ def starting_entries(
     """
 
     def group_sums(rows: GroupedRows) -> list[Array]:
-        scores = ordinary @ rows.design + (0.0 if rows.offset is None else rows.offset)
+        slopes, thresholds = np.split(ordinary, [len(rows.design)])
+        scores = slopes @ rows.design + (0.0 if rows.offset is None else rows.offset)
         with np.errstate(over="ignore"):
-            residuals, curvature = rows.derivatives(scores)
+            residuals, curvature = rows.with_thresholds(thresholds).derivatives(scores)
         by_effect = zip(rows.pattern.effects, rows.columns, strict=True)
         return [np.array([g.sum(residuals, z), g.sum(curvature, z * z)]) for g, z in by_effect]
 
@@ -67,9 +68,7 @@ def describe_terms(
     nudge = 1e-4 * (vanishing & [i == j for i, j in structure.entries])
     probe = top
     if nudge.any():
-        probe = top.moved(
-            np.append(0 * top.parameters[:-count], entries + nudge - top.parameters[-count:]), 1
-        )
+        probe = top.moved(np.append(top.parameters[:-count], entries + nudge) - top.parameters, 1)
     weight = sum(p.rows.weighted(np.ones(len(p.rows.y))).sum() for p in top.parts)
 
     fits, first = [], 0
