@@ -349,3 +349,21 @@ absorbed.fit_absorbed(data, [row % 3, row % 5]), conditional.fit_conditional(dat
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_slope_that_only_rows_separated_by_the_factors_tell_of_is_undetermined():
+    X, y, (a, b) = simulated(400, [60, 20])
+    # Two blocks of levels, linked only by events in one direction.
+    a, b = np.r_[a, 0, 1], np.r_[b + 20 * (a >= 30), 20, 21]
+    fit = absorbed(np.block([[X, 0 * X[:, :1]], [X[:2], np.eye(2, 1)]]), np.r_[y, 1, 1], a, b)
+    assert fit.separated[-2:].all() and not fit.aliased
+    assert list(np.isfinite(fit.estimates[0, 1:])) == [True, True, True, False]
+
+
+@both
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_values_that_are_not_finite_are_refused(fit_by, value):
+    X, y, (sets,) = simulated(100, [4])
+    X[7, 1] = value
+    with pytest.raises(InputError, match="missing, infinite"):
+        fit_by(X, y, sets)

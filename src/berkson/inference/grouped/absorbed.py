@@ -56,17 +56,17 @@ class _Absorbed(WithinProblem):
         self._weights, self._offset = part(self.data.weights, rows), part(sample.offset, rows)
         self.X = np.empty((len(rows), sample.X.shape[1]))
         # A tile's sums by level must not outweigh its rows.
-        self._tiles = runs(len(rows), max(_TILE // (self.X.shape[1] + 4), factors.size))
+        self._tiles = runs(len(rows), max(_TILE // (self.X.shape[1] + 4), 4 * factors.size))
         self._indicators = parallel_map(factors.indicators, self._tiles)
         self._transposed = [each.T for each in self._indicators]
 
+        @np.errstate(all="ignore")
         def fill(k: int) -> Several:
             x = self.X[self._tiles[k]]
             np.subtract(sample.gather(rows[self._tiles[k]]), sample.shift, out=x)
             return Several([x.T @ x, self._transposed[k] @ x])
 
-        with np.errstate(all="ignore"):
-            gram, cross = total(parallel_map(fill, range(len(self._tiles))))
+        gram, cross = total(parallel_map(fill, range(len(self._tiles))))
         self.centred = np.sqrt(gram.diagonal())
         self.uncentred = np.hypot(self.centred, sample.shift * len(rows) ** 0.5)
         self._unweighted = Projection(factors, np.ones(len(rows)))

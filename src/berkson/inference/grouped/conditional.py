@@ -99,11 +99,11 @@ class _Conditional(WithinProblem):
                 self._batches.append(_Batch(slice(a, b), slice(ends[a], ends[b]), size, is_simple))
         self.X = np.empty((len(rows), width))
         self._offset = None if sample.offset is None else sample.offset[self.rows].astype(float)
-        with np.errstate(all="ignore"):
-            sums = total(parallel_map(self._fill, self._batches))
+        sums = total(parallel_map(self._fill, self._batches))
         self.gram, self.uncentred = sums[1:], np.sqrt(sums[0])
         self.centred = np.sqrt(self.gram.diagonal())
 
+    @np.errstate(all="ignore")
     def _fill(self, batch: _Batch) -> Array:
         """Subtracts one row from each set, which leaves a constant column exactly 0."""
         flat, out = self.sample.gather(self.rows[batch.rows]), batch.of(self.X)

@@ -32,6 +32,7 @@ class UnitScores(ABC):
     """The gradients of the independent units, rows or sets, in the working parameters."""
 
     unit_rows: Array  # a row of the data for each unit
+    n_absorbed = 0, True  # free parameters beside the slopes, and whether that count is exact
 
     @abstractmethod
     def contributions(self) -> Array:
@@ -112,7 +113,7 @@ class GroupedFit:
             return Covariance(self.transform)
         units = self.units(units)
         if isinstance(variance, Robust):  # so that n / (n - k) counts the absorbed parameters
-            units = Units(units.nobs * size / self.n_parameters, units.counts)
+            units = Units(units.nobs * size / (size + self.scores.n_absorbed[0]), units.counts)
         scores: Any = self.scores
         found = variance.estimate(self.bread, scores, units)
         null_root = None if found.null_root is None else self.transform @ found.null_root

@@ -58,7 +58,7 @@ class WithinProblem(Objective, StepRule, UnitScores):
     centred: Array  # their original lengths, with and without their means
     uncentred: Array
     point: WithinPoint  # the optimum, once found
-    n_absorbed = 0, True
+    iterations = 0
 
     def __init__(self, sample: Sample, rows: Array) -> None:
         super().__init__(sample.data, np.zeros(0))
@@ -102,22 +102,32 @@ class WithinProblem(Objective, StepRule, UnitScores):
         self.aliased, self.relations, _, root = find_relations(within, self.centred, self.uncentred)
         self.transform = self.transform[:, ~self.aliased]
         if is_well_conditioned(root.T @ root, squares[~self.aliased]):
-            self.X = self.X @ self.transform
+            self.X, self.gram = self.X @ self.transform, root.T @ root
         else:
             self.transform = self.transform @ np.linalg.inv(root)
-            self.X = within @ self.transform
+            self.X, self.gram = within @ self.transform, np.eye(len(root))
 
     def descend(self, point: Point, may_separate: bool = False) -> Status:
         finish = minimise(self, self, point, replace(_GOAL, may_separate=may_separate))
         assert isinstance(finish.point, WithinPoint)
-        self.point, self.iterations = finish.point, finish.iterations
+        self.point, self.iterations = finish.point, self.iterations + finish.iterations
         return finish.status
+
+    def may_hide_separation(self) -> bool:
+        """Whether a long step may have left separated rows too little curvature to be noticed."""
+        weight = self.data.total_weight / self.data.n_rows
+        if min(np.abs(each).min() for each in self.point.residuals) > 1e-11 * weight:
+            return False
+        squares = 1e-2 * weight * self.gram.diagonal()
+        return len(self.sample.codes) > 1 or not is_well_conditioned(self.information(), squares)
 
     def settled(self) -> Array:
         """The rows whose residuals are too large for them to be separated."""
         y, scale = self.data.y[self.rows], max(self.point.value, 0.01 * self.data.total_weight)
         sizes = np.abs(np.concatenate(self.point.residuals))
-        settled: Array = (sizes > 30 * FLAT * scale) | ((y > 0) & (y < 1))
+        # In the tail of a probit or cloglog, a residual is many times its row's loss.
+        margin = np.where(sizes > 0.01 * weights_of(self.data, self.rows), 30, 1000)
+        settled: Array = (sizes > margin * FLAT * scale) | ((y > 0) & (y < 1))
         return settled
 
 
@@ -131,7 +141,9 @@ def fit_within(
     X, coef, held = _dense(data), np.zeros(data.n_columns), held or {}
     coef[list(held)] = list(held.values())
     free = np.setdiff1d(np.arange(1, data.n_columns), list(held))
-    sample, shift = Sample(data, X, own_shift(X), data.offset, codes), own_shift(X)
+    with np.errstate(all="ignore"):  # `drop_aliased` reports any NaN or infinity
+        shift = own_shift(X)
+    sample = Sample(data, X, shift, data.offset, codes)
     if held:
         offset = (X - shift) @ coef[1:] + (0.0 if data.offset is None else data.offset)
         sample = Sample(data, X.take(free - 1, axis=1), shift[free - 1], offset, codes)
@@ -147,14 +159,17 @@ def fit_within(
             for column, relation in zip(free[problem.aliased], problem.relations, strict=True)
         }
         null_loglik, (n_absorbed, is_exact) = problem.null_loglik(rows), problem.n_absorbed
-        while (found := _maximise(problem, X, start, free)) is not None:
+        while fitted.any() and (found := _maximise(problem, X, start, free)):
             fitted[found[0]] = False
             signs[free] = np.where(signs[free] == 0, found[1], signs[free])
             direction[free] += found[2]
-            if not fitted.any():
-                break
-            problem = kind(sample, np.flatnonzero(fitted))
-            problem.drop_aliased()
+            undetermined = ~np.isin(free, list(aliased))
+            if fitted.any():
+                problem = kind(sample, np.flatnonzero(fitted))
+                problem.drop_aliased()
+                undetermined = problem.relations[undetermined[problem.aliased]].any(axis=0)
+            # The factors alone may have separated every row that told of a slope.
+            signs[free[undetermined & (signs[free] == 0)]] = np.nan
         transform, bread = np.zeros((len(coef), 0)), np.empty((0, 0))
         relations, null_coef = np.eye(len(coef))[free], np.zeros(len(coef))
         effects = null_effects = tuple(np.empty(0) for _ in codes if n_absorbed)
@@ -209,7 +224,7 @@ def _maximise(
     problem: WithinProblem, X: Array, start: GroupedFit | None, free: Array
 ) -> tuple[Array, Array, Array] | None:
     """Leaves the optimum in `problem`, or gives the separated rows, signs and direction."""
-    sample, rows, problem.iterations = problem.sample, problem.rows, 0
+    sample, rows = problem.sample, problem.rows
     signs, direction, kept = np.zeros(len(free)), np.zeros(len(free)), ~problem.aliased
     if len(separated := problem.separated_at_once()):
         return separated, signs, direction
@@ -224,9 +239,7 @@ def _maximise(
         warm = problem.evaluate(problem.start(slopes, scores))
         point = warm if warm.value < point.value else point
     status = problem.descend(point, may_separate=True)
-    # A long step may leave separated rows too little curvature for the solver's own test.
-    least = min(np.abs(each).min() for each in problem.point.residuals)
-    if status is not Status.CONVERGED or least < 1e-11 * problem.data.total_weight / len(X):
+    if status is not Status.CONVERGED or problem.may_hide_separation():
         from berkson.inference.grouped.within_separation import find_separated
 
         shift, scores = sample.shift[kept], np.concatenate(problem.point.scores)
@@ -236,8 +249,7 @@ def _maximise(
             signs[kept], direction[kept] = found.signs, found.direction
             return rows[found.rows], signs, direction
     if status is not Status.CONVERGED:
-        steps, status = problem.iterations, problem.descend(problem.point)
-        problem.iterations += steps
+        status = problem.descend(problem.point)
     if status is not Status.CONVERGED:
         raise ConvergenceError(
             f"The fit stopped short of its maximum after {problem.iterations} steps. Look for a "
