@@ -17,7 +17,7 @@ from berkson.engine.objective import Point
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.storage.sums import Several
 from berkson.engine.threads import parallel_map
-from berkson.inference.grouped.factors import Factors, Projection
+from berkson.inference.grouped.factors import RIDGE, Factors, Projection
 from berkson.inference.grouped.within import GroupedFit
 from berkson.inference.grouped.within_fit import (
     Sample,
@@ -123,6 +123,8 @@ class _Absorbed(WithinProblem):
         solved = projection.solve(np.column_stack([point.cross, effects]), 1e-9 if exact else 1e-4)
         response, alone = solved[:, :-1], solved[:, -1]
         schur = self._eliminate(projection, point.gram, point.cross, response)
+        # Where a separating direction has no curvature left, its gradient is rounding error.
+        schur += np.diag(RIDGE * point.gram.diagonal())
         move = -Cholesky(schur).solve(slopes - effects @ response)
         direction = np.append(move, -alone - response @ move)
         decrease = -0.5 * float(point.gradient[0] @ direction)

@@ -19,7 +19,7 @@ from berkson.engine.matrix.block import ALL_ROWS, total
 from berkson.engine.threads import lent_to_blas, stop_if_cancelled
 from berkson.errors import ConvergenceError
 
-_RIDGE = 1e-12  # of the diagonal: factors are always collinear, if only through the intercept
+RIDGE = 1e-12  # of the diagonal: factors are always collinear, if only through the intercept
 _MOST_RANKED = 2000  # levels beyond the largest factor's, up to which their rank is found
 _MOST_ITERATIONS = 50_000
 
@@ -100,7 +100,7 @@ class Projection:
             entries = np.tile(weights, len(factors.cells))
             table = sparse.csr_array((entries, places), (factors.size, rest))
             self._cross = sparse.diags_array(1 / self._roots[:, 0]) @ table[:first]
-        ridged = sparse.diags_array(self._diagonal[first:, 0] * (1 + _RIDGE))
+        ridged = sparse.diags_array(self._diagonal[first:, 0] * (1 + RIDGE))
         self._among = table[first:] + table[first:].T + ridged
 
     @cached_property

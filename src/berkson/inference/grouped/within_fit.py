@@ -161,7 +161,8 @@ def fit_within(
         null_loglik, (n_absorbed, is_exact) = problem.null_loglik(rows), problem.n_absorbed
         while fitted.any() and (found := _maximise(problem, X, start, free)):
             fitted[found[0]] = False
-            signs[free] = np.where(signs[free] == 0, found[1], signs[free])
+            # An earlier round saw only part of the cone, so its signs may not hold on the whole.
+            signs[free] = np.where(signs[free] == 0, found[1], np.nan)
             direction[free] += found[2]
             undetermined = ~np.isin(free, list(aliased))
             if fitted.any():
@@ -232,9 +233,8 @@ def _maximise(
     if start is not None and start.separation is None:
         scores = X @ start.finite_part[0, 1:]
         for effects, codes in zip(start.effects, sample.codes, strict=False):
-            scores += np.where(np.isfinite(effects), effects, -scores.mean()).take(
-                codes, mode="clip"
-            )
+            known = np.where(np.isfinite(effects), effects, -scores.mean())
+            scores += known.take(codes, mode="clip")
         slopes = np.linalg.solve(problem.transform[kept], start.finite_part[0, free[kept]])
         warm = problem.evaluate(problem.start(slopes, scores))
         point = warm if warm.value < point.value else point
