@@ -20,7 +20,7 @@ from berkson.inference.grouped.mixed_structure import Structure
 from berkson.inference.grouped.mixed_variances import describe_terms, starting_entries
 from berkson.inference.maximum import FAR, find_maximum, loss_at
 
-MOST_CELLS = 250_000_000  # of the fixed design, which is held dense: 2 GB
+MOST_CELLS = 250_000_000  # of the fixed design, which is held dense, as given and whitened: 4 GB
 MOST_CLASSES = 50  # of an ordinal outcome: each threshold's error costs a pass
 # A score's mean variance given its group's outcomes. Pairs reach this at an sd of about 6. Beyond
 # it, Laplace's approximation has maxima at sds of 20 to 130 in data simulated with 0 to 3.
@@ -71,7 +71,7 @@ def fit_mixed(
         first = evaluate([(rows, None) for rows in parts], np.append(coefficients, entries), points)
         search = Search(first, adaptive=points > 1 and quadrature == "auto")
         if points == 1 and quadrature == "auto":
-            _check_approximation(search.top, len(positions))
+            _check_approximation(search.top, data.total_weight)
         terms = describe_terms(effects, structure, chunks, search)
 
     top, width = search.top, len(coefficients)
@@ -163,7 +163,7 @@ def _holding(data: Dataset, held: dict[int, float]) -> Dataset:
     if data.offset is not None:
         offset += data.offset
     design[:, list(held)] = 0.0
-    intercept = data.intercept and 0 not in held
+    intercept = bool(data.family.n_thresholds) or (data.intercept and 0 not in held)
     return make_dataset(design[:, 1:], data.y, data.family, data.weights, offset, intercept)
 
 
@@ -187,8 +187,8 @@ def _check_data(data: Dataset) -> None:
         )
 
 
-def _check_approximation(top: Point, n_rows: int) -> None:
-    if sum(each.total_score_variance() for each in top.parts) > _MOST_SCORE_VARIANCE * n_rows:
+def _check_approximation(top: Point, weight: float) -> None:
+    if sum(each.total_score_variance() for each in top.parts) > _MOST_SCORE_VARIANCE * weight:
         raise ConvergenceError(
             "Too few groups have different outcomes within them for Laplace's approximation, "
             "which would give a variance that is far too large. Keep a single random intercept, "

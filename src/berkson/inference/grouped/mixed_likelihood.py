@@ -154,8 +154,8 @@ class Laplace:
         )
 
     def total_score_variance(self) -> float:
-        """The rows' sum of their scores' variances, given their groups' outcomes."""
-        return 2 * float(self._half_variances.sum())
+        """The weighted sum of the scores' variances, given their groups' outcomes."""
+        return 2 * float(self.rows.weighted(self._half_variances).sum())
 
     def average_information(self) -> Array:
         """A cheap positive stand-in for the Hessian (Gilmour, Thompson and Cullis, 1995)."""

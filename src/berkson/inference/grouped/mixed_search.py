@@ -17,7 +17,7 @@ POINTS = (5, 9, 15, 25, 41, 65, 101, 161, 255)  # tried in turn
 _LARGEST_SD = 200.0  # in units of the score
 _DIFFERENCE = 2e-4  # standard errors, for differences of the gradient
 _TRUSTED = 1e-3  # the share of the information, in any direction, that may be an estimate
-_FLAT = 1e-3  # curvature, beside that along the axes, that differences cannot tell from 0
+_FLAT = 1e-3  # curvature along an axis, which should be near 1, that differences cannot tell from 0
 
 
 @dataclass(frozen=True, eq=False)
