@@ -168,7 +168,8 @@ def fit_within(
             if fitted.any():
                 problem = kind(sample, np.flatnonzero(fitted))
                 problem.drop_aliased()
-                undetermined = problem.relations[undetermined[problem.aliased]].any(axis=0)
+                new = problem.relations[undetermined[problem.aliased]]
+                undetermined = np.abs(new).sum(axis=0) > 0
             # The factors alone may have separated every row that told of a slope.
             signs[free[undetermined & (signs[free] == 0)]] = np.nan
         transform, bread = np.zeros((len(coef), 0)), np.empty((0, 0))
