@@ -109,6 +109,15 @@ def test_an_order_that_cannot_be_known_is_refused():
             model.predict(parts()[COLUMNS], offset=y).compute()
 
 
+@pytest.mark.parametrize("n_partitions", [1, 2])
+def test_a_merge_without_a_shuffle_has_no_fixed_order_either(n_partitions):
+    keys = parts(pd.DataFrame({"key": np.arange(300)}), n_partitions)
+    frame = keys.merge(parts(), on="key", broadcast=True)
+    assert_paired(frame, TABLE)
+    with pytest.raises(InputError, match="same Dask shuffle"):
+        LogisticRegression().fit(frame[COLUMNS], frame.y.compute().to_numpy())
+
+
 def test_a_persisted_frame_has_one_order():
     frame = parts().shuffle("key").persist()
     found = LogisticRegression().fit(frame[COLUMNS].values, frame.y.compute())

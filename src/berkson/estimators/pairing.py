@@ -10,9 +10,9 @@ import numpy as np
 from berkson.engine.recipe import check_columnwise
 from berkson.errors import InputError
 
-# Dask has no way to ask whether an order is repeatable, so its tasks are recognised by name.
-_SHUFFLE_RESULT = re.compile(r"(disk|task|simple|p2p)shuffle|hashjoin")
-_SHUFFLE_STEP = re.compile(r"shuffle-(partition|barrier)|group-\w+shuffle")
+# Dask has no way to ask whether an order is repeatable, so its tasks are recognised by name. A
+# merge that needs no shuffle still orders its rows by how the optimiser groups the partitions.
+_REORDERING = re.compile(r"(disk|task|simple|p2p)shuffle|hashjoin|broadcastjoin|blockwisemerge")
 
 
 def is_partitioned(values: Any) -> bool:
@@ -69,13 +69,19 @@ def reordered(name: str) -> InputError:
 
 
 def shuffles(values: Any) -> frozenset[str]:
-    """The names of the shuffles that computing a Dask collection would run."""
+    """The names of the shuffles and merges that computing a Dask collection would run."""
     if not is_partitioned(values):
         return frozenset()
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in values.__dask_graph__()}
-    if not any(map(_SHUFFLE_STEP.search, names)):  # a persisted result keeps its name
-        return frozenset()
-    return frozenset(filter(_SHUFFLE_RESULT.match, names))
+    from dask.task_spec import Task
+
+    # A persisted result keeps its name, but is data or a future rather than a task.
+    keys = (
+        key
+        for key, node in values.__dask_graph__().items()
+        if isinstance(node, Task) or type(node) is tuple
+    )
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
+    return frozenset(filter(_REORDERING.match, names))
 
 
 def _has_labels(values: Any) -> bool:

@@ -100,6 +100,7 @@ class ClusterShards(Shards[Item]):
 def local_cluster(n_workers: int, **options: Any) -> Iterator[Any]:
     """Worker processes of one thread each, on this machine only, that leave no file behind.
 
+    They serve the command line, which only reads files, and have no scratch folder for a shuffle.
     `security=True` admits only a client that is given the cluster's own TLS credentials.
     """
     with TemporaryDirectory(prefix="berkson-", ignore_cleanup_errors=True) as folder:
