@@ -1,6 +1,7 @@
 """Exact quantiles, interpolated as in NumPy and R, of columns that may be in pieces.
 
-One piece is sorted. Several are never brought together: each pass counts a column's values in
+One piece is sorted, or if long only partitioned around the wanted ranks (quickselect).
+ Several are never brought together: each pass counts a column's values in
 narrow bins, and the next looks only inside the bin that holds the wanted rank. Once a bin holds few
 enough values, they are fetched. Two such passes usually suffice.
 """
@@ -18,6 +19,7 @@ from berkson.engine.threads import parallel_map
 
 Shares = Sequence[float] | Array
 
+_ROWS_FOR_SELECTION = 50_000
 _BINS_IN_A_PASS = 200_000
 _VALUES_FETCHED = 2_000_000  # in a pass
 _SHARE_FETCHED = 0.01  # of a column, at most
@@ -75,10 +77,29 @@ def _between(values: Array, fractions: Array) -> Array:
 
 def _ranked(x: Array, ranks: Array, frequencies: Array | None) -> Array:
     """The values at these ranks. A rank past the end gets the largest."""
-    x, frequencies = _in_order(x, frequencies)
+    if frequencies is None and x.shape[-1] > _ROWS_FOR_SELECTION and ranks.size <= 20:
+        x = x.copy()
+        for column in np.atleast_2d(x):
+            _select(column, np.unique(ranks.astype(np.intp).clip(0, len(column) - 1)))
+    else:
+        x, frequencies = _in_order(x, frequencies)
     if frequencies is not None:
         ranks = np.cumsum(frequencies).searchsorted(ranks, "right")
     return x.take(ranks.astype(np.intp), axis=-1, mode="clip")
+
+
+def _select(x: Array, ranks: Array) -> None:
+    """Put the values of these ascending ranks in place. NumPy vectorises only one rank a call."""
+    if not len(ranks):
+        return
+    rank = ranks[np.abs(ranks - len(x) // 2).argmin()] if ranks[0] else 0
+    if rank in (0, len(x) - 1):  # as the neighbour of a rank that is in place is
+        extreme = x.argmax() if rank else x.argmin()
+        x[[rank, extreme]] = x[[extreme, rank]]
+    else:
+        x.partition(rank)
+    _select(x[:rank], ranks[ranks < rank])
+    _select(x[rank + 1 :], ranks[ranks > rank] - rank - 1)
 
 
 def _in_order(x: Array, frequencies: Array | None) -> tuple[Array, Array | None]:
