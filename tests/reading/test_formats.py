@@ -89,7 +89,8 @@ def test_a_frame_keeps_its_own_types():
     assert table["region"].levels == ("EU", "NA")
     assert table["month"].levels == ("9", "10")
     np.testing.assert_equal(table["dose"].values, [0.5, np.nan])
-    assert len(table.notices) == 3
+    assert len(table.notices) == 4
+    assert "'region' has 'NA' among its levels" in table.notices[0]
 
 
 def test_one_stray_word_in_a_frame_is_named():

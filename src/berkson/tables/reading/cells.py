@@ -14,6 +14,7 @@ from berkson.tables.reading.columns import label
 from berkson.tables.reading.dates import duration_label
 from berkson.tables.reading.levels import Codes, count_codes
 from berkson.tables.reading.markers import GAPS_IN_NUMBERS
+from berkson.tables.reading.options import Conventions
 from berkson.tables.reading.part import Cells, Labelled
 
 Key = TypeVar("Key")
@@ -200,18 +201,22 @@ def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:
 
 
 def _widened(values: NDArray[Any]) -> NDArray[np.float64]:
-    """As float64, where a float32 column of short decimals such as 0.1 equals its text."""
+    """As float64, where a float32 column of short decimals such as 0.1 equals its text.
+
+    Each row of a matrix is a column.
+    """
     wide = values.astype(np.float64, copy=False)
-    if values.dtype != np.float32 or not len(values) or len(str(values[0])) > 8:
+    if values.dtype != np.float32:
         return wide
-    step = len(values) // 100 + 1
-    sample = wide[::step][np.isfinite(wide[::step])]
-    places = 6 - len(str(int(np.abs(sample).max(initial=0))).lstrip("0"))
-    short = sample.round(max(places, 0))
-    if (short == sample).all() or (short.astype(np.float32) != sample).any():
+    sample = np.nan_to_num(wide[..., :: wide.shape[-1] // 100 + 1], posinf=0, neginf=0)
+    largest = np.abs(sample).max(axis=-1, keepdims=True, initial=0.1)
+    scale = 10 ** np.maximum(5 - np.floor(np.log10(largest)), 0)  # for six digits
+    short = np.rint(sample * scale) / scale
+    is_short = (short.astype(np.float32) == sample).all(axis=-1, keepdims=True)
+    if not (is_short & (short != sample)).any():
         return wide
-    short = wide.round(max(places, 0))
-    return np.where(short.astype(np.float32) == values, short, wide)
+    short = np.rint(wide * scale) / scale
+    return np.where(is_short & (short.astype(np.float32) == values), short, wide)
 
 
 def is_number(cells: Cells) -> bool:
@@ -262,19 +267,30 @@ def plain_numbers(cells: Cells, decimal: str) -> Plain | None:
     return None if values is None else Plain(values, counts, cells)
 
 
-def parsed_together(columns: Mapping[Key, Cells], decimal: str) -> dict[Key, Cells]:
-    """The numbers of some short columns of plain numerals, a run of them to each call."""
+def parsed_together(columns: Mapping[Key, Cells], conventions: Conventions) -> dict[Key, Cells]:
+    """The numbers of many short columns of plain numerals or float32, a run to each call."""
     if len(columns) < _COLUMNS_AT_ONCE // 5:
         return {}
-    short = [key for key, cells in columns.items() if is_text(cells) and 0 < len(cells) <= _SHORT]
     parsed: dict[Key, Cells] = {}
+    decimal, suits = conventions.decimal, _is_float32 if conventions.has_types else is_text
+    short = [key for key, cells in columns.items() if suits(cells) and 0 < len(cells) <= _SHORT]
     for start in range(0, len(short), _COLUMNS_AT_ONCE):
-        run = short[start : start + _COLUMNS_AT_ONCE]
-        plain = plain_numbers(concatenate([columns[key] for key in run]), decimal)
+        keys = short[start : start + _COLUMNS_AT_ONCE]
+        run = [columns[key] for key in keys]
+        if conventions.has_types:
+            rows = [each if isinstance(each, np.ndarray) else to_numpy(each) for each in run]
+            parsed.update(zip(keys, _widened(np.array(rows)), strict=True))
+            continue
+        plain = plain_numbers(concatenate(run), decimal)
         if plain and not plain.markers and not plain.has_leading_zeros:
-            found = zip(run, plain.values.reshape(len(run), -1), strict=True)
+            found = zip(keys, plain.values.reshape(len(run), -1), strict=True)
             parsed.update(each for each in found if decimal != "," or not are_small(each[1]))
     return parsed
+
+
+def _is_float32(cells: Cells) -> bool:
+    is_numpy = isinstance(cells, np.ndarray)
+    return bool(cells.dtype == np.float32) if is_numpy else _is(cells, pa.types.is_float32)
 
 
 def _parse_floats(texts: Any) -> NDArray[np.float64] | None:

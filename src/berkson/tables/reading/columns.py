@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from ast import literal_eval
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ from berkson.engine.arrays import in_blocks
 from berkson.tables.reading.dates import time_label
 
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+|-0")
-_BYTES = re.compile(r"b'([^'\\]+)'")  # as pandas writes them in a CSV file
+_BYTES = re.compile(r"b'([ -&(-\[\]-~]|\\x[0-9a-f]{2})+'")  # as pandas writes them in a CSV file
 _SCIENTIFIC = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{1,2}")
 
 
@@ -30,7 +31,7 @@ def label(value: object) -> str:
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     text = unicodedata.normalize("NFC", text.strip().strip("\0"))
     if text[:1] not in "-0123456789":
-        return found[1] if (found := _BYTES.fullmatch(text)) else text
+        return label(literal_eval(text)) if _BYTES.fullmatch(text) else text
     if _SCIENTIFIC.fullmatch(text):
         text = f"{Decimal(text):f}"
     if _DECIMAL.fullmatch(text):

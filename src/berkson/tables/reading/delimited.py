@@ -7,14 +7,13 @@ values that span lines, goes through the csv module, which shows each row as it 
 import csv
 import io
 import re
-import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from functools import cache
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -32,9 +31,6 @@ CHARACTERS_PER_COLUMN = 3_000
 _BYTES_FOR_A_THREAD = 500_000
 # On a tie the earlier wins, since commas also occur inside numbers.
 SEPARATORS = "\t;|,"
-
-_USUAL_LIMIT = 131_072  # the csv module's, on the characters in a value
-_LIMIT_LOCK = threading.Lock()
 
 
 class Delimited(Grid):
@@ -82,13 +78,14 @@ class Delimited(Grid):
                 else:
                     records = self._parse_untidy(block, number)
                     n_records = len(records)
-                    records = self.without_footer(records, number) if is_last else records
+                    if is_last:
+                        self._refuse_cut(records, number, block)
+                        records = self.without_footer(records, number)
                     yield self._batch(records, number, fields, every_row)
                 number += n_records
 
     def _records(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
-        dialect = {"delimiter": self.separator, "skipinitialspace": self.is_padded}
-        return _read_records(lines, **dialect, strict=strict)
+        return _read_records(lines, self.separator, self.is_padded, strict)
 
     def _presumed_decimal(self, head: list[list[str]]) -> str:
         # Semicolons come from countries that use either mark. With tabs, only "1,234" is in doubt.
@@ -145,6 +142,18 @@ class Delimited(Grid):
             self._check_quotes(block, number)
         return records
 
+    def _refuse_cut(self, records: list[Row], number: int, block: str) -> None:
+        """A last row that stops in its first value would pass for a note."""
+        *above, last = records
+        if block.endswith("\n") or len(last) != 1 or len(self.fields) == 1 or is_blank(last):
+            return
+        start = _shape(last[0])
+        if any(_shape(row[0]).startswith(start) for row in above[-HEAD_ROWS:] if len(row) > 1):
+            raise InputError(
+                f"{self.title} seems to be cut short: it stops in the first value of row "
+                f"{number + len(above)}. Copy it again, or delete that row."
+            )
+
     def _check_quotes(self, block: str, number: int) -> None:
         """A value may span lines, but a stray quote must not swallow the rows that follow it."""
         try:
@@ -159,7 +168,7 @@ class Delimited(Grid):
                 number += 1
         except csv.Error as error:
             raise InputError(
-                f"Row {number} of {self.title} opens a quote that does not close ({error}). "
+                f"Row {number} of {self.title} opens a quote that does not close. "
                 "Remove it, or put the whole value in quotes and double those within it."
             ) from error
 
@@ -185,25 +194,38 @@ class Delimited(Grid):
         return Batch(cells, numbers)
 
 
-def _read_records(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
-    """`csv.reader`, whose limit on a value's length is lifted only during a longer record."""
-    length = 0
+def _read_records(
+    lines: Iterable[str], separator: str, is_padded: bool, strict: bool = False
+) -> Iterator[list[str]]:
+    """`csv.reader`, with NumPy for a value past the limit that it sets for the whole process."""
+    record: list[str] = []
 
-    def measured() -> Iterator[str]:
-        nonlocal length
+    def remembered() -> Iterator[str]:
         for line in lines:
-            if length <= _USUAL_LIMIT < length + len(line):
-                lifted.enter_context(_LIMIT_LOCK)
-                lifted.callback(csv.field_size_limit, csv.field_size_limit(2**30))
-            length += len(line)
+            record.append(line)
             yield line
 
-    with ExitStack() as lifted:
-        for record in csv.reader(measured(), **dialect):
-            if length > _USUAL_LIMIT:
-                lifted.close()
-            length = 0
-            yield record
+    source = remembered()
+    while True:
+        try:
+            for row in csv.reader(
+                source, delimiter=separator, skipinitialspace=is_padded, strict=strict
+            ):
+                record.clear()
+                yield row
+            return
+        except csv.Error:
+            if sum(map(len, record)) <= csv.field_size_limit():
+                raise
+            again = chain(record.copy(), source)
+            row = np.loadtxt(
+                again, object, None, separator, max_rows=1, ndmin=1, quotechar='"'
+            ).tolist()
+            quoted = (value.replace('"', '""') for value in row if "\n" in value)
+            if strict and not all(f'"{value}"' in "".join(record) for value in quoted):
+                raise
+            record.clear()
+            yield row
 
 
 def _separator(lines: list[str], may_be_space: bool) -> str:
@@ -217,7 +239,7 @@ def _separator(lines: list[str], may_be_space: bool) -> str:
     def agreement(separator: str) -> int:
         if not any(separator in line for line in lines):
             return 0
-        widths = Counter(map(len, _read_records(lines, delimiter=separator, skipinitialspace=True)))
+        widths = Counter(map(len, _read_records(lines, separator, is_padded=True)))
         n_unsplit = widths.pop(1, 0)
         n_agreeing = max(widths.values(), default=0)
         return n_agreeing if n_agreeing > n_unsplit / 4 else 0
@@ -260,6 +282,10 @@ def _read_block(text: IO[str], size: int) -> str:
         pieces.append(line)
         n_quotes += line.count('"')
     return "".join(pieces)
+
+
+def _shape(value: str) -> str:
+    return re.sub("[0-9]+", "0", value)
 
 
 def _count_quotes(block: str) -> int:

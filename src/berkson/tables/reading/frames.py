@@ -255,6 +255,8 @@ def arrow_cells(array: Any) -> Cells:
         return arrow_cells(pc.run_end_decode(array))
     if types.is_string_view(kind) or types.is_binary_view(kind):
         return array.cast(pa.large_string() if types.is_string_view(kind) else pa.large_binary())
+    if types.is_decimal(kind) and kind.bit_width < 128:
+        return array.cast(pa.decimal128(kind.precision, kind.scale))
     if types.is_float16(kind):
         return _object_cells([float(str(v)) for v in array.to_numpy(zero_copy_only=False)])
     if types.is_dictionary(kind):

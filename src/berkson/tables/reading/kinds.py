@@ -21,7 +21,12 @@ from berkson.tables.reading.levels import (
     recode,
     with_decimal_point,
 )
-from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
+from berkson.tables.reading.markers import (
+    USUAL_MARKERS,
+    WORDS_FOR_MISSING,
+    marks_missing_number,
+    text_markers,
+)
 from berkson.tables.reading.numerals import (
     BOOLEANS,
     Numeral,
@@ -153,7 +158,9 @@ def _judge_texts(counts: Counts, conventions: Conventions, use: Use) -> Verdict:
         why = f"is read as categories, since beside numbers it holds {quoted(others[0])}."
     else:
         are_codes = len(numeric) <= FEW_CODES and all(map(str.isdigit, numeric))
-        is_factor = conventions.has_types and are_codes and use.may_be_codes
+        # A marker such as NA explains why another program's reader left numbers as text.
+        has_markers = any(text and marks_missing_number(text) for text in counts)
+        is_factor = conventions.has_types and are_codes and use.may_be_codes and not has_markers
         why = "holds digits stored as text, and is read as categories. Convert it to use numbers."
     if is_factor:
         return _factor(counts, conventions, use).remarking(why)
@@ -164,8 +171,18 @@ def _judge_texts(counts: Counts, conventions: Conventions, use: Use) -> Verdict:
     if padding:
         return verdict.remarking(padding[1])
     if conventions.has_types and not use.is_outcome:
-        return verdict.remarking("holds numbers stored as text, and is read as numbers.")
+        example = _presumption(numerals, verdict.conventions.decimal)
+        return verdict.remarking(f"holds numbers stored as text, and is read as numbers{example}.")
     return verdict
+
+
+def _presumption(numerals: Numerals, decimal: str) -> str:
+    """How a numeral such as 1,234 was read, if no other shows the decimal mark."""
+    if not decimal_mark(numerals.values(), ""):
+        for text, numeral in numerals.items():
+            if numeral and numeral.is_ambiguous and (value := numeral.value(decimal)):
+                return f": {quoted(text)} is {label(value)}, unless you give --decimal"
+    return ""
 
 
 def _numbers(numerals: Numerals, unit: str, conventions: Conventions) -> Verdict:
@@ -264,6 +281,12 @@ def _factor(
     remarks = [f"has variant spellings: read {listed}."] if merged else []
     if order is None and not use.listed and (alike := lookalikes(kind.levels or ())):
         remarks.append(f"has levels that look alike, and are kept apart: {listing(alike)}.")
+    kept = sorted(USUAL_MARKERS.intersection(counts).difference(use.listed))
+    if kept and order is None and conventions.na is None:
+        remarks.append(
+            f"has {listing(kept)} among its levels. If that means missing, as it would in a text "
+            "file, give --na."
+        )
     kind = replace(kind, na=conventions.na)
     return _unlisted(kind, conventions, sum(counts.values()), met).remarking(*remarks)
 

@@ -150,8 +150,9 @@ def _by_fold(texts: Iterable[str]) -> dict[str, list[str]]:
 
 def _alike(texts: Collection[str]) -> list[tuple[str, list[str]]]:
     joined = "".join(texts)
-    # Both spare work on the names of a million clusters.
-    if (joined.isascii() and joined.isdigit()) or len(set(map(_fold, texts))) == len(texts):
+    # This spares work on the names of a million clusters.
+    is_tidy = joined.isascii() and joined.isprintable() and " " not in joined and "." not in joined
+    if len(set(map(str.lower if is_tidy else _fold, texts))) == len(texts):
         return []
     return [(key, group) for key, group in _by_fold(texts).items() if len(group) > 1]
 

@@ -45,7 +45,12 @@ def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
         texts = [] if is_refused(forms, use) else list(map(convert.distinct_texts, cells))
         verdict = judge(forms, reduce(iadd, map(Tally.of, texts), Tally()), conventions, use)
         if (digest := verdict.digest) is None:
-            cells = [t if convert.is_text(c) else c for t, c in zip(texts, cells, strict=True)]
+            cells = [
+                (convert.plain_numbers(c, verdict.conventions.decimal) or t)
+                if convert.is_text(c)
+                else c
+                for t, c in zip(texts, cells, strict=True)
+            ]
         elif use.names_clusters and not digest.is_complete:
             return joined([hashed(each, conventions) for each in texts]), ()
         elif digest.unusable or not digest.is_complete:

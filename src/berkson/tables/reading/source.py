@@ -175,10 +175,9 @@ class Source:
     def _infer(self, keys: list[ReadingKey], n_rows: int) -> Iterable[Inferred]:
         conventions = self._common_conventions
         runs = {key: self._cells[key[0]] for key in keys}
-        if not conventions.has_types:
-            single = {k: r[0][0] for k, r in runs.items() if len(r) == 1 and not k[1].categorical}
-            numbers = convert.parsed_together(single, conventions.decimal)
-            runs |= {key: [(values, conventions)] for key, values in numbers.items()}
+        single = {k: r[0][0] for k, r in runs.items() if len(r) == 1 and not k[1].categorical}
+        numbers = convert.parsed_together(single, conventions)
+        runs |= {key: [(values, conventions)] for key, values in numbers.items()}
         each = parallel_map if n_rows > _ROWS_FOR_THREADS else map
         return each(lambda key: infer(runs[key], conventions, key[1]), keys)
 
@@ -227,7 +226,7 @@ class Source:
     ) -> Table:
         cells = dict(zip(kinds, batch.cells, strict=False))
         numbers = {name: cells[name] for name, kind in kinds.items() if kind.levels is None}
-        cells |= convert.parsed_together(numbers, conventions.decimal)
+        cells |= convert.parsed_together(numbers, conventions)
         columns = {name: read_as(cells[name], kind, conventions) for name, kind in kinds.items()}
         for name, column in columns.items():
             for text, level in column.kind.spellings.items():
