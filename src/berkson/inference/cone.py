@@ -5,6 +5,7 @@ rounding where a simplex solver stops at 1e-7, and it needs only the few rows th
 """
 
 import numpy as np
+from scipy.linalg import qr
 
 from berkson.engine.arrays import Array
 from berkson.inference.basis import inverse_root
@@ -68,6 +69,18 @@ def signs_on_cone(rows: Array, functions: Array, inside: Array) -> Array:
             if length > 100 * TIE:  # one witness settles every function that it contradicts
                 signs[signs * (functions @ witness) < -10 * TIE * length] = np.nan
     return signs
+
+
+def edges(rows: Array, inside: Array) -> Array:
+    """(count, dimensions): extreme rays, all of them if the cone has one wall for each dimension.
+
+    That is the case of rare levels. Scaled to one hyperplane, those walls are the corners of a
+    simplex, which QR with column pivoting picks out (the successive projection algorithm).
+    """
+    scaled = rows / (rows @ inside)[:, None]
+    corners = qr(scaled.T, mode="r", pivoting=True)[1][: len(inside)]
+    rays = np.linalg.pinv(scaled[corners]).T
+    return np.asarray(rays[(scaled @ rays.T).min(axis=0) > -TIE])
 
 
 def unit_length(rows: Array) -> Array:

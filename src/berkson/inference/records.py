@@ -15,6 +15,7 @@ class Separation:
     signs: Array  # (K, 1 + p): 0 if finite, else +1 or -1, or NaN where either sign separates
     direction: Array  # (K, 1 + p): separates those rows by 1 or more, and moves no other row
     finite_part: Array | None = None  # (K, 1 + p): in the limit, what scores the other rows
+    edges: Array | None = None  # (count, K, 1 + p): in the limit, extreme separating directions
 
 
 @dataclass(frozen=True)

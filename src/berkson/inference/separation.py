@@ -148,17 +148,35 @@ def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
 
 def describe(found: Cone) -> Separation:
     """What the cone means for each coefficient, in the columns' own units."""
-    basis = found.basis
-    centred = basis.to_centred(found.span.T)
+    moves = _in_own_units(found.basis, found.span.T)
+    infinite = np.any(moves != 0, axis=0)
+    signs = np.zeros(infinite.shape)
+    signs[infinite] = cone.signs_on_cone(found.walls, moves[:, infinite].T, found.inside)
+    return Separation(found.complete, found.n_rows, signs, np.tensordot(found.inside, moves, 1))
+
+
+def edges_of(found: Cone) -> Array | None:
+    """Extreme separating directions, in the columns' own units, if there is a choice of them.
+
+    Under complete separation they are far too many to list.
+    """
+    if found.complete or len(found.inside) == 1:
+        return None
+    rays = cone.edges(found.walls, found.inside) @ found.span.T
+    # One by one, so that each keeps only its own few columns.
+    edges = [(size := np.linalg.norm(r)) * _in_own_units(found.basis, r[None] / size) for r in rays]
+    return np.concatenate(edges) if edges else None
+
+
+def _in_own_units(basis: Basis, directions: Array) -> Array:
+    """Of whitened directions of length 1, with 0 for a coefficient that none of them moves."""
+    centred = basis.to_centred(directions)
     # Rounding is cleared before the intercept is uncentred, where a timestamp would magnify it.
     noise = 1e-7 * basis.scales
     centred *= np.linalg.norm(centred, axis=0) > noise
     moves = basis.data.to_original(centred)
     moves *= np.linalg.norm(moves, axis=0) > noise + 1e-7 * np.linalg.norm(centred, axis=0)
-    infinite = np.any(moves != 0, axis=0)
-    signs = np.zeros(infinite.shape)
-    signs[infinite] = cone.signs_on_cone(found.walls, moves[:, infinite].T, found.inside)
-    return Separation(found.complete, found.n_rows, signs, np.tensordot(found.inside, moves, 1))
+    return moves
 
 
 def _check_room(basis: Basis, null: Array) -> None:
