@@ -64,7 +64,7 @@ KINDS = {
 
 
 @pytest.fixture(params=KINDS)
-def case(request, monkeypatch):
+def case(request, monkeypatch, tier):
     """A block, made as for large data and cut into several tiles, and the array it stands for."""
     monkeypatch.setattr(layout, "SMALL_DENSE", 4000)
     monkeypatch.setattr(layout, "SMALL_SPARSE", 0)

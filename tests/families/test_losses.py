@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
-from berkson.engine.compiled_loss import CompiledLogit
+from berkson.engine.dataset import CompiledLogit
 from berkson.engine.families import LINKS, LOGIT, Binary, Cumulative, Softmax
 
 SCORES = np.array([-1e308, -700, -40, -1, -1e-300, -0.0, 0.0, 1e-9, 2, 40, 700, 1e308])

@@ -1,4 +1,4 @@
-"""The binary loss as compiled loops, for problems large enough to repay loading Numba.
+"""The binary loss as compiled loops.
 
 The arithmetic is `logit_terms` itself, compiled.
 """
@@ -8,7 +8,7 @@ import numpy as np
 from berkson.engine import vector_maths
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.compiled import inlined, kernel
-from berkson.engine.families.binary import Logit, logit_terms
+from berkson.engine.families.binary import logit_terms
 
 _logit_terms = inlined(logit_terms)
 NOTHING = read_only(np.empty(0))  # for absent weights or offsets, so that one version is compiled
@@ -18,13 +18,11 @@ def or_nothing(values: Array | None) -> Array:
     return NOTHING if values is None else read_only(np.ascontiguousarray(values, np.float64))
 
 
-class CompiledLogit(Logit):
-    def value_and_residuals(
-        self, scores: Array, y: Array, weights: Array | None
-    ) -> tuple[float, Array]:
-        residuals = np.empty(scores.shape)
-        rows = scores[0], or_nothing(y), or_nothing(weights)
-        return loss_and_residuals(*rows, residuals[0]), residuals
+def value_and_residuals(scores: Array, y: Array, weights: Array | None) -> tuple[float, Array]:
+    residuals = np.empty(scores.shape)
+    return loss_and_residuals(
+        scores[0], or_nothing(y), or_nothing(weights), residuals[0]
+    ), residuals
 
 
 @kernel

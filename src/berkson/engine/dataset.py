@@ -11,10 +11,12 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.families import LOGIT, Binary, Curvature, Family
+from berkson.engine.families.binary import Logit
 from berkson.engine.matrix.block import Block, Cost, total
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import Layout, Matrix, is_on_device, lay_out, take_rows
 from berkson.engine.threads import lent_to_blas, parallel_map, stop_if_cancelled, thread_budget
+from berkson.engine.tiers import LOSS
 
 Result = TypeVar("Result")
 PerRow = (
@@ -286,6 +288,18 @@ class MemoryDataset(Dataset):
             chunk.memory = None
 
 
+class CompiledLogit(Logit):
+    """The logit's loss by a compiled loop, once that is worth loading."""
+
+    def value_and_residuals(
+        self, scores: Array, y: Array, weights: Array | None
+    ) -> tuple[float, Array]:
+        kernels = LOSS.worth(4 * len(y))
+        compute = kernels.value_and_residuals if kernels else super().value_and_residuals
+        result: tuple[float, Array] = compute(scores, y, weights)
+        return result
+
+
 def make_dataset(
     X: Matrix,
     y: Array,
@@ -304,11 +318,7 @@ def make_dataset(
     elif len(layout.blocks) == 1 and not is_on_device(X):
         y = y.astype(np.float64, copy=False)  # saves a conversion in every pass of a small fit
     if family.is_logit:
-        family = LOGIT
-        if layout.compiled:
-            from berkson.engine.compiled_loss import CompiledLogit
-
-            family = CompiledLogit()
+        family = CompiledLogit() if layout.is_large else LOGIT
     return MemoryDataset(X, layout, family, y, weights, offset, intercept)
 
 

@@ -1,6 +1,7 @@
 """What Numba's cache does not check: the source in other files, and damage to its own."""
 
 import hashlib
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -30,6 +31,22 @@ def source_digest(module: str) -> str:
                 named = [home, *(f"{home}.{each}" for each in re.findall(r"\w+", members))]
                 modules += [each for each in named if each in sys.modules and each not in modules]
     return digest.hexdigest()[:12]
+
+
+def holds(module: str) -> bool:
+    """Whether the cache seems to hold loops of this engine module. Numba is too slow to ask."""
+    source = Path(__file__).parent.joinpath(*module.split(".")).with_suffix(".py")
+    seals = f"{source.stem}.*.sha256"
+    with suppress(OSError, RuntimeError):
+        if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+            found = Path(chosen).glob(f"{source.parent.name}_*/{seals}")
+        elif os.access(source.parent, os.W_OK):
+            found = source.with_name("__pycache__").glob(seals)
+        else:
+            user = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            found = user.glob(f"numba/{source.parent.name}_*/{seals}")
+        return any(seal.stat().st_mtime >= source.stat().st_mtime for seal in found)
+    return False
 
 
 class CacheFiles:

@@ -15,6 +15,8 @@ from functools import cache
 from itertools import count, repeat
 from typing import Any, TypeVar
 
+from berkson.engine.tiers import side_by_side
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -153,36 +155,41 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     with thread_budget() as threads:
         if threads == 1 or len(tasks) < 2:
             return [function(task) for task in tasks]
-        results: dict[int, Result] = {}
-        tickets, stop = count(), threading.Event()
+        with side_by_side(function, len(tasks)) as counted:
+            return _share_out(counted, tasks, threads)
 
-        def work() -> None:
-            outer = _this.budget
-            _this.budget, _this.stop = 1, stop
-            try:
-                while (index := next(tickets)) < len(tasks) and not stop.is_set():
-                    results[index] = function(tasks[index])
-            except CancelledError:
-                pass  # the sibling that set `stop` raises the cause
-            except BaseException:
-                stop.set()
-                raise
-            finally:
-                _this.budget, _this.stop = outer, None
 
-        def help_out() -> None:
-            _set_limits(_blas_libraries(per_thread=True), repeat(1))
-            work()
+def _share_out(function: Callable[[Item], Result], tasks: list[Item], threads: int) -> list[Result]:
+    results: dict[int, Result] = {}
+    tickets, stop = count(), threading.Event()
 
-        helpers = [_process.pool.submit(help_out) for _ in range(min(threads, len(tasks)) - 1)]
+    def work() -> None:
+        outer = _this.budget
+        _this.budget, _this.stop = 1, stop
         try:
-            work()
-            # A helper still queued behind other callers' work has nothing left to do.
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            while (index := next(tickets)) < len(tasks) and not stop.is_set():
+                results[index] = function(tasks[index])
+        except CancelledError:
+            pass  # the sibling that set `stop` raises the cause
         except BaseException:
             stop.set()
-            wait([helper for helper in helpers if not helper.cancel()])
             raise
-        return [results[index] for index in range(len(tasks))]
+        finally:
+            _this.budget, _this.stop = outer, None
+
+    def help_out() -> None:
+        _set_limits(_blas_libraries(per_thread=True), repeat(1))
+        work()
+
+    helpers = [_process.pool.submit(help_out) for _ in range(min(threads, len(tasks)) - 1)]
+    try:
+        work()
+        # A helper still queued behind other callers' work has nothing left to do.
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:
+        stop.set()
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise
+    return [results[index] for index in range(len(tasks))]

@@ -19,6 +19,7 @@ from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, NotFinite, solve
 from berkson.engine.threads import thread_budget
+from berkson.engine.tiers import begin_fit
 from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import devices, diagnosis, inputs, outcomes, pairing, settings
 from berkson.estimators.base import LinearClassifier
@@ -177,6 +178,7 @@ class LogisticRegression(LinearClassifier):
 
         `extras` are further values for the rows. Dask's are replaced by what they compute to.
         """
+        begin_fit()
         with thread_budget(self.n_jobs), working("Fitting"), self._unfitted_if_refused():
             data, classes, name_bad_cell = self._dataset(X, y, sample_weight, offset, extras or {})
             inputs.check_two_classes_weighted(data.class_weights, classes)

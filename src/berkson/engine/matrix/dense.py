@@ -7,12 +7,18 @@ import numpy as np
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.families import Curvature
 from berkson.engine.matrix.block import ALL_ROWS, ArrayBlock, Block, Cost, runs, total
+from berkson.engine.tiers import DENSE
 
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
 _TILE_SCORES = 32_768  # keeps the per-row vectors in L2
 _GRAM_ENTRIES = 500_000
 BLAS_ENTRIES = 1 << 21  # up to which X stays in cache, and is best multiplied whole
-COMPILED_ENTRIES = 1 << 22  # a smaller X is fitted in less time than Numba takes to load
+COMPILED_ENTRIES = 1 << 22  # on a smaller X, compiled loops gain little
+
+
+def pass_saving(X: Array) -> float:
+    """The nanoseconds that compiled loops take off a binary model's pass over X."""
+    return 0.12 * X.size + 3 * len(X)
 
 
 class DenseBlock(Block):
@@ -35,15 +41,16 @@ class DenseBlock(Block):
     ) -> tuple[Array, float, Array] | None:
         if self._far_from_zero or not (self._compiled and self._X.flags.c_contiguous):
             return None
+        if not (kernels := DENSE.worth(pass_saving(self._rows))):
+            return None
         from berkson.engine.compiled_loss import or_nothing
-        from berkson.engine.matrix.dense_kernels import binary_pass
 
         scores, gradient = np.empty((1, self.n_rows)), np.zeros((1, self.n_columns))
         slopes = np.ascontiguousarray(coef[0, 1:])
         intercept = coef[0, 0] - slopes @ self._shift
         rows = or_nothing(y), or_nothing(weights), or_nothing(offset)
         results = scores[0], gradient[0], np.empty((4, max(8, 512 // len(slopes))))
-        loss = binary_pass(read_only(self._rows), intercept, slopes, *rows, *results)
+        loss = kernels.binary_pass(read_only(self._rows), intercept, slopes, *rows, *results)
         gradient[0, 1:] -= gradient[0, 0] * self._shift
         return scores, loss, gradient
 
@@ -67,7 +74,10 @@ class DenseBlock(Block):
             if X.dtype == np.float64 and X.flags.c_contiguous:
                 return _BlasTile(X, start, stop, self._shift, False)
             if n_scores == 1 and (X.flags.c_contiguous or X.flags.f_contiguous):
-                return _CompiledTile(X, start, stop, self._shift, False)
+                if DENSE.worth(0.15 * (stop - start) * self.n_columns):
+                    return _CompiledTile(X, start, stop, self._shift, False)
+                copy = X[start:stop].astype(np.float64)
+                return _BlasTile(copy, 0, len(copy), self._shift, False)
         return self._copy(self._rows[rows])
 
     def _copy(self, X: Array) -> ArrayBlock:
@@ -108,7 +118,7 @@ class DenseBlock(Block):
 
         def product_of(run: slice) -> Array:
             tile = buffer[: run.stop - run.start]
-            self._scale_into(tile, rows[run], ones)
+            self._scale_into(tile, rows[run], ones[: len(tile)])
             return np.asarray(np.dot(thinned.times(np.dot(direction, tile.T), run), tile))
 
         result: Array = total(map(product_of, runs(len(rows), length)))
@@ -116,11 +126,10 @@ class DenseBlock(Block):
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:
         # Shift before narrowing to float32, or a timestamp column loses all of its digits.
-        if self._compiled:
-            from berkson.engine.matrix.dense_kernels import scale_rows
-
+        if self._compiled and (kernels := DENSE.worth(out.size)):
             chosen = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-            return scale_rows(read_only(self._rows), chosen, self._shift, factors, out)
+            kernels.scale_rows(read_only(self._rows), chosen, self._shift, factors, out)
+            return
         out[:, 0] = factors
         for run in runs(len(out), 65_536 // self.n_columns):
             if isinstance(rows, slice):
@@ -153,7 +162,7 @@ class DenseBlock(Block):
         if X.size <= _TILE_ENTRIES:
             return ArrayBlock.centring(X, self._shift[features])
         narrow = DenseBlock(X, 0, len(X), self._shift[features], self._far_from_zero)
-        narrow._compiled = True  # only L1 fits make so large a subset, and they load Numba anyway
+        narrow._compiled = True  # a working set is read many times
         return narrow
 
 

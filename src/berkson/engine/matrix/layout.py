@@ -9,15 +9,17 @@ from scipy import sparse
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.matrix.block import ArrayBlock, Block, even_runs, runs
 from berkson.engine.matrix.coded import CodedMatrix
-from berkson.engine.matrix.dense import BLAS_ENTRIES, COMPILED_ENTRIES, DenseBlock
+from berkson.engine.matrix.dense import BLAS_ENTRIES, COMPILED_ENTRIES, DenseBlock, pass_saving
 from berkson.engine.threads import parallel_map, thread_budget
+from berkson.engine.tiers import DENSE
 
 Matrix = Any  # a NumPy array, a SciPy sparse matrix, a CodedMatrix or a DeviceMatrix
 
-# Up to these sizes X is copied into one plain array: no threads to wake and no Numba to load.
+# Up to these sizes X is copied into one plain array, with no threads to wake.
 SMALL_DENSE = 1 << 19
 SMALL_SPARSE = 1 << 17
 BLOCK_ROWS = 1 << 17
+_FEWEST_PASSES = 4  # that a fit is expected to make
 _PROBED_ROWS = 256
 _MOSTLY_ZERO = 0.1  # below this density the compressed copy is under a quarter of X
 _FAR_FROM_ZERO = 1e4  # mean / spread at which shifting after a product costs four digits
@@ -32,7 +34,7 @@ class Layout:
     blocks: list[Block]
     rows: list[slice]
     shift: Array
-    compiled: bool = True  # whether the blocks load Numba anyway
+    is_large: bool = True  # enough for compiled loops to be faster
     for_blas: bool = False  # one block, whose passes are mostly products too short for our threads
 
 
@@ -174,6 +176,7 @@ def _dense(X: Array, shift: Array | None) -> Layout:
     if X.size <= BLAS_ENTRIES and X.shape[1] >= 48 and X.dtype == np.float64 and not far:
         block = DenseBlock(X, 0, len(X), shift, far)
         return Layout([block], [slice(0, len(X))], shift, False, for_blas=True)
+    DENSE.repay(_FEWEST_PASSES * pass_saving(X))
     spans = _spans(len(X), X.size)
     blocks: list[Block] = [DenseBlock(X, s.start, s.stop, shift, far) for s in spans]
     return Layout(blocks, spans, shift, X.size >= COMPILED_ENTRIES)
@@ -206,7 +209,6 @@ def _is_far(shift: Array, probe: Array) -> bool:
 
 def _compress(X: Array, probe: Array, shift: Array | None) -> Layout | None:
     """X's non-zeros alone, or None if the probe was misleading and they are too many."""
-    from berkson.engine.matrix.dense_kernels import compress_rows
     from berkson.engine.matrix.sparse import SparseBlock
 
     def compress(rows: slice) -> SparseBlock | None:
@@ -215,7 +217,10 @@ def _compress(X: Array, probe: Array, shift: Array | None) -> Layout | None:
         room = int(2 * _MOSTLY_ZERO * part.size) + X.shape[1]
         data, indices = np.empty(room, X.dtype), np.empty(room, np.uint32)
         indptr = np.zeros(len(part) + 1, np.uint32 if room < 1 << 31 else np.uint64)
-        if not compress_rows(read_only(part), data, indices, indptr):
+        kernels = DENSE.worth(part.size)
+        if not (kernels.compress_rows if kernels else _compress_rows)(
+            read_only(part), data, indices, indptr
+        ):
             return None
         return SparseBlock(data[: indptr[-1]], indices[: indptr[-1]], indptr, X.shape[1])
 
@@ -224,6 +229,18 @@ def _compress(X: Array, probe: Array, shift: Array | None) -> Layout | None:
     if len(blocks) < len(spans):
         return None
     return _shift_full_columns(blocks, spans, _sparse_shift(probe) if shift is None else shift)
+
+
+def _compress_rows(X: Array, data: Array, indices: Array, indptr: Array) -> bool:
+    """Write X's non-zeros as CSR. False if they do not fit in `data`."""
+    for run in runs(len(X), SMALL_SPARSE // X.shape[1]):
+        rows, columns = np.divmod(np.flatnonzero(X[run] != 0), X.shape[1])
+        first = int(indptr[run.start])
+        if (last := first + len(rows)) > len(data):
+            return False
+        data[first:last], indices[first:last] = X[run][rows, columns], columns
+        indptr[1:][run] = first + np.searchsorted(rows, np.arange(run.stop - run.start), "right")
+    return True
 
 
 def _sparse(X: Matrix, shift: Array | None) -> Layout:

@@ -1,35 +1,25 @@
-"""Rows in compressed sparse row form."""
+"""Sparse rows on compiled loops, once those are worth loading, and until then on SciPy's."""
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.families import Curvature
-from berkson.engine.matrix import sparse_kernels as kernels
-from berkson.engine.matrix.block import ALL_ROWS, Block, Cost, runs
+from berkson.engine.matrix.block import ALL_ROWS, Block, runs
+from berkson.engine.matrix.csr import CsrBlock, unsigned
+from berkson.engine.tiers import SPARSE
 
 _TILE_ROWS = 65_536
 _SORTED_ROWS = 1024
 
 
-class SparseBlock(Block):
-    """`indptr` may be a slice of a larger matrix's. Any shift is already in `data`."""
-
-    def __init__(self, data: Array, indices: Array, indptr: Array, n_features: int) -> None:
-        self.data, self.indices, self.indptr = (
-            read_only(data),
-            _unsigned(indices),
-            _unsigned(indptr),
-        )
-        self.n_rows, self.n_columns = len(indptr) - 1, 1 + n_features
-        self.n_entries = int(indptr[-1]) - int(indptr[0])
-        per_row = self.n_entries / max(1, self.n_rows)
-        self.cost = Cost(
-            4 + 1.5 * per_row, 10 + 0.5 * per_row**2, is_sparse=per_row < 0.1 * n_features
-        )
+class SparseBlock(CsrBlock):
+    def _kernels(self, per_entry: float) -> Any:
+        """None while SciPy's routine, which takes `per_entry` nanoseconds longer, is to be used."""
+        return SPARSE.worth(5000 + per_entry * (self.n_entries + 2 * self.n_rows))
 
     @property
     def _csr(self) -> tuple[Array, Array, Array]:
@@ -38,11 +28,17 @@ class SparseBlock(Block):
     def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
         # Each tile makes a result as long as a row, so it must hold many times that many entries.
         repays = 16 * self.n_columns * self.n_rows // max(1, self.n_entries)
-        for rows in runs(self.n_rows, max(_TILE_ROWS // n_scores, repays)):
+        parts = runs(self.n_rows, max(_TILE_ROWS // n_scores, repays))
+        if len(parts) == 1 or (n_scores == 1 and not SPARSE.repay()):
+            yield ALL_ROWS, self
+            return
+        for rows in parts:
             indptr = self.indptr[rows.start : rows.stop + 1]
             yield rows, SparseBlock(self.data, self.indices, indptr, self.n_columns - 1)
 
     def times(self, coef: Array) -> Array:
+        if not (kernels := self._kernels(0.3 * len(coef))):
+            return super().times(coef)
         scores = np.empty((self.n_rows, len(coef)))
         scores[:] = coef[:, 0]
         slopes = np.ascontiguousarray(coef.T[1:])
@@ -53,6 +49,8 @@ class SparseBlock(Block):
         return np.ascontiguousarray(scores.T)
 
     def transposed_times(self, values: Array) -> Array:
+        if not (kernels := self._kernels(0.3 * len(values))):
+            return super().transposed_times(values)
         result = np.zeros((self.n_columns, len(values)))
         result[0] = np.einsum("ki->k", values)  # sum() is slow on a few column-major rows
         by_row = np.ascontiguousarray(values.T)
@@ -63,7 +61,7 @@ class SparseBlock(Block):
         return result.T
 
     def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
-        if direction.dtype != np.float32:
+        if direction.dtype != np.float32 or not (kernels := self._kernels(len(direction))):
             return super().hessian_times(curvature, direction)
         order, csr = self._by_length
         by_column = np.ascontiguousarray(direction.T)
@@ -91,16 +89,21 @@ class SparseBlock(Block):
         indptr, position = np.zeros(self.n_rows + 1, np.uint64), np.empty_like(order)
         np.cumsum(lengths[order], out=indptr[1:])
         position[order] = np.arange(self.n_rows)
-        kernels.reorder_rows(*self._csr, position, data, indices, indptr)
+        SPARSE.module.reorder_rows(*self._csr, position, data, indices, indptr)
         return order, (data, indices, indptr)
 
     def margins(self, weights: Array) -> tuple[Array, Array]:
+        if not (kernels := self._kernels(1.0)):
+            return super().transposed_times(weights), super().column_squares(weights)
         sums, squares = np.zeros((2, self.n_columns, len(weights)))
         sums[0] = squares[0] = weights.sum(axis=1)
         kernels.margins(*self._csr, np.ascontiguousarray(weights.T), sums[1:], squares[1:])
         return sums.T, squares.T
 
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
+        share = len(weights) / max(1, self.n_rows)
+        if not (kernels := self._kernels(share * (10 + 2 * self._per_row))):
+            return super().gram(weights, rows, float32)
         half = np.zeros((self.n_columns, self.n_columns))
         chosen = np.arange(self.n_rows) if rows is None else rows
         kernels.half_gram(*self._csr, chosen, np.ascontiguousarray(weights), half)
@@ -112,21 +115,26 @@ class SparseBlock(Block):
 
     def without_repeats(self) -> Block:
         last_row = np.full(self.n_columns - 1, -1, np.int32)
-        if not kernels.has_repeats(self.indices, self.indptr, last_row):
+        if self._matrix.has_canonical_format:
+            return self
+        kernels = self._kernels(20.0)
+        if kernels and not kernels.has_repeats(self.indices, self.indptr, last_row):
             return self
         X = self.tocsr().astype(np.float64, copy=True)
         X.sum_duplicates()
         return SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
 
     def quadratic_forms(self, matrix: Array) -> Array:
+        if not (kernels := self._kernels(20 * self._per_row)):
+            return super().quadratic_forms(matrix)
         result = np.empty(self.n_rows)
         kernels.quadratic_forms(*self._csr, np.ascontiguousarray(matrix), result)
         return result
 
-    def toarray(self) -> Array:
-        return np.column_stack([np.ones(self.n_rows), self.tocsr().toarray()])
-
     def columns(self, chosen: Array) -> "SparseBlock":
+        if not (kernels := self._kernels(3.0)):
+            narrow = super().columns(chosen)
+            return WorkingBlock(narrow.data, narrow.indices, narrow.indptr, len(chosen) - 1)
         position = np.full(self.n_columns - 1, -1, np.int32)
         position[chosen[1:] - 1] = np.arange(len(chosen) - 1)
         # Pages that are never written take no memory, so spare room is free.
@@ -137,16 +145,6 @@ class SparseBlock(Block):
             kernels.keep_columns(*self._csr, position, data, indices, indptr)
         return WorkingBlock(data[: indptr[-1]], indices[: indptr[-1]], indptr, len(chosen) - 1)
 
-    def tocsr(self) -> csr_array:
-        """The block without its column of ones."""
-        data, indices, indptr = self._own_entries()
-        signed = [array.view(f"i{array.itemsize}") for array in (indices, indptr)]
-        return csr_array((data, *signed), shape=(self.n_rows, self.n_columns - 1))
-
-    def _own_entries(self) -> tuple[Array, Array, Array]:
-        entries = slice(int(self.indptr[0]), int(self.indptr[-1]))
-        return self.data[entries], self.indices[entries], self.indptr - self.indptr[0]
-
 
 class WorkingBlock(SparseBlock):
     """A few columns, to be multiplied many times. Their rows are short, so it goes by column."""
@@ -154,17 +152,17 @@ class WorkingBlock(SparseBlock):
     @cached_property
     def by_column(self) -> tuple[Array, Array, Array]:
         X = self.tocsr().tocsc()
-        return read_only(X.data), _unsigned(X.indices), _unsigned(X.indptr)
+        return read_only(X.data), unsigned(X.indices), unsigned(X.indptr)
 
     def times(self, coef: Array) -> Array:
-        if len(coef) > 1:
+        if len(coef) > 1 or not (kernels := self._kernels(0.3)):
             return super().times(coef)
         scores = np.full((1, self.n_rows), coef[0, 0])
         kernels.vector_times(*self.by_column, np.ascontiguousarray(coef[0, 1:]), scores[0], True)
         return scores
 
     def transposed_times(self, values: Array) -> Array:
-        if len(values) > 1:
+        if len(values) > 1 or not (kernels := self._kernels(0.3)):
             return super().transposed_times(values)
         result = np.zeros((1, self.n_columns))
         result[0, 0] = values.sum()
@@ -173,7 +171,3 @@ class WorkingBlock(SparseBlock):
 
     def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
         return iter([(ALL_ROWS, self)]) if n_scores == 1 else super().tiles(n_scores)
-
-
-def _unsigned(indices: Array) -> Array:
-    return read_only(indices.view(f"u{indices.itemsize}"))

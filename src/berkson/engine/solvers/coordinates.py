@@ -15,10 +15,11 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.sparse import SparseBlock
 from berkson.engine.objective import Objective, Point
-from berkson.engine.solvers import coordinate_kernels as kernels
 from berkson.engine.solvers.active_set import Quadratic
+from berkson.engine.solvers.driver import StepRule
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.proximal import ProximalRule
+from berkson.engine.tiers import COORDINATES
 
 _NEARLY = 0.9  # of its threshold: a zero whose gradient is below this is left out of the sweeps
 _REACH = 6.0  # a step may double a coefficient, or let it move a typical score by this much
@@ -81,6 +82,31 @@ class CoordinateNewton(ProximalRule):
         return _Columns(self._objective.data)
 
 
+class UntilCompiled(StepRule):
+    """Another rule, until its passes have cost enough to repay coordinate descent's loops."""
+
+    polishes, guesses_gap = False, True
+
+    def __init__(self, objective: Objective, rule: StepRule) -> None:
+        self._objective, self._rule, self.name = objective, rule, rule.name
+        self._passes_then = objective.passes
+
+    def new_penalty(self) -> None:
+        self._passes_then = self._objective.passes
+        self._rule.new_penalty()
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        self._rule.observe(before, after, length)
+
+    def propose(self, point: Point, target: float, exact: bool) -> Step:
+        spent = (self._objective.passes - self._passes_then) * self._objective.pass_cost
+        if not isinstance(self._rule, CoordinateNewton) and COORDINATES.repay(spent):
+            self._rule = CoordinateNewton(self._objective)
+        step = self._rule.propose(point, target, exact)
+        self.name, self.guesses_gap = self._rule.name, self._rule.guesses_gap
+        return step
+
+
 class _Columns:
     """The design by column, with its column of ones, longest first.
 
@@ -92,7 +118,7 @@ class _Columns:
         counts = np.zeros(data.n_columns, np.uint64)
         counts[0] = data.n_rows
         for _, block in parts:
-            kernels.count_entries(block.indices, block.indptr, counts[1:])
+            COORDINATES.module.count_entries(block.indices, block.indptr, counts[1:])
         self.order = np.argsort(~np.minimum(counts, 65_535).astype(np.uint16), kind="stable")
         self.spans = np.zeros((len(counts), 3), np.uint64)
         self.spans[self.order, 1] = np.cumsum(counts[self.order])
@@ -104,7 +130,7 @@ class _Columns:
         filled = self.spans[1:, 0].copy()
         for first_row, block in parts:
             csr = block.data, block.indices, block.indptr
-            kernels.transpose(*csr, first_row, self.values, self.rows, filled)
+            COORDINATES.module.transpose(*csr, first_row, self.values, self.rows, filled)
         # For a binary model's weighted copy. Pages that are never written take no memory.
         room *= data.n_scores == 1
         self.spare = np.empty(room, "f4"), np.empty(room, "u4")
@@ -149,7 +175,9 @@ class _Model:
         j = columns.order[rank]
         spans, sums = columns.spans.take(j, axis=0), np.empty((3, len(j)))
         spans[:, 2] = k
-        kernels.weigh((columns.values, columns.rows, spans), roots, faint, *columns.spare, sums)
+        COORDINATES.module.weigh(
+            (columns.values, columns.rows, spans), roots, faint, *columns.spare, sums
+        )
         self._entries = (columns.values, columns.rows, spans) if len(u) else (*columns.spare, spans)
         self._lengths = (spans[:, 1] - spans[:, 0]).astype(np.float64)
         self._scale = centred / math.sqrt(np.square(roots).sum(dtype=np.float64) + 1e-100)
@@ -185,7 +213,7 @@ class _Model:
         state, best, run = (self._coef, self._scores), [0.0], 0
         before = [part.copy() for part in state]
         while True:
-            kernels.sweep(self._entries, self._u, self._v, self._table, *state)
+            COORDINATES.module.sweep(self._entries, self._u, self._v, self._table, *state)
             self._objective.passes += 1
             velocity = [now - old for now, old in zip(state, before, strict=True)]
             cycles, extra = divmod(len(best), _CYCLE)
@@ -244,12 +272,12 @@ class _Model:
         half, count = np.zeros((size, size)), int(self._lengths[movers].sum())
         limits = np.zeros((self._scores.shape[1], 2), "u4")
         by_row = limits, np.empty(count, "u4"), np.empty(count, "f4")
-        kernels.restrict(entries, self._u, self._v, self._scores, by_row, half, gradient)
+        COORDINATES.module.restrict(entries, self._u, self._v, self._scores, by_row, half, gradient)
         hessian = half + half.T
         hessian.flat[:: size + 1] *= 1 + _DAMPING
         hessian -= np.outer(means, means)
         Quadratic(hessian, lower, upper).penalise(l1, l2).minimise(
             gradient, coef, self._point.value
         )
-        kernels.displace(entries, self._v, coef - self._coef[movers], self._scores)
+        COORDINATES.module.displace(entries, self._v, coef - self._coef[movers], self._scores)
         self._coef[movers] = coef

@@ -14,10 +14,11 @@ from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import PenaltyArrays
 from berkson.engine.solvers import costs
-from berkson.engine.solvers.active_set import SLACK, Quadratic
+from berkson.engine.solvers.active_set import Quadratic
 from berkson.engine.solvers.driver import StepRule
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.newton_cg import NewtonCG
+from berkson.engine.solvers.pivoting import SLACK
 from berkson.engine.solvers.preconditioners import Diagonal, Preconditioner
 from berkson.engine.solvers.sampling import Sampling, gap_inflation
 

@@ -17,17 +17,19 @@ from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import PenaltyArrays
 from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers import coordinates
-from berkson.engine.solvers.active_set import SLACK
 from berkson.engine.solvers.driver import StepRule, minimise
 from berkson.engine.solvers.extrapolation import Extrapolator
+from berkson.engine.solvers.pivoting import SLACK
 from berkson.engine.solvers.rules import proximal_rule
 from berkson.engine.solvers.starts import null_model
 from berkson.engine.solvers.stopping import Finish, Goal
+from berkson.engine.tiers import COORDINATES
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 10, 25  # strengths to a working set, verified together
 _STRETCH_ENTRIES = 1 << 22
 _CANDIDATE = 0.45  # of its threshold: a column whose gradient is below this is unlikely to enter
 _FEWEST_CANDIDATES = 200
+_PASSES_SAVED = 60  # by coordinate descent at each strength, at the least
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class ProximalProblem:
         # The loss's, and the strength that it belongs to.
         self._gradient = Objective(data, np.zeros(data.n_columns)).first_point(self.coef).gradient
         self._latest: float | None = None
-        self._by_coordinates = coordinates.suits(data, self._gradient)
+        self._suits_coordinates = coordinates.suits(data, self._gradient)
+        self._by_coordinates = False
         self._history, self._working = Extrapolator(), cast("_WorkingSet | None", None)
 
     def pin(self, columns: Array, values: Array) -> None:
@@ -87,6 +90,10 @@ class ProximalProblem:
             stretch = strengths[done : done + min(length, longest)]
             length *= 2  # unless a column turns out to be missing
             keep = (self._unit.l1 == 0) | (self.coef != 0).any(axis=0) | tried
+            if self._suits_coordinates and not self._by_coordinates:
+                saving = _PASSES_SAVED * data.n_rows * data.cost.sweep * data.n_scores
+                if COORDINATES.repay(saving * (len(strengths) - done) ** 0.5):
+                    self._by_coordinates, self._working = True, None
             working = None  # so that its columns can be freed before the next are copied
             working, complete = self._working_set(stretch, keep, alone=len(strengths) == 1)
             # While violators are still being left out, accuracy would be wasted.
@@ -94,6 +101,8 @@ class ProximalProblem:
             wanted = replace(wanted, max_iter=goal.max_iter - iterations)
             stretch, support = stretch if complete else stretch[:1], int(np.count_nonzero(keep))
             trials = list(working.fit(stretch, self.coef, self._history, wanted, support))
+            if self._suits_coordinates and not self._by_coordinates:
+                COORDINATES.forgo(working.pass_cost * sum(trial.passes for trial in trials))
             gradients = working.gradients([trial.finish.point.coef for trial in trials])
             for strength, trial, gradient in zip(stretch, trials, gradients, strict=True):
                 self.coef, self._gradient, self._latest = trial.coef, gradient, strength
@@ -124,7 +133,7 @@ class ProximalProblem:
             return self._working, True
         self._working, kept = None, int(np.count_nonzero(keep))
         columns, complete = _screen(self._data, ratio, kept, alone and self._by_coordinates)
-        self._working = _WorkingSet(self._data, unit, columns, self._by_coordinates)
+        self._working = _WorkingSet(self._data, unit, columns, self._suits_coordinates)
         return self._working, complete
 
     def _balanced(self) -> Array:
@@ -152,14 +161,15 @@ def _screen(data: Dataset, ratio: Array, kept: int, at_once: bool) -> tuple[Arra
 
 class _WorkingSet:
     def __init__(
-        self, data: Dataset, unit: PenaltyArrays, columns: Array, by_coordinates: bool
+        self, data: Dataset, unit: PenaltyArrays, columns: Array, suits_coordinates: bool
     ) -> None:
-        self._unit, self._by_coordinates = unit, by_coordinates
+        self._unit, self._suits_coordinates = unit, suits_coordinates
         self.is_whole = len(columns) > 0.6 * data.n_columns or data.n_columns <= 32
         self.columns = np.arange(data.n_columns) if self.is_whole else columns
         self._data = data if self.is_whole else data.columns(columns)
         self.terms = unit.columns(self.columns)
         self._objective = Objective(self._data, self.terms.l2)
+        self.pass_cost = self._objective.pass_cost
         self._outside_scale = 1 / unit.l1
         self._outside_scale[self.columns] = 0.0
         self._rule: StepRule | None = None
@@ -172,7 +182,11 @@ class _WorkingSet:
         self, strengths: Sequence[float], coef: Array, past: Extrapolator, goal: Goal, support: int
     ) -> Iterator[_Fit]:
         objective = self._objective
-        rule = proximal_rule(objective, support, self._by_coordinates)
+        by_coordinates = self._suits_coordinates and COORDINATES.repay()
+        rule = proximal_rule(objective, support, by_coordinates)
+        waits = self._suits_coordinates and self._data.cost.is_sparse and not by_coordinates
+        if waits and rule.guesses_gap:
+            rule = coordinates.UntilCompiled(objective, rule)
         rule = self._rule = self._rule if self._rule and type(self._rule) is type(rule) else rule
         goal = replace(goal, polish=goal.polish and rule.polishes)
         history = past.columns(self.columns)
