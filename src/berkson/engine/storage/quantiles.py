@@ -1,9 +1,9 @@
 """Exact quantiles, interpolated as in NumPy and R, of columns that may be in pieces.
 
-One piece is sorted, or if long only partitioned around the wanted ranks (quickselect).
- Several are never brought together: each pass counts a column's values in
-narrow bins, and the next looks only inside the bin that holds the wanted rank. Once a bin holds few
-enough values, they are fetched. Two such passes usually suffice.
+One piece is sorted, or if long only partitioned around the wanted ranks (quickselect). Several are
+never brought together: each pass counts a column's values in narrow bins, and the next looks only
+inside the bin that holds the wanted rank. Once a bin holds few enough values, they are fetched. Two
+such passes usually suffice.
 """
 
 from collections.abc import Sequence
@@ -92,9 +92,9 @@ def _select(x: Array, ranks: Array) -> None:
     """Put the values of these ascending ranks in place. NumPy vectorises only one rank a call."""
     if not len(ranks):
         return
-    rank = ranks[np.abs(ranks - len(x) // 2).argmin()] if ranks[0] else 0
-    if rank in (0, len(x) - 1):  # as the neighbour of a rank that is in place is
-        extreme = x.argmax() if rank else x.argmin()
+    rank = int(ranks[np.abs(ranks - len(x) // 2).argmin()]) if ranks[0] else 0
+    if rank in (0, len(x) - 1):  # beside a rank that is already in place
+        extreme = int(x.argmax() if rank else x.argmin())
         x[[rank, extreme]] = x[[extreme, rank]]
     else:
         x.partition(rank)

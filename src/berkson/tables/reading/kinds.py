@@ -37,7 +37,7 @@ from berkson.tables.reading.numerals import (
 )
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import Labelled
-from berkson.tables.reading.summary import Form, Tally, is_refused
+from berkson.tables.reading.summary import Form, Tally, is_refused, totals
 from berkson.tables.reading.values import DAYS, Numerals, largest_fraction, numbers_of
 from berkson.tables.wording import listing
 
@@ -140,9 +140,8 @@ def _judge_texts(counts: Counts, conventions: Conventions, use: Use) -> Verdict:
     numerals = {text: parse_numeral(text) for text in filled}
     padding = _padding(filter(numerals.get, filled)) if use.may_be_codes else None
     if padding and padding[0]:
-        return _factor(_renamed(counts, map(unwrapped, counts)), conventions, use).remarking(
-            padding[1]
-        )
+        codes = totals(map(unwrapped, counts), counts.values())
+        return _factor(codes, conventions, use).remarking(padding[1])
     unit = _common_unit(numerals, counts)
     numeric = [text for text, found in numerals.items() if found and found.unit in ("", unit)]
     # There may be none. With a dash after every one, "50-" and "55-" are age bands, not debts.
@@ -248,13 +247,6 @@ def _common_unit(numerals: Mapping[str, Numeral | None], counts: Counts) -> str:
     return unit
 
 
-def _renamed(counts: Counts, names: Iterable[str]) -> Counts:
-    renamed: dict[str, int] = {}
-    for name, count in zip(names, counts.values(), strict=True):
-        renamed[name] = renamed.get(name, 0) + count
-    return renamed
-
-
 def _factor(
     counts: Counts, conventions: Conventions, use: Use, order: tuple[str, ...] | None = None
 ) -> Verdict:
@@ -263,10 +255,10 @@ def _factor(
     met = {text: counts[text] for text in markers if text in counts}
     counts = {text: count for text, count in counts.items() if text not in markers}
     if conventions.decimal == "," and not are_choices(counts):
-        counts = _renamed(counts, map(with_decimal_point, counts))
+        counts = totals(map(with_decimal_point, counts), counts.values())
     if order is None and not use.listed and (names := _truth_values(counts)):
-        counts = _renamed(counts, (names.get(text, text) for text in counts))
-    by_label = _renamed(counts, map(label, counts))
+        counts = totals((names.get(text, text) for text in counts), counts.values())
+    by_label = totals(map(label, counts), counts.values())
     kind = learn_levels(
         by_label, use if order is None else use._replace(listed=(*by_label,)), order
     )

@@ -10,7 +10,7 @@ from berkson.tables.reading.kinds import judge, read_labelled
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import Cells, Labelled
 from berkson.tables.reading.summary import Tally, form_of, is_refused, needs_texts, parsed
-from berkson.tables.reading.values import hashed, numbers_of, read_as
+from berkson.tables.reading.values import hashed, read_as
 
 Run = tuple[Cells, Conventions]
 Inferred = tuple[Column, tuple[str, ...]]  # with sentences that follow the column's name
@@ -30,9 +30,6 @@ def merged(runs: list[Run]) -> list[Run]:
 def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
     """Sum up the runs, judge the sum, and read each run by the verdict, as streaming does."""
     cells = [each for each, _ in runs]
-    is_simple = len(runs) == 1 and not use.categorical  # as most columns of a wide table are
-    if is_simple and (values := convert.native_numbers(cells[0])) is not None:
-        return numbers_of(values, conventions.plain, {}), ()
     if any(isinstance(each, Labelled) for each in cells):
         if isinstance(whole := convert.concatenate(cells), Labelled):
             return read_labelled(whole, conventions, use.categorical)
@@ -43,7 +40,9 @@ def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
         verdict, cells = judge(forms, None, conventions, use), numbers
     else:
         texts = [] if is_refused(forms, use) else list(map(convert.distinct_texts, cells))
-        verdict = judge(forms, reduce(iadd, map(Tally.of, texts), Tally()), conventions, use)
+        verdict = judge(
+            forms, reduce(iadd, list(map(Tally.of, texts)) or [Tally()]), conventions, use
+        )
         if (digest := verdict.digest) is None:
             cells = [
                 (convert.plain_numbers(c, verdict.conventions.decimal) or t)

@@ -26,7 +26,7 @@ from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.options import Conventions, ReadOptions, Use
 from berkson.tables.reading.part import Batch, Part
 from berkson.tables.reading.runs import Inferred, Run, infer, merged
-from berkson.tables.reading.values import read_as
+from berkson.tables.reading.values import numbers_of, read_as
 
 ReadingKey = tuple[str, Use]
 
@@ -174,12 +174,20 @@ class Source:
 
     def _infer(self, keys: list[ReadingKey], n_rows: int) -> Iterable[Inferred]:
         conventions = self._common_conventions
-        runs = {key: self._cells[key[0]] for key in keys}
-        single = {k: r[0][0] for k, r in runs.items() if len(r) == 1 and not k[1].categorical}
-        numbers = convert.parsed_together(single, conventions)
-        runs |= {key: [(values, conventions)] for key, values in numbers.items()}
-        each = parallel_map if n_rows > _ROWS_FOR_THREADS else map
-        return each(lambda key: infer(runs[key], conventions, key[1]), keys)
+        whole = {
+            key: runs[0][0]
+            for key in keys
+            if len(runs := self._cells[key[0]]) == 1 and not key[1].categorical
+        }
+        whole |= convert.parsed_together(whole, conventions)
+
+        def inferred(key: ReadingKey) -> Inferred:
+            # Most columns of a wide table are numbers, of which there is nothing to decide.
+            if (values := convert.native_numbers(whole.get(key))) is not None:
+                return numbers_of(values, conventions.plain, {}), ()
+            return infer(self._cells[key[0]], conventions, key[1])
+
+        return (parallel_map if n_rows > _ROWS_FOR_THREADS else map)(inferred, keys)
 
     def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[Table]:
         """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate.

@@ -79,19 +79,13 @@ class Tally:
 
     @classmethod
     def of(cls, column: convert.Texts) -> "Tally":
-        tally = cls({}, set(column.orders), column.is_ordinal)
-        texts, counts = column.texts, column.counts()
-        # Two codes may share a text, and a category may list levels that no row has.
-        if len(texts) > MOST_TEXTS and len(set(compress(texts, counts))) > MOST_TEXTS:
-            texts, counts = list(compress(texts, counts)), list(filter(None, counts))
-            kept = _sampled(texts)
-            texts, counts = list(compress(texts, kept)), list(compress(counts, kept))
-            tally.is_complete = False
-        tally._count(zip(texts, counts, strict=True))
+        tally = cls(totals(column.texts, column.counts()), set(column.orders), column.is_ordinal)
+        tally._prune()
         return tally
 
     def __iadd__(self, other: "Tally") -> Self:
-        self._count(other.counts.items())
+        for text, count in other.counts.items():
+            self.counts[text] = self.counts.get(text, 0) + count
         self.orders |= other.orders
         self.is_ordinal |= other.is_ordinal
         self.is_complete &= other.is_complete
@@ -112,20 +106,20 @@ class Tally:
                 return ()
         return longest
 
-    def _count(self, counts: Iterable[tuple[str, int]]) -> None:
-        for text, count in counts:
-            if count:
-                self.counts[text] = self.counts.get(text, 0) + count
-
     def _prune(self) -> None:
         self.is_complete &= len(self.counts) <= MOST_TEXTS
         if not self.is_complete:
-            self.counts = dict(compress(self.counts.items(), _sampled(self.counts)))
+            hashes = np.fromiter(map(crc32, map(str.encode, self.counts)), np.uint32)
+            ordered = np.sort(hashes)
+            distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+            kept = hashes <= distinct[: min(_SAMPLE, MOST_TEXTS)][-1]
+            self.counts = {text: self.counts[text] for text in compress(self.counts, kept.tolist())}
 
 
-def _sampled(texts: Collection[str]) -> list[bool]:
-    hashes = np.fromiter(map(crc32, map(str.encode, texts)), np.uint32, len(texts))
-    ordered = np.sort(hashes)
-    distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
-    kept: list[bool] = (hashes <= distinct[: min(_SAMPLE, MOST_TEXTS)][-1]).tolist()
-    return kept
+def totals(texts: Iterable[str], counts: Iterable[int]) -> dict[str, int]:
+    """The sum of the counts of each text that some row holds."""
+    sums: dict[str, int] = {}
+    for text, count in zip(texts, counts, strict=True):
+        if count:
+            sums[text] = sums.get(text, 0) + count
+    return sums
