@@ -1,7 +1,9 @@
 """Which rows each fold of a cross-validation trains on, and which it holds out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -15,6 +17,7 @@ _SAME_ROW = 1e-11  # signatures closer than this differ only by rounding
 _BYTES_PER_ROW = 250  # at the peak of dealing
 _FEWEST_DEALT = 1_000_000
 _MOST_ORDERED = 50  # classes; more would add little to a slope's precision
+_ENOUGH_EVENTS = 4000  # held out; more would lower the chosen loss by about 1 part in 10,000
 _MOST_DRAWN = 10**9  # NumPy's limit for drawing without replacement
 
 
@@ -137,13 +140,32 @@ def with_common_classes(data: Dataset, least: float) -> tuple[Dataset, Array]:
     return data.relabelled(labels, Cumulative(int(labels[-1]) + 1, data.family.link)), labels
 
 
+def folds_worth_fitting(data: Dataset, n_folds: int, groups: Array | None, counted: bool) -> int:
+    """How many of `n_folds` hold out enough events, and enough groups, to choose one number by.
+
+    Events are the rows outside the commonest class.
+    """
+    events = float(data.total_weight - data.class_weights.max())
+    if events and data.weights is not None and not (counted and not np.any(data.weights % 1)):
+        own = data.weights * (np.round(data.y) != data.class_weights.argmax())
+        events = float(own.sum() ** 2 / (own @ own or 1.0))  # Kish's effective number
+    if groups is not None and events > _ENOUGH_EVENTS:
+        events = min(events, len(np.unique(groups)))
+    return min(max(2, math.ceil(n_folds * _ENOUGH_EVENTS / max(events, 1.0))), n_folds)
+
+
 def deal_folds(
-    data: Dataset, n_folds: int, seed: int, groups: Array | None = None, counted: bool = False
+    data: Dataset,
+    n_folds: int,
+    seed: int,
+    groups: Array | None = None,
+    counted: bool = False,
+    first: int | None = None,
 ) -> list[Fold]:
     """Random folds, stratified by outcome, that do not depend on the order of the rows.
 
     A group stays in one fold. With `counted`, whole weights stand for repeated rows, and give
-    the folds that those rows would.
+    the folds that those rows would. Only the `first` folds are dealt, if that is given.
     """
     random = np.random.default_rng(seed)
     weights = np.ones(data.n_rows) if data.weights is None else data.weights
@@ -163,7 +185,8 @@ def deal_folds(
     np.minimum.at(strata, unit[weights > 0], rarity[classes[weights > 0]])
 
     folds = []
-    for dealt in deal(sizes.astype(np.int64), strata, min(n_folds, int(sizes.sum())), random):
+    hands = deal(sizes.astype(np.int64), strata, min(n_folds, int(sizes.sum())), random)
+    for dealt in islice(hands, first):
         test = np.flatnonzero((dealt[unit] > 0) & (weights > 0))
         fold = Fold(test, share=dealt[unit[test]] / sizes[unit[test]])
         folds.append(replace(fold, share=None) if sizes.max() == 1 else fold)
@@ -184,7 +207,9 @@ def _signatures(data: Dataset, random: np.random.Generator) -> Array:
 
 
 def _identical_rows(classes: Array, signature: Array) -> Array:
-    order = np.lexsort((signature, classes))
+    order = np.argsort(signature)
+    narrow = classes.astype(np.min_scalar_type(classes.max()))  # which NumPy sorts by radix
+    order = order[np.argsort(narrow[order], kind="stable")]
     new = (np.diff(signature[order]) > _SAME_ROW) | (np.diff(classes[order]) != 0)
     unit = np.empty(len(order), np.intp)
     unit[order] = np.append(0, np.cumsum(new))

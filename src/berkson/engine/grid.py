@@ -1,11 +1,13 @@
 """Grids of penalty strengths that follow from the data, whatever its size and units."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
+from berkson.engine.faint_directions import faint_directions
 from berkson.engine.penalty import SlopePenalty
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solvers.choice import NotFinite
@@ -28,28 +30,59 @@ def strength_range(data: Dataset, unit: SlopePenalty) -> tuple[float, float]:
     return 10 * float(felt.sum()), depth * float(np.median(felt))
 
 
-def tuning_range(data: Dataset, recipe: PenaltyRecipe) -> tuple[float, float]:
-    """`strength_range`, extended until columns in small units get their chance too."""
+@dataclass(frozen=True)
+class TuningRange:
+    """Strengths, from strong to weak."""
+
+    top: float
+    guess: float  # usually somewhat stronger than the best
+    all_felt: float  # above this, a rising loss may fall again as a fainter column comes in
+    bottom: float
+
+
+def tuning_range(data: Dataset, recipe: PenaltyRecipe) -> TuningRange:
+    """`strength_range`, extended to columns in small units and to faint directions that predict."""
     unit = recipe.unit(data)
     top, bottom = strength_range(data, unit)
     if recipe.scales is not None and not recipe.l1_ratio:
         # Among rare indicators the median curvature is tiny, and fits far below it are slow.
         bottom = strength_range(data, replace(recipe, scales=None).unit(data))[1]
-    curvature = _null_curvature(data)
-    if np.any(unit.l1):
-        # The root of a column's curvature is the size of the gradient that noise alone gives it.
-        felt, floor = _ratios(np.sqrt(curvature), unit.l1), top / _WIDEST_UNITS
-    else:
-        felt, floor = _ratios(curvature, unit.l2), top / _WIDEST_UNITS**2
-    if len(felt):
+    curvature, is_lasso = _null_curvature(data), np.any(unit.l1)
+    # The root of a column's curvature is the size of the gradient that noise alone gives it.
+    sizes, penalty = (np.sqrt(curvature), unit.l1) if is_lasso else (curvature, unit.l2)
+    guess = all_felt = top
+    if len(felt := _ratios(sizes, penalty)):
+        floor = top / _WIDEST_UNITS ** (1 if is_lasso else 2)
         faint = np.median(felt) if _is_wide(data) else 0.1 * felt.min()
         bottom = min(bottom, max(float(faint), floor))
-    return top, bottom
+        # The best ridge depends on the sizes of the effects, and not on the number of rows.
+        guess = float(felt.max()) * (10 if is_lasso else 1000 / _row_count(data))
+        measured = sizes if recipe.scales is None else sizes * np.isnan(recipe.scales)
+        all_felt = float(_ratios(measured, penalty).min(initial=top)) * (1 if is_lasso else 0.01)
+    for entry, fitted in _faint_strengths(data, unit):
+        all_felt = min(all_felt, entry / 10)
+        if entry < 3 * bottom:
+            bottom = min(bottom, fitted)
+    return TuningRange(top, guess, all_felt, bottom)
+
+
+def _faint_strengths(data: Dataset, unit: SlopePenalty) -> Iterator[tuple[float, float]]:
+    """For each faint direction, the strengths at which it enters and is all but fully fitted."""
+    for slopes, squares, z in zip(*faint_directions(data), strict=True):
+        curvature = _row_curvature(data) * float(squares)
+        if l1 := float(np.sum(unit.l1 * np.abs(slopes))):
+            yield z * curvature**0.5 / l1, 0.1 * curvature**0.5 / l1
+        if l2 := float(np.sum(unit.l2 * slopes**2)):
+            yield curvature / l2, 0.1 * curvature / l2 / z**2
+
+
+def _row_count(data: Dataset) -> float:
+    n_rows = data.n_rows if data.weights is None else np.count_nonzero(data.weights)
+    return float(max(n_rows, data.total_weight))
 
 
 def _is_wide(data: Dataset) -> bool:
-    n_rows = data.n_rows if data.weights is None else np.count_nonzero(data.weights)
-    return bool(max(n_rows, data.total_weight) < data.n_columns - 1)
+    return _row_count(data) < data.n_columns - 1
 
 
 def _ratios(of_loss: Array, of_penalty: float | Array) -> Array:
@@ -66,11 +99,15 @@ def _null_curvature(data: Dataset) -> Array:
     if not np.isfinite(mean).all():
         raise NotFinite("X holds a missing, infinite or overflowing value. Mend or drop its row.")
     squares = spread**2 if data.intercept else spread**2 + mean**2
+    curvature: Array = data.total_weight * _row_curvature(data) * squares
+    return curvature
+
+
+def _row_curvature(data: Dataset) -> float:
     shares = data.class_weights / data.total_weight
     per_row = np.mean(shares * (1 - shares))
     if (family := data.family).n_scores == 1 and not family.is_logit and shares.all():
         coef, classes = family.start(shares, 1), np.arange(len(shares))
         scores = family.scores(np.full((1, len(shares)), coef[0, 0]), coef, classes)
         per_row = family.curvature(scores, classes, shares).diagonal.sum()
-    curvature: Array = data.total_weight * per_row * squares
-    return curvature
+    return float(per_row)

@@ -1,34 +1,37 @@
 """Cross-validation along paths of penalties, for the estimator and for models from tables."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
+from operator import add
 
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.curve import Rule, Tuning, summarise
+from berkson.engine.curve import STILL_FALLING, Rule, Tuning, next_step, summarise
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.families.binary import logit_terms
 from berkson.engine.folds import Fold, training_data
-from berkson.engine.grid import tuning_range
+from berkson.engine.grid import TuningRange, tuning_range
 from berkson.engine.recipe import PenaltyRecipe
-from berkson.engine.solution import Status
+from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers import lockstep
-from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE
+from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve
 from berkson.engine.solvers.path import solve_path
 from berkson.engine.threads import parallel_map, thread_budget
 from berkson.errors import InputError
 from berkson.progress import track
 
-# Given a fold, the function from coefficients (fits, K, 1 + columns) to their held-out losses.
-Judge = Callable[[Fold], Callable[[Array], Array]]
+Loss = Callable[[Array], Array]  # from coefficients (fits, K, 1 + columns) to held-out losses
+Judge = Callable[[Fold], Loss]
 Tick = Callable[[int], None]  # any thread calls it with the number of fits just finished
 
 _WORTH_THREADS = 2e5  # nanoseconds a pass; quicker fits spend their time holding the GIL
-_STILL_FALLING = 1e-3  # relative fall in loss over a grid's last decade that earns it another
+_USUAL_STEPS = 12  # of a walk, for the progress bar
 _MOST_EXTRA_DECADES = 3
 
 
@@ -41,6 +44,11 @@ class Trials:
     iterations: Array
     converged: Array
     coef: Array  # of objects: whatever `CrossValidation.keep` made of each fit's coefficients
+
+    @classmethod
+    def empty(cls, strengths: Array, n_folds: int, n_recipes: int) -> "Trials":
+        shape = n_folds, n_recipes, len(strengths)
+        return cls(strengths, *(np.empty(shape, kind) for kind in (float, "i4", bool, object)))
 
     def __add__(self, weaker: "Trials") -> "Trials":
         both = zip(vars(self).values(), vars(weaker).values(), strict=True)
@@ -69,30 +77,85 @@ class PenaltySearch:
 
     def search(self) -> Trials:
         """Try a grid derived from the data, and weaker penalties while they keep gaining."""
-        ranges = [tuning_range(self.data, recipe) for recipe in self.recipes]
-        top, bottom = max(top for top, _ in ranges), min(bottom for _, bottom in ranges)
-        # The held-out loss turns more sharply where columns enter one by one.
-        per_decade = 8 if any(recipe.l1_ratio for recipe in self.recipes) else 4
-        size = max(round(np.log10(top / bottom) * per_decade), per_decade) + 1
-        trials = self.run(top * 10.0 ** (-np.arange(size) / per_decade))
+        grid, _ = self._grid()
+        trials, per_decade = self.run(grid), self._per_decade
         for _ in range(_MOST_EXTRA_DECADES):
             curve = self.best_curve(trials)[1]
             gain = curve.mean[-1 - per_decade] - curve.mean[-1]
-            if curve.best < len(curve.mean) - 1 or gain < _STILL_FALLING * abs(curve.mean[-1]):
+            if curve.best < len(curve.mean) - 1 or gain < STILL_FALLING * abs(curve.mean[-1]):
                 break
             trials += self.run(trials.strengths[-per_decade:] / 10)
         return trials
 
+    def walk(self) -> Trials:
+        """Bracket the best strength on `search`'s grid in long strides, and then bisect.
+
+        There must be one recipe.
+        """
+        grid, span = self._grid()
+        last, extra = len(grid) - 1, _MOST_EXTRA_DECADES * self._per_decade
+        grid = grid[0] * 10.0 ** (-np.arange(len(grid) + extra) / self._per_decade)
+        first, all_felt = (min(int(np.sum(grid > at)), last) for at in (span.guess, span.all_felt))
+        tried: dict[int, Trials] = {}
+        step: int | None = first
+        with _progress(len(self.folds) * _USUAL_STEPS) as tick, self._threads():
+            fit = self._fitter(tick)
+            while step is not None:
+                tried[step] = fit(grid[step])
+                steps = sorted(tried)
+                trials = reduce(add, (tried[step] for step in steps))
+                step = next_step(steps, self.best_curve(trials)[1], all_felt, last, last + extra)
+        return trials
+
+    @property
+    def _per_decade(self) -> int:
+        """The held-out loss turns more sharply where columns enter one by one."""
+        return 8 if any(recipe.l1_ratio for recipe in self.recipes) else 4
+
+    def _grid(self) -> tuple[Array, TuningRange]:
+        """Strengths that cover every recipe's range, and the first recipe's."""
+        ranges = [tuning_range(self.data, recipe) for recipe in self.recipes]
+        top, bottom = max(span.top for span in ranges), min(span.bottom for span in ranges)
+        size = max(round(np.log10(top / bottom) * self._per_decade), self._per_decade) + 1
+        return top * 10.0 ** (-np.arange(size) / self._per_decade), ranges[0]
+
+    def _threads(self) -> AbstractContextManager[int]:
+        data = self.data
+        quick = data.n_rows * data.n_scores * (data.cost.sweep + 20) < _WORTH_THREADS
+        return thread_budget(1 if quick else None)
+
+    def _fitter(self, tick: Tick) -> Callable[[float], Trials]:
+        """Fits the first recipe at any strength, starting from the strengths before."""
+        if solver := self._lockstep(self.recipes[0]):
+            losses = [self.judge(fold) for fold in self.folds]
+        else:
+            paths = parallel_map(lambda fold: _FoldPath(self, fold), self.folds)
+
+        def fit(strength: float) -> Trials:
+            trials = Trials.empty(np.array([strength]), len(self.folds), 1)
+            if solver:
+                self._fit_together(trials, 0, solver, tick, losses.__getitem__)
+                return trials
+
+            def fit_fold(k: int) -> None:
+                self._record(trials, (k, 0, 0), paths[k].at(strength), paths[k].loss)
+                tick(1)
+
+            parallel_map(fit_fold, range(len(paths)))
+            return trials
+
+        return fit
+
     def run(self, strengths: Array) -> Trials:
         """Fit and judge each recipe on each fold at `strengths`, which come strongest first."""
-        data, shape = self.data, (len(self.folds), len(self.recipes), len(strengths))
-        trials = Trials(strengths, *(np.empty(shape, kind) for kind in (float, "i4", bool, object)))
-        quick = data.n_rows * data.n_scores * (data.cost.sweep + 20) < _WORTH_THREADS
-        with _progress(trials.losses.size) as tick, thread_budget(1 if quick else None):
+        trials = Trials.empty(strengths, len(self.folds), len(self.recipes))
+        with _progress(trials.losses.size) as tick, self._threads():
             apart = []
             for index, recipe in enumerate(self.recipes):
                 if strengths.all() and (solver := self._lockstep(recipe)):
-                    self._fit_together(trials, index, solver, tick)
+                    self._fit_together(
+                        trials, index, solver, tick, lambda k: self.judge(self.folds[k])
+                    )
                 else:
                     apart.append(index)
             tasks = product(range(len(self.folds)), apart)
@@ -104,15 +167,22 @@ class PenaltySearch:
         unit, loss = self.recipes[recipe].unit(train), self.judge(self.folds[fold])
         path = solve_path(train, unit, trials.strengths, self.tol, self.max_iter)
         for step, solution in enumerate(path):
-            at = fold, recipe, step
-            trials.losses[at] = loss(solution.coef[None])[0]
-            trials.iterations[at] = solution.iterations
-            trials.converged[at] = solution.status is Status.CONVERGED
-            trials.coef[at] = self.keep(solution.coef)
+            self._record(trials, (fold, recipe, step), solution, loss)
             tick(1)
 
+    def _record(self, trials: Trials, at: tuple[int, ...], solution: Solution, loss: Loss) -> None:
+        trials.losses[at] = loss(solution.coef[None])[0]
+        trials.iterations[at] = solution.iterations
+        trials.converged[at] = solution.status is Status.CONVERGED
+        trials.coef[at] = self.keep(solution.coef)
+
     def _fit_together(
-        self, trials: Trials, recipe: int, solver: lockstep.Lockstep, tick: Tick
+        self,
+        trials: Trials,
+        recipe: int,
+        solver: lockstep.Lockstep,
+        tick: Tick,
+        loss_of: Callable[[int], Loss],
     ) -> None:
         path = []
         for step, fits in enumerate(solver.path(trials.strengths)):
@@ -122,7 +192,7 @@ class PenaltySearch:
             tick(len(self.folds))
         by_fold = np.stack(path, axis=1)[:, :, None]
         trials.losses[:, recipe] = parallel_map(
-            lambda k: self.judge(self.folds[k])(by_fold[k]), range(len(self.folds))
+            lambda k: loss_of(k)(by_fold[k]), range(len(self.folds))
         )
         for fold, step in np.ndindex(by_fold.shape[:2]):
             trials.coef[fold, recipe, step] = self.keep(by_fold[fold, step])
@@ -160,10 +230,30 @@ class PenaltySearch:
         return min(enumerate(curves), key=lambda pair: (min(pair[1].mean), pair[1].best))
 
 
+class _FoldPath:
+    """One fold's fits, at strengths that come in any order."""
+
+    def __init__(self, plan: PenaltySearch, fold: Fold) -> None:
+        self._train = training_data(plan.data, fold.training_weights(plan.data))
+        self._unit, self._limits = plan.recipes[0].unit(self._train), (plan.tol, plan.max_iter)
+        self._fitted: dict[float, Array] = {}  # by log(strength)
+        self.loss = plan.judge(fold)
+
+    def at(self, strength: float) -> Solution:
+        here, fitted = math.log(strength), self._fitted
+        above = min((at for at in fitted if at > here), default=None)
+        below = max((at for at in fitted if at < here), default=None)
+        near = [fitted[at] for at in (above, below) if at is not None]
+        start = np.mean(near, axis=0) if near else None
+        solution = solve(self._train, self._unit * strength, start, None, *self._limits)
+        fitted[here] = solution.coef
+        return solution
+
+
 def log_loss_judge(data: Dataset, weights: Array | None) -> Judge:
     """Judges by the mean log loss, with `weights` for the rows of `data`."""
 
-    def judge(fold: Fold) -> Callable[[Array], Array]:
+    def judge(fold: Fold) -> Loss:
         test = data.take(fold.test, fold.test_weights(weights))
         return lambda coefs: test.map_sum(_losses, test.to_centred(coefs)) / test.total_weight
 

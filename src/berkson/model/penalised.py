@@ -8,6 +8,8 @@ from typing import Any, Literal
 from berkson.engine.curve import Rule, Tuning
 from berkson.errors import InputError
 
+FOLDS = 10
+
 
 @dataclass(frozen=True)
 class Penalty:
@@ -23,7 +25,7 @@ class Penalty:
         factors: f_j by column or term name; 1 if absent, 0 for no penalty. Rescaled to average 1.
         lower: least coefficient, in the column's own units, by column or term name.
         upper: greatest coefficient, likewise.
-        folds: the number of folds.
+        folds: the number of folds. None deals 10, and on large data fits as few as are needed.
         rule: "min" for the least held-out log loss; "1se" for the strongest penalty within one
             standard error of it.
         seed: fixes the folds.
@@ -36,7 +38,7 @@ class Penalty:
     factors: dict[str, float] = field(default_factory=dict)
     lower: dict[str, float] = field(default_factory=dict)
     upper: dict[str, float] = field(default_factory=dict)
-    folds: int = 10
+    folds: int | None = None
     rule: Rule = "min"
     seed: int = 0
     grid: tuple[float, ...] = ()
@@ -63,7 +65,7 @@ class Penalty:
             "factors": _by_name("factors", self.factors, neutral=1.0, least=0.0),
             "lower": _by_name("lower", self.lower, neutral=-math.inf),
             "upper": _by_name("upper", self.upper, neutral=math.inf),
-            "folds": _whole("folds", self.folds, 2),
+            "folds": None if self.folds is None else _whole("folds", self.folds, 2),
             "seed": _whole("seed", self.seed, 0),
             "grid": tuple(sorted({_positive("grid", value) for value in self.grid}, reverse=True)),
         }
@@ -96,7 +98,11 @@ class PenaltyRecord:
         )
         if self.tuning is not None:
             rule = "least log loss" if asked.rule == "min" else "one-standard-error rule"
-            text += f", chosen by {self.tuning.n_folds}-fold cross-validation"
+            fitted = self.tuning.n_folds
+            if asked.folds is None and fitted < FOLDS:
+                text += f", chosen by cross-validation on {fitted} held-out folds"
+            else:
+                text += f", chosen by {fitted}-fold cross-validation"
             text += f" ({rule}, seed {asked.seed})"
         return f"{text}. Coefficients are in the columns' own units."
 

@@ -12,6 +12,7 @@ from berkson.engine.dataset import Dataset, PerRow
 from berkson.engine.folds import (
     check_room_for_folds,
     deal_folds,
+    folds_worth_fitting,
     one_outcome_a_row,
     rare_notice,
     train_on_every_class,
@@ -22,10 +23,11 @@ from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.choice import solve
 from berkson.engine.threads import thread_budget
 from berkson.errors import ConvergenceError, InputError
-from berkson.model.penalised import Penalty, PenaltyRecord
+from berkson.model.penalised import FOLDS, Penalty, PenaltyRecord
 
 # Coefficients err by about the root of the gap. This makes them agree wherever the rows live.
 _TOLERANCE = 1e-15
+_WHOLE_GRID = 100_000  # cells, up to which the whole curve costs little
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,20 @@ def _tune(
 ) -> tuple[Tuning, tuple[str, ...]]:
     from berkson.engine.tuning import PenaltySearch, log_loss_judge
 
-    data, merged = with_common_classes(data, penalty.folds)
-    dealt = deal_folds(data, penalty.folds, penalty.seed, groups, counted)
+    n_folds = penalty.folds or FOLDS
+    data, merged = with_common_classes(data, n_folds)
+    # The standard error of fewer folds is larger, which would change what the 1se rule chooses.
+    needs_all = penalty.folds or penalty.grid or penalty.rule == "1se"
+    first = None if needs_all else folds_worth_fitting(data, n_folds, groups, counted)
+    dealt = deal_folds(data, n_folds, penalty.seed, groups, counted, first)
     folds, rare = train_on_every_class(data, dealt)
     sizes = np.array([fold.test_weights(data.weights).sum() for fold in folds])
     judge = log_loss_judge(data, data.weights)
     plan = PenaltySearch(data, [recipe], folds, sizes, judge, penalty.rule)
-    trials = plan.run(np.array(penalty.grid)) if penalty.grid else plan.search()
+    if penalty.grid:
+        trials = plan.run(np.array(penalty.grid))
+    else:
+        trials = plan.walk() if data.n_rows * data.n_columns > _WHOLE_GRID else plan.search()
     tuning = plan.best_curve(trials)[1]
     notices = (
         trials.convergence_notice(),

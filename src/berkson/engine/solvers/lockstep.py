@@ -74,18 +74,21 @@ class Lockstep:
             self._polished = _POLISHED * min(1.0, data.total_weight / data.n_rows)
         self._lengths = np.append(1.0, data.moments()[1]) * math.sqrt(data.total_weight)
         self._models: list[_Ridge | Quadratic] = []  # of the loss, so they outlast a strength
+        self._coef: Array | None = None  # at the last strength
         self._anchor = np.zeros(weights.shape)  # their scores
         self._gradient = np.zeros(self._unit.shape[1:])  # the loss's, as the last step foresaw it
 
     def path(self, strengths: Array) -> Iterator[FoldFits]:
-        near = solve(self._data, self._units[0] * strengths[0], tol=1e-8).centred
-        coef = np.repeat(near, len(self._weights), axis=0)
+        """A later call goes on from where this one ends."""
+        if self._coef is None:
+            near = solve(self._data, self._units[0] * strengths[0], tol=1e-8).centred
+            self._coef = np.repeat(near, len(self._weights), axis=0)
         for strength in strengths:
             self._l1, self._l2 = strength * self._unit
             with np.errstate(all="ignore"):
-                if not (fits := self._newton(coef)):
-                    fits, self._models = self._one_by_one(coef, strength), []
-            coef = fits.coef
+                if not (fits := self._newton(self._coef)):
+                    fits, self._models = self._one_by_one(self._coef, strength), []
+            self._coef = fits.coef
             yield fits
 
     def _newton(self, coef: Array) -> FoldFits | None:

@@ -33,7 +33,7 @@ class Penalty(Stored, frozen=True):
     factors: dict[str, float]
     lower: dict[str, float]
     upper: dict[str, float]
-    folds: int
+    folds: int | None
     rule: Literal["min", "1se"]
     seed: int
     grid: tuple[float, ...]
