@@ -16,6 +16,7 @@ from berkson.engine import aliasing
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.matrix.layout import recombined
 from berkson.engine.penalty import SlopePenalty, with_intercept
 from berkson.engine.solution import Solution
@@ -31,13 +32,16 @@ def nearly_equal_columns(data: Dataset, penalty: SlopePenalty, candidates: Array
     """Marks the `candidates` that are in a near dependence which the penalty does not settle."""
     is_dense = data.cost.gram >= 1.5 * data.n_columns or data.cost.call > 1e5
     limit = _FACTORED_PIVOT if data.n_columns <= (4000 if is_dense else 100) else _ITERATED_PIVOT
+    # Along a direction with less curvature than this, an L1 penalty keeps the coefficients at 0.
+    ridge = 4 * penalty.l2 + penalty.l1**2 / data.total_weight
+    # No pivot is below the ridge's share of the diagonal, which settles most small problems.
+    if data.in_memory and limit * data.map_sum(_bound_on_squares) < np.min(ridge, initial=np.inf):
+        return np.zeros(data.n_columns, bool)
     width = max(_FEWEST_EXAMINED, is_dense * int((4 * data.n_rows * data.cost.sweep) ** (1 / 3)))
     rows = 3 * min(width, data.n_columns) + 100 if is_dense else max(500, data.n_rows // 32)
     sample, step = data, data.n_rows // rows | 1
     if step > 2 and data.n_rows * data.cost.gram > 1e5:
         sample = data.take(np.arange(0, data.n_rows, step))
-    # Along a direction with less curvature than this, an L1 penalty keeps the coefficients at 0.
-    ridge = 4 * penalty.l2 + penalty.l1**2 / data.total_weight
     ridge = with_intercept(ridge * (sample.total_weight / data.total_weight), 0.0, data.n_columns)
     suspects, unseen = _suspects(sample, ridge, candidates, min(width, data.n_rows // 2), limit)
     if sample is not data and unseen.any():  # such as times that only a few rows have
@@ -88,6 +92,14 @@ def _largest(values: Array, least: float, count: int) -> Array:
     return (
         places[np.argpartition(-values[places], count)[:count]] if len(places) > count else places
     )
+
+
+def _bound_on_squares(chunk: Chunk) -> float:
+    """On any column's weighted sum of squares, where one is quickly had."""
+    if not isinstance(chunk.block, ArrayBlock):
+        return np.inf
+    cells = chunk.block.array.ravel("K")
+    return float(cells.dot(cells) * (1.0 if chunk.weights is None else chunk.weights.max()))
 
 
 def _column_sums(chunk: Chunk) -> Array:
