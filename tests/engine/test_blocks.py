@@ -35,6 +35,13 @@ def with_repeated_entries():
     return sparse.csr_array((np.repeat(X.data, 2) / 2, np.repeat(X.indices, 2), 2 * X.indptr))
 
 
+def two_in_each_row():
+    """In any order, and sometimes in the same column."""
+    rng = np.random.default_rng(7)
+    entries = rng.normal(size=2 * ROWS), rng.integers(0, 40, 2 * ROWS), 2 * np.arange(ROWS + 1)
+    return sparse.csr_array(entries, shape=(ROWS, 40))
+
+
 def coded():
     rng = np.random.default_rng(2)
     terms = (
@@ -57,6 +64,7 @@ KINDS = {
     "csc": lambda: sparse.csc_matrix(mostly_zero()),
     "64-bit csr": with_wide_indices,
     "repeated entries": with_repeated_entries,
+    "two in each row": two_in_each_row,
     "coded": coded,
     "device": lambda: device.DeviceMatrix(array_api_strict.asarray(numbers().astype(np.float32))),
     "device timestamps": lambda: device.DeviceMatrix(array_api_strict.asarray(numbers() + 1.7e9)),

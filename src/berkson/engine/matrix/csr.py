@@ -1,5 +1,6 @@
 """Rows in compressed sparse row form, on SciPy's products."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +42,8 @@ class CsrBlock(Block):
             parts = runs(len(weights), max(self.n_columns, _RUN_CELLS // self.n_columns))
             result: Array = total(ArrayBlock(_dense(X[run])).gram(weights[run]) for run in parts)
             return result
+        if self._is_coded:
+            return self._coded_gram(X, weights)
         scaled = X.data * np.repeat(weights, np.diff(X.indptr))
         weighted = _view(csr_array, scaled, X.indices, X.indptr, X.shape)
         result = np.empty((self.n_columns, self.n_columns))
@@ -51,6 +54,11 @@ class CsrBlock(Block):
 
     def quadratic_forms(self, matrix: Array) -> Array:
         forms: Array = self._matrix @ (matrix[0, 1:] + matrix[1:, 0]) + matrix[0, 0]
+        if self._is_coded:
+            both = (matrix[1:, 1:] + matrix[1:, 1:].T).ravel()
+            for cells, products, is_square in self._pairs(self._matrix):
+                forms += both.take(cells) * (0.5 * products if is_square else products)
+            return forms
         for run in runs(self.n_rows, int(_RUN_CELLS / (1 + self._per_row**2))):
             X = self._matrix[run]
             lengths = np.diff(X.indptr)
@@ -62,6 +70,30 @@ class CsrBlock(Block):
             terms = matrix[1:, 1:][X.indices[first], X.indices[second]] * X.data[first]
             forms[run] += np.bincount(row[first], terms * X.data[second], len(lengths))
         return forms
+
+    def _coded_gram(self, X: Any, weights: Array) -> Array:
+        size = self.n_columns - 1
+        half = np.zeros(size * size)
+        for cells, products, is_square in self._pairs(X):
+            np.add.at(half, cells, products * (0.5 * weights if is_square else weights))
+        result = np.empty((self.n_columns, self.n_columns))
+        result[1:, 1:] = half.reshape(size, size) + half.reshape(size, size).T
+        result[0] = result[:, 0] = _with_sums(X.T, weights[None])[0]
+        return result
+
+    @cached_property
+    def _is_coded(self) -> bool:
+        """Whether every row has the same few entries, as when each holds one for each factor."""
+        return 0 < self._per_row <= 12 and bool((np.diff(self.indptr) == self._per_row).all())
+
+    def _pairs(self, X: Any) -> Iterator[tuple[Array, Array, bool]]:
+        """For each pair of places in the rows: the cells of X'X, the products, and if it is one."""
+        width = int(self._per_row)
+        columns, values = (np.array(a.reshape(-1, width).T, order="C") for a in (X.indices, X.data))
+        for i in range(width):
+            starts, first = columns[i] * np.intp(X.shape[1]), values[i].astype(np.float64)
+            for j in range(i, width):
+                yield starts + columns[j], first * values[j], i == j
 
     def toarray(self) -> Array:
         return _dense(self._matrix)

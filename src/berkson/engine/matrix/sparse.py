@@ -102,7 +102,7 @@ class SparseBlock(CsrBlock):
 
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         share = len(weights) / max(1, self.n_rows)
-        if not (kernels := self._kernels(share * (10 + 2 * self._per_row))):
+        if not (kernels := self._kernels(share * self._per_row * (0.7 if self._is_coded else 3))):
             return super().gram(weights, rows, float32)
         half = np.zeros((self.n_columns, self.n_columns))
         chosen = np.arange(self.n_rows) if rows is None else rows
@@ -125,7 +125,7 @@ class SparseBlock(CsrBlock):
         return SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
 
     def quadratic_forms(self, matrix: Array) -> Array:
-        if not (kernels := self._kernels(20 * self._per_row)):
+        if not (kernels := self._kernels((0.4 if self._is_coded else 10) * self._per_row)):
             return super().quadratic_forms(matrix)
         result = np.empty(self.n_rows)
         kernels.quadratic_forms(*self._csr, np.ascontiguousarray(matrix), result)
