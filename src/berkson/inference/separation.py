@@ -78,20 +78,11 @@ def separation_basis(data: Dataset, columns: Array, baseline: int, centred: Arra
     look tied, and that one row would seem to be separated from them.
     """
 
-    def moments_in_doubt(chunk: Chunk) -> Array:
-        rivals = chunk.family.rival_probabilities(chunk.scores(centred), chunk.y)
-        in_doubt = ((rivals > 1e-4) & (rivals < 0.9999)).any(axis=0)
-        return np.concatenate(chunk.block.margins(1.0 * (in_doubt & in_use(chunk))[None]))
-
     def drawn_in(chunk: Chunk) -> Array:
         lengths = chunk.block.quadratic_forms(np.diag(1 / reach))
         return chunk.block.gram(in_use(chunk) / np.maximum(lengths, 1.0))
 
-    gram = design_gram(data)
-    first, second = data.map_sum(moments_in_doubt)
-    rounding = 1e-10 * second + 1e-20 * first[0] * np.r_[0.0, data.shift] ** 2
-    varies = second - first**2 / max(first[0], 1.0) > rounding
-    reach = np.where(varies, _FAR_OUT**2 * second, np.inf)
+    gram, reach = design_gram(data), _reach(data, centred)
     if np.any(np.diagonal(gram) * data.n_rows > reach):
         nearer = data.map_sum(drawn_in) / data.n_rows
         if nearer[0, 0] > gram[0, 0] / 2:  # else it is the rows in doubt that are unusual
@@ -101,6 +92,24 @@ def separation_basis(data: Dataset, columns: Array, baseline: int, centred: Arra
     about_the_mean = gram - np.outer(gram[0], gram[0]) / gram[0, 0]
     hessian = hessian_at(data, centred, vanishing=10 * FLAT * null_loss(data))
     return OrdinalBasis(data, columns, centred, hessian, about_the_mean)
+
+
+def has_far_rows(data: Dataset, centred: Array) -> bool:
+    return bool(np.any(np.diagonal(design_gram(data)) * data.n_rows > _reach(data, centred)))
+
+
+def _reach(data: Dataset, centred: Array) -> Array:
+    """For each column, the square beyond which a value is far from the rows in doubt."""
+
+    def moments_in_doubt(chunk: Chunk) -> Array:
+        rivals = chunk.family.rival_probabilities(chunk.scores(centred), chunk.y)
+        in_doubt = ((rivals > 1e-4) & (rivals < 0.9999)).any(axis=0)
+        return np.concatenate(chunk.block.margins(1.0 * (in_doubt & in_use(chunk))[None]))
+
+    first, second = data.map_sum(moments_in_doubt)
+    rounding = 1e-10 * second + 1e-20 * first[0] * np.r_[0.0, data.shift] ** 2
+    varies = second - first**2 / max(first[0], 1.0) > rounding
+    return np.where(varies, _FAR_OUT**2 * second, np.inf)
 
 
 def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
