@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import EllipsisType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from berkson.engine.arrays import Array
 from berkson.inference.estimability import NullSpace
 from berkson.inference.tails import critical_value, two_sided_p, wald_p
 from berkson.inference.variance.protocol import Covariance
+from berkson.inference.variance.protocol import Jacobian as Jacobian
 
 NOT_ESTIMABLE = "The data do not determine it, owing to an aliased column or an empty cell."
 NO_VARIANCE = "The robust covariance is singular here, as when there are too few clusters."
+NO_FREEDOM = "Too few clusters or sampling units inform it to leave any degrees of freedom."
 NOT_FINITE = "It involves a coefficient that has no finite estimate."
 
 # An error below this share of the model's own, in the directions that a sandwich lacks, is noise.
@@ -41,14 +43,9 @@ class Estimates:
             return replace(self, n_thresholds=0)
         rows, null_root = slice(k * width, (k + 1) * width), self.covariance.null_root
         null_root = None if null_root is None else null_root[rows]
-        own = Covariance(self.covariance.root[rows], self.covariance.df, null_root)
+        freedom = self.covariance.freedom and self.covariance.freedom.within(rows)
+        own = Covariance(self.covariance.root[rows], self.covariance.df, null_root, freedom)
         return replace(self, covariance=own, n_thresholds=0)
-
-
-class Jacobian(Protocol):
-    """A (count, parameters) matrix that need not be written out."""
-
-    def __matmul__(self, matrix: Array, /) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +63,7 @@ class JointTest(NamedTuple):
     df: int
     p: float
     reason: str = ""  # why there is no statistic
+    error_df: float = math.inf  # the denominator's, if p is from F
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +73,7 @@ class Contrast:
     value: Array
     se: Array
     level: float
-    df: float
+    df: float | Array
     is_estimable: Array
     lacks_variance: Array
 
@@ -98,9 +96,8 @@ class Contrast:
     @property
     def reasons(self) -> Array:
         """Why each has no value or no error; empty if it has both."""
-        return np.select(
-            [~self.is_estimable, self.lacks_variance], [NOT_ESTIMABLE, NO_VARIANCE], ""
-        )
+        causes = [~self.is_estimable, self.lacks_variance, np.less_equal(self.df, 0)]
+        return np.select(causes, [NOT_ESTIMABLE, NO_VARIANCE, NO_FREEDOM], "")
 
 
 def contrast(
@@ -121,12 +118,14 @@ def contrast(
         is_estimable = np.logical_not(space.violations(gradients).any(axis=1))
         value = np.where(is_estimable, value, np.nan)
     se = np.full(len(value), np.nan)
+    df: float | Array = math.inf
     if covariance is not None:
+        df = covariance.df if covariance.freedom is None else covariance.freedom.of(jacobian)
         se = _lengths(jacobian @ covariance.root)
         if covariance.null_root is not None:
             lacks_variance = se < _SINGULAR * _lengths(jacobian @ covariance.null_root)
+        lacks_variance |= np.isnan(df)
         se[lacks_variance | ~np.isfinite(value)] = np.nan
-    df = math.inf if covariance is None else covariance.df
     return Contrast(value, se, level, df, is_estimable, lacks_variance)
 
 
@@ -150,7 +149,11 @@ def joint_test(estimates: Estimates, value: Array, jacobian: Array | Jacobian) -
             null_root is None or _outweighs(root, jacobian @ null_root / found.se[:, None])
         ):
             statistic = float(whitened @ whitened)
-            return JointTest(statistic, count, wald_p(statistic, count, found.df))
+            freedom = covariance.freedom
+            scale, df = (1.0, covariance.df) if freedom is None else freedom.joint(jacobian)
+            if not df > 0:
+                return JointTest(math.nan, count, math.nan, NO_FREEDOM)
+            return JointTest(statistic, count, wald_p(scale * statistic, count, df), error_df=df)
     return JointTest(math.nan, count, math.nan, NO_VARIANCE)
 
 

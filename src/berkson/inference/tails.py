@@ -3,6 +3,7 @@
 import math
 from numbers import Real
 from statistics import NormalDist
+from typing import overload
 
 import numpy as np
 
@@ -16,18 +17,23 @@ def check_level(level: object, argument: str = "level") -> float:
     return float(level)
 
 
-def critical_value(level: object, df: float = math.inf) -> float:
-    """The half-width, in standard errors, of a normal or Student's t interval."""
+@overload
+def critical_value(level: object, df: float = ...) -> float: ...
+@overload
+def critical_value(level: object, df: Array) -> Array: ...
+def critical_value(level: object, df: float | Array = math.inf) -> float | Array:
+    """The half-width, in standard errors, of a normal or Student's t interval; NaN on 0 df."""
     probability = 0.5 + check_level(level) / 2
-    if math.isinf(df):
+    if np.isinf(df).all():
         return NormalDist().inv_cdf(probability)
     from scipy.special import stdtrit
 
-    return float(stdtrit(df, probability))
+    values: Array = stdtrit(df, probability)
+    return values if np.ndim(df) else float(values)
 
 
-def two_sided_p(z: Array, df: float = math.inf) -> Array:
-    if math.isinf(df):
+def two_sided_p(z: Array, df: float | Array = math.inf) -> Array:
+    if np.isinf(df).all():
         areas = [math.erfc(abs(value) / math.sqrt(2)) for value in z.ravel().tolist()]
         return np.reshape(areas, z.shape)
     from scipy.special import stdtr

@@ -30,12 +30,32 @@ class Units:
     n_clusters: int | None = None
 
 
+class Jacobian(Protocol):
+    """A (count, parameters) matrix that need not be written out."""
+
+    def __matmul__(self, matrix: Array, /) -> Array: ...
+
+
+class Freedom(Protocol):
+    """Degrees of freedom that differ from one function of the coefficients to the next."""
+
+    def of(self, jacobian: Array | Jacobian) -> Array:
+        """(count,): for each row's t. 0 leaves it no interval, and NaN no error either."""
+
+    def joint(self, jacobian: Array | Jacobian) -> tuple[float, float]:
+        """A scale and df, such that scale * chi-squared / count is F(count, df) under the null."""
+
+    def within(self, rows: slice) -> "Freedom":
+        """For Jacobians in only these of the coefficients."""
+
+
 @dataclass(frozen=True, eq=False)
 class Covariance:
     root: Array  # (parameters, r)
     df: float = math.inf  # of t, and of the denominator of F
     # If the covariance is singular: a root of the model's own variance in the missing directions.
     null_root: Array | None = None
+    freedom: Freedom | None = None  # in place of `df`; always in the coefficients' own units
 
 
 class Variance(Protocol):
