@@ -72,3 +72,11 @@ def test_quantiles_of_long_columns():
 def test_narrow_decimals_can_be_levels():
     table = pa.table({"x": pa.array([Decimal("0.50"), Decimal("2.00")], pa.decimal32(5, 2))})
     assert open_source(table).read(["x"], categorical=["x"])["x"].levels == ("0.5", "2")
+
+
+def test_a_workbooks_typed_point_is_not_presumed_silently(tmp_path):
+    frame = pd.DataFrame({"typed": ["139.750", "79.000"], "stored": [139.751, 1.234]})
+    frame.to_excel(tmp_path / "d.xlsx", index=False)
+    (notice,) = open_source(tmp_path / "d.xlsx").read(frame.columns).notices
+    assert "'typed'" in notice
+    assert "--decimal" in notice

@@ -52,6 +52,7 @@ class Workbook(Grid):
             merged = self._complete_ods(ods, sheet.name) if ods else sheet.merged_cell_ranges
         head = self.rows[: HEAD_ROWS + (options.header_row or 0)]
         self.lay_out([[_text(cell) for cell in row] for row in head], options, ".")
+        self._presumes_point = options.decimal is None and self.decimal == "."
         self._fill_merged_cells(merged)
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:
@@ -81,6 +82,14 @@ class Workbook(Grid):
                 "read as missing."
             )
             cells = ["" if type(cell) is CellError else cell for cell in cells]
+        typed = (
+            [cell for cell in cells if type(cell) is str and "." in cell] if str in types else []
+        )
+        if typed and self._presumes_point and all(map(_LIKE_THOUSANDS.fullmatch, typed)):
+            self.note(
+                f"Column {self.names[position]!r} of {self.title} has text such as {typed[0]!r}. "
+                "The point is read as a decimal mark: if it separates thousands, give --decimal ,"
+            )
         if types <= {float, int} or all(type(cell) in (float, int) or cell == "" for cell in cells):
             return np.array([np.nan if cell == "" else cell for cell in cells], dtype=np.float64)
         return pa.array(cells if types == {str} else list(map(_text, cells)), pa.string())
