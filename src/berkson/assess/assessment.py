@@ -11,6 +11,7 @@ from berkson.assess.subgroups import Groups, subgroup_table
 from berkson.assess.views import Views
 from berkson.errors import InputError
 from berkson.model.model import Model
+from berkson.model.training import require_ungrouped
 from berkson.present.cells import format_cell
 from berkson.present.records import Column, Document, Estimate, Labelled, Table, json_ready
 from berkson.tables.recipe.fingerprint import Fingerprint
@@ -64,6 +65,7 @@ def check_model(model: object) -> None:
         raise InputError(
             f"Expected a model from berkson.fit or berkson.load, but got a {type(model).__name__}."
         )
+    require_ungrouped(model, "Evaluation, validation and reports")
 
 
 def cases_of(sample: Sample, views: Views) -> Cases:

@@ -30,6 +30,7 @@ EXAMPLES = [
     "berkson fit data.xlsx --target outcome -o model.json",
     "berkson fit data.csv --target died --exclude id,notes --report report.html",
     'berkson fit data.csv --formula "low ~ rcs(age, 4) + race * smoke"',
+    'berkson fit visits.csv --formula "died ~ age + (1 | clinic)"',
     "berkson fit wine.csv --target rating --ordered --proportional-odds-test",
     'berkson fit "logs/*.parquet" --target clicked --memory 2GB',
     "berkson fit wdbc.csv --target diagnosis --penalty ridge --json",
@@ -60,6 +61,12 @@ def fit(
         bool, option(None, "Fit an ordinal model: the outcome's values have an order.", "--ordered")
     ] = False,
     order: Annotated[Names, option("LOW,...,HIGH", "The same, with the classes in order.")] = None,
+    quadrature: Annotated[
+        str, option("N", "Points for each group of a mixed model; 1 is Laplace's approximation.")
+    ] = "auto",
+    group_effects: Annotated[
+        bool, option(None, "Keep the groups' names and effects in the saved model.")
+    ] = True,
     output: Annotated[
         Path | None, option("MODEL.json", "Save the model to this file.", "--output", "-o")
     ] = None,
@@ -133,6 +140,7 @@ def fit(
     import berkson
     from berkson.output import check_extension, check_outputs, written_together
     from berkson.progress import working
+    from berkson.tables.formula.terms import outline
     from berkson.tables.learning.request import predictors_named
 
     check_outputs([output, report], data.paths)
@@ -167,6 +175,8 @@ def fit(
     in_memory_only += ["--proportional-odds-test"] * proportional_odds_test
     if trials and shrinkage is not None and shrinkage.strength is None:
         in_memory_only.append("Cross-validation with trials")
+    if formula is not None and outline(formula).kind:
+        in_memory_only.append("A model with groups")
     place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
     with working("Fitting"), place as rows:
         if formula is None:
@@ -182,11 +192,12 @@ def fit(
             missing=missing,
             link=link,
             ordered=_classes(order) if order else ordered,
+            quadrature=int(quadrature) if quadrature.isdecimal() else quadrature,
             **roles,
         )
     with working("Summarising"), written_together():
         if output:
-            model.save(output)
+            model.save(output, group_effects)
         validation = None
         if report:
             command = shown_command(context.params)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from berkson.cli.console import notify
 from berkson.cli.options import Data, Json, Level, ModelFile, option, reads_data, split_names
@@ -41,7 +41,12 @@ def predict(
         str | None, option("VALUE", "Of an ordinal outcome: the probability of exceeding this.")
     ] = None,
     statistic: Annotated[
-        str | None, option("NAME", "Of an ordinal outcome: mean, median or a quantile such as 0.9.")
+        str | None,
+        option("NAME", "Ordinal: mean, median or a quantile such as 0.9. With strata: score."),
+    ] = None,
+    groups: Annotated[
+        Literal["average", "typical"] | None,
+        option(None, "Of a mixed model: the risk averaged over groups, or with an effect of 0."),
     ] = None,
     level: Level = 0.95,
     as_json: Json = False,
@@ -64,13 +69,15 @@ def predict(
         raise InputError(
             "--threshold is for two classes with no order. Otherwise the likeliest is predicted."
         )
+    if threshold is not None and _gives_shares(fitted):
+        raise InputError("A conditional model gives shares and not risks. Drop --threshold.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"--threshold must be a probability from 0 to 1, not {threshold:g}.")
     if level != 0.95 and not interval:
         raise InputError("--level has no effect without --interval.")
     cut = 0.5 if threshold is None else threshold
     is_share = statistic and statistic.replace(".", "", 1).isdecimal()
-    question = Question(above, float(statistic) if statistic and is_share else statistic)
+    question = Question(above, float(statistic) if statistic and is_share else statistic, groups)
     tables = _scored(
         fitted, data, split_names(keep, data), cut, level if interval else None, question
     )
@@ -92,16 +99,17 @@ def _scored(
 ) -> Iterator[Any]:
     import pyarrow as pa
 
-    from berkson.model.scoring import score_table
+    from berkson.model.scoring import scored_chunks
 
     n_rows = n_unscored = n_filled = 0
-    for chunk in data.chunks(model.recipe.scoring_kinds(), keep):
-        scores = score_table(model, chunk, level, question)
+    for chunk, scores in scored_chunks(model, data, level, question, keep):
         columns = _columns(model, scores, threshold, question)
         if clash := columns.keys() & keep:
             raise InputError(f"Cannot keep {clash.pop()!r}: the output has a column of that name.")
         if not n_rows and model.positive is not None:
             notify(f"The event is {model.outcome.label} = {model.positive}.")
+        if not n_rows and _gives_shares(model) and not question:
+            notify("Each probability is the row's share of its set, and not a risk.")
         if not n_rows and question.above is not None:
             notify(f"The event is {model.outcome.label} > {question.above}.")
         (unscored,) = scores.reasons.nonzero()
@@ -117,6 +125,10 @@ def _scored(
         notify(
             f"Filled in a value for {n_filled:,} of {n_rows:,} rows. The reason column names it."
         )
+
+
+def _gives_shares(model: "Model") -> bool:
+    return model.recipe.grouping is not None and model.recipe.grouping.kind == "conditional"
 
 
 def _columns(
@@ -146,7 +158,7 @@ def _columns(
                 strict=True,
             )
             columns |= {f"{name}_{label}": from_numpy(column) for label, column in by_class}
-    if not question:
+    if not question and not _gives_shares(model):
         codes = probability >= threshold if probability.ndim == 1 else probability.argmax(axis=1)
         columns["predicted_class"] = classes_of(codes)
     remarks = scores.remarks()

@@ -12,10 +12,14 @@ from berkson.errors import InputError
 from berkson.inference.collinearity import spans
 from berkson.inference.contrasts import NOT_ESTIMABLE, JointTest, Selection, joint_test
 from berkson.inference.hypotheses import likelihood_ratios
+from berkson.inference.maximum import find_maximum
 from berkson.inference.tails import chi_squared_p
 from berkson.model.estimates import reason_notes
 from berkson.model.fitted import Fitted
-from berkson.model.training import require_likelihood, require_unpenalised, revisit
+from berkson.model.grouped import nesting
+from berkson.model.grouped.refits import Refits
+from berkson.model.grouped.variances import boundary_p
+from berkson.model.training import require_likelihood, require_unpenalised, revisit, rows_again
 from berkson.model.wording import subject_sentence
 from berkson.present.records import Column, Table
 from berkson.tables.sample import training_sample
@@ -90,6 +94,8 @@ def ratio_test(statistic: float, df: int) -> JointTest:
 
 
 def _ratio_tests(model: Fitted, data: Any, masks: list[Array], purpose: str) -> list[JointTest]:
+    if model.groups is not None:
+        return [ratio_test(*each) for each in Refits(model, data, purpose).ratios(masks)]
     found = [
         ratio_test(*each) for each in likelihood_ratios(revisit(model, data, purpose)[1], masks)
     ]
@@ -110,6 +116,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
         raise InputError(f"compare takes another fitted model, not a {type(second).__name__}.")
     small, large = sorted([first, second], key=lambda model: model.statistics.n_parameters)
     _check_comparable(small, large)
+    n_variances, logliks = nesting.added_variances(small, large), (small.loglik, large.loglik)
     shared = set(small.design.column_names)
     dropped = np.array([large.design.intercept and not small.design.intercept] + [
         name not in shared for name in large.design.column_names
@@ -122,7 +129,15 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
         if not by_name:
             _check_nested(small, large, data)
         df = large.statistics.n_parameters - small.statistics.n_parameters
-        found = ratio_test(max(2 * (large.loglik - small.loglik), 0.0), df)
+        logliks = nesting.comparable_logliks(small, large, data)
+        found = ratio_test(max(2 * (logliks[1] - logliks[0]), 0.0), df)
+        if n_variances:
+            found = found._replace(p=boundary_p(found.statistic, df))
+    elif n_variances:
+        raise InputError(
+            "The model with no random effect has Firth's estimate, whose likelihood cannot be "
+            "compared with a mixed model's. Fit it with method='ml'."
+        )
     elif not by_name:
         raise InputError(
             f"This takes a {_test_name(large, test)} test, for which the larger model must have "
@@ -134,7 +149,8 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
         (found,) = _ratio_tests(
             large, data, [dropped], f"Tests that involve {large.scale.firth} estimate"
         )
-    outcomes = [(None,) * 4, (found.df, found.statistic, found.p, _test_name(large, test))]
+    name = _test_name(large, test) + ", allowing for the boundary" * bool(n_variances)
+    outcomes = [(None,) * 4, (found.df, found.statistic, found.p, name)]
     columns = [
         Column("model", "Model", "text"),
         Column("parameters", "Parameters", "count"),
@@ -144,8 +160,8 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
         Column("test", "Test", "text"),
     ]
     rows = [
-        (model.formula, model.statistics.n_parameters, model.loglik, model.aic, *outcome)
-        for model, outcome in zip((small, large), outcomes, strict=True)
+        (m.formula, m.statistics.n_parameters, loglik, m.aic + 2 * (m.loglik - loglik), *outcome)
+        for m, loglik, outcome in zip((small, large), logliks, outcomes, strict=True)
     ]
     notes = [found.reason] * bool(found.reason)
     return Tests("comparison", "Nested models", columns, rows, notes, ["", found.reason])
@@ -180,8 +196,11 @@ def _check_comparable(small: Fitted, large: Fitted) -> None:
 
 def _check_nested(small: Fitted, large: Fitted, data: Any) -> None:
     if set(small.design.variables) <= set(large.design.variables):
-        _, maximum = revisit(large, data, "Checks that differently written models are nested")
-        basis = maximum.basis
+        purpose = "Checks that differently written models are nested"
+        if large.groups is None:
+            basis = revisit(large, data, purpose)[1].basis
+        else:
+            basis = find_maximum(rows_again(large, data, purpose).dataset(large.family), "ml").basis
         if spans(
             basis.data, basis.columns, training_sample(small.recipe, data).dataset(small.family)
         ):

@@ -10,11 +10,12 @@ from berkson.inference.collinearity import variance_inflation
 from berkson.inference.leverage import DIAGNOSTICS, row_diagnostics
 from berkson.model.estimates import labels
 from berkson.model.fitted import Fitted
-from berkson.model.training import require_finite, require_unpenalised, revisit
+from berkson.model.training import require_finite, require_ungrouped, require_unpenalised, revisit
 
 
 def row_table(model: Fitted, data: Any) -> Any:
     purpose = "Leverage and Cook's distance"
+    require_ungrouped(model, purpose)
     if model.outcome.ordered:
         raise InputError(
             f"{purpose} are not defined for an ordinal model. Take them from a binary model of "

@@ -14,6 +14,7 @@ from berkson.inference.contrasts import NOT_FINITE, contrast
 from berkson.inference.hypotheses import profile_table
 from berkson.inference.tails import check_level
 from berkson.model.fitted import Fitted
+from berkson.model.grouped.refits import Refits
 from berkson.model.training import is_infinite, require_likelihood, require_unpenalised, revisit
 from berkson.present.records import Column, Estimate, Table
 from berkson.tables.wording import listing
@@ -76,11 +77,13 @@ def coefficients(model: Fitted, data: Any, level: float, method: str | None = No
         profiled = method == "profile"
     if profiled:
         require_likelihood(model, "Profile intervals", "method='wald'")
+        purpose = f"{100 * level:g}% profile intervals"
         if model.profile is not None and level == 0.95 and data is None:
             table = model.profile
+        elif model.groups is not None:
+            table = Refits(model, data, purpose).profile_table(level)
         else:
-            _, maximum = revisit(model, data, f"{100 * level:g}% profile intervals")
-            table = profile_table(maximum, level)
+            table = profile_table(revisit(model, data, purpose)[1], level)
         values[4:, :, : model.n_columns] = table[:2, :, : model.n_columns]  # not thresholds'
         if model.method == "firth":
             values[3] = table[2]
@@ -108,10 +111,11 @@ def odds_ratios(model: Fitted, data: Any, level: float) -> Any:
 def iqr_table(model: Fitted, found: Coefficients) -> Table:
     """Each continuous variable's upper quartile against its lower, through all of its terms."""
     design, ratio, key, rows = model.design, model.scale.ratio, model.scale.key, []
+    in_terms = {name for names in design.term_variables.values() for name in names}
     quartiles = {
         name: (variable.quantiles[1], variable.quantiles[3])
         for name, variable in design.variables.items()
-        if variable.kind == "number" and variable.quantiles is not None
+        if variable.kind == "number" and variable.quantiles is not None and name in in_terms
     }
     quartiles = {name: pair for name, pair in quartiles.items() if pair[0] < pair[1]}
     changes = list(odds_ratios_between(found, [(name, *pair) for name, pair in quartiles.items()]))

@@ -13,6 +13,7 @@ from berkson.inference.contrasts import Contrast, Estimates, Selection, contrast
 from berkson.inference.estimability import NullSpace
 from berkson.inference.records import MOST_JOINT_THRESHOLDS, Separation, Statistics
 from berkson.inference.variance.protocol import Covariance
+from berkson.model.group_results import GroupResults
 from berkson.model.penalised import PenaltyRecord
 from berkson.model.scale import Scale
 from berkson.model.settings import Settings
@@ -49,6 +50,7 @@ class Fitted(HasRecipe):
     error_df: float = math.inf
     averages_unseen_levels: bool = False
     refuses_blank_rows: bool = False  # those in which every predictor would be imputed
+    groups: GroupResults | None = None  # if the recipe has a grouping
 
     @property
     def formula(self) -> str:
@@ -94,10 +96,25 @@ class Fitted(HasRecipe):
         return None if symmetric or self.outcome.ordered else self.classes[self.outcome.baseline]
 
     @property
+    def is_within_groups(self) -> bool:
+        """Whether sets or absorbed factors hold the intercept, so that slopes compare like rows."""
+        return self.recipe.grouping is not None and self.recipe.grouping.kind != "mixed"
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.design.intercept and not (self.outcome.ordered or self.is_within_groups)
+
+    @property
+    def information(self) -> str:
+        """The kind that the standard errors come from."""
+        is_mixed = self.groups is not None and not self.is_within_groups
+        return "observed" if is_mixed else self.scale.information
+
+    @property
     def reported(self) -> Array:
         """(K, 1 + p): which entries of the arrays are coefficients of the model."""
         mask = np.ones(self.estimates.shape, dtype=bool)
-        mask[:, 0] = self.design.intercept and not self.outcome.ordered
+        mask[:, 0] = self.has_intercept
         if len(mask) > 1 and self.penalty is None:
             mask[self.outcome.baseline] = False
         return mask
@@ -107,7 +124,7 @@ class Fitted(HasRecipe):
         """The coefficients' names: "column", "class:column" if multinomial, or "low|high"."""
         if self.outcome.ordered:
             return [*self.design.column_names, *map("|".join, pairwise(self.outcome.classes))]
-        columns = ["Intercept"] * self.design.intercept + list(self.design.column_names)
+        columns = ["Intercept"] * self.has_intercept + list(self.design.column_names)
         if len(self.estimates) == 1:
             return columns
         classes = np.array(self.outcome.classes, dtype=object)[self.reported.any(axis=1)]

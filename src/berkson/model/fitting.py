@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from berkson.engine import sentinels
-from berkson.engine.arrays import Array
-from berkson.engine.dataset import Chunk, Dataset, PerRow
+from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Solution
-from berkson.engine.solvers.starts import null_loss
 from berkson.engine.storage.stored import first_sentinel
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 from berkson.inference.hypotheses import highest_peak
-from berkson.inference.leverage import saturated_loss
-from berkson.inference.maximum import Maximum, loss_at, solve_holding
+from berkson.inference.maximum import Maximum
 from berkson.inference.records import Statistics
 from berkson.inference.relations import null_space_of
 from berkson.inference.variance import VARIANCES
@@ -23,11 +20,14 @@ from berkson.inference.variance.protocol import Units
 from berkson.inference.variance.scores import covariance_of
 from berkson.model import wording
 from berkson.model.estimation import estimate
+from berkson.model.grouped import fit_grouped, refuse_unsupported, tiny_levels
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
 from berkson.model.settings import Settings, chosen_covariance, chosen_penalty
+from berkson.model.statistics import aliased_columns, statistics_of
 from berkson.present.cells import printable
 from berkson.progress import working
+from berkson.tables.formula.terms import outline
 from berkson.tables.learning.outcome import Order
 from berkson.tables.learning.request import predictors_named
 from berkson.tables.opening import in_use, placed, with_memory
@@ -55,11 +55,13 @@ def fit(
     memory: int | str | None = None,
     link: str = "logit",
     ordered: Order = False,
+    quadrature: int | str = "auto",
 ) -> Model:
     """Fit a logistic regression: binary, multinomial or ordinal.
 
     Args:
         formula: Such as "died ~ age + rcs(bmi, 4) + sex * stage", or "died ~ ." for all columns.
+            Groups are written "+ strata(set)", "| firm + year" or "+ (1 + x | clinic)".
         data: A pandas, polars or Arrow table, a Dask frame, or the path or glob of files.
         positive: The class that is the event. By default 1, yes, dead or the like of such a
             pair, else the larger number, else the later label if it is also the rarer.
@@ -79,6 +81,7 @@ def fit(
         link: "logit", "probit" or "cloglog", for two classes or ordered ones.
         ordered: For an ordinal model: True, if the outcome is numbers or an ordered category, or
             its classes from low to high.
+        quadrature: The points for each group of a mixed model; 1 is Laplace's approximation.
 
     Raises:
         InputError: The data or an argument needs mending. The message says how.
@@ -99,9 +102,15 @@ def fit(
         cluster=cluster,
         missing=missing,
         link=link,
+        quadrature=int(quadrature) if isinstance(quadrature, np.integer) else quadrature,
     )
+    refuse_unsupported(settings)
     n_named, source = predictors_named(formula), with_memory(data, memory)
-    source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
+    n_columns = 1 + n_named + len(roles.columns) if n_named else None
+    if outline(formula).kind is None:
+        source = placed(source, n_columns)
+    else:
+        source.require_in_memory("A model with groups", n_columns)
     with in_use(source), working("Fitting"):
         sample = _sample(source, settings, roles, positive, baseline, ordered)
         if sample.outcome.n_classes > 2:
@@ -150,6 +159,8 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
             f"Column {settings.cluster!r} has one value in every row used, and clusters need at "
             "least two. Choose the column that tells the independent groups apart."
         )
+    if isinstance(sample, Sample) and sample.groups:
+        return Model(**vars(fit_grouped(sample, settings)))
     found, profile = estimate(sample, settings), None
     if isinstance(found.details, Maximum):
         maximum, profile = highest_peak(found.details)
@@ -171,15 +182,14 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
     )
     if isinstance(found.details, Maximum):
         model = _with_inference(model, sample, found.details)
-    return replace(model, notices=(*wording.notices(model), *found.notices, *sample.notices))
+    notices = (*wording.notices(model), *tiny_levels(model), *found.notices, *sample.notices)
+    return replace(model, notices=notices)
 
 
 def _with_inference(model: Model, sample: Sample | StreamedSample, maximum: Maximum) -> Model:
     settings, space = model.settings, null_space_of(maximum.basis)
-    names = ("Intercept", *sample.design.column_names)
     units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters)
     covariance = covariance_of(maximum, VARIANCES[settings.cov], units)
-    repeats = () if space is None else zip(space.columns.tolist(), space.members, strict=True)
     return replace(
         model,
         estimates=maximum.estimates,
@@ -187,10 +197,7 @@ def _with_inference(model: Model, sample: Sample | StreamedSample, maximum: Maxi
         covariance_null_root=covariance.null_root,
         error_df=covariance.df,
         null_space=space,
-        aliased={
-            names[column]: tuple(names[j] for j in np.flatnonzero(members) if j != column)
-            for column, members in repeats
-        },
+        aliased=aliased_columns(sample.design, space),
         separation=maximum.separation,
     )
 
@@ -203,40 +210,4 @@ def _statistics(
         penalised = details.penalised_loglik
     else:
         loglik, n_parameters, penalised = -details.loss, int(np.count_nonzero(details.coef)), None
-    arrangements = least_loss = 0.0
-    if sample.trials is not None:
-        arrangements, least_loss = data.map_sum(_binomial_terms, sample.trials).tolist()
-    return Statistics(
-        loglik=loglik + arrangements,
-        null_loglik=arrangements - _null_loss(data),
-        saturated_loglik=arrangements - least_loss,
-        nobs=sample.nobs,
-        n_parameters=n_parameters,
-        class_totals=tuple(data.class_weights.tolist()),
-        iterations=details.iterations,
-        log_arrangements=arrangements,
-        n_clusters=sample.n_clusters,
-        penalised_loglik=None if penalised is None else penalised + arrangements,
-    )
-
-
-def _null_loss(data: Dataset) -> float:
-    if not data.intercept:
-        return loss_at(data, np.zeros((data.n_scores, data.n_columns)))
-    if not data.has_offset:
-        return null_loss(data)
-    return solve_holding(data.columns(np.arange(1)), 0).loss
-
-
-def _binomial_terms(chunk: Chunk, all_trials: PerRow) -> Array:
-    """The log of the number of ways to arrange the successes, and the least possible loss."""
-    trials, weights = chunk.part_of(all_trials), chunk.row_weights()
-    arrangements = (weights / trials) @ _log_binomial(trials, chunk.y * trials)
-    return np.array([arrangements, weights @ saturated_loss(chunk.y)])
-
-
-def _log_binomial(trials: Array, successes: Array) -> Array:
-    from scipy.special import betaln
-
-    result: Array = -betaln(successes + 1, trials - successes + 1) - np.log1p(trials)
-    return result
+    return statistics_of(sample, data, loglik, n_parameters, details.iterations, penalised)

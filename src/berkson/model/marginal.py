@@ -21,7 +21,7 @@ from berkson.inference.tails import check_level
 from berkson.model import steps
 from berkson.model.fitted import Fitted
 from berkson.model.linear import linear_scores
-from berkson.model.training import require_finite, revisit
+from berkson.model.training import require_finite, require_ungrouped, revisit
 from berkson.progress import track
 from berkson.tables.formula.expression import Call, columns_in
 from berkson.tables.sample import Sample, training_sample
@@ -37,6 +37,7 @@ class _Effect(NamedTuple):
 
 
 def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> Any:
+    require_ungrouped(model, "Marginal effects")
     require_finite(model, "Marginal effects")
     if model.design.sparse_columns:
         raise InputError("Marginal effects need named columns, which a LIBSVM file does not have.")

@@ -3,6 +3,7 @@
 Inference is imported when it is asked for: it brings SciPy, which loading and scoring do without.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from berkson.model import file, scoring
@@ -34,6 +35,7 @@ class Model(Fitted):
         *,
         above: Any = None,
         statistic: str | float | None = None,
+        groups: str | None = None,
     ) -> Any:
         """The probability of the event for each row, or a column for each class.
 
@@ -41,12 +43,37 @@ class Model(Fitted):
         or what was filled in for it. In place of its classes, an ordinal model can give the
         probability of an outcome `above` a value, or a `statistic`: "mean", "median", or a
         quantile such as 0.9.
-        """
-        return scoring.predict(self, data, interval, reasons, Question(above, statistic))
 
-    def save(self, path: PathLike) -> None:
-        """Write the model as JSON, which `berkson.load` reads."""
-        file.write(self, path)
+        A conditional model gives each row's share of its set, or with `statistic="score"` its
+        linear predictor. A mixed model uses a known group's own effect, and averages the risk over
+        groups for a new one; `groups="average"` or `"typical"` (an effect of 0) is for all rows.
+        """
+        return scoring.predict(self, data, interval, reasons, Question(above, statistic, groups))
+
+    def save(self, path: PathLike, group_effects: bool = True) -> None:
+        """Write the model as JSON, which `berkson.load` reads.
+
+        `group_effects=False` leaves out the names and effects of a grouped model's groups.
+        """
+        groups = self.groups if group_effects or not self.groups else self.groups.anonymous()
+        file.write(replace(self, groups=groups), path)
+
+    @property
+    def variances(self) -> "pd.DataFrame":
+        """A mixed model's random effects, by group and term.
+
+        Columns sd, its 95% limits lower and upper, variance and n_groups; icc and
+        median_odds_ratio for intercepts; and a column corr_<term> for each correlation.
+        """
+        from berkson.model.grouped import variances
+
+        return variances.frame(self)
+
+    def group_effects(self, group: str | None = None, level: float = 0.95) -> "pd.DataFrame":
+        """Each group's effect: columns term and effect, and se, lower and upper if it is random."""
+        from berkson.model.grouped import effects
+
+        return effects.frame(self, group, level)
 
     def summary(self, data: Any = None, level: float = 0.95) -> Document:
         """The fit in words and tables. With `data`: profile intervals, and tests by term."""

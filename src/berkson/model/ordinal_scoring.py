@@ -33,6 +33,7 @@ class Question:
 
     above: Any = None
     statistic: str | float | None = None
+    groups: str | None = None  # of a mixed model: "average" or "typical"
 
     def __bool__(self) -> bool:
         return self.above is not None or self.statistic is not None
@@ -40,7 +41,7 @@ class Question:
     @property
     def share(self) -> float | None:
         """The probability at or below the quantile, if one is asked for."""
-        if self.statistic in (None, "mean"):
+        if self.statistic in (None, "mean", "score"):
             return None
         if self.statistic == "median":
             return 0.5
@@ -58,6 +59,10 @@ class Question:
 
     def check(self, model: Fitted, n_rows: int, has_interval: bool) -> None:
         outcome = model.outcome
+        if self.statistic == "score" and self.above is None:
+            if model.is_within_groups:
+                return
+            raise InputError("statistic='score' is for models with strata or absorbed factors.")
         if self and not outcome.ordered:
             raise InputError("above and statistic are for ordinal models. Fit with ordered.")
         if self.statistic is not None and (self.above is not None or has_interval):

@@ -1,7 +1,7 @@
 """Probabilities for new rows: one result a row, in order, or the reason why there is none."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,13 +12,16 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.contrasts import contrast
 from berkson.inference.tails import check_level
-from berkson.model import unseen
+from berkson.model import grouped, unseen
 from berkson.model.fitted import Fitted
 from berkson.model.linear import CELLS_AT_ONCE, limit_of, linear_scores, times
 from berkson.model.ordinal_scoring import Distribution, Question, declared, with_empty_classes
 from berkson.tables.formula.definitions import text_of
+from berkson.tables.groups import GroupColumns, chunks_with_groups
 from berkson.tables.opening import is_dask_frame, open_source
 from berkson.tables.reading.columns import Table
+from berkson.tables.reading.source import Source
+from berkson.tables.recipe.design import Values
 from berkson.tables.recipe.variables import values_of
 
 NO_PREDICTOR = "every predictor is missing"
@@ -55,6 +58,11 @@ def predict(
     import pandas as pd
 
     if is_dask_frame(data):
+        if grouped.scores_rows_together(model, question):
+            raise InputError(
+                "A set may span the partitions of a Dask frame, so its shares need the rows in "
+                "memory. Call compute() first, or ask for statistic='score'."
+            )
         each = partial(predict, model, interval=interval, reasons=reasons, question=question)
         return data.map_partitions(each, meta=each(data._meta))
     source = open_source(data)
@@ -96,12 +104,32 @@ def _as_classes(model: Fitted, codes: Array) -> Any:
 def score(
     model: Fitted, data: Any, interval: float | None = None, question: Question = CLASSES
 ) -> Scores:
-    table = open_source(data).read_as(model.recipe.scoring_kinds())
-    return score_table(model, table, interval, question)
+    ((_, scores),) = scored_chunks(model, open_source(data), interval, question, whole=True)
+    return scores
+
+
+def scored_chunks(
+    model: Fitted,
+    source: Source,
+    interval: float | None,
+    question: Question,
+    keep: Sequence[str] = (),
+    whole: bool = False,
+) -> Iterator[tuple[Table, Scores]]:
+    """The rows in order, a few at a time unless a row's result depends on others."""
+    names = grouped.columns_to_score(model, source, question, interval is not None)
+    whole = whole or grouped.scores_rows_together(model, question)
+    kinds = model.recipe.scoring_kinds()
+    for table, groups in chunks_with_groups(source, kinds, names, keep, whole):
+        yield table, score_table(model, table, interval, question, groups)
 
 
 def score_table(
-    model: Fitted, table: Table, interval: float | None = None, question: Question = CLASSES
+    model: Fitted,
+    table: Table,
+    interval: float | None = None,
+    question: Question = CLASSES,
+    groups: GroupColumns | None = None,
 ) -> Scores:
     """Score a table that was read with the recipe's `scoring_kinds`."""
     level = None if interval is None else _interval_level(model, interval)
@@ -114,7 +142,7 @@ def score_table(
     for name in names:
         is_average = values_of(table[name]) == len(model.design.variables[name].levels) - 1
         notes[f"{name}: unseen level, scored as an average one"] = is_average
-    X, reasons, imputed = _encode(model, table)
+    X, values, reasons, imputed = _encode(model, table)
     for name, gaps in imputed.items():
         notes[f"{name}: missing, filled with {text_of(model.design.variables[name].typical)}"] = (
             gaps
@@ -134,6 +162,14 @@ def score_table(
         if reasons:
             texts[list(reasons)] = list(reasons.values())
             scores[:, list(reasons)] = np.nan
+        if model.groups is not None:
+            limits = scores if model.is_within_groups else _at_the_limit(model, X, scores, offsets)
+            found = grouped.score(model, X, limits[0], values, groups or {}, question, level)
+            for reason, rows in found.reasons.items():
+                texts[rows & (texts == "")] = reason
+            return Scores(
+                found.scores[None], found.risks, *found.limits, texts, notes | found.notes
+            )
         if model.outcome.ordered:
             distribution = Distribution(model, X, scores[0], offsets)
             answer, lower, upper = (*distribution.answer(question, level), None, None)[:3]
@@ -152,7 +188,7 @@ def undetermined_rows(model: Fitted, X: Any, imputed: Mapping[str, Array]) -> di
     found, space, design = {}, model.null_space, model.design
     if model.refuses_blank_rows and imputed and len(imputed) == len(design.variables):
         found[NO_PREDICTOR] = np.all(list(imputed.values()), axis=0)
-    if space is None:
+    if space is None or model.is_within_groups:  # there, the groups are part of each relation
         return found
     broken = np.full(X.shape[0], -1)
     step, relations = max(16 * CELLS_AT_ONCE // len(space.means), 1), space.relations.T.copy()
@@ -188,8 +224,8 @@ def _interval_level(model: Fitted, interval: Any) -> float:
     return check_level(0.95 if interval is True else interval, "interval")
 
 
-def _encode(model: Fitted, table: Table) -> tuple[Any, dict[int, str], dict[str, Array]]:
-    """The matrix of every row, what is wrong with some by position, and the filled gaps."""
+def _encode(model: Fitted, table: Table) -> tuple[Any, Values, dict[int, str], dict[str, Array]]:
+    """Every row's matrix and values, what is wrong with some by position, and the filled gaps."""
     design = model.design
     reasons: dict[int, str] = {}
     imputed = {}
@@ -207,13 +243,13 @@ def _encode(model: Fitted, table: Table) -> tuple[Any, dict[int, str], dict[str,
             earlier = f"{reasons[row]}; " if row in reasons else ""
             reasons[row] = f"{earlier}{name}: {problem}"
     if design.sparse_columns:
-        return design.sparse_matrix(table.sparse), reasons, imputed
+        return design.sparse_matrix(table.sparse), values, reasons, imputed
     X, unusable = design.matrix(values, table.n_rows)
     for feature in design.features if unusable else ():
         problem = "unseen level" if feature.levels else "no finite value"
         for row in np.flatnonzero(unusable.get(feature.label, ())).tolist():
             reasons.setdefault(row, f"{feature.label}: {problem}")
-    return X, reasons, imputed
+    return X, values, reasons, imputed
 
 
 def _at_the_limit(model: Fitted, X: Any, scores: Array, offsets: Array | None) -> Array:

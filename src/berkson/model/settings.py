@@ -26,6 +26,7 @@ class Settings:
     cluster: str | None = None
     missing: str = "drop"
     link: str = "logit"
+    quadrature: int | str = "auto"
 
     def __post_init__(self) -> None:
         for name, choices in (("method", METHODS), ("cov", VARIANCES), ("link", LINKS)):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from berkson.inference.contrasts import NO_VARIANCE
-from berkson.model import wording
+from berkson.model import grouped, wording
 from berkson.model.comparisons import ratio_test, term_tests, wald_test
 from berkson.model.estimates import (
     Coefficients,
@@ -37,13 +37,15 @@ _NOT_ALONE = "A column that never changes without an aliased one has no effect o
 
 def summarise(model: Fitted, data: Any, level: float) -> Document:
     found = coefficients(model, data, level)
+    groups = grouped.describe(model, level)
     blocks: list[Block] = [
         wording.event_sentence(model),
         *map(Notice, model.notices),
         wording.rows_sentence(model),
-        wording.method_sentence(model),
+        wording.method_sentence(model, groups.method),
         coefficient_table(found),
         threshold_table(found),
+        *groups.tables,
     ]
     if len(model.names) - model.family.n_thresholds <= MOST_PENALISED_ROWS or model.penalty is None:
         blocks.append(iqr_table(model, found))
@@ -158,7 +160,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         "thresholds": names[len(names) - model.family.n_thresholds :],
         "link": model.settings.link,
         "ratio": model.scale.ratio and {"name": model.scale.ratio, "sign": model.scale.sign},
-        "information": None if model.penalty else model.scale.information,
+        "information": None if model.penalty else model.information,
         "formula": model.formula,
         "method": model.method,
         "nobs": model.nobs,
@@ -179,6 +181,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         "aliased": model.aliased,
         "separation": separation,
         "notices": model.notices,
+        **grouped.describe(model, level).content,
     }
     if data is not None and model.penalty is None:
         content["term_tests"] = term_tests(model, data, None).records()
@@ -241,11 +244,10 @@ def _overall_test(model: Fitted) -> list[str]:
     if model.penalty is not None or model.method == "firth":
         return []
     name, found = "Wald", wald_test(model, model.is_slope)
-    if model.settings.cov == "model":
+    # The null model of absorbed or random effects lacks those too.
+    if model.settings.cov == "model" and grouped.null_model_keeps_groups(model):
         name = "Likelihood-ratio"
         found = ratio_test(max(2 * (model.loglik - model.null_loglik), 0.0), found.df)
     if found.reason:
         return [f"There is no test of all terms. {found.reason}"] if found.df else []
-    p = format_cell(found.p, "p")
-    relation = p.replace("<", "< ") if p.startswith("<") else f"= {p}"
-    return [f"{name} test of all terms: {found.statistic:,.2f} on {found.df:,} df, p {relation}."]
+    return [f"{name} test of all terms: {wording.result_in_words(*found[:3])}."]

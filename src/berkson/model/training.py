@@ -8,14 +8,20 @@ from berkson.model.fitted import Fitted
 from berkson.tables.sample import Sample, training_sample
 
 
-def revisit(model: Fitted, data: Any, purpose: str) -> tuple[Sample, Maximum]:
-    """The training sample and the fit to it. `purpose` names what is wanted, for errors."""
+def rows_again(model: Fitted, data: Any, purpose: str) -> Sample:
+    """The training sample. `purpose` names what is wanted, for errors."""
     require_unpenalised(model, purpose)
     if data is None:
         raise InputError(
             f"{purpose} need the rows, and a model keeps none. Pass the training data."
         )
-    sample = training_sample(model.recipe, data)
+    return training_sample(model.recipe, data)
+
+
+def revisit(model: Fitted, data: Any, purpose: str) -> tuple[Sample, Maximum]:
+    """The training sample and the fit to it."""
+    require_ungrouped(model, purpose)
+    sample = rows_again(model, data, purpose)
     known = sample.dataset(model.family), model.method, model.outcome.baseline
     if is_infinite(model):
         return sample, find_maximum(*known)
@@ -34,6 +40,20 @@ def require_unpenalised(model: Fitted, purpose: str) -> None:
         )
 
 
+def require_ungrouped(model: Fitted, purpose: str) -> None:
+    if model.recipe.grouping is None:
+        return
+    why = {
+        "conditional": "a conditional model, which estimates no risks. See its odds_ratios()",
+        "absorbed": "a model with absorbed factors, whose effects have no errors. See its "
+        "coefficients(), or write the factors as ordinary terms with C()",
+        "mixed": "a mixed model. See its group_effects(), or predict(data, groups='average')",
+    }[model.recipe.grouping.kind]
+    raise InputError(
+        f"{purpose} are not available for {why}, or fit with cluster= in place of the groups."
+    )
+
+
 def require_likelihood(model: Fitted, purpose: str, instead: str) -> None:
     if not model.settings.has_likelihood:
         design = "clusters" if model.settings.cluster is not None else "sampling weights"
@@ -44,7 +64,7 @@ def require_finite(model: Fitted, purpose: str) -> None:
     if is_infinite(model):
         remedy = (
             "Fit with method='auto' or method='firth'."
-            if model.family.has_firth
+            if model.family.has_firth and model.groups is None
             else "Drop the separating term, or merge levels or classes."
         )
         raise InputError(f"{purpose} need finite estimates, and these data are separated. {remedy}")

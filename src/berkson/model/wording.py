@@ -3,6 +3,7 @@
 import numpy as np
 
 from berkson.model.fitted import Fitted
+from berkson.present.cells import format_cell
 from berkson.tables.wording import listing
 
 FEW_CLUSTERS = 50
@@ -38,7 +39,8 @@ def subject_sentence(model: Fitted) -> str:
     return f"Modelling the {outcome.n_classes} classes of {outcome.label}{against}."
 
 
-def method_sentence(model: Fitted) -> str:
+def method_sentence(model: Fitted, how: str = "") -> str:
+    """`how` replaces the sentence that names the likelihood."""
     if model.penalty is not None:
         return (
             f"{model.penalty.describe()} Standard errors would be wrong after a penalty, so there "
@@ -46,9 +48,9 @@ def method_sentence(model: Fitted) -> str:
         )
     settings, statistics, scale = model.settings, model.statistics, model.scale
     name = f"{scale.firth} penalised" if model.method == "firth" else "maximum"
-    parts = [f"Fitted by {name} likelihood."]
+    parts = [how or f"Fitted by {name} likelihood."]
     if model.outcome.ordered or not scale.is_logit:
-        parts.append(f"Standard errors use the {scale.information} information.")
+        parts.append(f"Standard errors use the {model.information} information.")
     if settings.weights is not None:
         parts.append(f"The sampling weights in {settings.weights} were rescaled to mean 1.")
     if settings.cov == "cluster":
@@ -91,14 +93,20 @@ def rows_sentence(model: Fitted) -> str:
     return text
 
 
+def result_in_words(statistic: float, df: int, p: float) -> str:
+    shown = format_cell(p, "p")
+    relation = shown.replace("<", "< ") if shown.startswith("<") else f"= {shown}"
+    return f"{statistic:,.2f} on {df:,} df, p {relation}"
+
+
 def notices(model: Fitted) -> list[str]:
     """What the reader must know about the estimates, separation first."""
     found = [] if model.separation is None else [_separation(model)]
     for name, sources in list(model.aliased.items())[:10]:
-        found.append(f"{name!r} is aliased and has no coefficient: it {_repeats(sources)}.")
+        found.append(f"{name!r} is aliased and has no coefficient: it {_repeats(model, sources)}.")
     if len(model.aliased) > 10:
         found.append(f"{len(model.aliased) - 10:,} more columns are aliased: see model.aliased.")
-    if model.null_space is not None:
+    if model.null_space is not None and (any(model.aliased.values()) or not model.is_within_groups):
         found.append(
             "The data cannot tell an aliased column from those that it repeats, so risks, "
             "ratios and effects that depend on the difference are left blank. Dropping a "
@@ -146,8 +154,13 @@ def _separation(model: Fitted) -> str:
             else "certain not to be in some class"
         )
         rows = "1 row is" if separation.n_rows == 1 else f"{separation.n_rows:,} rows are"
-        text = f"The data are separated by {listing(names) or 'the terms together'}: {rows} {what}"
+        together = "the groups" if model.is_within_groups else "the terms"
+        text = (
+            f"The data are separated by {listing(names) or f'{together} together'}: {rows} {what}"
+        )
     text += ", so maximum likelihood has no finite estimate. "
+    if model.recipe.grouping is not None:
+        return text + "The results are its limits; drop the term or merge levels for finite ones."
     if not model.family.has_firth:
         return text + "The results are its limits; penalty='ridge' gives finite estimates."
     if model.method == "ml":
@@ -177,7 +190,12 @@ def _stray_classes(model: Fitted) -> list[str]:
     ]
 
 
-def _repeats(sources: tuple[str, ...]) -> str:
+def _repeats(model: Fitted, sources: tuple[str, ...]) -> str:
+    if model.is_within_groups:
+        groups = [term.name for term in model.group_terms]
+        if not sources and len(groups) == 1:
+            return f"never varies within a group of {groups[0]!r}, so it is not estimable"
+        return f"follows from {listing([*groups, *sources])}, so it is not estimable"
     if not sources:
         return "is 0 in every row used"
     if sources == ("Intercept",):

@@ -1,7 +1,7 @@
 """Choosing the rows that can be used, with an account of the rest, and checking their weights."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -42,8 +42,15 @@ class Selection:
     """The rows of a table, or of a piece of one, that are complete and weigh something."""
 
     def __init__(
-        self, table: Table, roles: Roles, predictors: list[str], outcome: Written | Outcome
+        self,
+        table: Table,
+        roles: Roles,
+        predictors: list[str],
+        outcome: Written | Outcome,
+        groups: Mapping[str, Factor] | None = None,
     ) -> None:
+        """`groups` are the columns that name groups, as labels."""
+        self.groups = groups or {}
         self.table, self.roles, self.label = table, roles, outcome.label
         self.keep = np.ones(table.n_rows, dtype=bool)
         self.left_out: dict[str, Array] = {}  # by reason, a mask of the rows
@@ -54,6 +61,8 @@ class Selection:
         others = [name for name in (roles.trials, roles.offset, roles.cluster) if name is not None]
         needed = dict.fromkeys([*columns_in(outcome.expression), *predictors, *others])
         self._drop_incomplete(list(needed), set(predictors).difference(others))
+        for name, labels in self.groups.items():
+            self._drop_gaps(name, labels.missing)
         if isinstance(outcome.expression, Call):
             need = "the outcome must be a finite number"
             self._refuse(self.label, values_of(self.outcome), self.outcome.missing, need)
@@ -129,15 +138,18 @@ class Selection:
                 what = "unseen level" if isinstance(column, Factor) else "unusable value"
                 self.drop(f"{what} in {name}", problems)
                 gaps = gaps & ~problems
-            if self.roles.missing == "error" and gaps.any():
-                raise InputError(
-                    f"Column {name!r}, {self.first_of(gaps)}: the value is missing. Fill the gaps, "
-                    "or set missing to 'drop' or 'impute'."
-                )
             if self.roles.missing == "impute" and name in imputable:
                 self._imputed[name] = gaps
             else:
-                self.drop(f"missing {name}", gaps)
+                self._drop_gaps(name, gaps)
+
+    def _drop_gaps(self, name: str, gaps: Array) -> None:
+        if self.roles.missing == "error" and gaps.any():
+            raise InputError(
+                f"Column {name!r}, {self.first_of(gaps)}: the value is missing. Fill the gaps, "
+                "or set missing to 'drop' or 'impute'."
+            )
+        self.drop(f"missing {name}", gaps)
 
     def _weigh(self) -> None:
         for role, name in self.roles.columns.items():

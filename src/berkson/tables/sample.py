@@ -15,8 +15,10 @@ from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
 from berkson.tables.encoding import Encoded, Totals, encode
+from berkson.tables.formula.terms import outline
+from berkson.tables.groups import Groups, groups_of, read_groups
 from berkson.tables.learning.census import take_census
-from berkson.tables.learning.design import check_names, learn_design, relearn_design
+from berkson.tables.learning.design import check_names, learn_design, learn_grouping, relearn_design
 from berkson.tables.learning.outcome import Choices, Order, learn_outcome
 from berkson.tables.learning.request import read_for_fit
 from berkson.tables.learning.slips import check_size
@@ -27,6 +29,7 @@ from berkson.tables.reading.source import Source
 from berkson.tables.reading.values import AMOUNT
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.fingerprint import fingerprint
+from berkson.tables.recipe.grouping import Grouping
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
 from berkson.tables.rows import Selection, require_rows
@@ -51,6 +54,7 @@ class Sample(HasRecipe):
     notices: tuple[str, ...]
     observed: Values  # the variables before imputation
     table_index: Any = None
+    groups: tuple[Groups, ...] = ()  # for each of the recipe's group terms
 
     @property
     def index(self) -> Any:
@@ -160,7 +164,8 @@ def training_pieces(
     choices.check(formula.outcome, table, roles)
     labels_only = None if roles.cluster in formula.predictors else roles.cluster
     tables = source.pieces_of(table, labels_only)
-    pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome)
+    groups, remarks = read_groups(source, outline(text).group_columns)
+    pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome, groups)
     census = take_census(pieces, formula.predictors)
     outcome, notices = learn_outcome(formula.outcome, table, pieces, census, choices)
     if roles.offset is not None and outcome.n_classes > 2 and not outcome.ordered:
@@ -170,7 +175,8 @@ def training_pieces(
     check_size(design, outcome, census, unpenalised, not source.is_streamed)
     check_names(design)
     encoded = pieces.apply(encode, design, outcome, True)
-    return _assembled(encoded, design, outcome, roles, source, [*table.notices, *notices])
+    grouping, notices = learn_grouping(formula, design), [*table.notices, *remarks, *notices]
+    return _assembled(encoded, design, outcome, roles, grouping, source, notices)
 
 
 def new_sample(recipe: Recipe, data: Any) -> Sample:
@@ -187,8 +193,10 @@ def new_pieces(
     design, outcome, roles = recipe.design, recipe.outcome, roles_in(source, recipe)
     tables = source.tables(kinds_needed(design, outcome, roles), roles.cluster)
     tables = tables if prepare is None else tables.apply(prepare)
-    pieces = tables.apply(Selection, roles, list(design.variables), outcome)
-    return _assembled(pieces.apply(encode, design, outcome, False), design, outcome, roles, source)
+    groups, _ = read_groups(source, recipe.grouping.columns if recipe.grouping else ())
+    pieces = tables.apply(Selection, roles, list(design.variables), outcome, groups)
+    encoded = pieces.apply(encode, design, outcome, False)
+    return _assembled(encoded, design, outcome, roles, recipe.grouping, source)
 
 
 def roles_in(source: Source, recipe: Recipe) -> Roles:
@@ -228,6 +236,7 @@ def _assembled(
     design: Design,
     outcome: Outcome,
     roles: Roles,
+    grouping: Grouping | None,
     source: Source,
     notices: Sequence[str] = (),
 ) -> Pieces:
@@ -235,12 +244,17 @@ def _assembled(
     if roles.weights is not None or roles.cluster is not None:
         totals = encoded.map_sum(Totals)
         n_clusters = None if totals.clusters is None else len(totals.clusters.result()[0])
-    samples = encoded.apply(_sample, design, outcome, totals, source.index)
+    samples = encoded.apply(_sample, design, outcome, grouping, totals, source.index)
     return Pieces(samples, design, outcome, n_clusters, notices)
 
 
 def _sample(
-    encoded: Encoded, design: Design, outcome: Outcome, totals: Totals | None, index: Any
+    encoded: Encoded,
+    design: Design,
+    outcome: Outcome,
+    grouping: Grouping | None,
+    totals: Totals | None,
+    index: Any,
 ) -> Sample:
     chosen, X, y, observed = encoded.chosen, encoded.X, encoded.y, encoded.observed
     counts, weights, trials, offset = map(chosen.role, ("counts", "weights", "trials", "offset"))
@@ -251,12 +265,15 @@ def _sample(
         if (names := chosen.role("cluster")) is not None:
             clusters, cluster_marks = totals.in_clusters(names)
             others.append(cluster_marks)
+    factors = [term.columns for term in grouping.terms] if grouping else []
+    groups = {f: groups_of([chosen.groups[c] for c in f], chosen.rows) for f in set(factors)}
+    others += [groups[factor].marks(y) for factor in factors]
     if design.sparse_columns:
         others.append(X @ np.sin(np.arange(1.0, design.sparse_columns + 1)))
     values = design.filled(observed)
     marks = fingerprint(design, values, y, _product(counts, weights, trials), others)
     return Sample(
-        Recipe(design, outcome, chosen.roles, marks),
+        Recipe(design, outcome, chosen.roles, marks, grouping),
         X,
         y,
         counts=counts,
@@ -269,6 +286,7 @@ def _sample(
         notices=tuple(chosen.table.notices),
         observed=observed,
         table_index=index,
+        groups=tuple(groups[factor] for factor in factors),
     )
 
 

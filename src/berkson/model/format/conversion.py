@@ -17,13 +17,22 @@ from berkson.errors import InputError
 from berkson.inference.records import Separation
 from berkson.model.fitted import Fitted
 from berkson.model.format import NAME, VERSION, records
+from berkson.model.format.groups import groups_from_file, groups_to_file
 from berkson.model.format.layout import Layout
 from berkson.model.format.records import ModelFile, Root
 from berkson.tables import limits
 from berkson.tables.recipe.checks import check_recipe
 from berkson.tables.recipe.recipe import Recipe
 
-_CONVERTED = {"estimates", "scoring_coef", "separation", "profile", "null_space", "error_df"}
+_CONVERTED = {
+    "estimates",
+    "scoring_coef",
+    "separation",
+    "profile",
+    "null_space",
+    "error_df",
+    "groups",
+}
 _ROOTS = ("covariance_root", "covariance_null_root")
 COPIED = {f.name: f.type for f in fields(Fitted) if f.name not in {*_CONVERTED, *_ROOTS}}
 LEAST_BYTES_PER_NUMBER = 12  # half of a triangular root is zeros; the rest take 20 or more
@@ -58,6 +67,8 @@ def to_file(model: Fitted) -> ModelFile:
         content["profile"] = records.Profile(*parts)
     if model.null_space is not None:
         content["estimability"] = layout.estimability(model.null_space)
+    if model.groups is not None:
+        content["groups"] = groups_to_file(model.groups)
     stored: ModelFile = _recast(content, ModelFile)
     return stored
 
@@ -103,6 +114,7 @@ def from_file(stored: ModelFile) -> Fitted:
         error_df=stored.error_df or math.inf,
         covariance_root=_matrix(root),
         covariance_null_root=_matrix(null_root),
+        groups=groups_from_file(stored, recipe),
     )
 
 
@@ -137,13 +149,15 @@ def _check_counts(stored: ModelFile, recipe: Recipe) -> None:
     else:
         n_rows = 1 if outcome.n_classes == 2 else outcome.n_classes - (stored.penalty is None)
         n_coefficients = n_rows * (design.intercept + design.n_columns)
+    if recipe.grouping is not None and recipe.grouping.kind != "mixed":
+        n_coefficients -= 1
     if sum(map(len, stored.coefficients.values())) != n_coefficients:
         raise InputError("the number of coefficients does not match the terms")
     sizes = totals.nobs, totals.log_arrangements - totals.null_loglik, *totals.class_totals
     if (
         len(totals.class_totals) != outcome.n_classes
         or not all(0 < size < 1e300 for size in sizes)
-        or not 0 <= totals.n_parameters <= n_coefficients
+        or not 0 <= totals.n_parameters <= (1e15 if stored.groups else n_coefficients)
         or (totals.n_clusters is None and stored.settings.cov == "cluster")
     ):
         raise InputError("the statistics cannot be those of a fit")

@@ -49,7 +49,7 @@ class Layout:
             chosen = np.flatnonzero(wanted[row, start : start + len(names)])
             if len(chosen):
                 pairs = zip(chosen.tolist(), array[row, start + chosen].tolist(), strict=True)
-                named[key] = {names[j]: _number(value) for j, value in pairs}
+                named[key] = {names[j]: number(value) for j, value in pairs}
         return named
 
     def array(self, named: dict[str, dict[str, Any]], elsewhere: Array | float = 0.0) -> Array:
@@ -59,7 +59,7 @@ class Layout:
             if group is None or not numbers.keys() <= self._positions[group.start].keys():
                 raise InputError(f"the numbers under {key!r} do not match the model's columns")
             positions = self._positions[group.start]
-            values = [math.nan if number is None else float(number) for number in numbers.values()]
+            values = [math.nan if each is None else float(each) for each in numbers.values()]
             array[group.row, [positions[name] for name in numbers]] = values
         return array
 
@@ -87,7 +87,7 @@ class Layout:
         return NullSpace(columns, rows, tolerances, np.array(stored.means), np.array(stored.scales))
 
 
-def _number(value: float) -> Number:
+def number(value: float) -> Number:
     if math.isinf(value):
         return "inf" if value > 0 else "-inf"
     return None if math.isnan(value) else value

@@ -117,6 +117,22 @@ class Fingerprint(Stored, frozen=True):
     joint: float
 
 
+class GroupTerm(Stored, frozen=True):
+    """The columns that together name some groups, and the effects that vary between those."""
+
+    columns: tuple[str, ...]
+    intercept: bool = True
+    terms: tuple[Term, ...] = ()
+    correlated: bool = True
+
+
+class Grouping(Stored, frozen=True):
+    """Matched sets, absorbed factors or random effects."""
+
+    kind: Literal["conditional", "absorbed", "mixed"]
+    terms: tuple[GroupTerm, ...]
+
+
 class Recipe(Stored, frozen=True):
     """How a table becomes the numbers of one model."""
 
@@ -124,3 +140,4 @@ class Recipe(Stored, frozen=True):
     outcome: Outcome
     roles: Roles
     fingerprint: Fingerprint
+    grouping: Grouping | None = None

@@ -55,6 +55,7 @@ class Settings(Stored, frozen=True):
     cluster: str | None
     missing: Literal["drop", "impute", "error"]
     link: Annotated[str, _about("Such as logit, probit or cloglog. Refuse one that is unknown.")]
+    quadrature: int | Literal["auto"] = "auto"
 
 
 class Tuning(Stored, frozen=True):
@@ -132,6 +133,52 @@ class Estimability(Stored, frozen=True):
     scales: Annotated[list[float], _about("Likewise: 1, then the standard deviations.")]
 
 
+class GroupEffects(Stored, frozen=True):
+    """Lists run over the groups, and within a group over the term's effects."""
+
+    labels: Annotated[list[list[str]], _about("For each column that names the groups.")]
+    values: Annotated[list[Number], _about("Infinite if the outcome never varied; null: unknown.")]
+    errors: list[Number] | None = None
+    null_values: Annotated[list[Number] | None, _about("See null_coefficients.")] = None
+
+
+class RandomEffects(Stored, frozen=True):
+    """The distribution of a term's k effects. Matrices are written row by row."""
+
+    sd: list[Annotated[float, msgspec.Meta(ge=0, le=1e100)]]
+    correlation: list[Number]
+    singular: bool
+    variance_se: list[Number]
+    sampling_variance: list[Number]
+    correlation_se: Annotated[list[Number], _about("Of Fisher's z.")]
+    variance_root: Annotated[list[Number], _about("The k * k more rows of covariance_root.")]
+    rows_per_group: float
+    nested_in: tuple[int, ...]
+
+
+class GroupFactor(Stored, frozen=True):
+    """What was found for one term of the recipe's grouping."""
+
+    n_groups: int
+    n_without_events: int = 0
+    n_with_only_events: int = 0
+    random: RandomEffects | None = None
+    effects: GroupEffects | None = None
+
+
+class Groups(Stored, frozen=True):
+    """What is particular to a conditional, fixed-effect or mixed model."""
+
+    factors: list[GroupFactor]
+    points: Annotated[int, _about("Of the quadrature; 1 is Laplace's approximation.")] = 0
+    ordinary_loglik: Annotated[float | None, _about("With no random effect.")] = None
+    laplace_loglik: float | None = None
+    null_coefficients: Annotated[
+        list[float] | None,
+        _about("With the null_values, moves no fitted score. A row that it moves has none."),
+    ] = None
+
+
 class ModelFile(Stored, frozen=True, kw_only=True):
     """A regression model for classes, fitted by Berkson."""
 
@@ -176,6 +223,7 @@ class ModelFile(Stored, frozen=True, kw_only=True):
     estimability: Estimability | None = None
     averages_unseen_levels: bool = False
     refuses_blank_rows: bool = False
+    groups: Groups | None = None
 
 
 def schema() -> dict[str, Any]:

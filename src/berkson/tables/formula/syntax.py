@@ -55,7 +55,7 @@ _ADVICE = {
     **dict.fromkeys(["pmin", "pmax", "min", "max"], "Use minimum(a, b) or maximum(a, b)."),
     **dict.fromkeys(["mean", "sd", "std"], "Use center(x) or scale(x)."),
     "cut": "Make bands with C(floor(x / 10)), or add them to the table as a column.",
-    "strata": "Conditional logistic regression, for matched sets, is not supported.",
+    "strata": "Add strata(set) to the formula as a term of its own.",
     "cluster": "Name the column in the cluster option.",
     "offset": "Name the column in the offset option.",
     "cbind": "Put the successes on the left, and name the totals in the trials option.",

@@ -4,24 +4,40 @@ import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.formula.algebra import EXAMPLE, expand
+from berkson.tables.formula.algebra import EXAMPLE, Term, expand
 from berkson.tables.formula.expression import Column, basis_names, columns_in
+from berkson.tables.formula.groups import BARS, STRATA, Kind, Split, Token, split_groups
 from berkson.tables.formula.syntax import BACKTICKED, QUOTED, Written, parse_feature, unquote
 
-_TOKEN = re.compile(rf"\s*({BACKTICKED}|[\w.]+|%in%|\*\*|\S)")
+_TOKEN = re.compile(rf"\s*({BACKTICKED}|[\w.]+|%in%|\*\*|\|\||\S)")
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}]")
-_OPERATORS = frozenset(["~", "+", "-", "*", ":", "/", "%in%", "**", "^", "(", ")", "."])
+_OPERATORS = frozenset(["~", "+", "-", "*", ":", "/", "%in%", "**", "^", "(", ")", ".", *BARS])
+
+
+Terms = tuple[tuple[str, ...], ...]  # labels of features; main effects first
+
+
+class GroupFormula(NamedTuple):
+    """The columns that name some groups, and the terms that vary between them."""
+
+    columns: tuple[str, ...]
+    terms: Terms
+    intercept: bool
+    correlated: bool
 
 
 @dataclass(frozen=True)
 class Formula:
     outcome: Written
-    features: tuple[Written, ...]
-    terms: tuple[tuple[str, ...], ...]  # labels of features; main effects first
+    features: tuple[Written, ...]  # with those that only random terms use
+    terms: Terms
     intercept: bool
+    kind: Kind | None = None
+    groups: tuple[GroupFormula, ...] = ()
 
     @cached_property
     def predictors(self) -> list[str]:
@@ -39,9 +55,11 @@ class Outline:
     """What can be said of a formula before "." is known."""
 
     outcome: Written
-    named: tuple[str, ...]  # every column written on the right
+    named: tuple[str, ...]  # every column written on the right, but for those that name groups
     subtracted: tuple[str, ...]  # those that "." need not even read
     has_dot: bool
+    kind: Kind | None
+    group_columns: tuple[str, ...]
 
 
 def outline(text: str) -> Outline:
@@ -63,42 +81,50 @@ def outline(text: str) -> Outline:
                 f"The formula has no + after {first.label!r}. "
                 "Put backticks around a column name that has spaces: `mean radius`."
             )
+    right, kind, groups = _split(text)
+    written = [*right, *(token for group in groups for token in group.effects)]
     named = [
-        c for token in right if isinstance(token, Written) for c in columns_in(token.expression)
+        c for each in written if isinstance(each, Written) for c in columns_in(each.expression)
     ]
     subtracted = []
     if "." in right and all(t in ("+", "-", ".", "0", "1") for t in right if isinstance(t, str)):
         after_minus = [token for sign, token in pairwise(right) if sign == "-"]
         expressions = [token.expression for token in after_minus if isinstance(token, Written)]
         subtracted = [column.name for column in expressions if isinstance(column, Column)]
-    return Outline(outcome, tuple(dict.fromkeys(named)), tuple(subtracted), "." in right)
+    columns = tuple(dict.fromkeys(name for group in groups for name in group.columns))
+    return Outline(
+        outcome, tuple(dict.fromkeys(named)), tuple(subtracted), "." in right, kind, columns
+    )
 
 
 @lru_cache(maxsize=16)
-def _tokens(text: str) -> tuple[str | Written, ...]:
-    tokens: list[str | Written] = []
+def _split(text: str) -> Split:
+    return split_groups(_tokens(text)[2:])
+
+
+@lru_cache(maxsize=16)
+def _tokens(text: str) -> tuple[Token, ...]:
+    tokens: list[Token] = []
     position = 0
     while match := _TOKEN.match(text, position):
         token, position = match[1], match.end()
         is_word = token[0].isalnum() or token[0] in "._"
         if token in _OPERATORS or re.fullmatch(r"[\d.]+", token):
             tokens.append(token)
+        elif token == STRATA and text.startswith("(", position):
+            start, position = position, _closing(text, position)
+            columns = re.sub(
+                rf"({QUOTED})|,", lambda m: m[1] or ":", text[start + 1 : position - 1]
+            )
+            if not columns.strip():
+                raise InputError("strata() needs the column that names the sets.")
+            tokens += ["(", STRATA, "|", *_tokens(columns), ")"]
         elif token == "{" or (is_word and text.startswith("(", position)):
             position = _closing(text, match.start(1))
             code = text[match.start(1) : position]
             tokens.append(parse_feature(code[1:-1] if token == "{" else code))
         elif is_word or len(token) > 1:
             tokens.append(Written(unquote(token), Column(unquote(token))))
-        elif token == "|" and tokens.count("(") > tokens.count(")"):
-            raise InputError(
-                "Random effects such as (1 | group) are not supported. For errors that allow for "
-                "the groups, use the cluster option. For a logical or, write I(a | b)."
-            )
-        elif token == "|":
-            raise InputError(
-                "Absorbed fixed effects, as in y ~ x | firm, are not supported. Write + C(firm) to "
-                "give each group a coefficient. For a logical or, write I(a | b)."
-            )
         else:
             raise InputError(
                 f"Cannot read {token!r} at character {position} of the formula. Put backticks "
@@ -126,11 +152,26 @@ def parse_formula(text: str, dot: tuple[str, ...] = ()) -> Formula:
         return numbers.setdefault(feature, len(numbers))
 
     everything = [number(Written(c, Column(c))) for c in dot]
-    terms = expand([t if isinstance(t, str) else number(t) for t in _tokens(text)[2:]], everything)
+    right, kind, groups = _split(text)
+    ordinary, *varying = (
+        expand([t if isinstance(t, str) else number(t) for t in tokens], everything)
+        for tokens in (right, *(group.effects for group in groups))
+    )
     written = list(numbers)
+
+    def labelled(terms: list[Term]) -> Terms:
+        return tuple(tuple(written[k].label for k in term) for term in terms if term)
+
+    used = (k for terms in (ordinary, *varying) for term in terms for k in term)
     return Formula(
         outcome,
-        features=tuple(written[k] for k in dict.fromkeys(k for term in terms for k in term)),
-        terms=tuple(tuple(written[k].label for k in term) for term in terms if term),
-        intercept=() in terms,
+        features=tuple(written[k] for k in dict.fromkeys(used)),
+        terms=labelled(ordinary),
+        # Sets and absorbed factors hold an intercept, so factors are coded as under one.
+        intercept=() in ordinary or kind in ("conditional", "absorbed"),
+        kind=kind,
+        groups=tuple(
+            GroupFormula(group.columns, labelled(terms), () in terms, group.correlated)
+            for group, terms in zip(groups, varying, strict=True)
+        ),
     )

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import product
 
 from berkson.tables import limits
-from berkson.tables.formula.terms import Formula
+from berkson.tables.formula.terms import Formula, GroupFormula
 from berkson.tables.recipe.design import Feature, Product, Term
 
 
-def code_terms(formula: Formula, features: Sequence[Feature]) -> tuple[Term, ...]:
+def code_terms(formula: Formula | GroupFormula, features: Sequence[Feature]) -> tuple[Term, ...]:
     """Code each term so that it adds what the earlier ones lack and no more.
 
     A factor with all its levels spans itself without the reference, plus a constant. So a term

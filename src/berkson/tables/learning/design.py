@@ -30,6 +30,7 @@ from berkson.tables.learning.variables import present_levels, reference_level, r
 from berkson.tables.reading.columns import Kind, labels_of
 from berkson.tables.reading.libsvm import feature_indices
 from berkson.tables.recipe.design import Design, Feature, Values
+from berkson.tables.recipe.grouping import Grouping, GroupTerm
 from berkson.tables.recipe.variables import Variable
 from berkson.tables.rows import Selection
 from berkson.tables.wording import about
@@ -53,9 +54,30 @@ def learn_design(
 
     features = tuple(_feature(written, design, observe) for written in formula.features)
     design = replace(design, features=features, terms=code_terms(formula, features))
-    if not design.intercept and not design.n_columns:
+    if not (design.intercept or design.n_columns or formula.groups):
         raise InputError("The formula has neither a predictor nor an intercept.")
     return design
+
+
+def learn_grouping(formula: Formula, design: Design) -> Grouping | None:
+    if formula.kind is None:
+        return None
+    terms, seen = [], set[tuple[frozenset[str], str]]()
+    for group in formula.groups:
+        own = code_terms(group, design.features)
+        terms.append(term := GroupTerm(group.columns, group.intercept, own, group.correlated))
+        what, remedy = f"random effects for each {term.name}", "Keep the slopes that matter most."
+        limits.refuse_past(limits.RANDOM_EFFECTS, term.design(design).n_columns, what, remedy)
+        if not (names := term.effect_names(design)):
+            raise InputError(f"Nothing varies by {term.name}. Write (1 | {term.name}).")
+        for name in names:
+            if (key := (frozenset(term.columns), name)) in seen:
+                raise InputError(
+                    f"Two random terms let {name!r} vary by {term.name}. Keep one, or leave the "
+                    f"intercept out of the second, as in (0 + x | {term.name})."
+                )
+            seen.add(key)
+    return Grouping(formula.kind, tuple(terms))
 
 
 def relearn_design(design: Design, values: Values, frequencies: Array) -> Design:

@@ -18,7 +18,7 @@ from berkson.tables.recipe.recipe import Roles
 def predictors_named(text: str) -> int:
     """How many columns the right of a formula names; 0 if it takes all that there are."""
     shape = outline(text)
-    return 0 if shape.has_dot else max(1, len(set(shape.named)))
+    return 0 if shape.has_dot else max(1, len({*shape.named, *shape.group_columns}))
 
 
 def read_for_fit(
@@ -33,12 +33,18 @@ def read_for_fit(
     for role, name in roles.columns.items():
         if source.resolve(name) in outcomes and role != "trials":
             raise InputError(f"Column {name!r} is the outcome, so it cannot also be the {role}.")
+    for name in shape.group_columns:
+        if source.resolve(name) in outcomes:
+            raise InputError(f"Column {name!r} is the outcome, so it cannot also name the groups.")
+        if source.sparse:
+            raise InputError("A LIBSVM file cannot name groups. Use a table with named columns.")
 
     whole_sparse = shape.has_dot and source.sparse
     dot: list[str] = []
     notices: list[str] = []
     if shape.has_dot and not whole_sparse:
         reserved = [*outcome_columns, *roles.columns.values(), *shape.subtracted]
+        reserved += shape.group_columns
         dot, notices = choose_predictors(source, reserved)
     formula = parse_formula(text, tuple(spelt.get(name, name) for name in dot))
     if whole_sparse and shape.named:
@@ -56,6 +62,8 @@ def read_for_fit(
     for name in names:
         if (other := spellings.setdefault(source.resolve(name), name)) != name:
             raise InputError(f"{other!r} and {name!r} name the same column. Spell it in one way.")
+    if shape.group_columns:  # one pass over the file, not two
+        source.load([*spellings, *map(source.resolve, shape.group_columns)])
     table = source.read(
         dict.fromkeys(names),
         categorical=declared,

@@ -6,7 +6,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.storage.memory import default_memory, readable_size
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.formula.expression import level_number
+from berkson.tables.formula.expression import Column, level_number
 from berkson.tables.formula.terms import quote_name
 from berkson.tables.learning.census import Census
 from berkson.tables.learning.predictors import is_named_as_identifier, kind_of_text, words_in
@@ -89,6 +89,8 @@ def check_size(
     n_scores = 1 if outcome.ordered else outcome.n_classes - 1
     n_parameters = (design.intercept + design.n_columns) * n_scores
     n_rows = max(census.outcomes.result()[1].sum(), census.n_trials)
+    if unpenalised and outcome.n_classes == 2 and not outcome.ordered:
+        _refuse_large_factors(design)
     if unpenalised and n_parameters > min(limits.PARAMETERS, max(n_rows, census.account.n_used)):
         problem = (
             f" and the data only {n_rows:,.0f} usable rows, so no unpenalised estimate exists"
@@ -106,6 +108,31 @@ def check_size(
             f"The model's {design.n_columns:,} columns would take {readable_size(needed)}, and "
             f"{readable_size(free)} of memory is free.{_widest(design)} Use fewer terms."
         )
+
+
+def _refuse_large_factors(design: Design) -> None:
+    for name, n_levels in plain_factors(design).items():
+        if n_levels > limits.UNPENALISED_LEVELS:
+            column = quote_name(name)
+            raise InputError(
+                f"Column {name!r} has {n_levels:,} levels, and an unpenalised fit gives at most "
+                f"{limits.UNPENALISED_LEVELS:,} of them a coefficient each. Absorb it, as in "
+                f"y ~ x | {column}, for the same slopes at once. Or write (1 | {column}) for "
+                f"random effects, strata({column}) for matched sets, or pass penalty='ridge' "
+                "(--penalty)."
+            )
+
+
+def plain_factors(design: Design) -> dict[str, int]:
+    """The columns that are terms as factors, with their numbers of levels."""
+    labels = {term.label for term in design.terms}
+    return {
+        feature.expression.name: len(design.levels_of(feature))
+        for feature in design.features
+        if feature.reference is not None
+        and feature.label in labels
+        and isinstance(feature.expression, Column)
+    }
 
 
 def _widest(design: Design) -> str:

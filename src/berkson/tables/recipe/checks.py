@@ -39,7 +39,10 @@ def check_recipe(recipe: Recipe) -> None:
     labels = {feature.label for feature in design.features}
     _require(len(labels) == len(design.features), "the list of features")
     _require(_all_differ([term.label for term in design.terms]), "the list of terms")
-    parts = [(term.label, part) for term in design.terms for part in term.products]
+    groups = () if recipe.grouping is None else recipe.grouping.terms
+    _require(recipe.grouping is None or (groups and all(g.columns for g in groups)), "the groups")
+    terms = [*design.terms, *(term for group in groups for term in group.terms)]
+    parts = [(term.label, part) for term in terms for part in term.products]
     levels = {feature.label: len(design.levels_of(feature)) for feature in design.features}
     for label, part in parts:
         own = labels.intersection(part.features)  # smaller if one is unknown or repeated

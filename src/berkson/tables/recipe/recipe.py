@@ -8,6 +8,7 @@ from berkson.tables.reading.columns import Kind
 from berkson.tables.reading.values import AMOUNT
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.fingerprint import Fingerprint
+from berkson.tables.recipe.grouping import Grouping, GroupTerm
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.record import Record
 
@@ -63,6 +64,7 @@ class Recipe(Record, frozen=True):
     outcome: Outcome
     roles: Roles
     fingerprint: Fingerprint
+    grouping: Grouping | None = None
 
     def scoring_kinds(self) -> dict[str, Kind]:
         """The columns that scoring needs, and how to read them."""
@@ -80,3 +82,7 @@ class HasRecipe:
     @property
     def outcome(self) -> Outcome:
         return self.recipe.outcome
+
+    @property
+    def group_terms(self) -> tuple[GroupTerm, ...]:
+        return () if self.recipe.grouping is None else self.recipe.grouping.terms

@@ -1,0 +1,124 @@
+"""Conditional, fixed-effect and mixed models, behind the calls that other models share.
+
+To add a kind, write a module that is a `Kind`, and list it in kinds.py.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+from berkson.model import wording
+from berkson.model.fitted import Fitted
+from berkson.model.grouped.kinds import kind_named, kind_of
+from berkson.model.grouped.protocol import Description, GroupScores, Rows
+from berkson.model.grouped.within import small_group_bias
+from berkson.model.ordinal_scoring import Question
+from berkson.model.settings import Settings
+from berkson.tables.formula.terms import outline
+from berkson.tables.groups import GroupColumns, groups_of
+from berkson.tables.reading.source import Source
+from berkson.tables.recipe.design import Values
+
+if TYPE_CHECKING:
+    from berkson.tables.sample import Sample
+
+_MANY_LEVELS, _TINY_LEVEL = 20, 10
+
+
+def refuse_unsupported(settings: Settings) -> None:
+    """Before any row is read."""
+    name = outline(settings.formula).kind
+    if name != "mixed" and settings.quadrature != "auto":
+        raise InputError("quadrature is for a mixed model, such as y ~ x + (1 | group). Drop it.")
+    if name is None:
+        return
+    if settings.penalty is not None:
+        raise InputError(
+            "A penalty cannot be combined with strata, absorbed factors or random effects. Drop "
+            "it, or write the groups as an ordinary term, C(group), which a penalty shrinks."
+        )
+    if settings.method == "firth":
+        raise InputError(
+            "method='firth' cannot be combined with strata, absorbed factors or random effects. "
+            "Drop it, or write the groups as an ordinary term, C(group)."
+        )
+    kind_named(name).check(settings)
+
+
+def fit_grouped(sample: "Sample", settings: Settings) -> Fitted:
+    outcome, kind = sample.outcome, kind_of(sample)
+    if outcome.n_classes > 2 and not outcome.ordered:
+        raise InputError(
+            f"A multinomial model cannot have groups, and {outcome.label!r} has "
+            f"{outcome.n_classes:,} classes. Give positive to model one against the rest, or "
+            "ordered with random effects, or pass the groups as cluster=."
+        )
+    model = kind.record(sample, settings, kind.maximise(sample, settings))
+    return replace(model, notices=(*wording.notices(model), *model.notices, *sample.notices))
+
+
+def tiny_levels(model: Fitted) -> list[str]:
+    """For an ordinary model: the factors that look like matched sets."""
+    from berkson.tables.learning.slips import plain_factors
+
+    if model.penalty is not None or model.positive is None:
+        return []
+    size = sum(model.statistics.class_totals)
+    return [
+        small_group_bias(name, size / n_levels)
+        for name, n_levels in plain_factors(model.design).items()
+        if n_levels >= _MANY_LEVELS
+        and size < _TINY_LEVEL * n_levels
+        and len(model.design.terms) > 1
+    ]
+
+
+def columns_to_score(
+    model: Fitted, source: Source, question: Question, has_interval: bool
+) -> list[str]:
+    grouping = model.recipe.grouping
+    if question.groups is not None and (grouping is None or model.is_within_groups):
+        raise InputError(
+            f"groups={question.groups!r} is for mixed models, since no other says how groups "
+            "vary. Drop it, or fit with a random term such as (1 | group)."
+        )
+    if grouping is None or not kind_of(model).needs_groups(model, question, has_interval):
+        return []
+    for name in grouping.columns:
+        if not model.is_within_groups and not source.has(name):
+            raise InputError(
+                f"The data have no column {name!r}, which names the groups. Add it, or pass "
+                "groups='average' (--groups) for the risk averaged over groups, or 'typical'."
+            )
+    return grouping.columns
+
+
+def scores_rows_together(model: Fitted, question: Question) -> bool:
+    return _is_conditional(model) and not question
+
+
+def score(
+    model: Fitted,
+    X: Any,
+    scores: Array,
+    values: Values,
+    columns: GroupColumns,
+    question: Question,
+    level: float | None,
+) -> GroupScores:
+    terms = model.group_terms if columns else ()
+    groups = [groups_of([columns[name] for name in term.columns]) for term in terms]
+    return kind_of(model).score(model, Rows(X, scores, values, groups), question, level)
+
+
+def describe(model: Fitted, level: float) -> Description:
+    return Description() if model.groups is None else kind_of(model).describe(model, level)
+
+
+def null_model_keeps_groups(model: Fitted) -> bool:
+    return model.groups is None or _is_conditional(model)
+
+
+def _is_conditional(model: Fitted) -> bool:
+    return model.recipe.grouping is not None and model.recipe.grouping.kind == "conditional"

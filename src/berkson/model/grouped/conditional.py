@@ -1,0 +1,91 @@
+"""y ~ x + strata(set): conditional logistic regression."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from berkson.errors import InputError
+from berkson.model.fitted import Fitted
+from berkson.model.grouped import within
+from berkson.model.grouped.protocol import Description, GroupScores, Held, Rows
+from berkson.model.ordinal_scoring import Question
+from berkson.model.settings import Settings
+
+if TYPE_CHECKING:
+    from berkson.inference.grouped.within import GroupedFit
+    from berkson.tables.sample import Sample
+
+
+def check(settings: Settings) -> None:
+    within.check(settings)
+    if settings.link != "logit":
+        raise InputError(
+            f"strata() needs the logit, since under link={settings.link!r} the sets' effects do "
+            "not cancel. Drop link, or write y ~ x | set or (1 | set)."
+        )
+    if settings.trials is not None:
+        raise InputError(
+            "strata() takes a row for each case and control, and not trials. Give each trial its "
+            "own row, or write y ~ x | set or (1 | set)."
+        )
+
+
+def maximise(
+    sample: "Sample", settings: Settings, start: Any = None, held: Held | None = None
+) -> "GroupedFit":
+    from berkson.inference.grouped.conditional import fit_conditional
+
+    sets = sample.groups[0].codes
+    for role in ("counts", "weights") if start is None else ():
+        if (values := getattr(sample, role)) is not None:
+            one = np.empty(len(sample.groups[0].names))
+            one[sets] = values
+            if len(odd := np.flatnonzero(one[sets] != values)):
+                labels = ", ".join(each[sets[odd[0]]] for each in sample.groups[0].names.labels)
+                raise InputError(
+                    f"The {role} in {getattr(settings, role)!r} vary within the set {labels!r} of "
+                    f"{sample.group_terms[0].name!r}. With strata() they apply to whole sets: give "
+                    "a set's rows one value, and repeat any row that stands for several."
+                )
+    return fit_conditional(within.dataset(sample, settings), sets, start, held)
+
+
+def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:
+    return within.record(sample, settings, found, "set")
+
+
+def needs_groups(model: Fitted, question: Question, has_interval: bool) -> bool:
+    if has_interval:
+        raise InputError(
+            "A conditional model estimates no baseline, so it has no risks to give intervals for. "
+            "Drop the interval for each row's share of its set, or see odds_ratios()."
+        )
+    return not question
+
+
+def score(model: Fitted, rows: Rows, question: Question, level: float | None) -> GroupScores:
+    from berkson.inference.grouped.conditional import shares_of_sets
+
+    if question:
+        if model.separation is not None:
+            raise InputError("These data are separated, so the scores have no finite estimate.")
+        return GroupScores(rows.scores, rows.scores)
+    name, sets = model.group_terms[0].name, rows.groups[0].codes
+    usable = np.isfinite(rows.scores) & (sets >= 0)
+    shares, moves = np.full(len(sets), np.nan), within.null_scores(model, rows.X)
+    shares[usable] = shares_of_sets(rows.scores[usable], sets[usable])
+    one = np.zeros(len(rows.groups[0].names) + 1)
+    one[sets[usable]] = moves[usable]
+    moved = usable & (np.abs(moves - one[sets]) > within.UNMOVED)
+    reasons = {f"{name}: missing": sets < 0, within.UNDETERMINED: np.isin(sets, sets[moved])}
+    notes = {"a share among the rows of its set that have a score": np.isin(sets, sets[~usable])}
+    return replace(within.blanked(rows.scores, shares, reasons), notes=notes)
+
+
+def describe(model: Fitted, level: float) -> Description:
+    name = model.group_terms[0].name
+    method = f"Fitted by the exact conditional likelihood, within the sets of {name}."
+    if model.settings.counts is not None:
+        method += f" Each set stands for as many as {model.settings.counts} says."
+    return within.describe(model, method, "Sets")

@@ -1,0 +1,165 @@
+"""What conditional and fixed-effect models share: both compare rows only within groups."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Dataset
+from berkson.errors import InputError
+from berkson.inference.estimability import NullSpace
+from berkson.inference.variance import VARIANCES
+from berkson.inference.variance.protocol import Units
+from berkson.model.fitted import Fitted
+from berkson.model.group_results import FactorResults, GroupEffects, GroupResults
+from berkson.model.grouped.protocol import Description, GroupScores
+from berkson.model.linear import linear_scores
+from berkson.model.settings import Settings
+from berkson.present.records import Column, Table
+from berkson.tables.formula.terms import quote_name
+
+if TYPE_CHECKING:
+    from berkson.inference.grouped.within import GroupedFit
+    from berkson.tables.sample import Sample
+
+UNMOVED = 1e-6  # by the null direction, whose columns each span about 1
+UNDETERMINED = "not estimable, as the training data do not determine it"
+
+
+def check(settings: Settings) -> None:
+    if settings.cov in ("HC2", "HC3"):
+        raise InputError(
+            f"cov={settings.cov!r} is not available with strata or absorbed factors. Pass "
+            "cov='HC1', or give a cluster."
+        )
+
+
+def dataset(sample: "Sample", settings: Settings) -> Dataset:
+    if sample.outcome.ordered:
+        raise InputError(
+            "An ordinal model cannot have strata or absorbed factors. Write the groups as "
+            "(1 | group) or C(group), or model the outcome above one class."
+        )
+    return sample.dataset(settings.family(sample.outcome))
+
+
+def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str) -> Fitted:
+    """`noun` is what a group is called."""
+    from berkson.model.statistics import aliased_columns, statistics_of
+    from berkson.tables.sample import whole_if_it_can_be
+
+    units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters)
+    covariance = found.covariance(VARIANCES[settings.cov], units)
+    n_used = int(found.used.sum())
+    kept = replace(sample, counts=found.used * (1.0 if sample.counts is None else sample.counts))
+    data = dataset(sample if n_used == len(sample.y) else kept, settings)
+    statistics = replace(
+        statistics_of(
+            sample,
+            data,
+            found.loglik,
+            found.n_parameters,
+            found.iterations,
+            None,
+            found.null_loglik,
+        ),
+        nobs=whole_if_it_can_be(kept.nobs),
+        n_clusters=sample.n_clusters and (found.units(units).n_clusters or sample.n_clusters),
+    )
+    factors = [FactorResults(n_groups) for n_groups in found.n_groups]
+    left_out, notices = dict(sample.account.left_out), []
+    for lost in found.left_out:
+        name = sample.group_terms[lost.factor].name
+        left_out[f"{noun}s of {name} with {lost.reason}"] = lost.n_rows
+        key = "n_without_events" if lost.reason == "no events" else "n_with_only_events"
+        counts: dict[str, Any] = {key: lost.n_groups}
+        factors[lost.factor] = replace(factors[lost.factor], **counts)
+        notices.append(
+            f"Left out {_some(lost.n_groups, noun)} of {name!r} with {lost.reason} "
+            f"({_some(lost.n_rows, 'row')}): where the outcome never varies, nothing is compared."
+        )
+    for k, (values, nulls) in enumerate(zip(found.effects, found.null_effects, strict=True)):
+        own = GroupEffects(sample.groups[k].names, values[:, None], None, nulls[:, None])
+        factors[k] = replace(factors[k], effects=own)
+    estimates, names = found.estimates.copy(), ("Intercept", *sample.design.column_names)
+    estimates[0, 0] = 0.0
+    space = _null_space(data, found)
+    aliased = dict.fromkeys((names[column] for column in found.aliased), tuple[str, ...]())
+    return Fitted(
+        settings=settings,
+        recipe=sample.recipe,
+        rows=msgspec.structs.replace(sample.account, n_used=n_used, left_out=left_out),
+        method="ml",
+        estimates=estimates,
+        scoring_coef=found.finite_part,
+        covariance_root=covariance.root,
+        covariance_null_root=covariance.null_root,
+        error_df=covariance.df,
+        statistics=statistics,
+        aliased=aliased | aliased_columns(sample.design, space),
+        null_space=space,
+        separation=found.separation,
+        notices=tuple(notices),
+        refuses_blank_rows=sample.design.imputes,
+        groups=GroupResults(
+            tuple(factors), null_coef=found.null_coef if found.null_coef.any() else None
+        ),
+    )
+
+
+def _null_space(data: Dataset, found: "GroupedFit") -> NullSpace | None:
+    """For contrasts between rows of one group, in which the groups' part of a relation cancels."""
+    by_column = {int(np.flatnonzero(row)[-1]): row for row in found.relations}
+    if not (columns := [column for column in found.aliased if column in by_column]):
+        return None
+    relations = np.array([-by_column[column] / by_column[column][column] for column in columns])
+    spreads = np.r_[1.0, data.moments()[1]]
+    scales = np.where(spreads > 0, spreads, 1.0)
+    tolerances = 1e-7 * np.abs(relations) @ scales
+    return NullSpace(np.array(columns), relations, tolerances, np.zeros(len(scales)), scales)
+
+
+def null_scores(model: Fitted, X: Any) -> Array:
+    assert model.groups is not None
+    coef = model.groups.null_coef
+    return np.zeros(X.shape[0]) if coef is None else linear_scores(X, coef[None])[0]
+
+
+def blanked(scores: Array, risks: Array, reasons: dict[str, Array]) -> GroupScores:
+    lost = np.any(list(reasons.values()), axis=0)
+    return GroupScores(
+        np.where(lost, np.nan, scores), np.where(lost, np.nan, risks), reasons=reasons
+    )
+
+
+def describe(model: Fitted, method: str, title: str) -> Description:
+    assert model.groups is not None and model.recipe.grouping is not None
+    columns = [
+        Column("group", "Factor", "text"),
+        Column("n_groups", "Used", "count"),
+        Column("n_without_events", "No events", "count"),
+        Column("n_with_only_events", "Only events", "count"),
+    ]
+    rows = [
+        (term.name, each.n_groups, each.n_without_events, each.n_with_only_events)
+        for term, each in zip(model.group_terms, model.groups.factors, strict=True)
+    ]
+    table = Table("groups", title, columns, rows)
+    content = {"kind": model.recipe.grouping.kind, "factors": table.records()}
+    return Description(method, [table], {"groups": content})
+
+
+def small_group_bias(name: str, size: float, columns: tuple[str, ...] = ()) -> str:
+    """Neyman and Scott's incidental parameter problem."""
+    sets = ", ".join(map(quote_name, columns or (name,)))
+    return (
+        f"The groups of {name!r} are small, typically {size:.2g} observations, so an effect for "
+        "each biases the other estimates away from 0; with pairs, it doubles them. The "
+        f"conditional logit has no such bias: write strata({sets}) in its place."
+    )
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,73 @@
+"""A fit's log-likelihoods, counts and aliased columns, alike for every kind of model."""
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.dataset import Chunk, Dataset, PerRow
+from berkson.engine.solvers.starts import null_loss
+from berkson.inference.estimability import NullSpace
+from berkson.inference.leverage import saturated_loss
+from berkson.inference.maximum import loss_at, solve_holding
+from berkson.inference.records import Statistics
+from berkson.tables.recipe.design import Design
+from berkson.tables.sample import Sample
+from berkson.tables.streamed_sample import StreamedSample
+
+
+def statistics_of(
+    sample: Sample | StreamedSample,
+    data: Dataset,
+    loglik: float,
+    n_parameters: int,
+    iterations: int,
+    penalised: float | None = None,
+    null_loglik: float | None = None,
+) -> Statistics:
+    """The log-likelihoods that are given lack the binomial coefficients."""
+    arrangements = least_loss = 0.0
+    if sample.trials is not None:
+        arrangements, least_loss = data.map_sum(_binomial_terms, sample.trials).tolist()
+    return Statistics(
+        loglik=loglik + arrangements,
+        null_loglik=arrangements + (-_null_loss(data) if null_loglik is None else null_loglik),
+        saturated_loglik=arrangements - least_loss,
+        nobs=sample.nobs,
+        n_parameters=n_parameters,
+        class_totals=tuple(data.class_weights.tolist()),
+        iterations=iterations,
+        log_arrangements=arrangements,
+        n_clusters=sample.n_clusters,
+        penalised_loglik=None if penalised is None else penalised + arrangements,
+    )
+
+
+def aliased_columns(design: Design, space: NullSpace | None) -> dict[str, tuple[str, ...]]:
+    """Each aliased column, and the columns that it repeats."""
+    names = ("Intercept", *design.column_names)
+    repeats = () if space is None else zip(space.columns.tolist(), space.members, strict=True)
+    return {
+        names[column]: tuple(names[j] for j in np.flatnonzero(members) if j != column)
+        for column, members in repeats
+    }
+
+
+def _null_loss(data: Dataset) -> float:
+    if not data.intercept:
+        return loss_at(data, np.zeros((data.n_scores, data.n_columns)))
+    if not data.has_offset:
+        return null_loss(data)
+    return solve_holding(data.columns(np.arange(1)), 0).loss
+
+
+def _binomial_terms(chunk: Chunk, all_trials: PerRow) -> Array:
+    """The log of the number of ways to arrange the successes, and the least possible loss."""
+    trials, weights = chunk.part_of(all_trials), chunk.row_weights()
+    arrangements = (weights / trials) @ _log_binomial(trials, chunk.y * trials)
+    return np.array([arrangements, weights @ saturated_loss(chunk.y)])
+
+
+def _log_binomial(trials: Array, successes: Array) -> Array:
+    from scipy.special import betaln
+
+    result: Array = -betaln(successes + 1, trials - successes + 1) - np.log1p(trials)
+    return result

@@ -1,0 +1,176 @@
+"""Reading the names of groups, of which there may be millions, and knowing them again."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from berkson.engine.arrays import Array
+from berkson.tables import limits
+from berkson.tables.reading.cells import distinct_texts
+from berkson.tables.reading.columns import Factor, Kind, Table, label
+from berkson.tables.reading.levels import count_codes, learn_levels, match_levels, recode
+from berkson.tables.reading.options import Conventions, Use
+from berkson.tables.reading.source import Source
+
+GroupColumns = Mapping[str, Factor]
+
+
+@dataclass(frozen=True, eq=False)
+class GroupNames:
+    """For each column that names the groups, every group's label in it."""
+
+    labels: tuple[Sequence[str], ...]
+
+    def __len__(self) -> int:
+        return len(self.labels[0])
+
+    def find(self, others: "GroupNames") -> Array:
+        """The position of each of the other groups among these, or -1."""
+        columns = [
+            np.r_[own, _positions(known, labels)]
+            for (known, own), labels in zip(self._coded, others.labels, strict=True)
+        ]
+        joint = columns[0] if len(columns) == 1 else _joined(columns)
+        positions = np.full(joint.max(initial=0) + 2, -1)
+        positions[joint[: len(self)]] = np.arange(len(self))
+        return np.asarray(positions[joint[len(self) :]])
+
+    @cached_property
+    def _coded(self) -> list[tuple[dict[str, int], Array]]:
+        coded = []
+        for labels in self.labels:
+            known: dict[str, int] = {}
+            coded.append((known, np.array([known.setdefault(x, len(known)) for x in labels])))
+        return coded
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """One grouping factor in some rows."""
+
+    codes: Array  # from 0, with none skipped; -1 where a label is missing
+    names: GroupNames
+
+    def marks(self, y: Array) -> Array:
+        """For a fingerprint: a number for each row that no renaming of the groups changes."""
+        sums = np.bincount(self.codes, y + 1.0) / np.sqrt(np.bincount(self.codes))
+        return np.asarray(sums[self.codes])
+
+
+def groups_of(columns: Sequence[Factor], rows: Array | slice = slice(None)) -> Groups:
+    """Labels are joined as tuples, so (1, 11) is not (11, 1)."""
+    parts = [column.codes[rows] for column in columns]
+    joint = _joined(parts) if len(parts) > 1 else parts[0]
+    member = np.full(joint.max(initial=-1) + 2, -1)  # a row of each group
+    member[joint] = np.arange(len(joint))
+    present = member[:-1] >= 0
+    if len(parts) == 1 and present.all():
+        return Groups(joint, GroupNames((columns[0].levels[: len(present)],)))
+    codes = np.append(np.cumsum(present) - 1, -1)[joint]
+    labels = (
+        [column.levels[code] for code in part[member[:-1][present]].tolist()]
+        for column, part in zip(columns, parts, strict=True)
+    )
+    return Groups(codes, GroupNames(tuple(labels)))
+
+
+def read_groups(source: Source, names: Sequence[str]) -> tuple[dict[str, Factor], list[str]]:
+    """These columns as labels, whatever they hold and whatever other use they have; and notices."""
+    if names:
+        source.require_in_memory("A model with groups", len(names))
+        source.load([source.resolve(name) for name in names])
+    columns = {
+        name: _factor(source, [cells for cells, _ in source._cells[source.resolve(name)]])
+        for name in names
+    }
+    notices = [  # with no label, since a saved model may have to keep none
+        f"Column {name!r} has {len(column.kind.spellings):,} rare spellings that differ from a "
+        "commoner one only in case, spacing or a full stop, and each was read as that group."
+        for name, column in columns.items()
+        if column.kind.spellings
+    ]
+    return columns, notices
+
+
+def chunks_with_groups(
+    source: Source,
+    kinds: Mapping[str, Kind],
+    names: Sequence[str],
+    keep: Sequence[str],
+    whole: bool,
+) -> Iterator[tuple[Table, GroupColumns]]:
+    """`source.chunks`, each with the columns that name groups; or all as one `whole` table."""
+    if whole:
+        source.require_in_memory(n_columns=len(kinds) + len(names) + len(keep))
+    chunks = source.chunks(kinds, list(dict.fromkeys([*keep, *names])))
+    for run in [list(chunks)] if whole else ([chunk] for chunk in chunks):
+        groups = {name: _factor(source, [chunk.kept[name] for chunk in run]) for name in names}
+        table = Table.concatenate(run)
+        table.kept = {name: _stacked([chunk.kept[name] for chunk in run]) for name in keep}
+        yield table, groups
+
+
+def _stacked(arrays: list[Any]) -> Any:
+    if len(arrays) == 1:
+        return arrays[0]
+    if len({array.type for array in arrays}) > 1:
+        arrays = [array.cast(pa.string()) for array in arrays]
+    return pa.concat_tables(pa.table([array], ["kept"]) for array in arrays)["kept"]
+
+
+def _factor(source: Source, runs: list[Any]) -> Factor:
+    has_types = all(part.has_types for part in source.parts)
+    markers = Conventions(has_types=has_types, na=source.options.na).markers
+    pieces = list(map(distinct_texts, runs))
+    labels = [_labels(piece.texts) for piece in pieces]
+    levels = sorted(set().union(*labels) - markers - {""})
+    if "".join(levels).isdigit():
+        levels.sort(key=len)
+    positions = dict(zip(levels, range(len(levels)), strict=True))
+    codes = np.concatenate(
+        [
+            recode(piece.codes, [positions.get(text, -1) for text in own])
+            for piece, own in zip(pieces, labels, strict=True)
+        ]
+    )
+    spellings: Mapping[str, str] = {}
+    if _may_have_variants(levels):
+        counts = dict(zip(levels, count_codes(codes, len(levels)), strict=True))
+        spellings = learn_levels(counts, Use(True, names_clusters=True), levels).spellings
+        codes = recode(codes, [positions[spellings.get(level, level)] for level in levels])
+    return Factor(codes, Kind(tuple(levels), spellings))
+
+
+def _labels(texts: Sequence[str]) -> Sequence[str]:
+    joined = "".join(texts)
+    return texts if joined.isascii() and joined.isalnum() else list(map(label, texts))
+
+
+def _may_have_variants(levels: list[str]) -> bool:
+    joined = "\0".join(levels)
+    folded = joined.casefold().replace(" ", "").replace(".", "")
+    return not joined.isascii() or (folded != joined and len({*folded.split("\0")}) < len(levels))
+
+
+def _positions(known: dict[str, int], labels: Sequence[str]) -> Array:
+    """As for a factor's levels, 007 finds 7. Past their limit, only the same label is found."""
+    positions = np.array([known.get(text, -1) for text in labels], dtype=np.intp)
+    if len(unseen := np.flatnonzero(positions < 0)) and len(known) <= limits.LEVELS:
+        texts, codes = [labels[k] for k in unseen.tolist()], np.arange(len(unseen), dtype=np.int32)
+        positions[unseen] = match_levels(codes, texts, Kind(tuple(known))).codes
+    return positions
+
+
+def _joined(columns: Sequence[Array]) -> Array:
+    """A code for each combination, in their order; -1 where any column has -1."""
+    joint = columns[0]
+    for codes in columns[1:]:
+        keys = joint.astype(np.int64) * (int(codes.max(initial=0)) + 1) + codes
+        known = (joint >= 0) & (codes >= 0)
+        joint = np.full(len(codes), -1)
+        joint[known] = np.unique(keys[known], return_inverse=True)[1]
+    return joint
