@@ -70,7 +70,7 @@ def test_separation_is_found_exactly_where_a_linear_programme_finds_it(link, n_c
         fit = partial(berkson.fit, "y ~ x0 + x1 + rare", data, link=link, ordered=n_classes > 2)
         if (link, n_classes, seed) == ("probit", 2, 17):  # its rare rows are certain in float64
             with pytest.raises(berkson.ConvergenceError, match="within rounding"):
-                fit()
+                fit(method="ml")
             continue
         with warnings.catch_warnings(action="ignore", category=berkson.SeparationWarning):
             model = fit()

@@ -22,14 +22,17 @@ from berkson.inference.records import Separation
 from berkson.inference.separation import (
     Cone,
     describe,
+    edges_of,
     estimable_columns,
     find_cone,
+    has_far_rows,
     separation_basis,
 )
 
 # Margins along the separating direction are 1 or more, and exp(-800) is 0 in float64.
 FAR = 800.0
 _WIDE_OFFSET = 1000.0
+_FIRTH_OR = "method='firth' or "
 _FINISHED = (Status.CONVERGED, Status.SEPARATED)
 
 
@@ -75,8 +78,9 @@ class Maximum:
     def separation(self) -> Separation | None:
         if self.cone is None:
             return None
-        finite_part = None if self.likelihood.firth else self.finite_part
-        return replace(describe(self.cone), finite_part=finite_part)
+        if self.likelihood.firth:
+            return describe(self.cone)
+        return replace(describe(self.cone), finite_part=self.finite_part, edges=edges_of(self.cone))
 
     @cached_property
     def finite_part(self) -> Array:
@@ -124,7 +128,7 @@ class Maximum:
 def find_maximum(
     data: Dataset, method: str, baseline: int = 0, start: Array | None = None
 ) -> Maximum:
-    """`method` is "ml", "firth", or "auto" for Firth's estimate, if any, under separation."""
+    """`method` is "ml", "firth", or "auto" for Firth's estimate, if any, at or near separation."""
     if not data.intercept and not np.diagonal(design_gram(data))[1:].any():
         raise InputError(
             "Every column is 0 and the formula has no intercept: nothing can be fitted."
@@ -151,8 +155,19 @@ def find_maximum(
     else:
         point = likelihood.start_near(theta - cone.span @ (cone.span.T @ theta))
     maximum = _climb(likelihood, point, cone)
-    if not (firth or converged):
-        _check_settled(maximum)
+    if not (firth or converged or _is_settled(maximum)):
+        if has_far_rows(data, solution.centred):  # which would decide Firth's estimate alone
+            raise ConvergenceError(
+                "Some values lie so far from the rest of their column that the data are within "
+                "rounding of being separated. If they stand for missing values, impute them or "
+                "drop those rows. Otherwise transform the column, or pass penalty='ridge'."
+            )
+        if method == "auto" and data.family.has_firth:
+            return find_maximum(data, "firth", baseline, start)
+        raise ConvergenceError(
+            "The data are within rounding of being separated, so no maximum-likelihood estimate "
+            f"can be trusted. Pass {_FIRTH_OR * data.family.has_firth}penalty='ridge'."
+        )
     return replace(maximum, iterations=solution.iterations + maximum.iterations)
 
 
@@ -256,7 +271,7 @@ def _climb(likelihood: Likelihood, point: Points, cone: Cone | None) -> Maximum:
     return Maximum(likelihood, top, first_steps + steps, cone)
 
 
-def _check_settled(maximum: Maximum) -> None:
+def _is_settled(maximum: Maximum) -> bool:
     """A Newton step that moves no log odds by as much as 1 proves that the maximum exists."""
     basis = maximum.basis
     step = np.linalg.solve(maximum.information, maximum.top.gradient[0])[None]
@@ -270,9 +285,4 @@ def _check_settled(maximum: Maximum) -> None:
         moves = stretch(terms.scores + basis.scores(rows, step)) - stretch(terms.scores)
         return float(np.abs(moves * terms.information.any(axis=(0, 1))).max())
 
-    if max(basis.map(movement)) > 0.5:
-        firth = "method='firth' or " * basis.data.family.has_firth
-        raise ConvergenceError(
-            "The data are within rounding of being separated, so no maximum-likelihood estimate "
-            f"can be trusted. Pass {firth}penalty='ridge'."
-        )
+    return max(basis.map(movement)) <= 0.5

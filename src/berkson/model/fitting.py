@@ -67,7 +67,7 @@ def fit(
             pair, else the larger number, else the later label if it is also the rarer.
         baseline: The class that the others are compared with.
         method: "ml" for maximum likelihood, "firth" for Firth's estimate, or "auto" for Firth's
-            only where the data are separated.
+            only where the data are separated, or within rounding of it.
         penalty: "ridge" or "lasso", tuned by cross-validation, or a `berkson.Penalty`.
         counts: A column; each row stands for this many identical rows.
         weights: A column of sampling weights. Errors then come from the sandwich.
@@ -120,7 +120,7 @@ def fit(
         except ConvergenceError:
             _refuse_sentinels(sample, source)  # the likelier cause, if there is one
             raise
-    if model.separation is not None and method != "firth":
+    if method != "firth" and (model.separation is not None or model.method == "firth"):
         warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
     return model
 

@@ -13,6 +13,7 @@ from berkson.errors import InputError
 from berkson.inference.contrasts import contrast
 from berkson.inference.tails import check_level
 from berkson.model import grouped, unseen
+from berkson.model.conflicts import CONFLICT, conflicting_rows
 from berkson.model.fitted import Fitted
 from berkson.model.linear import CELLS_AT_ONCE, limit_of, linear_scores, times
 from berkson.model.ordinal_scoring import Distribution, Question, declared, with_empty_classes
@@ -188,7 +189,12 @@ def undetermined_rows(model: Fitted, X: Any, imputed: Mapping[str, Array]) -> di
     found, space, design = {}, model.null_space, model.design
     if model.refuses_blank_rows and imputed and len(imputed) == len(design.variables):
         found[NO_PREDICTOR] = np.all(list(imputed.values()), axis=0)
-    if space is None or model.is_within_groups:  # there, the groups are part of each relation
+    if model.is_within_groups:  # the groups are part of each relation, so their kind judges
+        return found
+    with np.errstate(all="ignore"):
+        if (conflicting := conflicting_rows(model, X)).any():
+            found[CONFLICT] = conflicting
+    if space is None:
         return found
     broken = np.full(X.shape[0], -1)
     step, relations = max(16 * CELLS_AT_ONCE // len(space.means), 1), space.relations.T.copy()

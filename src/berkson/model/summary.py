@@ -64,16 +64,17 @@ def coefficient_table(found: Coefficients) -> Table:
     for name, (k, column) in zip(model.names[: len(places)], places, strict=True):
         estimate, se, _, p = found.values[:4, k, column].tolist()
         shown: Any = estimate
+        is_blank = column and not is_estimable[column]
         if math.isnan(estimate):
             aliased = column and model.design.column_names[column - 1] in model.aliased
             shown = Labelled(estimate, "aliased" if aliased else "either sign")
         elif math.isfinite(estimate) and math.isnan(se):
             reasons.append((name, NO_VARIANCE))
-        elif column and not is_estimable[column]:
+        elif is_blank:
             reasons.append((name, _NOT_ALONE))
         ratio = found.odds_ratios[:, k, column].tolist() if column else [math.nan] * 3
         last = ratio if scale.ratio else found.values[[0, 4, 5], k, column].tolist()
-        rows.append((name, shown, se, p, Estimate(*last)))
+        rows.append((name, shown, se, p, Estimate(*([math.nan] * 3 if is_blank else last))))
     columns = [
         Column("term", "Term", "text"),
         Column("estimate", "Estimate"),

@@ -61,6 +61,7 @@ def to_file(model: Fitted) -> ModelFile:
             layout.named(found.signs, found.signs != 0),
             layout.named(found.direction, found.direction != 0),
             None if found.finite_part is None else layout.named(found.finite_part, reported),
+            None if found.edges is None else [layout.named(e, e != 0) for e in found.edges],
         )
     if model.profile is not None:
         parts = (layout.named(part, ~np.isnan(part)) for part in model.profile)
@@ -100,7 +101,8 @@ def from_file(stored: ModelFile) -> Fitted:
     if found := stored.separation:
         signs, direction = layout.array(found.signs), layout.array(found.direction)
         finite_part = None if found.finite_part is None else layout.array(found.finite_part)
-        separation = Separation(found.complete, found.n_rows, signs, direction, finite_part)
+        edges = np.array([layout.array(edge) for edge in found.edges]) if found.edges else None
+        separation = Separation(found.complete, found.n_rows, signs, direction, finite_part, edges)
     if stored.profile:
         parts = msgspec.structs.astuple(stored.profile)
         profile = np.array([layout.array(part, math.nan) for part in parts])

@@ -108,6 +108,9 @@ class Separation(Stored, frozen=True):
     signs: Annotated[Numbers, _about("Toward which infinity each such column goes; null: either.")]
     direction: Annotated[Finite, _about("Moves the separated rows by 1 or more, and no others.")]
     finite_part: Annotated[Finite | None, _about("Scores those others, in the limit.")] = None
+    edges: Annotated[
+        list[Finite] | None, _about("Other such directions. Where they disagree there is no risk.")
+    ] = None
 
 
 class Profile(Stored, frozen=True):
