@@ -165,12 +165,12 @@ def test_format_1_keeps_its_own_defaults(tmp_path):
     assert model.predict({"age": 20, "race": "unseen"}).isna().all()
 
 
-@pytest.mark.parametrize("change", [{"link": "cauchit"}, {"cov": "novel"}, {"quadrature": 7}])
+@pytest.mark.parametrize("change", [{"link": "cauchit"}, {"cov": "novel"}, {"novel": 7}])
 def test_a_later_releases_addition_asks_for_an_upgrade(change, tmp_path):
     content = strictly(SAMPLES / "plain.json") | {"written_by": "berkson 99.0"}
     content["settings"] |= change
     write_with_checksum(content, tmp_path / "model.json")
-    with pytest.raises(InputError, match=r"berkson 99\.0.*(cauchit|novel|quadrature).*Upgrade"):
+    with pytest.raises(InputError, match=r"berkson 99\.0.*(cauchit|novel).*Upgrade"):
         berkson.load(tmp_path / "model.json")
 
 
