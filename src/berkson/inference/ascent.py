@@ -29,7 +29,7 @@ class HigherPeak(Exception):
 
 def check_below(top: Points, points: Points) -> None:
     higher = points.value > top.value + 1e-6 + 1e-12 * np.abs(top.value)
-    if higher.any():
+    if np.count_nonzero(higher):
         raise HigherPeak(points.theta[np.argmax(higher)])
 
 
@@ -39,7 +39,7 @@ class _Searches:
     def __init__(self, at: Callable[[Array], Points], start: Points, inverse: Array) -> None:
         self._at, count = at, len(inverse)
         self.theta, self.value, self.gradient = (
-            np.broadcast_to(part, (count, *part.shape[1:]))
+            part.repeat(count // len(part), axis=0)
             for part in (start.theta, start.value, start.gradient)
         )
         self.inverse, self.length, self.number = inverse, np.ones(count), np.arange(count)
@@ -53,15 +53,17 @@ class _Searches:
         stop_if_cancelled()
         length = self.length
         trial = self._at(self.theta + length[:, None] * step)
-        slope, slope_after = (_dot(at, step) - tilt for at in (self.gradient, trial.gradient))
+        slope = _dot(self.gradient, step) - tilt
         rise = trial.value - self.value - tilt * length
         # A rise too small to tell from the value's rounding error is measured by the slopes.
         unmeasurable = np.abs(rise) + length * slope < 1e-6 + 1e-13 * np.abs(self.value)
-        rise = np.where(unmeasurable, length * (slope + slope_after) / 2, rise)
+        if np.count_nonzero(unmeasurable):
+            slope_after = _dot(trial.gradient, step) - tilt
+            rise = np.where(unmeasurable, length * (slope + slope_after) / 2, rise)
         taken = is_sufficient(-rise, length, -slope, 0.0)
         theta, value, gradient = trial.theta, trial.value, trial.gradient
         self.length = np.ones(len(taken))
-        if not taken.all():
+        if np.count_nonzero(taken) < len(taken):
             with np.errstate(divide="ignore", invalid="ignore"):
                 self.length = np.where(taken, 1.0, shortened(-rise, length, -slope))
             theta = np.where(taken[:, None], theta, self.theta)
@@ -84,6 +86,8 @@ def climb(
         return points if free is None else replace(points, gradient=points.gradient @ free @ free.T)
 
     def scoring(point: Points) -> Array:
+        if free is None and point.inverse is not None and np.isfinite(point.value[0]):
+            return point.inverse.copy()
         information = likelihood.information_at(point)
         if free is None:
             return np.linalg.inv(information)
@@ -202,7 +206,8 @@ def _follow(
         gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
         reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
         move = np.where(sides == 0, -position, drift + sides * reach)
-        done = np.abs(gain) + move**2 / variance < 1e-8  # the model supplies the rest
+        distance = np.abs(gain) + move**2 / variance  # in squared standard errors
+        done, is_long = distance < 1e-8, distance > 0.01  # the model supplies the rest
         done |= (sides == 0) & (gain < 0.5) & (fall > NO_CHANCE)
         # The model is trusted only near the profile, and only for so many standard errors.
         longest = np.where(gain < 0.5, 20 * np.sqrt(variance), 0.0)
@@ -216,8 +221,12 @@ def _follow(
                 break
             searches.keep(going := np.flatnonzero(~done))
             functions, sides, step, tilt = functions[going], sides[going], step[going], tilt[going]
+            is_long = is_long[going]
         # The step is Newton's for the Lagrangian, which therefore judges it.
-        trial, _ = searches.advance(step, tilt)
+        trial, taken = searches.advance(step, tilt)
+        if trial.inverse is not None and likelihood.is_tall:
+            # After a long step the information, already inverted, is a better guide than BFGS.
+            np.copyto(searches.inverse, trial.inverse, where=(taken & is_long)[:, None, None])
         if likelihood.firth:
             check_below(top, trial)
     return results

@@ -21,6 +21,7 @@ class Points:
     loglik: Array  # (batch,), without it
     gradient: Array  # (batch, size)
     information: Array | None  # (batch, size, size), if it was needed anyway
+    inverse: Array | None = None  # of the information, likewise
 
 
 class RowTerms:
@@ -79,6 +80,11 @@ class Likelihood:
             return self.basis.data.n_rows * (per_row + 10 * size)
         return self.basis.data.n_rows * (per_row + size**2) + 10 * size**3
 
+    @property
+    def is_tall(self) -> bool:
+        """With many rows for each parameter, the penalty's share of the curvature is slight."""
+        return self.basis.data.n_rows > 20 * self.basis.size
+
     def at(self, theta: Array) -> Points:
         if self.firth:
             return self._penalised_at(theta)
@@ -122,8 +128,7 @@ class Likelihood:
     def inverse_curvature(self, top: Points) -> Array:
         """The inverse of minus the Hessian at a maximum, good enough to steer by."""
         axes, size = inverse_root(self.information_at(top)[0]).T, self.basis.size
-        # With many rows for each parameter, the penalty's share of the curvature is slight.
-        if not self.firth or size > self.batch_size or self.basis.data.n_rows > 20 * size:
+        if not self.firth or size > self.batch_size or self.is_tall:
             return np.asarray(axes.T @ axes)
         # Differences of the gradient cost no more than the penalty's Hessian written out would.
         differences = (top.gradient - self.at(top.theta + 1e-5 * axes).gradient) @ axes.T / 1e-5
@@ -153,7 +158,7 @@ class Likelihood:
 
         totals = self.basis.map_sum(sums)
         losses, gradient = totals[:, 0], totals[:, 1:]
-        return Points(theta, half_log_determinant - losses, -losses, gradient, information)
+        return Points(theta, half_log_determinant - losses, -losses, gradient, information, inverse)
 
 
 def _invert(matrices: Array) -> tuple[Array, Array]:
