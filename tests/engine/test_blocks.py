@@ -10,6 +10,7 @@ from berkson.engine.families import family_for
 from berkson.engine.matrix import dense, device, layout
 from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
+from berkson.engine.matrix.patched import PatchedMatrix
 
 ROWS = 1003
 
@@ -66,6 +67,7 @@ KINDS = {
     "repeated entries": with_repeated_entries,
     "two in each row": two_in_each_row,
     "coded": coded,
+    "patched": lambda: PatchedMatrix(numbers(), np.array([1, 7]), numbers(2) / 3),
     "device": lambda: device.DeviceMatrix(array_api_strict.asarray(numbers().astype(np.float32))),
     "device timestamps": lambda: device.DeviceMatrix(array_api_strict.asarray(numbers() + 1.7e9)),
 }

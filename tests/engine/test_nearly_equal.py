@@ -12,10 +12,11 @@ from berkson import LogisticRegression
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families import family_for
 from berkson.engine.folds import deal_folds
+from berkson.engine.matrix import layout
 from berkson.engine.penalty import SlopePenalty
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Status
-from berkson.engine.solvers.choice import solve
+from berkson.engine.solvers.choice import examine, solve
 from berkson.engine.solvers.path import solve_path
 from berkson.engine.tuning import PenaltySearch, log_loss_judge
 
@@ -51,6 +52,17 @@ def test_the_optimum_is_reached_about_as_soon_as_without_them(design, penalty):
     assert problem.objective(fit.coef, l1, l2) <= problem.least(l1, l2, bound) * (1 + 1e-9)
     assert np.abs(fit.coef[:, 1:]).max() <= bound
     assert fit.passes <= (1.5 if terms.is_smooth else 4) * parted.passes
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("design", ["sampled", "classes"])
+def test_a_large_array_is_patched_and_not_copied(design, penalty, tier, monkeypatch):
+    monkeypatch.setattr(layout, "SMALL_DENSE", 1000)
+    monkeypatch.setattr(layout, "PATCHED_ENTRIES", 1000)
+    problem = nearly_equal(*DESIGNS[design][0])
+    _, whitening = examine(make_dataset(problem.X, problem.y > 0), SlopePenalty(l2=1.0))
+    assert whitening.data.X.X is problem.X
+    test_the_optimum_is_reached_about_as_soon_as_without_them(design, penalty)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from optimality import simulate
 from routes import near_copies
 
-from berkson import LogisticRegression
+from berkson import GradientDescentClassifier, LogisticRegression
 from berkson.engine import kernel_cache, tiers
 from berkson.engine.dataset import make_dataset
 from berkson.engine.penalty import SlopePenalty
@@ -149,3 +149,15 @@ def test_a_fit_can_move_over_in_the_middle(monkeypatch):
     found = solve(data, penalty)
     assert tiers._process.forgone[tiers.COORDINATES] and "coordinate" in found.method
     assert found.objective == pytest.approx(best.objective, rel=2e-9)
+
+
+def test_gradient_descent_can_move_over_in_the_middle(monkeypatch):
+    X, y = simulate(200, 3)
+    descent = GradientDescentClassifier(learning_rate=0.1, max_iter=60, tol=0)
+    compiled = descent.fit(X, y).coef_
+    monkeypatch.setattr(tiers, "_process", tiers.Ledger())
+    monkeypatch.setattr(tiers, "_STARTING_NUMBA", 0)
+    monkeypatch.setattr(tiers, "_LOADING", 2e6)
+    monkeypatch.setattr(tiers.DESCENT, "_compile_time", 0)
+    assert_allclose(descent.fit(X, y).coef_, compiled, rtol=1e-12)
+    assert tiers._process.forgone[tiers.DESCENT] and tiers.DESCENT.repay()

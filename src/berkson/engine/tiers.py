@@ -76,6 +76,7 @@ DENSE = Kernels("matrix.dense_kernels", 1.5e9)
 SPARSE = Kernels("matrix.sparse_kernels", 1.5e9)
 LOSS = Kernels("compiled_loss", 0.5e9)
 ACTIVE_SET = Kernels("solvers.active_set_kernels", 2.5e9)
+DESCENT = Kernels("solvers.descent.kernels", 1.5e9)
 COORDINATES = Kernels("solvers.coordinate_kernels", 2.5e9)
 
 

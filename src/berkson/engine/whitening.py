@@ -3,7 +3,7 @@
 What tells such columns apart is lost when a Gram matrix squares them, is invisible to conjugate
 gradients and coordinate descent, and drowns in the scores' rounding. Every solver would stop early
 and call it convergence. So they are found first, and replaced by orthogonal combinations from
-their QR factorisation. That copies X, which no other fit does.
+their QR factorisation. A large dense X is not copied for it, but a small or sparse one is.
 """
 
 from dataclasses import dataclass, replace
@@ -157,7 +157,13 @@ class Whitening:
             singular[np.count_nonzero(roots) :] = 0.0
             transform, inverse = transform @ turn.T, turn @ inverse
             l2[columns - 1] = np.where(roots.all(), np.maximum(singular, 1e-100), singular) ** 2
-        recombine = partial(recombined, columns=columns - 1, centre=centre, transform=transform)
+        recombine = partial(
+            recombined,
+            columns=columns - 1,
+            centre=centre,
+            transform=transform,
+            may_patch=data.in_memory,
+        )
         return cls(data.transformed(recombine), data, columns, centre, transform, inverse, l2)
 
     def whiten(self, coef: Array) -> Array:

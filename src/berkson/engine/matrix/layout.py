@@ -10,6 +10,7 @@ from berkson.engine.arrays import Array, read_only
 from berkson.engine.matrix.block import ArrayBlock, Block, even_runs, runs
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.dense import BLAS_ENTRIES, COMPILED_ENTRIES, DenseBlock, pass_saving
+from berkson.engine.matrix.patched import PatchedBlock, PatchedMatrix, patched
 from berkson.engine.threads import parallel_map, thread_budget
 from berkson.engine.tiers import DENSE
 
@@ -19,6 +20,7 @@ Matrix = Any  # a NumPy array, a SciPy sparse matrix, a CodedMatrix or a DeviceM
 SMALL_DENSE = 1 << 19
 SMALL_SPARSE = 1 << 17
 BLOCK_ROWS = 1 << 17
+PATCHED_ENTRIES = 1 << 21  # above which X is not copied to replace a few of its columns
 _FEWEST_PASSES = 4  # that a fit is expected to make
 _PROBED_ROWS = 256
 _MOSTLY_ZERO = 0.1  # below this density the compressed copy is under a quarter of X
@@ -42,6 +44,8 @@ def lay_out(X: Matrix, shift: Array | None = None) -> Layout:
     """`shift` is chosen near the column means if not given, and kept zero where X stays sparse."""
     if is_on_device(X):
         return _on_device(X, shift)
+    if isinstance(X, PatchedMatrix):
+        return _patched(X, shift)
     if not isinstance(X, np.ndarray) and _is_better_dense(X):
         X = X.toarray()
     with np.errstate(all="ignore"):  # the solver's first pass reports any NaN or infinity
@@ -110,10 +114,20 @@ def take_rows(X: Matrix, rows: Array) -> Matrix:
     return taken
 
 
-def recombined(X: Matrix, columns: Array, centre: Array, transform: Array) -> Matrix:
-    """A copy of X with (X[:, columns] - centre) @ transform in place of those columns."""
+def recombined(
+    X: Matrix, columns: Array, centre: Array, transform: Array, may_patch: bool = False
+) -> Matrix:
+    """X with (X[:, columns] - centre) @ transform in place of those columns.
+
+    It is a copy unless `may_patch`, X is large and tall, and the columns are a small part of it.
+    """
     if is_on_device(X):
         return X.recombined(columns, centre, transform)
+    if isinstance(X, PatchedMatrix):
+        X = X.toarray()
+    is_large = isinstance(X, np.ndarray) and X.size > PATCHED_ENTRIES
+    if may_patch and is_large and 2 * len(columns) <= X.shape[1] <= len(X):
+        return patched(X, columns, centre, transform)
     if isinstance(X, np.ndarray):
         X = X.astype(np.float64)
         X[:, columns] = (X[:, columns] - centre) @ transform
@@ -163,12 +177,14 @@ def _centre(rows: Array) -> Array:
     return result
 
 
-def _dense(X: Array, shift: Array | None) -> Layout:
+def _dense(X: Array, shift: Array | None, unread: Array | None = None) -> Layout:
     if X.size <= SMALL_DENSE:
         shift = _centre(_probe(X)) if shift is None else shift
         return Layout([ArrayBlock.centring(X, shift)], [slice(0, len(X))], shift, False)
     X = _in_compiled_type(X)
     probe = _probe(X).astype(np.float64)
+    if unread is not None:
+        probe[:, unread] = 0.0
     if is_mostly_zero(probe) and (compressed := _compress(X, probe, shift)):
         return compressed
     shift = _centre(probe) if shift is None else shift
@@ -180,6 +196,16 @@ def _dense(X: Array, shift: Array | None) -> Layout:
     spans = _spans(len(X), X.size)
     blocks: list[Block] = [DenseBlock(X, s.start, s.stop, shift, far) for s in spans]
     return Layout(blocks, spans, shift, X.size >= COMPILED_ENTRIES)
+
+
+def _patched(X: PatchedMatrix, shift: Array | None) -> Layout:
+    """The new columns are centred already, or must not be."""
+    with np.errstate(all="ignore"):
+        shift = np.array(own_shift(X.X) if shift is None else shift)
+        shift[X.columns] = 0.0
+        base = _dense(X.X, shift, unread=X.columns)
+    parts = zip(base.blocks, base.rows, strict=True)
+    return replace(base, blocks=[PatchedBlock(b, X.columns + 1, X.values[r]) for b, r in parts])
 
 
 def is_on_device(X: Matrix) -> bool:

@@ -12,6 +12,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.solvers.descent import full_batch, stochastic
 from berkson.engine.solvers.descent.history import History
 from berkson.engine.solvers.descent.problem import DescentProblem, Iterate
+from berkson.engine.tiers import DESCENT
 from berkson.errors import ConvergenceError
 from berkson.progress import track
 
@@ -134,14 +135,25 @@ def _one_by_one(
             converged = _settled(point.cost - last.cost, limit) and point.steepness() <= limit
         else:
             converged = _settled(point.cost - last.cost, plan.tol)
-        yield _Stretch(np.array([point.cost]), point.coef[None], np.array([converged]))
+        yield _single(point, converged)
         last = point
+
+
+def _single(point: Iterate, converged: Array | bool) -> _Stretch:
+    return _Stretch(np.array([point.cost]), point.coef[None], np.array([converged]))
 
 
 def _many_at_once(
     start: Iterate, rates: Array, plan: DescentPlan, epochs: int
 ) -> Iterator[_Stretch]:
-    problem, coef = start.problem, start.coef
+    problem, point = start.problem, start
+    # Each epoch by NumPy costs its calls, and about twice the arithmetic.
+    saving = 60_000 + problem.data.n_rows * (10 + problem.data.n_columns)
+    singly = full_batch.fixed_steps(start, rates)
+    while epochs and not DESCENT.worth(saving):
+        last, point, epochs = point, next(singly), epochs - 1
+        yield _single(point, _settled(point.cost - last.cost, plan.tol))
+    coef = point.coef
     steps = full_batch.CompiledSteps(problem, rates)
     for done in track(range(0, epochs, steps.most), "Descending"):
         costs, path = steps.take(coef, min(steps.most, epochs - done))
