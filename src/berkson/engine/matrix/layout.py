@@ -168,13 +168,17 @@ def _centre(rows: Array) -> Array:
     """The column means, exact for a constant column so that shifting leaves exact zeros."""
     first = rows[0].astype(np.float64)
     result: Array = first + (rows - first).sum(axis=0) / len(rows)
-    if np.abs(result).max(initial=0.0) > _DRAGGED:
-        # A sentinel such as 9999999999 drags the mean far from all the other rows.
-        large = np.flatnonzero(np.abs(result) > _DRAGGED)
+    # A sentinel such as 9999999999 drags the mean far from all the other rows, in any unit.
+    least = np.minimum(1.0, np.minimum(_size(first), _size(rows[-1])))
+    if len(large := np.flatnonzero(np.abs(result) > _DRAGGED * least)):
         median = np.sort(rows[:, large], axis=0)[len(rows) // 2].astype(np.float64)
-        dragged = np.abs(result[large]) > _DRAGGED * (1 + np.abs(median))
+        dragged = np.abs(result[large]) > _DRAGGED * _size(median)
         result[large[dragged]] = median[dragged]
     return result
+
+
+def _size(values: Array) -> Array:
+    return np.asarray(np.abs(values, dtype=np.float64) + (values == 0))
 
 
 def _dense(X: Array, shift: Array | None, unread: Array | None = None) -> Layout:
