@@ -17,6 +17,7 @@ from berkson.estimators.pairing import check_length
 _FEW_CLASSES = 20  # scikit-learn, too, asks no questions up to here
 _MANY_CLASSES = 100  # up to here a slip costs little, and one-shot tasks are this large
 _MANY_SCORES = 1 << 26  # rows times classes, where a fit takes gigabytes
+_FEW_ROWS = 10  # for each value, as an identifier has in repeated visits or orders
 _BYTES_A_SCORE = 48  # the peak of a fit, as traced on 60,000 rows of 200 classes
 _MEASUREMENT = (
     "To predict a quantity use a regression, such as scikit-learn's Ridge, or cut it into classes, "
@@ -68,8 +69,16 @@ def check_really_classes(classes: Array, sizes: Array) -> None:
             raise InputError(message)
         warnings.warn(message, stacklevel=2)
         return
+    is_costly = n_rows * n_classes > _MANY_SCORES
+    is_numbered = classes.dtype.kind in "iuf" and classes[0] == 0 and not _is_a_scale(classes)
+    if is_costly and n_rows < _FEW_ROWS * n_classes and not is_numbered:
+        raise InputError(
+            f"y has {n_classes:,} different values in only {n_rows:,} rows, so it looks like an "
+            "identifier or a measurement and not like classes. Check that y is the column of "
+            "outcomes. If they are classes, number them from 0, as LabelEncoder does."
+        )
     # With very many rows, even a measurement's tails have few such values.
-    has_tails = lone > (0 if n_rows * n_classes > _MANY_SCORES else n_classes / 20)
+    has_tails = lone > (0 if is_costly else n_classes / 20)
     if n_classes > _MANY_CLASSES and has_tails and _is_a_scale(classes):
         raise InputError(
             f"{found}. They run from {classes[0]} to {classes[-1]}, so y looks like a continuous "
