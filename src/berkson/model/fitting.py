@@ -10,6 +10,7 @@ from berkson.engine import sentinels
 from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Solution
 from berkson.engine.storage.stored import first_sentinel
+from berkson.engine.tiers import begin_fit
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 from berkson.inference.hypotheses import highest_peak
 from berkson.inference.maximum import Maximum
@@ -111,6 +112,7 @@ def fit(
         source = placed(source, n_columns)
     else:
         source.require_in_memory("A model with groups", n_columns)
+    begin_fit()
     with in_use(source), working("Fitting"):
         sample = _sample(source, settings, roles, positive, baseline, ordered)
         if sample.outcome.n_classes > 2:
