@@ -138,6 +138,15 @@ def test_a_class_of_one_row_fails_no_resample(rare):
     assert 0 < -result.table.loc["log_loss", "optimism"] < 0.1
 
 
+def test_stratified_folds_do_not_flatter_the_concordance():
+    frame = graded(60).assign(x=lambda rows: rows["x"] + rows["y"])
+    table = berkson.validate(
+        berkson.fit("y ~ x", frame, ordered=True), frame, method="cross-validation"
+    ).table
+    # With one predictor, every refit ranks the rows as the model does.
+    assert table.loc["concordance", "optimism"] == pytest.approx(0, abs=0.015)
+
+
 def test_a_separated_ordinal_resample_is_kept_and_counted():
     frame = graded(80, 3)
     frame["flag"] = frame.index.isin(frame.index[frame["y"] == 2][:4])

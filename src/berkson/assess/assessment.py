@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import confusion_table, round_thresholds, threshold_table
-from berkson.assess.metrics import BINARY, METRICS, describe, leading_metric, view_key
+from berkson.assess.metrics import BINARY, METRICS, describe, view_key
 from berkson.assess.subgroups import Groups, subgroup_table
 from berkson.assess.views import Views
 from berkson.errors import InputError
@@ -20,8 +20,6 @@ from berkson.tables.sample import Sample
 
 if TYPE_CHECKING:
     from berkson.assess.stability import Stability
-
-GOOD_SLOPES = (0.8, 1.25)
 
 
 @dataclass(frozen=True, repr=False)
@@ -160,25 +158,3 @@ def metric_notes(views: Views) -> list[str]:
     return [
         "Means are over the cuts, and the more even cuts count for more." + merged * views.is_merged
     ]
-
-
-def performance_worries(views: Views, estimates: Mapping[str, Estimate]) -> Iterator[str]:
-    auc, slope = estimates[leading_metric(views)], estimates["calibration_slope"]
-    if auc.lower <= 0.5:
-        name = "concordance" if views.kind == "ordinal" else "AUC"
-        yield (
-            f"The {name} is {format_cell(auc, '.2f')}, so these data do not show that the model "
-            "does better than chance."
-        )
-    elif slope.value < GOOD_SLOPES[0]:
-        yield (
-            f"The risks are too extreme (calibration slope {slope.value:.2f}, where 1 is ideal), "
-            "the usual mark of overfitting. A stronger penalty or fewer predictors should help."
-        )
-    elif slope.value > GOOD_SLOPES[1] and slope.lower > 1:
-        yield f"The risks are too cautious (calibration slope {slope.value:.2f}, where 1 is ideal)."
-    if auc.value > 0.999:
-        yield (
-            "The predictions are all but perfect. Check that no predictor is derived from the "
-            "outcome or recorded after it."
-        )

@@ -56,6 +56,11 @@ class Cases:
         mass: Array = self.counts * self.weights
         return mass
 
+    @property
+    def order(self) -> Array:
+        """The outcomes, as finely as they are known."""
+        return self.labels if self.ranks is None else self.ranks
+
     def take(self, positions: Array, counts: Array | None = None) -> "Cases":
         return Cases(
             self.rows[positions],
@@ -102,6 +107,7 @@ class Predictions:
     scores: Array  # (views, cases), as `views` takes them
     folds: Array | None = None  # if held out: which refit scored each case, in ascending order
     views: Views = ONE_VIEW
+    fold_weights: Array | None = None  # (views, folds) in calibration lines, if folds are random
 
     @property
     def is_binary(self) -> bool:
@@ -113,9 +119,17 @@ class Predictions:
         risks: Array = sigmoid(self.scores[0])
         return risks
 
+    @property
+    def folds_are_clusters(self) -> bool:
+        """Whether each refit scored a single cluster, so that only its own pairs are ranked."""
+        if self.folds is None or self.cases.clusters is None:
+            return False
+        return not np.any((np.diff(self.cases.clusters) != 0) & (np.diff(self.folds) == 0))
+
     def take(self, positions: Array) -> "Predictions":
         folds = None if self.folds is None else self.folds[positions]
-        return Predictions(self.cases.take(positions), self.scores[:, positions], folds, self.views)
+        cases = self.cases.take(positions)
+        return replace(self, cases=cases, scores=self.scores[:, positions], folds=folds)
 
     @cached_property
     def by_view(self) -> list["Predictions"]:
@@ -123,9 +137,18 @@ class Predictions:
         if self.is_binary:
             return [self]
         events = self.views.events(self.cases.labels).astype(np.intp)
+        weights = [None] * len(events) if self.fold_weights is None else self.fold_weights[:, None]
         return [
-            Predictions(replace(self.cases, labels=labels, ranks=None), own[None], self.folds)
-            for labels, own in zip(events, self.views.log_odds(self.scores), strict=True)
+            Predictions(
+                replace(self.cases, labels=labels, ranks=None),
+                own[None],
+                self.folds,
+                ONE_VIEW,
+                each,
+            )
+            for labels, own, each in zip(
+                events, self.views.log_odds(self.scores), weights, strict=True
+            )
         ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from berkson.assess import assessment
+from berkson.assess import advice, assessment
 from berkson.assess.assessment import Assessment, Scored
 from berkson.assess.cases import Predictions
 from berkson.assess.decisions import chosen_thresholds
@@ -63,8 +63,8 @@ def evaluate(
         details = list(assessment.detail_tables(predictions, estimates, thresholds, groups, basis))
     notices = [
         *_data_worries(model, scored, is_training_data),
-        *assessment.performance_worries(views, estimates),
-        *_drift(predictions, estimates),
+        *advice.performance_worries(model, views, estimates, None if is_training_data else "new"),
+        *advice.drift(predictions, estimates),
     ]
     blocks: list[Block] = [
         f"Evaluation of the model for {assessment.describe_outcome(model, predictions.cases)}.",
@@ -139,18 +139,4 @@ def _data_worries(model: Model, scored: Scored, is_training_data: bool) -> Itera
         yield (
             f"The class “{rarest}” has only {sizes.min():.0f} of the {FEWEST_EVENTS} observations "
             "that a precise evaluation needs. Read the intervals."
-        )
-
-
-def _drift(predictions: Predictions, estimates: Mapping[str, Estimate]) -> Iterator[str]:
-    if "calibration_in_the_large" not in estimates:
-        return
-    shift, views = estimates["calibration_in_the_large"], predictions.views
-    if shift.lower * shift.upper > 0 and abs(shift.value) > 0.1:
-        middle = int(views.weights.argmax())
-        cases, risks = predictions.by_view[middle].cases, predictions.by_view[middle].risks
-        event = "had the event" if predictions.is_binary else f"were {views.names[middle]}"
-        yield (
-            f"The risks are too {'low' if shift.value > 0 else 'high'} for these data: "
-            f"{cases.mean(risks):.1%} on average, where {cases.mean(cases.labels):.1%} {event}."
         )

@@ -71,14 +71,20 @@ def leading_metric(views: Views) -> str:
     return next(iter(METRICS[views.kind]))
 
 
-def measure(views: Views, scores: Array, cases: Cases, *masses: Array) -> list[Measures]:
-    """Measure (views, fits, cases) scores under each of `masses`: (cases,) or (fits, cases)."""
+def measure(
+    views: Views, scores: Array, cases: Cases, *masses: Array, in_lines: Array | None = None
+) -> list[Measures]:
+    """Measure (views, fits, cases) scores under each of `masses`: (cases,) or (fits, cases).
+
+    `in_lines` (views, cases) multiplies the masses in the calibration lines.
+    """
+    factors = [None] * len(scores) if in_lines is None else in_lines
     if views.kind == "binary":
-        return _measure_binary(scores[0], cases.labels, masses)
+        return _measure_binary(scores[0], cases.labels, masses, factors[0])
     results: list[Measures] = [{} for _ in masses]
     pairs = zip(views.log_odds(scores), views.events(cases.labels), strict=True)
     for view, (log_odds, events) in enumerate(pairs):
-        of_view = _measure_binary(log_odds, events, masses)
+        of_view = _measure_binary(log_odds, events, masses, factors[view])
         for result, measures in zip(results, of_view, strict=True):
             result |= {view_key(metric, view): value for metric, value in measures.items()}
     losses = views.losses(scores, cases.labels)
@@ -100,14 +106,18 @@ def _means_over_views(views: Views, found: dict[str, Array]) -> dict[str, Array]
     }
 
 
-def _measure_binary(scores: Array, labels: Array, masses: tuple[Array, ...]) -> list[Measures]:
+def _measure_binary(
+    scores: Array, labels: Array, masses: tuple[Array, ...], in_lines: Array | None
+) -> list[Measures]:
     ranking, losses = Ranking(scores, labels), ONE_VIEW.losses(scores[None], labels)
     names = [metric for metric in BINARY if metric not in losses]
-    return [
-        dict(zip(names, ranking.areas(mass) + calibration_lines(scores, labels, mass), strict=True))
-        | _means(losses, mass)
-        for mass in masses
-    ]
+    results = []
+    for mass in masses:
+        values = ranking.areas(mass) + calibration_lines(
+            scores, labels, mass if in_lines is None else mass * in_lines
+        )
+        results.append(dict(zip(names, values, strict=True)) | _means(losses, mass))
+    return results
 
 
 def _means(losses: dict[str, Array], mass: Array) -> Measures:
@@ -124,7 +134,9 @@ def known_mean(values: Array, weights: Array | float = 1.0) -> Array:
 
 def point_values(predictions: Predictions) -> dict[str, float]:
     cases, views = predictions.cases, predictions.views
-    (measures,) = measure(views, predictions.scores[:, None], cases, cases.mass)
+    weights = predictions.fold_weights
+    in_lines = None if weights is None else weights[:, predictions.folds]
+    (measures,) = measure(views, predictions.scores[:, None], cases, cases.mass, in_lines=in_lines)
     values = {key: float(each[0]) for key, each in measures.items()}
     if predictions.folds is not None:
         aucs = [concordance_within_folds(each) for each in predictions.by_view]
@@ -167,8 +179,7 @@ def _influences(predictions: Predictions, values: dict[str, float]) -> dict[str,
         own = {metric: values[view_key(metric, view)] for metric in BINARY}
         influences |= {view_key(key, view): each for key, each in _influences(binary, own).items()}
     if cases.ranks is not None:
-        scores = predictions.scores[0]
-        influences["concordance"] = concordance_influence(scores, cases.ranks, cases.mass)
+        influences["concordance"] = concordance_influence(predictions)
     return influences | _means_over_views(views, influences)
 
 

@@ -7,8 +7,17 @@ from berkson.errors import InputError
 
 METHODS = ("auto", "bootstrap", "cross-validation")
 LARGE = 20_000  # cases: optimism is then slight, and a few folds measure it
-# The bootstrap leaves some optimism. Here it corrects pure noise to an AUC of about 0.53.
+# `python -m benchmarks.optimism` is the evidence for these two. With fewer events, the bootstrap
+# leaves optimism in every metric; with less signal, in those of the ranking and the slope.
 EVENTS_PER_PARAMETER = 10
+SIGNAL_PER_PARAMETER = 10  # likelihood-ratio chi-squared
+NEED_SIGNAL = (
+    "auc",
+    "concordance",
+    "average_precision",
+    "calibration_intercept",
+    "calibration_slope",
+)
 # Costs are in units of one small fit.
 BUDGET = 10_000
 TUNING_COST = 200
@@ -25,6 +34,7 @@ class Problem:
     n_parameters: int  # candidates, apart from the intercepts
     n_classes: int
     rarest_class: float  # individuals in it, or on the smaller side of the most even cut
+    signal: float  # the likelihood-ratio chi-squared
     is_tuned: bool
     is_firth: bool
     selects: bool  # has an L1 penalty
@@ -39,6 +49,10 @@ class Problem:
             return (1 + self.n_cases * per_case / 1e7) * TUNING_COST
         per_case += 2000 * (self.n_classes - 1)  # drawing, copying and exponentials
         return (1 + self.n_cases * per_case / 1e7) * (FIRTH_COST if self.is_firth else 1)
+
+    @property
+    def is_weak(self) -> bool:
+        return self.signal < SIGNAL_PER_PARAMETER * self.n_parameters
 
     def against_bootstrap(self) -> str | None:
         """Why the bootstrap would leave the estimate too hopeful, if it would."""
@@ -60,6 +74,10 @@ class Plan:
     stability: int  # how many of them show the stability of predictions
     folds: int
     repeats: int
+    cross_validated: tuple[str, ...] = ()  # metrics that the bootstrap would leave too hopeful
+
+    def bootstraps(self, key: str) -> bool:
+        return self.method == "bootstrap" and key.partition(":")[0] not in self.cross_validated
 
     @property
     def cross_validation(self) -> str:
@@ -89,17 +107,25 @@ def make_plan(
     affordable = int(BUDGET / problem.cost)
     is_large = problem.n_cases > LARGE
     reason = None
+    cross_validated: tuple[str, ...] = ()
     if method == "auto":
+        if problem.is_weak:
+            cross_validated = NEED_SIGNAL
         reason = problem.against_bootstrap()
         if is_large or (affordable < 100 and not reason):
             reason = "the data are large"
         method = "cross-validation" if reason else "bootstrap"
     if folds is None:
         folds = min(5 if is_large or affordable < 40 else 10, problem.n_independent)
+        # Where overfitting is marked, a tenth fewer rows make a clearly worse fit.
+        events = min(problem.rarest_class, problem.n_independent / 2)
+        is_strained = problem.is_weak or events < EVENTS_PER_PARAMETER * problem.n_parameters
+        if is_strained and events >= 20 and not is_large:
+            folds = 20 if min(resamples, affordable // 2) >= 60 else folds
     check_whole("folds", folds, 2, min(problem.n_independent, 1000))
     if repeats is None:
         most = min(MOST_REPEATS, max(1, 2 * LARGE // problem.n_cases))
-        repeats = max(1, min(most, min(resamples, affordable // 2) // folds))
+        repeats = max(1, min(most, min(resamples, affordable // 2, 10 * most) // folds))
     check_whole("repeats", repeats, 1, 1000)
     if stability is None:
         # Each refit shows every prediction move, but a column's selection only once.
@@ -109,7 +135,7 @@ def make_plan(
         stability = min(resamples, wanted, MOST_FOR_STABILITY if method == "bootstrap" else most)
     check_whole("stability", stability, 1, min(resamples, 1000) if method == "bootstrap" else 1000)
     resamples = resamples if method == "bootstrap" else stability
-    return Plan(method, reason, resamples, stability, folds, repeats)
+    return Plan(method, reason, resamples, stability, folds, repeats, cross_validated)
 
 
 def check_whole(name: str, value: object, lowest: int, highest: int) -> None:

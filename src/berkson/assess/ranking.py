@@ -1,5 +1,7 @@
 """Discrimination: how well scores put events above non-events. A tie counts one half."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from berkson.assess.cases import Predictions, ratio
@@ -51,24 +53,29 @@ class Ranking:
         return auc, ratio(np.vecdot(events, precision), n_events[:, 0])
 
 
-def concordant_pairs(
-    scores: Array, ranks: Array, mass: Array, groups: Array | None = None
-) -> tuple[Array, Array]:
-    """For each of (fits, cases): the mass that it is rightly ranked against, and compared with.
+def _digits(scores: Array, ranks: Array, groups: Array | None) -> Iterator[tuple[Ranking, Array]]:
+    """All pairs in one group with different outcomes, as a binary ranking for each binary digit.
 
-    Two cases are compared if their outcomes differ and they are in one group. Their ranks then
-    first differ in one binary digit, so each digit is an AUC within the ranks that agree above it.
+    Two ranks first differ in one digit, so each digit compares cases within the sets that agree
+    above it. Yields the cases ranked by set and then by score, and the sets' sizes.
     """
-    n_cases, ranks = len(ranks), np.unique(ranks, return_inverse=True)[1]
+    if ranks.dtype.kind == "f":
+        ranks = np.unique(ranks, return_inverse=True)[1]
     ranking, places = Ranking(scores, ranks), np.empty(scores.shape)
     places.put(ranking.order, ranking.below(np.ones(scores.shape))[0])
-    right, compared = np.zeros((2, scores.size))
     n_digits = int(ranks.max(initial=0)).bit_length()
     keys = ranks if groups is None else groups << n_digits | ranks
     for digit in range(n_digits):
-        sets = keys >> (digit + 1)
-        ranking = Ranking(sets * n_cases + places, keys >> digit & 1)
-        sizes = np.unique(sets, return_counts=True)[1]
+        sizes = np.bincount(sets := keys >> (digit + 1))
+        yield Ranking(sets * len(ranks) + places, keys >> digit & 1), sizes[sizes > 0]
+
+
+def concordant_pairs(
+    scores: Array, ranks: Array, mass: Array, groups: Array | None = None
+) -> tuple[Array, Array]:
+    """For each of (fits, cases): the mass that it is rightly ranked against, and compared with."""
+    right, compared = np.zeros((2, scores.size))
+    for ranking, sizes in _digits(scores, ranks, groups):
         ends = np.repeat(np.cumsum(sizes), sizes)
         starts = ends - np.repeat(sizes, sizes)
         for rivals, is_higher in zip(ranking.split(mass), (False, True), strict=True):
@@ -82,15 +89,26 @@ def concordant_pairs(
 
 def concordance(scores: Array, ranks: Array, mass: Array, groups: Array | None = None) -> Array:
     """Harrell's C of each fit: the share of pairs with different outcomes that it puts in order."""
-    right, compared = concordant_pairs(scores, ranks, mass, groups)
-    return ratio(np.vecdot(right, mass), np.vecdot(compared, mass))
+    right, compared = np.zeros((2, len(scores)))
+    for ranking, sizes in _digits(scores, ranks, groups):
+        higher, lower = ranking.split(mass)
+        above, below = (np.add.reduceat(m, np.cumsum(sizes) - sizes, 1) for m in (higher, lower))
+        in_earlier_sets = np.vecdot(above, np.cumsum(below, axis=1) - below)
+        right += np.vecdot(higher, np.add(*ranking.below(lower))) / 2 - in_earlier_sets
+        compared += np.vecdot(above, below)
+    return ratio(right, compared)
 
 
-def concordance_influence(scores: Array, ranks: Array, mass: Array) -> Array:
+def concordance_influence(predictions: Predictions) -> Array:
     """Each case's influence on Harrell's C, which gives the infinitesimal jackknife's variance."""
-    (right,), (compared,) = concordant_pairs(scores[None], ranks, mass)
-    pairs = compared @ mass
-    return ratio(2 * (right - compared * ratio(right @ mass, pairs)), pairs)
+    cases = predictions.cases
+    groups = predictions.folds if predictions.folds_are_clusters else None
+    (right,), (compared,) = concordant_pairs(
+        predictions.scores[:1], cases.order, cases.mass, groups
+    )
+    pairs = compared @ cases.mass
+    units = 2 if groups is None else 1  # that a pair belongs to
+    return ratio(units * (right - compared * ratio(right @ cases.mass, pairs)), pairs)
 
 
 def concordance_within_folds(predictions: Predictions) -> float:
@@ -99,14 +117,36 @@ def concordance_within_folds(predictions: Predictions) -> float:
     A fold with more events is scored by a refit with fewer, so pairs from different folds would
     pull it below the truth.
     """
-    cases, scores = predictions.cases, predictions.scores[:1]
-    ranks = cases.labels if cases.ranks is None else cases.ranks
-    (within,) = concordance(scores, ranks, cases.mass, predictions.folds)
-    return float(concordance(scores, ranks, cases.mass)[0] if np.isnan(within) else within)
+    cases, scores, folds = predictions.cases, predictions.scores[:1], predictions.folds
+    assert folds is not None
+
+    def among(ranks: Array, groups: Array, wider: Array | None = None) -> float:
+        (within,) = concordance(scores, ranks, cases.mass, groups)
+        return float(
+            concordance(scores, ranks, cases.mass, wider)[0] if np.isnan(within) else within
+        )
+
+    if not (predictions.views.is_merged and predictions.fold_weights is not None):
+        return among(cases.order, folds)
+    # Folds that are stratified by band hold too few of the hard pairs, those within one band.
+    across, every = (_unequal_pairs(ranks, cases.mass) for ranks in (cases.labels, cases.order))
+    close = among(cases.order, folds * len(predictions.views.classes) + cases.labels, cases.labels)
+    share = float(ratio(across, every))
+    return share * among(cases.labels, folds) + (1 - share) * float(np.nan_to_num(close, nan=0.5))
+
+
+def _unequal_pairs(ranks: Array, mass: Array) -> float:
+    totals = np.bincount(np.unique(ranks, return_inverse=True)[1], mass)
+    return float(totals.sum() ** 2 - totals @ totals)
 
 
 def auc_influence(predictions: Predictions) -> Array:
     """Each case's influence on the AUC. For independent individuals its variance is DeLong's."""
+    if (
+        predictions.folds_are_clusters
+        and np.isfinite(within := concordance_influence(predictions)).all()
+    ):
+        return within
     cases = predictions.cases
     ranking = Ranking(predictions.scores, cases.labels)
     events, others = ranking.split(cases.mass)

@@ -12,6 +12,7 @@ from berkson.assess.metrics import known_mean, measure
 from berkson.assess.plan import Plan
 from berkson.assess.refitting import Refits, Refitter
 from berkson.assess.resampling import draw_bootstrap, draw_folds
+from berkson.assess.splits import Split
 from berkson.assess.stability import Stability, watched_cases
 from berkson.engine.arrays import Array
 from berkson.engine.threads import parallel_map, thread_budget
@@ -22,6 +23,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 PROGRESS_STEPS = 10
+LEAST_VARIANCE = 0.2  # of the median refit's; one that is all but constant has no slope
 
 
 @dataclass(frozen=True)
@@ -88,30 +90,56 @@ def bootstrap(
     )
 
 
-def cross_validate(refitter: Refitter, plan: Plan, random: np.random.Generator) -> CrossValidation:
-    cases = refitter.cases
-    folds = np.concatenate(
-        [draw_folds(cases, plan.folds, each) for each in random.spawn(plan.repeats)]
-    )
+def cross_validate(
+    refitter: Refitter, plan: Plan, random: np.random.Generator, split: Split | None
+) -> CrossValidation:
+    """Over the folds of `split`, or else repeatedly over random ones."""
+    cases, views = refitter.cases, refitter.views
+    if split is None:
+        draws = [draw_folds(cases, plan.folds, each) for each in random.spawn(plan.repeats)]
+        folds = np.concatenate(draws)
 
-    def run(batch: range) -> tuple[Refits, Array, Array]:
-        refits = refitter.refit(cases.counts - folds[batch])
-        fold_numbers = np.array(batch)[refits.succeeded]
-        fits, positions = np.nonzero(folds[fold_numbers])
+    def run(batch: range) -> tuple[Refits, Array, Array, Array, Array]:
+        if split is None:
+            trained, tested = cases.counts - folds[batch], folds[batch]
+        else:
+            trained, tested = split.counts(cases, batch)
+        refits = refitter.refit(trained)
+        fits, positions = np.nonzero(tested := tested[refits.succeeded])
+        variances = np.full((len(views.names), len(batch)), np.nan)
+        variances[:, refits.succeeded] = _variances(views.log_odds(refits.scores), cases.mass)
         held_out = replace(refits, scores=refits.scores[:, fits, positions])
-        return held_out, fold_numbers[fits], positions
+        fold_of = batch.start + refits.succeeded[fits]
+        return held_out, fold_of, positions, tested[fits, positions], variances
 
-    batches = _batches(len(folds), refitter.batch_size)
-    refits, fold_parts, position_parts = zip(
-        *_run_all(run, batches, "Cross-validation"), strict=True
-    )
-    tally = _tally(refits, len(folds))
-    fold_of, positions = np.concatenate(fold_parts), np.concatenate(position_parts)
-    counts = folds[fold_of, positions]
+    n_folds = plan.folds * plan.repeats
+    results = _run_all(run, _batches(n_folds, refitter.batch_size), "Cross-validation")
+    refits, *parts = zip(*results, strict=True)
+    tally = _tally(refits, n_folds)
+    fold_of, positions, counts, variances = map(np.hstack, parts)
     counts *= cases.counts[positions] / np.bincount(positions, counts)[positions]
     scores = np.concatenate([each.scores for each in refits], axis=1)
-    held_out = Predictions(cases.take(positions, counts), scores, fold_of, refitter.views)
-    return CrossValidation(held_out, tally)
+    weights = _fold_weights(variances) if split is None else None
+    return CrossValidation(
+        Predictions(cases.take(positions, counts), scores, fold_of, views, weights), tally
+    )
+
+
+def _variances(log_odds: Array, mass: Array) -> Array:
+    shares = mass / mass.sum()
+    variances: Array = (log_odds - (log_odds @ shares)[..., None]) ** 2 @ shares
+    return variances
+
+
+def _fold_weights(variances: Array) -> Array:
+    """Weights that make a pooled calibration slope the mean of the refits' own slopes.
+
+    A refit would otherwise count by the variance of its log odds, which is greatest when the rows
+    that disagree with it were held out. In a small sample that put the slope 0.1 too low.
+    """
+    typical = np.nanmedian(variances, axis=1, keepdims=True) + 1e-12
+    weights: Array = 1 / np.fmax(variances / typical, LEAST_VARIANCE)
+    return weights
 
 
 def _batches(total: int, size: int) -> list[range]:

@@ -100,8 +100,7 @@ def _pooled(sample: Sample, scorer: Scorer) -> Several:
     steps = np.round(np.arcsinh(scores[0]) / _STEP)
     # Summed as distances from the pool's centre, equal scores stay equal, and so tied.
     sums = np.column_stack([cases.counts, *(cases.counts * (scores - np.sinh(steps * _STEP)))])
-    ranks = cases.labels if cases.ranks is None else cases.ranks
-    keys = _OUTCOMES * steps + np.floor(ranks) + np.ceil(ranks) + 1
+    keys = _OUTCOMES * steps + np.floor(cases.order) + np.ceil(cases.order) + 1
     return Several([marks, account, ByKey(keys.astype(np.int64), sums)])
 
 

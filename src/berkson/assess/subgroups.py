@@ -61,15 +61,19 @@ def _bands(values: Array) -> Groups:
 
 
 def subgroup_table(
-    predictions: Predictions, groups: Mapping[str, Groups], notes: Sequence[str] = ()
+    predictions: Predictions,
+    groups: Mapping[str, Groups],
+    notes: Sequence[str] = (),
+    key: str = "subgroups",
+    title: str = "Performance by subgroup",
 ) -> Table:
     if predictions.is_binary:
         rates = [Column("observed", "Observed", ".1%"), Column("predicted", "Predicted", ".1%")]
         last = Column("calibration_slope", "Calibration slope", ".2f")
     else:
         rates, last = [], Column("log_loss", "Log loss", ".3f")
-    key = leading_metric(predictions.views)
-    auc = Column(key, describe(key, predictions.views).label, ".3f")
+    ranking = leading_metric(predictions.views)
+    auc = Column(ranking, describe(ranking, predictions.views).label, ".3f")
     rows = []
     for variable, (codes, names) in groups.items():
         for name, group in _split(predictions, codes, names):
@@ -80,7 +84,7 @@ def subgroup_table(
                     f"{variable}: {name}",
                     cases.counts.sum().round(6),
                     *([cases.mean(cases.labels), cases.mean(group.risks)] if rates else []),
-                    estimates[key],
+                    estimates[ranking],
                     values[last.key],
                 )
             )
@@ -89,7 +93,7 @@ def subgroup_table(
         f"Groups of fewer than {SMALLEST_GROUP}, and those past the largest {MOST_GROUPS}, are "
         "pooled as “(others)”, or left out if still too few."
     )
-    return Table("subgroups", "Performance by subgroup", columns, rows, [*notes, pooled])
+    return Table(key, title, columns, rows, [*notes, pooled])
 
 
 def _split(

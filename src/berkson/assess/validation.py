@@ -1,24 +1,26 @@
 """How well a model should do on new data, estimated by refitting it to resamples of its own."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from berkson.assess import assessment, schemes
+from berkson.assess import advice, assessment, schemes
 from berkson.assess.assessment import Assessment
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import chosen_thresholds
-from berkson.assess.metrics import point_values, standard_errors, with_intervals
+from berkson.assess.metrics import leading_metric, point_values, standard_errors, with_intervals
 from berkson.assess.plan import Plan, Problem, check_whole, make_plan
 from berkson.assess.refitting import Refitter, is_tuned, selected_columns
 from berkson.assess.resampling import n_independent
 from berkson.assess.sample_size import sample_size_table
+from berkson.assess.splits import Split, read_split
 from berkson.assess.stability import selection_table
-from berkson.assess.subgroups import read_groups
+from berkson.assess.subgroups import read_groups, subgroup_table
 from berkson.assess.views import Views
 from berkson.engine.threads import thread_budget
+from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.present.records import Block, Column, Estimate, Notice, Table
 from berkson.tables.opening import open_source
@@ -30,6 +32,8 @@ WORRYING_FAILURES = 0.05
 @dataclass(frozen=True, repr=False)
 class Validation(Assessment):
     explanation: str  # which scheme was used, and why
+    scheme: str  # behind the leading metric, in words
+    split: Split | None
     plan: Plan
     seed: int
     resamples: int  # refits behind the corrected figures
@@ -38,8 +42,8 @@ class Validation(Assessment):
 
     @property
     def method(self) -> str:
-        """Which scheme gave the corrected figures: "bootstrap" or "cross-validation"."""
-        return self.plan.method
+        """The main scheme: "bootstrap", "cross-validation", "time" or "site"."""
+        return self.plan.method if self.split is None else self.split.method
 
     def to_dict(self) -> dict[str, Any]:
         fields = ("method", "resamples", "failed", "seed")
@@ -53,6 +57,8 @@ def validate(
     seed: int = 0,
     *,
     method: str = "auto",
+    time: str | None = None,
+    site: str | None = None,
     folds: int | None = None,
     repeats: int | None = None,
     stability: int | None = None,
@@ -65,10 +71,11 @@ def validate(
 
     Every resample repeats the whole fit: imputation, knots, the choice of penalty and the switch
     to Firth's method. `method` is "bootstrap", "cross-validation", or "auto", which takes the
-    bootstrap unless the data are large, the penalty was tuned or the events are few for the
-    parameters. `folds` and `repeats`, and the number of bootstrap refits that show `stability`,
-    follow from the size of the problem unless they are given. `threshold`, `costs` and `by` are as
-    in `evaluate`.
+    bootstrap for each metric only where simulation shows it to be unbiased. `time` names a column
+    of dates or numbers, to predict later rows from earlier ones; `site` names one whose groups are
+    left out in turn. `folds` and `repeats`, and the number of bootstrap refits that show
+    `stability`, follow from the size of the problem unless they are given. `threshold`, `costs` and
+    `by` are as in `evaluate`.
     """
     assessment.check_model(model)
     thresholds = chosen_thresholds(threshold, costs)
@@ -80,23 +87,33 @@ def validate(
     refitter = Refitter(model, sample)
     own, cases, views = refitter.own, refitter.cases, refitter.views
     problem = _problem(model, cases, views)
-    plan = make_plan(problem, method, resamples, folds, repeats, stability)
-    basis = f"held-out predictions ({plan.cross_validation})"
+    if split := read_split(source, sample, time, site, folds):
+        if method != "auto" or repeats is not None:
+            raise InputError(f"{split.method} fixes the folds, so leave out method and repeats.")
+        plan = make_plan(problem, "cross-validation", resamples, None, 1, stability)
+        plan = replace(plan, folds=len(split.names))
+    else:
+        plan = make_plan(problem, method, resamples, folds, repeats, stability)
+    folding = split.description if split else plan.cross_validation
+    basis = f"held-out predictions ({folding})"
 
     with thread_budget(n_jobs if refitter.gains_from_threads else 1):
         for_folds, for_bootstrap = np.random.default_rng(seed).spawn(2)
-        folded = schemes.cross_validate(refitter, plan, for_folds)
+        folded = schemes.cross_validate(refitter, plan, for_folds, split)
         resampled = schemes.bootstrap(refitter, own, plan, for_bootstrap)
         # Rounded, or an intercept of 1e-16 would put the whole frame in scientific notation.
         apparent = {key: round(value, 13) + 0.0 for key, value in point_values(own).items()}
         held_out = folded.held_out
-        corrected = tested = point_values(held_out)
-        if plan.method == "bootstrap":
-            corrected = {key: apparent[key] - resampled.optimism[key] for key in apparent}
-        errors = standard_errors(held_out, tested)
-        estimates = with_intervals(corrected, errors, held_out)
+        tested = point_values(held_out)
+        corrected = {
+            key: apparent[key] - resampled.optimism[key] if plan.bootstraps(key) else tested[key]
+            for key in apparent
+        }
+        errors = standard_errors(judged := _as_sample_of_sites(held_out, split), tested)
+        estimates = with_intervals(corrected, errors, judged)
         tables = [
-            _performance_table(own, apparent, estimates, plan),
+            _performance_table(own, apparent, estimates, plan, split),
+            *([_split_table(held_out, split)] if split else []),
             *assessment.detail_tables(held_out, estimates, thresholds, groups, basis),
             resampled.stability.table(thresholds),
         ]
@@ -108,17 +125,17 @@ def validate(
     if own.is_binary:
         rate, n = cases.mean(cases.labels), float(cases.counts.sum())
         tables.append(sample_size_table(problem.n_parameters, rate, corrected["log_loss"], n))
-    tables.append(_resampling_table(model, plan, resampled.tally, folded.tally, seed))
+    tables.append(_resampling_table(model, plan, split, resampled.tally, folded.tally, seed))
 
     tally = resampled.tally if plan.method == "bootstrap" else folded.tally
     notices = [
-        *assessment.performance_worries(views, estimates),
+        *_performance_worries(model, held_out, cases, estimates, split),
         *_worries(problem, plan, tally, tables),
         *_separated_resamples(model, tally),
     ]
     blocks: list[Block] = [
         f"Validation of the model for {assessment.describe_outcome(model, cases)}.",
-        explanation := _describe_plan(plan, cases),
+        explanation := _describe_plan(plan, split, cases),
         *map(Notice, notices),
         *tables,
     ]
@@ -131,6 +148,8 @@ def validate(
         thresholds=thresholds,
         stability=resampled.stability,
         explanation=explanation,
+        scheme=plan.description if plan.bootstraps(leading_metric(views)) else folding,
+        split=split,
         plan=plan,
         seed=int(seed),
         resamples=tally.attempted,
@@ -141,15 +160,16 @@ def validate(
 
 def _problem(model: Model, cases: Cases, views: Views) -> Problem:
     sizes = np.bincount(cases.labels, cases.counts, len(views.classes))
-    n_slopes, events = len(sizes) - 1, sizes.min()
+    events = sizes.min()
     if model.outcome.ordered:  # the classes share their slopes, which the most even cut informs
-        n_slopes, events = 1, np.minimum(sizes.cumsum(), sizes.sum() - sizes.cumsum()).max()
+        events = np.minimum(sizes.cumsum(), sizes.sum() - sizes.cumsum()).max()
     return Problem(
         n_cases=len(cases),
         n_independent=n_independent(cases),
-        n_parameters=(model.design.n_columns - len(model.aliased)) * n_slopes,
+        n_parameters=advice.n_slopes(model),
         n_classes=len(sizes),
         rarest_class=events,
+        signal=advice.likelihood_ratio(model),
         is_tuned=is_tuned(model),
         is_firth=model.method == "firth",
         selects=model.penalty is not None and model.penalty.asked.l1_ratio > 0,
@@ -157,14 +177,41 @@ def _problem(model: Model, cases: Cases, views: Views) -> Problem:
     )
 
 
-def _describe_plan(plan: Plan, cases: Cases) -> str:
+def _as_sample_of_sites(held_out: Predictions, split: Split | None) -> Predictions:
+    """What to expect at a new site is only as certain as the sites are many and alike."""
+    if split is None or split.method != "site":
+        return held_out
+    return replace(held_out, cases=replace(held_out.cases, clusters=held_out.folds))
+
+
+def _describe_plan(plan: Plan, split: Split | None, cases: Cases) -> str:
+    whole = "Each resample repeats the whole fit."
+    if split is not None:
+        return f"Validated by {split.description}. {whole}"
     why = f", and not by the bootstrap, because {plan.reason}" if plan.reason else ""
+    if plan.method == "bootstrap" and plan.cross_validated:
+        why = (
+            ". With so weak a signal that would flatter the ranking and the calibration line, so "
+            f"they come from {plan.cross_validation}"
+        )
     clusters = "" if cases.clusters is None else " Clusters were resampled whole."
-    return f"Corrected by {plan.description}{why}. Each resample repeats the whole fit.{clusters}"
+    return f"Corrected by {plan.description}{why}. {whole}{clusters}"
+
+
+def _split_table(held_out: Predictions, split: Split) -> Table:
+    if held_out.folds_are_clusters:  # one cluster has no variance of its own
+        held_out = replace(held_out, cases=replace(held_out.cases, clusters=None))
+    key, part = ("sites", "site") if split.method == "site" else ("periods", "period")
+    groups = {split.column: (split.codes, split.names)}
+    return subgroup_table(held_out, groups, (), key, f"Performance in each held-out {part}")
 
 
 def _performance_table(
-    own: Predictions, apparent: Mapping[str, float], estimates: Mapping[str, Estimate], plan: Plan
+    own: Predictions,
+    apparent: Mapping[str, float],
+    estimates: Mapping[str, Estimate],
+    plan: Plan,
+    split: Split | None,
 ) -> Table:
     rows = [
         (
@@ -178,21 +225,34 @@ def _performance_table(
     columns = assessment.metric_columns(
         own, apparent="Apparent", optimism="Optimism", corrected="Corrected"
     )
+    target = split.target if split else "on new data"
     note = (
-        f"Apparent: on the training data. Corrected: to be expected on new data, by "
-        f"{plan.description}. The intervals are approximate and belong to the corrected figures."
+        f"Apparent: on the training data. Corrected: to be expected {target}. The intervals are "
+        "approximate and belong to the corrected figures."
     )
+    if split is not None:
+        note += " The corrected ranking compares only cases that were held out together."
+    if split is not None and split.method == "site":
+        note += " A single site may lie far outside the intervals, which are for the mean."
     return Table(
         "performance", "Performance", columns, rows, [note, *assessment.metric_notes(own.views)]
     )
 
 
 def _resampling_table(
-    model: Model, plan: Plan, resampled: schemes.Tally, folded: schemes.Tally, seed: int
+    model: Model,
+    plan: Plan,
+    split: Split | None,
+    resampled: schemes.Tally,
+    folded: schemes.Tally,
+    seed: int,
 ) -> Table:
     tallies = {"bootstrap": resampled, "cross-validation": folded}
     uses = {"bootstrap": "stability", "cross-validation": "held-out predictions"}
     uses[plan.method] = f"correction, {uses[plan.method]}"
+    if plan.method == "bootstrap" and plan.cross_validated:
+        uses["cross-validation"] = "ranking, calibration line, held-out predictions"
+    names = {"cross-validation": f"by {split.method}"} if split else {}
     columns = [
         Column("scheme", "Scheme", "text"),
         Column("use", "Used for", "text"),
@@ -202,10 +262,29 @@ def _resampling_table(
         if model.family.has_firth
         else Column("ridge", "Used ridge", "count"),
     ]
-    rows = [(name, uses[name], t.attempted, t.failed, t.rescued) for name, t in tallies.items()]
+    rows = [
+        (names.get(name, name), uses[name], t.attempted, t.failed, t.rescued)
+        for name, t in tallies.items()
+    ]
     causes = resampled.failures + folded.failures
     failures = "".join(f" Failed {n:,} times: {cause}." for cause, n in causes.most_common(3))
     return Table("resampling", "Resampling", columns, rows, [f"Seed {seed}.{failures}"])
+
+
+def _performance_worries(
+    model: Model,
+    held_out: Predictions,
+    cases: Cases,
+    estimates: Mapping[str, Estimate],
+    split: Split | None,
+) -> Iterator[str]:
+    if split is None:
+        difference = None if cases.clusters is None else "cluster"
+        yield from advice.performance_worries(model, held_out.views, estimates, difference)
+        return
+    share = split.training_share(cases)
+    yield from advice.performance_worries(model, held_out.views, estimates, split.method, share)
+    yield from advice.worst_fold(held_out, split.column, split.names)
 
 
 def _separated_resamples(model: Model, tally: schemes.Tally) -> Iterator[str]:

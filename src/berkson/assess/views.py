@@ -136,7 +136,8 @@ class CutViews(Views):
         return np.sort(thresholds[nearest] + shifts)
 
     def labels(self, y: Array) -> Array:
-        return np.asarray(np.searchsorted(self.cuts, y))
+        labels: Array = np.searchsorted(self.cuts, y)
+        return labels
 
     def events(self, labels: Array) -> Array:
         events: Array = labels > np.arange(len(self.cuts))[:, None]

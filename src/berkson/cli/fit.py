@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from berkson.cli.console import notify
-from berkson.cli.evaluate import By, Costs, Threshold, assessment_options
+from berkson.cli.evaluate import By, Costs, Site, Threshold, Time, assessment_options
 from berkson.cli.options import (
     Data,
     Json,
@@ -77,6 +77,8 @@ def fit(
     threshold: Threshold = None,
     costs: Costs = None,
     by: By = None,
+    time: Time = None,
+    site: Site = None,
     as_json: Json = False,
     level: Level = 0.95,
     profile: Annotated[
@@ -147,12 +149,15 @@ def fit(
     check_extension(output, "a model")
     check_extension(report, "a report")
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
+    split = {role: name for role, name in (("time", time), ("site", site)) if name is not None}
+    asked |= split
     if report is None and (unused := [name for name in asked if asked[name] is not None]):
         raise InputError(f"--{unused[0]} has no effect without --report.")
     if proportional_odds_test and (penalty or not (ordered or order)):
         raise InputError("--proportional-odds-test needs --ordered or --order, and no --penalty.")
     checks = assessment_options(data, threshold, costs, by) if report else {}
     checks |= {} if resamples is None else {"resamples": resamples}
+    checks |= {role: data.resolve(name) for role, name in split.items()}
     tuning = {
         "strength": strength,
         "l1_ratio": l1_ratio,
@@ -180,6 +185,7 @@ def fit(
     place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
     with working("Fitting"), place as rows:
         if formula is None:
+            reserved += [] if features else split.values()
             formula = formula_for(rows, target, features, exclude, reserved, ", or give --formula")
         model = berkson.fit(
             formula,

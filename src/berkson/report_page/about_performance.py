@@ -39,7 +39,7 @@ def sections(result: Assessment) -> list[Section]:
     performance: list[Part] = [
         *tables("performance"),
         _reading_guide(kind),
-        *tables("classes", "cuts"),
+        *tables("sites", "periods", "classes", "cuts"),
         Figure([roc, calibration]),
         Figure([risks, precision]),
         *tables("subgroups"),

@@ -26,6 +26,8 @@ def subtitle(model: Model, result: Assessment) -> str:
     stage = (
         "internal validation" if isinstance(result, Validation) else f"evaluation on {result.basis}"
     )
+    if isinstance(result, Validation) and result.split is not None:
+        stage = f"validation by {result.split.method}"
     return f"{kind} regression ({method}), with {stage} · Berkson {__version__}"
 
 
@@ -83,10 +85,15 @@ def _performance(sample: Sample, result: Assessment) -> str:
     digits = 3 if auc.value > 0.95 else 2
     value = format_cell(auc.value, f".{digits}f")
     meaning = f"{pair} correctly {auc.value:.{digits - 2}%} of the time"
+    if isinstance(result, Validation) and result.split is not None:
+        return (
+            f"{result.split.target.capitalize()} it should reach {name} of about {value}: "
+            f"{meaning}. This figure comes from {result.scheme}."
+        )
     if isinstance(result, Validation):
         return (
             f"On new data from the same population it should reach {name} of about {value}: "
-            f"{meaning}. This figure is corrected for overfitting by {result.plan.description}; "
+            f"{meaning}. This figure is corrected for overfitting by {result.scheme}; "
             "it says nothing of other places or times."
         )
     rows = sample.account.n_used

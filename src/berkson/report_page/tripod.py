@@ -5,7 +5,7 @@ from berkson.present.records import Column, Table
 NOTHING = "\N{EM DASH}"
 
 
-def tripod_table(is_external: bool, has_subgroups: bool) -> Table:
+def tripod_table(is_external: bool, has_subgroups: bool, has_sites: bool) -> Table:
     subgroups = "Performance by subgroup" if has_subgroups else NOTHING
     flow = "The flow into the data" + "; a comparison with the training data" * is_external
     items = [
@@ -52,7 +52,12 @@ def tripod_table(is_external: bool, has_subgroups: bool) -> Table:
         ("20", "Participants", "Rows used; predictors by outcome", flow),
         ("21", "Model development", "Observations and events", NOTHING),
         ("22", "Model specification", "The full equation", "Any limits on its use"),
-        ("23", "Model performance", "Estimates with intervals; plots", "Variation between sites"),
+        (
+            "23",
+            "Model performance",
+            "Estimates with intervals; plots" + "; each site" * has_sites,
+            NOTHING if has_sites else "Variation between sites",
+        ),
         ("24", "Model updating", NOTHING, "Any recalibration"),
         ("25-27", "Interpretation, limitations, usability", "Automatic warnings", "The discussion"),
     ]
