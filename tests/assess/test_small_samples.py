@@ -52,7 +52,7 @@ def test_a_weak_signal_takes_the_ranking_and_the_slope_from_the_folds():
         assert auto[key] == source[key]
 
 
-@pytest.mark.parametrize("as_time", [lambda days: days.dayofyear, lambda days: days, str])
+@pytest.mark.parametrize("as_time", [lambda days: days.day_of_year, lambda days: days, str])
 def test_each_period_is_predicted_from_the_rows_before_it(as_time):
     frame, days = cohort(400), pd.date_range("2024-01-01", periods=200).repeat(2)
     frame["day"] = days.strftime("%Y-%m-%d") if as_time is str else as_time(days)

@@ -106,7 +106,10 @@ def fit(
     l1_ratio: Annotated[
         float | None, option("R", "The lasso's share of an elastic net, if not 0.5.")
     ] = None,
-    folds: Annotated[int | None, option("N", "The folds of cross-validation, if not 10.")] = None,
+    folds: Annotated[
+        int | None,
+        option("N", "Cross-validation's folds, all fitted; by default 10, or some on large data."),
+    ] = None,
     rule: Annotated[
         Literal["min", "1se"] | None,
         option(None, "Choose the best strength, or the largest within one standard error of it."),

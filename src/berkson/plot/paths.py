@@ -93,7 +93,7 @@ def cross_validation(fitted: Any, ax: Axes | None = None) -> Axes:
     _strength_axis(ax, x, inverted=not is_estimator)
     return style.finish(
         ax,
-        f"{tuning.n_folds}-fold cross-validation",
+        f"Cross-validation on {tuning.n_folds} held-out folds",
         f"{symbol} (the penalty weakens to the right)",
         f"Held-out {measure}",
         legend=True,
