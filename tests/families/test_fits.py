@@ -68,10 +68,6 @@ def test_separation_is_found_exactly_where_a_linear_programme_finds_it(link, n_c
         data = simulate(link, 24, n_classes, seed, slopes=(1.5 * (seed % 5), -1.0))
         data["rare"] = np.arange(24) < 1 + seed % 3
         fit = partial(berkson.fit, "y ~ x0 + x1 + rare", data, link=link, ordered=n_classes > 2)
-        if (link, n_classes, seed) == ("probit", 2, 17):  # its rare rows are certain in float64
-            with pytest.raises(berkson.ConvergenceError, match="within rounding"):
-                fit(method="ml")
-            continue
         with warnings.catch_warnings(action="ignore", category=berkson.SeparationWarning):
             model = fit()
         truth = is_separated(data[["x0", "x1", "rare"]].to_numpy(float), data.y.to_numpy())

@@ -52,20 +52,27 @@ def test_a_row_has_no_risk_only_if_linear_programmes_move_it_both_ways(seed):
     assert model.predict(pd.DataFrame(new, columns=names)).isna().tolist() == open_
 
 
-def test_the_default_takes_the_penalty_where_rounding_hides_the_maximum():
+def on_a_plateau(cuts):
+    """Both rows with the flag are certain, one each way, for any moderate coefficient of it."""
     random = np.random.default_rng(1)
     data = pd.DataFrame({"x": np.r_[-3.0, 3.0, random.normal(size=200)]})
-    data["y"] = 8 * data.x + random.normal(size=202) > 0
-    data["rare"] = np.arange(202) < 2
-    with pytest.warns(berkson.SeparationWarning, match="within rounding"):
-        model = berkson.fit("y ~ x + rare", data, link="probit")
-    asked = berkson.fit("y ~ x + rare", data, link="probit", method="firth")
-    assert model.method == "firth" and model.coef.equals(asked.coef) and not asked.notices
-    with pytest.raises(berkson.ConvergenceError, match="within rounding"):
-        berkson.fit("y ~ x + rare", data, link="probit", method="ml")
+    data["y"] = np.digitize(8 * data.x + random.normal(size=202), cuts)
+    return data.assign(rare=1 * (np.arange(202) < 2))
 
 
-def test_a_far_value_that_hides_the_maximum_is_not_left_to_the_penalty():
+@pytest.mark.parametrize("cuts", [[0], [-1, 2]])
+def test_a_plateau_costs_only_the_coefficient_that_lies_along_it(cuts):
+    data, options = on_a_plateau(cuts), {"link": "probit", "ordered": len(cuts) > 1}
+    model = berkson.fit("y ~ x + rare", data, **options)
+    rest = berkson.fit("y ~ x", data[2:], **options)
+    assert model.method == "ml" and model.se["rare"] > 1e5
+    assert model.coef["x"] == pytest.approx(rest.coef["x"], rel=1e-6)
+    assert model.se["x"] == pytest.approx(rest.se["x"], rel=1e-5)
+    lower, upper = model.conf_int(data=data).loc["rare"]
+    assert lower < -10 and upper > 10 and model.term_tests(data).p["rare"] > 0.99
+
+
+def test_a_far_value_that_hides_the_maximum_is_refused():
     random = np.random.default_rng(1)
     data = pd.DataFrame({"x": 1e-4 * random.normal(size=100)})
     data["y"] = np.digitize(2e4 * data.x + random.logistic(size=100), [-1, 1])

@@ -32,7 +32,6 @@ from berkson.inference.separation import (
 # Margins along the separating direction are 1 or more, and exp(-800) is 0 in float64.
 FAR = 800.0
 _WIDE_OFFSET = 1000.0
-_FIRTH_OR = "method='firth' or "
 _FINISHED = (Status.CONVERGED, Status.SEPARATED)
 
 
@@ -42,6 +41,7 @@ class Maximum:
     top: Points  # a batch of one
     iterations: int
     cone: Cone | None = None
+    on_plateau: bool = False  # in some direction the likelihood is flat to the last digit
 
     @property
     def theta(self) -> Array:
@@ -128,7 +128,7 @@ class Maximum:
 def find_maximum(
     data: Dataset, method: str, baseline: int = 0, start: Array | None = None
 ) -> Maximum:
-    """`method` is "ml", "firth", or "auto" for Firth's estimate, if any, at or near separation."""
+    """`method` is "ml", "firth", or "auto" for Firth's estimate, if any, under separation."""
     if not data.intercept and not np.diagonal(design_gram(data))[1:].any():
         raise InputError(
             "Every column is 0 and the formula has no intercept: nothing can be fitted."
@@ -156,18 +156,14 @@ def find_maximum(
         point = likelihood.start_near(theta - cone.span @ (cone.span.T @ theta))
     maximum = _climb(likelihood, point, cone)
     if not (firth or converged or _is_settled(maximum)):
-        if has_far_rows(data, solution.centred):  # which would decide Firth's estimate alone
+        if has_far_rows(data, solution.centred):
             raise ConvergenceError(
                 "Some values lie so far from the rest of their column that the data are within "
                 "rounding of being separated. If they stand for missing values, impute them or "
                 "drop those rows. Otherwise transform the column, or pass penalty='ridge'."
             )
-        if method == "auto" and data.family.has_firth:
-            return find_maximum(data, "firth", baseline, start)
-        raise ConvergenceError(
-            "The data are within rounding of being separated, so no maximum-likelihood estimate "
-            f"can be trusted. Pass {_FIRTH_OR * data.family.has_firth}penalty='ridge'."
-        )
+        # Firth's penalty would have a narrow peak at each end of the plateau, and so look precise.
+        maximum = replace(maximum, on_plateau=True)
     return replace(maximum, iterations=solution.iterations + maximum.iterations)
 
 
