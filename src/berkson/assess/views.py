@@ -125,7 +125,7 @@ class CutViews(Views):
         """
 
         def without_predictors(totals: Array) -> Array:
-            return Cumulative(len(totals), self.link).start(totals, 0)[0]
+            return np.asarray(Cumulative(len(totals), self.link).start(totals, 0)[0])
 
         nearest = np.clip(np.cumsum(totals > 0)[self.cuts] - 1, 0, len(thresholds) - 1)
         bands = np.add.reduceat(totals, np.append(0, self.cuts + 1))
