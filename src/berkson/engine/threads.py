@@ -43,13 +43,18 @@ def _cores() -> int:
 
 
 @cache
-def _blas_libraries(per_thread: bool) -> list[Any]:
-    """Those with a limit for each thread that calls them, or those with one for the process."""
+def _all_blas_libraries() -> list[Any]:
+    """The search takes longer than a small fit."""
     import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
     from threadpoolctl import ThreadpoolController
 
-    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [library for library in libraries if _is_per_thread(library) == per_thread]
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@cache
+def _blas_libraries(per_thread: bool) -> list[Any]:
+    """Those with a limit for each thread that calls them, or those with one for the process."""
+    return [library for library in _all_blas_libraries() if _is_per_thread(library) == per_thread]
 
 
 def _is_per_thread(library: Any) -> bool:
