@@ -62,6 +62,11 @@ KINDS = FORMAT_1_KINDS | {
     "ordinal_empty_class": ("ftv ~ age", "birthwt", {"ordered": list(range(7))}),
     "ordinal_infinite": ("I(low * (1 + smoke)) ~ I(bwt < 2500) + age", "birthwt", ORDERED),
     "ordinal_ridge": ("ptl ~ age + race", "birthwt", ORDERED | {"penalty": Penalty(0, 0.1)}),
+    "conditional": ("y ~ week + trt + strata(ID)", "bacteria", {"cov": "HC0"}),
+    "absorbed": ("y ~ I(week > 2) + trt | ID", "bacteria", {"link": "probit"}),
+    "mixed": ("y ~ trt + week + (1 | ID)", "bacteria", {}),
+    "mixed_slopes": ("y ~ week + (1 + week | ID) + (1 | trt:hilo)", "bacteria", {}),
+    "mixed_ordinal": ("ptl ~ age + (1 | race:smoke)", "birthwt", ORDERED),
     "ordinal_many_robust": ("bwt ~ age + smoke", "birthwt", ORDERED | {"cov": "HC0"}),
 }
 
@@ -79,7 +84,7 @@ def fitted(kind):
 
 
 def predictions(model, kind):
-    has_intervals = not model.penalty and kind != "ordinal_many_robust"
+    has_intervals = not (model.penalty or model.groups) and kind != "ordinal_many_robust"
     return model.predict(data_of(kind), interval=0.95 if has_intervals else None)
 
 

@@ -122,9 +122,8 @@ def _scored(
     if n_unscored:
         notify(f"No probability for {n_unscored:,} of {n_rows:,} rows, starting with {example}.")
     if n_filled:
-        notify(
-            f"Filled in a value for {n_filled:,} of {n_rows:,} rows. The reason column names it."
-        )
+        what = "Filled in a value" if model.groups is None else "There is a note"
+        notify(f"{what} for {n_filled:,} of {n_rows:,} rows. The reason column names it.")
 
 
 def _gives_shares(model: "Model") -> bool:

@@ -10,7 +10,6 @@ from berkson.engine import sentinels
 from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Solution
 from berkson.engine.storage.stored import first_sentinel
-from berkson.engine.tiers import begin_fit
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 from berkson.inference.hypotheses import highest_peak
 from berkson.inference.maximum import Maximum
@@ -107,12 +106,9 @@ def fit(
     )
     refuse_unsupported(settings)
     n_named, source = predictors_named(formula), with_memory(data, memory)
-    n_columns = 1 + n_named + len(roles.columns) if n_named else None
-    if outline(formula).kind is None:
-        source = placed(source, n_columns)
-    else:
-        source.require_in_memory("A model with groups", n_columns)
-    begin_fit()
+    source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
+    if source.is_streamed and outline(formula).kind is not None:
+        source.require_in_memory("A model with groups")
     with in_use(source), working("Fitting"):
         sample = _sample(source, settings, roles, positive, baseline, ordered)
         if sample.outcome.n_classes > 2:

@@ -119,9 +119,10 @@ def scored_chunks(
 ) -> Iterator[tuple[Table, Scores]]:
     """The rows in order, a few at a time unless a row's result depends on others."""
     names = grouped.columns_to_score(model, source, question, interval is not None)
-    whole = whole or grouped.scores_rows_together(model, question)
-    kinds = model.recipe.scoring_kinds()
-    for table, groups in chunks_with_groups(source, kinds, names, keep, whole):
+    kinds, are_sets = model.recipe.scoring_kinds(), grouped.scores_rows_together(model, question)
+    for table, groups in chunks_with_groups(
+        source, kinds, names, keep, whole or are_sets, are_sets
+    ):
         yield table, score_table(model, table, interval, question, groups)
 
 

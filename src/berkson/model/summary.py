@@ -151,7 +151,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
     separation = model.separation and {
         "complete": model.separation.complete,
         "rows": model.separation.n_rows,
-        "terms": wording.separating_columns(model),
+        "terms": wording.separating_columns(model.design, model.separation),
     }
     content: dict[str, Any] = {
         "positive": model.positive,

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from berkson.inference.records import Separation
 from berkson.model.fitted import Fitted
 from berkson.present.cells import format_cell
+from berkson.tables.recipe.design import Design
 from berkson.tables.wording import listing
 
 FEW_CLUSTERS = 50
@@ -126,16 +128,14 @@ def notices(model: Fitted) -> list[str]:
     return found
 
 
-def separating_columns(model: Fitted) -> list[str]:
+def separating_columns(design: Design, separation: Separation) -> list[str]:
     """The columns to blame, or a term's label in place of more than three of its columns.
 
     Under complete separation no coefficient is finite, so only those of one sign are named: the
     data cannot be separated without them.
     """
-    assert model.separation is not None
-    signs = model.separation.signs[:, 1 : model.n_columns]
-    blamed = (np.abs(signs) == 1 if model.separation.complete else signs != 0).any(axis=0)
-    names, design = [], model.design
+    signs, names = separation.signs[:, 1 : 1 + design.n_columns], []
+    blamed = (np.abs(signs) == 1 if separation.complete else signs != 0).any(axis=0)
     for term, columns in design.term_columns.items():
         own = [design.column_names[column] for column in columns if blamed[column]]
         names += own if len(own) <= 3 else [term]
@@ -143,8 +143,9 @@ def separating_columns(model: Fitted) -> list[str]:
 
 
 def _separation(model: Fitted) -> str:
-    separation, names = model.separation, separating_columns(model)
+    separation = model.separation
     assert separation is not None
+    names = separating_columns(model.design, separation)
     if separation.complete:
         spans = model.design.term_columns.items()
         terms = [term for term, columns in spans if separation.signs[:, 1:][:, columns].any()]

@@ -82,11 +82,7 @@ def read_groups(source: Source, names: Sequence[str]) -> tuple[dict[str, Factor]
     """These columns as labels, whatever they hold and whatever other use they have; and notices."""
     if names:
         source.require_in_memory("A model with groups", len(names))
-        source.load([source.resolve(name) for name in names])
-    columns = {
-        name: _factor(source, [cells for cells, _ in source._cells[source.resolve(name)]])
-        for name in names
-    }
+    columns = {name: _without_variants(_factor(source, source.cells(name))) for name in names}
     notices = [  # with no label, since a saved model may have to keep none
         f"Column {name!r} has {len(column.kind.spellings):,} rare spellings that differ from a "
         "commoner one only in case, spacing or a full stop, and each was read as that group."
@@ -102,8 +98,12 @@ def chunks_with_groups(
     names: Sequence[str],
     keep: Sequence[str],
     whole: bool,
+    are_new: bool,
 ) -> Iterator[tuple[Table, GroupColumns]]:
-    """`source.chunks`, each with the columns that name groups; or all as one `whole` table."""
+    """`source.chunks`, each with the columns that name groups; or all as one `whole` table.
+
+    Groups that `are_new` are read as for a fit. Otherwise no label's reading depends on others.
+    """
     if whole:
         source.require_in_memory(n_columns=len(kinds) + len(names) + len(keep))
     chunks = source.chunks(kinds, list(dict.fromkeys([*keep, *names])))
@@ -111,7 +111,7 @@ def chunks_with_groups(
         groups = {name: _factor(source, [chunk.kept[name] for chunk in run]) for name in names}
         table = Table.concatenate(run)
         table.kept = {name: _stacked([chunk.kept[name] for chunk in run]) for name in keep}
-        yield table, groups
+        yield table, {n: _without_variants(c) for n, c in groups.items()} if are_new else groups
 
 
 def _stacked(arrays: list[Any]) -> Any:
@@ -137,12 +137,19 @@ def _factor(source: Source, runs: list[Any]) -> Factor:
             for piece, own in zip(pieces, labels, strict=True)
         ]
     )
-    spellings: Mapping[str, str] = {}
-    if _may_have_variants(levels):
-        counts = dict(zip(levels, count_codes(codes, len(levels)), strict=True))
-        spellings = learn_levels(counts, Use(True, names_clusters=True), levels).spellings
-        codes = recode(codes, [positions[spellings.get(level, level)] for level in levels])
-    return Factor(codes, Kind(tuple(levels), spellings))
+    return Factor(codes, Kind(tuple(levels)))
+
+
+def _without_variants(column: Factor) -> Factor:
+    """Merges spellings by the rule for clusters."""
+    levels = column.levels
+    if not _may_have_variants(levels):
+        return column
+    counts = dict(zip(levels, count_codes(column.codes, len(levels)), strict=True))
+    spellings = learn_levels(counts, Use(True, names_clusters=True), levels).spellings
+    positions = {level: code for code, level in enumerate(levels)}
+    codes = recode(column.codes, [positions[spellings.get(level, level)] for level in levels])
+    return Factor(codes, Kind(levels, spellings))
 
 
 def _labels(texts: Sequence[str]) -> Sequence[str]:
@@ -150,7 +157,7 @@ def _labels(texts: Sequence[str]) -> Sequence[str]:
     return texts if joined.isascii() and joined.isalnum() else list(map(label, texts))
 
 
-def _may_have_variants(levels: list[str]) -> bool:
+def _may_have_variants(levels: Sequence[str]) -> bool:
     joined = "\0".join(levels)
     folded = joined.casefold().replace(" ", "").replace(".", "")
     return not joined.isascii() or (folded != joined and len({*folded.split("\0")}) < len(levels))

@@ -35,7 +35,7 @@ def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:
     model = within.record(sample, settings, found, "group")
     notices = list(model.notices)
     size = found.typical_size * sum(model.statistics.class_totals) / model.rows.n_used
-    if size < _SMALL_GROUP and model.names:
+    if round(size) < _SMALL_GROUP and model.names:
         finest = sample.group_terms[int(np.argmax(found.n_groups))]
         notices.append(within.small_group_bias(finest.name, size, finest.columns))
     if not found.n_absorbed_is_exact:

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from berkson.errors import ConvergenceError, InputError
-from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm
+from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm, SeparatedError
 from berkson.model.fitted import Fitted
 from berkson.model.group_results import FactorResults, GroupEffects, GroupResults
 from berkson.model.grouped import mixed_scoring, variances
 from berkson.model.grouped.protocol import Held
 from berkson.model.settings import Settings
+from berkson.model.wording import separating_columns
+from berkson.tables.wording import listing
 
 if TYPE_CHECKING:
     from berkson.tables.sample import Sample
@@ -52,7 +54,15 @@ def maximise(
             RandomTerm(groups.codes, len(groups.names), columns, term.correlated, term.name)
         )
     data = sample.dataset(settings.family(sample.outcome))
-    return fit_mixed(data, effects, settings.quadrature, start=start, held=held)
+    try:
+        return fit_mixed(data, effects, settings.quadrature, start=start, held=held)
+    except SeparatedError as error:
+        names = separating_columns(sample.design, error.separation)
+        raise InputError(
+            f"The data are separated by {listing(names) or 'the terms together'}, so the mixed "
+            "model has no finite estimate. Drop the term or merge its levels, or fit with "
+            "cluster= in place of the random terms."
+        ) from None
 
 
 def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:

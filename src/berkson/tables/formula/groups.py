@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from berkson.errors import InputError
-from berkson.tables.formula.algebra import expand
+from berkson.tables.formula.algebra import EXAMPLE, expand
 from berkson.tables.formula.expression import Column
 from berkson.tables.formula.syntax import Written
 
@@ -52,6 +52,8 @@ def split_groups(tokens: Sequence[Token]) -> Split:
             WrittenGroup(columns, effects, inner[bar] == "|")
             for columns in _factors(inner[bar + 1 :])
         )
+    if _depths(tokens)[-1:] not in ([], [0]):
+        raise InputError(f"The formula has an unmatched bracket. {EXAMPLE}")
     if any(token in BARS for token in ordinary):
         raise InputError(
             "Add strata(set) or a random term such as (1 | group) with +, apart from other terms. "

@@ -24,7 +24,7 @@ from berkson.tables.reading.columns import (
 )
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.options import Conventions, ReadOptions, Use
-from berkson.tables.reading.part import Batch, Part
+from berkson.tables.reading.part import Batch, Cells, Part
 from berkson.tables.reading.runs import Inferred, Run, infer, merged
 from berkson.tables.reading.values import numbers_of, read_as
 
@@ -268,6 +268,11 @@ class Source:
             [Table({}, len(b.rows), self._placer(p, b.rows), sparse=b.sparse) for p, b in batches]
         )
         return self._rows
+
+    def cells(self, name: str) -> list[Cells]:
+        """A column as it is stored, in runs of rows. A streamed source keeps none."""
+        self.load([own := self.resolve(name)])
+        return [cells for cells, _ in self._cells[own]]
 
     def _placer(self, part: Part, rows: Any) -> Callable[[int], str]:
         where = f" of {part.title}" if len(self.parts) > 1 else ""
