@@ -13,7 +13,7 @@ from berkson.data import BREAST_CANCER
 from berkson.errors import InputError
 
 if TYPE_CHECKING:
-    from berkson.cli.descent_run import Rows
+    from berkson.cli.descent_run import Examples
     from berkson.tables.sample import Sample
 
     DataOrShipped = Any
@@ -162,12 +162,12 @@ def _sample(
     return sample
 
 
-def _split(sample: "Sample", test_size: float, seed: int) -> "tuple[Rows, Rows | None]":
+def _split(sample: "Sample", test_size: float, seed: int) -> "tuple[Examples, Examples | None]":
     import numpy as np
     from scipy import sparse
     from sklearn.model_selection import train_test_split
 
-    from berkson.cli.descent_run import Rows
+    from berkson.cli.descent_run import Examples
     from berkson.engine.matrix.block import runs
 
     X, y, weights = sample.X, sample.y.astype(int), sample.case_weights
@@ -181,9 +181,11 @@ def _split(sample: "Sample", test_size: float, seed: int) -> "tuple[Rows, Rows |
     elif not sparse.issparse(X):
         X = X.toarray()
     if not test_size:
-        return Rows(X, y, weights), None
+        return Examples(X, y, weights), None
     positions = train_test_split(np.arange(len(y)), test_size=test_size, random_state=seed)
-    train, test = (Rows(X[at], y[at], None if weights is None else weights[at]) for at in positions)
+    train, test = (
+        Examples(X[at], y[at], None if weights is None else weights[at]) for at in positions
+    )
     if absent := set(y.tolist()).difference(train.y.tolist()):
         name = sample.outcome.classes[min(absent)]
         raise InputError(f"No training row has the class {name!r}. Lower --test-size.")

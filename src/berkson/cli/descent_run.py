@@ -22,7 +22,7 @@ MOST_TERMS = 40
 
 
 @dataclass(frozen=True)
-class Rows:
+class Examples:
     X: Any
     y: Array
     weights: Array | None
@@ -33,8 +33,8 @@ class Run:
     model: GradientDescentClassifier
     distance: Distance
     sample: Sample
-    train: Rows
-    test: Rows | None
+    train: Examples
+    test: Examples | None
 
     def as_dict(self) -> dict[str, Any]:
         model, distance, outcome = self.model, self.distance, self.sample.outcome
@@ -92,7 +92,7 @@ class Run:
                 figure.savefig(file, format="png", dpi=120)
         return saved
 
-    def _accuracy(self, rows: Rows) -> float:
+    def _accuracy(self, rows: Examples) -> float:
         return float(self.model.score(rows.X, rows.y, rows.weights))
 
     def _by_term(self, intercepts: Array | None, slopes: Array | None) -> dict[str, float] | None:

@@ -15,7 +15,7 @@ from berkson.tables.reading.dates import duration_label
 from berkson.tables.reading.levels import Codes, count_codes
 from berkson.tables.reading.markers import GAPS_IN_NUMBERS
 from berkson.tables.reading.options import Conventions
-from berkson.tables.reading.part import Cells, Labelled
+from berkson.tables.reading.part import Cells, LabelledCodes
 
 Key = TypeVar("Key")
 
@@ -90,7 +90,7 @@ def are_gaps(cells: Cells) -> bool:
 
 
 def to_arrow(cells: Cells) -> Any:
-    if isinstance(cells, Labelled):
+    if isinstance(cells, LabelledCodes):
         codes = cells.codes.tolist()
         texts = [None if code != code else cells.labels.get(code, label(code)) for code in codes]
         return from_strings(texts)
@@ -134,11 +134,11 @@ def to_strings(cells: Cells) -> Any:
 def concatenate(pieces: Sequence[Cells]) -> Cells:
     if len(pieces) == 1:
         return pieces[0]
-    if all(isinstance(piece, Labelled) for piece in pieces):
+    if all(isinstance(piece, LabelledCodes) for piece in pieces):
         labels = {code: text for piece in pieces for code, text in piece.labels.items()}
         # Files may give one code different labels, and then only the labels can be trusted.
         if all(piece.labels.items() <= labels.items() for piece in pieces):
-            return Labelled(np.concatenate([piece.codes for piece in pieces]), labels)
+            return LabelledCodes(np.concatenate([piece.codes for piece in pieces]), labels)
     arrays = [to_arrow(piece) for piece in pieces]
     if len({array.type for array in arrays}) > 1:
         arrays = [to_strings(array).cast(pa.large_string()) for array in arrays]
@@ -190,7 +190,7 @@ def stored_numbers(cells: Cells) -> NDArray[np.float64] | None:
         return _widened(cells)
     if isinstance(cells, Plain):
         return cells.values.astype(np.float64, copy=False)
-    if isinstance(cells, Labelled):
+    if isinstance(cells, LabelledCodes):
         return cells.codes
     if is_duration(cells):
         return _to_floats(cells.cast(pa.int64())) / (86_400e9 / _NANOSECONDS[cells.type.unit])

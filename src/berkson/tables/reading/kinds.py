@@ -36,8 +36,8 @@ from berkson.tables.reading.numerals import (
     unwrapped,
 )
 from berkson.tables.reading.options import Conventions, Use
-from berkson.tables.reading.part import Labelled
-from berkson.tables.reading.summary import Form, Tally, is_refused, totals
+from berkson.tables.reading.part import LabelledCodes
+from berkson.tables.reading.summary import Form, TextCounts, is_refused, totals
 from berkson.tables.reading.values import DAYS, Numerals, largest_fraction, numbers_of
 from berkson.tables.wording import listing
 
@@ -71,7 +71,7 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    forms: Collection[Form], tally: Tally | None, conventions: Conventions, use: Use
+    forms: Collection[Form], tally: TextCounts | None, conventions: Conventions, use: Use
 ) -> Verdict:
     """The kind of a column that is stored in these forms. It has a tally if it `needs_texts`."""
     if tally is None:
@@ -284,7 +284,7 @@ def _factor(
 
 
 def read_labelled(
-    cells: Labelled, conventions: Conventions, categorical: bool
+    cells: LabelledCodes, conventions: Conventions, categorical: bool
 ) -> tuple[Column, tuple[str, ...]]:
     """Value labels make a factor, in the codes' order, unless they only annotate a measurement."""
     numbers = numbers_of(cells.codes, conventions.plain, {})

@@ -15,12 +15,12 @@ from berkson.tables.reading.names import Header
 # A streamed batch holds about this many cells, which keeps it to some tens of megabytes.
 BATCH_CELLS = 2_000_000
 
-# A NumPy array of numbers or booleans, an Arrow array, or a Labelled column.
+# A NumPy array of numbers or booleans, an Arrow array, or a LabelledCodes column.
 Cells = Any
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledCodes:
     """A Stata or SPSS column of numeric codes, with the labels that some or all of them bear."""
 
     codes: NDArray[np.float64]

@@ -8,8 +8,8 @@ from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Column, Numbers, joined
 from berkson.tables.reading.kinds import judge, read_labelled
 from berkson.tables.reading.options import Conventions, Use
-from berkson.tables.reading.part import Cells, Labelled
-from berkson.tables.reading.summary import Tally, form_of, is_refused, needs_texts, parsed
+from berkson.tables.reading.part import Cells, LabelledCodes
+from berkson.tables.reading.summary import TextCounts, form_of, is_refused, needs_texts, parsed
 from berkson.tables.reading.values import hashed, read_as
 
 Run = tuple[Cells, Conventions]
@@ -30,8 +30,8 @@ def merged(runs: list[Run]) -> list[Run]:
 def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
     """Sum up the runs, judge the sum, and read each run by the verdict, as streaming does."""
     cells = [each for each, _ in runs]
-    if any(isinstance(each, Labelled) for each in cells):
-        if isinstance(whole := convert.concatenate(cells), Labelled):
+    if any(isinstance(each, LabelledCodes) for each in cells):
+        if isinstance(whole := convert.concatenate(cells), LabelledCodes):
             return read_labelled(whole, conventions, use.categorical)
         return infer([(whole, conventions)], conventions, use)
     numbers = cells if use.categorical else [parsed(*run) for run in runs]
@@ -41,7 +41,7 @@ def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
     else:
         texts = [] if is_refused(forms, use) else list(map(convert.distinct_texts, cells))
         verdict = judge(
-            forms, reduce(iadd, list(map(Tally.of, texts)) or [Tally()]), conventions, use
+            forms, reduce(iadd, list(map(TextCounts.of, texts)) or [TextCounts()]), conventions, use
         )
         if (digest := verdict.digest) is None:
             cells = [

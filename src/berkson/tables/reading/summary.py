@@ -65,7 +65,7 @@ def is_refused(forms: Collection[Form], use: Use) -> bool:
 
 
 @dataclass
-class Tally:
+class TextCounts:
     """How many rows hold each text.
 
     Past `MOST_TEXTS` it keeps only some with the smallest hashes (a bottom-k sketch): a sample that
@@ -78,12 +78,12 @@ class Tally:
     is_complete: bool = True
 
     @classmethod
-    def of(cls, column: convert.Texts) -> "Tally":
+    def of(cls, column: convert.Texts) -> "TextCounts":
         tally = cls(totals(column.texts, column.counts()), set(column.orders), column.is_ordinal)
         tally._prune()
         return tally
 
-    def __iadd__(self, other: "Tally") -> Self:
+    def __iadd__(self, other: "TextCounts") -> Self:
         for text, count in other.counts.items():
             self.counts[text] = self.counts.get(text, 0) + count
         self.orders |= other.orders

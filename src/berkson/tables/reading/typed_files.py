@@ -14,7 +14,7 @@ from berkson.tables.reading.columns import label
 from berkson.tables.reading.file import File
 from berkson.tables.reading.frames import ArrowTable, arrow_columns, predictor_names, series_cells
 from berkson.tables.reading.names import Header
-from berkson.tables.reading.part import Batch, Cells, Labelled, Part, batch_rows
+from berkson.tables.reading.part import Batch, Cells, LabelledCodes, Part, batch_rows
 
 _STATISTICS_FORMATS = {"dta": "Stata", "sav": "SPSS", "sas7bdat": "SAS", "xport": "SAS transport"}
 
@@ -101,7 +101,7 @@ class StatisticsFile(Part):
         }
         by_number = {code: text for code, text in labels.items() if isinstance(code, int | float)}
         if by_number and series.dtype.kind in "fiu":
-            return Labelled(series.to_numpy(np.float64, na_value=np.nan), by_number)
+            return LabelledCodes(series.to_numpy(np.float64, na_value=np.nan), by_number)
         # Text may have labels too. Those of a date or time name single values, and it stays a date.
         by_text = {code: text for code, text in labels.items() if isinstance(code, str)}
         return series_cells(series.map(lambda code: by_text.get(code, code)) if by_text else series)

@@ -17,7 +17,7 @@ from berkson.tables.reading.levels import match_levels, problems_by_row, quoted
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
 from berkson.tables.reading.numerals import BOOLEANS, Numeral, decimal_mark, parse_numeral
 from berkson.tables.reading.options import Conventions
-from berkson.tables.reading.part import Cells, Labelled
+from berkson.tables.reading.part import Cells, LabelledCodes
 
 DAYS = "days"  # the one unit of durations, so that any two can be compared
 
@@ -33,7 +33,7 @@ def read_as(
     if conventions.na is not None and conventions.na != kind.na:
         kind = replace(kind, na=(*(kind.na or ()), *conventions.na))
     if kind.levels is not None:
-        if isinstance(cells, Labelled) and not set(cells.labels.values()) & set(kind.levels):
+        if isinstance(cells, LabelledCodes) and not set(cells.labels.values()) & set(kind.levels):
             cells = cells.codes
         column = convert.distinct_texts(cells)
         return match_levels(column.codes, column.texts, kind, conventions.decimal)

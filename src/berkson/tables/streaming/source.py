@@ -19,7 +19,7 @@ from berkson.tables.reading.options import Conventions, ReadOptions
 from berkson.tables.reading.part import Part
 from berkson.tables.reading.runs import Inferred
 from berkson.tables.reading.source import ReadingKey, Source
-from berkson.tables.reading.summary import MOST_TEXTS, Form, Tally, is_refused, needs_texts
+from berkson.tables.reading.summary import MOST_TEXTS, Form, TextCounts, is_refused, needs_texts
 from berkson.tables.reading.values import hashed, read_as
 from berkson.tables.streaming.digests import Profile
 from berkson.tables.streaming.pieces import Piece
@@ -91,7 +91,7 @@ class StreamedSource(Source, ABC):
         self.load([], [name for name, use in texts if self._has_lost_text(name, use.categorical)])
         counted = [key for key in texts if not is_refused(forms[key[0]], key[1])]
         sums = self._pieces.map_sum(_tallies, [name for name, _ in counted]) if counted else []
-        tallies = dict.fromkeys(texts, Tally()) | dict(zip(counted, sums, strict=True))
+        tallies = dict.fromkeys(texts, TextCounts()) | dict(zip(counted, sums, strict=True))
         common = self._common_conventions
         verdicts = {key: judge(forms[key[0]], tallies.get(key), common, key[1]) for key in keys}
         numeric = {key: each for key, each in verdicts.items() if not each.digest}
@@ -129,10 +129,10 @@ def _outline(piece: Piece) -> Piece:
 
 
 def _tallies(piece: Piece, names: list[str]) -> Several:
-    tallies = Several(Tally.of(convert.distinct_texts(piece.cells[name])) for name in names)
+    tallies = Several(TextCounts.of(convert.distinct_texts(piece.cells[name])) for name in names)
     for name, tally in zip(names, tallies, strict=True):
         if name in piece.keeps_names:
-            tally += Tally(piece.cells[name].markers)
+            tally += TextCounts(piece.cells[name].markers)
     return tallies
 
 
