@@ -87,3 +87,14 @@ def test_a_probit_summary_leaves_blank_what_it_says_it_does():
     text = str(berkson.fit("y ~ x + twice", data, link="probit").summary())
     assert "Left blank for 'x'" in text
     assert " to " not in next(line for line in text.splitlines() if line.startswith("x "))
+
+
+def test_a_plateau_earns_a_warning():
+    with pytest.warns(berkson.SeparationWarning, match="within rounding"):
+        berkson.fit("y ~ x + rare", on_a_plateau([0]), link="probit")
+
+
+def test_an_ordinal_model_aliases_no_level_for_want_of_an_intercept():
+    data = flagged(4).assign(site=np.arange(120) % 3)
+    bare, usual = (berkson.fit(f"y ~ {one} + C(site)", data, ordered=True) for one in "01")
+    assert not bare.aliased and bare.coef.equals(usual.coef)

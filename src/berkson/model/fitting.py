@@ -67,7 +67,7 @@ def fit(
             pair, else the larger number, else the later label if it is also the rarer.
         baseline: The class that the others are compared with.
         method: "ml" for maximum likelihood, "firth" for Firth's estimate, or "auto" for Firth's
-            only where the data are separated, or within rounding of it.
+            only where the data are separated.
         penalty: "ridge" or "lasso", tuned by cross-validation, or a `berkson.Penalty`.
         counts: A column; each row stands for this many identical rows.
         weights: A column of sampling weights. Errors then come from the sandwich.
@@ -118,7 +118,7 @@ def fit(
         except ConvergenceError:
             _refuse_sentinels(sample, source)  # the likelier cause, if there is one
             raise
-    if method != "firth" and (model.separation is not None or model.method == "firth"):
+    if method != "firth" and (model.separation is not None or wording.PLATEAU in model.notices):
         warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
     return model
 
@@ -180,8 +180,10 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
     )
     if isinstance(found.details, Maximum):
         model = _with_inference(model, sample, found.details)
-    notices = (*wording.notices(model), *tiny_levels(model), *found.notices, *sample.notices)
-    return replace(model, notices=notices)
+    notices = [*wording.notices(model), *tiny_levels(model), *found.notices, *sample.notices]
+    if isinstance(found.details, Maximum) and found.details.on_plateau:
+        notices.insert(model.separation is not None, wording.PLATEAU)
+    return replace(model, notices=tuple(notices))
 
 
 def _with_inference(model: Model, sample: Sample | StreamedSample, maximum: Maximum) -> Model:

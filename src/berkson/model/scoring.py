@@ -65,7 +65,9 @@ def predict(
                 "memory. Call compute() first, or ask for statistic='score'."
             )
         each = partial(predict, model, interval=interval, reasons=reasons, question=question)
-        return data.map_partitions(each, meta=each(data._meta))
+        from dask.dataframe.dispatch import make_meta
+
+        return data.map_partitions(each, meta=each(make_meta(data)))
     source = open_source(data)
     result = score(model, source, interval, question)
     for notice in source.notices:

@@ -15,6 +15,11 @@ _WHY = {
     "larger": " (the larger number)",
     "rarer": " (the rarer class; choose another with positive=)",
 }
+PLATEAU = (
+    "The data are within rounding of being separated: some coefficients rest only on rows that "
+    "are predicted with certainty. Their estimates mean nothing, and their errors are vast or, if "
+    "robust, unreliable. The others hold. Drop those terms, or pass penalty='ridge'."
+)
 
 
 def event_sentence(model: Fitted) -> str:
@@ -104,11 +109,6 @@ def result_in_words(statistic: float, df: int, p: float) -> str:
 def notices(model: Fitted) -> list[str]:
     """What the reader must know about the estimates, separation first."""
     found = [] if model.separation is None else [_separation(model)]
-    if not found and model.method == "firth" != model.settings.method:
-        found.append(
-            "The data are within rounding of being separated, so no maximum-likelihood estimate "
-            f"can be trusted. These estimates have {model.scale.firth} penalty."
-        )
     for name, sources in list(model.aliased.items())[:10]:
         found.append(f"{name!r} is aliased and has no coefficient: it {_repeats(model, sources)}.")
     if len(model.aliased) > 10:

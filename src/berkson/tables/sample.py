@@ -91,7 +91,7 @@ class Sample(HasRecipe):
             family,
             weights=self.case_weights,
             offset=self.offset,
-            intercept=self.design.intercept or self.outcome.ordered,
+            intercept=self.design.intercept,
         )
 
     def relearnt(self, frequencies: Array) -> "Sample":
@@ -162,6 +162,8 @@ def training_pieces(
     """Learn from sums over the pieces of the data, of which a table in memory has one."""
     formula, table = read_for_fit(text, source, roles, choices.listed)
     choices.check(formula.outcome, table, roles)
+    if choices.is_ordinal:  # the thresholds are an intercept, so a factor needs its reference level
+        formula = replace(formula, intercept=True)
     labels_only = None if roles.cluster in formula.predictors else roles.cluster
     tables = source.pieces_of(table, labels_only)
     groups, remarks = read_groups(source, outline(text).group_columns)

@@ -40,8 +40,7 @@ class StreamedSample(HasRecipe):
     memory: int
 
     def dataset(self, family: Family) -> Dataset:
-        intercept = self.design.intercept or self.outcome.ordered
-        return StoredDataset(self.shards, family, intercept, self.memory)
+        return StoredDataset(self.shards, family, self.design.intercept, self.memory)
 
 
 def stream_sample(
