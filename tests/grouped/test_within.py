@@ -17,10 +17,11 @@ from berkson.engine.families.binary import binary_family
 from berkson.engine.families.links import LINKS
 from berkson.errors import InputError
 from berkson.inference.grouped.absorbed import fit_absorbed
-from berkson.inference.grouped.conditional import fit_conditional, shares_of_sets
+from berkson.inference.grouped.conditional import fit_conditional
 from berkson.inference.grouped.within import LeftOut
 from berkson.inference.variance import VARIANCES
 from berkson.inference.variance.protocol import Units
+from berkson.model.grouped.conditional import shares_of_sets
 
 HERE = Path(__file__).parent
 R = json.loads((HERE / "expected.json").read_text())

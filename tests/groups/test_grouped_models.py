@@ -379,3 +379,24 @@ def test_more_groups_than_a_factor_may_have_levels():
     model = berkson.fit("y ~ x | g", data)
     assert model.coef["x"] == pytest.approx(2 * berkson.fit("y ~ x + strata(g)", data).coef["x"])
     assert model.predict(data).notna().sum() == model.nobs
+
+
+@pytest.mark.parametrize("terms", ["x + flag", "0 + x + flag"])
+def test_marginal_effects_are_on_the_average_risk(terms):
+    data = panel(sd=1.5).assign(flag=lambda d: (d.z > 0) * 1)
+    model = berkson.fit(f"y ~ {terms} + (1 | g)", data)
+    found = model.marginal_effects(data)
+    up, down = (model.predict(data.assign(x=data.x + h), groups="average") for h in (1e-5, -1e-5))
+    assert found.effect["x"] == pytest.approx((up - down).mean() / 2e-5)
+
+    def change(parameters):
+        *intercept, slope, flag, variance = parameters
+        effects = np.linspace(-9, 9, 361)
+        scores = sum(intercept) + slope * data.x.values[:, None] + variance**0.5 * effects
+        return np.mean((expit(scores + flag) - expit(scores)) @ norm.pdf(effects)) * 0.05
+
+    top = np.r_[model.coef, model.variances.variance]
+    gradient = [(change(top + h) - change(top - h)) / 2e-5 for h in 1e-5 * np.eye(len(top))]
+    slopes, term = model.covariance_root[model.reported[0]], model.groups.factors[0].random
+    error = np.linalg.norm(gradient @ np.vstack([slopes, term.variance_root[0]]))
+    assert found.loc["flag", ["effect", "se"]].tolist() == pytest.approx([change(top), error])

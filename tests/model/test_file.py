@@ -38,6 +38,8 @@ ROW = {"age": 20, "lwt": 120, "race": "white", "smoke": 1, "ftv": 1, "ptl": 0, "
 
 
 def all_fields(value):
+    if isinstance(value, tuple):
+        return list(map(all_fields, value))
     if not is_dataclass(value):
         return value
     return {field.name: all_fields(getattr(value, field.name)) for field in fields(value)}
@@ -67,7 +69,8 @@ def test_saved_samples_still_load_and_predict(folder, kind):
     expected = np.array(strictly(folder / "predictions.json")[kind], dtype=float)
     np.testing.assert_allclose(predictions(model, kind)[:4], expected, rtol=1e-12)
     assert "Intercept" in str(model.summary()) or "Intercept" not in model.names
-    assert training_sample(model.recipe, data_of(kind)).nobs == model.nobs
+    uninformative = sum(model.rows.left_out.values()) if model.is_within_groups else 0
+    assert training_sample(model.recipe, data_of(kind)).nobs == model.nobs + uninformative
 
 
 def without_prose(content):
@@ -79,7 +82,7 @@ def test_the_published_schema_is_current():
     assert without_prose(schema()) == without_prose(SCHEMA)
 
 
-@pytest.mark.parametrize("kind", ["features", "cloglog", "ordinal"])
+@pytest.mark.parametrize("kind", ["features", "cloglog", "ordinal", "conditional", "mixed_slopes"])
 def test_a_new_process_predicts_the_same_without_the_heavy_libraries(kind, tmp_path):
     fitted(kind).save(tmp_path / "model.json")
     data_of(kind).to_csv(tmp_path / "data.csv", index=False)

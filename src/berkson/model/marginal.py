@@ -16,6 +16,7 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.inference.contrasts import contrast
 from berkson.inference.effects import mean_probabilities, mean_slope, mean_slopes
+from berkson.inference.grouped.mixed_records import normal_rule
 from berkson.inference.relations import null_space_of
 from berkson.inference.tails import check_level
 from berkson.model import steps
@@ -37,7 +38,10 @@ class _Effect(NamedTuple):
 
 
 def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> Any:
-    require_ungrouped(model, "Marginal effects")
+    if model.is_within_groups:
+        require_ungrouped(model, "Marginal effects")
+    if model.outcome.ordered or any(term.terms for term in model.group_terms):
+        require_ungrouped(model, "With ordered classes or random slopes, marginal effects")
     require_finite(model, "Marginal effects")
     if model.design.sparse_columns:
         raise InputError("Marginal effects need named columns, which a LIBSVM file does not have.")
@@ -51,6 +55,8 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
         sample = training_sample(model.recipe, data)
         if model.outcome.ordered:
             effects = list(_ordinal_effects(model, sample, discrete))
+        elif model.groups is not None:
+            effects, variance_root = _population_effects(model, sample, discrete)
         else:
             effects = list(_Averager(sample, model.family, model.scoring_coef).effects(discrete))
     prefixes = [""] if model.positive is not None else [f"{c}:" for c in model.outcome.classes]
@@ -61,6 +67,9 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
         basis = revisit(model, data, "Marginal effects")[1].basis
         estimates = replace(estimates, null_space=null_space_of(basis))
     found = contrast(estimates, table[:, 0], table[:, 1:], level)
+    if model.groups is not None:
+        errors = np.linalg.norm(table[:, 1:] @ model.covariance_root + variance_root, axis=1)
+        found = replace(found, se=np.where(np.isnan(found.se), np.nan, errors))
     reasons = [
         effect.reason or (_IMPOSSIBLE if np.isnan(value) else reason)
         for (_, effect), value, reason in zip(
@@ -72,6 +81,28 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
     texts = {"kind": [effect.kind for _, effect in rows], "reason": reasons}
     index = pd.Index([prefixes[k] + effect.label for k, effect in rows], name="term")
     return pd.DataFrame({**columns, **texts}, index, copy=False)
+
+
+def _population_effects(
+    model: Fitted, sample: Sample, discrete: bool
+) -> tuple[list[_Effect], Array]:
+    """Averaged over the random intercepts too; and their variances' part in each error's root."""
+    assert model.groups is not None
+    terms = [factor.random for factor in model.groups.factors if factor.random]
+    sd = float(np.linalg.norm([term.sd[0] for term in terms]))
+    nodes, weights = normal_rule(sd)
+    offset = np.zeros(len(sample.y)) if sample.offset is None else sample.offset
+    moved = (replace(sample, offset=offset + sd * node) for node in nodes)
+    by_node = [
+        list(_Averager(s, model.family, model.scoring_coef).effects(discrete)) for s in moved
+    ]
+    sums = np.array([[effect.sums[0] for effect in effects] for effects in by_node])
+    sums = sums.reshape(len(nodes), -1, 1 + model.n_columns)
+    # By Stein's lemma, from the derivative in the intercept.
+    by_variance = (weights * nodes) @ sums[:, :, 1] / (2 * sd or 1.0)
+    means = zip(by_node[0], np.tensordot(weights, sums, 1), strict=True)
+    root = np.outer(by_variance, sum(term.variance_root[0, 0] for term in terms))
+    return [effect._replace(sums=mean[None]) for effect, mean in means], root
 
 
 def _ordinal_effects(model: Fitted, sample: Sample, discrete: bool) -> Iterator[_Effect]:

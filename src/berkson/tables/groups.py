@@ -72,7 +72,7 @@ def groups_of(columns: Sequence[Factor], rows: Array | slice = slice(None)) -> G
         return Groups(joint, GroupNames((columns[0].levels[: len(present)],)))
     codes = np.append(np.cumsum(present) - 1, -1)[joint]
     labels = (
-        [column.levels[code] for code in part[member[:-1][present]].tolist()]
+        tuple(map(column.levels.__getitem__, part[member[:-1][present]].tolist()))
         for column, part in zip(columns, parts, strict=True)
     )
     return Groups(codes, GroupNames(tuple(labels)))

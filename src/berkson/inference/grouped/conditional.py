@@ -42,15 +42,6 @@ def fit_conditional(
     return fit_within(_Conditional, data, [sets], start, held)
 
 
-def shares_of_sets(scores: Array, sets: Array) -> Array:
-    """Each row's chance of being the case, were its set to have one."""
-    top = np.full(sets.max(initial=0) + 1, -np.inf)
-    np.maximum.at(top, sets, scores)
-    odds = np.exp(scores - top[sets])
-    shares: Array = odds / np.bincount(sets, odds)[sets]
-    return shares
-
-
 def _check_constant(values: Array, sets: Array, rows: Array, name: str) -> None:
     member = np.zeros(sets.max() + 1, np.intp)
     member[sets[rows]] = rows

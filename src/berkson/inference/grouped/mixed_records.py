@@ -107,21 +107,25 @@ class MixedFit:
         return "laplace" if self.points == 1 else "quadrature"
 
 
-def average_risk(link: Link, scores: Array, variances: Array | float) -> tuple[Array, Array, Array]:
-    """The mean risk over a normal effect, and its derivatives in the score and in the variance.
+def normal_rule(sd: float) -> tuple[Array, Array]:
+    """Standard normal nodes and weights, for the mean of a risk whose score has this sd or less.
 
     The trapezoidal rule converges geometrically here. Unlike Gauss-Hermite's nodes, its spacing
     can follow the link's own scale however large the variance is.
     """
-    sd = np.sqrt(variances)
-    largest = float(np.nanmax(sd, initial=0.0))
-    spacing = 0.35 / max(largest, 0.5)
+    spacing = 0.35 / max(sd, 0.5)
     # A rare event's risk comes mostly from groups that lie about `sd` deviations out.
-    count = math.ceil((7.5 + min(largest, 8.0)) / spacing)
+    count = math.ceil((7.5 + min(sd, 8.0)) / spacing)
     nodes = spacing * np.arange(-count, count + 1)
     weights = np.exp(-0.5 * nodes**2)
+    return nodes, weights / weights.sum()
+
+
+def average_risk(link: Link, scores: Array, variances: Array | float) -> tuple[Array, Array, Array]:
+    """The mean risk over a normal effect, and its derivatives in the score and in the variance."""
+    sd = np.sqrt(variances)
     sums = np.zeros((3, *np.broadcast_shapes(np.shape(scores), np.shape(sd))))
-    for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+    for node, weight in zip(*normal_rule(float(np.nanmax(sd, initial=0.0))), strict=True):
         moved = np.atleast_1d(scores + sd * node)
         sums += weight * np.reshape([link.probability(moved), *link.density(moved)], sums.shape)
     return np.minimum(sums[0], 1.0), sums[1], sums[2] / 2

@@ -156,7 +156,8 @@ class Search:
         top, width = self.top, self._width
         with np.errstate(over="ignore", under="ignore"):
             parts = parallel_map(lambda part: part.coefficient_information(), top.parts)
-        axes = np.linalg.qr(self.root[::-1].T, mode="r").T[::-1, ::-1].copy()  # upper triangular
+        lower = np.asarray(np.linalg.qr(self.root[::-1].T, mode="r")).T
+        axes = lower[::-1, ::-1].copy()  # upper triangular
         reach = np.linalg.norm(axes[width:, width:], axis=0) / max(top.largest_sd, 1.0)
         axes[:, width:] /= np.maximum(reach, 1.0)
         block, estimated = np.sum(parts, axis=0)

@@ -70,7 +70,7 @@ def groups_from_file(file: records.ModelFile, recipe: Recipe) -> GroupResults | 
                 _array(each, len(own.labels[0]), k)
                 for each in (own.values, own.errors, own.null_values)
             )
-            effects = GroupEffects(GroupNames(tuple(own.labels)), *arrays)
+            effects = GroupEffects(GroupNames(tuple(map(tuple, own.labels))), *arrays)
             _require(not is_mixed or np.isfinite(effects.values).all())
         counts = factor.n_groups, factor.n_without_events, factor.n_with_only_events
         factors.append(FactorResults(*counts, random, effects))

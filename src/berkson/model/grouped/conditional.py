@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.model.fitted import Fitted
 from berkson.model.grouped import within
@@ -65,8 +66,6 @@ def needs_groups(model: Fitted, question: Question, has_interval: bool) -> bool:
 
 
 def score(model: Fitted, rows: Rows, question: Question, level: float | None) -> GroupScores:
-    from berkson.inference.grouped.conditional import shares_of_sets
-
     if question:
         if model.separation is not None:
             raise InputError("These data are separated, so the scores have no finite estimate.")
@@ -81,6 +80,15 @@ def score(model: Fitted, rows: Rows, question: Question, level: float | None) ->
     reasons = {f"{name}: missing": sets < 0, within.UNDETERMINED: np.isin(sets, sets[moved])}
     notes = {"a share among the rows of its set that have a score": np.isin(sets, sets[~usable])}
     return replace(within.blanked(rows.scores, shares, reasons), notes=notes)
+
+
+def shares_of_sets(scores: Array, sets: Array) -> Array:
+    """Each row's chance of being the case, were its set to have one."""
+    top = np.full(sets.max(initial=0) + 1, -np.inf)
+    np.maximum.at(top, sets, scores)
+    odds = np.exp(scores - top[sets])
+    shares: Array = odds / np.bincount(sets, odds)[sets]
+    return shares
 
 
 def describe(model: Fitted, level: float) -> Description:

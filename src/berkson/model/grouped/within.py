@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import Dataset
 from berkson.errors import InputError
 from berkson.inference.estimability import NullSpace
 from berkson.inference.variance import VARIANCES
@@ -21,6 +20,7 @@ from berkson.present.records import Column, Table
 from berkson.tables.formula.terms import quote_name
 
 if TYPE_CHECKING:
+    from berkson.engine.dataset import Dataset
     from berkson.inference.grouped.within import GroupedFit
     from berkson.tables.sample import Sample
 
@@ -36,7 +36,7 @@ def check(settings: Settings) -> None:
         )
 
 
-def dataset(sample: "Sample", settings: Settings) -> Dataset:
+def dataset(sample: "Sample", settings: Settings) -> "Dataset":
     if sample.outcome.ordered:
         raise InputError(
             "An ordinal model cannot have strata or absorbed factors. Write the groups as "
@@ -109,7 +109,7 @@ def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str)
     )
 
 
-def _null_space(data: Dataset, found: "GroupedFit") -> NullSpace | None:
+def _null_space(data: "Dataset", found: "GroupedFit") -> NullSpace | None:
     """For contrasts between rows of one group, in which the groups' part of a relation cancels."""
     by_column = {int(np.flatnonzero(row)[-1]): row for row in found.relations}
     if not (columns := [column for column in found.aliased if column in by_column]):
