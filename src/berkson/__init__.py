@@ -65,6 +65,9 @@ def __getattr__(name: str) -> Any:
         return import_module("berkson.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'berkson' has no attribute {name!r}")
+    if _HOMES[name].startswith("estimators."):
+        # From deeper in the call stack, this import can take 14,000 more page faults.
+        import sklearn.linear_model  # noqa: F401
     globals()[name] = getattr(import_module(f"berkson.{_HOMES[name]}"), name)
     return globals()[name]
 
