@@ -343,6 +343,11 @@ def test_what_has_no_meaning_is_refused_by_name(formula, options, message):
 def test_a_factor_with_thousands_of_levels_is_pointed_to_absorption():
     with pytest.raises(InputError, match=r"4,500 levels.*y ~ x \| g"):
         berkson.fit("y ~ x + C(g)", panel(4500, 4))
+    data = panel(1500, 4).assign(h=np.arange(6000) % 1499)
+    with pytest.raises(InputError, match=r"y ~ x \| g \+ h,"):
+        berkson.fit("y ~ x + C(g) + C(h)", data)
+    with pytest.raises(InputError, match=r"y ~ x \| g:t,"):
+        berkson.fit("y ~ x + C(g):C(t)", data)
 
 
 @pytest.mark.parametrize("groups", ["+ strata(g)", "| g", "+ (1 | g)"])

@@ -13,6 +13,7 @@ from berkson.tables.learning.predictors import is_named_as_identifier, kind_of_t
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.outcome import Outcome
+from berkson.tables.wording import listing
 
 MANY_CLASSES = 20  # up to this, whole numbers and labels are taken for classes without question
 _CLASS_WORDS = frozenset(["category", "class", "code", "species", "topic", "type"])
@@ -21,6 +22,7 @@ _MEASURE_WORDS = frozenset([
     "length", "minute", "month", "percent", "price", "quantity", "score", "second", "size", "time",
     "total", "week", "weight", "year",
 ])  # fmt: skip
+_LARGE_FACTOR = 200  # levels
 _SURELY_FITS = 50e6  # bytes; not worth asking the system about
 
 
@@ -111,16 +113,25 @@ def check_size(
 
 
 def _refuse_large_factors(design: Design) -> None:
-    for name, n_levels in plain_factors(design).items():
-        if n_levels > limits.UNPENALISED_LEVELS:
-            column = quote_name(name)
-            raise InputError(
-                f"Column {name!r} has {n_levels:,} levels, and an unpenalised fit gives at most "
-                f"{limits.UNPENALISED_LEVELS:,} of them a coefficient each. Absorb it, as in "
-                f"y ~ x | {column}, for the same slopes at once. Or write (1 | {column}) for "
-                f"random effects, strata({column}) for matched sets, or pass penalty='ridge' "
-                "(--penalty)."
-            )
+    """Factors and their interactions, alone or together."""
+    if design.n_columns < limits.UNPENALISED_LEVELS // 2:
+        return
+    features = {feature.label: feature for feature in design.features}
+    sizes = {
+        ":".join(map(quote_name, design.term_variables[term.label])): len(columns) + 1
+        for term in design.terms
+        if len(columns := design.term_columns[term.label]) > _LARGE_FACTOR
+        and all(features[label].reference is not None for label in term.features)
+    }
+    if (n_levels := sum(sizes.values())) > limits.UNPENALISED_LEVELS:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise InputError(
+            f"There are {n_levels:,} levels in {listing(list(sizes))}, and an unpenalised fit "
+            f"gives at most {limits.UNPENALISED_LEVELS:,} a coefficient each. Absorb them, as in "
+            f"y ~ x | {' + '.join(sizes)}, for the same slopes at once. Or write (1 | {largest}) "
+            f"for random effects, strata({largest}) for matched sets, or pass penalty='ridge' "
+            "(--penalty)."
+        )
 
 
 def plain_factors(design: Design) -> dict[str, int]:
