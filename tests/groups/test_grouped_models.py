@@ -346,7 +346,7 @@ def test_a_factor_with_thousands_of_levels_is_pointed_to_absorption():
     data = panel(1500, 4).assign(h=np.arange(6000) % 1499)
     with pytest.raises(InputError, match=r"y ~ x \| g \+ h,"):
         berkson.fit("y ~ x + C(g) + C(h)", data)
-    with pytest.raises(InputError, match=r"y ~ x \| g:t,"):
+    with pytest.raises(InputError, match=r"y ~ x \| (g:t|t:g),"):
         berkson.fit("y ~ x + C(g):C(t)", data)
 
 
