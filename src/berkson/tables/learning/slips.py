@@ -91,8 +91,8 @@ def check_size(
     n_scores = 1 if outcome.ordered else outcome.n_classes - 1
     n_parameters = (design.intercept + design.n_columns) * n_scores
     n_rows = max(census.outcomes.result()[1].sum(), census.n_trials)
-    if unpenalised and outcome.n_classes == 2 and not outcome.ordered:
-        _refuse_large_factors(design)
+    can_absorb = unpenalised and outcome.n_classes == 2 and not outcome.ordered
+    advice = _on_large_factors(design) if can_absorb else ""
     if unpenalised and n_parameters > min(limits.PARAMETERS, max(n_rows, census.account.n_used)):
         problem = (
             f" and the data only {n_rows:,.0f} usable rows, so no unpenalised estimate exists"
@@ -101,8 +101,10 @@ def check_size(
         )
         raise InputError(
             f"The model has {n_parameters:,} parameters{problem}.{_widest(design)} "
-            "Pass penalty='ridge' or penalty='lasso' (--penalty), or use fewer terms."
+            + (advice or "Pass penalty='ridge' or penalty='lasso' (--penalty), or use fewer terms.")
         )
+    if advice:
+        raise InputError(advice)
     derived = max(0, design.n_numeric_columns - len(design.predictors))
     needed = 8 * (n_parameters + in_memory * census.account.n_used * derived)
     if needed > _SURELY_FITS and needed > (free := 2 * default_memory()):
@@ -112,10 +114,10 @@ def check_size(
         )
 
 
-def _refuse_large_factors(design: Design) -> None:
-    """Factors and their interactions, alone or together."""
+def _on_large_factors(design: Design) -> str:
+    """What to do if factors and their interactions, alone or together, have too many levels."""
     if design.n_columns < limits.UNPENALISED_LEVELS // 2:
-        return
+        return ""
     features = {feature.label: feature for feature in design.features}
     sizes = {
         ":".join(map(quote_name, design.term_variables[term.label])): len(columns) + 1
@@ -125,13 +127,14 @@ def _refuse_large_factors(design: Design) -> None:
     }
     if (n_levels := sum(sizes.values())) > limits.UNPENALISED_LEVELS:
         largest = max(sizes, key=sizes.__getitem__)
-        raise InputError(
+        return (
             f"There are {n_levels:,} levels in {listing(list(sizes))}, and an unpenalised fit "
             f"gives at most {limits.UNPENALISED_LEVELS:,} a coefficient each. Absorb them, as in "
             f"y ~ x | {' + '.join(sizes)}, for the same slopes at once. Or write (1 | {largest}) "
             f"for random effects, strata({largest}) for matched sets, or pass penalty='ridge' "
             "(--penalty)."
         )
+    return ""
 
 
 def plain_factors(design: Design) -> dict[str, int]:
