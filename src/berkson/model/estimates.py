@@ -118,10 +118,10 @@ def iqr_table(model: Fitted, found: Coefficients) -> Table:
         if variable.kind == "number" and variable.quantiles is not None and name in in_terms
     }
     quartiles = {name: pair for name, pair in quartiles.items() if pair[0] < pair[1]}
-    changes = list(odds_ratios_between(found, [(name, *pair) for name, pair in quartiles.items()]))
+    moves = list(odds_ratios_between(found, [(name, *pair) for name, pair in quartiles.items()]))
     for k in np.flatnonzero(model.reported.any(axis=1)).tolist():
-        for (name, pair), change in zip(quartiles.items(), changes, strict=True):
-            shown = change.ratios if ratio or change.logs is None else change.logs
+        for (name, pair), change in zip(quartiles.items(), moves, strict=True):
+            shown = change.ratios if ratio else change.logs
             rows.append((qualified(model, k, name), *pair, Estimate(*shown[k].tolist())))
     interacting = any(len(names) > 1 for names in design.term_variables.values())
     note = "Where variables interact, the others are at their median or commonest level."
@@ -133,7 +133,7 @@ def iqr_table(model: Fitted, found: Coefficients) -> Table:
     ]
     title = f"{ratio.capitalize()}s" if ratio else f"Changes in the {model.scale.score}"
     title += " per interquartile range"
-    reasons = zip(quartiles, (change.reason for change in changes), strict=True)
+    reasons = zip(quartiles, (change.reason for change in moves), strict=True)
     notes = [note] * interacting + reason_notes(reasons)
     return Table(f"iqr_{key}s", title, columns_shown, rows, notes)
 
@@ -165,7 +165,8 @@ class Change(NamedTuple):
     columns: Array  # those that move, among the 1 + p
     ratios: Array  # (K, 3): the link's ratio and its limits
     reason: str  # for any that are NaN
-    logs: Array | None = None  # (K, 3): the change in the linear predictor, and its limits
+    logs: Array  # (K, 3): the change in the linear predictor, and its limits
+    tests: Array = np.empty((0, 3))  # (K, 3): its standard error, p-value and degrees of freedom
 
 
 def odds_ratios_between(found: Coefficients, pairs: list[tuple[str, Any, Any]]) -> Iterator[Change]:
@@ -177,21 +178,23 @@ def odds_ratios_between(found: Coefficients, pairs: list[tuple[str, Any, Any]]) 
         for position, (name, low, high) in enumerate(batch):
             settings[name][2 * position : 2 * position + 2] = low, high
         X = design.matrix_at(settings).toarray()
-        yield from _changes(found, np.column_stack([np.zeros(len(batch)), X[1::2] - X[::2]]))
+        yield from changes(found, np.column_stack([np.zeros(len(batch)), X[1::2] - X[::2]]))
 
 
-def _changes(found: Coefficients, differences: Array) -> Iterator[Change]:
+def changes(found: Coefficients, differences: Array) -> Iterator[Change]:
+    """For each of these (count, 1 + p) differences between two rows of the design."""
     model, estimates = found.model, found.model.inference
     by_class = [
         contrast(estimates.of_class(k, len(coef)), differences @ coef, differences, found.level)
         for k, coef in enumerate(model.scoring_coef[:, : model.n_columns])
     ]
     wald = np.array([[each.value, *each.limits] for each in by_class]).transpose(2, 0, 1)
+    tests = np.array([np.broadcast_arrays(c.se, c.p, c.df) for c in by_class]).transpose(2, 0, 1)
     reasons = np.array([each.reasons for each in by_class]).T
     infinite = np.zeros(model.estimates.shape, dtype=bool)
     if is_infinite(model) and model.separation is not None:
         infinite = model.separation.signs != 0
-    for difference, logs, own in zip(differences, wald, reasons.tolist(), strict=True):
+    for difference, logs, test, own in zip(differences, wald, tests, reasons.tolist(), strict=True):
         columns, reason = np.flatnonzero(difference), max(own, key=len)
         if not len(columns):
             logs[:], reason = np.nan, "No column changes between these values."
@@ -200,6 +203,7 @@ def _changes(found: Coefficients, differences: Array) -> Iterator[Change]:
         elif len(columns) == 1 and not np.isnan(logs[:, 0]).any():  # it may have profile limits
             size = difference[columns[0]]
             logs = size * found.values[[0, 4, 5] if size > 0 else [0, 5, 4], :, columns[0]].T
+            test[:, :2] = found.values[[1, 3], :, columns[0]].T * [abs(size), 1]
         elif (unbounded := infinite[:, columns].any(axis=1)).any():
-            logs[unbounded], reason = np.nan, reason or NOT_FINITE
-        yield Change(columns, model.scale.ratios(logs.T).T, reason, logs)
+            logs[unbounded], test[unbounded], reason = np.nan, np.nan, reason or NOT_FINITE
+        yield Change(columns, model.scale.ratios(logs.T).T, reason, logs, test)

@@ -3,6 +3,7 @@
 Inference is imported when it is asked for: it brings SciPy, which loading and scoring do without.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ from berkson.present.records import Document
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from berkson.model.hypotheses import Hypothesis
 
 
 class Model(Fitted):
@@ -120,6 +123,48 @@ class Model(Fitted):
 
         self.scale.require_ratios()
         return estimates.iqr_table(self, estimates.coefficients(self, data, level)).to_frame()
+
+    def contrast(
+        self,
+        variable: str,
+        values: Any = None,
+        against: Any = None,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        per: float | None = None,
+        level: float = 0.95,
+        data: Any = None,
+    ) -> "pd.DataFrame":
+        """Odds ratios of `values` of a variable `against` one, through all of its terms.
+
+        By default each level is set against the reference, and a number's upper quartile against
+        its lower; `per=10` is for 10 units. There is a row for each level of `by` and each value.
+        Other variables are `at` the values given, or at their median or commonest level.
+        Columns estimate and se (in log odds), odds_ratio, lower, upper, p and against.
+        With `data`, a contrast of one coefficient has the limits of `conf_int(data)`.
+        """
+        from berkson.model.contrasts import contrast_frame
+
+        return contrast_frame(self, variable, values, against, by, at, per, level, data)
+
+    def hypothesis(self, equations: str, level: float = 0.95) -> "Hypothesis":
+        """Wald's joint test of linear equations in the names of `coef`, such as "a = b, c = 0".
+
+        The result has `statistic`, `df` and `p`, and in `estimates` a row for each equation.
+        """
+        from berkson.model import hypotheses
+
+        return hypotheses.hypothesis(self, equations, level)
+
+    def variable_tests(self) -> "pd.DataFrame":
+        """Wald tests of each variable: "overall", of its "nonlinear" part, and of "interaction".
+
+        Columns df, statistic and p, by variable and test.
+        """
+        from berkson.model import hypotheses
+
+        return hypotheses.variable_tests(self)
 
     def term_tests(self, data: Any = None, test: str | None = None) -> "pd.DataFrame":
         """Columns df, statistic and p for dropping each term that no interaction contains.
