@@ -20,6 +20,7 @@ _HOMES = {
     "load": "model.model",
     "logistic_path": "estimators.path",
     "open_source": "tables.opening",
+    "pool": "model.imputation.pooling",
     "report": "report_page.page",
     "validate": "assess.validation",
 }
@@ -40,6 +41,7 @@ __all__ = [
     "logistic_path",
     "open_source",
     "plot",
+    "pool",
     "report",
     "validate",
 ]
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
     from berkson.estimators.logistic_cv import LogisticRegressionCV
     from berkson.estimators.path import logistic_path
     from berkson.model.fitting import fit
+    from berkson.model.imputation.pooling import pool
     from berkson.model.model import Model, load
     from berkson.model.penalised import Penalty
     from berkson.report_page.page import report

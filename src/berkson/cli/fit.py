@@ -118,7 +118,7 @@ def fit(
         bool | None,
         option(None, "Penalise every column on one scale, or none; by default all but indicators."),
     ] = None,
-    seed: Annotated[int, option("N", "The seed for folds and resamples.")] = 0,
+    seed: Annotated[int, option("N", "The seed for folds, resamples and imputations.")] = 0,
     counts: Annotated[str | None, option("COLUMN", "How many cases each row stands for.")] = None,
     weights: Annotated[str | None, option("COLUMN", "Sampling weights.")] = None,
     trials: Annotated[
@@ -132,8 +132,10 @@ def fit(
     ] = None,
     cluster: Annotated[str | None, option("COLUMN", "Rows that share a value are related.")] = None,
     missing: Annotated[
-        Literal["drop", "impute", "error"], option(None, "What to do with incomplete rows.")
+        Literal["drop", "impute", "multiple", "error"],
+        option(None, "What to do with incomplete rows."),
     ] = "drop",
+    imputations: Annotated[str, option("N", "How many, for --missing multiple.")] = "auto",
     memory: Memory = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
@@ -183,6 +185,7 @@ def fit(
     in_memory_only += ["--proportional-odds-test"] * proportional_odds_test
     if trials and shrinkage is not None and shrinkage.strength is None:
         in_memory_only.append("Cross-validation with trials")
+    in_memory_only += ["Multiple imputation"] * (missing == "multiple")
     if formula is not None and outline(formula).kind:
         in_memory_only.append("A model with groups")
     place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
@@ -199,6 +202,8 @@ def fit(
             penalty=shrinkage,
             cov=cov,
             missing=missing,
+            imputations=int(imputations) if imputations.isdecimal() else imputations,
+            seed=seed if missing == "multiple" else 0,
             link=link,
             ordered=_classes(order) if order else ordered,
             quadrature=int(quadrature) if quadrature.isdecimal() else quadrature,

@@ -10,6 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.inference.estimability import NullSpace
+from berkson.inference.rubin import Rubin
 from berkson.inference.tails import critical_value, two_sided_p, wald_p
 from berkson.inference.variance.protocol import Covariance
 from berkson.inference.variance.protocol import Jacobian as Jacobian
@@ -149,7 +150,8 @@ def joint_test(estimates: Estimates, value: Array, jacobian: Array | Jacobian) -
             null_root is None or _outweighs(root, jacobian @ null_root / found.se[:, None])
         ):
             statistic = float(whitened @ whitened)
-            freedom = covariance.freedom
+            if isinstance(freedom := covariance.freedom, Rubin):
+                statistic = freedom.d1(value, jacobian)
             scale, df = (1.0, covariance.df) if freedom is None else freedom.joint(jacobian)
             if not df > 0:
                 return JointTest(math.nan, count, math.nan, NO_FREEDOM)

@@ -50,7 +50,7 @@ class Tests(Table):
 def term_tests(model: Fitted, data: Any, test: str | None) -> Tests:
     require_unpenalised(model, "Tests")
     if test is None:
-        test = "lr" if data is not None and model.settings.cov == "model" else "wald"
+        test = "lr" if data is not None and model.tests_by_likelihood else "wald"
     if test not in ("lr", "wald"):
         raise InputError(f"test is {test!r}. Choose 'lr' or 'wald'.")
     design = model.design
@@ -124,7 +124,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
     by_name = shared <= set(large.design.column_names) and (
         small.design.intercept <= large.design.intercept or large.outcome.ordered
     )
-    test = "lr" if large.settings.cov == "model" else "wald"
+    test = "lr" if large.tests_by_likelihood and small.tests_by_likelihood else "wald"
     if test == "lr" and large.method == small.method == "ml":
         if not by_name:
             _check_nested(small, large, data)

@@ -10,7 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.inference.contrasts import NOT_FINITE, contrast
+from berkson.inference.contrasts import NOT_FINITE, Selection, contrast
 from berkson.inference.hypotheses import profile_table
 from berkson.inference.tails import check_level
 from berkson.model.fitted import Fitted
@@ -29,9 +29,23 @@ class Coefficients:
     level: float
     profiled: bool
 
-    def to_frame(self, fields: tuple[str, ...] = FIELDS) -> Any:
-        values = self.values[[FIELDS.index(field) for field in fields]]
-        return frame_by_term(values[:, self.model.reported].T, self.model.names, fields)
+    def to_frame(self, fields: tuple[str, ...] | None = None) -> Any:
+        named = dict(zip(FIELDS, self.values, strict=True)) | self.of_pooling
+        values = np.array([named[field] for field in fields or named])
+        return frame_by_term(
+            values[:, self.model.reported].T, self.model.names, fields or (*named,)
+        )
+
+    @cached_property
+    def of_pooling(self) -> dict[str, Array]:
+        """(K, 1 + p) degrees of freedom and fractions of missing information, if it is pooled."""
+        if (rubin := self.model.rubin) is None:
+            return {}
+        found = {"df": rubin.of(Selection()), "fmi": rubin.missing_information(Selection())}
+        se = self.values[1]
+        return {
+            name: np.where(se > 0, own.reshape(se.shape), np.nan) for name, own in found.items()
+        }
 
     @cached_property
     def odds_ratios(self) -> Array:
@@ -70,7 +84,7 @@ def coefficients(model: Fitted, data: Any, level: float, method: str | None = No
     values = np.stack([wald.value, wald.se, wald.statistic, wald.p, *wald.limits])
     values = values.reshape(len(FIELDS), *model.estimates.shape)
     if method is None:
-        possible = model.settings.cov == "model" and model.penalty is None
+        possible = model.tests_by_likelihood and model.penalty is None
         profiled = possible and (data is not None or model.profile is not None)
     else:
         require_unpenalised(model, "Confidence intervals")

@@ -12,6 +12,7 @@ from berkson.engine.families import Family
 from berkson.inference.contrasts import Contrast, Estimates, Selection, contrast
 from berkson.inference.estimability import NullSpace
 from berkson.inference.records import MOST_JOINT_THRESHOLDS, Separation, Statistics
+from berkson.inference.rubin import Pooling, Rubin
 from berkson.inference.variance.protocol import Covariance
 from berkson.model.group_results import GroupResults
 from berkson.model.penalised import PenaltyRecord
@@ -51,6 +52,7 @@ class Fitted(HasRecipe):
     averages_unseen_levels: bool = False
     refuses_blank_rows: bool = False  # those in which every predictor would be imputed
     groups: GroupResults | None = None  # if the recipe has a grouping
+    pooling: Pooling | None = None  # if it combines fits to several imputed tables
 
     @property
     def formula(self) -> str:
@@ -134,12 +136,23 @@ class Fitted(HasRecipe):
     def inference(self) -> Estimates:
         """What `contrast` needs to judge a function of the coefficients."""
         root, n_clusters = self.covariance_root, self.statistics.n_clusters
+        df, null_root = self.error_df, self.covariance_null_root
         return Estimates(
-            None if root is None else Covariance(root, self.error_df, self.covariance_null_root),
+            None if root is None else Covariance(root, df, null_root, self.rubin),
             self.null_space,
             math.inf if n_clusters is None else n_clusters - 1,
             self.family.n_thresholds,
         )
+
+    @property
+    def rubin(self) -> Rubin | None:
+        root = self.covariance_root
+        return None if self.pooling is None or root is None else Rubin(root, self.pooling)
+
+    @property
+    def tests_by_likelihood(self) -> bool:
+        """Whether likelihood ratios and profiles agree with its errors, and so are the default."""
+        return self.settings.cov == "model" and self.pooling is None
 
     def wald(self, level: float = 0.95) -> Contrast:
         """The coefficients, end to end. As in R, they are as if aliased columns were absent."""
@@ -169,11 +182,12 @@ class Fitted(HasRecipe):
 
     @property
     def loglik(self) -> float:
-        return self.statistics.loglik
+        """NaN for a pooled model, as are the deviances, criteria and R2."""
+        return math.nan if self.pooling else self.statistics.loglik
 
     @property
     def null_loglik(self) -> float:
-        return self.statistics.null_loglik
+        return math.nan if self.pooling else self.statistics.null_loglik
 
     @property
     def nobs(self) -> int | float:

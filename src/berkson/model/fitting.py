@@ -21,6 +21,7 @@ from berkson.inference.variance.scores import covariance_of
 from berkson.model import wording
 from berkson.model.estimation import estimate
 from berkson.model.grouped import fit_grouped, refuse_unsupported, tiny_levels
+from berkson.model.imputation.multiple import fit_multiple, require_imputable
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
 from berkson.model.settings import Settings, chosen_covariance, chosen_penalty
@@ -56,6 +57,8 @@ def fit(
     link: str = "logit",
     ordered: Order = False,
     quadrature: int | str = "auto",
+    imputations: int | str = "auto",
+    seed: int = 0,
 ) -> Model:
     """Fit a logistic regression: binary, multinomial or ordinal.
 
@@ -76,12 +79,16 @@ def fit(
         cov: "model", "HC0" to "HC3" or "cluster". By default "cluster" with `cluster`, "HC0" with
             `weights`, and otherwise "model".
         cluster: A column whose rows with one value may be dependent.
-        missing: "drop" incomplete rows, "impute" the predictors, or raise an "error".
+        missing: "drop" incomplete rows, "impute" each predictor's median or commonest level, pool
+            "multiple" imputations, or raise an "error".
         memory: Such as "2GB"; by default half of what is free. Files that would need more stream.
         link: "logit", "probit" or "cloglog", for two classes or ordered ones.
         ordered: For an ordinal model: True, if the outcome is numbers or an ordered category, or
             its classes from low to high.
         quadrature: The points for each group of a mixed model; 1 is Laplace's approximation.
+        imputations: How many for missing="multiple"; by default 1 for each percent of rows with a
+            gap, and at least 20.
+        seed: Of those imputations.
 
     Raises:
         InputError: The data or an argument needs mending. The message says how.
@@ -103,18 +110,25 @@ def fit(
         missing=missing,
         link=link,
         quadrature=int(quadrature) if isinstance(quadrature, np.integer) else quadrature,
+        imputations=int(imputations) if isinstance(imputations, np.integer) else imputations,
+        seed=int(seed) if isinstance(seed, np.integer) else seed,
     )
     refuse_unsupported(settings)
     n_named, source = predictors_named(formula), with_memory(data, memory)
     source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
     if source.is_streamed and outline(formula).kind is not None:
         source.require_in_memory("A model with groups")
+    if missing == "multiple":
+        require_imputable(formula, source)
     with in_use(source), working("Fitting"):
         sample = _sample(source, settings, roles, positive, baseline, ordered)
         if sample.outcome.n_classes > 2:
             _refuse_sentinels(sample, source)
         try:
-            model = _fit_sample(sample, settings)
+            if missing == "multiple" and isinstance(sample, Sample) and sample.account.imputed:
+                model = fit_multiple(sample, settings, _fit_sample)
+            else:
+                model = _fit_sample(sample, settings)
         except ConvergenceError:
             _refuse_sentinels(sample, source)  # the likelier cause, if there is one
             raise

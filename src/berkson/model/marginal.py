@@ -21,6 +21,7 @@ from berkson.inference.relations import null_space_of
 from berkson.inference.tails import check_level
 from berkson.model import steps
 from berkson.model.fitted import Fitted
+from berkson.model.imputation.multiple import completed_fits
 from berkson.model.linear import linear_scores
 from berkson.model.training import require_finite, require_ungrouped, revisit
 from berkson.progress import track
@@ -52,16 +53,20 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
         )
     check_level(level)
     with thread_budget(), np.errstate(invalid="ignore"):
-        sample = training_sample(model.recipe, data)
-        if model.outcome.ordered:
-            effects = list(_ordinal_effects(model, sample, discrete))
-        elif model.groups is not None:
-            effects, variance_root = _population_effects(model, sample, discrete)
+        if model.groups is None:
+            by_table = [_effects(model, *each, discrete) for each in completed_fits(model, data)]
         else:
-            effects = list(_Averager(sample, model.family, model.scoring_coef).effects(discrete))
+            sample = training_sample(model.recipe, data)
+            effects, variance_root = _population_effects(model, sample, discrete)
+            by_table = [effects]
+    effects = by_table[0]
+    if len({tuple(effect[:2] for effect in own) for own in by_table}) > 1:
+        raise InputError("The imputed tables differ in which effects exist, so none are pooled.")
     prefixes = [""] if model.positive is not None else [f"{c}:" for c in model.outcome.classes]
     rows = [(k, effect) for k in range(len(prefixes)) for effect in effects]
-    table = np.reshape([effect.sums[k] for k, effect in rows], (-1, 1 + model.estimates.size))
+    sums = [effect.sums[k] for own in by_table for k in range(len(prefixes)) for effect in own]
+    tables = np.reshape(sums, (len(by_table), len(rows), 1 + model.estimates.size))
+    table = tables.mean(axis=0)
     estimates = model.inference
     if model.aliased and estimates.null_space is None:  # its file has none, but here are the rows
         basis = revisit(model, data, "Marginal effects")[1].basis
@@ -70,6 +75,9 @@ def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> 
     if model.groups is not None:
         errors = np.linalg.norm(table[:, 1:] @ model.covariance_root + variance_root, axis=1)
         found = replace(found, se=np.where(np.isnan(found.se), np.nan, errors))
+    if model.rubin is not None:
+        se, df = model.rubin.of_tables(tables[..., 0], tables[..., 1:])
+        found = replace(found, se=np.where(np.isnan(found.se), np.nan, se), df=df)
     reasons = [
         effect.reason or (_IMPOSSIBLE if np.isnan(value) else reason)
         for (_, effect), value, reason in zip(
@@ -105,9 +113,17 @@ def _population_effects(
     return [effect._replace(sums=mean[None]) for effect, mean in means], root
 
 
-def _ordinal_effects(model: Fitted, sample: Sample, discrete: bool) -> Iterator[_Effect]:
+def _effects(model: Fitted, sample: Sample, coef: Array, discrete: bool) -> list[_Effect]:
+    if model.outcome.ordered:
+        return list(_ordinal_effects(model, sample, coef, discrete))
+    return list(_Averager(sample, model.family, coef).effects(discrete))
+
+
+def _ordinal_effects(
+    model: Fitted, sample: Sample, coef: Array, discrete: bool
+) -> Iterator[_Effect]:
     """A class's effect is the difference of those on its two limits, each a binary model."""
-    slopes, thresholds = np.split(model.scoring_coef[0], [model.n_columns])
+    slopes, thresholds = np.split(coef[0], [model.n_columns])
     offset = None if sample.offset is None else -sample.offset
     sample = replace(sample, y=np.zeros(len(sample.y)), offset=offset)
     family, width = binary_family(model.family.link), model.n_columns

@@ -34,6 +34,11 @@ def nominal_tests(model: Fitted, data: Any) -> Tests:
     require_unpenalised(model, "Tests")
     if not model.outcome.ordered:
         raise InputError("A test of proportional odds needs an ordinal model. Fit with ordered.")
+    if model.pooling is not None:
+        raise InputError(
+            "A test of proportional odds needs a likelihood, which pooling loses. Test the fit "
+            "with missing='drop'."
+        )
     design = model.design
     with thread_budget(), np.errstate(all="ignore"):
         rows = training_sample(model.recipe, data).dataset(model.family)

@@ -9,6 +9,7 @@ from berkson.model.penalised import Penalty, as_penalty
 from berkson.tables.recipe.outcome import Outcome
 
 METHODS = ("auto", "ml", "firth")
+MOST_IMPUTATIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,15 @@ class Settings:
     missing: str = "drop"
     link: str = "logit"
     quadrature: int | str = "auto"
+    imputations: int | str = "auto"
+    seed: int = 0
 
     def __post_init__(self) -> None:
         for name, choices in (("method", METHODS), ("cov", VARIANCES), ("link", LINKS)):
             value = getattr(self, name)
             if not isinstance(value, str) or value not in choices:
                 raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
+        self._check_imputation()
         if self.penalty is None:
             self._check_covariance()
         elif self.method != "auto":
@@ -58,6 +62,23 @@ class Settings:
     def has_likelihood(self) -> bool:
         """Whether rows are independent and equally sampled, as likelihood-based tests assume."""
         return self.weights is None and self.cluster is None
+
+    def _check_imputation(self) -> None:
+        count, seed = self.imputations, self.seed
+        if count != "auto" and not (type(count) is int and 2 <= count <= MOST_IMPUTATIONS):
+            raise InputError(
+                f"imputations is {count!r}. Give 'auto', or a whole number from 2 to "
+                f"{MOST_IMPUTATIONS:,}."
+            )
+        if not (type(seed) is int and 0 <= seed < 2**63):
+            raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
+        if self.missing != "multiple" and count != "auto":
+            raise InputError("imputations has no effect without missing='multiple'.")
+        if self.missing == "multiple" and self.penalty is not None:
+            raise InputError(
+                "missing='multiple' pools standard errors, and a penalised fit has none. Drop the "
+                "penalty, or use missing='impute'."
+            )
 
     def _check_covariance(self) -> None:
         if self.cov == "cluster" and self.cluster is None:

@@ -59,7 +59,7 @@ def coefficient_table(found: Coefficients) -> Table:
     model = found.model
     if model.penalty is not None:
         return _penalised_table(model)
-    rows, reasons, is_estimable = [], [], model.is_estimable
+    rows, reasons, is_estimable = list[tuple[Any, ...]](), [], model.is_estimable
     places, scale = np.argwhere(model.reported[:, : model.n_columns]).tolist(), model.scale
     for name, (k, column) in zip(model.names[: len(places)], places, strict=True):
         estimate, se, _, p = found.values[:4, k, column].tolist()
@@ -75,12 +75,15 @@ def coefficient_table(found: Coefficients) -> Table:
         ratio = found.odds_ratios[:, k, column].tolist() if column else [math.nan] * 3
         last = ratio if scale.ratio else found.values[[0, 4, 5], k, column].tolist()
         rows.append((name, shown, se, p, Estimate(*([math.nan] * 3 if is_blank else last))))
+        if model.pooling:
+            rows[-1] += (float(found.of_pooling["fmi"][k, column]),)
     columns = [
         Column("term", "Term", "text"),
         Column("estimate", "Estimate"),
         Column("se", "SE"),
         Column("p", "p", "p"),
         Column(scale.key, odds_ratio_label(found)),
+        *[Column("fmi", "FMI")] * bool(model.pooling),
     ]
     return Table(
         "coefficients",
@@ -138,6 +141,9 @@ def fit_table(model: Fitted) -> Table:
         for key, label, value in rows
         if value is not None and not math.isnan(value)
     ]
+    if model.pooling is not None:
+        count = model.pooling.imputations
+        shown = [(Labelled("imputations", "Imputations"), Labelled(count, f"{count:,}"))]
     columns = [Column("statistic", "", "text"), Column("value", "")]
     return Table("fit", "Fit", columns, shown, _overall_test(model))
 
@@ -167,6 +173,11 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         "nobs": model.nobs,
         "rows": {key: getattr(model.rows, key) for key in model.rows.__struct_fields__},
         **dict(zip(("coef", "se", "z", "p", "lower", "upper"), by_name, strict=True)),
+        **{
+            key: dict(zip(names, values[model.reported].tolist(), strict=True))
+            for key, values in found.of_pooling.items()
+        },
+        **({"imputations": model.pooling.imputations} if model.pooling else {}),
         "level": level,
         "intervals": None if model.penalty else "profile" if found.profiled else "wald",
         "cov": None if model.penalty else model.settings.cov,
@@ -223,6 +234,8 @@ def _references(model: Fitted) -> list[str]:
 
 def _coefficient_notes(found: Coefficients) -> list[str]:
     model = found.model
+    if model.pooling:
+        return ["FMI is the fraction of missing information: the share of precision lost to gaps."]
     if model.method != "firth":
         return ["Intervals are from the profile likelihood; p-values are Wald's."] * found.profiled
     notes = []
@@ -246,7 +259,7 @@ def _overall_test(model: Fitted) -> list[str]:
         return []
     name, found = "Wald", wald_test(model, model.is_slope)
     # The null model of absorbed or random effects lacks those too.
-    if model.settings.cov == "model" and grouped.null_model_keeps_groups(model):
+    if model.tests_by_likelihood and grouped.null_model_keeps_groups(model):
         name = "Likelihood-ratio"
         found = ratio_test(max(2 * (model.loglik - model.null_loglik), 0.0), found.df)
     if found.reason:

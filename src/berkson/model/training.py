@@ -21,6 +21,8 @@ def rows_again(model: Fitted, data: Any, purpose: str) -> Sample:
 def revisit(model: Fitted, data: Any, purpose: str) -> tuple[Sample, Maximum]:
     """The training sample and the fit to it."""
     require_ungrouped(model, purpose)
+    if model.pooling is not None:
+        raise InputError(f"{purpose} belong to one table, and this model pools several.")
     sample = rows_again(model, data, purpose)
     known = sample.dataset(model.family), model.method, model.outcome.baseline
     if is_infinite(model):
@@ -55,6 +57,8 @@ def require_ungrouped(model: Fitted, purpose: str) -> None:
 
 
 def require_likelihood(model: Fitted, purpose: str, instead: str) -> None:
+    if model.pooling is not None:
+        raise InputError(f"{purpose} need a likelihood, which pooling loses. Use {instead}.")
     if not model.settings.has_likelihood:
         design = "clusters" if model.settings.cluster is not None else "sampling weights"
         raise InputError(f"{purpose} would ignore the {design}. Use {instead}.")

@@ -9,6 +9,7 @@ from berkson.tables.recipe.design import Design
 from berkson.tables.wording import listing
 
 FEW_CLUSTERS = 50
+WORRYING_LOSS = 0.1  # of the rows, to gaps in the predictors
 MOST_CLASSES_NAMED = 20  # of an ordinal outcome
 
 _WHY = {
@@ -95,9 +96,27 @@ def rows_sentence(model: Fitted) -> str:
         text += f", with {weighted}class sizes {', '.join(f'{_count(t)} ({n})' for n, t in sizes)}."
     if rows.left_out:
         text += f" Left out {rows.n_read - rows.n_used:,}: {_tally(rows.left_out)}."
+    return text + _about_gaps(model)
+
+
+def _about_gaps(model: Fitted) -> str:
+    rows, pooling = model.rows, model.pooling
+    if pooling is not None:
+        how = f" Fits to {pooling.imputations:,} imputed tables are pooled by Rubin's rules."
+        imputed = f" Gaps imputed by chained equations, with seed {model.settings.seed}"
+        return f"{imputed}: {_tally(rows.imputed)}.{how}" if rows.imputed else how
+    could_pool = model.penalty is None and model.groups is None
     if rows.imputed:
-        text += f" Gaps filled with the median or commonest level: {_tally(rows.imputed)}."
-    return text
+        text = f" Gaps filled with the median or commonest level: {_tally(rows.imputed)}."
+        if model.penalty is None:
+            text += " The errors treat those values as known, so they are too small."
+        return text + " missing='multiple' gives honest ones." * could_pool
+    others = dict(rows.left_out)
+    gaps = sum(others.pop(f"missing {name}", 0) for name in model.design.variables)
+    lost = min(gaps, rows.n_read - rows.n_used - max(others.values(), default=0))
+    if could_pool and lost > WORRYING_LOSS * rows.n_read:
+        return " Dropping so many loses precision and may bias; missing='multiple' keeps them."
+    return ""
 
 
 def result_in_words(statistic: float, df: int, p: float) -> str:

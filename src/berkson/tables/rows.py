@@ -138,7 +138,7 @@ class Selection:
                 what = "unseen level" if isinstance(column, Factor) else "unusable value"
                 self.drop(f"{what} in {name}", problems)
                 gaps = gaps & ~problems
-            if self.roles.missing == "impute" and name in imputable:
+            if self.roles.missing in ("impute", "multiple") and name in imputable:
                 self._imputed[name] = gaps
             else:
                 self._drop_gaps(name, gaps)
@@ -147,7 +147,7 @@ class Selection:
         if self.roles.missing == "error" and gaps.any():
             raise InputError(
                 f"Column {name!r}, {self.first_of(gaps)}: the value is missing. Fill the gaps, "
-                "or set missing to 'drop' or 'impute'."
+                "or set missing to 'drop', 'impute' or 'multiple'."
             )
         self.drop(f"missing {name}", gaps)
 

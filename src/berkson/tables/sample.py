@@ -98,7 +98,9 @@ class Sample(HasRecipe):
         """All the rows, under the design that a resample with these multiplicities would teach."""
         if self.design.is_stateless:
             return self
-        design = relearn_design(self.design, self.observed, np.asarray(frequencies, np.float64))
+        design = msgspec.structs.replace(self.design, imputes=self.recipe.roles.missing == "impute")
+        design = relearn_design(design, self.observed, np.asarray(frequencies, np.float64))
+        design = msgspec.structs.replace(design, imputes=self.design.imputes)
         X, unusable = design.matrix(design.filled(self.observed), len(self.y))
         if unusable:
             raise InputError(f"{next(iter(unusable))} has no finite value in part of a resample.")
@@ -174,6 +176,8 @@ def training_pieces(
         raise InputError(f"An offset needs two classes, and {outcome.label!r} has more.")
     variables = learn_variables(formula, table, pieces, census)
     design = learn_design(formula, variables, pieces, roles.missing == "impute", table.sparse)
+    if roles.missing == "multiple":  # knots come from the observed values; scoring fills gaps
+        design = msgspec.structs.replace(design, imputes=True)
     check_size(design, outcome, census, unpenalised, not source.is_streamed)
     check_names(design)
     encoded = pieces.apply(encode, design, outcome, True)

@@ -95,6 +95,8 @@ def from_file(stored: ModelFile) -> Fitted:
         null_root is not None and not 0 < len(null_root) == n_root_rows
     ):
         raise InputError("the covariance does not match the coefficients")
+    if stored.pooling and stored.pooling.n_within > max(len(row or ()) for row in root or [None]):
+        raise InputError("the covariance does not match the pooling")
     if stored.estimability and stored.penalty:
         raise InputError("a penalised model has no aliased columns")
     separation = profile = None

@@ -105,7 +105,7 @@ class Roles(Stored, frozen=True):
     trials: str | None
     offset: str | None
     cluster: str | None
-    missing: Literal["drop", "impute", "error"]
+    missing: Literal["drop", "impute", "multiple", "error"]
 
 
 class Fingerprint(Stored, frozen=True):

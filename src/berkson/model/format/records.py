@@ -53,9 +53,23 @@ class Settings(Stored, frozen=True):
     offset: str | None
     cov: Annotated[str, _about("Such as model, HC0 to HC3, or cluster.")]
     cluster: str | None
-    missing: Literal["drop", "impute", "error"]
+    missing: Literal["drop", "impute", "multiple", "error"]
     link: Annotated[str, _about("Such as logit, probit or cloglog. Refuse one that is unknown.")]
     quadrature: int | Literal["auto"] = "auto"
+    imputations: int | Literal["auto"] = "auto"
+    seed: int = 0
+
+
+class Pooling(Stored, frozen=True):
+    """The model pools fits to several imputed tables, by Rubin's rules."""
+
+    imputations: Annotated[int, msgspec.Meta(ge=2, le=1_000_000)]
+    n_within: Annotated[
+        int,
+        _about("The covariance root's first columns are within tables, and the rest between them."),
+        msgspec.Meta(ge=1),
+    ]
+    complete_df: Annotated[float, msgspec.Meta(ge=0, le=1e100)]
 
 
 class Tuning(Stored, frozen=True):
@@ -226,6 +240,7 @@ class ModelFile(Stored, frozen=True, kw_only=True):
     estimability: Estimability | None = None
     averages_unseen_levels: bool = False
     refuses_blank_rows: bool = False
+    pooling: Pooling | None = None
     groups: Groups | None = None
 
 

@@ -21,11 +21,13 @@ class Roles(Record, frozen=True, omit_defaults=False):
     trials: str | None = None
     offset: str | None = None
     cluster: str | None = None
-    missing: Literal["drop", "impute", "error"] = "drop"
+    missing: Literal["drop", "impute", "multiple", "error"] = "drop"
 
     def __post_init__(self) -> None:
-        if self.missing not in ("drop", "impute", "error"):
-            raise InputError(f"missing must be 'drop', 'impute' or 'error', not {self.missing!r}.")
+        if self.missing not in ("drop", "impute", "multiple", "error"):
+            raise InputError(
+                f"missing must be 'drop', 'impute', 'multiple' or 'error', not {self.missing!r}."
+            )
         for role, name in self.columns.items():
             if not isinstance(name, str):
                 raise InputError(

@@ -1,0 +1,1 @@
+"""Multiple imputation: completing a sample several times, and pooling the fits to each."""

@@ -1,0 +1,110 @@
+"""`berkson.pool`: one model from fits to several imputed tables, by Rubin's rules."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from berkson.errors import InputError
+from berkson.inference.records import MOST_JOINT_THRESHOLDS
+from berkson.inference.rubin import pooled_root
+from berkson.model import wording
+from berkson.model.fitted import Fitted
+from berkson.model.training import require_unpenalised
+from berkson.tables.wording import listing
+
+M = TypeVar("M", bound=Fitted)
+
+
+def pool(models: Iterable[M]) -> M:
+    """Combine fits of one formula to tables that were imputed elsewhere, by Rubin's rules.
+
+    Raises:
+        InputError: The fits differ in their coding, settings or rows, or one is separated.
+    """
+    fits = list(models) if isinstance(models, Iterable) else [models]
+    if len(fits) < 2 or not all(isinstance(fit, Fitted) for fit in fits):
+        raise InputError("pool takes a list of two or more models, one for each imputed table.")
+    first = fits[0]
+    for number, fit in enumerate(fits, 1):
+        check_poolable(fit, number)
+        for what, own in _coding(fit).items():
+            if own != _coding(first)[what]:
+                raise InputError(f"Fit {number} differs from fit 1 in {what}")
+        if fit.rows.imputed or fit.pooling is not None:
+            raise InputError(f"Fit {number} filled gaps of its own. Pool fits to complete tables.")
+    return combined(fits)
+
+
+def check_poolable(fit: Fitted, number: int) -> None:
+    require_unpenalised(fit, "Rubin's rules")
+    if fit.groups is not None:
+        raise InputError(
+            "Models with groups cannot be pooled. Use cluster= in place of the groups."
+        )
+    if not fit.has_joint_covariance:
+        raise InputError(
+            f"Pooling takes at most {MOST_JOINT_THRESHOLDS + 1} ordered classes, and "
+            f"{fit.outcome.label!r} has {fit.outcome.n_classes:,}. Round the outcome."
+        )
+    if (fit.separation or fit.method == "firth") and fit.settings.method != "firth":
+        columns = wording.separating_columns(fit.design, fit.separation) if fit.separation else []
+        cause = listing(columns) or "the terms together"
+        remedy = "Pass method='firth' to fit every table by Firth's method, or merge"
+        raise InputError(
+            f"Imputed table {number} is separated by {cause}, so it has no finite estimate to "
+            f"pool. {remedy if fit.family.has_firth else 'Merge'} rare levels or drop the term."
+        )
+
+
+def combined(fits: Sequence[M]) -> M:
+    """The pooled model of fits that share one coding."""
+    first, roots = fits[0], [fit.covariance_root for fit in fits if fit.covariance_root is not None]
+    for number, fit in enumerate(fits, 1):
+        if differing := sorted(fit.aliased.keys() ^ first.aliased.keys()):
+            raise InputError(
+                f"Only one of imputed tables 1 and {number} can estimate {listing(differing)}, as "
+                "when a cell is empty but for imputed rows. Merge rare levels or drop the term."
+            )
+    estimates = np.array([fit.estimates for fit in fits])
+    complete_df = max(min(first.df_resid, first.error_df, first.inference.max_rank), 0)
+    root, pooling = pooled_root(np.nan_to_num(estimates).reshape(len(fits), -1), roots, complete_df)
+    loglik = float(np.mean([fit.statistics.loglik for fit in fits]))  # only to plan a validation
+    return replace(
+        first,
+        estimates=estimates.mean(axis=0),
+        scoring_coef=np.mean([fit.scoring_coef for fit in fits], axis=0),
+        covariance_root=root,
+        pooling=pooling,
+        profile=None,
+        statistics=replace(first.statistics, loglik=loglik, penalised_loglik=None),
+        notices=tuple(dict.fromkeys([*first.notices, *_separated(fits)])),
+    )
+
+
+def _separated(fits: Sequence[Fitted]) -> list[str]:
+    numbers = [str(n) for n, fit in enumerate(fits, 1) if fit.separation is not None]
+    text = f"{len(numbers)} of {len(fits)} imputed tables are separated ({', '.join(numbers)})."
+    return [f"{text} All were fitted by Firth's method."] if numbers else []
+
+
+def _coding(fit: Fitted) -> dict[str, Any]:
+    """What must agree, by the end of the sentence that says so."""
+    design, outcome = fit.design, fit.outcome
+    return {
+        "its formula or other arguments. Fit every table with the same ones.": fit.settings,
+        "its outcome's classes or event. Give positive, baseline or ordered.": (
+            outcome.classes,
+            outcome.baseline,
+            outcome.ordered,
+        ),
+        "its columns or levels. Give every factor the same levels in every table.": (
+            design.column_names,
+            [variable.levels for variable in design.predictors],
+        ),
+        "the knots or scaling that it learnt. Fix them in the formula, as in rcs(x, [1, 2, 5]).": (
+            design.features
+        ),
+        "its number of rows. Every table must hold the same ones.": (fit.rows.n_used, fit.nobs),
+    }
