@@ -15,6 +15,7 @@ _HOMES = {
     "Model": "model.model",
     "Penalty": "model.penalised",
     "ReadOptions": "tables.reading.options",
+    "Survey": "tables.survey",
     "evaluate": "assess.evaluation",
     "fit": "model.fitting",
     "load": "model.model",
@@ -35,6 +36,7 @@ __all__ = [
     "Penalty",
     "ReadOptions",
     "SeparationWarning",
+    "Survey",
     "evaluate",
     "fit",
     "load",
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
     from berkson.report_page.page import report
     from berkson.tables.opening import open_source
     from berkson.tables.reading.options import ReadOptions
+    from berkson.tables.survey import Survey
 
 
 def __getattr__(name: str) -> Any:

@@ -36,7 +36,7 @@ def case(berkson):
         ("birthwt_mle", "--target low --exclude bwt,lwt_offset"),
         ("birthwt_hc3", "--target LOW --exclude bwt --exclude lwt_offset --cov HC3"),
         ("birthwt_offset", "-t low --features age,race,smoke,ht --offset lwt_offset"),
-        ("bacteria_cluster", "-t y --features trt,week --positive y --cluster ID"),
+        ("bacteria_cluster", "-t y --features trt,week --positive y --cluster ID --cov cluster"),
         ("esoph_grouped", "-t ncases --features agegp,alcgp,tobgp --trials ntotal"),
         ("housing_multinomial", "-t Sat --counts Freq --baseline Low"),
     ],
@@ -67,7 +67,11 @@ def test_profile_intervals_agree_with_r(berkson):
 
 
 def test_every_argument_of_fit_is_an_option():
-    assert set(inspect.signature(library.fit).parameters) <= set(inspect.signature(fit).parameters)
+    arguments = {
+        *inspect.signature(library.fit).parameters,
+        *inspect.signature(library.Survey).parameters,
+    }
+    assert arguments - {"survey"} <= set(inspect.signature(fit).parameters)
 
 
 def test_show_repeats_the_summary_within_80_columns(berkson):

@@ -140,7 +140,10 @@ def test_the_conditional_likelihood_equals_enumeration(spread):
         shares.append((totals - mean).T * special.softmax(logs) @ (totals - mean))
     assert fit.loglik == pytest.approx(loglik, rel=1e-12)
     assert_allclose(np.sum(gradients, axis=0), 0, atol=1e-9)
-    assert_allclose(fit.scores.information_by(sets, 16), shares, atol=1e-9)
+    roots = fit.scores.information_roots()
+    assert_allclose(
+        roots.swapaxes(1, 2) @ roots, np.array(shares)[sets[fit.scores.unit_rows]], atol=1e-9
+    )
     halfway = np.linalg.solve(np.sum(shares, axis=0), np.transpose(gradients))
     assert_allclose(errors(fit, "HC0"), np.linalg.norm(halfway, axis=1), rtol=1e-6)
 
@@ -255,8 +258,8 @@ def test_counts_equal_copies_and_weights_must_not_vary_in_a_set(fit_by):
     copied = fit_by(np.r_[X, X[twice]], np.r_[y, y[twice]], np.r_[sets, sets[twice] + apart])
     assert fit.loglik == pytest.approx(copied.loglik)
     assert_allclose(errors(fit, "HC1", counts), errors(copied, "HC1"), rtol=1e-6)
-    shares = fit.scores.information_by(sets // 3, 10)
-    assert_allclose(fit.bread.T @ shares.sum(axis=0) @ fit.bread, np.eye(3), atol=1e-7)
+    roots = np.vstack(fit.scores.information_roots()) @ fit.bread
+    assert_allclose(roots.T @ roots, np.eye(3), atol=1e-7)
     if fit_by is conditional:
         with pytest.raises(InputError, match="differ in their weight"):
             fit_by(X, y, sets, weights=1 + y)

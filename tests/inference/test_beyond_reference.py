@@ -16,11 +16,15 @@ RAW = "y ~ year + I(year**2) + income + I(income**2) + stamp + site"
 MATCHED = "case ~ age + parity + induced * spontaneous"
 CASES = {
     "raw": ("survey", RAW, {}),
-    "weighted": ("survey", "y ~ income + site", {"weights": "weight"}),
+    "weighted": ("survey", "y ~ income + site", {"weights": "weight", "cov": "HC0"}),
     "weighted_hc3": ("survey", "y ~ income + site", {"weights": "weight", "cov": "HC3"}),
-    "weighted_cluster": ("survey", "y ~ income + site", {"weights": "weight", "cluster": "family"}),
+    "weighted_cluster": (
+        "survey",
+        "y ~ income + site",
+        {"weights": "weight", "cluster": "family", "cov": "cluster"},
+    ),
     "hc2": ("infert", MATCHED, {"cov": "HC2"}),
-    "cluster": ("infert", MATCHED, {"cluster": "stratum"}),
+    "cluster": ("infert", MATCHED, {"cluster": "stratum", "cov": "cluster"}),
     "no_intercept": ("infert", "case ~ 0 + age + spontaneous", {}),
     "rare": ("survey", "rare ~ income + site", {}),
     "iris": ("iris", "target ~ .", {}),

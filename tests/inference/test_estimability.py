@@ -167,7 +167,7 @@ def test_a_sandwich_with_nothing_in_it_gives_no_error(tmp_path):
 def test_a_singular_block_in_a_covariance_of_high_rank():
     table = noise().assign(clinic=np.arange(600) % 30)
     table["kind"] = table.clinic.map({0: "one", 1: "two"}).fillna("rest")
-    model = fit("y ~ C(kind, ref='rest')", table, cluster="clinic")
+    model = fit("y ~ C(kind, ref='rest')", table, cluster="clinic", cov="cluster")
     assert model.se.notna().all() and model.term_tests().p.isna().all()
 
 

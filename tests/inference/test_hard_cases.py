@@ -62,7 +62,9 @@ def test_rare_events():
     assert model.coef.tolist() == near([-11.512925, math.log(4)])
 
 
-@pytest.mark.parametrize(("role", "error"), [("counts", 0.051640), ("weights", 0.516398)])
+@pytest.mark.parametrize(
+    ("role", "error"), [("counts", 0.051640), ("weights", 0.516398 * (40 / 39) ** 0.5)]
+)
 def test_counts_are_not_sampling_weights(role, error):
     assert berkson.fit("y ~ x", TABLE.assign(n=100), **{role: "n"}).se["x"] == near(error)
 

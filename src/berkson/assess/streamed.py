@@ -35,7 +35,7 @@ def score_stream(model: Model, source: Source, by: Sequence[str]) -> Scored:
     design, outcome, roles = model.design, model.outcome, roles_in(source, model.recipe)
     if design.sparse_columns:
         source.require_in_memory("A model of a LIBSVM file")
-    names = [*kinds_needed(design, outcome, roles), *roles.columns.values(), *by]
+    names = [*kinds_needed(design, outcome, roles), *roles.columns.values(), *roles.outer, *by]
     n_rows = source.load([source.resolve(name) for name in names]).n_rows
     scorer = Scorer(model)
     views = scorer.views

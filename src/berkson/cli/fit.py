@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from berkson.cli import surveys
 from berkson.cli.console import notify
 from berkson.cli.evaluate import By, Costs, Site, Threshold, Time, assessment_options
 from berkson.cli.options import (
@@ -128,9 +129,17 @@ def fit(
         str | None, option("COLUMN", "Added to the linear predictor as it is.")
     ] = None,
     cov: Annotated[
-        str | None, option("KIND", "Standard errors: model, HC0, HC1, HC2, HC3 or cluster.")
+        str | None, option("KIND", "Standard errors: model, HC0, HC1, HC2, HC3, cluster or CR2.")
     ] = None,
-    cluster: Annotated[str | None, option("COLUMN", "Rows that share a value are related.")] = None,
+    cluster: Annotated[Names, option("A,B", "Rows that share these values are related.")] = None,
+    strata: surveys.Strata = None,
+    psu: surveys.Psu = None,
+    fpc: surveys.Fpc = None,
+    domain: surveys.Domain = None,
+    replicates: surveys.Replicates = None,
+    scale: surveys.Scale = None,
+    mse: surveys.Mse = False,
+    lonely: surveys.Lonely = "fail",
     missing: Annotated[
         Literal["drop", "impute", "multiple", "error"],
         option(None, "What to do with incomplete rows."),
@@ -171,9 +180,14 @@ def fit(
         "standardize": standardize,
     }
     shrinkage = _penalty(penalty, tuning, seed)
-    roles = dict(counts=counts, weights=weights, trials=trials, offset=offset, cluster=cluster)  # noqa: C408
+    roles = dict(counts=counts, weights=weights, trials=trials, offset=offset)  # noqa: C408
     data.options = replace(data.options, categorical=tuple(split_names(categorical, data)))
-    reserved = [name for name in roles.values() if name]
+    clusters = split_names(cluster, data)
+    reserved = [name for name in (*roles.values(), *clusters, psu) if name]
+    design = dict(strata=strata, psu=psu, fpc=fpc, domain=domain, scale=scale, mse=mse)  # noqa: C408
+    if survey := surveys.survey_of(data, weights, replicates, lonely, design):
+        roles["weights"] = None
+        reserved += survey.reserved(data)
     if formula is not None and (target or features or exclude):
         raise InputError(
             "--formula names the outcome and the predictors, so it does not go with --target, "
@@ -182,6 +196,7 @@ def fit(
     n_named = len(split_names(features, data)) if formula is None else predictors_named(formula)
     n_columns = 1 + n_named + len(reserved) if n_named else None
     in_memory_only = ["--report"] * bool(report) + ["--profile"] * profile
+    in_memory_only += ["A survey"] * bool(survey)
     in_memory_only += ["--proportional-odds-test"] * proportional_odds_test
     if trials and shrinkage is not None and shrinkage.strength is None:
         in_memory_only.append("Cross-validation with trials")
@@ -207,6 +222,8 @@ def fit(
             link=link,
             ordered=_classes(order) if order else ordered,
             quadrature=int(quadrature) if quadrature.isdecimal() else quadrature,
+            cluster=clusters or None,
+            survey=survey,
             **roles,
         )
     with working("Summarising"), written_together():

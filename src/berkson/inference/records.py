@@ -30,3 +30,14 @@ class Statistics:
     log_arrangements: float = 0.0  # the binomial coefficients' share of each log-likelihood
     n_clusters: int | None = None
     penalised_loglik: float | None = None  # Firth's
+    dispersion: float | None = None  # Pearson's, if rows have several trials
+
+
+@dataclass(frozen=True)
+class SurveyCounts:
+    """Among the rows that were fitted. With replicate weights, only `df` is known."""
+
+    df: int
+    n_strata: int = 0
+    n_units: int = 0
+    n_lonely: int = 0  # strata with one unit

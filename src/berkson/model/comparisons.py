@@ -64,6 +64,8 @@ def term_tests(model: Fitted, data: Any, test: str | None) -> Tests:
     rows = [(term, found.df, found.statistic, found.p) for term, found in by_term.items()]
     title = f"{_test_name(model, test).capitalize()} tests of dropping each term"
     notes = reason_notes((term, found.reason) for term, found in by_term.items())
+    if any(math.isfinite(found.error_df) for found in results) and model.settings.cov != "model":
+        notes.append("The p-values are from F, which allows for the errors' own uncertainty.")
     columns, reasons = [Column("term", "Term", "text"), *RESULT], [each.reason for each in results]
     return Tests("term_tests", title, columns, rows, notes, reasons)
 
@@ -170,7 +172,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
 def _check_comparable(small: Fitted, large: Fitted) -> None:
     for model in (small, large):
         require_unpenalised(model, "Tests")
-    for name in ("link", "counts", "weights", "trials", "offset", "cluster", "cov"):
+    for name in ("survey", "link", "counts", "weights", "trials", "offset", "cluster", "cov"):
         if getattr(small.settings, name) != getattr(large.settings, name):
             raise InputError(f"The models differ in {name}=. Fit both with the same one.")
     if small.outcome.ordered != large.outcome.ordered:

@@ -11,9 +11,10 @@ from berkson.engine.arrays import Array
 from berkson.engine.families import Family
 from berkson.inference.contrasts import Contrast, Estimates, Selection, contrast
 from berkson.inference.estimability import NullSpace
-from berkson.inference.records import MOST_JOINT_THRESHOLDS, Separation, Statistics
+from berkson.inference.records import MOST_JOINT_THRESHOLDS, Separation, Statistics, SurveyCounts
 from berkson.inference.rubin import Pooling, Rubin
 from berkson.inference.variance.protocol import Covariance
+from berkson.inference.variance.satterthwaite import Satterthwaite
 from berkson.model.group_results import GroupResults
 from berkson.model.penalised import PenaltyRecord
 from berkson.model.scale import Scale
@@ -49,6 +50,8 @@ class Fitted(HasRecipe):
     null_space: NullSpace | None = None  # if a column is aliased
     covariance_null_root: Array | None = None  # see Covariance
     error_df: float = math.inf
+    satterthwaite: Satterthwaite | None = None  # under CR2, in place of `error_df`
+    survey_counts: SurveyCounts | None = None
     averages_unseen_levels: bool = False
     refuses_blank_rows: bool = False  # those in which every predictor would be imputed
     groups: GroupResults | None = None  # if the recipe has a grouping
@@ -138,7 +141,9 @@ class Fitted(HasRecipe):
         root, n_clusters = self.covariance_root, self.statistics.n_clusters
         df, null_root = self.error_df, self.covariance_null_root
         return Estimates(
-            None if root is None else Covariance(root, df, null_root, self.rubin),
+            None
+            if root is None
+            else Covariance(root, df, null_root, self.rubin or self.satterthwaite),
             self.null_space,
             math.inf if n_clusters is None else n_clusters - 1,
             self.family.n_thresholds,
@@ -147,7 +152,11 @@ class Fitted(HasRecipe):
     @property
     def rubin(self) -> Rubin | None:
         root = self.covariance_root
-        return None if self.pooling is None or root is None else Rubin(root, self.pooling)
+        return (
+            None
+            if self.pooling is None or root is None
+            else Rubin(root, self.pooling, self.satterthwaite)
+        )
 
     @property
     def tests_by_likelihood(self) -> bool:
@@ -206,6 +215,11 @@ class Fitted(HasRecipe):
         return max(2 * (self.statistics.saturated_loglik - self.null_loglik), 0.0)
 
     @property
+    def dispersion(self) -> float:
+        """Pearson's chi-squared over `df_resid`, if rows have several trials; otherwise NaN."""
+        return math.nan if self.statistics.dispersion is None else self.statistics.dispersion
+
+    @property
     def aic(self) -> float:
         """NaN under a penalty or sampling weights, where counting parameters would mislead."""
         return self._criterion(2.0)
@@ -231,6 +245,6 @@ class Fitted(HasRecipe):
         return pd.Series(values[self.reported], index=self.names, name=name)
 
     def _criterion(self, price: float) -> float:
-        if self.penalty is not None or self.settings.weights is not None:
+        if self.penalty is not None or self.settings.weights is not None or self.settings.survey:
             return math.nan
         return price * self.statistics.n_parameters - 2 * self.loglik

@@ -1,7 +1,9 @@
 """`berkson.fit`: from a formula and a table to a model."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,24 @@ from berkson.inference.records import Statistics
 from berkson.inference.relations import null_space_of
 from berkson.inference.variance import VARIANCES
 from berkson.inference.variance.protocol import Units
+from berkson.inference.variance.satterthwaite import satterthwaite_of
 from berkson.inference.variance.scores import covariance_of
 from berkson.model import wording
+from berkson.model.error_wording import renumbered_units
 from berkson.model.estimation import estimate
 from berkson.model.grouped import fit_grouped, refuse_unsupported, tiny_levels
 from berkson.model.imputation.multiple import fit_multiple, require_imputable
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
-from berkson.model.settings import Settings, chosen_covariance, chosen_penalty
-from berkson.model.statistics import aliased_columns, statistics_of
+from berkson.model.settings import (
+    Settings,
+    chosen_cluster,
+    chosen_covariance,
+    chosen_penalty,
+    chosen_survey,
+)
+from berkson.model.statistics import aliased_columns, pearson_dispersion, statistics_of
+from berkson.model.surveys import survey_covariance
 from berkson.present.cells import printable
 from berkson.progress import working
 from berkson.tables.formula.terms import outline
@@ -37,6 +48,7 @@ from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import Sample, make_sample
 from berkson.tables.streamed_sample import StreamedSample, stream_sample
+from berkson.tables.survey import Survey
 
 
 def fit(
@@ -51,7 +63,7 @@ def fit(
     trials: str | None = None,
     offset: str | None = None,
     cov: str | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     missing: str = "drop",
     memory: int | str | None = None,
     link: str = "logit",
@@ -59,6 +71,7 @@ def fit(
     quadrature: int | str = "auto",
     imputations: int | str = "auto",
     seed: int = 0,
+    survey: Survey | None = None,
 ) -> Model:
     """Fit a logistic regression: binary, multinomial or ordinal.
 
@@ -76,9 +89,10 @@ def fit(
         weights: A column of sampling weights. Errors then come from the sandwich.
         trials: A column; the outcome is then the number of successes out of this many.
         offset: A column that is added to the linear predictor: under the logit, the log odds.
-        cov: "model", "HC0" to "HC3" or "cluster". By default "cluster" with `cluster`, "HC0" with
-            `weights`, and otherwise "model".
-        cluster: A column whose rows with one value may be dependent.
+        cov: "model", "HC0" to "HC3", "cluster" or "CR2". By default "CR2", the bias-reduced
+            sandwich, with `cluster` or `weights`, and otherwise "model".
+        cluster: A column whose rows with one value may be dependent, or several columns that
+            together name the cluster.
         missing: "drop" incomplete rows, "impute" each predictor's median or commonest level, pool
             "multiple" imputations, or raise an "error".
         memory: Such as "2GB"; by default half of what is free. Files that would need more stream.
@@ -89,12 +103,13 @@ def fit(
         imputations: How many for missing="multiple"; by default 1 for each percent of rows with a
             gap, and at least 20.
         seed: Of those imputations.
+        survey: A `berkson.Survey`: weights, strata and units, or replicate weights.
 
     Raises:
         InputError: The data or an argument needs mending. The message says how.
         ConvergenceError: The optimum was not reached.
     """
-    roles = Roles(counts, weights, trials, offset, cluster, missing)  # type: ignore[arg-type]
+    survey = chosen_survey(survey, weights=weights, counts=counts, cluster=cluster, cov=cov)
     settings = Settings(
         formula=formula,
         positive=None if positive is None else label(positive),
@@ -102,11 +117,12 @@ def fit(
         method=method,
         penalty=chosen_penalty(penalty, cov),
         counts=counts,
-        weights=weights,
+        weights=weights if survey is None else survey.weights,
         trials=trials,
         offset=offset,
-        cov=chosen_covariance(cov, weights, cluster),
-        cluster=cluster,
+        cov=chosen_covariance(cov, weights, cluster, survey),
+        cluster=chosen_cluster(cluster),
+        survey=survey,
         missing=missing,
         link=link,
         quadrature=int(quadrature) if isinstance(quadrature, np.integer) else quadrature,
@@ -115,20 +131,23 @@ def fit(
     )
     refuse_unsupported(settings)
     n_named, source = predictors_named(formula), with_memory(data, memory)
+    roles = settings.roles(source)
     source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
     if source.is_streamed and outline(formula).kind is not None:
         source.require_in_memory("A model with groups")
     if missing == "multiple":
         require_imputable(formula, source)
+    if source.is_streamed and survey is not None:
+        source.require_in_memory("A survey")
     with in_use(source), working("Fitting"):
         sample = _sample(source, settings, roles, positive, baseline, ordered)
         if sample.outcome.n_classes > 2:
             _refuse_sentinels(sample, source)
         try:
             if missing == "multiple" and isinstance(sample, Sample) and sample.account.imputed:
-                model = fit_multiple(sample, settings, _fit_sample)
+                model = fit_multiple(sample, settings, partial(_fit_sample, source=source))
             else:
-                model = _fit_sample(sample, settings)
+                model = _fit_sample(sample, settings, source)
         except ConvergenceError:
             _refuse_sentinels(sample, source)  # the likelier cause, if there is one
             raise
@@ -165,8 +184,8 @@ def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:
         raise InputError(f"Column {name!r} holds {cell.value:g} in {place}, {sentinels.REMEDY}")
 
 
-def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
-    if sample.n_clusters == 1:
+def _fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Source) -> Model:
+    if sample.n_clusters == 1 and settings.survey is None:
         raise InputError(
             f"Column {settings.cluster!r} has one value in every row used, and clusters need at "
             "least two. Choose the column that tells the independent groups apart."
@@ -193,23 +212,38 @@ def _fit_sample(sample: Sample | StreamedSample, settings: Settings) -> Model:
         refuses_blank_rows=sample.design.imputes,
     )
     if isinstance(found.details, Maximum):
-        model = _with_inference(model, sample, found.details)
-    notices = [*wording.notices(model), *tiny_levels(model), *found.notices, *sample.notices]
+        model = _with_inference(model, sample, found.details, source)
+    notices = [
+        *wording.notices(model),
+        *tiny_levels(model),
+        *renumbered_units(model, source),
+        *found.notices,
+        *sample.notices,
+    ]
     if isinstance(found.details, Maximum) and found.details.on_plateau:
         notices.insert(model.separation is not None, wording.PLATEAU)
     return replace(model, notices=tuple(notices))
 
 
-def _with_inference(model: Model, sample: Sample | StreamedSample, maximum: Maximum) -> Model:
+def _with_inference(
+    model: Model, sample: Sample | StreamedSample, maximum: Maximum, source: Source
+) -> Model:
     settings, space = model.settings, null_space_of(maximum.basis)
-    units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters)
-    covariance = covariance_of(maximum, VARIANCES[settings.cov], units)
+    units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters, sample.weights)
+    if settings.survey is None:
+        covariance, counts = covariance_of(maximum, VARIANCES[settings.cov], units), None
+    else:
+        assert isinstance(sample, Sample)
+        covariance, counts = survey_covariance(settings.survey, source, sample, maximum)
     return replace(
         model,
         estimates=maximum.estimates,
         covariance_root=covariance.root,
         covariance_null_root=covariance.null_root,
         error_df=covariance.df,
+        satterthwaite=satterthwaite_of(covariance),
+        survey_counts=counts,
+        statistics=replace(model.statistics, dispersion=pearson_dispersion(sample, maximum)),
         null_space=space,
         aliased=aliased_columns(sample.design, space),
         separation=maximum.separation,

@@ -6,7 +6,10 @@ from berkson.engine.families import LINKS, Family, family_for
 from berkson.errors import InputError
 from berkson.inference.variance import VARIANCES
 from berkson.model.penalised import Penalty, as_penalty
+from berkson.tables.reading.source import Source
 from berkson.tables.recipe.outcome import Outcome
+from berkson.tables.recipe.recipe import Roles
+from berkson.tables.survey import Survey
 
 METHODS = ("auto", "ml", "firth")
 MOST_IMPUTATIONS = 1000
@@ -24,15 +27,17 @@ class Settings:
     trials: str | None = None
     offset: str | None = None
     cov: str = "model"
-    cluster: str | None = None
+    cluster: str | tuple[str, ...] | None = None
     missing: str = "drop"
     link: str = "logit"
     quadrature: int | str = "auto"
     imputations: int | str = "auto"
     seed: int = 0
+    survey: Survey | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in (("method", METHODS), ("cov", VARIANCES), ("link", LINKS)):
+        kinds = VARIANCES if self.survey is None else ("survey",)
+        for name, choices in (("method", METHODS), ("cov", kinds), ("link", LINKS)):
             value = getattr(self, name)
             if not isinstance(value, str) or value not in choices:
                 raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
@@ -61,7 +66,20 @@ class Settings:
     @property
     def has_likelihood(self) -> bool:
         """Whether rows are independent and equally sampled, as likelihood-based tests assume."""
-        return self.weights is None and self.cluster is None
+        return self.weights is None and self.cluster is None and self.survey is None
+
+    @property
+    def cluster_columns(self) -> tuple[str, ...]:
+        """Those that together name a cluster or a survey's primary unit, the innermost last."""
+        if self.survey is not None and self.survey.psu is not None:
+            return tuple(name for name in (self.survey.strata, self.survey.psu) if name)
+        return (self.cluster,) if isinstance(self.cluster, str) else self.cluster or ()
+
+    def roles(self, source: Source) -> Roles:
+        *outer, cluster = self.cluster_columns or (None,)
+        columns = self.counts, self.weights, self.trials, self.offset, cluster
+        design = () if self.survey is None else (self.survey.domain, self.survey.reserved(source))
+        return Roles(*columns, self.missing, tuple(outer), *design)  # type: ignore[arg-type]
 
     def _check_imputation(self) -> None:
         count, seed = self.imputations, self.seed
@@ -83,7 +101,7 @@ class Settings:
     def _check_covariance(self) -> None:
         if self.cov == "cluster" and self.cluster is None:
             raise InputError("cov='cluster' needs cluster=, the column that names the clusters.")
-        if self.cov != "cluster" and self.cluster is not None:
+        if self.cov not in ("cluster", "CR2") and self.cluster is not None:
             raise InputError(f"cov={self.cov!r} would ignore the clusters. Leave cov out.")
         if self.cov == "model" and self.weights is not None:
             raise InputError(
@@ -100,7 +118,38 @@ def chosen_penalty(penalty: object, cov: str | None) -> Penalty | None:
     return as_penalty(penalty)
 
 
-def chosen_covariance(cov: str | None, weights: str | None, cluster: str | None) -> str:
+def chosen_cluster(cluster: object) -> str | tuple[str, ...] | None:
+    if cluster is None or isinstance(cluster, str):
+        return cluster
+    if not (
+        isinstance(cluster, list | tuple) and cluster and all(isinstance(n, str) for n in cluster)
+    ):
+        raise InputError(
+            "cluster must be the name of a column, or a list of names. Add the values to the "
+            "table as a column, and pass its name."
+        )
+    return cluster[0] if len(set(cluster)) == 1 else tuple(dict.fromkeys(cluster))
+
+
+def chosen_survey(survey: object, **others: object) -> Survey | None:
+    """`others` are the arguments that a design replaces."""
+    if survey is None:
+        return None
+    if not isinstance(survey, Survey):
+        raise InputError(f"survey must be a berkson.Survey, not a {type(survey).__name__}.")
+    if given := [name for name, value in others.items() if value is not None]:
+        raise InputError(
+            f"A survey's design gives the weights, clusters and errors, so {given[0]} does not go "
+            "with it. Drop it."
+        )
+    return survey
+
+
+def chosen_covariance(
+    cov: str | None, weights: str | None, cluster: object, survey: Survey | None = None
+) -> str:
+    if survey is not None:
+        return "survey"
     if cov is None:
-        return "cluster" if cluster is not None else "HC0" if weights is not None else "model"
+        return "model" if cluster is None and weights is None else "CR2"
     return {name.lower(): name for name in VARIANCES}.get(str(cov).lower(), cov)

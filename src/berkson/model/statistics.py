@@ -5,9 +5,10 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset, PerRow
 from berkson.engine.solvers.starts import null_loss
+from berkson.inference.basis import Rows
 from berkson.inference.estimability import NullSpace
 from berkson.inference.leverage import saturated_loss
-from berkson.inference.maximum import loss_at, solve_holding
+from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.records import Statistics
 from berkson.tables.recipe.design import Design
 from berkson.tables.sample import Sample
@@ -39,6 +40,21 @@ def statistics_of(
         n_clusters=sample.n_clusters,
         penalised_loglik=None if penalised is None else penalised + arrangements,
     )
+
+
+def pearson_dispersion(sample: Sample | StreamedSample, maximum: Maximum) -> float | None:
+    """None unless some row has several trials: single outcomes cannot be overdispersed."""
+    df = sample.nobs - maximum.basis.size
+    if sample.trials is None or df < 1 or sample.n_trials <= sample.account.n_used:
+        return None
+
+    def chi_squared(rows: Rows) -> Array:
+        terms = maximum.likelihood.terms(rows, maximum.theta[None])
+        residuals, variances = terms.residuals.ravel(), terms.information.ravel()
+        # Each carries the row's weight, of which Pearson's residual keeps one power.
+        return np.asarray(np.sum(residuals[variances > 0] ** 2 / variances[variances > 0]))
+
+    return float(maximum.basis.map_sum(chi_squared) / df)
 
 
 def aliased_columns(design: Design, space: NullSpace | None) -> dict[str, tuple[str, ...]]:

@@ -8,6 +8,7 @@ import numpy as np
 from berkson.inference.contrasts import NO_VARIANCE
 from berkson.model import grouped, wording
 from berkson.model.comparisons import ratio_test, term_tests, wald_test
+from berkson.model.error_wording import errors_content, f_note
 from berkson.model.estimates import (
     Coefficients,
     coefficients,
@@ -131,6 +132,7 @@ def fit_table(model: Fitted) -> Table:
         ("penalised_loglik", "Penalised log-likelihood", model.statistics.penalised_loglik),
         ("deviance", "Deviance", model.deviance),
         ("null_deviance", "Null deviance", model.null_deviance),
+        ("dispersion", "Pearson's dispersion", model.statistics.dispersion),
         ("aic", "AIC", model.aic),
         ("bic", "BIC", model.bic),
         ("mcfadden_r2", "McFadden's R2", r2["mcfadden"]),
@@ -181,6 +183,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         "level": level,
         "intervals": None if model.penalty else "profile" if found.profiled else "wald",
         "cov": None if model.penalty else model.settings.cov,
+        **errors_content(model),
         "strength": model.penalty and model.penalty.strength,
         "loglik": model.loglik,
         "null_loglik": model.null_loglik,
@@ -264,4 +267,4 @@ def _overall_test(model: Fitted) -> list[str]:
         found = ratio_test(max(2 * (model.loglik - model.null_loglik), 0.0), found.df)
     if found.reason:
         return [f"There is no test of all terms. {found.reason}"] if found.df else []
-    return [f"{name} test of all terms: {wording.result_in_words(*found[:3])}."]
+    return [f"{name} test of all terms: {wording.result_in_words(*found[:3])}{f_note(found)}."]

@@ -61,6 +61,7 @@ def require_likelihood(model: Fitted, purpose: str, instead: str) -> None:
         raise InputError(f"{purpose} need a likelihood, which pooling loses. Use {instead}.")
     if not model.settings.has_likelihood:
         design = "clusters" if model.settings.cluster is not None else "sampling weights"
+        design = "survey's design" if model.settings.survey else design
         raise InputError(f"{purpose} would ignore the {design}. Use {instead}.")
 
 

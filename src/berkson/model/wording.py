@@ -3,12 +3,12 @@
 import numpy as np
 
 from berkson.inference.records import Separation
+from berkson.model.error_wording import error_notices, errors_sentence
 from berkson.model.fitted import Fitted
 from berkson.present.cells import format_cell
 from berkson.tables.recipe.design import Design
 from berkson.tables.wording import listing
 
-FEW_CLUSTERS = 50
 WORRYING_LOSS = 0.1  # of the rows, to gaps in the predictors
 MOST_CLASSES_NAMED = 20  # of an ordinal outcome
 
@@ -54,17 +54,15 @@ def method_sentence(model: Fitted, how: str = "") -> str:
             f"{model.penalty.describe()} Standard errors would be wrong after a penalty, so there "
             "are none; the bootstrap (berkson.validate) shows how stable the model is."
         )
-    settings, statistics, scale = model.settings, model.statistics, model.scale
+    settings, scale = model.settings, model.scale
     name = f"{scale.firth} penalised" if model.method == "firth" else "maximum"
     parts = [how or f"Fitted by {name} likelihood."]
     if model.outcome.ordered or not scale.is_logit:
         parts.append(f"Standard errors use the {model.information} information.")
     if settings.weights is not None:
         parts.append(f"The sampling weights in {settings.weights} were rescaled to mean 1.")
-    if settings.cov == "cluster":
-        parts.append(f"Errors allow for {statistics.n_clusters:,} clusters of {settings.cluster}.")
-    elif settings.cov != "model":
-        parts.append(f"Errors are robust ({settings.cov}).")
+    if settings.cov != "model":
+        parts.append(errors_sentence(model))
     if settings.offset is not None:
         parts.append(f"The offset is {settings.offset}.")
     if model.method == "firth" and model.design.intercept:
@@ -139,12 +137,7 @@ def notices(model: Fitted) -> list[str]:
             "redundant variable, or merging levels to fill an empty cell, restores them."
         )
     found += _stray_classes(model)
-    n_clusters = model.statistics.n_clusters
-    if n_clusters is not None and n_clusters < FEW_CLUSTERS and model.penalty is None:
-        found.append(
-            f"With only {n_clusters} clusters, the standard errors are likely to be too small."
-        )
-    return found
+    return [*found, *error_notices(model)]
 
 
 def separating_columns(design: Design, separation: Separation) -> list[str]:

@@ -44,13 +44,19 @@ def _python(model: Model, paths: Sequence[PathLike], options: Mapping[str, Any])
     else:
         settings = model.settings
         given = _changed(settings)
-        if settings.cov == chosen_covariance(None, settings.weights, settings.cluster):
+        if settings.cov == chosen_covariance(
+            None, settings.weights, settings.cluster, settings.survey
+        ):
             given.pop("cov", None)
+        if settings.survey is not None:
+            given.pop("weights", None)
         if (outcome := model.outcome).ordered:
             values = declared(outcome).values
             is_own = outcome.values_are != "text" and not outcome.declared
             given["ordered"] = (is_own and list(values) == sorted(values)) or list(values)
         arguments = {name: repr(value) for name, value in given.items()}
+        if settings.survey is not None:
+            arguments["survey"] = f"berkson.{settings.survey!r}"
         if settings.penalty is not None:
             arguments["penalty"] = f"berkson.Penalty({_keywords(_changed(settings.penalty))})"
         rest = "".join(f", {name}={text}" for name, text in arguments.items() if name != "formula")

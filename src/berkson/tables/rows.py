@@ -1,7 +1,7 @@
 """Choosing the rows that can be used, with an account of the rest, and checking their weights."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,8 @@ from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import Roles, RowAccount
 from berkson.tables.recipe.variables import Variable, values_of
 from berkson.tables.wording import about
+
+_MIX = np.uint64(0xBF58476D1CE4E5B9)  # SplitMix64's odd multiplier
 
 
 def require_rows(account: RowAccount) -> None:
@@ -48,17 +50,22 @@ class Selection:
         predictors: list[str],
         outcome: Written | Outcome,
         groups: Mapping[str, Factor] | None = None,
+        outside: Array | None = None,
     ) -> None:
-        """`groups` are the columns that name groups, as labels."""
+        """`groups` are the columns that name groups, as labels. `outside` marks rows to ignore."""
         self.groups = groups or {}
         self.table, self.roles, self.label = table, roles, outcome.label
         self.keep = np.ones(table.n_rows, dtype=bool)
         self.left_out: dict[str, Array] = {}  # by reason, a mask of the rows
         self._imputed: dict[str, Array] = {}
         self._values: dict[str, Array] = {}
-        self.outcome = _outcome_column(outcome, table)  # for all the rows, as the table has it
+        self.outcome = computed_column(outcome, table)  # for all the rows, as the table has it
+        self._outside = outside
+        if outside is not None:
+            self.drop("outside the domain", outside)
         # A gap in counts or weights is an error, which `_weigh` raises.
         others = [name for name in (roles.trials, roles.offset, roles.cluster) if name is not None]
+        others += roles.outer
         needed = dict.fromkeys([*columns_in(outcome.expression), *predictors, *others])
         self._drop_incomplete(list(needed), set(predictors).difference(others))
         for name, labels in self.groups.items():
@@ -98,6 +105,8 @@ class Selection:
     def role(self, role: str) -> Array | None:
         """The counts, weights, trials, offsets or names of clusters, in the rows in use."""
         name = getattr(self.roles, role)
+        if role == "cluster" and self.roles.outer:
+            return joint_names([self.values(each) for each in (*self.roles.outer, name)])
         return None if name is None else self.values(name)
 
     def shares(self) -> Array:
@@ -144,6 +153,8 @@ class Selection:
                 self._drop_gaps(name, gaps)
 
     def _drop_gaps(self, name: str, gaps: Array) -> None:
+        if self._outside is not None:
+            gaps = gaps & ~self._outside
         if self.roles.missing == "error" and gaps.any():
             raise InputError(
                 f"Column {name!r}, {self.first_of(gaps)}: the value is missing. Fill the gaps, "
@@ -185,7 +196,7 @@ class Selection:
         return column.values
 
 
-def _outcome_column(outcome: Written | Outcome, table: Table) -> Numbers | Factor:
+def computed_column(outcome: Written | Outcome, table: Table) -> Numbers | Factor:
     """The left of the formula. It is missing wherever one of its columns is."""
     expression = outcome.expression
     if isinstance(expression, Column):
@@ -199,3 +210,13 @@ def _outcome_column(outcome: Written | Outcome, table: Table) -> Numbers | Facto
         values = evaluate(expression, operands)
     missing = np.any([column.missing for column in columns.values()], axis=0) | ~np.isfinite(values)
     return Numbers(np.where(missing, np.nan, values), boolean=is_comparison(expression))
+
+
+def joint_names(columns: Sequence[Array]) -> Array:
+    """A 62-bit hash of each row's numbers, which is the same in every piece of a stream."""
+    keys = np.zeros(len(columns[0]), np.uint64)
+    for values in columns:
+        keys += np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
+        for shift in (32, 29):
+            keys = (keys ^ (keys >> np.uint64(shift))) * _MIX
+    return (keys >> np.uint64(2)).view(np.int64)

@@ -14,6 +14,7 @@ from berkson.engine.families import Family
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
+from berkson.tables.domain import domain_columns, outside_domain
 from berkson.tables.encoding import Encoded, Totals, encode
 from berkson.tables.formula.terms import outline
 from berkson.tables.groups import Groups, groups_of, read_groups
@@ -169,7 +170,8 @@ def training_pieces(
     labels_only = None if roles.cluster in formula.predictors else roles.cluster
     tables = source.pieces_of(table, labels_only)
     groups, remarks = read_groups(source, outline(text).group_columns)
-    pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome, groups)
+    outside = outside_domain(source, roles.domain)
+    pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome, groups, outside)
     census = take_census(pieces, formula.predictors)
     outcome, notices = learn_outcome(formula.outcome, table, pieces, census, choices)
     if roles.offset is not None and outcome.n_classes > 2 and not outcome.ordered:
@@ -197,10 +199,14 @@ def new_pieces(
     recipe: Recipe, source: Source, prepare: Callable[[Table], Table] | None = None
 ) -> Pieces:
     design, outcome, roles = recipe.design, recipe.outcome, roles_in(source, recipe)
-    tables = source.tables(kinds_needed(design, outcome, roles), roles.cluster)
+    kinds = kinds_needed(design, outcome, roles)
+    if outer := [name for name in roles.outer if name not in kinds]:
+        kinds |= {name: column.kind for name, column in source.read(outer, outer).columns.items()}
+    tables = source.tables(kinds, roles.cluster)
     tables = tables if prepare is None else tables.apply(prepare)
     groups, _ = read_groups(source, recipe.grouping.columns if recipe.grouping else ())
-    pieces = tables.apply(Selection, roles, list(design.variables), outcome, groups)
+    outside = outside_domain(source, roles.domain)
+    pieces = tables.apply(Selection, roles, list(design.variables), outcome, groups, outside)
     encoded = pieces.apply(encode, design, outcome, False)
     return _assembled(encoded, design, outcome, roles, recipe.grouping, source)
 
@@ -212,7 +218,12 @@ def roles_in(source: Source, recipe: Recipe) -> Roles:
         r for r in ("counts", "weights", "cluster") if r in given and not source.has(given[r])
     ]
     missing = "impute" if recipe.design.imputes else "drop"
-    return msgspec.structs.replace(recipe.roles, missing=missing, **dict.fromkeys(absent))
+    roles = msgspec.structs.replace(recipe.roles, missing=missing, **dict.fromkeys(absent))
+    if roles.cluster is None or not all(map(source.has, roles.outer)):
+        roles = msgspec.structs.replace(roles, cluster=None, outer=())
+    if not all(map(source.has, domain_columns(source, roles.domain))):
+        roles = msgspec.structs.replace(roles, domain=None)
+    return roles
 
 
 def kinds_needed(design: Design, outcome: Outcome, roles: Roles) -> dict[str, Kind]:
@@ -224,7 +235,7 @@ def kinds_needed(design: Design, outcome: Outcome, roles: Roles) -> dict[str, Ki
 def training_sample(recipe: Recipe, data: Any) -> Sample:
     """The rows that the recipe was learnt from, in any order."""
     source = open_source(data)
-    for name in recipe.roles.columns.values():
+    for name in (*recipe.roles.columns.values(), *recipe.roles.outer):
         source.resolve(name)  # none is optional here
     sample = new_sample(recipe, source)
     found = sample.recipe.fingerprint

@@ -20,7 +20,7 @@ from berkson.tables.sample import (
     worries,
 )
 
-_STORED = ("counts", "trials", "clusters")
+_STORED = ("counts", "weights", "trials", "clusters")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class StreamedSample(HasRecipe):
     n_trials: float
     n_clusters: int | None
     counts: str | None
+    weights: str | None
     trials: str | None
     clusters: str | None
     shards: Shards[StoredChunk]
@@ -58,8 +59,8 @@ def stream_sample(
     stored = pieces.samples.apply(_stored).kept()
     marks, account, nobs, n_trials, fractional = stored.map_sum(lambda pair: Several(pair[1]))
     recipe = Recipe(pieces.design, pieces.outcome, roles, marks)
-    given = zip(_STORED, (roles.counts, roles.trials, roles.cluster), strict=True)
-    counts, trials, clusters = (column and name for name, column in given)
+    given = zip(_STORED, (roles.counts, roles.weights, roles.trials, roles.cluster), strict=True)
+    counts, weights, trials, clusters = (column and name for name, column in given)
     return StreamedSample(
         recipe,
         account,
@@ -68,6 +69,7 @@ def stream_sample(
         n_trials,
         pieces.n_clusters,
         counts,
+        weights,
         trials,
         clusters,
         stored.apply(lambda pair: pair[0]),

@@ -191,14 +191,10 @@ class _Absorbed(WithinProblem):
         within *= np.concatenate(self.point.residuals)[:, None]
         return within
 
-    def information_by(self, groups: Array, count: int) -> Array:
+    def information_roots(self) -> Array:
         weights, response, _ = self._expected
-        within, sums = self.X - self.factors.matrix @ response, Factors([groups[self.rows]])
-        shares = np.zeros((count, within.shape[1], within.shape[1]))
-        for j, column in enumerate(within.T):
-            weighted = within * (weights * column)[:, None]
-            shares[np.flatnonzero(sums.present[0]), j] = sums.matrix.T @ weighted
-        return shares
+        within: Array = self.X - self.factors.matrix @ response
+        return np.asarray(within * np.sqrt(weights)[:, None])[:, None]
 
     def null_loglik(self, rows: Array) -> float:
         data = self.data

@@ -22,6 +22,7 @@ from berkson.inference.grouped.within_fit import (
     fit_within,
     weights_of,
 )
+from berkson.inference.variance.shares import roots_of
 
 _BATCH = 200_000  # numbers, which stay in cache
 
@@ -169,9 +170,6 @@ class _Conditional(WithinProblem):
 
         return np.vstack(list(map(of_batch, self._batches, self.point.residuals)))
 
-    def information_by(self, groups: Array, count: int) -> Array:
-        shares, groups = np.zeros((count, *self.point.gram.shape)), self.of_units(groups, "cluster")
-        for batch in self._batches:
-            terms = self._terms(batch, self.point.coef, by_set=True)[1]
-            np.add.at(shares, groups[batch.sets], terms.information)
-        return shares
+    def information_roots(self) -> Array:
+        terms = (self._terms(batch, self.point.coef, by_set=True)[1] for batch in self._batches)
+        return np.concatenate([roots_of(each.information) for each in terms])

@@ -4,9 +4,9 @@ Columns are numbered from the intercept, which the groups absorb.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.storage.sums import ByKey
 from berkson.errors import InputError
 from berkson.inference.records import Separation
-from berkson.inference.variance.protocol import Covariance, Units, Variance
+from berkson.inference.variance.protocol import Contributions, Covariance, Sum, Units, Variance
 from berkson.inference.variance.robust import Robust
 
 
@@ -32,15 +32,24 @@ class UnitScores(ABC):
     """The gradients of the independent units, rows or sets, in the working parameters."""
 
     unit_rows: Array  # a row of the data for each unit
+    to_columns: Array  # the fit's `transform`
     n_absorbed = 0, True  # free parameters beside the slopes, and whether that count is exact
+    memory: int | None = None
 
     @abstractmethod
     def contributions(self) -> Array:
         """(units, q)"""
 
     @abstractmethod
-    def information_by(self, groups: Array, count: int) -> Array:
-        """(count, q, q): each group's share of the information."""
+    def information_roots(self) -> Array:
+        """(units, r, q): F, where a unit's share of the information is F'F."""
+
+    def map_sum(self, function: Callable[[Contributions], Sum], bread: Array) -> Sum:
+        roots = np.tensordot(self.information_roots(), bread, 1)
+        return function(Contributions(self.contributions() @ bread, roots, self.of_units))
+
+    def in_own_units(self, root: Array) -> Array:
+        return np.asarray(self.to_columns @ root)
 
     def of_units(self, values: Array, name: str) -> Array:
         """One of the rows' `values` for each unit."""
@@ -96,7 +105,7 @@ class GroupedFit:
         assert not isinstance(counts, str) and not isinstance(clusters, str)
         nobs = len(scores.unit_rows) if counts is None else scores.of_units(counts, "count").sum()
         if clusters is None:
-            return Units(nobs, counts)
+            return replace(units, nobs=nobs)
         present = (
             np.bincount(scores.of_units(clusters, "cluster"), minlength=clusters.max() + 1) > 0
         )
@@ -105,7 +114,8 @@ class GroupedFit:
                 "All the rows whose outcome varies within a group are in one cluster, so there "
                 "are no clustered errors. Give a finer cluster, or none."
             )
-        return Units(nobs, counts, (np.cumsum(present) - 1)[clusters], int(present.sum()))
+        codes = (np.cumsum(present) - 1)[clusters]
+        return Units(nobs, counts, codes, int(present.sum()), units.weights)
 
     def covariance(self, variance: Variance, units: Units) -> Covariance:
         """With roots of shape (1 + p, r), in the columns' own units."""
@@ -114,7 +124,10 @@ class GroupedFit:
         units = self.units(units)
         if isinstance(variance, Robust):  # so that n / (n - k) counts the absorbed parameters
             units = Units(units.nobs * size / (size + self.scores.n_absorbed[0]), units.counts)
-        scores: Any = self.scores
-        found = variance.estimate(self.bread, scores, units)
+        found = variance.estimate(self.bread, self.scores, units)
+        if found.freedom is not None and units.clusters is None:
+            # The absorbed effects' leverage, which the slopes' information leaves out.
+            left = max(units.nobs - self.scores.n_absorbed[0], 1)
+            found = replace(found, root=found.root * (units.nobs / left) ** 0.5)
         null_root = None if found.null_root is None else self.transform @ found.null_root
-        return Covariance(self.transform @ found.root, found.df, null_root)
+        return Covariance(self.transform @ found.root, found.df, null_root, found.freedom)

@@ -176,7 +176,7 @@ def fit_within(
         relations, null_coef = np.eye(len(coef))[free], np.zeros(len(coef))
         effects = null_effects = tuple(np.empty(0) for _ in codes if n_absorbed)
         if fitted.any():
-            transform = relations.T @ problem.transform
+            transform = problem.to_columns = relations.T @ problem.transform
             coef += transform @ problem.point.coef[0, : transform.shape[1]]
             bread, relations = inverse_root(problem.information()), problem.relations @ relations
             # Each relation counts in the units of its columns' ranges.

@@ -3,6 +3,7 @@
 Importing this loads no solver: only scores.py does.
 """
 
+from berkson.inference.variance.bias_reduced import BiasReduced
 from berkson.inference.variance.cluster import Clustered
 from berkson.inference.variance.model import ModelBased
 from berkson.inference.variance.protocol import Variance
@@ -15,4 +16,5 @@ VARIANCES: dict[str, Variance] = {
     "HC2": Robust(leverage_power=0.5),
     "HC3": Robust(leverage_power=1.0),
     "cluster": Clustered(),
+    "CR2": BiasReduced(),
 }

@@ -1,20 +1,15 @@
 """The covariance for rows that depend on the others in their cluster."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.inference.variance.protocol import Covariance, Units, sandwich
-
-if TYPE_CHECKING:
-    from berkson.inference.variance.scores import Scores
+from berkson.inference.variance.protocol import Covariance, Scores, Units, sandwich
 
 
 class Clustered:
     """Liang and Zeger's sandwich times G / (G - 1), as R's sandwich::vcovCL has for a glm."""
 
-    def estimate(self, bread: Array, scores: "Scores", units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
         assert units.clusters is not None and units.n_clusters is not None
         count = units.n_clusters
         meat = sum(totals.T @ totals for totals in scores.totals_by(units.clusters, count))

@@ -5,8 +5,9 @@ lose to cancellation with a year or a timestamp in x.
 """
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,10 +15,13 @@ from berkson.engine.arrays import Array
 
 if TYPE_CHECKING:
     from berkson.engine.dataset import PerRow
-    from berkson.inference.variance.scores import Scores
+
+Sum = TypeVar("Sum")
 
 # As a share of the model's own variance, less than this is what the solver left unconverged.
 _NO_VARIANCE = 1e-10
+_FEWEST_SUMS = 1_000_000
+_BYTES_PER_SUM = 150  # 8 in each of the copies that threads hold while they merge
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Units:
     counts: "PerRow | None" = None  # identical, independent copies of each row
     clusters: "PerRow | None" = None  # codes from 0
     n_clusters: int | None = None
+    weights: "PerRow | None" = None  # sampling weights
 
 
 class Jacobian(Protocol):
@@ -58,14 +63,50 @@ class Covariance:
     freedom: Freedom | None = None  # in place of `df`; always in the coefficients' own units
 
 
+class Contributions(NamedTuple):
+    """What some rows, or matched sets, add to the gradient and to the information."""
+
+    scores: Array  # (rows, size)
+    roots: Array  # (rows, r, size): F, where a row's information is F'F
+    of: Callable[[Any, str], Array]  # their part of a per-row vector, which errors call by a name
+
+
+class Scores(Protocol):
+    """Each row's gradient in the working parameters (R's estfun)."""
+
+    @property
+    def memory(self) -> int | None:
+        """The bytes allowed, if the rows are streamed."""
+
+    def outer_sum(self, counts: Any, leverage_power: float = 0.0) -> Array:
+        """(size, size), over the copies of every row; NaN if a leverage of 1 is divided out."""
+
+    def totals_by(self, groups: Any, count: int) -> Iterator[Array]:
+        """(groups, size) sums, for as many of the groups at a time as the memory allows."""
+
+    def map_sum(self, function: Callable[[Contributions], Sum], bread: Array) -> Sum:
+        """Over runs of rows, in the parameters that `bread` whitens."""
+
+    def in_own_units(self, root: Array) -> Array:
+        """(coefficients, r) from (size, r)."""
+
+
 class Variance(Protocol):
-    def estimate(self, bread: Array, scores: "Scores", units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
         """`bread` is a root of the inverse information. All is in the whitened parameters."""
 
 
-def sandwich(bread: Array, meat: Array, df: float = math.inf) -> Covariance:
-    """The Huber-White covariance B M B, for B = bread @ bread.T."""
-    sizes, axes = np.linalg.eigh(bread.T @ meat @ bread)
+def bands(count: int, width: int, memory: int | None) -> Iterator[range]:
+    """Runs of `count` groups, short enough to hold `width` sums for each."""
+    most = count if memory is None else max(_FEWEST_SUMS, memory // _BYTES_PER_SUM) // width
+    return (range(first, first + max(most, 1)) for first in range(0, count, max(most, 1)))
+
+
+def sandwich(
+    bread: Array, meat: Array, df: float = math.inf, is_whitened: bool = False
+) -> Covariance:
+    """The Huber-White covariance B M B, for B = bread @ bread.T. Whitened, M is bread.T M bread."""
+    sizes, axes = np.linalg.eigh(meat if is_whitened else bread.T @ meat @ bread)
     kept = sizes > max(_NO_VARIANCE, 1e-14 * sizes.max(initial=0.0))
     root = bread @ (axes[:, kept] * np.sqrt(sizes[kept]))
     return Covariance(root, df, None if kept.all() else bread @ axes[:, ~kept])

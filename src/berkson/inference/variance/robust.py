@@ -1,16 +1,12 @@
 """Covariances for independent rows that need not follow the model."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.inference.variance.protocol import Covariance, Units, sandwich
-
-if TYPE_CHECKING:
-    from berkson.inference.variance.scores import Scores
+from berkson.inference.variance.protocol import Covariance, Scores, Units, sandwich
 
 
 @dataclass(frozen=True)
@@ -20,7 +16,7 @@ class Robust:
     leverage_power: float = 0.0  # each score is divided by 1 - h to this power: 0, 0.5 or 1
     corrects_size: bool = False  # by n / (n - k)
 
-    def estimate(self, bread: Array, scores: "Scores", units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
         meat = scores.outer_sum(units.counts, self.leverage_power)
         if np.isnan(meat).any():
             raise InputError(

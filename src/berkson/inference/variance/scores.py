@@ -1,31 +1,41 @@
 """A fit's bread and score contributions, from which every covariance is made."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, PerRow
+from berkson.engine.matrix.block import total
 from berkson.engine.storage.sums import ByKey
 from berkson.inference.basis import DenseRows, Rows, inverse_root, tiles
 from berkson.inference.leverage import Leverage, copies_in
 from berkson.inference.maximum import Maximum
 from berkson.inference.ordinal_basis import OrdinalBasis
-from berkson.inference.variance.protocol import Covariance, Units, Variance
-
-_FEWEST_SUMS = 1_000_000
-_BYTES_PER_SUM = 150  # 8 in each of the copies that threads hold while they merge
+from berkson.inference.variance.protocol import (
+    Contributions,
+    Covariance,
+    Sum,
+    Units,
+    Variance,
+    bands,
+)
+from berkson.inference.variance.satterthwaite import satterthwaite_of
+from berkson.inference.variance.shares import row_roots
 
 
 @dataclass(frozen=True)
-class Scores:
-    """Each row's gradient in the whitened parameters (R's estfun). Only sums are ever held."""
+class RowScores:
+    """The `Scores` of a maximum, in its whitened parameters. Only sums are ever held."""
 
     maximum: Maximum
 
+    @property
+    def memory(self) -> int | None:
+        return self.maximum.basis.data.memory
+
     def outer_sum(self, counts: PerRow | None, leverage_power: float = 0.0) -> Array:
-        """(size, size), over the copies of every row; NaN if a leverage of 1 is divided out."""
         basis = self.maximum.basis
         leverage = Leverage(self.maximum, counts) if leverage_power else None
 
@@ -37,11 +47,10 @@ class Scores:
             outer = residuals[:, None] * residuals / copies_in(rows, counts)
             return basis.outer_sums(rows, outer[:, :, None])
 
-        total: Array = basis.whiten(basis.map_sum(sums))[0]
-        return total
+        meat: Array = basis.whiten(basis.map_sum(sums))[0]
+        return meat
 
     def totals_by(self, groups: PerRow, count: int) -> Iterator[Array]:
-        """(groups, size) sums, for as many of the groups at a time as the memory allows."""
         basis = self.maximum.basis
 
         def group_sums(chunk: Chunk, first: int, stop: int) -> ByKey:
@@ -54,11 +63,32 @@ class Scores:
                     sums += ByKey(codes[wanted], scores[wanted])
             return sums
 
-        band = count
-        if basis.data.memory is not None:
-            band = max(_FEWEST_SUMS, basis.data.memory // _BYTES_PER_SUM) // basis.size
-        for first in range(0, count, band):
-            yield basis.data.map_sum(group_sums, first, first + band).result()[1]
+        for band in bands(count, basis.size, self.memory):
+            yield basis.data.map_sum(group_sums, band.start, band.stop).result()[1]
+
+    def map_sum(self, function: Callable[[Contributions], Sum], bread: Array) -> Sum:
+        basis, likelihood, theta = self.maximum.basis, self.maximum.likelihood, self.maximum.theta
+
+        def of_tile(tile: Chunk) -> Sum:
+            rows = DenseRows(tile, basis.transform)
+            terms = likelihood.terms(rows, theta[None])
+            values = np.concatenate(
+                [terms.residuals[None, :, 0], row_roots(terms.information[:, :, 0])]
+            )
+            if len(basis.free_scores) == 1:
+                parts = values * (bread.T @ rows.whitened)
+            else:
+                parts = np.array([bread.T @ basis.row_gradients(rows, each).T for each in values])
+            roots = parts[1:].transpose(2, 0, 1)
+            return function(Contributions(parts[0].T, roots, lambda by, _: tile.part_of(by)))
+
+        width = basis.size * (1 + len(basis.free_scores))
+        result: Sum = basis.data.map_sum(lambda chunk: total(map(of_tile, tiles(chunk, width))))
+        return result
+
+    def in_own_units(self, root: Array) -> Array:
+        coef = self.maximum.basis.to_original(root.T)
+        return np.ascontiguousarray(coef.reshape(len(coef), self.maximum.finite_part.size).T)
 
     def _residuals(self, rows: Rows) -> Array:
         """(free classes, rows): the gradient in each row's linear predictors."""
@@ -67,22 +97,20 @@ class Scores:
 
 def covariance_of(maximum: Maximum, variance: Variance, units: Units) -> Covariance:
     """With roots of shape (K * (1 + p), r), class by class, in the columns' own units."""
-    bread = inverse_root(maximum.information)
-    found = variance.estimate(bread, Scores(maximum), units)
-    root = found.root
+    bread, scores = inverse_root(maximum.information), RowScores(maximum)
+    found = variance.estimate(bread, scores, units)
+    root, freedom = found.root, satterthwaite_of(found)
     if root is not bread and maximum.cone is not None and maximum.likelihood.firth:
         # Separated rows have next to no residuals, so a sandwich would call their
         # coefficients precise. Across the cone, the model's own variance is added.
         directions = maximum.cone.basis.to_centred(maximum.cone.span.T)
         span = np.column_stack([maximum.basis.from_centred(each) for each in directions])
         root = np.hstack([root, span @ inverse_root(span.T @ maximum.information @ span)])
+        if freedom is not None and units.clusters is None:
+            freedom = replace(freedom, unseen=freedom.unseen[:, :0])  # a lone row is separated
 
-    def in_own_units(whitened: Array) -> Array:
-        coef = maximum.basis.to_original(whitened.T)
-        return np.ascontiguousarray(coef.reshape(len(coef), maximum.finite_part.size).T)
-
-    null_root = None if found.null_root is None else in_own_units(found.null_root)
-    own = in_own_units(root)
+    null_root = None if found.null_root is None else scores.in_own_units(found.null_root)
+    own = scores.in_own_units(root)
     if isinstance(maximum.basis, OrdinalBasis) and not maximum.basis.is_complete:
         own = maximum.basis.with_threshold_errors(own, is_model_based=root is bread)
-    return Covariance(own, found.df, null_root)
+    return Covariance(own, found.df, null_root, freedom)

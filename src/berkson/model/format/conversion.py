@@ -17,6 +17,7 @@ from berkson.errors import InputError
 from berkson.inference.records import Separation
 from berkson.model.fitted import Fitted
 from berkson.model.format import NAME, VERSION, records
+from berkson.model.format.freedom import freedom_from_file, freedom_to_file
 from berkson.model.format.groups import groups_from_file, groups_to_file
 from berkson.model.format.layout import Layout
 from berkson.model.format.records import ModelFile, Root
@@ -31,6 +32,7 @@ _CONVERTED = {
     "profile",
     "null_space",
     "error_df",
+    "satterthwaite",
     "groups",
 }
 _ROOTS = ("covariance_root", "covariance_null_root")
@@ -68,6 +70,8 @@ def to_file(model: Fitted) -> ModelFile:
         content["profile"] = records.Profile(*parts)
     if model.null_space is not None:
         content["estimability"] = layout.estimability(model.null_space)
+    if model.satterthwaite is not None:
+        content["satterthwaite"] = freedom_to_file(model.satterthwaite)
     if model.groups is not None:
         content["groups"] = groups_to_file(model.groups)
     stored: ModelFile = _recast(content, ModelFile)
@@ -115,7 +119,8 @@ def from_file(stored: ModelFile) -> Fitted:
         separation=separation,
         profile=profile,
         null_space=None if stored.estimability is None else layout.null_space(stored.estimability),
-        error_df=stored.error_df or math.inf,
+        error_df=math.inf if stored.error_df is None else stored.error_df,
+        satterthwaite=freedom_from_file(stored.satterthwaite, n_root_rows),
         covariance_root=_matrix(root),
         covariance_null_root=_matrix(null_root),
         groups=groups_from_file(stored, recipe),
@@ -162,6 +167,7 @@ def _check_counts(stored: ModelFile, recipe: Recipe) -> None:
         len(totals.class_totals) != outcome.n_classes
         or not all(0 < size < 1e300 for size in sizes)
         or not 0 <= totals.n_parameters <= (1e15 if stored.groups else n_coefficients)
+        or (stored.survey_counts is None) != (not stored.settings.survey or bool(stored.penalty))
         or (totals.n_clusters is None and stored.settings.cov == "cluster")
     ):
         raise InputError("the statistics cannot be those of a fit")

@@ -106,6 +106,9 @@ class Roles(Stored, frozen=True):
     offset: str | None
     cluster: str | None
     missing: Literal["drop", "impute", "multiple", "error"]
+    outer: tuple[str, ...] = ()  # columns that name a cluster together with `cluster`
+    domain: str | None = None  # a survey's: the condition that rows must meet
+    reserved: tuple[str, ...] = ()  # other columns that . did not stand for
 
 
 class Fingerprint(Stored, frozen=True):

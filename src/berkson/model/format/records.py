@@ -39,6 +39,20 @@ class Penalty(Stored, frozen=True):
     grid: tuple[float, ...]
 
 
+class Survey(Stored, frozen=True):
+    """The arguments of Survey()."""
+
+    weights: str | None
+    strata: str | None = None
+    psu: str | None = None
+    fpc: str | None = None
+    domain: str | None = None
+    replicates: tuple[str, ...] = ()
+    scale: float | tuple[float, ...] | None = None
+    lonely: Literal["fail", "certainty", "adjust"] = "fail"
+    mse: bool = False
+
+
 class Settings(Stored, frozen=True):
     """The arguments of fit(). The order of the classes is in the recipe's outcome."""
 
@@ -51,13 +65,14 @@ class Settings(Stored, frozen=True):
     weights: str | None
     trials: str | None
     offset: str | None
-    cov: Annotated[str, _about("Such as model, HC0 to HC3, or cluster.")]
-    cluster: str | None
+    cov: Annotated[str, _about("Such as model, HC0 to HC3, cluster, CR2 or survey.")]
+    cluster: str | tuple[str, ...] | None
     missing: Literal["drop", "impute", "multiple", "error"]
     link: Annotated[str, _about("Such as logit, probit or cloglog. Refuse one that is unknown.")]
     quadrature: int | Literal["auto"] = "auto"
     imputations: int | Literal["auto"] = "auto"
     seed: int = 0
+    survey: Survey | None = None
 
 
 class Pooling(Stored, frozen=True):
@@ -103,6 +118,16 @@ class Statistics(Stored, frozen=True):
     log_arrangements: float
     n_clusters: int | None
     penalised_loglik: float | None
+    dispersion: float | None = None
+
+
+class SurveyCounts(Stored, frozen=True):
+    """The design's degrees of freedom, and its strata and units among the rows fitted."""
+
+    df: int
+    n_strata: int = 0
+    n_units: int = 0
+    n_lonely: int = 0
 
 
 class Rows(Stored, frozen=True):
@@ -196,6 +221,26 @@ class Groups(Stored, frozen=True):
     ] = None
 
 
+class Satterthwaite(Stored, frozen=True):
+    """A contrast's degrees of freedom under CR2 are 1 / (Q(c) + floor), from 1 to most."""
+
+    axes: Annotated[
+        list[list[float]],
+        _about("A root of the model's own covariance. c is a gradient times it, at length 1."),
+    ]
+    unseen: Annotated[list[list[float]], _about("Directions of c that one unit alone determines.")]
+    form: Annotated[
+        list[float],
+        _about(
+            "The upper triangle of T, by rows. Q is v'Tv, where v is the upper triangle of cc' "
+            "with its off-diagonal entries doubled; or, with by_coefficient, c itself."
+        ),
+    ]
+    by_coefficient: Annotated[list[float] | None, _about("Q for each coefficient alone.")]
+    floor: Annotated[float, msgspec.Meta(ge=0)]
+    most: Annotated[float, msgspec.Meta(ge=1)]
+
+
 class ModelFile(Stored, frozen=True, kw_only=True):
     """A regression model for classes, fitted by Berkson."""
 
@@ -236,7 +281,9 @@ class ModelFile(Stored, frozen=True, kw_only=True):
         Root | None,
         _about("Likewise, the model's own variance where a robust covariance has none."),
     ] = None
-    error_df: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    error_df: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    satterthwaite: Satterthwaite | None = None
+    survey_counts: SurveyCounts | None = None
     estimability: Estimability | None = None
     averages_unseen_levels: bool = False
     refuses_blank_rows: bool = False

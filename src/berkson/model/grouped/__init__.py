@@ -33,6 +33,11 @@ def refuse_unsupported(settings: Settings) -> None:
         raise InputError("quadrature is for a mixed model, such as y ~ x + (1 | group). Drop it.")
     if name is None:
         return
+    if settings.survey is not None:
+        raise InputError(
+            "A survey cannot be combined with strata(), absorbed factors or random effects. Write "
+            "the groups as an ordinary term, C(group), or pass weights= and cluster= instead."
+        )
     if settings.penalty is not None:
         raise InputError(
             "A penalty cannot be combined with strata, absorbed factors or random effects. Drop "

@@ -11,6 +11,7 @@ from berkson.errors import InputError
 from berkson.inference.estimability import NullSpace
 from berkson.inference.variance import VARIANCES
 from berkson.inference.variance.protocol import Units
+from berkson.inference.variance.satterthwaite import satterthwaite_of
 from berkson.model.fitted import Fitted
 from berkson.model.group_results import FactorResults, GroupEffects, GroupResults
 from berkson.model.grouped.protocol import Description, GroupScores
@@ -50,7 +51,7 @@ def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str)
     from berkson.model.statistics import aliased_columns, statistics_of
     from berkson.tables.sample import whole_if_it_can_be
 
-    units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters)
+    units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters, sample.weights)
     covariance = found.covariance(VARIANCES[settings.cov], units)
     n_used = int(found.used.sum())
     kept = replace(sample, counts=found.used * (1.0 if sample.counts is None else sample.counts))
@@ -97,6 +98,7 @@ def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str)
         covariance_root=covariance.root,
         covariance_null_root=covariance.null_root,
         error_df=covariance.df,
+        satterthwaite=satterthwaite_of(covariance),
         statistics=statistics,
         aliased=aliased | aliased_columns(sample.design, space),
         null_space=space,

@@ -44,6 +44,7 @@ def read_for_fit(
     notices: list[str] = []
     if shape.has_dot and not whole_sparse:
         reserved = [*outcome_columns, *roles.columns.values(), *shape.subtracted]
+        reserved += [*roles.outer, *roles.reserved]
         reserved += shape.group_columns
         dot, notices = choose_predictors(source, reserved)
     formula = parse_formula(text, tuple(spelt.get(name, name) for name in dot))
@@ -54,7 +55,7 @@ def read_for_fit(
             raise InputError(f"Column {name!r} is on both sides of ~. Remove it from the right.")
 
     declared = _declared_factors(formula)
-    names = [*outcome_columns, *formula.predictors, *roles.columns.values()]
+    names = [*outcome_columns, *formula.predictors, *roles.columns.values(), *roles.outer]
     plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
     if plain_outcome and outcomes <= source.declared():  # which says as much as C() does
         formula = replace(formula, outcome=msgspec.structs.replace(shape.outcome, is_factor=True))
@@ -66,7 +67,7 @@ def read_for_fit(
         source.load([*spellings, *map(source.resolve, shape.group_columns)])
     table = source.read(
         dict.fromkeys(names),
-        categorical=declared,
+        categorical=[*declared, *(name for name in roles.outer if name not in formula.predictors)],
         outcome=outcome_columns[0] if plain_outcome else None,
         quantities=[
             *_quantities([*formula.features, shape.outcome]),

@@ -22,6 +22,9 @@ class Roles(Record, frozen=True, omit_defaults=False):
     offset: str | None = None
     cluster: str | None = None
     missing: Literal["drop", "impute", "multiple", "error"] = "drop"
+    outer: tuple[str, ...] = ()  # columns that name a cluster together with `cluster`
+    domain: str | None = None  # a survey's: the condition that rows must meet
+    reserved: tuple[str, ...] = ()  # other columns that . does not stand for
 
     def __post_init__(self) -> None:
         if self.missing not in ("drop", "impute", "multiple", "error"):
