@@ -45,6 +45,7 @@ class Chunk:
     whole: Block | None = None  # the block of which `block` is some columns
     # The last scores and curvature, with the coefficients they belong to. Only ever a shortcut.
     memory: tuple[Array, Array, Curvature | None] | None = field(default=None, repr=False)
+    earlier: tuple[Array, Array] | None = field(default=None, repr=False)  # and those before
     vectors: Mapping[str, Array] | None = None  # by name, where the rows are not in memory
     _placed: RowVectors | None = field(default=None, repr=False)
 
@@ -86,10 +87,12 @@ class Chunk:
         memory = self.memory
         if memory is not None and (memory[0] is coef or np.array_equal(memory[0], coef)):
             return memory[1], memory[2]
+        if self.earlier is not None and self.earlier[0] is coef:
+            return self.earlier[1], None
         return self.block.place(self.scores(coef)), None
 
     def curvature(self, coef: Array, keep: bool = False) -> Curvature:
-        scores, curvature = self.recall(coef)
+        (scores, curvature), self.earlier = self.recall(coef), None
         if curvature is None:
             y, weights, _ = self.placed()
             curvature = self.family.curvature(scores, y, weights)
@@ -285,7 +288,7 @@ class MemoryDataset(Dataset):
 
     def forget(self) -> None:
         for chunk in self.chunks:
-            chunk.memory = None
+            chunk.memory = chunk.earlier = None
 
 
 class CompiledLogit(Logit):
@@ -327,7 +330,9 @@ def part(values: Array | None, rows: Array | slice) -> Array | None:
 
 
 def narrowed(chunk: Chunk, chosen: Array) -> Chunk:
-    return replace(chunk, block=chunk.block.columns(chosen), whole=chunk.block, memory=None)
+    return replace(
+        chunk, block=chunk.block.columns(chosen), whole=chunk.block, memory=None, earlier=None
+    )
 
 
 def _class_weights(chunk: Chunk) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset, part
 from berkson.engine.draw import draw
+from berkson.engine.families.softmax import SoftmaxCurvature
 from berkson.engine.matrix.block import ArrayBlock, Block, pairs, total
 from berkson.engine.penalty import PenaltyArrays
 from berkson.errors import InputError
@@ -49,6 +50,7 @@ class Objective:
         # fixed a baseline, the copy whose coefficients sum to zero has the least ridge penalty.
         self.sums_to_zero = data.n_scores > 1 and (fixed is None or bool((fixed == fixed[0]).all()))
         self.passes = 0
+        self.damping = 0.0  # extra multiples of the ridge in products with the Hessian
         self._cast_l2: tuple[Array | None, Array] = None, l2
         per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + data.cost.loss * data.n_scores
         self.pass_cost = data.n_rows * per_row + data.cost.call
@@ -111,7 +113,8 @@ class Objective:
         self.passes += 1
         product = self.data.map_sum(_hessian_times, coef, direction)
         product = np.asfortranarray(product, direction.dtype)
-        product += self._l2_as(direction.dtype) * direction
+        ridge = self._l2_as(direction.dtype) * direction
+        product += ridge * (1 + self.damping) if self.damping else ridge
         if self.fixed is not None:
             product[self.fixed] = 0.0
         return product
@@ -147,7 +150,9 @@ class _Sums:
 
 def _evaluate(chunk: Chunk, coef: Array, previous: Array | None) -> _Sums:
     before = None if previous is None else chunk.recall(previous)[0]
-    family = chunk.family
+    family, chunk.memory = chunk.family, None  # frees the curvature first
+    if len(coef) > 1:  # many scores are dear to work out again if the line search goes back
+        chunk.earlier = None if previous is None or before is None else (previous, before)
     fused = family.is_logit and chunk.block.binary_pass(coef, chunk.y, chunk.weights, chunk.offset)
     scores, loss, gradient = fused or _tiled_pass(chunk, coef)
     chunk.memory = coef, scores, None
@@ -166,8 +171,8 @@ def _evaluate(chunk: Chunk, coef: Array, previous: Array | None) -> _Sums:
 def _largest(scores: Array, weights: Array | None) -> float:
     """In size, among the rows that have any weight."""
     xp = namespace(scores)
-    sizes = abs(scores if weights is None else xp.where(weights > 0, scores, 0.0))
-    return float(sizes.max() if xp is np else xp.max(sizes))
+    used = scores if weights is None else xp.where(weights > 0, scores, 0.0)
+    return float(max(used.max(), -used.min()) if xp is np else xp.max(abs(used)))
 
 
 def _capped(relative: Array) -> Array:
@@ -212,7 +217,7 @@ def _class_hessian(
 ) -> Array:
     block = chunk.block if columns is None else chunk.block.columns(columns)
     curvature = chunk.curvature(coef, keep=len(coef) > 1)
-    return sampled_gram(block, curvature.diagonal[k, :], share, float32)
+    return sampled_gram(block, curvature.of_class(k), share, float32)
 
 
 def _multinomial_hessian(
@@ -221,6 +226,7 @@ def _multinomial_hessian(
     # Each pair of classes adds a positive semi-definite term, so sampled sums stay so too.
     block = chunk.block if columns is None else chunk.block.columns(columns)
     curvature = chunk.curvature(coef)
+    assert isinstance(curvature, SoftmaxCurvature)
     classes, (first, second) = np.arange(len(coef)), pairs(len(coef))
     singly, at_once = block.cost.of_grams(block.n_rows, len(first), share)
     if at_once < singly and isinstance(block, ArrayBlock):

@@ -5,54 +5,28 @@ is the loss's derivative in a score: under the logit, probability minus outcome.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from berkson.engine.arrays import Array, namespace
-from berkson.engine.draw import draw
 from berkson.engine.families.links import LINKS, Link
 
-_NEGLIGIBLE = 0.1  # of the mean curvature
 
-
-@dataclass
 class Curvature:
     """The weighted loss's second derivatives in the scores, row by row."""
 
-    diagonal: Array  # (K, rows)
     probability: Array | None = None  # (K, rows), for a multinomial model
     weighted_probability: Array | None = None
 
-    @cached_property
-    def thinned(self) -> tuple[Array, "Curvature"]:
-        """The rows that matter and a sample of the rest, with curvatures that stand in for all."""
-        assert self.probability is not None and self.weighted_probability is not None
-        size = self.diagonal.sum(axis=0)
-        rows, sampling_weights = draw(size, _NEGLIGIBLE * float(size.mean()))
-        probability, weighted = (
-            part.astype(np.float32).take(rows, 1)
-            for part in (self.probability, self.weighted_probability)
-        )
-        weighted *= (sampling_weights / size[rows]).astype(np.float32)
-        return rows, Curvature(weighted * (1 - probability), probability, weighted)
+    def __init__(self, diagonal: Array) -> None:
+        self.diagonal = diagonal  # (K, rows)
 
-    def between(self, first: int | Array, second: int | Array) -> Array:
-        """Minus the derivative across two different classes, which is never negative."""
-        assert self.probability is not None and self.weighted_probability is not None
-        result: Array = self.weighted_probability[first, :] * self.probability[second, :]
-        return result
+    def of_class(self, k: int) -> Array:
+        return self.diagonal[k, :]
 
     def times(self, change: Array, rows: slice) -> Array:
         """How the residuals of `rows` respond to a small `change` in their scores."""
-        result: Array
-        if self.probability is None or self.weighted_probability is None:
-            result = self.diagonal[:, rows] * change
-        else:
-            mean = namespace(change).sum(self.probability[:, rows] * change, axis=0)
-            result = change - mean
-            result *= self.weighted_probability[:, rows]
+        result: Array = self.diagonal[:, rows] * change
         return result
 
 

@@ -3,10 +3,72 @@
 Passes and predictions keep to the array API standard, since a GPU's per-row vectors stay there.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from berkson.engine.arrays import Array, namespace
+from berkson.engine.draw import draw
 from berkson.engine.families.family import Curvature, Family, identity
+
+_NEGLIGIBLE_ROW = 0.1  # of the mean curvature
+# A class is left out of a group if its curvature there is this small for each row, on the scale of
+# the mean row's. At ten times as much, distant rows' leverage made the steps overshoot.
+_NEGLIGIBLE_CLASS = 5e-5
+_GROUP_ROWS = 400
+
+
+class SoftmaxCurvature(Curvature):
+    """diag(w p) - w p p' for each row."""
+
+    probability: Array
+    weighted_probability: Array
+
+    def __init__(self, probability: Array, weighted_probability: Array) -> None:
+        self.probability, self.weighted_probability = probability, weighted_probability
+
+    @cached_property
+    def diagonal(self) -> Array:  # type: ignore[override]
+        result: Array = self.weighted_probability * (1.0 - self.probability)
+        return result
+
+    def of_class(self, k: int) -> Array:
+        result: Array = self.weighted_probability[k, :] * (1.0 - self.probability[k, :])
+        return result
+
+    def between(self, first: int | Array, second: int | Array) -> Array:
+        """Minus the derivative across two different classes, which is never negative."""
+        result: Array = self.weighted_probability[first, :] * self.probability[second, :]
+        return result
+
+    def times(self, change: Array, rows: slice) -> Array:
+        result: Array = change - namespace(change).sum(self.probability[:, rows] * change, axis=0)
+        result *= self.weighted_probability[:, rows]
+        return result
+
+    @cached_property
+    def groups(self) -> list[tuple[Array, Array, "SoftmaxCurvature"]]:
+        """An estimate in float32: rows that favour one class, with the few classes that rival it.
+
+        The rows that matter are all there, with a sample of the rest.
+        """
+        probability, weighted = self.probability, self.weighted_probability
+        sizes = weighted.sum(axis=0) - np.einsum("ki,ki->i", weighted, probability)
+        masses = weighted.sum(axis=1) - np.vecdot(weighted, probability)
+        least = _NEGLIGIBLE_CLASS * masses * len(masses) / len(sizes)
+        rows, sampling_weights = draw(sizes, _NEGLIGIBLE_ROW * float(sizes.mean()))
+        favoured, boosts = np.argmax(probability, axis=0)[rows], sampling_weights / sizes[rows]
+        order, groups = np.argsort(favoured, kind="stable"), []
+        for members in np.split(order, np.flatnonzero(np.diff(favoured[order])) + 1):
+            for run in np.array_split(members, 1 + len(members) // _GROUP_ROWS):
+                own = probability.take(rows[run], axis=1)
+                heavy = (own if weighted is probability else weighted[:, rows[run]]) * boosts[run]
+                rivals = heavy.sum(axis=1) > least * len(run)
+                rivals[favoured[run]] = True
+                own = own[rivals] / own[rivals].sum(axis=0)
+                parts = (part.astype(np.float32) for part in (own, heavy[rivals]))
+                groups.append((rows[run], np.flatnonzero(rivals), SoftmaxCurvature(*parts)))
+        return groups
 
 
 class Softmax(Family):
@@ -32,8 +94,9 @@ class Softmax(Family):
 
     def curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
         probability = self.probabilities(scores)
-        weighted = probability if weights is None else probability * weights
-        return Curvature(weighted * (1.0 - probability), probability, weighted)
+        return SoftmaxCurvature(
+            probability, probability if weights is None else probability * weights
+        )
 
     def information(self, scores: Array, y: Array, free: Array) -> Array:
         probability = self.probabilities(scores)[free]
@@ -71,7 +134,8 @@ class Softmax(Family):
 
     def probabilities(self, scores: Array) -> Array:
         xp = namespace(scores)
-        result: Array = xp.exp(self.relative(scores))
+        result: Array = self.relative(scores)
+        result = np.exp(result, out=result) if xp is np else xp.exp(result)
         result /= xp.sum(result, axis=0)
         return result
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array, read_only
 from berkson.engine.families import Curvature
+from berkson.engine.families.softmax import SoftmaxCurvature
 from berkson.engine.matrix.block import ALL_ROWS, ArrayBlock, Block, Cost, runs, total
 from berkson.engine.tiers import DENSE
 
@@ -110,35 +111,36 @@ class DenseBlock(Block):
 
     def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
         # One score per row runs at the speed of memory, which float32 copies would not improve.
-        if direction.dtype != np.float32 or len(direction) == 1 or not self._compiled:
+        small = self._X.size <= BLAS_ENTRIES and len(direction) < 20
+        if direction.dtype != np.float32 or not isinstance(curvature, SoftmaxCurvature) or small:
             return super().hessian_times(curvature, direction)
-        rows, thinned = curvature.thinned
-        length = self._tile_rows(len(direction))
-        buffer, ones = np.empty((length, self.n_columns), np.float32), np.ones(length)
-
-        def product_of(run: slice) -> Array:
-            tile = buffer[: run.stop - run.start]
-            self._scale_into(tile, rows[run], ones[: len(tile)])
-            return np.asarray(np.dot(thinned.times(np.dot(direction, tile.T), run), tile))
-
-        result: Array = total(map(product_of, runs(len(rows), length)))
+        by_class, result = np.ascontiguousarray(direction), np.zeros(direction.shape, np.float32)
+        longest = max(len(rows) for rows, _, _ in curvature.groups)
+        buffer, ones = np.empty((longest, self.n_columns), np.float32), np.ones(longest)
+        for rows, classes, group in curvature.groups:
+            tile = buffer[: len(rows)]
+            self._scale_into(tile, rows, ones[: len(rows)])
+            result[classes] += np.dot(
+                group.times(np.dot(by_class[classes], tile.T), ALL_ROWS), tile
+            )
         return result
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:
         # Shift before narrowing to float32, or a timestamp column loses all of its digits.
-        if self._compiled and (kernels := DENSE.worth(out.size)):
+        if self._compiled and (kernels := DENSE.worth(out.size * self._X.itemsize / 16)):
             chosen = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
             kernels.scale_rows(read_only(self._rows), chosen, self._shift, factors, out)
             return
         out[:, 0] = factors
+        single = self._X.dtype == out.dtype == np.float32 and not self._far_from_zero
+        shift = self._shift.astype(np.float32) if single else self._shift
+        scales = None if (factors == 1).all() else factors[:, None].astype(shift.dtype)
         for run in runs(len(out), 65_536 // self.n_columns):
-            if isinstance(rows, slice):
-                centred = self._rows[rows][run] - self._shift
+            taken = self._rows[rows][run] if isinstance(rows, slice) else self._take(rows[run])
+            if scales is None:
+                np.subtract(taken, shift, out=out[run, 1:])
             else:
-                centred = self._take(rows[run]).astype(np.float64, copy=False)
-                centred -= self._shift
-            centred *= factors[run, None]
-            out[run, 1:] = centred
+                np.multiply(taken - shift, scales[run], out=out[run, 1:])
 
     def _take(self, rows: Array) -> Array:
         """`take` is faster than indexing, but would first copy all of X if it is not row-major."""

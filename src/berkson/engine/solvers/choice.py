@@ -16,6 +16,7 @@ from berkson.engine.objective import NotFinite, Objective, Point
 from berkson.engine.penalty import PenaltyArrays, SlopePenalty, with_intercept
 from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers import costs, starts
+from berkson.engine.solvers.discriminant import discriminant_start
 from berkson.engine.solvers.driver import minimise
 from berkson.engine.solvers.empty_columns import NonEmptyColumns
 from berkson.engine.solvers.newton import Newton
@@ -283,6 +284,9 @@ def _guess(
         costs.NEGLIGIBLE, data.round_cost, costs.DRAW * data.n_rows
     ):
         return starts.from_sample(data, penalty, objective.fixed, solve)
+    is_ridge = penalty.is_smooth and objective.fixed is None and objective.l2[1:].all()
+    if is_ridge and not data.has_offset and costs.suits_discriminant(objective):
+        return discriminant_start(objective)
     if penalty.is_smooth and (row_space := starts.RowSpace.of(data, penalty)):
         return row_space.expand(solve(row_space.data, SlopePenalty(l2=1.0)).coef)
     return None

@@ -8,6 +8,8 @@ to 3.5 times as long (coordinate descent, on text), 2.7 (class blocks for a lass
 sample's proof of existence).
 """
 
+import numpy as np
+
 from berkson.engine.cholesky import cholesky_cost
 from berkson.engine.objective import Objective
 
@@ -24,6 +26,7 @@ HESSIAN_AT_ONCE = 12  # a whole Hessian no dearer than this needs no conjugate g
 BLOCKS_AT_ONCE = 100  # dearer factors wait until conjugate gradients have cost as much
 BLOCKS_UNPENALISED = 2000  # nothing else then bounds the condition number
 BLOCKS_FEW_ROWS = 15  # dense and binary; the first factors would be stale within a step
+BLOCKS_FAIL = 40  # for one step; they need 3 to 15 unless the classes are almost separable
 ACTIVE_SET_SPARSE, ACTIVE_SET_DENSE = 4, 60  # dense columns are often correlated
 
 
@@ -34,6 +37,16 @@ def hessian(objective: Objective, share: float = 1.0, n_columns: int | None = No
     grams = max(1, data.n_scores * (data.n_scores - 1) // 2)
     forming = data.cost.of_grams(data.n_rows, grams, share, n_columns / data.n_columns)
     return min(forming) + cholesky_cost(max(1, data.n_scores - 1) * n_columns)
+
+
+def suits_discriminant(objective: Objective) -> bool:
+    """Whether there are classes enough, and its few factors cost no more than a few passes."""
+    data = objective.data
+    many = data.n_scores >= 5 and data.n_rows > 2 * data.n_columns and not data.cost.is_sparse
+    cheap = cholesky_cost(data.n_columns) < objective.pass_cost
+    return (
+        many and cheap and objective.pass_cost > 5 * NEGLIGIBLE and isinstance(data.X, np.ndarray)
+    )
 
 
 def columns_to_certify(objective: Objective) -> int:

@@ -9,10 +9,13 @@ from scipy.linalg.blas import daxpy, saxpy
 
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point, inner
+from berkson.engine.solvers import costs
+from berkson.engine.solvers.damping import Damping
 from berkson.engine.solvers.driver import StepRule
-from berkson.engine.solvers.line_search import Step
-from berkson.engine.solvers.preconditioners import Diagonal, Preconditioner
+from berkson.engine.solvers.line_search import ROUNDING, Step
+from berkson.engine.solvers.preconditioners import ClassBlocks, Diagonal, Preconditioner
 from berkson.engine.solvers.stopping import AT_REST
+from berkson.engine.solvers.support_pairs import SupportPairs, suits
 
 _MOST_PRODUCTS = 500
 
@@ -24,17 +27,31 @@ class NewtonCG(StepRule):
         self._objective, self._preconditioner = objective, preconditioner
         self.name = f"Newton-CG with a {preconditioner.name} preconditioner"
         self.guesses_gap = isinstance(preconditioner, Diagonal)
+        is_ridge = objective.terms is None and bool(objective.l2[1:].all())
+        self._is_factored_ridge = is_ridge and not self.guesses_gap
         self._refreshed_at: int | None = None  # the count of passes
+        self._damping, self._damped_by = Damping(), 0.0  # the latter at that time
         self._drift = 0.0  # bounds every score's change since then
         self._movement = 0.0  # the same, for the last step alone
         # The preconditioned Hessian's least eigenvalue, which turns a residual into a gap.
         self._least = 0.0
+        self._promised, self._distrusts = 0.0, False
         self._progress = 1.0  # the last step's relative decrease
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._drift += after.movement
         self._movement = after.movement
         self._progress = max(0.0, 1 - after.value / before.value)
+        objective = self._objective
+        if self._is_factored_ridge:
+            # So short a step can miss its promise only if the estimated products are at fault.
+            gain, is_short = before.value - after.value, after.movement < AT_REST
+            self._distrusts |= is_short and ROUNDING * after.value < self._promised > 3 * gain
+            damping = self._damping.after(objective, before, after, length)
+            if damping != objective.damping:
+                objective.damping, self._least = damping, 0.0
+            if not 0.1 < (1 + damping) / (1 + self._damped_by) < 10:
+                self._refreshed_at = None
 
     def propose(
         self, point: Point, target: float, exact: bool, room: tuple[Array, Array] | None = None
@@ -54,17 +71,36 @@ class NewtonCG(StepRule):
             and (careful or objective.passes - self._refreshed_at >= 2 * self._preconditioner.price)
         ):
             self._preconditioner.refresh(point.coef)
-            self._refreshed_at, self._drift = objective.passes, 0.0
-        forcing = 1e-6 if careful else min(0.3, max(math.sqrt(self._progress), 1e-4))
-        self._found, self._broke_down = math.inf, False
+            self._refreshed_at, self._drift, self._damped_by = (
+                objective.passes,
+                0.0,
+                objective.damping,
+            )
+        forcing = (
+            1e-6
+            if careful
+            else min(
+                float(__import__("os").environ.get("FO", 0.3)), max(math.sqrt(self._progress), 1e-4)
+            )
+        )
+        self._found, self._broke_down, passes = math.inf, False, objective.passes
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
         if self._found < math.inf:
             # A short run has not yet met the flattest directions that a longer one did.
             self._least = min(self._found, 2 * self._least or math.inf)
-        return Step(direction, decrease, 2 * decrease, exact and not self._broke_down)
+        if self._is_factored_ridge and objective.passes - passes > costs.BLOCKS_FAIL:
+            self._consider_support_pairs(point.coef)
+        gap, self._promised = 2 * decrease * (1 + objective.damping), decrease
+        return Step(direction, decrease, gap, exact and not self._broke_down)
+
+    def _consider_support_pairs(self, coef: Array) -> None:
+        if isinstance(self._preconditioner, ClassBlocks) and suits(self._objective, coef):
+            self._preconditioner, self._refreshed_at = SupportPairs(self._objective), None
+            self.name = f"Newton-CG with a {SupportPairs.name} preconditioner"
 
     def _narrow(self, vector: Array, factor: float) -> Array:
-        out = np.empty(vector.shape, self._preconditioner.diagonal.dtype, order="F")
+        dtype = np.float64 if self._distrusts else self._preconditioner.diagonal.dtype
+        out = np.empty(vector.shape, dtype, order="F")
         np.multiply(vector, factor, out=out, casting="same_kind")
         return out
 

@@ -11,7 +11,7 @@ from berkson.engine.solvers.sampling import Sampling
 
 # The full diagonal is a poor guide on text, where many columns are nearly copies of each other.
 _DIAGONAL_SHARE = 0.3
-_ROWS_PER_COLUMN = 8
+_ROWS_PER_COLUMN = 4  # twice as many saved no passes on images or embeddings
 _LARGEST_IN_FLOAT32 = 1e12  # of a Hessian's entries
 
 
@@ -105,7 +105,7 @@ class ClassBlocks:
         matrix = self._objective.class_hessian(
             coef, k, self._sampling.share, self._sampling.float32
         )
-        matrix.flat[:: len(matrix) + 1] += self._objective.l2
+        matrix.flat[:: len(matrix) + 1] += self._objective.l2 * (1 + self._objective.damping)
         return matrix
 
     def _factorise(self, matrix: Array, k: int) -> Cholesky:

@@ -1,0 +1,79 @@
+"""A preconditioner for a multinomial ridge fit that is almost separable.
+
+The Hessian is then the ridge plus a term of rank one for each row and rival class still in doubt.
+Class blocks miss the directions that move two classes alike, and conjugate gradients take hundreds
+of passes for a step. Woodbury's identity inverts the largest of those terms exactly.
+"""
+
+import numpy as np
+
+from berkson.engine.arrays import Array
+from berkson.engine.cholesky import Cholesky
+from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.matrix.block import runs
+from berkson.engine.objective import Objective
+from berkson.engine.solvers.costs import LARGEST_FACTOR
+from berkson.engine.threads import lent_to_blas
+
+_LEAST_TERM = 50.0  # times the ridge; conjugate gradients make up for lesser ones more cheaply
+
+
+def suits(objective: Objective, coef: Array) -> bool:
+    """Whether the terms that fit in one factor have nearly all the curvature."""
+    if not isinstance(objective.data.X, np.ndarray) or objective.fixed is not None:
+        return False
+    sizes = np.sort(_terms(objective.data, coef)[1], axis=None)
+    return bool(sizes[:-LARGEST_FACTOR].sum() < 0.01 * sizes.sum())
+
+
+class SupportPairs:
+    name = "low-rank"
+    price = 2.0  # it costs more, but every long step changes the rows that are in doubt
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self.diagonal = np.empty(0)  # only its precision is read
+        # A row's squared length, measured against the ridge.
+        self._length = float(np.sum(objective.data.moments()[1] ** 2 / objective.l2[1:]))
+
+    def refresh(self, coef: Array) -> None:
+        objective, data = self._objective, self._objective.data
+        self._factor = None  # makes room for the next
+        self._inverse = np.append(self._length, 1 / objective.l2[1:]) / (1 + objective.damping)
+        favoured, sizes = _terms(data, coef)
+        count = min(LARGEST_FACTOR, 1 + np.count_nonzero(sizes * self._inverse[0] > _LEAST_TERM))
+        rivals, rows = np.divmod(np.argpartition(-sizes.ravel(), count - 1)[:count], data.n_rows)
+        few = data.take(rows)
+        self._rows = np.vstack(few.map(lambda chunk: chunk.block.toarray()))
+        self._rows[:, 1:] += few.shift - data.shift
+        self._signs, roots = np.zeros((len(coef), count)), np.sqrt(sizes[rivals, rows])
+        self._signs[favoured[rows], np.arange(count)] = roots
+        self._signs[rivals, np.arange(count)] = -roots
+        scaled = self._rows * np.sqrt(self._inverse)
+        with lent_to_blas():
+            kernel = np.dot(scaled, scaled.T)
+            for run in runs(count, 100):
+                kernel[run] *= self._signs[:, run].T @ self._signs
+            kernel.flat[:: count + 1] += 1.0
+            self._factor = Cholesky(kernel)
+
+    def apply(self, residual: Array) -> Array:
+        assert self._factor is not None
+        alone = residual * self._inverse
+        pulls = self._factor.solve(np.sum(self._signs * np.dot(alone, self._rows.T), axis=0))
+        result: Array = alone - np.dot(self._signs * pulls, self._rows) * self._inverse
+        return result
+
+
+def _terms(data: Dataset, coef: Array) -> tuple[Array, Array]:
+    """Each row's likeliest class, and its curvature (classes, rows) against each of the others."""
+
+    def against_rivals(chunk: Chunk) -> tuple[Array, Array]:
+        probability = chunk.family.probabilities(chunk.scores(coef))
+        favoured = np.argmax(probability, axis=0)
+        sizes = probability * (probability.max(axis=0) * chunk.row_weights())
+        sizes[favoured, np.arange(len(favoured))] = 0.0
+        return favoured, sizes
+
+    favoured, sizes = zip(*data.map(against_rivals), strict=True)
+    return np.concatenate(favoured), np.hstack(sizes)
