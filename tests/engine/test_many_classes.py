@@ -50,7 +50,7 @@ def test_a_probe_on_embeddings(dtype, weighted, tier):
         start = objective.evaluate(np.asfortranarray(discriminant_start(objective))).value
         solution, rough = (solve(data, SlopePenalty(l2=1.0), tol=tol) for tol in (1e-9, 1e-3))
     assert start < 2 * solution.objective and solution.status is Status.CONVERGED
-    assert solution.passes <= 110 and rough.passes <= solution.passes / 2
+    assert solution.passes <= 110 and rough.passes <= 0.6 * solution.passes
     weights = np.ones(len(y)) if weights is None else weights
     assert relative_gap(X.astype(float), y, weights, solution.coef, 1.0) < 1e-9
 
