@@ -6,6 +6,7 @@ factor is the user's own model, so the draws agree with its interactions and spl
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -18,14 +19,14 @@ from berkson.tables.recipe.design import Values
 from berkson.tables.recipe.variables import Variable, gaps_in
 from berkson.tables.sample import Sample
 
-CANDIDATES = 3  # new values that compete with a number's present one in each sweep
+CANDIDATES = 2  # new values that compete with a number's present one in each sweep
 MOST_PARAMETERS = 1000  # of any one regression, which is dense and is refitted in every sweep
 MOST_CLASSES = 20  # an ordinal outcome with more is grouped, which keeps its slopes
 _LAST_RESORT = -1e9  # a log weight
 
 
 def completions(
-    sample: Sample, family: Family, count: int, rng: np.random.Generator, memory: float = 0.03
+    sample: Sample, family: Family, count: int, rng: np.random.Generator, memory: float = 0.1
 ) -> Iterator[Sample]:
     """`count` completed copies of a sample that has no counts.
 
@@ -33,7 +34,7 @@ def completions(
     two copies to leave a correlation of `memory`.
     """
     chain = _Chain(sample, family, rng)
-    spacing = int(np.ceil(np.log(memory) / np.log(np.clip(chain.incomplete.mean(), 0.2, 0.9))))
+    spacing = int(np.ceil(np.log(memory) / np.log(np.clip(chain.incomplete.mean(), 0.35, 0.9))))
     for sweep in range(2 + spacing):
         chain.sweep(is_start=sweep < 2)
     for _ in range(count):
@@ -95,8 +96,7 @@ class _Chain:
             candidates, log_weights = model.candidates(is_start)
             own = {each: column[rows] for each, column in self.values.items()}
             log_weights = log_weights + self._log_likelihoods(coef, own, model, candidates)
-            sums = np.exp(log_weights - log_weights.max(axis=0)).cumsum(axis=0)
-            chosen = (sums < self.rng.random(len(rows)) * sums[-1]).sum(axis=0)
+            chosen = model.choose(np.exp(log_weights - log_weights.max(axis=0)))
             self.values[name][rows] = own[name] = candidates[chosen, np.arange(len(rows))]
             raw = self._raw(own)
             moved = slice(len(raw))
@@ -157,6 +157,11 @@ class _Covariate:
         """(candidates, gaps) values, and their log weights before the outcome is consulted."""
         raise NotImplementedError
 
+    def choose(self, weights: Array) -> Array:
+        """For each gap, a candidate drawn by its weight."""
+        sums = np.array(list(accumulate(weights)))
+        return np.asarray((sums < self.chain.rng.random(len(self.rows)) * sums[-1]).sum(axis=0))
+
 
 class _Category(_Covariate):
     """Every observed level, with its probability under a multinomial logit."""
@@ -176,10 +181,7 @@ class _Category(_Covariate):
 
 
 class _Number(_Covariate):
-    """Local residual draws (Schenker and Taylor, 1996), moved to the nearest observed value.
-
-    The present value is a candidate too, which makes importance resampling exact with only a few.
-    """
+    """Local residual draws (Schenker and Taylor, 1996), moved to the nearest observed value."""
 
     def __init__(self, chain: _Chain, variable: Variable, gaps: Array) -> None:
         super().__init__(chain, variable, gaps)
@@ -201,33 +203,36 @@ class _Number(_Covariate):
         return np.asarray(self.chain.columns[self.column])
 
     def candidates(self, is_start: bool) -> tuple[Array, Array]:
-        chain, columns, target = self.chain, self.chain.columns[self.others], self._target()
-        weights = self.seen_weights if is_start else chain.weights
-        fitted, coef = draw_linear(columns, target, weights, self.prior, chain.noise)
+        chain, target, noise = self.chain, self._target(), self.chain.noise
+        weights = self.seen_weights if is_start else None if noise.units is None else chain.weights
+        fitted, means = draw_linear(chain.columns, self.others, target, weights, self.prior, noise)
         # Imputed rows lend residuals too: the observed ones alone are selected by the outcome.
-        residuals = (target - fitted)[self._donors(fitted, weights, is_start)]
-        drawn = self.support[self.edges.searchsorted(coef @ columns[:, self.rows] + residuals)]
+        residuals = (target - fitted)[self._donors(fitted, weights)]
+        drawn = self.support[self.edges.searchsorted(means[self.rows] + residuals)]
         log_weights = np.r_[np.zeros(CANDIDATES), _LAST_RESORT * is_start][:, None]
         return np.vstack([drawn, chain.values[self.name][self.rows]]), log_weights
 
-    def _donors(self, fitted: Array, weights: Array, is_start: bool) -> Array:
+    def choose(self, weights: Array) -> Array:
+        """Multiple-try Metropolis against the present value, which is exact with few candidates."""
+        chosen, total = super().choose(weights[:-1]), weights[:-1].sum(axis=0)
+        reverse = total - weights[chosen, np.arange(len(chosen))] + weights[-1]
+        return np.where(self.chain.rng.random(len(chosen)) * reverse < total, chosen, CANDIDATES)
+
+    def _donors(self, fitted: Array, weights: Array | None) -> Array:
         """(candidates, gaps) rows with fitted values near each gap's, drawn by their weights."""
         rng, n_rows = self.chain.rng, len(fitted)
         order = (fitted + 1e-9 * rng.random(n_rows)).argsort()  # ties must not follow the rows
-        lends = weights[order] > 0
         ranks = np.empty(n_rows, dtype=np.intp)
-        ranks[order] = lends.cumsum() if is_start else np.arange(n_rows)
-        order = order[lends]
+        ranks[order] = np.arange(n_rows) if weights is None else (weights[order] > 0).cumsum()
+        order = order if weights is None else order[weights[order] > 0]
         window = min(2 * int(len(order) ** 0.5) + 1, len(order))
         first = np.clip(ranks[self.rows] - window // 2, 0, len(order) - window)
         shares = rng.random((CANDIDATES, len(first)))
-        if self.chain.noise.units is None:
+        if weights is None:
             return np.asarray(order[first + (shares * window).astype(np.intp)])
         sums = np.r_[0.0, weights[order].cumsum()]
-        places = sums[1:-1].searchsorted(
-            sums[first] + shares * (sums[first + window] - sums[first])
-        )
-        return np.asarray(order[places])
+        reached = sums[first] + shares * (sums[first + window] - sums[first])
+        return np.asarray(order[sums[1:-1].searchsorted(reached)])
 
     def _refuse_if_determined(self) -> None:
         """Imputations would break an exact relation, and so invent a coefficient."""

@@ -99,7 +99,7 @@ def estimate_resample(
         own = replace(own, weights=own.weights / own.weights.mean())
     if sample.outcome.ordered:  # `family` has only the classes that are present
         own = replace(own, y=np.unique(own.y, return_inverse=True)[1])
-    drawn = completions(own, family, IMPUTATIONS_IN_A_RESAMPLE, np.random.default_rng(seed), 0.3)
+    drawn = completions(own, family, IMPUTATIONS_IN_A_RESAMPLE, np.random.default_rng(seed), 0.4)
     fits = [fit(completed.dataset(family)) for completed in drawn]
     if any(f.method == "ml" and isinstance(f.details, Maximum) and f.details.cone for f in fits):
         raise InputError("An imputed table is separated.")

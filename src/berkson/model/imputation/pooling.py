@@ -39,6 +39,8 @@ def pool(models: Iterable[M]) -> M:
 
 def check_poolable(fit: Fitted, number: int) -> None:
     require_unpenalised(fit, "Rubin's rules")
+    if fit.covariance_root is None:
+        raise InputError(f"Fit {number} has no standard errors, which Rubin's rules need.")
     if fit.groups is not None:
         raise InputError(
             "Models with groups cannot be pooled. Use cluster= in place of the groups."

@@ -36,20 +36,21 @@ def prior_precision(is_indicator: Array, n_rows: int) -> Array:
 
 
 def draw_linear(
-    columns: Array, target: Array, weights: Array, prior: Array, noise: Noise
-) -> tuple[Array, Array]:
-    """Each row's least-squares fitted value, and a draw of the coefficients."""
-    weighted = columns * weights
-    gram = weighted @ columns.T + prior
-    coef = np.linalg.solve(gram, weighted @ target)
-    fitted = coef @ columns
-    residuals = target - fitted
+    columns: Array, used: Array, target: Array, weights: Array | None, prior: Array, noise: Noise
+) -> Array:
+    """(2, rows): the least-squares fit on the `used` columns, and that of drawn coefficients."""
+    weighted = columns if weights is None else columns * weights
+    gram, coef = (weighted @ columns.T)[used][:, used] + prior, np.zeros(len(columns))
+    coef[used] = np.linalg.solve(gram, (weighted @ target)[used])
+    residuals = target - (fitted := coef @ columns)
     if noise.units is None:
-        df = max(int(np.count_nonzero(weights)) - len(columns), 1)
-        shock = noise.of_gradient(gram) * np.sqrt(residuals**2 @ weights / noise.rng.chisquare(df))
+        kept = residuals if weights is None else residuals[weights > 0]
+        variance = kept @ kept / noise.rng.chisquare(len(kept) - len(gram))
+        shock = noise.of_gradient(gram) * np.sqrt(variance)
     else:
-        shock = weighted @ (residuals * noise.multipliers())
-    return fitted, coef + np.linalg.solve(gram, shock)
+        shock = (weighted @ (residuals * noise.multipliers()))[used]
+    coef[used] += np.linalg.solve(gram, shock)
+    return np.array([fitted, coef @ columns])
 
 
 class Posterior:
