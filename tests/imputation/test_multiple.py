@@ -60,6 +60,7 @@ def test_products_are_not_pulled_toward_zero_and_intervals_cover(formula, curve,
         ("y ~ x:z + kind", {"link": "cloglog", "offset": "w"}),
         ("y ~ rcs(x, [-1, 0, 1]) * z + I(kind == 'a')", {"weights": "w"}),
         ("y ~ x * z + kind", {"cluster": "site"}),
+        ("y ~ x * z + kind", {"survey": berkson.Survey("w", psu="site")}),
         ("grade ~ x * z + kind", {"ordered": True}),
         ("grade ~ x * z + kind", {}),
     ],
@@ -116,6 +117,15 @@ def test_counts_are_imputed_as_individuals_and_trials_as_rows():
     assert fit("grade ~ x + z", gaps.assign(n=3), trials="n").rows.n_used == 200
 
 
+def test_a_survey_keeps_its_domain_and_bounds_the_degrees_of_freedom():
+    gaps = simulated(8, 1000)[1].assign(stratum=lambda table: table["site"] % 5)
+    survey = berkson.Survey("w", "stratum", "site", domain="z > -1")
+    model = fit("y ~ x + z", gaps, survey=survey)
+    assert model.nobs == (gaps["z"] > -1).sum()
+    assert (model.coefficients()["df"] < 25 - 5 - 2).all()
+    assert np.isfinite(model.marginal_effects(gaps)["se"]).all()
+
+
 def test_no_gaps_give_the_ordinary_fit():
     model, plain = fit("diabetes ~ age", PIMA), berkson.fit("diabetes ~ age", PIMA)
     pd.testing.assert_frame_equal(model.coefficients(PIMA), plain.coefficients(PIMA))
@@ -165,6 +175,7 @@ def test_a_separated_table_is_named():
         ("y ~ x + (1 | site)", {}, "random effects"),
         ("y ~ x + strata(site)", {}, "strata"),
         ("y ~ x", {"counts": "w"}, "whole numbers"),
+        ("y ~ x", {"survey": berkson.Survey("w", replicates=["site", "z"], scale=1)}, "hide the"),
         ("y ~ x", {"imputations": 1}, "from 2 to"),
         ("y ~ x", {"seed": None}, "seed is None"),
         ("y ~ z + twice", {}, "'twice' has gaps.*determine it exactly"),

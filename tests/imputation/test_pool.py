@@ -55,7 +55,9 @@ def test_equal_tables_give_the_ordinary_errors():
 
 def test_degrees_of_freedom_are_bounded_by_the_clusters():
     tables = [table.assign(site=np.arange(150) % 12) for table in TABLES]
-    assert (pooled(tables=tables, cluster="site").coefficients()["df"] < 11).all()
+    assert (pooled(tables=tables, cluster="site", cov="cluster").coefficients()["df"] < 11).all()
+    complete = berkson.fit(FORMULA, tables[0], cluster="site").wald().df
+    assert (pooled(tables=tables, cluster="site").coefficients()["df"] < complete).all()
 
 
 @pytest.mark.parametrize(

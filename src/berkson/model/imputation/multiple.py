@@ -58,6 +58,11 @@ def _completed(sample: Sample, settings: Settings, family: Family) -> Iterator[S
             "missing='multiple' imputes each individual, so the counts in "
             f"{settings.counts!r} must be whole numbers. Give sampling weights as weights."
         )
+    if settings.survey is not None and settings.survey.replicates:
+        raise InputError(
+            "Replicate weights hide the survey's units, and imputations that ignore those make the "
+            "errors too small. Give strata and psu, or use berkson.pool on its own imputed tables."
+        )
     individuals = _individuals(sample)
     count = settings.imputations
     if isinstance(count, str):  # White, Royston and Wood's rule
