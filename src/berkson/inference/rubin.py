@@ -105,7 +105,8 @@ def pooled_root(values: Array, roots: Sequence[Array], complete_df: float) -> tu
     m = len(values)
     within = _narrowed(np.hstack(roots) / np.sqrt(m))
     between = _narrowed((values - values.mean(axis=0)).T * np.sqrt((1 + 1 / m) / (m - 1)))
-    return np.hstack([within, between]), Pooling(m, within.shape[1], complete_df)
+    root = np.ascontiguousarray(np.hstack([within, between]))  # as a saved one is, digit for digit
+    return root, Pooling(m, within.shape[1], complete_df)
 
 
 def _narrowed(root: Array) -> Array:
