@@ -22,10 +22,10 @@ def absent_level_shifts(sample: Sample, rows: Array, found: Estimate) -> Array |
     if has_cells and isinstance(found.details, Maximum):
         space = null_space_of(found.details.basis)
         return 0.0 if space is None else _flattest(sample, coef, space.relations)
-    return _average_levels(sample.X, coef, rows)
+    return average_levels(sample.X, coef, rows)
 
 
-def _average_levels(X: CodedMatrix, coef: Array, rows: Array) -> Array | float:
+def average_levels(X: CodedMatrix, coef: Array, rows: Array) -> Array | float:
     """An absent level's effect is the mean of the others', as an unseen level's is in `predict`."""
     shifts: Array | float = 0.0
     for term in X.terms:

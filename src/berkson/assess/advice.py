@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from berkson.assess.cases import Predictions
+from berkson.assess.groups import kind_name
 from berkson.assess.metrics import leading_metric
 from berkson.assess.refitting import is_tuned
 from berkson.assess.views import Views
 from berkson.engine.arrays import Array
+from berkson.model.grouped import null_model_keeps_groups
 from berkson.model.model import Model
 from berkson.present.cells import format_cell
 from berkson.present.records import Estimate
@@ -48,6 +50,10 @@ def n_slopes(model: Model) -> int:
 
 def likelihood_ratio(model: Model) -> float:
     """The chi-squared of all the slopes, as if the rows were independent and equally sampled."""
+    if not null_model_keeps_groups(model):
+        from berkson.model.comparisons import wald_test
+
+        return float(np.nan_to_num(wald_test(model, model.is_slope).statistic))
     return max(2 * (model.loglik - model.null_loglik), 0.0)
 
 
@@ -78,19 +84,25 @@ def performance_worries(
 ) -> Iterator[str]:
     """`difference` is one of `DIFFERENCES`, or None if the rows were held out at random."""
     auc, slope = estimates[leading_metric(views)], estimates["calibration_slope"]
+    what = "odds ratios" if views.kind == "conditional" else "risks"
+    stated = f"(calibration slope {slope.value:.2f}, where 1 is ideal)"
     if auc.lower <= 0.5:
-        name = "concordance" if views.kind == "ordinal" else "AUC"
+        name = "AUC" if leading_metric(views) == "auc" else "concordance"
         yield (
             f"The {name} is {format_cell(auc, '.2f')}, so these data do not show that the model "
             "does better than chance."
         )
     elif slope.value < GOOD_SLOPES[0]:
-        yield (
-            f"The risks are too extreme (calibration slope {slope.value:.2f}, where 1 is ideal)"
-            + _cause(overfitting_slope(model, share), slope, difference)
-        )
+        remedy = _SHRINK if model.groups is None else "Fewer predictors should help."
+        cause = _cause(overfitting_slope(model, share), slope, difference, remedy)
+        if kind_name(model) == "absorbed":
+            cause = (
+                ". A fixed effect rests on its own group's rows alone. Random effects, as in "
+                "(1 | group), are shrunk, and usually predict better."
+            )
+        yield f"The {what} are too extreme {stated}{cause}"
     elif slope.value > GOOD_SLOPES[1] and slope.lower > 1:
-        yield f"The risks are too cautious (calibration slope {slope.value:.2f}, where 1 is ideal)."
+        yield f"The {what} are too cautious {stated}."
     if auc.value > 0.999:
         yield (
             "The predictions are all but perfect. Check that no predictor is derived from the "
@@ -98,10 +110,10 @@ def performance_worries(
         )
 
 
-def _cause(expected: float, slope: Estimate, difference: str | None) -> str:
+def _cause(expected: float, slope: Estimate, difference: str | None, shrink: str) -> str:
     is_lower = slope.upper < expected
     if difference is None or (expected < SLIGHT_OVERFITTING and not is_lower):
-        return f", the usual mark of overfitting. {_SHRINK}"
+        return f", the usual mark of overfitting. {shrink}"
     what, remedy = DIFFERENCES[difference]
     if expected < SLIGHT_OVERFITTING:
         return (
@@ -125,6 +137,8 @@ def worst_fold(predictions: Predictions, column: str, names: Sequence[str]) -> I
     """The site or period whose mean risk is furthest off, if chance does not explain it."""
     folds = predictions.folds
     assert folds is not None
+    if predictions.views.kind == "conditional":
+        return
     binary = predictions.by_view[predictions.views.weights.argmax()]
     cases, risks = binary.cases, binary.risks
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import confusion_table, round_thresholds, threshold_table
+from berkson.assess.groups import independent_units, kind_name
 from berkson.assess.metrics import BINARY, METRICS, describe, view_key
 from berkson.assess.subgroups import Groups, subgroup_table
 from berkson.assess.views import Views
 from berkson.errors import InputError
 from berkson.model.model import Model
-from berkson.model.training import require_ungrouped
 from berkson.present.cells import format_cell
 from berkson.present.records import Column, Document, Estimate, Labelled, Table, json_ready
 from berkson.tables.recipe.fingerprint import Fingerprint
@@ -63,11 +63,10 @@ def check_model(model: object) -> None:
         raise InputError(
             f"Expected a model from berkson.fit or berkson.load, but got a {type(model).__name__}."
         )
-    require_ungrouped(model, "Evaluation, validation and reports")
 
 
 def cases_of(sample: Sample, views: Views) -> Cases:
-    roles = sample.counts, sample.weights, sample.trials, sample.clusters
+    roles = sample.counts, sample.weights, sample.trials, independent_units(sample)
     return Cases.of_rows(sample.y, *roles, views)
 
 
@@ -100,6 +99,11 @@ def describe_outcome(model: Model, cases: Cases) -> str:
 
 
 def check_thresholds(model: Model, thresholds: Sequence[float]) -> None:
+    if thresholds and kind_name(model) == "conditional":
+        raise InputError(
+            "A conditional model estimates no risks, so a threshold or costs have no meaning for "
+            "it. Leave them out: it is judged by how it ranks the rows of each set."
+        )
     if thresholds and model.outcome.n_classes > 2:
         raise InputError(
             "A threshold or costs apply to two classes only. Leave them out: a model of more "
@@ -115,12 +119,12 @@ def detail_tables(
     basis: str,
 ) -> Iterator[Table]:
     source = [f"From {basis}."]
-    if not predictions.is_binary:
+    if predictions.views.kind in ("multinomial", "ordinal"):
         yield _view_table(predictions, estimates)
         yield confusion_table(predictions, source)
     elif thresholds:
         yield threshold_table(predictions, thresholds, source)
-    else:
+    elif predictions.is_binary:
         advice = "These thresholds are examples: choose one from the costs of the two errors."
         yield threshold_table(predictions, round_thresholds(predictions), [f"{source[0]} {advice}"])
     if groups:
@@ -149,6 +153,8 @@ def _view_table(predictions: Predictions, estimates: Mapping[str, Estimate]) -> 
 
 
 def metric_notes(views: Views) -> list[str]:
+    if views.kind == "conditional":
+        return ["Rows are compared only within their set, since the model estimates no risks."]
     if views.kind != "ordinal":
         return []
     merged = (

@@ -24,6 +24,7 @@ class Cases:
     weights: Array  # the sampling weight of each of them
     clusters: Array | None = None
     ranks: Array | None = None  # an ordinal outcome's order, which is finer than merged labels
+    counts_copy_clusters: bool = False  # as a matched set's count does; only resampling reads it
 
     @classmethod
     def of_rows(
@@ -69,6 +70,7 @@ class Cases:
             self.weights[positions],
             None if self.clusters is None else self.clusters[positions],
             None if self.ranks is None else self.ranks[positions],
+            self.counts_copy_clusters,
         )
 
     def mean(self, values: Array) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from berkson.assess.views import CutViews, views_of
 from berkson.engine.arrays import Array
+from berkson.errors import InputError
 from berkson.model import estimates
 from berkson.model.model import Model
 from berkson.model.ordinal_scoring import Question
@@ -110,22 +111,29 @@ def leading_variables(effects: Sequence[Effect]) -> list[str]:
 
 
 def has_risk_intervals(model: Model) -> bool:
+    if model.groups is not None and model.outcome.ordered:
+        return False
     return model.penalty is None and (model.has_joint_covariance or model.settings.cov == "model")
 
 
 def partial_risks(model: Model, name: str) -> tuple[Sequence[Any], Array, Array, Array]:
     """Values of one variable, then the risks there and their 95% limits, each (views, values)."""
-    variable = model.design.variable(name)
+    if model.is_within_groups:
+        raise InputError(
+            "A model with strata or absorbed factors has no risk apart from a group, so it has no "
+            "partial effects on the risk. Use plot.forest, or fit random effects: (1 | group)."
+        )
+    variable, groups = model.design.variable(name), "average" if model.groups else None
     values: Sequence[Any] = variable.levels or [0, 1]
     if variable.kind == "number" and variable.quantiles is not None:
         values = np.linspace(variable.quantiles[0], variable.quantiles[-1], CURVE_POINTS).tolist()
     offset = {} if model.settings.offset is None else {model.settings.offset: 0.0}
     held = offset | {other.name: other.typical for other in model.design.predictors}
     grid = {other: [value] * len(values) for other, value in held.items()} | {name: list(values)}
-    views, questions = views_of(model), [Question()]
+    views, questions = views_of(model), [Question(groups=groups)]
     if isinstance(views, CutViews):
         classes = model.classes
-        questions = [Question(above=classes[cut]) for cut in views.cuts]
+        questions = [Question(above=classes[cut], groups=groups) for cut in views.cuts]
     level = 0.95 if has_risk_intervals(model) else None
     answers = [score(_with_others_consistent(model, name), grid, level, each) for each in questions]
     risks = np.vstack([each.probability.T for each in answers])

@@ -10,15 +10,19 @@ from berkson.assess import advice, assessment
 from berkson.assess.assessment import Assessment, Scored
 from berkson.assess.cases import Predictions
 from berkson.assess.decisions import chosen_thresholds
+from berkson.assess.groups import kind_name
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.assess.scorer import Scorer
 from berkson.assess.streamed import score_stream
 from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
+from berkson.model.grouped import columns_to_score
 from berkson.model.model import Model
+from berkson.model.ordinal_scoring import Question
 from berkson.present.records import Block, Estimate, Notice, Table
 from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.source import Source
+from berkson.tables.recipe.recipe import RowAccount
 from berkson.tables.rows import require_rows
 
 FEWEST_EVENTS = 100  # the usual floor for an external validation
@@ -27,6 +31,7 @@ FEWEST_EVENTS = 100  # the usual floor for an external validation
 @dataclass(frozen=True, repr=False)
 class Evaluation(Assessment):
     is_training_data: bool
+    account: RowAccount
 
 
 def evaluate(
@@ -36,13 +41,15 @@ def evaluate(
     threshold: float | Sequence[float] | None = None,
     costs: tuple[float, float] | None = None,
     by: str | Sequence[str] | None = None,
+    groups: str | None = None,
     memory: int | str | None = None,
 ) -> Evaluation:
     """Measure how well `model` predicts the outcomes in `data`, with 95% intervals.
 
     `threshold` is the risk, or risks, at which to tabulate decisions. `costs`, of a false positive
     and of a false negative, imply one. `by` names columns that form subgroups. Files that would
-    need more than `memory` are streamed, as in `fit`.
+    need more than `memory` are streamed, as in `fit`. A mixed model takes `groups` as `predict`
+    does, and a conditional model is judged within sets.
     """
     assessment.check_model(model)
     thresholds = chosen_thresholds(threshold, costs)
@@ -51,8 +58,8 @@ def evaluate(
     n_columns = 1 + len(model.design.variables) + len(model.recipe.roles.columns) + len(names)
     source = placed(with_memory(data, memory), n_columns)
     with in_use(source):
-        scored = _score(model, source, names)
-    predictions, groups = scored.predictions, scored.groups
+        scored = _score(model, source, names, groups)
+    predictions, parts = scored.predictions, scored.groups
     is_training_data = model.recipe.fingerprint.matches(scored.fingerprint)
     basis = "the training data" if is_training_data else "new data"
     views = predictions.views
@@ -60,7 +67,7 @@ def evaluate(
         values = point_values(predictions)
         errors = standard_errors(predictions, values)
         estimates = with_intervals(values, errors, predictions)
-        details = list(assessment.detail_tables(predictions, estimates, thresholds, groups, basis))
+        details = list(assessment.detail_tables(predictions, estimates, thresholds, parts, basis))
     notices = [
         *_data_worries(model, scored, is_training_data),
         *advice.performance_worries(model, views, estimates, None if is_training_data else "new"),
@@ -68,24 +75,50 @@ def evaluate(
     ]
     blocks: list[Block] = [
         f"Evaluation of the model for {assessment.describe_outcome(model, predictions.cases)}.",
+        *_scope(model, predictions, groups),
         *map(Notice, notices),
         _performance_table(predictions, estimates, errors, basis),
         *details,
     ]
     return Evaluation(
-        blocks, views.classes, estimates, predictions, basis, thresholds, None, is_training_data
+        blocks,
+        views.classes,
+        estimates,
+        predictions,
+        basis,
+        thresholds,
+        None,
+        is_training_data,
+        scored.account,
     )
 
 
-def _score(model: Model, source: Source, by: list[str]) -> Scored:
-    if source.is_streamed:
+def _score(model: Model, source: Source, by: list[str], groups: str | None) -> Scored:
+    columns_to_score(model, source, Question(groups=groups), False)  # refuses what predict would
+    if source.is_streamed and model.groups is not None:
+        source.require_in_memory("A model with groups")
+    elif source.is_streamed:
         return score_stream(model, source, by)
-    scorer = Scorer(model)
+    scorer = Scorer(model, groups)
     sample = scorer.pieces(source).only()
     predictions, account = scorer.predictions(sample)
     require_rows(account)
-    groups = read_groups(source, by, sample)
-    return Scored(predictions, groups, sample.recipe.fingerprint, account, sample.notices)
+    parts, notices = read_groups(source, by, sample), [*sample.notices, *scorer.notices]
+    return Scored(predictions, parts, sample.recipe.fingerprint, account, notices)
+
+
+def _scope(model: Model, predictions: Predictions, groups: str | None) -> list[str]:
+    """Which of a mixed model's risks were judged, and what their intervals allow for."""
+    if kind_name(model) != "mixed":
+        return []
+    risks = {
+        None: "A known group has its own effect, and a new one the risk averaged over groups.",
+        "average": "Every risk is averaged over groups.",
+        "typical": "Every risk is for a group whose effects are 0.",
+    }[groups]
+    if n_groups := predictions.cases.n_clusters:
+        return [f"{risks} The intervals treat the {n_groups:,} groups as the independent units."]
+    return [f"{risks} The intervals treat the rows as independent, so are for these groups only."]
 
 
 def _performance_table(

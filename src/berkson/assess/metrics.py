@@ -1,6 +1,6 @@
 """The measures of performance, for many fits at once, and their standard errors."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from berkson.assess.ranking import (
 from berkson.assess.views import ONE_VIEW, Views
 from berkson.engine.arrays import Array
 from berkson.present.records import Estimate
+
+if TYPE_CHECKING:
+    from berkson.assess.sets import Sets
 
 Measures = dict[str, Array]  # by metric, and by `view_key` for each view; a value for each fit
 
@@ -52,7 +55,18 @@ ORDINAL = {
     "calibration_intercept": MULTINOMIAL["calibration_intercept"],
     "calibration_slope": MULTINOMIAL["calibration_slope"],
 }
-METRICS = {"binary": BINARY, "multinomial": MULTINOMIAL, "ordinal": ORDINAL}
+CONDITIONAL = {
+    "concordance": Metric("Concordance within sets", 0, 1),
+    "accuracy": Metric("Top row is a case", 0, 1),
+    "log_loss": Metric("Log loss of a set", 0),
+    "calibration_slope": BINARY["calibration_slope"],
+}
+METRICS = {
+    "binary": BINARY,
+    "multinomial": MULTINOMIAL,
+    "ordinal": ORDINAL,
+    "conditional": CONDITIONAL,
+}
 _FEWEST_WRONG = 10  # as a proportion needs 10 failures for a normal interval
 _FEWEST_PAIRS = 50  # from here on the interval is DeLong's as R gives it, whatever the AUC
 
@@ -81,6 +95,8 @@ def measure(
     factors = [None] * len(scores) if in_lines is None else in_lines
     if views.kind == "binary":
         return _measure_binary(scores[0], cases.labels, masses, factors[0])
+    if views.kind == "conditional":
+        return _measure_sets(_sets(views, cases), scores[0], masses)
     results: list[Measures] = [{} for _ in masses]
     pairs = zip(views.log_odds(scores), views.events(cases.labels), strict=True)
     for view, (log_odds, events) in enumerate(pairs):
@@ -94,6 +110,20 @@ def measure(
             result["concordance"] = concordance(scores[0], cases.ranks, mass)
         result |= _means_over_views(views, result)
     return results
+
+
+def _sets(views: Views, cases: Cases, folds: Array | None = None) -> "Sets":
+    from berkson.assess.sets import Sets
+
+    return Sets(views, cases, folds)
+
+
+def _measure_sets(sets: "Sets", scores: Array, masses: tuple[Array, ...]) -> list[Measures]:
+    fits = [sets.measure(*each) for each in zip(*np.broadcast_arrays(scores, *masses), strict=True)]
+    return [
+        {key: np.array([fit[key] for fit in of_mass]) for key in CONDITIONAL}
+        for of_mass in zip(*fits, strict=True)
+    ]
 
 
 def _means_over_views(views: Views, found: dict[str, Array]) -> dict[str, Array]:
@@ -134,6 +164,8 @@ def known_mean(values: Array, weights: Array | float = 1.0) -> Array:
 
 def point_values(predictions: Predictions) -> dict[str, float]:
     cases, views = predictions.cases, predictions.views
+    if views.kind == "conditional":
+        return _sets(views, cases, predictions.folds).measure(predictions.scores[0], cases.mass)[0]
     weights = predictions.fold_weights
     in_lines = None if weights is None else weights[:, predictions.folds]
     (measures,) = measure(views, predictions.scores[:, None], cases, cases.mass, in_lines=in_lines)
@@ -159,6 +191,9 @@ def standard_errors(predictions: Predictions, values: dict[str, float]) -> dict[
 
 def _influences(predictions: Predictions, values: dict[str, float]) -> dict[str, Array]:
     cases, views = predictions.cases, predictions.views
+    if views.kind == "conditional":
+        sets = _sets(views, cases, predictions.folds)
+        return sets.influences(predictions.scores[0], cases.mass, values)
     influences = {
         name: (losses[0] - values[name]) / cases.mass.sum()
         for name, losses in views.losses(predictions.scores[:, None], cases.labels).items()

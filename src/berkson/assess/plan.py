@@ -39,6 +39,8 @@ class Problem:
     is_firth: bool
     selects: bool  # has an L1 penalty
     is_separated: bool  # completely
+    relative_cost: float = 1.0  # of a fit with groups
+    has_known_groups: bool = False  # rows are resampled, and scored with their groups' effects
 
     @property
     def cost(self) -> float:
@@ -48,7 +50,8 @@ class Problem:
         if self.is_tuned:
             return (1 + self.n_cases * per_case / 1e7) * TUNING_COST
         per_case += 2000 * (self.n_classes - 1)  # drawing, copying and exponentials
-        return (1 + self.n_cases * per_case / 1e7) * (FIRTH_COST if self.is_firth else 1)
+        slowness = FIRTH_COST if self.is_firth else self.relative_cost
+        return (1 + self.n_cases * per_case / 1e7) * slowness
 
     @property
     def is_weak(self) -> bool:
@@ -58,6 +61,8 @@ class Problem:
         """Why the bootstrap would leave the estimate too hopeful, if it would."""
         if self.is_tuned:
             return "the penalty was tuned on these data"
+        if self.has_known_groups:
+            return "a group's effect is learnt from the very rows that would test it"
         if min(self.rarest_class, self.n_independent) < EVENTS_PER_PARAMETER * self.n_parameters:
             units = "events" if self.rarest_class <= self.n_independent else "clusters"
             return f"there are fewer than {EVENTS_PER_PARAMETER} {units} for each parameter"
@@ -104,6 +109,11 @@ def make_plan(
     check_whole("resamples", resamples, 1, 100_000)
     if problem.n_independent < 3:
         raise InputError("Validation needs at least 3 rows, or 3 clusters, to resample.")
+    if method == "bootstrap" and problem.has_known_groups:
+        raise InputError(
+            f"The bootstrap cannot validate predictions in known groups, because "
+            f"{problem.against_bootstrap()}. Leave out method."
+        )
     affordable = int(BUDGET / problem.cost)
     is_large = problem.n_cases > LARGE
     reason = None

@@ -1,12 +1,13 @@
 """The whole fitting procedure, run again on resamples of the training data."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from berkson.assess.absent import absent_level_shifts
 from berkson.assess.assessment import cases_of
-from berkson.assess.cases import Predictions
+from berkson.assess.cases import Cases, Predictions
 from berkson.assess.views import Views, views_of
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import make_dataset
@@ -45,6 +46,10 @@ def selected_columns(coef: Array, sample: Sample) -> Array:
     return selected
 
 
+def failure_cause(error: Exception) -> str:
+    return str(error).split(". ")[0].rstrip(".")
+
+
 def _linear(sample: Sample, coef: Array) -> Array:
     scores = linear_scores(sample.X, coef[:, : 1 + sample.design.n_columns])
     return scores if sample.offset is None else scores + sample.offset
@@ -57,6 +62,18 @@ class Refits:
     selected: list[Array]  # for each penalised success, the columns that it kept
     failures: list[str]  # the cause of each of the others
     rescued: int  # fitted by Firth's method or, if ordinal and separated, with a weak ridge
+
+
+class Refitting(Protocol):
+    """What the resampling schemes need."""
+
+    views: Views
+    cases: Cases
+    own: Predictions  # the model's, for those cases
+    batch_size: int
+    gains_from_threads: bool
+
+    def refit(self, counts: Array, whole: bool = ...) -> Refits: ...
 
 
 class Refitter:
@@ -76,8 +93,8 @@ class Refitter:
         cells = own.scores.size * (1 + model.design.n_columns)
         self.gains_from_threads = self._batch is not None or cells > FEWEST_CELLS_FOR_THREADS
 
-    def refit(self, counts: Array) -> Refits:
-        """`counts` is (resamples, cases)."""
+    def refit(self, counts: Array, whole: bool = True) -> Refits:
+        """`counts` is (resamples, cases). Every refit scores the `whole` of the cases."""
         if self._batch is None:
             scores = np.full((len(self.views.names), *counts.shape), np.nan)
         else:
@@ -87,7 +104,7 @@ class Refitter:
             try:
                 scores[:, resample], found = self._refit_alone(counts[resample])
             except (InputError, ConvergenceError) as error:
-                failures.append(str(error).split(". ")[0].rstrip("."))
+                failures.append(failure_cause(error))
                 continue
             rescued += found.method == "firth" or (found.penalty is None) != (
                 self.model.penalty is None

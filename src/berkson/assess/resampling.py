@@ -49,12 +49,15 @@ def draw_folds(cases: Cases, n_folds: int, random: np.random.Generator) -> Array
 
 def _units(cases: Cases) -> tuple[Array, Array]:
     """The unit of each case, and how many copies of each unit the data hold."""
-    if cases.clusters is None and np.array_equal(cases.counts, cases.counts.round()):
+    are_whole = np.array_equal(cases.counts, cases.counts.round())
+    if cases.clusters is None and are_whole:
         return np.arange(len(cases)), cases.counts.astype(np.int64)
     # A fraction of an individual cannot be drawn, so then a row is drawn whole, like a cluster.
     groups = cases.rows if cases.clusters is None else cases.clusters
-    distinct, unit_of = np.unique(groups, return_inverse=True)
-    return unit_of, np.ones(len(distinct), dtype=np.int64)
+    _, firsts, unit_of = np.unique(groups, return_index=True, return_inverse=True)
+    if cases.counts_copy_clusters and are_whole:
+        return unit_of, cases.counts[firsts].astype(np.int64)
+    return unit_of, np.ones(len(firsts), dtype=np.int64)
 
 
 def _as_case_counts(cases: Cases, drawn: Array, unit_of: Array, copies: Array) -> Array:

@@ -1,5 +1,6 @@
 """The two resampling schemes. Each seeds its tasks apart, so threads do not change the result."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ import numpy as np
 from berkson.assess.cases import Predictions
 from berkson.assess.metrics import known_mean, measure
 from berkson.assess.plan import Plan
-from berkson.assess.refitting import Refits, Refitter
+from berkson.assess.refitting import Refits, Refitting
 from berkson.assess.resampling import draw_bootstrap, draw_folds
 from berkson.assess.splits import Split
 from berkson.assess.stability import Stability, watched_cases
@@ -51,10 +52,11 @@ class Bootstrap:
 class CrossValidation:
     held_out: Predictions  # of all the repeats, each with its share of the counts
     tally: Tally
+    unscored: float  # the share of held-out cases to which their refit gave no risk
 
 
 def bootstrap(
-    refitter: Refitter, apparent: Predictions, plan: Plan, random: np.random.Generator
+    refitter: Refitting, apparent: Predictions, plan: Plan, random: np.random.Generator
 ) -> Bootstrap:
     """Harrell's optimism: a refit's performance on its resample, less that on the original data."""
     cases = refitter.cases
@@ -63,7 +65,7 @@ def bootstrap(
     def run(task: tuple[range, np.random.Generator]) -> tuple[Refits, dict[str, Array]]:
         batch, own_random = task
         counts = draw_bootstrap(cases, len(batch), own_random)
-        refits = refitter.refit(counts)
+        refits = refitter.refit(counts, plan.method == "bootstrap")
         optimism = {}
         if plan.method == "bootstrap" and len(refits.succeeded):
             own_mass = counts[refits.succeeded] * cases.weights
@@ -91,7 +93,7 @@ def bootstrap(
 
 
 def cross_validate(
-    refitter: Refitter, plan: Plan, random: np.random.Generator, split: Split | None
+    refitter: Refitting, plan: Plan, random: np.random.Generator, split: Split | None
 ) -> CrossValidation:
     """Over the folds of `split`, or else repeatedly over random ones."""
     cases, views = refitter.cases, refitter.views
@@ -99,13 +101,17 @@ def cross_validate(
         draws = [draw_folds(cases, plan.folds, each) for each in random.spawn(plan.repeats)]
         folds = np.concatenate(draws)
 
+    unscored: list[float] = []
+
     def run(batch: range) -> tuple[Refits, Array, Array, Array, Array]:
         if split is None:
             trained, tested = cases.counts - folds[batch], folds[batch]
         else:
             trained, tested = split.counts(cases, batch)
-        refits = refitter.refit(trained)
-        fits, positions = np.nonzero(tested := tested[refits.succeeded])
+        refits = refitter.refit(trained, False)
+        tested = tested[refits.succeeded]
+        unscored.append(float(np.sum(tested, where=np.isnan(refits.scores[0]))))
+        fits, positions = np.nonzero(tested * ~np.isnan(refits.scores[0]))
         variances = np.full((len(views.names), len(batch)), np.nan)
         variances[:, refits.succeeded] = _variances(views.log_odds(refits.scores), cases.mass)
         held_out = replace(refits, scores=refits.scores[:, fits, positions])
@@ -117,16 +123,33 @@ def cross_validate(
     refits, *parts = zip(*results, strict=True)
     tally = _tally(refits, n_folds)
     fold_of, positions, counts, variances = map(np.hstack, parts)
-    counts *= cases.counts[positions] / np.bincount(positions, counts)[positions]
+    if not len(positions):
+        raise InputError(
+            "No held-out row could be scored. A fixed-effect model has no risk for a group that "
+            "is new, or whose other rows have one outcome. Fit random effects, as in (1 | group)."
+        )
+    lost = math.fsum(unscored)
+    share = lost / (lost + counts.sum())
+    # A row that only some repeats can score is no likelier than that to be met with a risk.
+    counts /= (
+        plan.repeats
+        if lost
+        else np.bincount(positions, counts)[positions] / cases.counts[positions]
+    )
     scores = np.concatenate([each.scores for each in refits], axis=1)
     weights = _fold_weights(variances) if split is None else None
     return CrossValidation(
-        Predictions(cases.take(positions, counts), scores, fold_of, views, weights), tally
+        Predictions(cases.take(positions, counts), scores, fold_of, views, weights), tally, share
     )
 
 
 def _variances(log_odds: Array, mass: Array) -> Array:
     shares = mass / mass.sum()
+    if np.isnan(log_odds).any():
+        known = np.moveaxis(log_odds, -1, 0)
+        return known_mean(
+            (known - known_mean(known, shares[:, None, None])) ** 2, shares[:, None, None]
+        )
     variances: Array = (log_odds - (log_odds @ shares)[..., None]) ** 2 @ shares
     return variances
 

@@ -1,12 +1,13 @@
 """How far predictions, and the lasso's choice of columns, move when the model is refitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from berkson.assess.cases import Cases, Predictions
+from berkson.assess.metrics import known_mean
 from berkson.engine.arrays import Array
 from berkson.engine.families.links import sigmoid
 from berkson.present.records import Column, Labelled, Table
@@ -43,15 +44,19 @@ class Stability:
     def table(self, thresholds: Sequence[float]) -> Table:
         cases = self.original.cases
         original, refitted = self.risks()
-        moves = np.abs(refitted - original).mean(axis=(0, 1))
+        # A fixed-effect refit gives no risk in a group whose outcome no longer varies.
+        moves = known_mean(np.abs(refitted - original).reshape(-1, len(cases)))
+        cases = replace(cases, counts=cases.counts * ~np.isnan(moves))
+        moves, kind = np.nan_to_num(moves), self.original.views.kind
+        what = "a row's share of its set" if kind == "conditional" else "a predicted risk"
         rows = [
-            (Labelled("mean", "Mean change in a predicted risk"), cases.mean(moves)),
+            (Labelled("mean", f"Mean change in {what}"), cases.mean(moves)),
             (
                 Labelled("worst_twentieth", "For the least stable twentieth, at least"),
                 float(cases.quantiles(moves, [0.95])[0]),
             ),
         ]
-        if not self.original.is_binary:
+        if kind in ("multinomial", "ordinal"):
             chances = self.original.views.log_probabilities
             changed = chances(self.refitted).argmax(0) != chances(self.original.scores).argmax(0)
             label = Labelled("changed", "Chance that the most probable class changes")
@@ -59,7 +64,8 @@ class Stability:
         for threshold in thresholds:
             changed = (refitted[0] >= threshold) != (original[0] >= threshold)
             text = f"Chance that the decision at {threshold:.3g} changes"
-            rows.append((Labelled(f"changed:{threshold}", text), cases.mean(changed.mean(axis=0))))
+            shares = np.nan_to_num(known_mean(np.where(np.isnan(refitted[0]), np.nan, changed)))
+            rows.append((Labelled(f"changed:{threshold}", text), cases.mean(shares)))
         note = f"The model against {refitted.shape[1]:,} refits to bootstrap resamples."
         columns = [Column("measure", "", "text"), Column("value", "", ".4f")]
         return Table("stability", "Stability of individual predictions", columns, rows, [note])
@@ -75,7 +81,7 @@ class Stability:
         members = [groups == group for group in np.unique(groups)]
         centres = np.array([risks[each].mean() for each in members])
         levels = [0.025, 0.975, 0.25, 0.75]
-        bands = centres + np.transpose([np.quantile(moves[:, each], levels) for each in members])
+        bands = centres + np.transpose([np.nanquantile(moves[:, each], levels) for each in members])
         return Spread(centres, *np.split(np.clip(bands, 0, 1), 2))
 
 

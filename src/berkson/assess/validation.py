@@ -10,29 +10,33 @@ from berkson.assess import advice, assessment, schemes
 from berkson.assess.assessment import Assessment
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import chosen_thresholds
+from berkson.assess.group_refitting import GroupRefitter
+from berkson.assess.groups import factor_to_resample, independent_units, kind_name, leading_factor
 from berkson.assess.metrics import leading_metric, point_values, standard_errors, with_intervals
 from berkson.assess.plan import Plan, Problem, check_whole, make_plan
-from berkson.assess.refitting import Refitter, is_tuned, selected_columns
+from berkson.assess.refitting import Refitter, Refitting, is_tuned, selected_columns
 from berkson.assess.resampling import n_independent
 from berkson.assess.sample_size import sample_size_table
 from berkson.assess.splits import Split, read_split
 from berkson.assess.stability import selection_table
 from berkson.assess.subgroups import read_groups, subgroup_table
-from berkson.assess.views import Views
+from berkson.engine.arrays import Array
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.present.records import Block, Column, Estimate, Notice, Table
 from berkson.tables.opening import open_source
-from berkson.tables.sample import training_sample
+from berkson.tables.sample import Sample, training_sample
 
 WORRYING_FAILURES = 0.05
+NOTABLE_UNSCORED = 0.005
 
 
 @dataclass(frozen=True, repr=False)
 class Validation(Assessment):
     explanation: str  # which scheme was used, and why
     scheme: str  # behind the leading metric, in words
+    target: str  # where the corrected figures are to be expected, as in "on new data"
     split: Split | None
     plan: Plan
     seed: int
@@ -46,7 +50,7 @@ class Validation(Assessment):
         return self.plan.method if self.split is None else self.split.method
 
     def to_dict(self) -> dict[str, Any]:
-        fields = ("method", "resamples", "failed", "seed")
+        fields = ("method", "target", "resamples", "failed", "seed")
         return {field: getattr(self, field) for field in fields} | super().to_dict()
 
 
@@ -59,6 +63,7 @@ def validate(
     method: str = "auto",
     time: str | None = None,
     site: str | None = None,
+    groups: str | None = None,
     folds: int | None = None,
     repeats: int | None = None,
     stability: int | None = None,
@@ -76,6 +81,10 @@ def validate(
     left out in turn. `folds` and `repeats`, and the number of bootstrap refits that show
     `stability`, follow from the size of the problem unless they are given. `threshold`, `costs` and
     `by` are as in `evaluate`.
+
+    A mixed model is validated for new groups, or with `groups="known"` for new rows of its own;
+    a factor's name says which of crossed factors is new. A conditional model is validated within
+    new sets, and a fixed-effect model on new rows of its groups.
     """
     assessment.check_model(model)
     thresholds = chosen_thresholds(threshold, costs)
@@ -83,11 +92,12 @@ def validate(
     check_whole("seed", seed, 0, 2**64)
     source = open_source(data)
     sample = training_sample(model.recipe, source)
-    groups = read_groups(source, by, sample)
-    refitter = Refitter(model, sample)
+    subgroups = read_groups(source, by, sample)
+    split = read_split(source, sample, time, site, folds)
+    refitter, resampler = _refitters(model, sample, groups, split)
     own, cases, views = refitter.own, refitter.cases, refitter.views
-    problem = _problem(model, cases, views)
-    if split := read_split(source, sample, time, site, folds):
+    problem = _problem(model, refitter)
+    if split:
         if method != "auto" or repeats is not None:
             raise InputError(f"{split.method} fixes the folds, so leave out method and repeats.")
         plan = make_plan(problem, "cross-validation", resamples, None, 1, stability)
@@ -97,13 +107,18 @@ def validate(
     folding = split.description if split else plan.cross_validation
     basis = f"held-out predictions ({folding})"
 
+    grouped = refitter if isinstance(refitter, GroupRefitter) else None
+    target = split.target if split else grouped.target if grouped else "on new data"
+
     with thread_budget(n_jobs if refitter.gains_from_threads else 1):
         for_folds, for_bootstrap = np.random.default_rng(seed).spawn(2)
         folded = schemes.cross_validate(refitter, plan, for_folds, split)
-        resampled = schemes.bootstrap(refitter, own, plan, for_bootstrap)
+        resampled = schemes.bootstrap(resampler, resampler.own, plan, for_bootstrap)
         # Rounded, or an intercept of 1e-16 would put the whole frame in scientific notation.
         apparent = {key: round(value, 13) + 0.0 for key, value in point_values(own).items()}
         held_out = folded.held_out
+        if grouped and (cases.clusters is None or cases.counts_copy_clusters):
+            held_out = _in_units(held_out, independent_units(sample))
         tested = point_values(held_out)
         corrected = {
             key: apparent[key] - resampled.optimism[key] if plan.bootstraps(key) else tested[key]
@@ -112,9 +127,9 @@ def validate(
         errors = standard_errors(judged := _as_sample_of_sites(held_out, split), tested)
         estimates = with_intervals(corrected, errors, judged)
         tables = [
-            _performance_table(own, apparent, estimates, plan, split),
+            _performance_table(own, apparent, estimates, target, split),
             *([_split_table(held_out, split)] if split else []),
-            *assessment.detail_tables(held_out, estimates, thresholds, groups, basis),
+            *assessment.detail_tables(held_out, estimates, thresholds, subgroups, basis),
             resampled.stability.table(thresholds),
         ]
     selection = {}
@@ -122,7 +137,7 @@ def validate(
         names, selected = model.design.column_names, selected_columns(model.scoring_coef, sample)
         selection = dict(zip(names, resampled.selected.mean(axis=0).tolist(), strict=True))
         tables.append(selection_table(names, selected, resampled.selected))
-    if own.is_binary:
+    if own.is_binary and not grouped:  # the criteria are for independent rows
         rate, n = cases.mean(cases.labels), float(cases.counts.sum())
         tables.append(sample_size_table(problem.n_parameters, rate, corrected["log_loss"], n))
     tables.append(_resampling_table(model, plan, split, resampled.tally, folded.tally, seed))
@@ -132,10 +147,11 @@ def validate(
         *_performance_worries(model, held_out, cases, estimates, split),
         *_worries(problem, plan, tally, tables),
         *_separated_resamples(model, tally),
+        *_unscored(folded.unscored),
     ]
     blocks: list[Block] = [
         f"Validation of the model for {assessment.describe_outcome(model, cases)}.",
-        explanation := _describe_plan(plan, split, cases),
+        explanation := _describe_plan(plan, split, cases, grouped),
         *map(Notice, notices),
         *tables,
     ]
@@ -149,6 +165,7 @@ def validate(
         stability=resampled.stability,
         explanation=explanation,
         scheme=plan.description if plan.bootstraps(leading_metric(views)) else folding,
+        target=target,
         split=split,
         plan=plan,
         seed=int(seed),
@@ -158,7 +175,25 @@ def validate(
     )
 
 
-def _problem(model: Model, cases: Cases, views: Views) -> Problem:
+def _refitters(
+    model: Model, sample: Sample, groups: str | None, split: Split | None
+) -> tuple[Refitting, Refitting]:
+    """One for the folds, and one for the bootstrap."""
+    factor = factor_to_resample(sample, groups)
+    if model.groups is None:
+        return (refitter := Refitter(model, sample)), refitter
+    if split is not None and groups is not None:
+        raise InputError(f"{split.method} decides which groups are new, so leave out groups.")
+    if kind_name(model) == "mixed" and (split is not None or factor is None):
+        # Copies of a row would pass for a likeness between the rows of its group.
+        whole = GroupRefitter(model, sample, leading_factor(sample))
+        return GroupRefitter(model, sample, None), whole
+    return (grouped := GroupRefitter(model, sample, factor)), grouped
+
+
+def _problem(model: Model, refitter: Refitting) -> Problem:
+    cases, views = refitter.cases, refitter.views
+    grouped = refitter if isinstance(refitter, GroupRefitter) else None
     sizes = np.bincount(cases.labels, cases.counts, len(views.classes))
     events = sizes.min()
     if model.outcome.ordered:  # the classes share their slopes, which the most even cut informs
@@ -173,8 +208,16 @@ def _problem(model: Model, cases: Cases, views: Views) -> Problem:
         is_tuned=is_tuned(model),
         is_firth=model.method == "firth",
         selects=model.penalty is not None and model.penalty.asked.l1_ratio > 0,
-        is_separated=model.separation is not None and model.separation.complete,
+        is_separated=model.separation is not None and (model.separation.complete or bool(grouped)),
+        relative_cost=grouped.relative_cost if grouped else 1.0,
+        has_known_groups=grouped is not None and grouped.factor is None,
     )
+
+
+def _in_units(held_out: Predictions, units: Array | None) -> Predictions:
+    """What is independent need not be what was resampled."""
+    clusters = None if units is None else units[held_out.cases.rows]
+    return replace(held_out, cases=replace(held_out.cases, clusters=clusters))
 
 
 def _as_sample_of_sites(held_out: Predictions, split: Split | None) -> Predictions:
@@ -184,7 +227,9 @@ def _as_sample_of_sites(held_out: Predictions, split: Split | None) -> Predictio
     return replace(held_out, cases=replace(held_out.cases, clusters=held_out.folds))
 
 
-def _describe_plan(plan: Plan, split: Split | None, cases: Cases) -> str:
+def _describe_plan(
+    plan: Plan, split: Split | None, cases: Cases, grouped: GroupRefitter | None
+) -> str:
     whole = "Each resample repeats the whole fit."
     if split is not None:
         return f"Validated by {split.description}. {whole}"
@@ -195,6 +240,8 @@ def _describe_plan(plan: Plan, split: Split | None, cases: Cases) -> str:
             f"they come from {plan.cross_validation}"
         )
     clusters = "" if cases.clusters is None else " Clusters were resampled whole."
+    if grouped is not None:
+        clusters = f" {grouped.explanation}"
     return f"Corrected by {plan.description}{why}. {whole}{clusters}"
 
 
@@ -210,7 +257,7 @@ def _performance_table(
     own: Predictions,
     apparent: Mapping[str, float],
     estimates: Mapping[str, Estimate],
-    plan: Plan,
+    target: str,
     split: Split | None,
 ) -> Table:
     rows = [
@@ -225,7 +272,6 @@ def _performance_table(
     columns = assessment.metric_columns(
         own, apparent="Apparent", optimism="Optimism", corrected="Corrected"
     )
-    target = split.target if split else "on new data"
     note = (
         f"Apparent: on the training data. Corrected: to be expected {target}. The intervals are "
         "approximate and belong to the corrected figures."
@@ -279,7 +325,8 @@ def _performance_worries(
     split: Split | None,
 ) -> Iterator[str]:
     if split is None:
-        difference = None if cases.clusters is None else "cluster"
+        is_clustered = cases.clusters is not None and held_out.views.kind != "conditional"
+        difference = "cluster" if is_clustered else None
         yield from advice.performance_worries(model, held_out.views, estimates, difference)
         return
     share = split.training_share(cases)
@@ -293,6 +340,15 @@ def _separated_resamples(model: Model, tally: schemes.Tally) -> Iterator[str]:
             f"{tally.rescued:,} of {tally.attempted:,} resamples were separated, and were fitted "
             "with a weak ridge penalty. Without one the model may do worse than these figures say: "
             "fit it with penalty='ridge'."
+        )
+
+
+def _unscored(share: float) -> Iterator[str]:
+    if share > NOTABLE_UNSCORED:
+        yield (
+            f"{share:.0%} of the held-out observations got no prediction, because the other rows "
+            "did not determine one, as in a group whose outcome did not vary among them. The "
+            "corrected figures are for the rest."
         )
 
 

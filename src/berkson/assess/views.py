@@ -4,6 +4,7 @@
     binary        of the event              its log odds, whatever the link
     multinomial   of one class              the softmax's, one for each class
     ordinal       of exceeding one cut      the log odds of exceeding each cut
+    conditional   of being the set's case   the log of the row's share of its set
 
 An ordinal outcome with many classes is merged into bands between a few cuts, so that nothing here
 is rows by thresholds.
@@ -22,6 +23,7 @@ from berkson.engine.families.links import Link, sigmoid
 
 if TYPE_CHECKING:
     from berkson.model.fitted import Fitted
+    from berkson.tables.sample import Sample
 
 MOST_UNMERGED = 11  # classes, as in a scale from 0 to 10
 MOST_BANDS = 10
@@ -159,8 +161,24 @@ class CutViews(Views):
         }
 
 
-def views_of(model: "Fitted") -> Views:
-    outcome, link = model.outcome, model.family.link
+class SetViews(Views):
+    """`sets` holds the set of each row of the sample. The measures are in sets.py."""
+
+    kind = "conditional"
+
+    def __init__(self, classes: tuple[str, ...], sets: Array):
+        super().__init__(classes)
+        self.sets = sets
+
+    def log_odds(self, scores: Array) -> Array:
+        log_odds: Array = scores - np.log(np.maximum(-np.expm1(scores), 1e-300))
+        return log_odds
+
+
+def views_of(model: "Fitted", sample: "Sample | None" = None) -> Views:
+    outcome, link, grouping = model.outcome, model.family.link, model.recipe.grouping
+    if sample is not None and grouping is not None and grouping.kind == "conditional":
+        return SetViews(outcome.classes, sample.groups[0].codes)
     if outcome.ordered:
         return CutViews(outcome.classes, link, np.array(model.statistics.class_totals))
     return Views(outcome.classes, link) if outcome.n_classes == 2 else ClassViews(outcome.classes)

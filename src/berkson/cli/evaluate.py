@@ -1,6 +1,6 @@
 """berkson evaluate, and the options that it shares with fit --report."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -44,6 +44,10 @@ def evaluate(
     threshold: Threshold = None,
     costs: Costs = None,
     by: By = None,
+    groups: Annotated[
+        Literal["average", "typical"] | None,
+        option(None, "Judge a mixed model's risks averaged over groups, or for an effect of 0."),
+    ] = None,
     report: Report = None,
     as_json: Json = False,
     memory: Memory = None,
@@ -61,9 +65,11 @@ def evaluate(
     check_outputs([report], [model, *data.paths])
     check_extension(report, "a report")
     options = assessment_options(data, threshold, costs, by)
+    options |= {"groups": groups} if groups else {}
     fitted = berkson.load(model)
     n_columns = len(fitted.recipe.scoring_kinds()) + 1
-    place = placing(data, n_columns, memory, scheduler, workers, ["--report"] * bool(report))
+    in_memory_only = ["--report"] * bool(report) + ["A model with groups"] * bool(fitted.groups)
+    place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
     with working("Evaluating"), place as rows:
         if report:
             command = shown_command(context.params)

@@ -11,11 +11,13 @@ from berkson.plot.assessment import (
 from berkson.plot.boundary import decision_boundary
 from berkson.plot.descents import cost_history, descent_paths
 from berkson.plot.effects import forest, partial_effect
+from berkson.plot.groups import caterpillar
 from berkson.plot.lessons import convexity, log_loss, sigmoid
 from berkson.plot.paths import coefficient_path, cross_validation
 
 __all__ = [
     "calibration",
+    "caterpillar",
     "coefficient_path",
     "convexity",
     "cost_history",

@@ -66,16 +66,17 @@ def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
     """Observed rates against predicted risks: a smooth curve, and ten groups with 95% intervals."""
     from berkson.assess.calibration import grouped_rates, smooth_rates
 
-    ax = _axes(result, ax)
-    ax.plot([0, 1], [0, 1], label="Ideal" if result.predictions.is_binary else None, **GUIDE)
+    ax = _axes(result, ax, takes_shares=has_calibration_curve(result))
+    is_single = len(result.predictions.views.names) == 1
+    ax.plot([0, 1], [0, 1], label="Ideal" if is_single else None, **GUIDE)
     top, name = 0.0, _metric_name(result, "Calibration slope")
     for predictions, look in _curves(result, "calibration_slope", name):
         curve = smooth_rates(predictions)
-        if result.predictions.is_binary:
+        if is_single:
             look["label"] = "Smooth, with 95% band"
         ax.plot(curve.predicted, curve.observed, **look)
         top = max(top, curve.predicted.max(), curve.observed.max())
-        if result.predictions.is_binary:
+        if is_single:
             ax.fill_between(curve.predicted, curve.lower, curve.upper, **style.band(style.BLUE))
             groups = grouped_rates(predictions)
             bars = groups.observed - groups.lower, groups.upper - groups.observed
@@ -84,7 +85,24 @@ def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
             top = max(top, groups.upper.max())
     limits = np.array([-0.02, 1.02]) * min(1, 1.1 * top + 1e-9)
     ax.set(xlim=limits, ylim=limits)
-    return _finish(result, ax, "Calibration", "Predicted risk", "Observed rate", name, "upper left")
+    xlabel = f"Predicted {_quantity(result)}"
+    return _finish(result, ax, "Calibration", xlabel, "Observed rate", name, "upper left")
+
+
+def has_calibration_curve(result: "Assessment") -> bool:
+    """A row's share of its set is its chance of being the case only if the set has just one."""
+    if not hasattr(result, "predictions") or result.predictions.views.kind != "conditional":
+        return True
+    from berkson.assess.sets import Sets
+
+    predictions = result.predictions
+    sets = Sets(predictions.views, predictions.cases, predictions.folds)
+    whole = np.add.reduceat(np.exp(predictions.scores[0, sets.order]), sets.starts)
+    return bool(len(sets.order) and (sets.events == 1).all() and np.allclose(whole, 1))
+
+
+def _quantity(result: "Assessment") -> str:
+    return "share of the set" if result.predictions.views.kind == "conditional" else "risk"
 
 
 def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
@@ -140,7 +158,7 @@ def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
 
 def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
     """The risks that refits to bootstrap resamples give, against the model's own."""
-    ax = _axes(result, ax)
+    ax = _axes(result, ax, takes_shares=True)
     if result.stability is None:
         raise InputError("Stability needs refits: pass the result of berkson.validate.")
     spread = result.stability.spread()
@@ -151,20 +169,26 @@ def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
     on_top: dict[str, Any] = GUIDE | {"color": style.BLACK, "zorder": 2}
     ax.plot(ends, ends, label="No change", **on_top)
     title = f"Stability: {result.stability.refitted.shape[1]:,} bootstrap refits"
-    return style.finish(ax, title, "Risk from the model", "Risk from a refit", "upper left")
+    what = _quantity(result).capitalize()
+    return style.finish(ax, title, f"{what} from the model", f"{what} from a refit", "upper left")
 
 
 def legend_height(result: "Assessment") -> float:
     """The inches that a list of the classes takes below the axes."""
-    if result.predictions.is_binary:
+    if len(result.predictions.views.names) == 1:
         return 0.0
     most = MOST_ORDERED if result.predictions.views.kind == "ordinal" else MOST_CLASSES
     return 0.35 + 0.18 * math.ceil(min(len(result.classes), most) / 2)
 
 
-def _axes(result: "Assessment", ax: Axes | None) -> Axes:
+def _axes(result: "Assessment", ax: Axes | None, takes_shares: bool = False) -> Axes:
     if not hasattr(result, "predictions"):
         raise InputError("This plot takes the result of berkson.validate or berkson.evaluate.")
+    if result.predictions.views.kind == "conditional" and not takes_shares:
+        raise InputError(
+            "A conditional model estimates no risks, so this plot has no meaning for it. Use "
+            "plot.forest, or plot.calibration if every set has one case."
+        )
     ax = style.axes(ax, (4.8, 4.6 + legend_height(result)))
     ax.locator_params(nbins=6, steps=[1, 2, 5, 10])  # a rare event's risks make long labels
     return ax
@@ -184,7 +208,7 @@ def _finish(
         title += f"\nThe {MOST_CLASSES} largest classes"
     if not ax.get_legend_handles_labels()[1]:
         return style.finish(ax, title, xlabel, ylabel)
-    if result.predictions.is_binary:
+    if len(result.predictions.views.names) == 1:
         return style.finish(ax, title, xlabel, ylabel, corner)
     # A curve for each class leaves no corner free.
     ax.legend(
@@ -219,8 +243,8 @@ def _curves(
         value = format_cell(result.estimates[key].value, ".3f") or "not estimable"
         return style.line_style(index) | {"label": f"{start}: {value}"}
 
-    if result.predictions.is_binary:
-        yield result.predictions, look(0, name, metric)
+    if len(result.predictions.views.names) == 1:
+        yield result.predictions.by_view[0], look(0, name, metric)
         return
     views = result.predictions.views
     cuts = style.spread_evenly(len(views.names), MOST_ORDERED)

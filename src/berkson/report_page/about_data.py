@@ -64,6 +64,8 @@ def _predictor_table(sample: Sample, views: Views, leading: Sequence[str]) -> Ta
         notes.append(
             f"The {len(shown)} of {len(variables):,} predictors with the strongest effects."
         )
+    if sample.account.n_used < len(sample.y):
+        notes.append("The rows that were left out for their groups are included here.")
     if sample.weights is not None:
         notes.append("Counts are of observations; shares and quartiles use the sampling weights.")
     members = [group for _, group in groups.values()]

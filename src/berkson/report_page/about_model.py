@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from berkson.assess.effects import Effect, has_risk_intervals, partial_risks, strongest
-from berkson.model import wording
+from berkson.assess.groups import kind_name
+from berkson.model import grouped, wording
 from berkson.model.comparisons import term_tests
 from berkson.model.model import Model
 from berkson.model.proportional import MOST_CLASSES, nominal_tests
@@ -17,6 +18,7 @@ from berkson.model.training import is_infinite
 from berkson.plot import effects as plots
 from berkson.plot.paths import cross_validation
 from berkson.present.records import Column, Document, Table
+from berkson.report_page import about_groups
 from berkson.report_page.layout import Figure, Listing, Part, Picture, Section, shortened
 from berkson.tables.sample import Sample
 
@@ -38,7 +40,7 @@ SMALL_ENOUGH_FOR_INFLUENCE = 1e10
 def effects_section(
     model: Model, summary: Document, effects: Sequence[Effect], leading: Sequence[str]
 ) -> Section:
-    parts: list[Part] = [wording.method_sentence(model)]
+    parts: list[Part] = [wording.method_sentence(model, grouped.describe(model, 0.95).method)]
     if effects:
         parts.append(_forest(model, effects))
     ratio = f" and {model.scale.ratio}" if model.scale.ratio else ""
@@ -52,7 +54,7 @@ def effects_section(
     drawable = [
         n for n in leading if n in variables and len(variables[n].levels) <= MOST_PANEL_LEVELS
     ]
-    if drawable:
+    if drawable and not model.is_within_groups:
         parts.append(_partial_effects(model, drawable[:MOST_PANELS]))
     return Section("effects", "Effects of the predictors", parts)
 
@@ -77,6 +79,9 @@ def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
         caption += f" {model.scale.sentence}"
     if any(len(names) > 1 for names in model.design.term_variables.values()):
         caption += " Where predictors interact, the others are at their median or commonest level."
+    if model.groups is not None:
+        same = "in one group" if model.is_within_groups else "whose groups have the same effects"
+        caption += f" Each compares rows {same}."
     if model.penalty is not None:
         caption += " The penalty shrinks the effects, and they have no valid intervals."
     if len(shown) < len(effects):
@@ -98,6 +103,8 @@ def _partial_effects(model: Model, names: Sequence[str]) -> Figure:
     )
     if model.outcome.ordered:
         caption += " Each line is the risk of an outcome above one cut."
+    if model.groups is not None:
+        caption += " The risk is averaged over groups."
     if has_risk_intervals(model):
         caption += " Bands and bars are 95% intervals."
     if model.settings.offset is not None:
@@ -122,6 +129,7 @@ def diagnostics_section(model: Model, summary: Document, data: Any, sample: Samp
         work = len(sample.y) * (model.statistics.n_parameters - model.family.n_thresholds) ** 2
         small = work <= SMALL_ENOUGH_FOR_RATIO_TESTS
         parts.append(shortened(term_tests(model, data if small else None, None)))
+        data = data if model.groups is None else None  # what follows assumes independent rows
         if data is not None:
             n_thresholds = model.family.n_thresholds
             if (
@@ -181,6 +189,12 @@ def equation_section(model: Model) -> Section:
         thresholds = [Listing(_threshold_lines(model))]
         if outcome.n_classes > MOST_THRESHOLDS + 1:
             link += " Those at the percentiles are listed, and the model's file has them all."
+    elif kind_name(model) == "conditional":
+        link = (
+            f"Were a set to have one row with {outcome.label} = {outcome.positive}, the chance "
+            "that it is a given row is exp(its score) over the sum of the set's exp(score). There "
+            "is no intercept, and no probability apart from a set."
+        )
     elif outcome.n_classes > 2:
         link = "The probability of a class is exp(its score) over the sum of all the exp(score)."
     else:
@@ -199,10 +213,15 @@ def equation_section(model: Model) -> Section:
             " The intercept is the refitted one (FLIC), so it differs from Firth's in the table."
         )
     if is_infinite(model):
-        link += " Very large coefficients stand in for the infinite ones."
+        link += (
+            " The data are separated: this is the finite part, for the rows that they determine."
+            if model.is_within_groups
+            else " Very large coefficients stand in for the infinite ones."
+        )
     scores = [Listing(list(_score_lines(model, k))) for k in range(len(model.scoring_coef))]
     definitions = [Listing(lines)] if (lines := model.design.definitions()) else []
-    return Section("equation", "The full equation", [link, *scores, *thresholds, *definitions])
+    parts = [link, *scores, *thresholds, *definitions, *about_groups.equation_parts(model)]
+    return Section("equation", "The full equation", parts)
 
 
 def _threshold_lines(model: Model) -> list[str]:
@@ -218,9 +237,10 @@ def _score_lines(model: Model, k: int) -> Iterator[str]:
     intercept, *slopes = model.scoring_coef[k, : model.n_columns].tolist()
     name = "score" if len(model.estimates) == 1 else f"score of {model.outcome.classes[k]}"
     # Twelve digits survive the cancellation between an intercept and columns such as year^2.
-    yield f"{name} = {intercept:z.12g}"
+    yield f"{name} = {0 if kind_name(model) == 'conditional' else intercept:z.12g}"
     for column, slope in zip(model.design.column_names, slopes, strict=True):
         if slope:
             yield f"  {'-' if slope < 0 else '+'} {abs(slope):.12g} * {column}"
     if model.settings.offset is not None:
         yield f"  + {model.settings.offset}"
+    yield from about_groups.score_lines(model)

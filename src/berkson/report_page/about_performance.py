@@ -36,12 +36,16 @@ def sections(result: Assessment) -> list[Section]:
         plots.risk_distribution, "Distribution of the predictions in each observed class."
     )
     precision = picture(plots.precision_recall, "Precision against recall, as the threshold falls.")
+    figures = [Figure([roc, calibration]), Figure([risks, precision])]
+    if kind == "conditional":
+        caption = "Calibration of each row's share of its set. Accurate shares lie on the diagonal."
+        figures = [Figure([picture(plots.calibration, caption)])]
+        figures *= plots.has_calibration_curve(result)
     performance: list[Part] = [
         *tables("performance"),
         _reading_guide(kind),
         *tables("sites", "periods", "classes", "cuts"),
-        Figure([roc, calibration]),
-        Figure([risks, precision]),
+        *figures,
         *tables("subgroups"),
     ]
     decisions = tables("thresholds", "confusion")
@@ -56,18 +60,29 @@ def sections(result: Assessment) -> list[Section]:
         performance.insert(0, result.explanation)
         caption = (
             "Stability. Another sample of the same size would give another model. The bands show "
-            "how far a predicted risk could then move."
+            f"how far a predicted {'share' if kind == 'conditional' else 'risk'} could then move."
         )
         stability = [Figure([Picture(partial(plots.stability, result), ALONE, caption)])]
         stability += tables("stability", "selection", "sample_size", "resampling")
     return [
         Section("performance", "Performance", performance),
         Section("decisions", "Decisions", decisions),
-        Section("stability", "Stability and sample size", stability),
+        Section(
+            "stability",
+            "Stability" + " and sample size" * ("sample_size" in result.tables),
+            stability,
+        ),
     ]
 
 
 def _reading_guide(kind: str) -> str:
+    if kind == "conditional":
+        return (
+            "The concordance is the chance that a case outranks a control of its own set: 0.5 for "
+            "a coin toss, and 1 for a perfect ranking. The log loss is minus a set's conditional "
+            "log-likelihood, so lower is better. A calibration slope below 1 means odds ratios "
+            "that are too extreme, and above 1 ones that are too cautious."
+        )
     shift = (
         " Calibration in the large is the shift in log odds that would make the mean risk right; "
         "it and the intercept should be near 0."

@@ -4,6 +4,7 @@ import math
 
 from berkson import __version__
 from berkson.assess.assessment import Assessment
+from berkson.assess.groups import kind_name
 from berkson.assess.metrics import describe, leading_metric
 from berkson.assess.validation import Validation
 from berkson.model import wording
@@ -21,7 +22,8 @@ def subtitle(model: Model, result: Assessment) -> str:
         model.settings.link, "probit"
     )
     family = "" if model.family.name == "binary" else f"{model.family.name} "
-    kind = f"{family}{link}".capitalize()
+    groups = {"conditional": "conditional ", "absorbed": "fixed-effect ", "mixed": "mixed-effects "}
+    kind = f"{groups.get(str(kind_name(model)), '')}{family}{link}".capitalize()
     method = {"ml": "maximum likelihood", "firth": "Firth's method"}.get(model.method, model.method)
     stage = (
         "internal validation" if isinstance(result, Validation) else f"evaluation on {result.basis}"
@@ -69,7 +71,12 @@ def _target(model: Model) -> str:
     names, n = list(design.variables), design.sparse_columns or len(design.variables)
     source = {0: "no predictor", 1: "one predictor"}.get(n, f"{n:,} predictors")
     named = f" ({', '.join(names)})" if 0 < len(names) <= 8 else ""
-    return f"The model predicts the probability {what} from {source}{named}."
+    factors = " and ".join(dict.fromkeys(term.name for term in model.group_terms))
+    if kind_name(model) == "conditional":
+        return f"Within sets of {factors}, the model compares the odds {what} by {source}{named}."
+    effects = "fixed" if model.is_within_groups else "random"
+    groups = f", with {effects} effects for {factors}" * bool(factors)
+    return f"The model predicts the probability {what} from {source}{named}{groups}."
 
 
 def _performance(sample: Sample, result: Assessment) -> str:
@@ -78,6 +85,8 @@ def _performance(sample: Sample, result: Assessment) -> str:
         return "These data do not show how well it ranks the cases."
     if result.predictions.is_binary:
         name, pair = "an AUC", "given one case with the event and one without, it ranks them"
+    elif result.predictions.views.kind == "conditional":
+        name, pair = "a concordance", "given a case and a control from one set, it ranks them"
     elif result.predictions.views.kind == "ordinal":
         name, pair = "a concordance", "given two cases with different outcomes, it ranks them"
     else:
@@ -87,12 +96,13 @@ def _performance(sample: Sample, result: Assessment) -> str:
     meaning = f"{pair} correctly {auc.value:.{digits - 2}%} of the time"
     if isinstance(result, Validation) and result.split is not None:
         return (
-            f"{result.split.target.capitalize()} it should reach {name} of about {value}: "
+            f"{result.target.capitalize()} it should reach {name} of about {value}: "
             f"{meaning}. This figure comes from {result.scheme}."
         )
     if isinstance(result, Validation):
+        where = result.target[0].upper() + result.target[1:]
         return (
-            f"On new data from the same population it should reach {name} of about {value}: "
+            f"{where} from the same population it should reach {name} of about {value}: "
             f"{meaning}. This figure is corrected for overfitting by {result.scheme}; "
             "it says nothing of other places or times."
         )
@@ -106,6 +116,7 @@ def _highlights(result: Assessment) -> Highlights:
         "binary": ("auc", "calibration_slope", "brier"),
         "multinomial": ("auc", "accuracy", "brier"),
         "ordinal": ("concordance", "calibration_slope", "ranked_probability_score"),
+        "conditional": ("concordance", "calibration_slope", "log_loss"),
     }[views.kind]
     values = []
     for key in keys:

@@ -1,15 +1,24 @@
 """`berkson.report`: assess a model, and write the page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from berkson.assess.assessment import Assessment, check_model
 from berkson.assess.effects import effects_of, leading_variables
-from berkson.assess.evaluation import evaluate
+from berkson.assess.evaluation import Evaluation, evaluate
+from berkson.assess.groups import kind_name, recipe_for
 from berkson.assess.validation import validate
 from berkson.model.model import Model
 from berkson.output import PathLike, check_extension, check_output, write_text
-from berkson.report_page import about_data, about_model, about_performance, opening, reproduction
+from berkson.report_page import (
+    about_data,
+    about_groups,
+    about_model,
+    about_performance,
+    opening,
+    reproduction,
+)
 from berkson.report_page.layout import render
 from berkson.tables.opening import open_source
 from berkson.tables.sample import new_sample
@@ -43,7 +52,9 @@ def report(
     leading = leading_variables(effects)
     subgroups = _automatic_subgroups(model, leading) if by is None else by
     result = (evaluate if external else validate)(model, source, by=subgroups, **options)
-    sample = new_sample(model.recipe, source)
+    sample = new_sample(recipe_for(model, source), source)
+    account = result.account if isinstance(result, Evaluation) else model.rows
+    sample = replace(sample, account=account) if model.groups else sample
     summary = model.summary()
     own_options = {"external": external or None, "by": by, "title": title}
     given = options | {name: value for name, value in own_options.items() if value is not None}
@@ -51,19 +62,23 @@ def report(
         opening.section(model, sample, result),
         about_data.section(sample, result.predictions.views, leading),
         about_model.effects_section(model, summary, effects, leading),
+        about_groups.section(model, summary),
         *about_performance.sections(result),
         about_model.diagnostics_section(model, summary, None if external else source, sample),
         about_model.equation_section(model),
         reproduction.section(model, source.paths, command, given),
         reproduction.checklist_section(result, external),
     ]
-    heading = title or f"A prediction model for {model.outcome.label}"
+    kind = "conditional" if kind_name(model) == "conditional" else "prediction"
+    heading = title or f"A {kind} model for {model.outcome.label}"
     page = render(heading, opening.subtitle(model, result), [s for s in sections if s.parts])
     write_text(path, page)
     return result
 
 
 def _automatic_subgroups(model: Model, leading: Sequence[str]) -> list[str]:
+    if kind_name(model) == "conditional":  # a predictor's levels would split the sets
+        return []
     variables = (model.design.variables[name] for name in leading if name in model.design.variables)
     few_valued = [
         variable.name

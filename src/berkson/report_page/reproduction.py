@@ -79,5 +79,5 @@ def checklist_section(result: Assessment, is_external: bool) -> Section:
         "TRIPOD+AI (Collins and others, BMJ, 2024) is the reporting guideline for studies of "
         "clinical prediction models. This report supplies the parts that come from the data."
     )
-    table = tripod_table(is_external, "subgroups" in result.tables, "sites" in result.tables)
+    table = tripod_table(is_external, result.tables)
     return Section("tripod", "Reporting checklist", [introduction, table])

@@ -1,11 +1,14 @@
 """Where the report meets the TRIPOD+AI checklist (Collins and others, BMJ, 2024)."""
 
+from collections.abc import Container
+
 from berkson.present.records import Column, Table
 
 NOTHING = "\N{EM DASH}"
 
 
-def tripod_table(is_external: bool, has_subgroups: bool, has_sites: bool) -> Table:
+def tripod_table(is_external: bool, tables: Container[str]) -> Table:
+    has_subgroups, has_sites = "subgroups" in tables, "sites" in tables
     subgroups = "Performance by subgroup" if has_subgroups else NOTHING
     flow = "The flow into the data" + "; a comparison with the training data" * is_external
     items = [
@@ -22,7 +25,7 @@ def tripod_table(is_external: bool, has_subgroups: bool, has_sites: bool) -> Tab
         (
             "10",
             "Sample size",
-            "Observations and events" if is_external else "Riley's criteria",
+            "Riley's criteria" if "sample_size" in tables else "Observations and events",
             "How the size was arrived at",
         ),
         ("11", "Missing data", "Counts by column; their handling", "Why values are missing"),
