@@ -10,8 +10,10 @@ from typer.testing import CliRunner
 
 import berkson
 from berkson import InputError
+from berkson.assess.refitting import Refitter
 from berkson.cli.app import app
 from berkson.model.imputation.multiple import completed_fits
+from berkson.tables.sample import training_sample
 
 PIMA = read_data("pima")
 
@@ -194,6 +196,36 @@ def test_a_file_beyond_memory_is_refused(tmp_path):
     simulated(5, 40_000)[1].to_csv(tmp_path / "big.csv", index=False)
     with pytest.raises(InputError, match="Multiple imputation cannot stream"):
         fit("y ~ x + z", tmp_path / "big.csv", memory="100KB")
+
+
+def test_validation_never_looks_at_held_out_outcomes():
+    gaps = simulated(6, 200)[1]
+    flipped = gaps.assign(y=gaps["y"].where(gaps.index < 150, 1 - gaps["y"]))
+    scores = []
+    for data in (gaps, flipped):
+        model = fit("y ~ rcs(x, 3) + z", data)
+        refitter = Refitter(model, training_sample(model.recipe, data))
+        found = refitter.refit(1.0 * (refitter.cases.rows < 150)[None]).scores[0, 0]
+        scores.append(found[refitter.cases.rows.argsort()])
+    assert_allclose(*scores, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options"),
+    [("y", {"weights": "w"}), ("grade", {"ordered": True}), ("grade", {"trials": "n"})],
+)
+def test_validation_and_evaluation(outcome, options):
+    gaps = simulated(7, 300)[1].assign(n=3)
+    model = fit(f"{outcome} ~ x * z", gaps, **options)
+    assert berkson.validate(model, gaps, resamples=20, repeats=1, stability=20).failed == 0
+    assert berkson.evaluate(model, gaps).tables
+
+
+def test_the_report(tmp_path):
+    model = fit("diabetes ~ log(insulin) + mass", PIMA[:300], seed=2)
+    berkson.report(model, PIMA[:300], tmp_path / "report.html", resamples=20)
+    page = (tmp_path / "report.html").read_text()
+    assert "FMI" in page and "seed=2" in page
 
 
 def test_the_command_line(tmp_path):

@@ -86,3 +86,5 @@ def test_fixed_knots_pool_and_other_arguments_do_not():
     for wrong in (model, [model], [model, TABLES[0]], [model, model]):
         with pytest.raises(InputError):
             berkson.pool(wrong)
+    with pytest.raises(InputError, match="imputed elsewhere"):
+        berkson.validate(model, TABLES[0])

@@ -54,7 +54,7 @@ def likelihood_ratio(model: Model) -> float:
         from berkson.model.comparisons import wald_test
 
         return float(np.nan_to_num(wald_test(model, model.is_slope).statistic))
-    return max(2 * (model.loglik - model.null_loglik), 0.0)
+    return max(2 * (model.statistics.loglik - model.statistics.null_loglik), 0.0)
 
 
 def overfitting_slope(model: Model, share: float = 1.0) -> float:
@@ -71,7 +71,7 @@ def overfitting_slope(model: Model, share: float = 1.0) -> float:
 
         test = wald_test(model, model.is_slope)
         signal = float(np.fmin(signal, test.statistic))
-    deviance = 2 * (model.statistics.log_arrangements - model.loglik)
+    deviance = 2 * (model.statistics.log_arrangements - model.statistics.loglik)
     return max(1 - size / max(signal, 1e-9), 0) * max(1 - 1.5 * size / max(deviance, 1e-9), 0)
 
 

@@ -10,15 +10,17 @@ from berkson.assess.assessment import cases_of
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.views import Views, views_of
 from berkson.engine.arrays import Array
-from berkson.engine.dataset import make_dataset
+from berkson.engine.dataset import Dataset, make_dataset
 from berkson.engine.families import Cumulative
 from berkson.engine.solvers.batch import SharedDesign, solve_batch
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.maximum import Maximum
 from berkson.model.estimation import Estimate, estimate
+from berkson.model.imputation.multiple import estimate_resample
 from berkson.model.linear import linear_scores
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
+from berkson.model.settings import Settings
 from berkson.model.training import is_infinite
 from berkson.tables.sample import Sample
 
@@ -139,14 +141,25 @@ class Refitter:
             classes, y = np.unique(y, return_inverse=True)
             family, width = Cumulative(len(classes), family.link), 1 + sample.design.n_columns
             start = None if start is None else start[:, np.r_[:width, width + classes[:-1]]]
-        intercept = sample.design.intercept or self.model.outcome.ordered
-        data = make_dataset(sample.X[rows], y, family, weights, offset, intercept)
         settings, groups = self.model.settings, self._tuning_groups(counts, rows)
-        found = estimate(sample, settings, data, groups, start)
-        if not family.has_firth and isinstance(found.details, Maximum) and found.details.cone:
+
+        def fit(data: Dataset) -> Estimate:
+            found = estimate(sample, settings, data, groups, start)
+            if family.has_firth or not (isinstance(found.details, Maximum) and found.details.cone):
+                return found
             # The limit calls some outcomes impossible, and dropping the resample would flatter.
             ridge = Penalty(0.0, strength=1 / (PRIOR_SD**2 * weights.sum()))
-            found = estimate(sample, replace(settings, penalty=ridge, method="auto"), data)
+            return estimate(sample, Settings(settings.formula, penalty=ridge), data)
+
+        if self.model.pooling is None:
+            intercept = sample.design.intercept or self.model.outcome.ordered
+            found = fit(make_dataset(sample.X[rows], y, family, weights, offset, intercept))
+        else:
+            own = replace(sample, counts=individuals)
+            if sample.trials is not None:  # a row's trials share one imputed value
+                shares = events / np.maximum(individuals, 1)
+                own = replace(sample, y=shares, trials=individuals, counts=np.sign(individuals))
+            found = estimate_resample(own, family, settings.seed, fit)
         linear = _linear(sample, found.scoring_coef) + absent_level_shifts(sample, rows, found)
         return self.views.scores(linear[:, cases.rows], found.scoring_coef, totals), found
 

@@ -90,6 +90,11 @@ def validate(
     thresholds = chosen_thresholds(threshold, costs)
     assessment.check_thresholds(model, thresholds)
     check_whole("seed", seed, 0, 2**64)
+    if model.pooling is not None and not model.rows.imputed:
+        raise InputError(
+            "These tables were imputed elsewhere, perhaps from the outcomes that validation must "
+            "hold out. Fit the table that has the gaps with missing='multiple', and validate that."
+        )
     source = open_source(data)
     sample = training_sample(model.recipe, source)
     subgroups = read_groups(source, by, sample)

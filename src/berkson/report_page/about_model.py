@@ -129,7 +129,8 @@ def diagnostics_section(model: Model, summary: Document, data: Any, sample: Samp
         work = len(sample.y) * (model.statistics.n_parameters - model.family.n_thresholds) ** 2
         small = work <= SMALL_ENOUGH_FOR_RATIO_TESTS
         parts.append(shortened(term_tests(model, data if small else None, None)))
-        data = data if model.groups is None else None  # what follows assumes independent rows
+        if model.pooling or model.groups:  # the checks below are of one table of independent rows
+            data = None
         if data is not None:
             n_thresholds = model.family.n_thresholds
             if (
