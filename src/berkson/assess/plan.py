@@ -39,6 +39,7 @@ class Problem:
     is_firth: bool
     selects: bool  # has an L1 penalty
     is_separated: bool  # completely
+    has_clusters: bool = False
     relative_cost: float = 1.0  # of a fit with groups
     has_known_groups: bool = False  # rows are resampled, and scored with their groups' effects
 
@@ -132,6 +133,8 @@ def make_plan(
         is_strained = problem.is_weak or events < EVENTS_PER_PARAMETER * problem.n_parameters
         if is_strained and events >= 20 and not is_large:
             folds = 20 if min(resamples, affordable // 2) >= 60 else folds
+        if problem.has_clusters and problem.n_independent >= 8:
+            folds = min(folds, problem.n_independent // 2)  # so that pairs span clusters
     check_whole("folds", folds, 2, min(problem.n_independent, 1000))
     if repeats is None:
         most = min(MOST_REPEATS, max(1, 2 * LARGE // problem.n_cases))

@@ -122,6 +122,8 @@ def concordance_within_folds(predictions: Predictions) -> float:
 
     def among(ranks: Array, groups: Array, wider: Array | None = None) -> float:
         (within,) = concordance(scores, ranks, cases.mass, groups)
+        if cases.clusters is not None and predictions.fold_weights is not None:
+            within = np.nan_to_num(_across_clusters(predictions, ranks, groups, wider), nan=within)
         return float(
             concordance(scores, ranks, cases.mass, wider)[0] if np.isnan(within) else within
         )
@@ -133,6 +135,31 @@ def concordance_within_folds(predictions: Predictions) -> float:
     close = among(cases.order, folds * len(predictions.views.classes) + cases.labels, cases.labels)
     share = float(ratio(across, every))
     return share * among(cases.labels, folds) + (1 - share) * float(np.nan_to_num(close, nan=0.5))
+
+
+def _across_clusters(
+    predictions: Predictions, ranks: Array, folds: Array, wider: Array | None
+) -> float:
+    """The concordance within random folds, with pairs from one cluster at their true share.
+
+    A fold of a few clusters holds far too many of those, and no difference between clusters
+    blurs them. All pairs are within `wider` groups, if they are given.
+    """
+    cases = predictions.cases
+    clusters = np.asarray(cases.clusters, np.int64)
+
+    def pairs(groups: Array | None, by_cluster: bool) -> Array:
+        groups = np.zeros(len(cases), np.int64) if groups is None else groups
+        if by_cluster:
+            groups = np.unique(clusters * (groups.max() + 1) + groups, return_inverse=True)[1]
+        found = concordant_pairs(predictions.scores[:1], ranks, cases.mass, groups)
+        return np.asarray(np.vstack(found) @ cases.mass)
+
+    close, every = pairs(folds, True), pairs(folds, False)
+    if every[1] - close[1] <= 1e-9 * every[1]:
+        return np.nan
+    share = ratio(pairs(wider, True)[1], pairs(wider, False)[1])
+    return float(share * np.nan_to_num(ratio(*close)) + (1 - share) * ratio(*(every - close)))
 
 
 def _unequal_pairs(ranks: Array, mass: Array) -> float:

@@ -152,7 +152,7 @@ def validate(
         *_performance_worries(model, held_out, cases, estimates, split),
         *_worries(problem, plan, tally, tables),
         *_separated_resamples(model, tally),
-        *_unscored(folded.unscored),
+        *_held_out_worries(folded, split),
     ]
     blocks: list[Block] = [
         f"Validation of the model for {assessment.describe_outcome(model, cases)}.",
@@ -214,6 +214,7 @@ def _problem(model: Model, refitter: Refitting) -> Problem:
         is_firth=model.method == "firth",
         selects=model.penalty is not None and model.penalty.asked.l1_ratio > 0,
         is_separated=model.separation is not None and (model.separation.complete or bool(grouped)),
+        has_clusters=cases.clusters is not None and views.kind != "conditional",
         relative_cost=grouped.relative_cost if grouped else 1.0,
         has_known_groups=grouped is not None and grouped.factor is None,
     )
@@ -313,12 +314,14 @@ def _resampling_table(
         if model.family.has_firth
         else Column("ridge", "Used ridge", "count"),
     ]
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (names.get(name, name), uses[name], t.attempted, t.failed, t.rescued)
         for name, t in tallies.items()
     ]
     causes = resampled.failures + folded.failures
     failures = "".join(f" Failed {n:,} times: {cause}." for cause, n in causes.most_common(3))
+    if model.groups is not None:  # nothing rescues its separated resamples
+        columns, rows = columns[:-1], [row[:-1] for row in rows]
     return Table("resampling", "Resampling", columns, rows, [f"Seed {seed}.{failures}"])
 
 
@@ -348,8 +351,14 @@ def _separated_resamples(model: Model, tally: schemes.Tally) -> Iterator[str]:
         )
 
 
-def _unscored(share: float) -> Iterator[str]:
-    if share > NOTABLE_UNSCORED:
+def _held_out_worries(folded: schemes.CrossValidation, split: Split | None) -> Iterator[str]:
+    if (
+        split is None
+        and folded.held_out.folds_are_clusters
+        and folded.held_out.views.kind != "conditional"
+    ):
+        yield "Each fold is one group, so the corrected ranking is of cases within a group."
+    if (share := folded.unscored) > NOTABLE_UNSCORED:
         yield (
             f"{share:.0%} of the held-out observations got no prediction, because the other rows "
             "did not determine one, as in a group whose outcome did not vary among them. The "
