@@ -171,3 +171,21 @@ def test_the_reports_equation_gives_the_predictions(formula, tmp_path):
     odds = np.exp(score)
     found = odds / odds.groupby(DATA.g).transform("sum") if formula == MATCHED else expit(score)
     assert found[risks.index].tolist() == pytest.approx(risks.tolist())
+
+
+@pytest.mark.parametrize("formula", [FIXED, MATCHED])
+def test_weights_that_are_all_alike_change_no_figure(formula):
+    data = DATA.assign(w=3.0)
+    plain, weighted = (berkson.fit(formula, data, weights=w) for w in (None, "w"))
+    found, expected = (berkson.validate(m, data, 6, folds=3, repeats=1) for m in (weighted, plain))
+    assert found.table.apparent.tolist() == pytest.approx(expected.table.apparent, abs=1e-6)
+    assert found.failed == 0 and found.table.corrected.notna().all()
+
+
+def test_completely_separated_sets_get_no_shares():
+    data = DATA.assign(x=DATA.y + DATA.x / 100)
+    with pytest.warns(berkson.SeparationWarning):
+        model = berkson.fit(MATCHED, data)
+    assert model.predict(data, reasons=True).reason.str.contains("not estimable").all()
+    with pytest.raises(berkson.InputError, match="separated"):
+        berkson.validate(model, data)

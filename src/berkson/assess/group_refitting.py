@@ -44,7 +44,8 @@ class GroupRefitter:
         is_mixed = self.kind == "mixed"
         self.is_new = [is_mixed and units is not None and is_nested(each, units) for each in codes]
         points = model.groups.points if model.groups.points > 1 else model.settings.quadrature
-        self._settings = replace(model.settings, cov="model", cluster=None, quadrature=points)
+        cheapest = "model" if sample.weights is None else "HC0"
+        self._settings = replace(model.settings, cov=cheapest, cluster=None, quadrature=points)
         self._start: Any = None
         scorer = model
         lacks_effects = self.kind != "conditional" and not model.groups.factors[0].effects
@@ -201,5 +202,6 @@ class GroupRefitter:
             return f"{start} Rows were held out, and scored with their groups' effects."
         return (
             f"{start} Those groups were resampled whole, and every figure, the apparent ones too, "
-            "is of the risk averaged over them. For new rows of known groups, pass groups='known'."
+            "is of the risk averaged over them. For new rows of known groups, pass groups='known'"
+            " (--groups)."
         )

@@ -67,7 +67,7 @@ def read_split(
 
 def _sites(source: Source, sample: Sample, name: str) -> Split:
     column = _complete(source, sample, name, source.read([name], cluster=name)[name])
-    assert isinstance(column, Factor)
+    column = column if isinstance(column, Factor) else column.as_factor()
     present, codes = np.unique(column.codes[sample.rows], return_inverse=True)
     if not 2 <= len(present) <= MOST_FOLDS:
         raise InputError(

@@ -80,6 +80,10 @@ def fit(
     by: By = None,
     time: Time = None,
     site: Site = None,
+    groups: Annotated[
+        str | None,
+        option("WHICH", "For --report on a mixed model: new or known groups, or the new factor."),
+    ] = None,
     as_json: Json = False,
     level: Level = 0.95,
     profile: Annotated[
@@ -164,13 +168,13 @@ def fit(
     check_extension(report, "a report")
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
     split = {role: name for role, name in (("time", time), ("site", site)) if name is not None}
-    asked |= split
+    asked |= split | {"groups": groups}
     if report is None and (unused := [name for name in asked if asked[name] is not None]):
         raise InputError(f"--{unused[0]} has no effect without --report.")
     if proportional_odds_test and (penalty or not (ordered or order)):
         raise InputError("--proportional-odds-test needs --ordered or --order, and no --penalty.")
     checks = assessment_options(data, threshold, costs, by) if report else {}
-    checks |= {} if resamples is None else {"resamples": resamples}
+    checks |= {name: asked[name] for name in ("resamples", "groups") if asked[name] is not None}
     checks |= {role: data.resolve(name) for role, name in split.items()}
     tuning = {
         "strength": strength,

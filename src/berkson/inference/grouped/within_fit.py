@@ -173,16 +173,17 @@ def fit_within(
             # The factors alone may have separated every row that told of a slope.
             signs[free[undetermined & (signs[free] == 0)]] = np.nan
         transform, bread = np.zeros((len(coef), 0)), np.empty((0, 0))
-        relations, null_coef = np.eye(len(coef))[free], np.zeros(len(coef))
+        relations = np.eye(len(coef))[free]
         effects = null_effects = tuple(np.empty(0) for _ in codes if n_absorbed)
         if fitted.any():
             transform = problem.to_columns = relations.T @ problem.transform
             coef += transform @ problem.point.coef[0, : transform.shape[1]]
             bread, relations = inverse_root(problem.information()), problem.relations @ relations
-            # Each relation counts in the units of its columns' ranges.
-            spans = np.abs(relations[:, 1:]) @ np.ptp(X, axis=0) if len(relations) else np.empty(0)
-            mix = np.random.default_rng(0).uniform(1, 2, len(spans))
-            null_coef = mix / np.where(spans > 0, spans, 1.0) @ relations
+        # Each relation counts in the units of its columns' ranges. With no row, all are free.
+        spans = np.abs(relations[:, 1:]) @ np.ptp(X, axis=0) if len(relations) else np.empty(0)
+        mix = np.random.default_rng(0).uniform(1, 2, len(spans))
+        null_coef = mix / np.where(spans > 0, spans, 1.0) @ relations
+        if fitted.any():
             effects, null_effects = problem.effects(coef[free], null_coef[free])
     effects = tuple(
         np.where(b != 0, b, _padded(a, b)) for a, b in zip(effects, limits, strict=False)
