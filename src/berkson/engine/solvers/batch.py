@@ -86,7 +86,7 @@ def solve_batch(
         scores = designs.times(coef) if offset is None else designs.times(coef) + offset
         risks = sigmoid(scores)
         gradient = designs.transposed_times((risks - y) * weights)
-        hessian, scale = _as_correlations(designs.grams((1 - risks) * risks * weights))
+        hessian, scale = as_correlations(designs.grams((1 - risks) * risks * weights))
         step = np.linalg.solve(hessian, (gradient / scale)[..., None])[..., 0] / scale
         coef = coef - step
         current = np.vecdot(gradient, step)
@@ -103,7 +103,7 @@ def solve_batch(
     return solved
 
 
-def _as_correlations(hessians: Array) -> tuple[Array, Array]:
+def as_correlations(hessians: Array) -> tuple[Array, Array]:
     """Scaled to a unit diagonal and nudged, so that one singular matrix cannot fail the batch."""
     scale = np.sqrt(np.diagonal(hessians, axis1=1, axis2=2) + 1e-100)
     nudge = 1e-11 * np.eye(scale.shape[1])
@@ -113,6 +113,10 @@ def _as_correlations(hessians: Array) -> tuple[Array, Array]:
 def _is_unique(designs: Designs, step: Array, hessians: Array) -> Array:
     """A Newton step that moves no score by 1/2 proves that the maximum exists."""
     exists = np.abs(designs.times(step)).max(axis=1) < 0.5
-    pivots = np.diagonal(np.linalg.cholesky(hessians), axis1=1, axis2=2) ** 2
-    unique: Array = exists & (pivots.min(axis=1) > SMALLEST_PIVOT)
+    unique: Array = exists & is_well_conditioned(hessians)
     return unique
+
+
+def is_well_conditioned(correlations: Array) -> Array:
+    pivots = np.diagonal(np.linalg.cholesky(correlations), axis1=1, axis2=2) ** 2
+    return np.asarray(pivots.min(axis=1) > SMALLEST_PIVOT)

@@ -196,17 +196,27 @@ def solve_proximal(
     unpenalised = (terms.l1 + terms.l2 == 0) & (terms.lower[0] < terms.upper[0])
     in_doubt = bool(unpenalised[1:].any() or not all(strengths)) and not exists
     goal = _goal(objective, tol, max_iter, in_doubt, exact=False)
-    if whitening is None:
-        guess = _guess(objective, unit * strengths[0], start, max_iter)
-        solutions = ProximalProblem(data, terms, aliased, guess).fit(strengths, goal)
-    else:
-        solutions = fit_profiled(whitening, terms, aliased, strengths, start, goal)
-    for strength, solution in zip(strengths, solutions, strict=True):
+    batched: list[Solution | None] = [None] * len(strengths)
+    if len(strengths) > 1 and whitening is None and not aliased.any():
+        from berkson.engine.solvers.batched_path import solve_batched
+
+        batched = solve_batched(data, terms, strengths, goal)
+    left = [strength for strength, found in zip(strengths, batched, strict=True) if not found]
+    if whitening is not None:
+        solutions = fit_profiled(whitening, terms, aliased, left, start, goal)
+    elif left:
+        guess = _guess(objective, unit * left[0], start, max_iter)
+        solutions = ProximalProblem(data, terms, aliased, guess).fit(left, goal)
+    separated = False
+    for strength, found in zip(strengths, batched, strict=True):
 
         def refit(rows: Dataset, start: Array, exists: bool, at: float = strength) -> Solution:
             return next(solve_proximal(rows, unit, [at], start, tol, max_iter, exists))
 
-        yield _past_far_rows(data, unit * strength, solution, refit)
+        solution = found or _past_far_rows(data, unit * strength, next(solutions), refit)
+        # Separation holds at every strength, but a start far along it leaves nothing to see.
+        separated |= solution.status is Status.SEPARATED
+        yield replace(solution, status=Status.SEPARATED) if separated else solution
 
 
 def _goal(objective: Objective, tol: float, max_iter: int, unpenalised: bool, exact: bool) -> Goal:

@@ -76,13 +76,7 @@ class NewtonCG(StepRule):
                 0.0,
                 objective.damping,
             )
-        forcing = (
-            1e-6
-            if careful
-            else min(
-                float(__import__("os").environ.get("FO", 0.3)), max(math.sqrt(self._progress), 1e-4)
-            )
-        )
+        forcing = 1e-6 if careful else min(0.3, max(math.sqrt(self._progress), 1e-4))
         self._found, self._broke_down, passes = math.inf, False, objective.passes
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
         if self._found < math.inf:
