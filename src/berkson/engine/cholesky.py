@@ -40,6 +40,21 @@ class Cholesky:
             solution = self._potrs(self.factor, vector, lower=True)[0] if len(vector) else vector
         return solution
 
+    def packed(self) -> Array:
+        """The factor's triangle alone, in half the memory."""
+        pack = lapack.strttp if self.factor.dtype == np.float32 else lapack.dtrttp
+        triangle: Array = pack(self.factor, uplo="L")[0] if self.factor.size else self.factor
+        return triangle
+
+
+def solve_packed(triangle: Array, vector: Array) -> Array:
+    if not len(vector):
+        return vector
+    tpsv = blas.stpsv if triangle.dtype == np.float32 else blas.dtpsv
+    halfway = tpsv(len(vector), triangle, vector, lower=True)
+    solution: Array = tpsv(len(vector), triangle, halfway, lower=True, trans=1, overwrite_x=True)
+    return solution
+
 
 def cholesky_cost(size: int) -> float:
     """Nanoseconds, on the scale of a block's Cost."""

@@ -9,8 +9,9 @@ import numpy as np
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset, part
 from berkson.engine.draw import draw
+from berkson.engine.families import Family
 from berkson.engine.families.softmax import SoftmaxCurvature
-from berkson.engine.matrix.block import ArrayBlock, Block, pairs, total
+from berkson.engine.matrix.block import ArrayBlock, Block, pairs, runs, total
 from berkson.engine.penalty import PenaltyArrays
 from berkson.errors import InputError
 
@@ -159,13 +160,21 @@ def _evaluate(chunk: Chunk, coef: Array, previous: Array | None) -> _Sums:
     if before is None:
         return _Sums(loss, gradient, 0.0)
     weights = chunk.placed().weights
+    if len(coef) == 1 or namespace(scores) is not np:
+        return _Sums(loss, gradient, _movement(family, scores, before, weights))
+    # Run by run, since with many classes the scores can be larger than X.
+    pieces = runs(scores.shape[1], 65_536 // len(coef))
+    moves = (_movement(family, scores[:, r], before[:, r], part(weights, r)) for r in pieces)
+    return _Sums(loss, gradient, max(moves))
+
+
+def _movement(family: Family, scores: Array, before: Array, weights: Array | None) -> float:
     scores, before = family.link.stretch(scores), family.link.stretch(before)
     movement = _largest(scores - before, weights)
     if movement > 0.1 and _largest(before, None) > _CERTAIN:
-        movement = _largest(
-            _capped(family.relative(scores)) - _capped(family.relative(before)), weights
-        )
-    return _Sums(loss, gradient, movement)
+        change = _capped(family.relative(scores)) - _capped(family.relative(before))
+        return _largest(change, weights)
+    return movement
 
 
 def _largest(scores: Array, weights: Array | None) -> float:
@@ -187,22 +196,27 @@ def _capped(relative: Array) -> Array:
 
 
 def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
-    all_scores, losses, (y, weights, offset) = [], [], chunk.placed()
+    all_scores: Any = None
+    losses, (y, weights, offset) = [], chunk.placed()
 
     def gradient_of(rows: slice, tile: Block) -> Array:
+        nonlocal all_scores
         scores = tile.times(coef)
         if offset is not None:
             scores += offset[rows]
         loss, residuals = chunk.family.value_and_residuals(scores, y[rows], part(weights, rows))
-        all_scores.append(scores)
         losses.append(loss)
+        if scores.shape[1] == y.shape[0]:
+            all_scores = scores
+        else:
+            if all_scores is None:
+                xp, shape = namespace(scores), (len(coef), y.shape[0])
+                all_scores = xp.empty(shape, dtype=scores.dtype, device=scores.device)
+            all_scores[:, rows] = scores
         return tile.transposed_times(residuals)
 
     gradient = total(starmap(gradient_of, chunk.block.tiles(len(coef))))
-    scores = all_scores[0]
-    if len(all_scores) > 1:
-        scores = namespace(scores).concat(all_scores, axis=1)
-    return scores, sum(losses), gradient
+    return all_scores, sum(losses), gradient
 
 
 def sampled_gram(block: Block, weights: Array, share: float, float32: bool) -> Array:

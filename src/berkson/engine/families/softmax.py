@@ -57,7 +57,9 @@ class SoftmaxCurvature(Curvature):
         masses = weighted.sum(axis=1) - np.vecdot(weighted, probability)
         least = _NEGLIGIBLE_CLASS * masses * len(masses) / len(sizes)
         rows, sampling_weights = draw(sizes, _NEGLIGIBLE_ROW * float(sizes.mean()))
-        favoured, boosts = np.argmax(probability, axis=0)[rows], sampling_weights / sizes[rows]
+        pieces = np.array_split(probability, 16, axis=1)  # argmax copies what it is given
+        favoured = np.concatenate([piece.argmax(axis=0) for piece in pieces])[rows]
+        boosts = sampling_weights / sizes[rows]
         order, groups = np.argsort(favoured, kind="stable"), []
         for members in np.split(order, np.flatnonzero(np.diff(favoured[order])) + 1):
             for run in np.array_split(members, 1 + len(members) // _GROUP_ROWS):

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.engine.cholesky import Cholesky, cholesky_cost
+from berkson.engine.cholesky import Cholesky, cholesky_cost, solve_packed
 from berkson.engine.objective import Objective
 from berkson.engine.solvers.sampling import Sampling
 
@@ -80,22 +80,20 @@ class ClassBlocks:
         wanted = max(_ROWS_PER_COLUMN * data.n_columns, 2000) / data.n_rows
         affordable = objective.pass_cost / (data.n_scores * data.n_rows * data.cost.gram)
         self._sampling = Sampling(min(1.0, max(wanted, affordable)), True)
-        each = (
-            self._sampling.share * data.n_rows * data.cost.gram
-            + cholesky_cost(data.n_columns)
-            + 50_000
-        )
+        # A row is in doubt between a few classes at most, and counts for no others.
+        n_rows = min(self._sampling.share, 5 / data.n_scores) * data.n_rows
+        each = n_rows * data.cost.gram + cholesky_cost(data.n_columns) + 50_000
         self.price = data.n_scores * each / objective.pass_cost
 
     def refresh(self, coef: Array) -> None:
-        self._factors: list[Cholesky] = []
+        self._factors: list[Array] = []  # packed, since together they can be larger than X
         diagonal = np.empty_like(coef)
         while (k := len(self._factors)) < len(coef):
             matrix = self._class_hessian(coef, k)
             diagonal[k] = matrix.diagonal()
             factor = self._factorise(matrix, k)
             if not self._sampling.rejects(factor.least_pivot()):
-                self._factors.append(factor)
+                self._factors.append(factor.packed())
         # An estimated product would hide the flat directions by which separation shows itself.
         float32 = self._sampling.float32 and _is_penalised(self._objective)
         modest = 1e-6 < diagonal.max() < _LARGEST_IN_FLOAT32
@@ -120,7 +118,7 @@ class ClassBlocks:
         result = np.zeros_like(residual)
         for k, factor in enumerate(self._factors):
             free = self._free(k)
-            result[k, free] = factor.solve(residual[k, free])
+            result[k, free] = solve_packed(factor, residual[k, free])
         return result
 
 
