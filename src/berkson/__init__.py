@@ -17,6 +17,7 @@ _HOMES = {
     "ReadOptions": "tables.reading.options",
     "Survey": "tables.survey",
     "evaluate": "assess.evaluation",
+    "evaluate_risks": "assess.risks",
     "fit": "model.fitting",
     "load": "model.model",
     "logistic_path": "estimators.path",
@@ -38,6 +39,7 @@ __all__ = [
     "SeparationWarning",
     "Survey",
     "evaluate",
+    "evaluate_risks",
     "fit",
     "load",
     "logistic_path",
@@ -51,6 +53,7 @@ __all__ = [
 if TYPE_CHECKING:
     from berkson import plot
     from berkson.assess.evaluation import evaluate
+    from berkson.assess.risks import evaluate_risks
     from berkson.assess.validation import validate
     from berkson.estimators.descent import GradientDescentClassifier
     from berkson.estimators.logistic import LogisticRegression

@@ -76,7 +76,7 @@ def overfitting_slope(model: Model, share: float = 1.0) -> float:
 
 
 def performance_worries(
-    model: Model,
+    model: Model | None,
     views: Views,
     estimates: Mapping[str, Estimate],
     difference: str | None,
@@ -92,7 +92,9 @@ def performance_worries(
             f"The {name} is {format_cell(auc, '.2f')}, so these data do not show that the model "
             "does better than chance."
         )
-    elif slope.value < GOOD_SLOPES[0]:
+    elif slope.value < GOOD_SLOPES[0] and model is None:
+        yield f"The {what} are too extreme {stated}."
+    elif slope.value < GOOD_SLOPES[0] and model is not None:
         remedy = _SHRINK if model.groups is None else "Fewer predictors should help."
         cause = _cause(overfitting_slope(model, share), slope, difference, remedy)
         if kind_name(model) == "absorbed":

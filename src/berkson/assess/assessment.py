@@ -10,12 +10,13 @@ from berkson.assess.groups import independent_units, kind_name
 from berkson.assess.metrics import BINARY, METRICS, describe, view_key
 from berkson.assess.subgroups import Groups, subgroup_table
 from berkson.assess.views import Views
+from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.present.cells import format_cell
 from berkson.present.records import Column, Document, Estimate, Labelled, Table, json_ready
 from berkson.tables.recipe.fingerprint import Fingerprint
-from berkson.tables.recipe.recipe import RowAccount
+from berkson.tables.recipe.recipe import HasRecipe, RowAccount
 from berkson.tables.sample import Sample
 
 if TYPE_CHECKING:
@@ -44,7 +45,8 @@ class Assessment(Document):
         return Document([b for b in self.blocks if b is main or not isinstance(b, Table)])
 
     def to_dict(self) -> dict[str, Any]:
-        metrics = {key: self.estimates[key].value for key in metric_keys(self.predictions)}
+        keys = (row[0].value for row in self.tables["performance"].rows)
+        metrics = {key: self.estimates[key].value for key in keys}
         return {"metrics": json_ready(metrics)} | super().to_dict()
 
 
@@ -56,6 +58,7 @@ class Scored(NamedTuple):
     fingerprint: Fingerprint
     account: RowAccount
     notices: Sequence[str]
+    rows: Array | None = None  # where in the table the sample's rows are, unless they were pooled
 
 
 def check_model(model: object) -> None:
@@ -85,7 +88,7 @@ def metric_columns(predictions: Predictions, **labels: str) -> list[Column]:
     return [Column("metric", "Metric", "text"), *numbers]
 
 
-def describe_outcome(model: Model, cases: Cases) -> str:
+def describe_outcome(model: HasRecipe, cases: Cases) -> str:
     """As in "diabetes = pos, from 392 observations with 130 events"."""
     outcome, total = model.outcome, format_cell(cases.counts.sum(), "count")
     if outcome.n_classes > 2:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berkson.assess.cases import Predictions, wilson_interval
+from berkson.assess.cases import Predictions, ratio, wilson_interval
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families.links import sigmoid
@@ -12,6 +12,7 @@ from berkson.engine.penalty import SlopePenalty
 from berkson.engine.solution import Status
 from berkson.engine.solvers.batch import LineDesigns, SharedDesign, solve_batch
 from berkson.engine.solvers.choice import solve
+from berkson.present.records import Estimate
 
 CURVE_POINTS = 60
 SMALLEST_GROUP = 10  # individuals behind a plotted point, so that none can be picked out
@@ -48,6 +49,8 @@ def line_influence(predictions: Predictions, columns: Array, fitted_scores: Arra
     if np.isnan(fitted_scores).any():
         return np.full(columns.shape, np.nan)
     cases, risks = predictions.cases, sigmoid(fitted_scores)
+    if (in_lines := predictions.views.in_lines(predictions.scores)) is not None:
+        columns = columns * in_lines
     information = (columns * (cases.mass * risks * (1 - risks))) @ columns.T
     influence: Array = np.linalg.pinv(information) @ (columns * (cases.labels - risks))
     return influence
@@ -85,20 +88,51 @@ def smooth_rates(predictions: Predictions) -> Rates:
     reach = np.quantile(np.abs(gaps), span, axis=1, weights=mass, method="inverted_cdf")
     # Risks often pile up at both ends. The limits keep a window from spanning or missing them.
     reach = np.clip(reach, max(0.1, span / 2) * (high - low), 0.6 * (high - low)) + 1e-12
-    kernel = mass * (np.clip(1 - np.abs(gaps / reach[:, None]) ** 3, 0, None) ** 3 + 1e-12)
-    kernel /= kernel.sum(axis=1, keepdims=True)
-    centre = np.vecdot(kernel, gaps)[:, None]
-    spread = np.vecdot(kernel, (gaps - centre) ** 2)[:, None] + (1e-3 * reach[:, None]) ** 2
-    shares = kernel * (1 - centre * (gaps - centre) / spread)
+    shares = _local_linear(gaps, mass, reach)
     smooth = np.clip(shares @ observed, 0, 1)
     size = 1 / (shares**2 @ (1 / mass)) / _design_effect(predictions)
     return Rates(grid, smooth, *wilson_interval(smooth, size))
 
 
+def _local_linear(gaps: Array, mass: Array, reach: Array) -> Array:
+    """Each bin's share in the smooth at each point, from the (points, bins) distances."""
+    kernel = mass * (np.clip(1 - np.abs(gaps / reach[:, None]) ** 3, 0, None) ** 3 + 1e-12)
+    kernel /= kernel.sum(axis=1, keepdims=True)
+    centre = np.vecdot(kernel, gaps)[:, None]
+    spread = np.vecdot(kernel, (gaps - centre) ** 2)[:, None] + (1e-3 * reach[:, None]) ** 2
+    shares: Array = kernel * (1 - centre * (gaps - centre) / spread)
+    return shares
+
+
+def integrated_calibration_index(predictions: Predictions) -> float:
+    """The mean distance from a risk to a lowess of the outcome (span 2/3): Harrell's Eavg."""
+    steps = np.round(np.arcsinh(np.clip(predictions.scores[0], -40, 40)) * 256).astype(np.intp)
+    mass, predicted, observed = _totals(predictions, steps - steps.min())
+    grid = predicted[np.unique(np.linspace(0, len(mass) - 1, 150).astype(np.intp))]
+    gaps = predicted - grid[:, None]
+    reach = np.quantile(np.abs(gaps), 2 / 3, axis=1, weights=mass, method="inverted_cdf")
+    smooth = np.interp(predicted, grid, _local_linear(gaps, mass, reach + 1e-12) @ observed)
+    return float(np.average(np.abs(smooth - predicted), weights=mass))
+
+
+def observed_over_expected(predictions: Predictions) -> tuple[Estimate, float]:
+    """The events over the sum of the risks, with an interval from its log; and its error."""
+    cases = predictions.cases
+    observed, expected = cases.mass @ cases.labels, cases.mass @ predictions.risks
+    if not (observed and expected):
+        return Estimate(float(ratio(observed, expected)), np.nan, np.nan), np.nan
+    error = cases.variance(cases.labels / observed - predictions.risks / expected) ** 0.5
+    points = observed / expected * np.exp(np.array([0, -1, 1]) * error * cases.critical_value)
+    return Estimate(*points.tolist()), float(points[0] * error)
+
+
 def _bin(predictions: Predictions, edges: Array) -> tuple[Array, Array, Array]:
     """The mass, mean risk and event rate of each bin that holds a case."""
+    return _totals(predictions, np.searchsorted(edges, predictions.risks))
+
+
+def _totals(predictions: Predictions, bins: Array) -> tuple[Array, Array, Array]:
     cases = predictions.cases
-    bins = np.searchsorted(edges, predictions.risks)
     mass, risks, events = (
         np.bincount(bins, cases.mass * values) for values in (1, predictions.risks, cases.labels)
     )

@@ -10,7 +10,6 @@ import numpy as np
 
 from berkson.assess.views import ONE_VIEW, Views
 from berkson.engine.arrays import Array
-from berkson.engine.families.links import sigmoid
 from berkson.inference.tails import critical_value
 
 Z_95 = 1.959963984540054
@@ -118,8 +117,7 @@ class Predictions:
     @cached_property
     def risks(self) -> Array:
         """The probability of the event, for a binary outcome."""
-        risks: Array = sigmoid(self.scores[0])
-        return risks
+        return self.views.risks(self.scores[0])
 
     @property
     def folds_are_clusters(self) -> bool:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from berkson.assess import advice, assessment
+from berkson.assess import advice, assessment, comparison
 from berkson.assess.assessment import Assessment, Scored
+from berkson.assess.calibration import integrated_calibration_index, observed_over_expected
 from berkson.assess.cases import Predictions
+from berkson.assess.comparison import Comparison
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.groups import kind_name
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
@@ -19,13 +21,17 @@ from berkson.engine.threads import thread_budget
 from berkson.model.grouped import columns_to_score
 from berkson.model.model import Model
 from berkson.model.ordinal_scoring import Question
-from berkson.present.records import Block, Estimate, Notice, Table
+from berkson.present.records import Block, Estimate, Labelled, Notice, Table
 from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.source import Source
-from berkson.tables.recipe.recipe import RowAccount
+from berkson.tables.recipe.recipe import HasRecipe, RowAccount
 from berkson.tables.rows import require_rows
 
 FEWEST_EVENTS = 100  # the usual floor for an external validation
+_FURTHER_METRICS = {
+    "observed_expected": "Observed / expected",
+    "ici": "Integrated calibration index",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,8 +40,12 @@ class Evaluation(Assessment):
     account: RowAccount
 
 
-def evaluate(
-    model: Model,
+@overload
+def evaluate(model: Model, data: Any, **options: Any) -> Evaluation: ...
+@overload
+def evaluate(model: Mapping[Any, Model], data: Any, **options: Any) -> Comparison: ...
+def evaluate(  # type: ignore[misc]
+    model: Model | Mapping[Any, Model],
     data: Any,
     *,
     threshold: float | Sequence[float] | None = None,
@@ -43,39 +53,66 @@ def evaluate(
     by: str | Sequence[str] | None = None,
     groups: str | None = None,
     memory: int | str | None = None,
-) -> Evaluation:
+) -> Evaluation | Comparison:
     """Measure how well `model` predicts the outcomes in `data`, with 95% intervals.
 
     `threshold` is the risk, or risks, at which to tabulate decisions. `costs`, of a false positive
     and of a false negative, imply one. `by` names columns that form subgroups. Files that would
     need more than `memory` are streamed, as in `fit`. A mixed model takes `groups` as `predict`
-    does, and a conditional model is judged within sets.
+    does, and a conditional model is judged within sets. A dict of models by name is compared with
+    its first, on the rows that all of them score.
     """
-    assessment.check_model(model)
+    models = comparison.named(model) if isinstance(model, Mapping) else {"": model}
     thresholds = chosen_thresholds(threshold, costs)
-    assessment.check_thresholds(model, thresholds)
+    for each in models.values():
+        assessment.check_model(each)
+        assessment.check_thresholds(each, thresholds)
     names = [by] if isinstance(by, str) else list(by or ())
-    n_columns = 1 + len(model.design.variables) + len(model.recipe.roles.columns) + len(names)
-    source = placed(with_memory(data, memory), n_columns)
+    read = {c for m in models.values() for c in (*m.design.variables, *m.recipe.roles.columns)}
+    source = placed(with_memory(data, memory), 1 + len(read) + len(names))
+    any_groups = any(each.groups for each in models.values())
+    asked = {name: groups if m.groups or not any_groups else None for name, m in models.items()}
     with in_use(source):
-        scored = _score(model, source, names, groups)
+        scored = {name: _score(each, source, names, asked[name]) for name, each in models.items()}
+    if not isinstance(model, Mapping):
+        return evaluate_scored(scored[""], model, thresholds, groups)
+    results = {
+        name: evaluate_scored(each, models[name], thresholds, asked[name])
+        for name, each in comparison.on_shared_rows(scored).items()
+    }
+    name, first = next(iter(results.items()))
+    outcome = assessment.describe_outcome(models[name], first.predictions.cases)
+    return comparison.compare(results, outcome, first.account)
+
+
+def evaluate_scored(
+    scored: Scored, subject: HasRecipe, thresholds: tuple[float, ...], groups: str | None = None
+) -> Evaluation:
+    """`subject` is the model or, for risks that came from elsewhere, the sample of outcomes."""
+    model = subject if isinstance(subject, Model) else None
     predictions, parts = scored.predictions, scored.groups
-    is_training_data = model.recipe.fingerprint.matches(scored.fingerprint)
-    basis = "the training data" if is_training_data else "new data"
+    is_training_data = model is not None and model.recipe.fingerprint.matches(scored.fingerprint)
+    basis = "the training data" if is_training_data else "new data" if model else "the given data"
     views = predictions.views
     with thread_budget():
         values = point_values(predictions)
         errors = standard_errors(predictions, values)
         estimates = with_intervals(values, errors, predictions)
         details = list(assessment.detail_tables(predictions, estimates, thresholds, parts, basis))
+        if predictions.is_binary:
+            estimates["observed_expected"], errors["observed_expected"] = observed_over_expected(
+                predictions
+            )
+            estimates["ici"] = Estimate(integrated_calibration_index(predictions), np.nan, np.nan)
     notices = [
-        *_data_worries(model, scored, is_training_data),
+        *_data_worries(scored, is_training_data),
         *advice.performance_worries(model, views, estimates, None if is_training_data else "new"),
         *advice.drift(predictions, estimates),
     ]
+    outcome = assessment.describe_outcome(subject, predictions.cases)
     blocks: list[Block] = [
-        f"Evaluation of the model for {assessment.describe_outcome(model, predictions.cases)}.",
-        *_scope(model, predictions, groups),
+        f"Evaluation of the {'model' if model else 'risks'} for {outcome}.",
+        *(_scope(model, predictions, groups) if model else ()),
         *map(Notice, notices),
         _performance_table(predictions, estimates, errors, basis),
         *details,
@@ -104,7 +141,7 @@ def _score(model: Model, source: Source, by: list[str], groups: str | None) -> S
     predictions, account = scorer.predictions(sample)
     require_rows(account)
     parts, notices = read_groups(source, by, sample), [*sample.notices, *scorer.notices]
-    return Scored(predictions, parts, sample.recipe.fingerprint, account, notices)
+    return Scored(predictions, parts, sample.recipe.fingerprint, account, notices, sample.rows)
 
 
 def _scope(model: Model, predictions: Predictions, groups: str | None) -> list[str]:
@@ -127,21 +164,21 @@ def _performance_table(
     errors: Mapping[str, float],
     basis: str,
 ) -> Table:
+    names = [
+        assessment.metric_name(key, predictions) for key in assessment.metric_keys(predictions)
+    ]
+    names += [Labelled(*pair) for pair in _FURTHER_METRICS.items() if pair[0] in estimates]
     rows = [
-        (
-            assessment.metric_name(key, predictions),
-            estimates[key][0],
-            errors[key],
-            *estimates[key][1:],
-        )
-        for key in assessment.metric_keys(predictions)
+        (name, value, errors.get(name.value, np.nan), lower, upper)
+        for name in names
+        for value, lower, upper in [estimates[name.value]]
     ]
     columns = assessment.metric_columns(predictions, estimate="Estimate", se="Std. error")
     notes = assessment.metric_notes(predictions.views)
     return Table("performance", f"Performance on {basis}", columns, rows, notes)
 
 
-def _data_worries(model: Model, scored: Scored, is_training_data: bool) -> Iterator[str]:
+def _data_worries(scored: Scored, is_training_data: bool) -> Iterator[str]:
     if is_training_data:
         yield (
             "These are the data that the model was fitted to, so the figures flatter it. "

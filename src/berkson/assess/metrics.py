@@ -94,7 +94,7 @@ def measure(
     """
     factors = [None] * len(scores) if in_lines is None else in_lines
     if views.kind == "binary":
-        return _measure_binary(scores[0], cases.labels, masses, factors[0])
+        return _measure_binary(scores[0], cases.labels, masses, factors[0], views)
     if views.kind == "conditional":
         return _measure_sets(_sets(views, cases), scores[0], masses)
     results: list[Measures] = [{} for _ in masses]
@@ -137,9 +137,13 @@ def _means_over_views(views: Views, found: dict[str, Array]) -> dict[str, Array]
 
 
 def _measure_binary(
-    scores: Array, labels: Array, masses: tuple[Array, ...], in_lines: Array | None
+    scores: Array,
+    labels: Array,
+    masses: tuple[Array, ...],
+    in_lines: Array | None,
+    views: Views = ONE_VIEW,
 ) -> list[Measures]:
-    ranking, losses = Ranking(scores, labels), ONE_VIEW.losses(scores[None], labels)
+    ranking, losses = Ranking(scores, labels), views.losses(scores[None], labels)
     names = [metric for metric in BINARY if metric not in losses]
     results = []
     for mass in masses:
@@ -167,7 +171,9 @@ def point_values(predictions: Predictions) -> dict[str, float]:
     if views.kind == "conditional":
         return _sets(views, cases, predictions.folds).measure(predictions.scores[0], cases.mass)[0]
     weights = predictions.fold_weights
-    in_lines = None if weights is None else weights[:, predictions.folds]
+    in_lines = (
+        views.in_lines(predictions.scores) if weights is None else weights[:, predictions.folds]
+    )
     (measures,) = measure(views, predictions.scores[:, None], cases, cases.mass, in_lines=in_lines)
     values = {key: float(each[0]) for key, each in measures.items()}
     if predictions.folds is not None:
@@ -182,19 +188,20 @@ def point_values(predictions: Predictions) -> dict[str, float]:
 
 def standard_errors(predictions: Predictions, values: dict[str, float]) -> dict[str, float]:
     """Sandwich errors for the `values` of fixed predictions. Average precision gets NaN."""
-    influences = _influences(predictions, values)
+    found = influences(predictions, values)
     return {
-        key: predictions.cases.variance(influences[key]) ** 0.5 if key in influences else np.nan
+        key: predictions.cases.variance(found[key]) ** 0.5 if key in found else np.nan
         for key in values
     }
 
 
-def _influences(predictions: Predictions, values: dict[str, float]) -> dict[str, Array]:
+def influences(predictions: Predictions, values: dict[str, float]) -> dict[str, Array]:
+    """Each case's influence on the metrics that have a standard error."""
     cases, views = predictions.cases, predictions.views
     if views.kind == "conditional":
         sets = _sets(views, cases, predictions.folds)
         return sets.influences(predictions.scores[0], cases.mass, values)
-    influences = {
+    found = {
         name: (losses[0] - values[name]) / cases.mass.sum()
         for name, losses in views.losses(predictions.scores[:, None], cases.labels).items()
     }
@@ -204,7 +211,7 @@ def _influences(predictions: Predictions, values: dict[str, float]) -> dict[str,
         shifted = scores + values["calibration_in_the_large"]
         fitted = values["calibration_intercept"] + values["calibration_slope"] * scores
         intercept, slope = line_influence(predictions, columns, fitted)
-        return influences | {
+        return found | {
             "auc": auc_influence(predictions),
             "calibration_in_the_large": line_influence(predictions, columns[:1], shifted)[0],
             "calibration_intercept": intercept,
@@ -212,10 +219,10 @@ def _influences(predictions: Predictions, values: dict[str, float]) -> dict[str,
         }
     for view, binary in enumerate(predictions.by_view):
         own = {metric: values[view_key(metric, view)] for metric in BINARY}
-        influences |= {view_key(key, view): each for key, each in _influences(binary, own).items()}
+        found |= {view_key(key, view): each for key, each in influences(binary, own).items()}
     if cases.ranks is not None:
-        influences["concordance"] = concordance_influence(predictions)
-    return influences | _means_over_views(views, influences)
+        found["concordance"] = concordance_influence(predictions)
+    return found | _means_over_views(views, found)
 
 
 def with_intervals(

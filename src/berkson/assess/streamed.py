@@ -59,7 +59,7 @@ def score_stream(model: Model, source: Source, by: Sequence[str]) -> Scored:
     marks, account, predictions, rows = _each(samples, scorer)
     require_rows(account)
     groups = {name: _groups(model, source, name, rows) for name in by}
-    return Scored(predictions, groups, marks, account, source.notices)
+    return Scored(predictions, groups, marks, account, source.notices, rows)
 
 
 def _each(

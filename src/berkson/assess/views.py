@@ -56,6 +56,13 @@ class Views:
     def log_odds(self, scores: Array) -> Array:
         return scores
 
+    def risks(self, scores: Array) -> Array:
+        return np.asarray(sigmoid(scores))
+
+    def in_lines(self, scores: Array) -> Array | None:
+        """Which cases have a place in the calibration lines, unless all do."""
+        return None
+
     def log_probabilities(self, scores: Array) -> Array:
         """Of each of `classes`."""
         return LOGIT.log_probabilities(scores)

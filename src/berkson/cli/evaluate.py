@@ -1,5 +1,6 @@
 """berkson evaluate, and the options that it shares with fit --report."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -21,6 +22,7 @@ from berkson.errors import InputError
 EXAMPLES = [
     "berkson evaluate model.json new.csv",
     "berkson evaluate model.json new.csv --threshold 0.1,0.2 --by sex",
+    "berkson evaluate model.json new.csv --against old.json",
     "berkson evaluate model.json new.csv --costs 1,9 --report external.html",
 ]
 
@@ -48,6 +50,9 @@ def evaluate(
         Literal["average", "typical"] | None,
         option(None, "Judge a mixed model's risks averaged over groups, or for an effect of 0."),
     ] = None,
+    against: Annotated[
+        list[Path] | None, option("MODEL", "Compare with this model on the same rows; repeatable.")
+    ] = None,
     report: Report = None,
     as_json: Json = False,
     memory: Memory = None,
@@ -60,22 +65,28 @@ def evaluate(
     """
     import berkson
     from berkson.output import check_extension, check_outputs
+    from berkson.present.records import Document
     from berkson.progress import working
 
+    if against and report:
+        raise InputError("A report is on one model. Leave out either --against or --report.")
     check_outputs([report], [model, *data.paths])
     check_extension(report, "a report")
     options = assessment_options(data, threshold, costs, by)
     options |= {"groups": groups} if groups else {}
     fitted = berkson.load(model)
-    n_columns = len(fitted.recipe.scoring_kinds()) + 1
-    in_memory_only = ["--report"] * bool(report) + ["A model with groups"] * bool(fitted.groups)
+    models = {str(path): berkson.load(path) for path in against or ()} | {str(model): fitted}
+    n_columns = len({name for each in models.values() for name in each.recipe.scoring_kinds()}) + 1
+    has_groups = any(each.groups for each in models.values())
+    in_memory_only = ["--report"] * bool(report) + ["A model with groups"] * has_groups
     place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
     with working("Evaluating"), place as rows:
+        result: Document
         if report:
             command = shown_command(context.params)
             result = berkson.report(fitted, rows, report, external=True, command=command, **options)
         else:
-            result = berkson.evaluate(fitted, rows, **options)
+            result = berkson.evaluate(models if against else fitted, rows, **options)
     if as_json:
         notify(*result.notices)
         print_json(fitted.as_dict() | {"evaluation": result.to_dict()})

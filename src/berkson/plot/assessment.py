@@ -1,7 +1,10 @@
-"""Pictures of the result of `validate` or `evaluate`. None shows an individual."""
+"""Pictures of the result of `validate` or `evaluate`. None shows an individual.
+
+A comparison gets a curve for each model.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +36,8 @@ def roc(result: "Assessment", ax: Axes | None = None) -> Axes:
         found, false = operating_points(predictions)
         if found[-1] and false[-1]:
             ax.plot(*_thinned(false / false[-1], found / found[-1]), **look)
-    for row in result.tables["thresholds"].records() if result.thresholds else ():
+    marked = [each.tables["thresholds"] for each in _models(result).values() if each.thresholds]
+    for row in (row for table in marked for row in table.records()):
         point = 1 - row["specificity"], row["sensitivity"]
         ax.plot(*point, "o", color=style.RED)
         ax.annotate(f"{row['threshold']:.3g}", point, (6, -12), textcoords="offset points")
@@ -67,7 +71,7 @@ def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
     from berkson.assess.calibration import grouped_rates, smooth_rates
 
     ax = _axes(result, ax, takes_shares=has_calibration_curve(result))
-    is_single = len(result.predictions.views.names) == 1
+    is_single = len(result.predictions.views.names) == len(_models(result)) == 1
     ax.plot([0, 1], [0, 1], label="Ideal" if is_single else None, **GUIDE)
     top, name = 0.0, _metric_name(result, "Calibration slope")
     for predictions, look in _curves(result, "calibration_slope", name):
@@ -115,9 +119,12 @@ def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
         raise InputError("A decision curve needs an outcome of two classes.")
     rate = predictions.cases.mean(predictions.cases.labels)
     thresholds = np.linspace(0, min(0.99, _highest_risk(result)), 101)[1:]
-    by_model, by_all = net_benefit(predictions, thresholds)
-    ax.plot(thresholds, by_model, color=style.BLUE, label="Act on the model")
-    ax.plot(thresholds, by_all, color=style.ORANGE, linestyle="-.", label="Act on everyone")
+    for index, (name, each) in enumerate(_models(result).items()):
+        by_model, by_all = net_benefit(each.predictions, thresholds)
+        label = f"Act on {style.plain(name, 24) or 'the model'}"
+        ax.plot(thresholds, by_model, label=label, **style.line_style(index))
+    colour = style.BLACK if index else style.ORANGE
+    ax.plot(thresholds, by_all, color=colour, linestyle="-.", linewidth=1, label="Act on everyone")
     ax.axhline(0, label="Act on no one", **GUIDE)
     _mark_thresholds(result, ax)
     ax.set(xlim=(0, thresholds[-1]), ylim=np.array([-0.15, 1.1]) * (rate or 1))
@@ -129,6 +136,8 @@ def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
 
     If multinomial, the risk is that of the observed class; if ordinal, of exceeding the middle cut.
     """
+    if len(_models(result)) > 1:
+        raise InputError("This plot shows one model. Pass one of the comparison's evaluations.")
     ax = _axes(result, ax)
     predictions, cases = result.predictions, result.predictions.cases
     if predictions.is_binary:
@@ -181,6 +190,10 @@ def legend_height(result: "Assessment") -> float:
     return 0.35 + 0.18 * math.ceil(min(len(result.classes), most) / 2)
 
 
+def _models(result: "Assessment") -> Mapping[str, "Assessment"]:
+    return getattr(result, "evaluations", {"": result})
+
+
 def _axes(result: "Assessment", ax: Axes | None, takes_shares: bool = False) -> Axes:
     if not hasattr(result, "predictions"):
         raise InputError("This plot takes the result of berkson.validate or berkson.evaluate.")
@@ -188,6 +201,11 @@ def _axes(result: "Assessment", ax: Axes | None, takes_shares: bool = False) -> 
         raise InputError(
             "A conditional model estimates no risks, so this plot has no meaning for it. Use "
             "plot.forest, or plot.calibration if every set has one case."
+        )
+    if len(_models(result)) > 1 and not result.predictions.is_binary:
+        raise InputError(
+            "With more than two classes, each model has several curves. Plot one at a time, from "
+            "the comparison's evaluations."
         )
     ax = style.axes(ax, (4.8, 4.6 + legend_height(result)))
     ax.locator_params(nbins=6, steps=[1, 2, 5, 10])  # a rare event's risks make long labels
@@ -239,12 +257,14 @@ def _curves(
     """For each curve: its predictions, and its line's style with a label that gives `metric`."""
     from berkson.assess.metrics import view_key
 
-    def look(index: int, start: str, key: str) -> dict[str, Any]:
-        value = format_cell(result.estimates[key].value, ".3f") or "not estimable"
+    def look(index: int, start: str, key: str, of: "Assessment" = result) -> dict[str, Any]:
+        value = format_cell(of.estimates[key].value, ".3f") or "not estimable"
         return style.line_style(index) | {"label": f"{start}: {value}"}
 
     if len(result.predictions.views.names) == 1:
-        yield result.predictions.by_view[0], look(0, name, metric)
+        for index, (model, each) in enumerate(_models(result).items()):
+            start = f"{name} of {style.plain(model, 24)}" if model else name
+            yield each.predictions.by_view[0], look(index, start, metric, each)
         return
     views = result.predictions.views
     cuts = style.spread_evenly(len(views.names), MOST_ORDERED)
@@ -267,7 +287,8 @@ def _thinned(x: Array, y: Array) -> tuple[Array, Array]:
 
 def _highest_risk(result: "Assessment") -> float:
     """Where an axis of risks should end, so that those of a rare event still fill it."""
-    (high,) = result.predictions.cases.quantiles(result.predictions.risks, [0.999])
+    cases = result.predictions.cases
+    high = max(cases.quantiles(m.predictions.risks, [0.999])[0] for m in _models(result).values())
     return float(np.clip(1.1 * max([high, *result.thresholds]), 1e-6, 1))
 
 
