@@ -59,3 +59,12 @@ def test_the_demo_leaves_a_users_file_alone(berkson):
     Path("wdbc.csv").write_text("mine")
     berkson("demo", "-o", ".", status=1)
     assert Path("wdbc.csv").read_text() == "mine"
+
+
+def test_a_model_is_compared_against_another(berkson, pima):
+    berkson("fit", "train.csv", "--formula", "diabetes ~ age", "-o", "old.json")
+    words = "evaluate", "model.json", "new.csv", "--against", "old.json", "--json"
+    content = json.loads(berkson(*words).stdout)["evaluation"]
+    old, new = (content["metrics"][name]["auc"] for name in ("old.json", "model.json"))
+    assert new == pytest.approx(pima["auc"], rel=1e-8)
+    assert content["tables"]["comparison"][0]["difference"] == pytest.approx(new - old)
