@@ -58,7 +58,7 @@ def test_cross_validation_takes_a_few_shared_steps_for_each_strength(l1_ratio, n
         monkeypatch.setattr(owner, name, lambda *_: pytest.fail("The folds were fitted apart."))
     data = make_dataset(*simulate(n_rows, 12))
     recipes, folds = [PenaltyRecipe(l1_ratio)], deal_folds(data, 5, 0)
-    trials = PenaltySearch(data, recipes, folds, np.ones(5), log_loss_judge(data, None)).search()
+    trials = PenaltySearch(data, recipes, folds, np.ones(5), log_loss_judge(data, None)).sweep()
     assert trials.converged.all()
     assert 1 <= trials.iterations.mean() <= 4
 

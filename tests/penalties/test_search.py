@@ -84,9 +84,41 @@ def test_the_walk_does_as_well_as_the_whole_grid_in_half_the_fits(l1_ratio, unit
     data = make_dataset(np.hstack([X * units, noise]), y)
     folds, judge = deal_folds(data, 3, 0), log_loss_judge(data, None)
     plan = PenaltySearch(data, [PenaltyRecipe(l1_ratio)], folds, np.ones(3), judge)
-    walked, whole = (plan.best_curve(trials)[1] for trials in (plan.walk(), plan.search()))
+    walked, whole = (plan.best_curve(trials)[1] for trials in (plan.walk(), plan.sweep()))
     assert min(walked.mean) == pytest.approx(min(whole.mean), rel=3e-5)
     assert len(walked.mean) <= len(whole.mean) / 2
+
+
+def test_an_elastic_net_reaches_a_column_in_tiny_units():
+    X, y = simulate(500, 2)
+    X = np.column_stack([X[:, 0], 1e-7 * (X[:, 1] + 2 * y)])
+    search = berkson.LogisticRegressionCV(l1_ratios=[0.5], cv=3).fit(X, y)
+    free = berkson.LogisticRegression(C=np.inf).fit(X, y)
+    assert search.coef_[0, 1] == pytest.approx(free.coef_[0, 1], rel=0.2)
+
+
+def test_the_estimator_walks_only_by_log_loss():
+    X, y = simulate(4000, 30)
+    walked, whole = (
+        berkson.LogisticRegressionCV(scoring=scoring, cv=3).fit(X, y)
+        for scoring in (None, "neg_brier_score")
+    )
+    assert set(walked.Cs_) < set(whole.Cs_)
+    given = berkson.LogisticRegressionCV(Cs=walked.Cs_, cv=3).fit(X, y)
+    np.testing.assert_allclose(walked.scores_, given.scores_, rtol=1e-6)
+    np.testing.assert_allclose(walked.coefs_paths_, given.coefs_paths_, atol=1e-4)
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+def test_a_streamed_file_is_tuned_as_its_frame_is(penalty, tmp_path):
+    X, y = simulate(60_000, 4)
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, site=[f"s{i % 40}" for i in range(len(y))])
+    table.to_parquet(path := tmp_path / "rows.parquet")
+    held = berkson.fit("y ~ .", table, penalty=penalty).penalty
+    streamed = berkson.fit("y ~ .", path, penalty=penalty, memory="1MB").penalty
+    assert streamed.tuning.strengths == pytest.approx(held.tuning.strengths)
+    assert streamed.tuning.mean == pytest.approx(held.tuning.mean)
+    assert streamed.strength == pytest.approx(held.strength)
 
 
 def test_only_many_events_in_many_groups_spare_folds():

@@ -47,23 +47,25 @@ def tuning_range(data: Dataset, recipe: PenaltyRecipe) -> TuningRange:
     if recipe.scales is not None and not recipe.l1_ratio:
         # Among rare indicators the median curvature is tiny, and fits far below it are slow.
         bottom = strength_range(data, replace(recipe, scales=None).unit(data))[1]
-    curvature, is_lasso = _null_curvature(data), np.any(unit.l1)
-    # The root of a column's curvature is the size of the gradient that noise alone gives it.
-    sizes, penalty = (np.sqrt(curvature), unit.l1) if is_lasso else (curvature, unit.l2)
-    guess = all_felt = top
-    if len(felt := _ratios(sizes, penalty)):
-        floor = top / _WIDEST_UNITS ** (1 if is_lasso else 2)
-        faint = np.median(felt) if _is_wide(data) else 0.1 * felt.min()
-        bottom = min(bottom, max(float(faint), floor))
-        # The best ridge depends on the sizes of the effects, and not on the number of rows.
-        guess = float(felt.max()) * (10 if is_lasso else 1000 / _row_count(data))
-        measured = sizes if recipe.scales is None else sizes * np.isnan(recipe.scales)
-        all_felt = float(_ratios(measured, penalty).min(initial=top)) * (1 if is_lasso else 0.01)
+    curvature, guesses, all_felt = _null_curvature(data), [], top
+    measured = 1.0 if recipe.scales is None else np.isnan(recipe.scales)
+    # For each part of the penalty: what it acts against, and multiples of that which are usually
+    # too strong and weak enough. The best ridge depends on the effects, not on the number of rows.
+    for sizes, penalty, floor, strong, weak in (
+        # The root of a column's curvature is the size of the gradient that noise alone gives it.
+        (np.sqrt(curvature), unit.l1, top / _WIDEST_UNITS, 10, 1),
+        (curvature, unit.l2, top / _WIDEST_UNITS**2, 1000 / _row_count(data), 0.01),
+    ):
+        if len(felt := _ratios(sizes, penalty)):
+            faint = np.median(felt) if _is_wide(data) else 0.1 * felt.min()
+            bottom = min(bottom, max(float(faint), floor))
+            guesses.append(strong * float(felt.max()))
+            all_felt = min(all_felt, weak * _ratios(sizes * measured, penalty).min(initial=np.inf))
     for entry, fitted in _faint_strengths(data, unit):
         all_felt = min(all_felt, entry / 10)
         if entry < 3 * bottom:
             bottom = min(bottom, fitted)
-    return TuningRange(top, guess, all_felt, bottom)
+    return TuningRange(top, min(guesses, default=top), all_felt, bottom)
 
 
 def _faint_strengths(data: Dataset, unit: SlopePenalty) -> Iterator[tuple[float, float]]:

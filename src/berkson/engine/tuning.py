@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product
 from operator import add
 
@@ -31,6 +31,8 @@ Judge = Callable[[Fold], Loss]
 Tick = Callable[[int], None]  # any thread calls it with the number of fits just finished
 
 _WORTH_THREADS = 2e5  # nanoseconds a pass; quicker fits spend their time holding the GIL
+_WHOLE_GRID = 100_000  # cells, up to which the whole curve costs little
+_KEPT_CELLS = 1 << 24  # of held-out rows, whose copies may last from one strength to the next
 _USUAL_STEPS = 12  # of a walk, for the progress bar
 _MOST_EXTRA_DECADES = 3
 
@@ -76,7 +78,15 @@ class PenaltySearch:
     max_iter: int = MAX_ITER
 
     def search(self) -> Trials:
-        """Try a grid derived from the data, and weaker penalties while they keep gaining."""
+        """Try strengths derived from the data."""
+        is_large = self.data.n_rows * self.data.n_columns > _WHOLE_GRID
+        # Other scores, such as the accuracy, have plateaus and many dips.
+        has_one_curve = len(self.recipes) == 1 and isinstance(self.judge, _LogLoss)
+        few_folds = len(self.folds) <= lockstep.MOST_FOLDS  # a walk keeps them all at hand
+        return self.walk() if is_large and has_one_curve and few_folds else self.sweep()
+
+    def sweep(self) -> Trials:
+        """Try the whole grid, and weaker penalties while they keep gaining."""
         grid, _ = self._grid()
         trials, per_decade = self.run(grid), self._per_decade
         for _ in range(_MOST_EXTRA_DECADES):
@@ -88,7 +98,7 @@ class PenaltySearch:
         return trials
 
     def walk(self) -> Trials:
-        """Bracket the best strength on `search`'s grid in long strides, and then bisect.
+        """Bracket the best strength on the grid in long strides, and then bisect.
 
         There must be one recipe.
         """
@@ -126,19 +136,23 @@ class PenaltySearch:
 
     def _fitter(self, tick: Tick) -> Callable[[float], Trials]:
         """Fits the first recipe at any strength, starting from the strengths before."""
-        if solver := self._lockstep(self.recipes[0]):
-            losses = [self.judge(fold) for fold in self.folds]
-        else:
-            paths = parallel_map(lambda fold: _FoldPath(self, fold), self.folds)
+        data, solver = self.data, self._lockstep(self.recipes[0])
+        paths = [] if solver else parallel_map(lambda fold: _FoldPath(self, fold), self.folds)
+        held_out = sum(len(fold.test) for fold in self.folds)
+        has_room = held_out <= data.n_rows / 4 or held_out * data.cost.sweep <= _KEPT_CELLS
+
+        @lru_cache(None if has_room else 0)
+        def loss_of(k: int) -> Loss:
+            return self.judge(self.folds[k])
 
         def fit(strength: float) -> Trials:
             trials = Trials.empty(np.array([strength]), len(self.folds), 1)
             if solver:
-                self._fit_together(trials, 0, solver, tick, losses.__getitem__)
+                self._fit_together(trials, 0, solver, tick, loss_of)
                 return trials
 
             def fit_fold(k: int) -> None:
-                self._record(trials, (k, 0, 0), paths[k].at(strength), paths[k].loss)
+                self._record(trials, (k, 0, 0), paths[k].at(strength), loss_of(k))
                 tick(1)
 
             parallel_map(fit_fold, range(len(paths)))
@@ -237,7 +251,6 @@ class _FoldPath:
         self._train = training_data(plan.data, fold.training_weights(plan.data))
         self._unit, self._limits = plan.recipes[0].unit(self._train), (plan.tol, plan.max_iter)
         self._fitted: dict[float, Array] = {}  # by log(strength)
-        self.loss = plan.judge(fold)
 
     def at(self, strength: float) -> Solution:
         here, fitted = math.log(strength), self._fitted
@@ -252,12 +265,17 @@ class _FoldPath:
 
 def log_loss_judge(data: Dataset, weights: Array | None) -> Judge:
     """Judges by the mean log loss, with `weights` for the rows of `data`."""
+    return _LogLoss(data, weights)
 
-    def judge(fold: Fold) -> Loss:
-        test = data.take(fold.test, fold.test_weights(weights))
+
+@dataclass(frozen=True)
+class _LogLoss:
+    data: Dataset
+    weights: Array | None
+
+    def __call__(self, fold: Fold) -> Loss:
+        test = self.data.take(fold.test, fold.test_weights(self.weights))
         return lambda coefs: test.map_sum(_losses, test.to_centred(coefs)) / test.total_weight
-
-    return judge
 
 
 def _losses(chunk: Chunk, coefs: Array) -> Array:

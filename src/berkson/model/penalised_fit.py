@@ -27,7 +27,6 @@ from berkson.model.penalised import FOLDS, Penalty, PenaltyRecord
 
 # Coefficients err by about the root of the gap. This makes them agree wherever the rows live.
 _TOLERANCE = 1e-15
-_WHOLE_GRID = 100_000  # cells, up to which the whole curve costs little
 
 
 @dataclass(frozen=True)
@@ -99,10 +98,7 @@ def _tune(
     sizes = np.array([fold.test_weights(data.weights).sum() for fold in folds])
     judge = log_loss_judge(data, data.weights)
     plan = PenaltySearch(data, [recipe], folds, sizes, judge, penalty.rule)
-    if penalty.grid:
-        trials = plan.run(np.array(penalty.grid))
-    else:
-        trials = plan.walk() if data.n_rows * data.n_columns > _WHOLE_GRID else plan.search()
+    trials = plan.run(np.array(penalty.grid)) if penalty.grid else plan.search()
     tuning = plan.best_curve(trials)[1]
     notices = (
         trials.convergence_notice(),
