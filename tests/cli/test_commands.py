@@ -79,7 +79,7 @@ def test_show_repeats_the_summary_within_80_columns(berkson):
         "fit", "-", "-t", "low", "--exclude", "bwt", "-o", "m.json", input=BIRTHS.read_bytes()
     )
     assert berkson("show", "m.json").stdout == fitted.stdout
-    assert "race[T.white]" in fitted.stdout
+    assert "race: white vs black" in fitted.stdout
     assert max(map(len, fitted.stdout.splitlines())) <= 80
 
 

@@ -7,13 +7,19 @@ import berkson
 
 
 @pytest.mark.parametrize(
-    ("terms", "notes"),
+    ("terms", "labels"),
     [
-        ("age + C(smoke) + C(ht, ref=1)", ["Reference levels: C(smoke) = 0; C(ht, ref=1) = 1."]),
-        ("C(smoke) - 1", []),  # every level has a coefficient
-        ("age", []),
+        ("C(smoke) + C(ht, ref=1)", ["Intercept", "smoke: 1 vs 0", "ht: 0 vs 1"]),
+        ("C(smoke) - 1", ["smoke: 0", "smoke: 1"]),  # every level has a coefficient
+        (
+            "C(ui) / age",
+            ["Intercept", "ui: 1 vs 0 (where age = 0)"]
+            + [f"age (where ui = {level})" for level in "01"],
+        ),
     ],
 )
-def test_reference_levels_are_named(terms, notes):
+def test_rows_name_their_reference_and_stratum_and_frames_keep_the_names(terms, labels):
     model = berkson.fit(f"low ~ {terms}", read_data("birthwt"))
-    assert model.summary().tables["coefficients"].notes == notes
+    table = model.summary().tables["coefficients"]
+    assert [row[0].label for row in table.rows] == labels
+    assert list(table.to_frame().index) == list(model.coef.index)

@@ -68,13 +68,13 @@ def file(table, tmp_path):
 
 
 def test_streaming_is_chosen_when_memory_is_short(file, monkeypatch):
-    streamed, fit_sample = [], fitting._fit_sample
+    streamed, fit_sample = [], fitting.fit_sample
 
     def watched(sample, settings):
         streamed.append(not sample.dataset(family_for(2)).in_memory)
         return fit_sample(sample, settings)
 
-    monkeypatch.setattr(fitting, "_fit_sample", watched)
+    monkeypatch.setattr(fitting, "fit_sample", watched)
     monkeypatch.setattr(source, "_SURELY_FITS", 0)
     for free in (10**10, 10**5):
         monkeypatch.setattr(source, "default_memory", lambda free=free: free)
@@ -92,14 +92,14 @@ def test_dask_without_a_cluster_spills(table, assert_same, monkeypatch):
 
 
 def test_a_file_that_changes_mid_fit(file, monkeypatch):
-    fit_sample = fitting._fit_sample
+    fit_sample = fitting.fit_sample
 
     def appending(*arguments):
         with file.open("a") as text:
             text.write("\n")
         return fit_sample(*arguments)
 
-    monkeypatch.setattr(fitting, "_fit_sample", appending)
+    monkeypatch.setattr(fitting, "fit_sample", appending)
     with pytest.raises(InputError, match=r"d\.csv changed"):
         berkson.fit("ill ~ age", file, memory=LITTLE)
 

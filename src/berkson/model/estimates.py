@@ -10,13 +10,15 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
+from berkson.inference.coefficient_tests import coefficient_falls
 from berkson.inference.contrasts import NOT_FINITE, Selection, contrast
 from berkson.inference.hypotheses import profile_table
-from berkson.inference.tails import check_level
+from berkson.inference.tails import check_level, two_sided_p
 from berkson.model.fitted import Fitted
 from berkson.model.grouped.refits import Refits
+from berkson.model.labels import typical_stratum
 from berkson.model.training import is_infinite, require_likelihood, require_unpenalised, revisit
-from berkson.present.records import Column, Estimate, Table
+from berkson.present.records import Column, Estimate, Labelled, Table
 from berkson.tables.wording import listing
 
 FIELDS = ("estimate", "se", "z", "p", "lower", "upper")
@@ -77,7 +79,10 @@ def _labels(fields: tuple[str, ...]) -> Any:
     return pd.Index(fields)
 
 
-def coefficients(model: Fitted, data: Any, level: float, method: str | None = None) -> Coefficients:
+def coefficients(
+    model: Fitted, data: Any, level: float, method: str | None = None, tests: bool = False
+) -> Coefficients:
+    """With `tests`, a profile interval comes with the likelihood-ratio p-value that it inverts."""
     if method not in (None, "wald", "profile"):
         raise InputError(f"method is {method!r}. Choose 'wald' or 'profile'.")
     wald = model.wald(check_level(level))
@@ -95,13 +100,23 @@ def coefficients(model: Fitted, data: Any, level: float, method: str | None = No
         if model.profile is not None and level == 0.95 and data is None:
             table = model.profile
         elif model.groups is not None:
-            table = Refits(model, data, purpose).profile_table(level)
+            refits = Refits(model, data, purpose)
+            table = refits.profile_table(level)
+            for j in np.flatnonzero(~np.isnan(table[0, 0])).tolist() if tests else ():
+                table[2, 0, j] = _ratio_p(refits.top.loglik - refits.holding({j: 0.0}).loglik)
         else:
-            table = profile_table(revisit(model, data, purpose)[1], level)
+            maximum = revisit(model, data, purpose)[1]
+            table = profile_table(maximum, level)
+            if tests and model.method != "firth":
+                table[2] = _ratio_p(coefficient_falls(maximum))
         values[4:, :, : model.n_columns] = table[:2, :, : model.n_columns]  # not thresholds'
-        if model.method == "firth":
+        if tests or model.method == "firth":
             values[3] = table[2]
     return Coefficients(model, values, level, profiled)
+
+
+def _ratio_p(falls: Any) -> Array:
+    return two_sided_p(np.sqrt(2 * np.maximum(falls, 0.0)))
 
 
 def covariance(model: Fitted) -> Any:
@@ -136,9 +151,9 @@ def iqr_table(model: Fitted, found: Coefficients) -> Table:
     for k in np.flatnonzero(model.reported.any(axis=1)).tolist():
         for (name, pair), change in zip(quartiles.items(), moves, strict=True):
             shown = change.ratios if ratio else change.logs
-            rows.append((qualified(model, k, name), *pair, Estimate(*shown[k].tolist())))
-    interacting = any(len(names) > 1 for names in design.term_variables.values())
-    note = "Where variables interact, the others are at their median or commonest level."
+            key_name = qualified(model, k, name)
+            label = Labelled(key_name, key_name + typical_stratum(design, name))
+            rows.append((label, *pair, Estimate(*shown[k].tolist())))
     columns_shown = [
         Column("variable", "Variable", "text"),
         Column("q1", "From"),
@@ -148,7 +163,7 @@ def iqr_table(model: Fitted, found: Coefficients) -> Table:
     title = f"{ratio.capitalize()}s" if ratio else f"Changes in the {model.scale.score}"
     title += " per interquartile range"
     reasons = zip(quartiles, (change.reason for change in moves), strict=True)
-    notes = [note] * interacting + reason_notes(reasons)
+    notes = reason_notes(reasons)
     return Table(f"iqr_{key}s", title, columns_shown, rows, notes)
 
 

@@ -145,9 +145,9 @@ def fit(
             _refuse_sentinels(sample, source)
         try:
             if missing == "multiple" and isinstance(sample, Sample) and sample.account.imputed:
-                model = fit_multiple(sample, settings, partial(_fit_sample, source=source))
+                model = fit_multiple(sample, settings, partial(fit_sample, source=source))
             else:
-                model = _fit_sample(sample, settings, source)
+                model = fit_sample(sample, settings, source)
         except ConvergenceError:
             _refuse_sentinels(sample, source)  # the likelier cause, if there is one
             raise
@@ -184,7 +184,7 @@ def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:
         raise InputError(f"Column {name!r} holds {cell.value:g} in {place}, {sentinels.REMEDY}")
 
 
-def _fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Source) -> Model:
+def fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Source) -> Model:
     if sample.n_clusters == 1 and settings.survey is None:
         raise InputError(
             f"Column {settings.cluster!r} has one value in every row used, and clusters need at "

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from berkson.engine.arrays import Array
 from berkson.inference.contrasts import NO_VARIANCE
 from berkson.model import grouped, wording
 from berkson.model.comparisons import ratio_test, term_tests, wald_test
@@ -18,6 +19,7 @@ from berkson.model.estimates import (
     with_level,
 )
 from berkson.model.fitted import Fitted
+from berkson.model.labels import Meaning, column_meanings, unit_text
 from berkson.model.ordinal_scoring import declared
 from berkson.present.cells import format_cell
 from berkson.present.records import (
@@ -33,11 +35,12 @@ from berkson.present.records import (
 
 MOST_PENALISED_ROWS = 100
 MOST_THRESHOLDS_SHOWN = 12
+_READABLE = (0.01, math.log(100))  # the sizes of log ratio that need no other unit
 _NOT_ALONE = "A column that never changes without an aliased one has no effect of its own."
 
 
 def summarise(model: Fitted, data: Any, level: float) -> Document:
-    found = coefficients(model, data, level)
+    found = coefficients(model, data, level, tests=True)
     groups = grouped.describe(model, level)
     blocks: list[Block] = [
         wording.event_sentence(model),
@@ -62,7 +65,8 @@ def coefficient_table(found: Coefficients) -> Table:
         return _penalised_table(model)
     rows, reasons, is_estimable = list[tuple[Any, ...]](), [], model.is_estimable
     places, scale = np.argwhere(model.reported[:, : model.n_columns]).tolist(), model.scale
-    for name, (k, column) in zip(model.names[: len(places)], places, strict=True):
+    terms, meanings = _terms(model)
+    for name, meaning, (k, column) in zip(terms, meanings, places, strict=True):
         estimate, se, _, p = found.values[:4, k, column].tolist()
         shown: Any = estimate
         is_blank = column and not is_estimable[column]
@@ -70,12 +74,13 @@ def coefficient_table(found: Coefficients) -> Table:
             aliased = column and model.design.column_names[column - 1] in model.aliased
             shown = Labelled(estimate, "aliased" if aliased else "either sign")
         elif math.isfinite(estimate) and math.isnan(se):
-            reasons.append((name, NO_VARIANCE))
+            reasons.append((name.label, NO_VARIANCE))
         elif is_blank:
-            reasons.append((name, _NOT_ALONE))
-        ratio = found.odds_ratios[:, k, column].tolist() if column else [math.nan] * 3
-        last = ratio if scale.ratio else found.values[[0, 4, 5], k, column].tolist()
-        rows.append((name, shown, se, p, Estimate(*([math.nan] * 3 if is_blank else last))))
+            reasons.append((name.label, _NOT_ALONE))
+        logs = found.values[[0, 4, 5], k, column]
+        if is_blank or (scale.ratio and (not column or wording.is_flat(model, logs))):
+            logs = logs * np.nan
+        rows.append((name, shown, se, p, _effect(model, logs, meaning)))
         if model.pooling:
             rows[-1] += (float(found.of_pooling["fmi"][k, column]),)
     columns = [
@@ -91,8 +96,45 @@ def coefficient_table(found: Coefficients) -> Table:
         "Coefficients",
         columns,
         rows,
-        [*_references(model), *_coefficient_notes(found), *reason_notes(reasons)],
+        [*_reading_notes(model, meanings), *_coefficient_notes(found), *reason_notes(reasons)],
     )
+
+
+def _terms(model: Fitted) -> tuple[list[Labelled], list[Meaning]]:
+    """Each coefficient's name, for programs and for people, and what its column means."""
+    by_column = [Meaning("Intercept"), *column_meanings(model.design)]
+    places = np.argwhere(model.reported[:, : model.n_columns]).tolist()
+    classes = [f"[{name}] " * (len(model.estimates) > 1) for name in model.outcome.classes]
+    terms = [
+        Labelled(name, classes[k] + by_column[column].label)
+        for name, (k, column) in zip(model.names, places, strict=False)
+    ]
+    return terms, [by_column[column] for _, column in places]
+
+
+def _effect(model: Fitted, logs: Array, meaning: Meaning) -> Estimate | Labelled:
+    """A coefficient's ratio. People read it for another unit, or not at all, where one misleads."""
+    if model.scale.ratio is None:
+        return Estimate(*logs.tolist())
+    ratio = Estimate(*model.scale.ratios(logs).tolist())
+    if not meaning.has_ratio:
+        return Labelled(ratio, "")
+    if meaning.unit == 1 or not np.isfinite(logs[0]) or _READABLE[0] < abs(logs[0]) < _READABLE[1]:
+        return ratio
+    rescaled = Estimate(*model.scale.ratios(logs * meaning.unit).tolist())
+    return Labelled(ratio, f"{format_cell(rescaled)} per {unit_text(meaning.unit)}")
+
+
+def _reading_notes(model: Fitted, meanings: list[Meaning]) -> list[str]:
+    ratio, notes = model.scale.ratio, []
+    if ratio and not all(meaning.has_ratio for meaning in meanings):
+        notes.append(
+            f"A column that never changes alone, as in a spline or polynomial, has no {ratio} "
+            "of its own. model.contrast compares any two values."
+        )
+    if ratio and any(meaning.is_interaction and meaning.has_ratio for meaning in meanings):
+        notes.append(f"An interaction, marked x, has a ratio of {ratio}s.")
+    return notes
 
 
 def threshold_table(found: Coefficients) -> Table:
@@ -207,7 +249,8 @@ def _penalised_table(model: Fitted) -> Table:
     reported, scale = model.reported[:, : model.n_columns], model.scale
     values, slope = model.estimates[:, : model.n_columns][reported], np.nonzero(reported)[1] > 0
     kept = np.flatnonzero((values != 0) | ~slope)
-    notes = _references(model)
+    terms, meanings = _terms(model)
+    notes = _reading_notes(model, meanings)
     if zeros := len(values) - len(kept):
         notes.append(f"{zeros:,} of {slope.sum():,} coefficients are 0, and are not shown.")
     if len(kept) > MOST_PENALISED_ROWS:
@@ -216,8 +259,12 @@ def _penalised_table(model: Fitted) -> Table:
         )
         kept = np.sort(kept[np.argsort(-np.abs(values[kept]))[:MOST_PENALISED_ROWS]])
     width = 3 if scale.ratio else 2
-    names, ratios = model.names, np.where(slope, scale.ratios(np.array([values] * 3))[0], np.nan)
-    rows = [(names[i], float(values[i]), float(ratios[i]))[:width] for i in kept.tolist()]
+    logs, rows = np.where(slope, values, np.nan), []
+    for i in kept.tolist():
+        cell = _effect(model, logs[i] * np.array([1, np.nan, np.nan]), meanings[i])
+        plain: Any = cell.value  # with no limits, which a penalty lacks
+        shown = Labelled(plain.value, cell.label) if isinstance(cell, Labelled) else plain
+        rows.append((terms[i], float(values[i]), shown)[:width])
     columns = [
         Column("term", "Term", "text"),
         Column("estimate", "Estimate"),
@@ -226,21 +273,12 @@ def _penalised_table(model: Fitted) -> Table:
     return Table("coefficients", "Coefficients", columns[:width], rows, notes)
 
 
-def _references(model: Fitted) -> list[str]:
-    """The level that each factor's others are compared with, since it has no row."""
-    parts = [part for term in model.design.terms for part in term.products]
-    reduced = {label for part in parts for label in part.features if label not in part.all_levels}
-    factors = [f for f in model.design.features if f.reference is not None and f.label in reduced]
-    listed = "; ".join(f"{f.label} = {f.reference}" for f in factors)
-    return [f"Reference levels: {listed}."] if 0 < len(factors) <= MOST_PENALISED_ROWS else []
-
-
 def _coefficient_notes(found: Coefficients) -> list[str]:
     model = found.model
     if model.pooling:
         return ["FMI is the fraction of missing information: the share of precision lost to gaps."]
     if model.method != "firth":
-        return ["Intervals are from the profile likelihood; p-values are Wald's."] * found.profiled
+        return [wording.interval_sentence(found.profiled)]
     notes = []
     if found.profiled:
         notes.append("Intervals and p-values are from the profile penalised likelihood.")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from berkson.engine.arrays import Array
 from berkson.inference.records import Separation
 from berkson.model.error_wording import error_notices, errors_sentence
 from berkson.model.fitted import Fitted
@@ -10,6 +11,7 @@ from berkson.tables.recipe.design import Design
 from berkson.tables.wording import listing
 
 WORRYING_LOSS = 0.1  # of the rows, to gaps in the predictors
+_WIDEST_INTERVAL = 100  # in log odds
 MOST_CLASSES_NAMED = 20  # of an ordinal outcome
 
 _WHY = {
@@ -71,6 +73,17 @@ def method_sentence(model: Fitted, how: str = "") -> str:
             "refitted by maximum likelihood (FLIC)."
         )
     return " ".join(parts)
+
+
+def interval_sentence(profiled: bool) -> str:
+    if profiled:
+        return "Intervals are from the profile likelihood, and p-values from the likelihood ratio."
+    return "Intervals and p-values are Wald's."
+
+
+def is_flat(model: Fitted, logs: Array) -> bool:
+    """Whether an estimate and its limits are among those that `PLATEAU` warns of."""
+    return PLATEAU in model.notices and bool(logs[2] - logs[1] > _WIDEST_INTERVAL)
 
 
 def rows_sentence(model: Fitted) -> str:

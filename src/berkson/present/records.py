@@ -62,7 +62,8 @@ class Table(_Displayed):
 
     def _fields(self, row: Sequence[Any]) -> Iterator[tuple[str, Any]]:
         for column, cell in zip(self.columns, row, strict=True):
-            yield column.key, cell.value if isinstance(cell, Estimate | Labelled) else cell
+            cell = cell.value if isinstance(cell, Labelled) else cell
+            yield column.key, cell.value if isinstance(cell, Estimate) else cell
             if isinstance(cell, Estimate):
                 yield f"{column.key}_lower", cell.lower
                 yield f"{column.key}_upper", cell.upper

@@ -1,0 +1,111 @@
+"""What each column of a design means, in a reader's words."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from berkson.tables.formula.expression import Column, basis_names, columns_in, is_comparison
+from berkson.tables.recipe.design import Design, Feature
+
+Parts = dict[str, str | int]  # by feature: a factor's level, or which of a number's columns
+
+
+class Meaning(NamedTuple):
+    label: str
+    has_ratio: bool = True  # not if it never changes without another column
+    unit: float = 1.0  # a change of about the size that the data show
+    is_interaction: bool = False
+
+
+def column_parts(design: Design) -> Iterator[tuple[Parts, tuple[str, ...]]]:
+    """What each column is the product of, and those of its factors that have no reference."""
+    features = {feature.label: feature for feature in design.features}
+    for part in (part for term in design.terms for part in term.products):
+        choices: dict[str, list[str] | range] = {}
+        for label in sorted(part.features, key=lambda label: features[label].reference is None):
+            feature = features[label]
+            left_out = None if label in part.all_levels else feature.reference
+            levels = [level for level in design.levels_of(feature) if level != left_out]
+            width = len(basis_names(feature.expression) or [0])
+            choices[label] = range(width) if feature.reference is None else levels
+        for chosen in product(*reversed(choices.values())):
+            by_label = dict(zip(reversed(choices), chosen, strict=True))
+            yield {label: by_label[label] for label in part.features}, part.all_levels
+
+
+def feature_name(feature: Feature) -> str:
+    return feature.expression.name if isinstance(feature.expression, Column) else feature.label
+
+
+def curved_features(design: Design) -> set[str]:
+    """Splines, polynomials, and whatever cannot change unless another feature does."""
+    used = {feature.label: columns_in(feature.expression) for feature in design.features}
+    uses = Counter(name for names in used.values() for name in names)
+    return {
+        feature.label
+        for feature in design.features
+        if basis_names(feature.expression) or all(uses[name] > 1 for name in used[feature.label])
+    }
+
+
+def is_binary(design: Design, feature: Feature) -> bool:
+    if isinstance(feature.expression, Column):
+        return design.variables[feature.expression.name].kind == "binary"
+    return is_comparison(feature.expression)
+
+
+def readable_unit(design: Design, feature: Feature) -> float:
+    """1, or the power of ten below a column's interquartile range if that is far from 1."""
+    if not isinstance(feature.expression, Column):
+        return 1.0
+    low, first, _, third, high = design.variables[feature.expression.name].quantiles or [0.0] * 5
+    spread = third - first or high - low
+    return 1.0 if not spread or 0.5 <= spread < 100 else 10.0 ** math.floor(math.log10(spread))
+
+
+def column_meanings(design: Design) -> list[Meaning]:
+    """Labels such as "race: other vs white (where smoke = 0)", in the order of the columns."""
+    if design.sparse_columns:
+        return list(map(Meaning, design.column_names))
+    features = {feature.label: feature for feature in design.features}
+    curved = curved_features(design)
+    joint = [p for term in design.terms for p in term.products if len(p.features) > 1]
+
+    def piece(feature: Feature, choice: str | int, has_reference: bool) -> str:
+        if isinstance(choice, str):
+            return f"{feature_name(feature)}: {choice}" + f" vs {feature.reference}" * has_reference
+        basis = basis_names(feature.expression)
+        return f"{feature.label}[{basis[choice]}]" if basis else feature.label
+
+    meanings = []
+    for parts, in_full in column_parts(design):
+        wider = [other for other in joint if parts.keys() < set(other.features)]
+        partners = [f for other in wider for f in other.features if f not in parts]
+        # A factor with no reference names a stratum; with nothing else, the column is a baseline.
+        compared = [f for f in parts if f not in in_full]
+        has_ratio = bool(compared) and curved.isdisjoint([*parts, *partners])
+        pieces = [piece(features[f], parts[f], bool(compared)) for f in compared or parts]
+        several = len(pieces) > 1
+        label = " x ".join(f"({text})" if several and ": " in text else text for text in pieces)
+        held = {f: parts[f] for f in in_full if compared}
+        held |= {f: features[f].reference or 0 for f in partners if has_ratio}
+        where = ", ".join(f"{feature_name(features[f])} = {value}" for f, value in held.items())
+        label += f" (where {where})" * bool(held)
+        unit = math.prod(readable_unit(design, features[f]) for f in parts)
+        meanings.append(Meaning(label, has_ratio, unit, several))
+    return meanings
+
+
+def typical_stratum(design: Design, name: str) -> str:
+    """Such as " (where race = white)": the partners of a variable, when they are held typical."""
+    joint = (names for names in design.term_variables.values() if name in names)
+    partners = dict.fromkeys(other for names in joint for other in names if other != name)
+    typical = {other: design.variables[other].typical for other in partners}
+    held = (f"{n} = {v if isinstance(v, str) else unit_text(v)}" for n, v in typical.items())
+    return f" (where {', '.join(held)})" if partners else ""
+
+
+def unit_text(unit: float) -> str:
+    return f"{unit:.10g}"
