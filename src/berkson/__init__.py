@@ -16,6 +16,7 @@ _HOMES = {
     "Penalty": "model.penalised",
     "ReadOptions": "tables.reading.options",
     "Survey": "tables.survey",
+    "describe": "manuscript.description",
     "evaluate": "assess.evaluation",
     "evaluate_risks": "assess.risks",
     "fit": "model.fitting",
@@ -24,6 +25,7 @@ _HOMES = {
     "open_source": "tables.opening",
     "pool": "model.imputation.pooling",
     "report": "report_page.page",
+    "table": "manuscript.effects",
     "validate": "assess.validation",
 }
 
@@ -38,6 +40,7 @@ __all__ = [
     "ReadOptions",
     "SeparationWarning",
     "Survey",
+    "describe",
     "evaluate",
     "evaluate_risks",
     "fit",
@@ -47,6 +50,7 @@ __all__ = [
     "plot",
     "pool",
     "report",
+    "table",
     "validate",
 ]
 
@@ -59,6 +63,8 @@ if TYPE_CHECKING:
     from berkson.estimators.logistic import LogisticRegression
     from berkson.estimators.logistic_cv import LogisticRegressionCV
     from berkson.estimators.path import logistic_path
+    from berkson.manuscript.description import describe
+    from berkson.manuscript.effects import table
     from berkson.model.fitting import fit
     from berkson.model.imputation.pooling import pool
     from berkson.model.model import Model, load

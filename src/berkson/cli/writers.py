@@ -16,15 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from berkson.errors import InputError
+from berkson.manuscript.spreadsheets import any_match, inert
 from berkson.output import check_extension, writing
-from berkson.present.cells import printable
 from berkson.tables.reading.arrow_arrays import from_strings
 from berkson.tables.reading.cells import is_text, to_strings
 
-# A spreadsheet runs a cell that starts so, unless the cell is only a number or a sign.
-_FORMULA = r"^[\s\p{Z}]*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]"
-_SIGNED_NUMBER = r"^ *[-+][0-9.,]*([eE][-+]?[0-9]+)?%? *$"
-_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}]"
 _PARQUET = (".parquet", ".pq")
 _DELIMITED = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz")
 _JSON = (".json", ".json.gz")
@@ -110,13 +106,13 @@ def _finite(column: Any) -> Any:
 def _write_csv(tables: Iterable[Any], names: list[str], separator: str, sink: Any) -> None:
     header = io.StringIO()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(
-        _inert(from_strings(names)).to_pylist()
+        inert(from_strings(names)).to_pylist()
     )
     sink.write(header.getvalue().encode())
     for table in tables:
         columns = [_for_csv(column) for column in table.columns]
         # Arrow quotes either all text or none. Some spreadsheets split unquoted text at semicolons.
-        needs_quotes = any(is_text(column) and _any(column, '[,;"\t\n]') for column in columns)
+        needs_quotes = any(is_text(column) and any_match(column, '[,;"\t\n]') for column in columns)
         options = pyarrow.csv.WriteOptions(
             include_header=False,
             delimiter=separator,
@@ -134,25 +130,4 @@ def _for_csv(column: Any) -> Any:
     # Arrow would write a long identifier that is stored as a float with an exponent.
     if pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) < 1e9:
         return column
-    return _inert(to_strings(column))
-
-
-def _inert(texts: Any) -> Any:
-    """Text that neither a spreadsheet nor a terminal will act on."""
-    if _any(texts, _CONTROL):
-        spelt = [text and _spell_out(text) for text in texts.to_pylist()]
-        texts = from_strings(spelt)
-    if not _any(texts, _FORMULA):
-        return texts
-    is_formula = pc.and_not(
-        pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _SIGNED_NUMBER)
-    )
-    return pc.if_else(is_formula, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
-
-
-def _spell_out(text: str) -> str:
-    return "".join(char if char in "\t\n" else printable(char) for char in text)
-
-
-def _any(texts: Any, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(pc.unique(texts), pattern)).as_py())
+    return inert(to_strings(column))

@@ -49,6 +49,7 @@ class Part(ABC):
     def __init__(self, title: str) -> None:
         self.title = title
         self.notices: list[str] = []
+        self.labels: dict[str, str] = {}  # the words that the file has for its columns
 
     @cached_property
     def header(self) -> Header:

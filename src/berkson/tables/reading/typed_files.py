@@ -75,6 +75,7 @@ class StatisticsFile(Part):
         if format == "xport" and file.size % 80:  # It is whole 80-byte cards, and counts no rows.
             raise InputError(f"Cannot read {self.title}: its end is missing. Copy it again.")
         self.names = list(map(str, about.column_names))
+        self.labels = {name: text for name, text in about.column_names_to_labels.items() if text}
         self.value_labels = about.variable_value_labels
 
     def batches(self, positions: list[int], every_row: bool) -> Iterator[Batch]:

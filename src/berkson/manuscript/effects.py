@@ -1,0 +1,328 @@
+"""`berkson.table`: crude and adjusted effects, or several models', side by side."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from berkson.engine.arrays import Array
+from berkson.errors import InputError
+from berkson.manuscript import notes as wording
+from berkson.manuscript.lines import Line, lines_of, rows_with
+from berkson.manuscript.sheet import (
+    INDENT,
+    MOST_ROWS,
+    Labels,
+    Sheet,
+    check_digits,
+    count_text,
+    fixed,
+    make_sheet,
+)
+from berkson.model.estimates import changes, coefficients, odds_ratio_label
+from berkson.model.fitted import Fitted
+from berkson.model.fitting import fit_sample
+from berkson.model.imputation.multiple import completed_fits
+from berkson.model.imputation.pooling import combined
+from berkson.model.wording import is_flat
+from berkson.present.cells import format_cell
+from berkson.tables.formula.expression import columns_in
+from berkson.tables.opening import open_source
+from berkson.tables.reading.source import Source
+from berkson.tables.sample import Sample, training_sample
+from berkson.tables.wording import did_you_mean
+
+LARGEST_RATIO = 1000
+
+Key = tuple[str, str]  # a line's heading and text
+
+
+class Panel(NamedTuple):
+    """The columns of one model, or of the crude fits to its rows."""
+
+    name: str
+    model: Fitted
+    sample: Sample | None
+    heads: list[str]
+    cells: dict[Key, list[str]]
+    notes: list[str]
+
+
+def table(
+    models: Fitted | Sequence[Fitted] | Mapping[str, Fitted],
+    data: Any = None,
+    crude: bool = False,
+    labels: Mapping[str, str] | None = None,
+    digits: int = 2,
+    *,
+    per: Mapping[str, float] | None = None,
+    level: float = 0.95,
+    intervals: str | None = None,
+) -> Sheet:
+    """Each predictor's effect in one or more models, as a table for a manuscript.
+
+    Args:
+        models: A model, a list of them, or a dict by heading.
+        data: The training data, for its labels, each level's events, and profile intervals.
+        crude: Add each predictor's unadjusted effect, on the rows that the model used.
+        labels: Words for a column or a "column=level", in place of the file's.
+        digits: Decimal places of the ratios.
+        per: The unit of a number's effect, as in {"age": 10}.
+        level: Of the intervals.
+        intervals: "wald" or "profile"; the p-values come from the same method.
+    """
+    check_digits(digits)
+    named, source = _named(models, crude), None if data is None else open_source(data)
+    if crude and source is None:
+        raise InputError("Crude effects need the rows, and a model keeps none. Pass the data.")
+    words, per = Labels(labels, source), _checked_units(per)
+    listed = {name: list(lines_of(model.design, words, per)) for name, model in named.items()}
+    _check_lines(listed, per)
+    lines = [line for own in listed.values() for line in own]
+    default = "profile" if source is not None and _can_profile(named.values(), lines) else "wald"
+
+    def panel(name: str, fits: Sequence[tuple[Fitted, list[Line]]], own: Panel) -> Panel:
+        cells, notes, heads = dict[Key, list[str]](), list[str](), list[str]()
+        for fit, lines in fits:
+            heads, found, said = _cells(fit, lines, source, level, intervals, default, digits)
+            cells, notes = cells | found, notes + said
+        return own._replace(name=name, heads=heads, cells=cells, notes=notes)
+
+    panels: list[Panel] = []
+    crudes: list[Panel] = []
+    for name, model in named.items():
+        sample = None if source is None else training_sample(model.recipe, source)
+        blank = Panel(name, model, sample, [], {}, [])
+        if crude and source is not None:
+            twin = next((each for each in crudes if _is_alike(each.model, model)), None)
+            known = twin.cells if twin else {}
+            new = [line for line in listed[name] if line[:2] not in known]
+            found = panel("Crude", list(_crude_fits(model, source, new)), blank)
+            if twin:
+                twin.cells.update(found.cells)
+                twin.notes.extend(found.notes)
+            else:
+                crudes.append(found)
+                panels.append(found)
+        panels.append(panel(name, [(model, listed[name])], blank))
+
+    first = panels[0].model
+    same_rows = all(_same_rows(first, each.model) for each in panels)
+    notes = wording.outcome_notes(named, words, same_rows)
+    notes += [
+        wording.CRUDE + wording.CRUDE_STRATA * any(", where " in n.heading for n in lines)
+    ] * bool(crude)
+    notes += wording.method_notes(named, level) + [note for each in panels for note in each.notes]
+    weighted = any(model.settings.weights for model in named.values())
+    notes += ["Counts are not weighted."] * (weighted and source is not None)
+    counts = _level_counts(panels, listed) if same_rows else {}
+    return make_sheet(wording.title(named, words), _grid(panels, lines, counts), notes, source)
+
+
+def _named(models: Any, crude: bool) -> dict[str, Fitted]:
+    if not isinstance(models, Mapping):
+        models = list(models) if isinstance(models, list | tuple) else [models]
+        alone = "Adjusted" if crude else ""
+        models = {f"Model {k}" if models[1:] else alone: m for k, m in enumerate(models, 1)}
+    if not models or not all(isinstance(model, Fitted) for model in models.values()):
+        raise InputError("table takes what berkson.fit returns: one model, a list or a dict.")
+    if any(not model.design.terms or model.design.sparse_columns for model in models.values()):
+        raise InputError("A table needs models with named predictors. See model.coefficients().")
+    return {str(name): model for name, model in models.items()}
+
+
+def _checked_units(per: object) -> Mapping[str, float]:
+    if not isinstance(per, Mapping | None) or not all(
+        isinstance(step, Real) and 0 < float(step) < math.inf for step in (per or {}).values()
+    ):
+        raise InputError(f"per is {per!r}. Give steps above 0 by name, as in {{'age': 10}}.")
+    return per or {}
+
+
+def _check_lines(listed: Mapping[str, list[Line]], per: Mapping[str, float]) -> None:
+    if max(map(len, listed.values())) > MOST_ROWS:
+        raise InputError(f"A table has {MOST_ROWS:,} lines at most. See model.odds_ratios().")
+    numbers = [line.name for lines in listed.values() for line in lines if not line.text]
+    for name in set(per).difference(numbers):
+        advice = did_you_mean(str(name), numbers, "Those that are") if numbers else "Drop it."
+        raise InputError(f"per names {name!r}, which is not a straight-line term. {advice}")
+
+
+def _can_profile(models: Iterable[Fitted], lines: list[Line]) -> bool:
+    """Every line, and quickly, so that the whole table has one method."""
+    moves = (np.count_nonzero(line.difference) for line in lines if line.difference is not None)
+    return max(moves, default=0) <= 1 and all(
+        model.tests_by_likelihood and model.groups is None for model in models
+    )
+
+
+def _same_rows(first: Fitted, second: Fitted) -> bool:
+    return first.recipe.fingerprint.difference(second.recipe.fingerprint) is None
+
+
+def _is_alike(first: Fitted, second: Fitted) -> bool:
+    """Whether two models have the same crude fits, as far as they share predictors."""
+    shared = set(first.design.variables) & set(second.design.variables)
+    coding = [
+        {f for f in model.design.features if shared.intersection(columns_in(f.expression))}
+        for model in (first, second)
+    ]
+    return (
+        _same_rows(first, second)
+        and replace(first.settings, formula=second.formula) == second.settings
+        and first.recipe.grouping == second.recipe.grouping
+        and coding[0] == coding[1]
+    )
+
+
+def _crude_fits(
+    model: Fitted, source: Source, lines: list[Line]
+) -> Iterator[tuple[Fitted, list[Line]]]:
+    """The model with each predictor's terms alone. It keeps all its variables, and so its rows."""
+    samples = [sample for sample, _ in completed_fits(model, source)]
+    settings, full = replace(model.settings, penalty=None), model.design
+    for labels in dict.fromkeys(line.terms for line in lines):
+        terms = tuple(term for term in full.terms if term.label in labels)
+        design = structs.replace(full, terms=terms, intercept=True)
+        columns = [column for label in labels for column in full.term_columns[label]]
+        fits = []
+        for sample in samples:
+            X, _ = design.matrix(sample.values, len(sample.y))
+            alone = replace(sample, recipe=structs.replace(sample.recipe, design=design), X=X)
+            fits.append(fit_sample(alone, settings, source))
+        own = [
+            line if line.difference is None else line._replace(difference=line.difference[columns])
+            for line in lines
+            if line.terms == labels
+        ]
+        yield combined(fits) if model.pooling else fits[0], own
+
+
+def _cells(
+    model: Fitted,
+    lines: list[Line],
+    source: Source | None,
+    level: float,
+    method: str | None,
+    default: str,
+    digits: int,
+) -> tuple[list[str], dict[Key, list[str]], list[str]]:
+    """A fit's headings, its cells for each line, and what they need said."""
+    is_stored = model.profile is not None and level == 0.95
+    if method is None and model.penalty is None:
+        # Wald's intervals fail on the separated data that bring Firth's estimate.
+        needs_profile = model.method == "firth" and (is_stored or source is not None)
+        method = None if needs_profile else default
+    found = coefficients(model, None if is_stored else source, level, method, tests=True)
+    classes = [k for k in range(len(model.estimates)) if k != model.outcome.baseline]
+    classes = classes if len(model.estimates) > 1 else [0]
+    width, heads = 1 if np.isnan(found.values[1]).all() and not model.separation else 2, []
+    for k in classes:
+        against = f"{model.classes[k]} vs {model.classes[model.outcome.baseline]}: "
+        heads += [against * (len(model.estimates) > 1) + odds_ratio_label(found), "p"][:width]
+    cells = {line[:2]: ["Reference", ""][:width] * len(classes) for line in lines}
+    moving = {
+        line[:2]: np.r_[0.0, line.difference] for line in lines if line.difference is not None
+    }
+    notes = wording.interval_notes(found) if width > 1 else []
+    firth = wording.FIRTH_MARK * (model.method == "firth")
+    for key, change in zip(moving, changes(found, np.array([*moving.values()])), strict=True):
+        cells[key] = []
+        for k in classes:
+            logs = change.logs[k].copy()
+            if len(model.estimates) > 1 and model.baseline is None:  # a penalty has no baseline
+                logs[0] -= change.logs[model.outcome.baseline, 0]
+            if (
+                np.isnan(logs[0])
+                or is_flat(model, logs)
+                or (np.isinf(logs[0]) and not found.profiled)
+            ):
+                cells[key] += ["Not estimable", ""][:width]
+                notes.append(f"Not estimable: {change.reason or wording.SEPARATED}")
+                continue
+            is_wald = found.profiled and len(change.columns) > 1
+            notes += [wording.WALD] * is_wald + [change.reason]
+            notes += [wording.INFINITE] * bool(np.isinf(logs[0]))
+            text = _effect_text(model, logs, digits) + firth + wording.WALD_MARK * is_wald
+            cells[key] += [text, format_cell(change.tests[k, 1], "p")][:width]
+    return heads, cells, notes
+
+
+def _effect_text(model: Fitted, logs: Array, digits: int) -> str:
+    def text(value: float) -> str:
+        if model.scale.ratio and 0 < value < 0.5 * 10**-digits:
+            return f"<{fixed(10**-digits, digits)}"
+        if model.scale.ratio and LARGEST_RATIO < value < math.inf:
+            return f">{LARGEST_RATIO}"
+        return "0" if model.scale.ratio and not value else fixed(value, digits)
+
+    value, lower, upper = model.scale.ratios(logs) if model.scale.ratio else logs
+    has_limits = not np.isnan([lower, upper]).any()
+    return f"{text(value)} ({text(lower)} to {text(upper)})" if has_limits else text(value)
+
+
+def _sizes(sample: Sample) -> tuple[Array, Array]:
+    """How many individuals each row stands for, and how many events, without sampling weights."""
+    sizes = np.ones(len(sample.y))
+    for factor in (sample.counts, sample.trials):
+        sizes = sizes if factor is None else sizes * factor
+    return sizes, sizes * sample.y
+
+
+def _uses_all(model: Fitted, sample: Sample) -> bool:
+    """Not if groups whose outcome never varies were left out."""
+    return model.rows.n_used == len(sample.y)
+
+
+def _level_counts(panels: list[Panel], listed: Mapping[str, list[Line]]) -> dict[Key, str]:
+    counts = {}
+    for name, model, sample, *_ in panels:
+        if sample is None or name not in listed or not _uses_all(model, sample):
+            continue
+        sizes, events = _sizes(sample)
+        for line in listed[name]:
+            if line.setting is not None:
+                rows = rows_with(model.design, sample.observed, line.setting)
+                size, hits = sizes[rows].sum(), events[rows].sum()
+                share = f" ({100 * hits / size:.0f}%)" if size else ""
+                both = f"{count_text(hits)}/{count_text(size)}{share}"
+                counts[line[:2]] = count_text(size) if model.positive is None else both
+    return counts
+
+
+def _grid(panels: list[Panel], lines: list[Line], counts: Mapping[Key, str]) -> list[list[str]]:
+    def row(first: str, count: str, cells: Sequence[Sequence[str]]) -> list[str]:
+        filled = (
+            [*own, *[""] * (len(each.heads) - len(own))]
+            for each, own in zip(panels, cells, strict=True)
+        )
+        return [first, *[count] * bool(counts), *(cell for own in filled for cell in own)]
+
+    heads = [
+        [h if h == "p" or not each.name else f"{each.name}: {h}" for h in each.heads]
+        for each in panels
+    ]
+    is_binary = [each.model.positive is not None for each in panels]
+    grid = [row("Predictor", "Events/rows" if is_binary[0] else "Rows", heads)]
+    blocks: dict[str, dict[str, dict[str, None]]] = {}  # a predictor's lines stay together
+    for line in lines:
+        blocks.setdefault(line.name, {}).setdefault(line.heading, {})[line.text] = None
+    for heading, texts in (block for own in blocks.values() for block in own.items()):
+        grid += [[heading]] * ("" not in texts)
+        for key in ((heading, text) for text in texts):
+            cells = [each.cells.get(key, ()) for each in panels]
+            grid.append(row(INDENT + key[1] if key[1] else heading, counts.get(key, ""), cells))
+
+    sizes, events = [], []
+    for each, binary in zip(panels, is_binary, strict=True):
+        totals = each.model.statistics.class_totals
+        size, hits, weighted = sum(totals), totals[-1], each.model.settings.weights is not None
+        if each.sample is not None and _uses_all(each.model, each.sample):
+            size, hits, weighted = *(own.sum() for own in _sizes(each.sample)), False
+        sizes.append([count_text(size)])
+        events.append([count_text(hits) + " (weighted)" * weighted] * binary)
+    return [*grid, row("Rows", "", sizes), *[row("Events", "", events)] * any(is_binary)]

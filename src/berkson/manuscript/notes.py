@@ -1,0 +1,71 @@
+"""The title and footnotes of a table of effects."""
+
+from collections.abc import Mapping
+
+from berkson.manuscript.sheet import Labels
+from berkson.model import grouped, wording
+from berkson.model.estimates import Coefficients
+from berkson.model.fitted import Fitted
+
+FIRTH_MARK, WALD_MARK = "\N{DOUBLE DAGGER}", "\N{DAGGER}"
+CRUDE = "Crude effects are from a model of that predictor alone, fitted to the same rows."
+CRUDE_STRATA = " For a predictor that interacts, that model includes the interaction."
+WALD = f"{WALD_MARK} Combines several coefficients; its interval and p-value are Wald's."
+INFINITE = "An estimate at the end of its range is a limit: the data are separated by that term."
+SEPARATED = "The data are separated, so it has no finite estimate."
+
+
+def title(models: Mapping[str, Fitted], words: Labels) -> str:
+    ratios = {f"{model.scale.ratio or 'effect'}s" for model in models.values()}
+    outcomes = dict.fromkeys(words.of(model.outcome.label) for model in models.values())
+    return (
+        f"{ratios.pop().capitalize() if len(ratios) == 1 else 'Effects'} for {', '.join(outcomes)}"
+    )
+
+
+def outcome_notes(models: Mapping[str, Fitted], words: Labels, same_rows: bool) -> list[str]:
+    said = {}
+    for name, model in models.items():
+        outcome, rows = model.outcome, model.rows
+        text = wording.subject_sentence(model)
+        if outcome.positive is not None and outcome.reason != "successes":
+            event = words.level(outcome.label, outcome.positive)
+            text = f"Outcome: {words.of(outcome.label)} (event: {event})."
+        parts = [text, model.scale.sentence, "CI, confidence interval." * (model.penalty is None)]
+        if rows.n_used < rows.n_read:
+            parts.append(f"{rows.n_read - rows.n_used:,} of {rows.n_read:,} rows were left out.")
+        if model.pooling is not None:
+            count = model.pooling.imputations
+            parts.append(f"Fits to {count:,} imputed tables are pooled by Rubin's rules.")
+        elif rows.imputed:
+            parts.append("Gaps were filled with the median or commonest level.")
+        said[name] = " ".join(filter(None, parts))
+    differ = "The models differ in their rows, weights or outcome, so their effects may too."
+    return _by_model(said) + [differ] * (not same_rows)
+
+
+def method_notes(models: Mapping[str, Fitted], level: float) -> list[str]:
+    said = {
+        name: f"{model.penalty.describe()} Penalised effects have no valid intervals."
+        if model.penalty
+        else wording.method_sentence(model, grouped.describe(model, level).method)
+        for name, model in models.items()
+    }
+    return ["A model's effects are adjusted for its other predictors.", *_by_model(said)]
+
+
+def interval_notes(found: Coefficients) -> list[str]:
+    model = found.model
+    if model.method != "firth":
+        return [wording.interval_sentence(found.profiled)]
+    why = ", as the data are separated" * (model.separation is not None)
+    how = "from its profile" if found.profiled else "Wald's"
+    name = f"{model.scale.firth} penalised likelihood"
+    return [f"{FIRTH_MARK} By {name}{why}; the interval and p-value are {how}."]
+
+
+def _by_model(said: Mapping[str, str]) -> list[str]:
+    """Once if all models say the same."""
+    if len(set(said.values())) == 1:
+        return list(said.values())[:1]
+    return [f"{name}: {text}" for name, text in said.items()]
