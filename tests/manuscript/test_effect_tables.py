@@ -70,6 +70,12 @@ def test_an_interacting_term_is_given_in_each_named_stratum(births):
     ]
 
 
+def test_the_exposure_can_be_shown_alone(births):
+    model = berkson.fit("low ~ age + race + smoke", births)
+    whole, alone = (berkson.table(model, births, True, only=only) for only in (None, ["smoke"]))
+    assert alone.rows == whole.rows[-5:]
+
+
 def test_a_curve_is_shown_by_values_and_its_columns_have_no_ratios(births):
     model = berkson.fit("low ~ rcs(age, 3) + lwt + I(lwt**2)", births)
     expected = model.contrast("age", 26, 23).iloc[0][["odds_ratio", "lower", "upper"]]
@@ -191,6 +197,7 @@ def test_labels_come_from_the_file_unless_others_are_given(births, tmp_path, ext
         ({"digits": -1}, "digits"),
         ({"per": {"agee": 10}}, "'age'"),
         ({"per": {"age": 0}}, "above 0"),
+        ({"only": ["agee"]}, "none of"),
         ({"labels": ["Age"]}, "labels must map"),
         ({"data": read_data("birthwt")[1:]}, "not the data"),
     ],

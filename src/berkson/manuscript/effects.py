@@ -59,6 +59,7 @@ def table(
     labels: Mapping[str, str] | None = None,
     digits: int = 2,
     *,
+    only: Sequence[str] | None = None,
     per: Mapping[str, float] | None = None,
     level: float = 0.95,
     intervals: str | None = None,
@@ -71,6 +72,7 @@ def table(
         crude: Add each predictor's unadjusted effect, on the rows that the model used.
         labels: Words for a column or a "column=level", in place of the file's.
         digits: Decimal places of the ratios.
+        only: The variables to show, such as the exposure. The rest are still adjusted for.
         per: The unit of a number's effect, as in {"age": 10}.
         level: Of the intervals.
         intervals: "wald" or "profile"; the p-values come from the same method.
@@ -80,8 +82,10 @@ def table(
     if crude and source is None:
         raise InputError("Crude effects need the rows, and a model keeps none. Pass the data.")
     words, per = Labels(labels, source), _checked_units(per)
-    listed = {name: list(lines_of(model.design, words, per)) for name, model in named.items()}
+    listed = {name: list(lines_of(model.design, words, per, only)) for name, model in named.items()}
     _check_lines(listed, per)
+    if any(not own for own in listed.values()):
+        raise InputError(f"A model has none of {only!r} among its predictors. Correct only.")
     lines = [line for own in listed.values() for line in own]
     default = "profile" if source is not None and _can_profile(named.values(), lines) else "wald"
 

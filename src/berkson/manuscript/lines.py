@@ -1,7 +1,7 @@
 """The comparisons that a table of effects lists: each predictor's, in each stratum."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -41,10 +41,16 @@ class Line(NamedTuple):
     terms: tuple[str, ...]  # of the model that has only this predictor and its strata
 
 
-def lines_of(design: Design, words: Labels, per: Mapping[str, float]) -> Iterator[Line]:
+def lines_of(
+    design: Design, words: Labels, per: Mapping[str, float], only: Sequence[str] | None
+) -> Iterator[Line]:
+    wanted = {only} if isinstance(only, str) else set(only or design.variables)
     predictors = list(_predictors(design, words, per))
     parts = [own for own, _ in labels.column_parts(design)]
     for predictor in predictors:
+        own = columns_in(predictor.own.expression) if predictor.own else [predictor.name]
+        if wanted.isdisjoint(own):
+            continue
         linked = {f for t in design.terms if predictor.features & {*t.features} for f in t.features}
         partners = [p for p in predictors if p is not predictor and p.features & linked]
         terms = tuple(term.label for term in design.terms if linked.issuperset(term.features))
