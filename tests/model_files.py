@@ -52,6 +52,12 @@ ORDERED = {"ordered": True}
 KINDS = FORMAT_1_KINDS | {
     "few_clusters": ("low ~ age + lwt + race", "birthwt", {"cluster": "smoke"}),
     "pooled": ("diabetes ~ insulin + mass", "pima", {"missing": "multiple", "imputations": 5}),
+    "nested_clusters": ("low ~ age", "birthwt", {"cluster": ["race", "ftv"]}),
+    "survey": (
+        "low ~ age",
+        "birthwt",
+        {"survey": berkson.Survey("lwt", "race", "ftv", domain="age > 15")},
+    ),
     "probit": ("low ~ age + race", "birthwt", {"link": "probit"}),
     "cloglog": ("low ~ age + smoke", "birthwt", {"link": "cloglog", "offset": "lwt_offset"}),
     "probit_firth": ("HG ~ NV + PI + EH", "endometrial", {"link": "probit"}),

@@ -15,8 +15,8 @@ _HOMES = {
     "Model": "model.model",
     "Penalty": "model.penalised",
     "ReadOptions": "tables.reading.options",
-    "Survey": "tables.survey",
     "describe": "manuscript.description",
+    "Survey": "model.survey_design",
     "evaluate": "assess.evaluation",
     "evaluate_risks": "assess.risks",
     "fit": "model.fitting",
@@ -69,10 +69,10 @@ if TYPE_CHECKING:
     from berkson.model.imputation.pooling import pool
     from berkson.model.model import Model, load
     from berkson.model.penalised import Penalty
+    from berkson.model.survey_design import Survey
     from berkson.report_page.page import report
     from berkson.tables.opening import open_source
     from berkson.tables.reading.options import ReadOptions
-    from berkson.tables.survey import Survey
 
 
 def __getattr__(name: str) -> Any:

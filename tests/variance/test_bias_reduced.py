@@ -189,3 +189,15 @@ def test_overdispersion_is_measured_and_named():
     assert not berkson.fit("y ~ x", cells, trials="n", cov="CR2").notices
     cells["y"] = np.random.default_rng(0).binomial(cells.n, 0.4)
     assert not berkson.fit("y ~ x", cells, trials="n").notices
+
+
+@pytest.mark.parametrize("first", [0, 2**60])
+def test_many_whole_numbers_name_clusters_as_their_text_does(first):
+    table = simulated(12_000, 2, 1).assign(g=pd.array(first + np.arange(12_000) // 2, "Int64"))
+    table.loc[:2, "g"] = pd.NA
+    numbers, texts = (
+        berkson.fit("y ~ x1", table.astype({"g": kind}), cluster="g")
+        for kind in ("Int64", "string")
+    )
+    assert numbers.statistics.n_clusters == 5999 and numbers.rows == texts.rows
+    assert_allclose(numbers.conf_int(), texts.conf_int())

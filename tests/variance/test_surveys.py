@@ -79,6 +79,12 @@ def test_the_jackknife_is_near_the_linearisation(formula):
     assert_allclose(replicated(formula).se, fit(formula).se, rtol=0.05)
 
 
+def test_multiple_imputation_keeps_the_design():
+    model = fit("y ~ gappy + kind", options={"missing": "multiple"})
+    assert_allclose(model.se, EXPECTED["whole"]["se"], rtol=0.15)
+    assert (model.wald().df < EXPECTED["whole"]["df"]).all()
+
+
 def test_a_lonely_unit_stops_with_the_remedies_and_the_choice_is_recorded():
     with pytest.raises(InputError, match=r"Stratum '11' has one.*merge.*certainty.*centring"):
         fit(strata="lone")

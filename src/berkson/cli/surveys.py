@@ -7,7 +7,7 @@ from berkson.cli.options import Data, option, split_names
 from berkson.errors import InputError
 
 if TYPE_CHECKING:
-    from berkson.tables.survey import Survey
+    from berkson.model.survey_design import Survey
 
 Strata = Annotated[str | None, option("COLUMN", "A survey's strata.")]
 Psu = Annotated[str | None, option("COLUMN", "A survey's primary sampling units.")]
@@ -33,7 +33,7 @@ def survey_of(
     """None unless some option beside --weights is given."""
     if not (replicates or lonely != "fail" or any(design.values())):
         return None
-    from berkson.tables.survey import Survey
+    from berkson.model.survey_design import Survey
 
     names: list[str] = []
     for text in replicates or ():

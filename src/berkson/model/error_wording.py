@@ -111,7 +111,7 @@ def _few_units(model: Fitted) -> Iterator[str]:
     unit = "row" if count is None else "cluster"
     if len(alone := names[known & np.isnan(df)]):
         yield (
-            f"A single {unit} determines much of {listing(alone)}, so no error can be given. "
+            f"A single {unit} determines much of {listing(list(alone))}, so no error can be given. "
             f"It takes several {unit}s on each side of a comparison."
         )
     if (few := known & (df < FEW_DF)).any():
@@ -121,7 +121,7 @@ def _few_units(model: Fitted) -> Iterator[str]:
             else f"The {count:,} clusters are too few, or too unequal,"
         )
         yield (
-            f"{cause} to say much about {listing(names[few])}: with as few as "
+            f"{cause} to say much about {listing(list(names[few]))}: with as few as "
             f"{df[few].min():.1f} degrees of freedom, intervals are wide and only rough."
         )
 

@@ -36,6 +36,7 @@ from berkson.model.settings import (
     chosen_survey,
 )
 from berkson.model.statistics import aliased_columns, pearson_dispersion, statistics_of
+from berkson.model.survey_design import Survey
 from berkson.model.surveys import survey_covariance
 from berkson.present.cells import printable
 from berkson.progress import working
@@ -48,7 +49,6 @@ from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import Sample, make_sample
 from berkson.tables.streamed_sample import StreamedSample, stream_sample
-from berkson.tables.survey import Survey
 
 
 def fit(

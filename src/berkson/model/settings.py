@@ -6,10 +6,10 @@ from berkson.engine.families import LINKS, Family, family_for
 from berkson.errors import InputError
 from berkson.inference.variance import VARIANCES
 from berkson.model.penalised import Penalty, as_penalty
+from berkson.model.survey_design import Survey
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import Roles
-from berkson.tables.survey import Survey
 
 METHODS = ("auto", "ml", "firth")
 MOST_IMPUTATIONS = 1000

@@ -10,10 +10,10 @@ from berkson.inference.maximum import Maximum, find_maximum
 from berkson.inference.records import SurveyCounts
 from berkson.inference.variance.protocol import Covariance, Units
 from berkson.inference.variance.scores import covariance_of
+from berkson.model.survey_design import Survey, read_design, replicate_weights
 from berkson.progress import track
 from berkson.tables.reading.source import Source
 from berkson.tables.sample import Sample
-from berkson.tables.survey import Survey, read_design, replicate_weights
 
 
 def survey_covariance(
@@ -56,4 +56,4 @@ def _replicate_root(survey: Survey, weights: Array, sample: Sample, maximum: Max
     full = np.where(is_finite, maximum.estimates, 0.0).ravel()
     deviations = np.array(estimates) - (full if survey.mse else np.mean(estimates, axis=0))
     deviations *= np.sqrt(np.reshape(survey.scale, (-1, 1)))
-    return np.ascontiguousarray(np.linalg.qr(deviations, mode="r").T)
+    return np.ascontiguousarray(np.asarray(np.linalg.qr(deviations, mode="r")).T)

@@ -19,7 +19,7 @@ from berkson.inference.variance.protocol import Covariance, Jacobian
 
 MOST_EXACT = 12  # parameters, for which the quartic form has 3,081 numbers
 _MOST_UNSEEN = 0.05  # of a contrast's variance that may lie where the sandwich sees none
-_MOST_PAIRING = 3e8  # multiplications, for the sum over pairs of units in a wide model
+_MOST_PAIRING = 5e7  # multiplications, for the sum over pairs of units in a wide model
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,8 @@ class QuarticSums:
         self._axes, self._directions = axes, unit_rows(axes)
         size = axes.shape[1]
         self._is_wide = size > MOST_EXACT
-        self._can_pair = n_influential * size**2 * min(n_influential, size) < _MOST_PAIRING
+        cost = n_influential * size**2 * min(n_influential, size)
+        self._can_pair = not self._is_wide or cost < _MOST_PAIRING
         width = size if self._is_wide else size * (size + 1) // 2
         self._form, self._by_coefficient = np.zeros((width, width)), np.zeros(len(axes))
         self._pulls = [np.empty((0, size, size))]  # U_g

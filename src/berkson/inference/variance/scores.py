@@ -82,7 +82,7 @@ class RowScores:
             roots = parts[1:].transpose(2, 0, 1)
             return function(Contributions(parts[0].T, roots, lambda by, _: tile.part_of(by)))
 
-        width = basis.size * (1 + len(basis.free_scores))
+        width = basis.size * len(basis.free_scores)
         result: Sum = basis.data.map_sum(lambda chunk: total(map(of_tile, tiles(chunk, width))))
         return result
 

@@ -4,6 +4,9 @@ from functools import reduce
 from itertools import groupby
 from operator import iadd
 
+import numpy as np
+import pyarrow as pa
+
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import Column, Numbers, joined
 from berkson.tables.reading.kinds import judge, read_labelled
@@ -14,6 +17,8 @@ from berkson.tables.reading.values import hashed, read_as
 
 Run = tuple[Cells, Conventions]
 Inferred = tuple[Column, tuple[str, ...]]  # with sentences that follow the column's name
+
+_MANY_CLUSTERS = 5000
 
 
 def merged(runs: list[Run]) -> list[Run]:
@@ -34,6 +39,8 @@ def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
         if isinstance(whole := convert.concatenate(cells), LabelledCodes):
             return read_labelled(whole, conventions, use.categorical)
         return infer([(whole, conventions)], conventions, use)
+    if use.names_clusters and conventions.na is None and (serial := _serial_numbers(cells)):
+        return serial, ()
     numbers = cells if use.categorical else [parsed(*run) for run in runs]
     forms = {form_of(each, conventions) for each in numbers}
     if not needs_texts(forms, use):
@@ -63,3 +70,15 @@ def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
     elif digest is not None:
         column.markers = digest.markers
     return column, remarks
+
+
+def _serial_numbers(runs: list[Cells]) -> Numbers | None:
+    """Many clusters' names, if they are integers: spelling each out would outlast the fit."""
+    if len(runs) > 1 or len(runs[0]) < _MANY_CLUSTERS:
+        return None
+    cells = convert.to_arrow(runs[0])
+    if not pa.types.is_integer(cells.type):
+        return None
+    values = np.asarray(cells, dtype=np.float64)
+    is_exact = not (np.abs(values) >= 2**53).any()
+    return Numbers(values) if is_exact and len(np.unique(values)) >= _MANY_CLUSTERS else None
