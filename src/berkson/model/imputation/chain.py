@@ -30,12 +30,14 @@ def completions(
 ) -> Iterator[Sample]:
     """`count` completed copies of a sample that has no counts.
 
-    Sweeps forget at about the rate of the share of incomplete rows. Enough of them lie between
-    two copies to leave a correlation of `memory`.
+    Sweeps forget at about the rate of the share of incomplete rows, in the outcome's worst class.
+    Enough of them lie between two copies to leave a correlation of `memory`.
     """
     chain = _Chain(sample, family, rng)
-    spacing = int(np.ceil(np.log(memory) / np.log(np.clip(chain.incomplete.mean(), 0.35, 0.9))))
-    for sweep in range(2 + spacing):
+    classes = chain.y.round().astype(np.intp)
+    shares = np.bincount(classes, chain.incomplete) / (np.bincount(classes) + 5)  # a few say little
+    spacing = int(np.ceil(np.log(memory) / np.log(np.clip(shares.max(), 0.35, 0.9))))
+    for sweep in range(2 + 2 * spacing):
         chain.sweep(is_start=sweep < 2)
     for _ in range(count):
         for _ in range(spacing):
