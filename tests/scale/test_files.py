@@ -8,7 +8,7 @@ import berkson
 from berkson import InputError, Penalty, SeparationWarning
 from berkson.assess import streamed
 from berkson.inference import separation
-from berkson.inference.variance import scores
+from berkson.inference.variance import protocol
 from berkson.tables.reading import summary
 
 LITTLE = "20kB"
@@ -85,7 +85,7 @@ def test_codes_keep_every_level_when_only_one_piece_shows_them_to_be_codes(tmp_p
 def test_many_clusters(table, tmp_path, assert_same, monkeypatch, spell):
     """More than can be listed, or summed in one pass, and with names that no float can hold."""
     monkeypatch.setattr(summary, "MOST_TEXTS", 30)
-    monkeypatch.setattr(scores, "_FEWEST_SUMS", 100)
+    monkeypatch.setattr(protocol, "_FEWEST_SUMS", 100)
     table.assign(ward=table.ward.map(spell)).to_parquet(tmp_path / "d.parquet")
     found = berkson.fit(PLAIN, tmp_path / "d.parquet", cluster="ward", memory=LITTLE)
     assert_same(found, berkson.fit(PLAIN, table, cluster="ward"))
