@@ -20,6 +20,7 @@ _HOMES = {
     "evaluate": "assess.evaluation",
     "evaluate_risks": "assess.risks",
     "fit": "model.fitting",
+    "from_coefficients": "model.published",
     "load": "model.model",
     "logistic_path": "estimators.path",
     "open_source": "tables.opening",
@@ -44,6 +45,7 @@ __all__ = [
     "evaluate",
     "evaluate_risks",
     "fit",
+    "from_coefficients",
     "load",
     "logistic_path",
     "open_source",
@@ -69,6 +71,7 @@ if TYPE_CHECKING:
     from berkson.model.imputation.pooling import pool
     from berkson.model.model import Model, load
     from berkson.model.penalised import Penalty
+    from berkson.model.published import from_coefficients
     from berkson.model.survey_design import Survey
     from berkson.report_page.page import report
     from berkson.tables.opening import open_source

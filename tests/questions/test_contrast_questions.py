@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from r_cases import read_data
 
@@ -76,6 +77,12 @@ def test_an_empty_cell_is_blank_and_the_rest_ignore_the_reference():
         assert numbers.iloc[0].isna().all() and numbers.iloc[1:].notna().all(axis=None)
         assert "empty cell" in table.reason.iloc[0]
         assert_allclose(numbers, tables[0][numbers.columns], rtol=1e-7)
+
+
+def test_a_profile_interval_has_the_likelihood_ratio_p(model):
+    row = model.contrast("age", per=10, data=BIRTHS).iloc[0]
+    assert_allclose(row.p, model.term_tests(BIRTHS).p["age"], rtol=1e-6)
+    assert_allclose(np.log(row.upper), 10 * model.conf_int(BIRTHS).upper["age"])
 
 
 def test_firth_takes_interval_and_p_from_the_profile():
@@ -184,3 +191,12 @@ def test_a_penalised_model_has_no_tests():
     for ask in (model.variable_tests, lambda: model.hypothesis("age = 0")):
         with pytest.raises(InputError, match="after a lasso fit"):
             ask()
+
+
+def test_the_curve_passes_through_its_reference():
+    model = berkson.fit(CURVED, BIRTHS)
+    ax = berkson.plot.contrast(model, "lwt", [100, 150], 120, by="smoke", ax=Figure().add_subplot())
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["smoke = 0", "smoke = 1"]
+    low, high = np.exp(R["spline"]["estimate"][:2])
+    assert_allclose(ax.lines[1].get_xydata(), [[100, low], [120, 1], [150, high]], rtol=1e-6)
+    assert ax.get_yscale() == "log" and len(ax.collections) == 2

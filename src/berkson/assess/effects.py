@@ -113,7 +113,7 @@ def leading_variables(effects: Sequence[Effect]) -> list[str]:
 def has_risk_intervals(model: Model) -> bool:
     if model.groups is not None and model.outcome.ordered:
         return False
-    return model.penalty is None and (model.has_joint_covariance or model.settings.cov == "model")
+    return model.has_errors and (model.has_joint_covariance or model.settings.cov == "model")
 
 
 def partial_risks(model: Model, name: str) -> tuple[Sequence[Any], Array, Array, Array]:
@@ -122,6 +122,11 @@ def partial_risks(model: Model, name: str) -> tuple[Sequence[Any], Array, Array,
         raise InputError(
             "A model with strata or absorbed factors has no risk apart from a group, so it has no "
             "partial effects on the risk. Use plot.forest, or fit random effects: (1 | group)."
+        )
+    if not model.nobs:
+        raise InputError(
+            "A published model knows no typical values to hold the other variables at. "
+            "Recalibrate it on data first, or use predict."
         )
     variable, groups = model.design.variable(name), "average" if model.groups else None
     values: Sequence[Any] = variable.levels or [0, 1]

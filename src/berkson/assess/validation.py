@@ -24,6 +24,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.model.model import Model
+from berkson.model.training import require_own_fit
 from berkson.present.records import Block, Column, Estimate, Notice, Table
 from berkson.tables.opening import open_source
 from berkson.tables.sample import Sample, training_sample
@@ -87,6 +88,7 @@ def validate(
     new sets, and a fixed-effect model on new rows of its groups.
     """
     assessment.check_model(model)
+    require_own_fit(model, "A validation")
     thresholds = chosen_thresholds(threshold, costs)
     assessment.check_thresholds(model, thresholds)
     check_whole("seed", seed, 0, 2**64)

@@ -44,8 +44,10 @@ def contrast_frame(
         model = replace(model, estimates=relative, scoring_coef=relative)
     # Stored profile limits are for one level only.
     method = "wald" if model.profile is not None and data is None and level != 0.95 else None
-    found = coefficients(model, data, level, method)
-    each = list(changes(found, np.column_stack([np.zeros(len(rows)), high - low])))
+    found = coefficients(model, data, level, method, tests=True)
+    with np.errstate(invalid="ignore"):
+        differences = np.nan_to_num(high - low, nan=np.nan, posinf=np.nan, neginf=np.nan)
+    each = list(changes(found, np.column_stack([np.zeros(len(rows)), differences])))
 
     kept = [k for k in range(len(model.estimates)) if k != model.outcome.baseline]
     kept = kept if len(model.estimates) > 1 else [0]
@@ -97,10 +99,10 @@ def compared_values(
 
 
 def usual_values(variable: Variable) -> list[Any]:
-    """The levels, or a number's quartiles; its range if those are all one."""
+    """The levels, or a number's quartiles; a wider range if those are all one."""
     if variable.kind != "number":
         return list(variable.levels or (0, 1))
-    if variable.quantiles is None:
+    if variable.quantiles is None or variable.quantiles[0] == variable.quantiles[-1]:
         return [variable.typical, float(variable.typical) + 1]
     low, *quartiles, high = variable.quantiles
     return sorted(set(quartiles if quartiles[0] < quartiles[-1] else (low, high)))

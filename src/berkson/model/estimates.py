@@ -185,7 +185,7 @@ def odds_ratio_label(found: Coefficients) -> str:
 
 
 def with_level(found: Coefficients, heading: str) -> str:
-    return heading if found.model.penalty else f"{heading} ({100 * found.level:g}% CI)"
+    return f"{heading} ({100 * found.level:g}% CI)" if found.model.has_errors else heading
 
 
 class Change(NamedTuple):

@@ -37,7 +37,7 @@ class Fitted(HasRecipe):
     settings: Settings
     recipe: Recipe
     rows: RowAccount
-    method: str  # "ml", "firth", "ridge", "lasso" or "elastic net"
+    method: str  # "ml", "firth", "ridge", "lasso", "elastic net", or "given" with a `derivation`
     estimates: Array  # as reported: NaN if aliased; infinite or NaN if no finite estimate exists
     scoring_coef: Array  # what predictions use; always finite
     covariance_root: Array | None  # (K * (1 + p), r); the covariance is root @ root.T
@@ -56,6 +56,7 @@ class Fitted(HasRecipe):
     refuses_blank_rows: bool = False  # those in which every predictor would be imputed
     groups: GroupResults | None = None  # if the recipe has a grouping
     pooling: Pooling | None = None  # if it combines fits to several imputed tables
+    derivation: tuple[str, ...] = ()  # where the coefficients came from, if not from one fit
 
     @property
     def formula(self) -> str:
@@ -159,9 +160,14 @@ class Fitted(HasRecipe):
         )
 
     @property
+    def has_errors(self) -> bool:
+        """False under a penalty, and if the coefficients were given, recalibrated or shrunk."""
+        return self.covariance_root is not None
+
+    @property
     def tests_by_likelihood(self) -> bool:
         """Whether likelihood ratios and profiles agree with its errors, and so are the default."""
-        return self.settings.cov == "model" and self.pooling is None
+        return self.settings.cov == "model" and self.pooling is None and not self.derivation
 
     def wald(self, level: float = 0.95) -> Contrast:
         """The coefficients, end to end. As in R, they are as if aliased columns were absent."""
@@ -191,12 +197,12 @@ class Fitted(HasRecipe):
 
     @property
     def loglik(self) -> float:
-        """NaN for a pooled model, as are the deviances, criteria and R2."""
-        return math.nan if self.pooling else self.statistics.loglik
+        """NaN for a pooled or derived model, as are the deviances, criteria and R2."""
+        return math.nan if self.pooling or self.derivation else self.statistics.loglik
 
     @property
     def null_loglik(self) -> float:
-        return math.nan if self.pooling else self.statistics.null_loglik
+        return math.nan if self.pooling or self.derivation else self.statistics.null_loglik
 
     @property
     def nobs(self) -> int | float:
@@ -226,14 +232,14 @@ class Fitted(HasRecipe):
 
     @property
     def bic(self) -> float:
-        return self._criterion(math.log(self.nobs))
+        return self._criterion(math.log(self.nobs or 1))
 
     @property
     def pseudo_r2(self) -> dict[str, float]:
         """McFadden's, Cox and Snell's, and Nagelkerke's, with each trial as one observation."""
         totals = self.statistics
-        gain, null = self.loglik - self.null_loglik, totals.null_loglik - totals.log_arrangements
-        size = sum(totals.class_totals)
+        gain, null = self.loglik - self.null_loglik, self.null_loglik - totals.log_arrangements
+        size = sum(totals.class_totals) or math.nan
         with np.errstate(all="ignore"):  # a model file may hold any numbers
             cox_snell, most = -np.expm1([-2 * gain / size, 2 * null / size])
             nagelkerke = float(cox_snell / most)

@@ -132,7 +132,7 @@ def _equations(text: str, names: Sequence[str]) -> Iterator[tuple[str, Array]]:
 def _linear(node: ast.expr, count: int) -> Array:
     match node:
         case ast.Name(name):
-            return np.eye(1, count + 1, int(name[1:]))[0]
+            return np.eye(1, count + 1, int(name[1:])).ravel()
         case ast.Constant(int(value) | float(value)):
             return np.append(np.zeros(count), float(value))
         case ast.UnaryOp(sign, operand):

@@ -205,6 +205,42 @@ class Model(Fitted):
 
         return marginal.marginal_effects(self, data, level, discrete)
 
+    def adjusted_risks(
+        self,
+        data: Any,
+        variable: str,
+        values: Any = None,
+        against: Any = None,
+        by: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+    ) -> "pd.DataFrame":
+        """Standardised risks: the weighted mean over `data`, had every row had each value.
+
+        `data` is the training table or any other population, and its rows count as fixed. There
+        is a row for each subgroup of `by` and each value, `against` first. Columns risk,
+        difference and ratio, each also with _se, _lower and _upper (the ratio's se is of its
+        log), difference_p, ratio_p, and n, the observations that were averaged.
+        """
+        from berkson.model import standardised
+
+        return standardised.adjusted_risks(self, data, variable, values, against, by, level)
+
+    def recalibrate(self, data: Any, slope: bool = True) -> "Model":
+        """A new model whose intercept, and one multiple of all its slopes, are fitted to `data`.
+
+        With `slope=False`, only the intercept is.
+        """
+        from berkson.model import recalibration
+
+        return Model(**vars(recalibration.recalibrate(self, data, slope)))
+
+    def shrink(self, factor: float, data: Any) -> "Model":
+        """A new model with every slope times `factor`, and the intercept fitted to `data`."""
+        from berkson.model import recalibration
+
+        return Model(**vars(recalibration.shrink(self, factor, data)))
+
     def diagnostics(self, data: Any) -> "pd.DataFrame":
         """Fitted values, residuals, leverage and Cook's distance for each row used."""
         from berkson.model import diagnostics
@@ -218,9 +254,9 @@ class Model(Fitted):
         return diagnostics.inflation_table(self)
 
     def __repr__(self) -> str:
-        return printable(
-            f"<berkson.Model by {self.method}, n = {self.nobs:,}. {subject_sentence(self)}>"
-        )
+        origin = " ".join(self.derivation)
+        how = f". {origin}" if origin else f" by {self.method}, n = {self.nobs:,}."
+        return printable(f"<berkson.Model{how} {subject_sentence(self)}>")
 
 
 def load(path: PathLike) -> Model:

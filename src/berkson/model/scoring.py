@@ -225,6 +225,11 @@ def _by_row(values: Array) -> Array:
 
 
 def _interval_level(model: Fitted, interval: Any) -> float:
+    if model.derivation:
+        raise InputError(
+            "Coefficients that were given, recalibrated or shrunk have no standard errors, so "
+            "their probabilities have no intervals. Leave interval out."
+        )
     if model.covariance_root is None:
         raise InputError(
             "A penalised model has no standard errors, so its probabilities have no intervals. "

@@ -45,15 +45,15 @@ def summarise(model: Fitted, data: Any, level: float) -> Document:
     blocks: list[Block] = [
         wording.event_sentence(model),
         *map(Notice, model.notices),
-        wording.rows_sentence(model),
+        *([wording.rows_sentence(model)] if model.nobs else []),
         wording.method_sentence(model, groups.method),
         coefficient_table(found),
         threshold_table(found),
         *groups.tables,
     ]
-    if len(model.names) - model.family.n_thresholds <= MOST_PENALISED_ROWS or model.penalty is None:
+    if len(model.names) - model.family.n_thresholds <= MOST_PENALISED_ROWS or model.has_errors:
         blocks.append(iqr_table(model, found))
-    if data is not None and model.penalty is None:
+    if data is not None and model.has_errors:
         blocks.append(term_tests(model, data, None))
     blocks.append(fit_table(model))
     return Document([block for block in blocks if not isinstance(block, Table) or block.rows])
@@ -61,7 +61,7 @@ def summarise(model: Fitted, data: Any, level: float) -> Document:
 
 def coefficient_table(found: Coefficients) -> Table:
     model = found.model
-    if model.penalty is not None:
+    if not model.has_errors:
         return _penalised_table(model)
     rows, reasons, is_estimable = list[tuple[Any, ...]](), [], model.is_estimable
     places, scale = np.argwhere(model.reported[:, : model.n_columns]).tolist(), model.scale
@@ -151,11 +151,11 @@ def threshold_table(found: Coefficients) -> Table:
         notes.append(f"These are {len(shown)} of {count:,}, at the deciles; model.coef has all.")
     if found.profiled:
         notes.append("Their intervals are Wald's.")
-    if model.penalty is None and not model.has_joint_covariance and model.settings.cov != "model":
+    if model.has_errors and not model.has_joint_covariance and model.settings.cov != "model":
         notes.append("So many thresholds have no robust errors.")
     values = found.values[:, 0, model.n_columns + shown].T.tolist()
     rows = [
-        (names[k - count], Estimate(estimate, lower, upper), se)[: 2 if model.penalty else 3]
+        (names[k - count], Estimate(estimate, lower, upper), se)[: 2 + model.has_errors]
         for k, (estimate, se, _, _, lower, upper) in zip(shown.tolist(), values, strict=True)
     ]
     columns = [
@@ -163,7 +163,7 @@ def threshold_table(found: Coefficients) -> Table:
         Column("estimate", with_level(found, "Cut point")),
         Column("se", "SE"),
     ]
-    return Table("thresholds", "Thresholds", columns[: 2 if model.penalty else 3], rows, notes)
+    return Table("thresholds", "Thresholds", columns[: 2 + model.has_errors], rows, notes)
 
 
 def fit_table(model: Fitted) -> Table:
@@ -211,7 +211,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         "thresholds": names[len(names) - model.family.n_thresholds :],
         "link": model.settings.link,
         "ratio": model.scale.ratio and {"name": model.scale.ratio, "sign": model.scale.sign},
-        "information": None if model.penalty else model.information,
+        "information": model.information if model.has_errors else None,
         "formula": model.formula,
         "method": model.method,
         "nobs": model.nobs,
@@ -223,15 +223,16 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         },
         **({"imputations": model.pooling.imputations} if model.pooling else {}),
         "level": level,
-        "intervals": None if model.penalty else "profile" if found.profiled else "wald",
-        "cov": None if model.penalty else model.settings.cov,
+        "intervals": ("profile" if found.profiled else "wald") if model.has_errors else None,
+        "cov": model.settings.cov if model.has_errors else None,
+        **({"derivation": model.derivation} if model.derivation else {}),
         **errors_content(model),
         "strength": model.penalty and model.penalty.strength,
         "loglik": model.loglik,
         "null_loglik": model.null_loglik,
         "deviance": model.deviance,
         "null_deviance": model.null_deviance,
-        "df_resid": None if model.penalty else model.df_resid,
+        "df_resid": model.df_resid if model.has_errors else None,
         "aic": model.aic,
         "bic": model.bic,
         "pseudo_r2": model.pseudo_r2,
@@ -240,7 +241,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         "notices": model.notices,
         **grouped.describe(model, level).content,
     }
-    if data is not None and model.penalty is None:
+    if data is not None and model.has_errors:
         content["term_tests"] = term_tests(model, data, None).records()
     return {key: json_ready(value) for key, value in content.items()}
 
@@ -296,7 +297,7 @@ def _coefficient_notes(found: Coefficients) -> list[str]:
 
 
 def _overall_test(model: Fitted) -> list[str]:
-    if model.penalty is not None or model.method == "firth":
+    if not model.has_errors or model.method == "firth":
         return []
     name, found = "Wald", wald_test(model, model.is_slope)
     # The null model of absorbed or random effects lacks those too.

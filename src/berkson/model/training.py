@@ -34,7 +34,16 @@ def is_infinite(model: Fitted) -> bool:
     return model.method == "ml" and model.separation is not None
 
 
+def require_own_fit(model: Fitted, purpose: str) -> None:
+    if model.derivation:
+        raise InputError(
+            f"{purpose} cannot be had from coefficients that were given, recalibrated or shrunk. "
+            "Ask the model that berkson.fit returned, or judge this one with berkson.evaluate."
+        )
+
+
 def require_unpenalised(model: Fitted, purpose: str) -> None:
+    require_own_fit(model, purpose)
     if model.penalty is not None:
         raise InputError(
             f"{purpose} would be wrong after a {model.method} fit. Fit without a penalty, or see "

@@ -51,6 +51,8 @@ def subject_sentence(model: Fitted) -> str:
 
 def method_sentence(model: Fitted, how: str = "") -> str:
     """`how` replaces the sentence that names the likelihood."""
+    if model.derivation:
+        return " ".join([*model.derivation, "There are no standard errors for these coefficients."])
     if model.penalty is not None:
         return (
             f"{model.penalty.describe()} Standard errors would be wrong after a penalty, so there "
@@ -116,10 +118,10 @@ def _about_gaps(model: Fitted) -> str:
         how = f" Fits to {pooling.imputations:,} imputed tables are pooled by Rubin's rules."
         imputed = f" Gaps imputed by chained equations, with seed {model.settings.seed}"
         return f"{imputed}: {_tally(rows.imputed)}.{how}" if rows.imputed else how
-    could_pool = model.penalty is None and model.groups is None
+    could_pool = model.has_errors and model.groups is None
     if rows.imputed:
         text = f" Gaps filled with the median or commonest level: {_tally(rows.imputed)}."
-        if model.penalty is None:
+        if model.has_errors:
             text += " The errors treat those values as known, so they are too small."
         return text + " missing='multiple' gives honest ones." * could_pool
     others = dict(rows.left_out)

@@ -9,6 +9,7 @@ from berkson.plot.assessment import (
     stability,
 )
 from berkson.plot.boundary import decision_boundary
+from berkson.plot.contrasts import contrast
 from berkson.plot.descents import cost_history, descent_paths
 from berkson.plot.effects import forest, partial_effect
 from berkson.plot.groups import caterpillar
@@ -19,6 +20,7 @@ __all__ = [
     "calibration",
     "caterpillar",
     "coefficient_path",
+    "contrast",
     "convexity",
     "cost_history",
     "cross_validation",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from berkson.errors import InputError
 from berkson.plot import style
@@ -30,14 +30,14 @@ def contrast(
 ) -> Axes:
     """`Model.contrast` along a number, with a pointwise 95% band and a curve for each stratum.
 
-    By default `values` span the training data, and are set against the median.
+    By default `values` span the middle 95% of the training data, and are set against the median.
     """
     own, scale = model.design.variable(variable), model.scale
     if own.kind != "number":
         raise InputError(f"{variable!r} has levels, so it has no curve. Use plot.forest instead.")
-    if values is None and own.quantiles is None:
-        raise InputError(f"The model does not know the range of {variable!r}. Give values.")
-    if values is None and own.quantiles is not None:
+    if values is None:
+        if own.quantiles is None or own.quantiles[0] == own.quantiles[-1]:
+            raise InputError(f"The model knows no range of {variable!r}. Give values.")
         values = np.linspace(own.quantiles[0], own.quantiles[-1], CURVE_POINTS)
     table = model.contrast(variable, values, against, by, at)
     reference, strata = table["against"].iloc[0], list(range(table.index.nlevels - 1))
@@ -65,10 +65,11 @@ def contrast(
         low, high = ax.get_ylim()
         low, high = max(low, ratios.min() / WIDEST_BAND), min(high, ratios.max() * WIDEST_BAND)
         ax.set_ylim(low, high)
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,)))
+        steps = LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,))
+        ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]) if high / low < 8 else steps)
         ax.yaxis.set_minor_locator(NullLocator())
         ax.yaxis.set_major_formatter("{x:g}")
     title = f"At {table['at'].iloc[0]}" if "at" in table else ""
-    quantity = f"{forest_quantity(scale).capitalize()} against {brief(reference)}"
-    ylabel = quantity + " (95% band)" * bool(has_band)
-    return style.finish(ax, style.plain(title), style.plain(variable), ylabel, bool(strata))
+    ylabel = forest_quantity(scale).capitalize() + " (95% band)" * bool(has_band)
+    xlabel = f"{style.plain(variable)}, against {brief(reference)}"
+    return style.finish(ax, style.plain(title), xlabel, ylabel, bool(strata))

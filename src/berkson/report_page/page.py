@@ -10,6 +10,7 @@ from berkson.assess.evaluation import Evaluation, evaluate
 from berkson.assess.groups import kind_name, recipe_for
 from berkson.assess.validation import validate
 from berkson.model.model import Model
+from berkson.model.training import require_own_fit
 from berkson.output import PathLike, check_extension, check_output, write_text
 from berkson.report_page import (
     about_data,
@@ -45,6 +46,7 @@ def report(
     categorical predictors. `command` is the command line to show in place of Python code.
     """
     check_model(model)
+    require_own_fit(model, "A report")
     source = open_source(data)
     check_output(path, source.paths)
     check_extension(path, "a report")

@@ -23,11 +23,18 @@ class Encoded:
 
 
 def encode(chosen: Selection, design: Design, outcome: Outcome, is_training: bool) -> Encoded:
-    """A row with no finite value of some feature is a fault in training, and otherwise left out."""
     code = outcome.codes if is_training else outcome.ranks
     classes = None if chosen.roles.trials is not None else code(chosen.outcome)
     if classes is not None and not is_training:
         chosen.drop(f"unseen class of {outcome.label}", (classes == -1) & ~chosen.outcome.missing)
+    X, observed = usable_matrix(chosen, design, is_training)
+    return Encoded(
+        chosen, X, chosen.shares() if classes is None else classes[chosen.rows], observed
+    )
+
+
+def usable_matrix(chosen: Selection, design: Design, is_training: bool) -> tuple[Any, Values]:
+    """A row with no finite value of some feature is a fault in training, and otherwise left out."""
     observed = chosen.observed(design.predictors)
     X, unusable = _matrix(design, observed, chosen)
     if unusable:
@@ -40,9 +47,7 @@ def encode(chosen: Selection, design: Design, outcome: Outcome, is_training: boo
                 )
             chosen.drop(f"no value of {label}", bad)
         X, observed = X[chosen.keep[before]], chosen.observed(design.predictors)
-    return Encoded(
-        chosen, X, chosen.shares() if classes is None else classes[chosen.rows], observed
-    )
+    return X, observed
 
 
 def _matrix(design: Design, observed: Values, chosen: Selection) -> tuple[Any, dict[str, Array]]:

@@ -109,7 +109,7 @@ class Sample(HasRecipe):
 
     def with_value(self, name: str, value: Any) -> CodedMatrix:
         """The matrix had every row had this value, or these values, of one variable."""
-        column = np.resize(self.design.variable(name).encode(value), len(self.y))
+        column = np.full(len(self.y), self.design.variable(name).encode(value))
         return self.design.matrix_or_nan({**self.values, name: column}, len(self.y))
 
     def derivative(self, name: str) -> CodedMatrix:

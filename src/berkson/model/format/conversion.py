@@ -94,7 +94,7 @@ def from_file(stored: ModelFile) -> Fitted:
     if (thresholds[1:] < thresholds[:-1]).any():
         raise InputError("the thresholds are out of order")
     root, null_root = stored.covariance_root, stored.covariance_null_root
-    n_root_rows = 0 if stored.penalty else estimates.size
+    n_root_rows = 0 if stored.penalty or stored.derivation else estimates.size
     if len(root or ()) != n_root_rows or (
         null_root is not None and not 0 < len(null_root) == n_root_rows
     ):
@@ -163,11 +163,16 @@ def _check_counts(stored: ModelFile, recipe: Recipe) -> None:
     if sum(map(len, stored.coefficients.values())) != n_coefficients:
         raise InputError("the number of coefficients does not match the terms")
     sizes = totals.nobs, totals.log_arrangements - totals.null_loglik, *totals.class_totals
+    if (stored.method == "given") != bool(stored.derivation):
+        raise InputError("the method does not match the derivation")
+    if stored.derivation and not any(sizes):  # it has seen no rows
+        sizes = (1,)
     if (
         len(totals.class_totals) != outcome.n_classes
         or not all(0 < size < 1e300 for size in sizes)
         or not 0 <= totals.n_parameters <= (1e15 if stored.groups else n_coefficients)
-        or (stored.survey_counts is None) != (not stored.settings.survey or bool(stored.penalty))
+        or (stored.survey_counts is None)
+        != (not (stored.settings.survey and stored.covariance_root))
         or (totals.n_clusters is None and stored.settings.cov == "cluster")
     ):
         raise InputError("the statistics cannot be those of a fit")

@@ -250,7 +250,7 @@ class ModelFile(Stored, frozen=True, kw_only=True):
     checksum: Annotated[str, _about("SHA-256 of the rest of the file in canonical form.")]
     settings: Settings
     event: Annotated[str | None, _about("The second of two classes; null if there are more.")]
-    method: Literal["ml", "firth", "ridge", "lasso", "elastic net"]
+    method: Literal["ml", "firth", "ridge", "lasso", "elastic net", "given"]
     notices: tuple[str, ...] = ()
     coefficients: Annotated[
         Numbers,
@@ -289,6 +289,9 @@ class ModelFile(Stored, frozen=True, kw_only=True):
     refuses_blank_rows: bool = False
     pooling: Pooling | None = None
     groups: Groups | None = None
+    derivation: Annotated[
+        tuple[str, ...], _about("If the method is given: where the coefficients came from.")
+    ] = ()
 
 
 def schema() -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from berkson.errors import InputError
 from berkson.tables.reading.columns import Factor, Kind, label
 from berkson.tables.reading.dates import in_days
 from berkson.tables.reading.markers import text_markers
@@ -25,6 +26,10 @@ _WORDS = re.compile(r"(?i:no\.?)|[^\W\d_]{2}(?:\D| \d+\b)+")
 _LETTERS = re.compile(r"[^\W\d_]+")
 _WITH_COMMA = re.compile(r"(-?[0-9]+),([0-9]+)")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
+# Levels of a published model, whose coefficients do not name every label.
+UNNAMED_LEVEL = "(the unnamed level)"  # stands for one label
+OTHER_LEVELS = "(any other level)"
 
 Codes = NDArray[np.int32]
 
@@ -95,9 +100,20 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
             _same_case([text, *alike]) or (not are_codes and _are_words([text, *alike]))
         ):
             new_codes[code], spellings[text] = positions[alike[0]], alike[0]
+        elif OTHER_LEVELS in positions and not alike:
+            new_codes[code] = positions[OTHER_LEVELS]
+        elif UNNAMED_LEVEL in positions and not alike:
+            new_codes[code], spellings[text] = positions[UNNAMED_LEVEL], UNNAMED_LEVEL
         else:
             hint = f" (the model has {quoted(alike[0])})" if alike else ""
             reasons[code] = f"unseen level {quoted(text)}{hint}"
+    unnamed = [text for text, level in spellings.items() if level == UNNAMED_LEVEL]
+    if len(distinct := [group[0] for group in _by_fold(unnamed).values()]) > 1:
+        raise InputError(
+            f"Beside {quoted(levels[-1])}, the model expects one label that it does not name, and "
+            f"the data have both {quoted(distinct[0])} and {quoted(distinct[1])}. Correct the "
+            "data, or name a predictor's reference level in the formula with C(x, ref='...')."
+        )
     if spellings:
         kind = replace(kind, spellings={**kind.spellings, **spellings})
     return Factor(recode(codes, new_codes), kind, problems_by_row(codes, reasons))

@@ -23,6 +23,7 @@ from berkson.tables.reading.columns import (
     Table,
 )
 from berkson.tables.reading.dates import holds_dates
+from berkson.tables.reading.levels import UNNAMED_LEVEL
 from berkson.tables.reading.options import Conventions, ReadOptions, Use
 from berkson.tables.reading.part import Batch, Cells, Part
 from berkson.tables.reading.runs import Inferred, Run, infer, merged
@@ -238,7 +239,11 @@ class Source:
         columns = {name: read_as(cells[name], kind, conventions) for name, kind in kinds.items()}
         for name, column in columns.items():
             for text, level in column.kind.spellings.items():
-                if text not in kinds[name].spellings:
+                if text in kinds[name].spellings:
+                    continue
+                if level == UNNAMED_LEVEL:
+                    part.note(f"Column {name!r}: took {text!r} as the reference, which is unnamed.")
+                else:
                     part.note(
                         f"Column {name!r} has a variant spelling: read {text!r} as {level!r}."
                     )
