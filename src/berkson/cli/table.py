@@ -29,6 +29,7 @@ def table(
     label: Annotated[
         list[str] | None, option("NAME=WORDS", "Words for a column, or for a level: sex=1=Male.")
     ] = None,
+    only: Annotated[list[str] | None, option("A,B", "Show only these variables.")] = None,
     per: Annotated[list[str] | None, option("NAME=STEP", "The unit of a number's effect.")] = None,
     digits: Annotated[int, option("N", "Decimal places of the ratios.")] = 2,
     level: Level = 0.95,
@@ -45,8 +46,9 @@ def table(
     except ValueError:
         raise InputError(f"--per is {per!r}. Give a name and a number, as in age=10.") from None
     fitted, words = list(map(berkson.load, models)), _pairs("--label", label)
+    names = [name.strip() for text in only or () for name in text.split(",")] or None
     sheet = berkson.table(
-        fitted, data, crude, words, digits, per=steps, level=level, intervals=intervals
+        fitted, data, crude, words, digits, only=names, per=steps, level=level, intervals=intervals
     )
     if output is None:
         print_document(Document([sheet]))
