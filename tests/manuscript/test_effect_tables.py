@@ -164,6 +164,12 @@ def test_a_penalised_model_has_ratios_against_a_baseline_and_no_intervals(births
     assert lines(berkson.table(model))["smoke", "1"] == expected
 
 
+def test_a_published_model_stands_beside_a_fitted_one(births):
+    published = berkson.from_coefficients("low ~ age", {"Intercept": 0.0, "age": np.log(0.9)})
+    rows = lines(berkson.table([published, berkson.fit("low ~ age", births)], births, True))
+    assert rows["age, per 1"][0] == "0.90" and rows["Rows"] == ["", "189", "", "189", ""]
+
+
 def test_separation_never_gives_a_huge_ratio_or_a_p_of_zero(births):
     births["rare"] = ((births.low == 1) & (births.index % 4 == 0)).astype(int)
     limit, firth = (berkson.fit("low ~ rare + age", births, method=m) for m in ("ml", "auto"))

@@ -12,7 +12,7 @@ def coefficient_falls(maximum: Maximum) -> Array:
     """How far the log-likelihood falls with each at 0, shaped like the estimates. Not Firth's."""
     basis, data = maximum.basis, maximum.basis.data
     falls = np.full(maximum.estimates.shape, np.nan)
-    wanted = basis.estimated & (np.arange(falls.shape[1]) < data.n_columns)
+    wanted = basis.estimated & (np.arange(maximum.estimates.shape[1]) < data.n_columns)
     if maximum.likelihood.limit is None and basis.is_complete:
         functions = basis.to_original(np.eye(basis.size))[:, wanted].T
         falls[wanted] = constrained_falls(maximum.likelihood, maximum.top, list(functions[:, None]))

@@ -99,9 +99,10 @@ def table(
     panels: list[Panel] = []
     crudes: list[Panel] = []
     for name, model in named.items():
-        sample = None if source is None else training_sample(model.recipe, source)
+        is_own = source is not None and not model.derivation
+        sample = training_sample(model.recipe, source) if is_own else None
         blank = Panel(name, model, sample, [], {}, [])
-        if crude and source is not None:
+        if crude and source is not None and is_own:
             twin = next((each for each in crudes if _is_alike(each.model, model)), None)
             known = twin.cells if twin else {}
             new = [line for line in listed[name] if line[:2] not in known]
@@ -159,7 +160,7 @@ def _check_lines(listed: Mapping[str, list[Line]], per: Mapping[str, float]) -> 
 def _can_profile(models: Iterable[Fitted], lines: list[Line]) -> bool:
     """Every line, and quickly, so that the whole table has one method."""
     moves = (np.count_nonzero(line.difference) for line in lines if line.difference is not None)
-    return max(moves, default=0) <= 1 and all(
+    return all(count <= 1 for count in moves) and all(
         model.tests_by_likelihood and model.groups is None for model in models
     )
 
@@ -217,14 +218,15 @@ def _cells(
 ) -> tuple[list[str], dict[Key, list[str]], list[str]]:
     """A fit's headings, its cells for each line, and what they need said."""
     is_stored = model.profile is not None and level == 0.95
-    if method is None and model.penalty is None:
+    if method is None:
         # Wald's intervals fail on the separated data that bring Firth's estimate.
         needs_profile = model.method == "firth" and (is_stored or source is not None)
         method = None if needs_profile else default
+    method = method if model.has_errors else None
     found = coefficients(model, None if is_stored else source, level, method, tests=True)
     classes = [k for k in range(len(model.estimates)) if k != model.outcome.baseline]
     classes = classes if len(model.estimates) > 1 else [0]
-    width, heads = 1 if np.isnan(found.values[1]).all() and not model.separation else 2, []
+    width, heads = 1 + model.has_errors, []
     for k in classes:
         against = f"{model.classes[k]} vs {model.classes[model.outcome.baseline]}: "
         heads += [against * (len(model.estimates) > 1) + odds_ratio_label(found), "p"][:width]
@@ -327,6 +329,7 @@ def _grid(panels: list[Panel], lines: list[Line], counts: Mapping[Key, str]) -> 
         size, hits, weighted = sum(totals), totals[-1], each.model.settings.weights is not None
         if each.sample is not None and _uses_all(each.model, each.sample):
             size, hits, weighted = *(own.sum() for own in _sizes(each.sample)), False
-        sizes.append([count_text(size)])
-        events.append([count_text(hits) + " (weighted)" * weighted] * binary)
+        is_known = size > 0 and each.model.nobs > 0  # not for a published model
+        sizes.append([count_text(size)] * is_known)
+        events.append([count_text(hits) + " (weighted)" * weighted] * (binary and is_known))
     return [*grid, row("Rows", "", sizes), *[row("Events", "", events)] * any(is_binary)]

@@ -8,6 +8,7 @@ from berkson.model.estimates import Coefficients
 from berkson.model.fitted import Fitted
 
 FIRTH_MARK, WALD_MARK = "\N{DOUBLE DAGGER}", "\N{DAGGER}"
+CI = "CI, confidence interval."
 CRUDE = "Crude effects are from a model of that predictor alone, fitted to the same rows."
 CRUDE_STRATA = " For a predictor that interacts, that model includes the interaction."
 WALD = f"{WALD_MARK} Combines several coefficients; its interval and p-value are Wald's."
@@ -31,7 +32,7 @@ def outcome_notes(models: Mapping[str, Fitted], words: Labels, same_rows: bool) 
         if outcome.positive is not None and outcome.reason != "successes":
             event = words.level(outcome.label, outcome.positive)
             text = f"Outcome: {words.of(outcome.label)} (event: {event})."
-        parts = [text, model.scale.sentence, "CI, confidence interval." * (model.penalty is None)]
+        parts = [text, model.scale.sentence]
         if rows.n_used < rows.n_read:
             parts.append(f"{rows.n_read - rows.n_used:,} of {rows.n_read:,} rows were left out.")
         if model.pooling is not None:
@@ -47,7 +48,7 @@ def outcome_notes(models: Mapping[str, Fitted], words: Labels, same_rows: bool) 
 def method_notes(models: Mapping[str, Fitted], level: float) -> list[str]:
     said = {
         name: f"{model.penalty.describe()} Penalised effects have no valid intervals."
-        if model.penalty
+        if model.penalty and not model.derivation
         else wording.method_sentence(model, grouped.describe(model, level).method)
         for name, model in models.items()
     }
@@ -57,11 +58,11 @@ def method_notes(models: Mapping[str, Fitted], level: float) -> list[str]:
 def interval_notes(found: Coefficients) -> list[str]:
     model = found.model
     if model.method != "firth":
-        return [wording.interval_sentence(found.profiled)]
+        return [CI, wording.interval_sentence(found.profiled)]
     why = ", as the data are separated" * (model.separation is not None)
     how = "from its profile" if found.profiled else "Wald's"
     name = f"{model.scale.firth} penalised likelihood"
-    return [f"{FIRTH_MARK} By {name}{why}; the interval and p-value are {how}."]
+    return [CI, f"{FIRTH_MARK} By {name}{why}; the interval and p-value are {how}."]
 
 
 def _by_model(said: Mapping[str, str]) -> list[str]:

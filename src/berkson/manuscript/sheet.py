@@ -42,6 +42,7 @@ _LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\N{GREEK SMALL LETTER MU}": r"$\mu$",
 }
 _LONGEST_FLOAT = 45  # rows that fit a page
+_NARROW = 45  # points: a column of p-values
 _PORTRAIT, _LANDSCAPE = 468, 648  # points between the margins
 _PAGE = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><title>{title}</title><style>
@@ -149,13 +150,14 @@ def _latex(sheet: Sheet) -> bytes:
             return " & ".join(map(text, row)) + r" \\"
         return rf"\multicolumn{{{len(row)}}}{{l}}{{{text(row[0])}}} \\"
 
-    stacks = (r"\\".join(map(text, wrap(head, 20))) for head in sheet.grid[0])
+    stacks = (r"\\".join(map(text, wrap(head, 16))) for head in sheet.grid[0])
     head = " & ".join(rf"\shortstack{{{stack}}}" for stack in stacks) + r" \\"
     body, layout = list(map(line, sheet.rows)), "l" + "c" * len(sheet.columns[1:])
     caption, size = rf"\caption{{{text(sheet.title)}}}", r"\footnotesize\setlength\tabcolsep{4pt}"
     notes = rf"\par\smallskip\noindent\parbox{{\linewidth}}{{{text(' '.join(sheet.notes))}}}"
     if len(body) > _LONGEST_FLOAT:
-        lines = [r"% Needs \usepackage{booktabs,longtable}", "{" + size]
+        lines = [r"% Needs \usepackage{array,booktabs,longtable}", "{" + size]
+        layout = _wrapping_layout(_widths(sheet))  # a table that spans pages cannot be scaled
         lines += [rf"\begin{{longtable}}{{{layout}}}", caption + r" \\", r"\toprule", head]
         lines += [r"\midrule\endfirsthead\toprule", head, r"\midrule\endhead", *body]
         lines += [r"\bottomrule", r"\end{longtable}", notes + r"\par}"]
@@ -167,10 +169,22 @@ def _latex(sheet: Sheet) -> bytes:
     return "\n".join([*lines, ""]).encode()
 
 
+def _wrapping_layout(widths: list[float]) -> str:
+    """LaTeX columns: the narrow ones as they come, and the others sharing the rest of the line."""
+    wide = sum(width for width in widths if width > _NARROW)
+    taken = sum(width if width <= _NARROW else 8 for width in widths)
+    rest = rf"\dimexpr\linewidth-{taken:.0f}pt\relax"
+    sides = ["raggedright", *["centering"] * len(widths[1:])]
+    return "".join(
+        rf">{{\{side}\arraybackslash}}p{{{width / wide:.3f}{rest}}}" if width > _NARROW else "c"
+        for side, width in zip(sides, widths, strict=True)
+    )
+
+
 def _widths(sheet: Sheet) -> list[float]:
     """In points, at 9-point Times. Headings and long labels wrap, and numbers do not."""
     sizes = [
-        14 + 4.4 * min(34, max(map(len, [*head.split(), *cells])))
+        14 + 4.4 * min(34, max(6, *map(len, [*head.split(), *cells])))
         for head, *cells in zip(*sheet.grid, strict=True)
     ]
     return [max(min(sizes[0], _PORTRAIT - sum(sizes[1:])), 100), *sizes[1:]]
