@@ -68,3 +68,9 @@ def test_a_model_is_compared_against_another(berkson, pima):
     old, new = (content["metrics"][name]["auc"] for name in ("old.json", "model.json"))
     assert new == pytest.approx(pima["auc"], rel=1e-8)
     assert content["tables"]["comparison"][0]["difference"] == pytest.approx(new - old)
+
+
+def test_fit_reports_on_an_exposure(berkson, pima):
+    options = "--formula", "diabetes ~ age + mass", "--report", "mass.html", "--exposure", "mass"
+    berkson("fit", "train.csv", *options)
+    assert "The association of mass with diabetes" in Path("mass.html").read_text(encoding="utf-8")

@@ -11,6 +11,7 @@ from berkson.assess.views import CutViews, views_of
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.model import estimates
+from berkson.model.labels import typical_stratum
 from berkson.model.model import Model
 from berkson.model.ordinal_scoring import Question
 from berkson.model.scoring import score
@@ -26,6 +27,7 @@ class Effect(NamedTuple):
     compared: tuple[str, ...]  # a value and the one that it is set against; none if per unit
     outcome: str | None  # the class, if the model is multinomial
     change: Estimate  # in the linear predictor
+    stratum: str = ""  # as in " (where race = white)", if the variable interacts
 
     @property
     def strength(self) -> float:
@@ -61,6 +63,7 @@ def effects_of(model: Model) -> list[Effect]:
             *label,
             model.outcome.classes[k] if len(model.estimates) > 1 else None,
             Estimate(*change.logs[k].tolist()),
+            typical_stratum(design, label[0]),
         )
         for k in np.flatnonzero(model.reported.any(axis=1)).tolist()
         for label, change in zip(labels, changes, strict=True)

@@ -72,6 +72,9 @@ def fit(
         Path | None, option("MODEL.json", "Save the model to this file.", "--output", "-o")
     ] = None,
     report: Report = None,
+    exposure: Annotated[
+        str | None, option("COLUMN", "Make --report one on this variable's effect.")
+    ] = None,
     resamples: Annotated[
         int | None, option("N", "The number of bootstrap resamples for --report.")
     ] = None,
@@ -168,7 +171,7 @@ def fit(
     check_extension(report, "a report")
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
     split = {role: name for role, name in (("time", time), ("site", site)) if name is not None}
-    asked |= split | {"groups": groups}
+    asked |= split | {"groups": groups, "exposure": exposure}
     if report is None and (unused := [name for name in asked if asked[name] is not None]):
         raise InputError(f"--{unused[0]} has no effect without --report.")
     if proportional_odds_test and (penalty or not (ordered or order)):
@@ -176,6 +179,7 @@ def fit(
     checks = assessment_options(data, threshold, costs, by) if report else {}
     checks |= {name: asked[name] for name in ("resamples", "groups") if asked[name] is not None}
     checks |= {role: data.resolve(name) for role, name in split.items()}
+    checks |= {"seed": seed} if exposure is None else {"exposure": data.resolve(exposure)}
     tuning = {
         "strength": strength,
         "l1_ratio": l1_ratio,
@@ -236,7 +240,8 @@ def fit(
         validation = None
         if report:
             command = shown_command(context.params)
-            validation = berkson.report(model, data, report, seed=seed, command=command, **checks)
+            shown: Any = berkson.report(model, data, report, command=command, **checks)
+            validation = None if exposure else shown
         tests = []
         if proportional_odds_test:
             from berkson.model.proportional import nominal_tests

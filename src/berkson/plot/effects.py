@@ -100,7 +100,7 @@ def _ratio_axis(ax: Axes, values: Array) -> tuple[float, float]:
 def _forest_label(effect: "Effect") -> str:
     within = "" if effect.outcome is None else f"[{_inline(effect.outcome, 14)}] "
     compared = " vs ".join(_inline(value, 18) for value in effect.compared) or "per unit"
-    return f"{within}{_inline(effect.variable, 28)}: {compared}"
+    return f"{within}{_inline(effect.variable, 28)}: {compared}{_inline(effect.stratum, 64)}"
 
 
 def _inline(name: str, width: int) -> str:

@@ -24,13 +24,13 @@ INDENT = "\N{EM SPACE}"
 
 
 def section(sample: Sample, views: Views, leading: Sequence[str]) -> Section:
-    parts: list[Part] = [_rows_table(sample)]
+    parts: list[Part] = [rows_table(sample)]
     if sample.design.variables:
         parts.append(_predictor_table(sample, views, leading))
     return Section("data", "Data", parts)
 
 
-def _rows_table(sample: Sample) -> Table:
+def rows_table(sample: Sample) -> Table:
     account = sample.account
     reasons = sorted(account.left_out.items(), key=lambda pair: -pair[1])
     filled = sorted(account.imputed.items(), key=lambda pair: -pair[1])

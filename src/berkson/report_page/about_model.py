@@ -43,11 +43,11 @@ def effects_section(
     parts: list[Part] = [wording.method_sentence(model, grouped.describe(model, 0.95).method)]
     if effects:
         parts.append(_forest(model, effects))
-    ratio = f" and {model.scale.ratio}" if model.scale.ratio else ""
-    note = f"Each estimate{ratio} is for one unit of its column."
-    note += _baseline_note(model, "before the colon")
     if coefficients := summary.tables.get("coefficients"):
-        parts.append(shortened(replace(coefficients, notes=[note, *coefficients.notes])))
+        notes = filter(
+            None, [_baseline_note(model, "before the colon").strip(), *coefficients.notes]
+        )
+        parts.append(shortened(replace(coefficients, notes=list(notes))))
     if "thresholds" in summary.tables:
         parts.append(shortened(summary.tables["thresholds"]))
     variables = model.design.variables
@@ -78,7 +78,7 @@ def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
     if model.scale.sentence:
         caption += f" {model.scale.sentence}"
     if any(len(names) > 1 for names in model.design.term_variables.values()):
-        caption += " Where predictors interact, the others are at their median or commonest level."
+        caption += " An effect that depends on other predictors is given at the values named."
     if model.groups is not None:
         same = "in one group" if model.is_within_groups else "whose groups have the same effects"
         caption += f" Each compares rows {same}."

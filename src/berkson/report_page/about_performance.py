@@ -9,6 +9,10 @@ from berkson.plot import assessment as plots
 from berkson.report_page.layout import Figure, Part, Picture, Section
 
 ALONE = (5.2, 3.5)
+_FURTHER_METRICS = (
+    " Observed over expected events should be near 1. The integrated calibration index is the mean "
+    "distance from a risk to the smoothed rate observed at that risk."
+)
 
 
 def sections(result: Assessment) -> list[Section]:
@@ -43,7 +47,7 @@ def sections(result: Assessment) -> list[Section]:
         figures *= plots.has_calibration_curve(result)
     performance: list[Part] = [
         *tables("performance"),
-        _reading_guide(kind),
+        _reading_guide(kind) + _FURTHER_METRICS * ("ici" in result.estimates),
         *tables("sites", "periods", "classes", "cuts"),
         *figures,
         *tables("subgroups"),

@@ -1,6 +1,7 @@
 """The few sentences that a reader in a hurry needs."""
 
 import math
+from collections.abc import Sequence
 
 from berkson import __version__
 from berkson.assess.assessment import Assessment
@@ -17,7 +18,7 @@ from berkson.tables.sample import Sample
 WORRYING_SHARE_LEFT_OUT = 0.1
 
 
-def subtitle(model: Model, result: Assessment) -> str:
+def subtitle(model: Model, result: Assessment | None = None) -> str:
     link = {"logit": "logistic", "cloglog": "complementary log-log"}.get(
         model.settings.link, "probit"
     )
@@ -25,31 +26,30 @@ def subtitle(model: Model, result: Assessment) -> str:
     groups = {"conditional": "conditional ", "absorbed": "fixed-effect ", "mixed": "mixed-effects "}
     kind = f"{groups.get(str(kind_name(model)), '')}{family}{link}".capitalize()
     method = {"ml": "maximum likelihood", "firth": "Firth's method"}.get(model.method, model.method)
-    stage = (
-        "internal validation" if isinstance(result, Validation) else f"evaluation on {result.basis}"
-    )
-    if isinstance(result, Validation) and result.split is not None:
-        stage = f"validation by {result.split.method}"
-    return f"{kind} regression ({method}), with {stage} · Berkson {__version__}"
+    stage = "" if result is None else f", with evaluation on {result.basis}"
+    if isinstance(result, Validation):
+        split = result.split
+        stage = f", with validation by {split.method}" if split else ", with internal validation"
+    return f"{kind} regression ({method}){stage} · Berkson {__version__}"
 
 
 def section(model: Model, sample: Sample, result: Assessment) -> Section:
-    notices = _notices(model, sample, result)
+    worries = notices(model, sample, result.notices)
     parts: list[Part] = [
         f"{_target(model)} {wording.rows_sentence(model).replace('Used', 'Its fit used', 1)}",
         _performance(sample, result),
         _highlights(result),
-        *map(Notice, notices),
+        *map(Notice, worries),
     ]
-    if not notices:
+    if not worries:
         parts.append("The automatic checks raised no warning.")
     return Section("summary", "Summary", parts)
 
 
-def _notices(model: Model, sample: Sample, result: Assessment) -> list[str]:
+def notices(model: Model, sample: Sample, on_performance: Sequence[str]) -> list[str]:
     """The gravest first. Those on how this file was read are left to the section on the data."""
     grave = [notice for notice in wording.notices(model) if notice in model.notices]
-    grave += result.notices
+    grave += on_performance
     lost = 1 - model.rows.n_used / model.rows.n_read
     if lost > WORRYING_SHARE_LEFT_OUT:
         grave.append(

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from berkson.assess.assessment import Assessment, check_model
+from berkson.assess.assessment import check_model
 from berkson.assess.effects import effects_of, leading_variables
 from berkson.assess.evaluation import Evaluation, evaluate
 from berkson.assess.groups import kind_name, recipe_for
 from berkson.assess.validation import validate
+from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.model.training import require_own_fit
 from berkson.output import PathLike, check_extension, check_output, write_text
+from berkson.present.records import Block, Document
 from berkson.report_page import (
     about_data,
     about_groups,
@@ -19,10 +21,12 @@ from berkson.report_page import (
     about_performance,
     opening,
     reproduction,
+    strobe,
 )
-from berkson.report_page.layout import render
+from berkson.report_page.layout import Section, render
 from berkson.tables.opening import open_source
-from berkson.tables.sample import new_sample
+from berkson.tables.reading.source import Source
+from berkson.tables.sample import new_sample, training_sample
 
 AUTOMATIC_SUBGROUPS = 3
 MOST_AUTOMATIC_LEVELS = 6
@@ -33,23 +37,32 @@ def report(
     data: Any,
     path: PathLike,
     *,
+    exposure: str | None = None,
     external: bool = False,
     by: str | Sequence[str] | None = None,
     title: str | None = None,
     command: Sequence[str] | None = None,
     **options: Any,
-) -> Assessment:
+) -> Document:
     """Write one self-contained HTML page on `model`, and return the assessment that it shows.
 
     `data` is the training data and `options` are those of `validate`; or, with `external=True`,
     it is new data and they are those of `evaluate`. Without `by`, the subgroups are those of a few
     categorical predictors. `command` is the command line to show in place of Python code.
+
+    With an `exposure`, the page is on that variable's effect, and its tables are returned. `by`
+    then names the subgroups of the standardised risks.
     """
     check_model(model)
     require_own_fit(model, "A report")
     source = open_source(data)
     check_output(path, source.paths)
     check_extension(path, "a report")
+    own_options = {"exposure": exposure, "external": external or None, "by": by, "title": title}
+    given = options | {name: value for name, value in own_options.items() if value is not None}
+    code = reproduction.section(model, source.paths, command, given)
+    if exposure is not None:
+        return _report_effect(model, source, path, code, **given)
     effects = effects_of(model)
     leading = leading_variables(effects)
     subgroups = _automatic_subgroups(model, leading) if by is None else by
@@ -58,8 +71,6 @@ def report(
     account = result.account if isinstance(result, Evaluation) else model.rows
     sample = replace(sample, account=account) if model.groups else sample
     summary = model.summary()
-    own_options = {"external": external or None, "by": by, "title": title}
-    given = options | {name: value for name, value in own_options.items() if value is not None}
     sections = [
         opening.section(model, sample, result),
         about_data.section(sample, result.predictions.views, leading),
@@ -68,7 +79,7 @@ def report(
         *about_performance.sections(result),
         about_model.diagnostics_section(model, summary, None if external else source, sample),
         about_model.equation_section(model),
-        reproduction.section(model, source.paths, command, given),
+        code,
         reproduction.checklist_section(result, external),
     ]
     kind = "conditional" if kind_name(model) == "conditional" else "prediction"
@@ -76,6 +87,43 @@ def report(
     page = render(heading, opening.subtitle(model, result), [s for s in sections if s.parts])
     write_text(path, page)
     return result
+
+
+def _report_effect(
+    model: Model,
+    source: Source,
+    path: PathLike,
+    code: Section,
+    exposure: str,
+    by: str | Sequence[str] | None = None,
+    title: str | None = None,
+    **others: Any,
+) -> Document:
+    from berkson.report_page import effect_study
+
+    if others:
+        raise InputError(
+            f"{next(iter(others))} is for a report on predictions, and exposure asks for one on an "
+            "effect. Leave out one of the two."
+        )
+    if model.penalty is not None:
+        raise InputError(
+            "A penalty shrinks the exposure's effect, and leaves it no valid interval. Fit without "
+            "one for a report on an effect."
+        )
+    exposure = model.design.variable(exposure).name
+    sample, summary = training_sample(model.recipe, source), model.summary()
+    sample = replace(sample, account=model.rows)
+    sections = [
+        *effect_study.sections(model, source, sample, exposure, by),
+        about_groups.section(model, summary),
+        about_model.diagnostics_section(model, summary, source, sample),
+        code,
+        strobe.section(),
+    ]
+    heading = title or f"The association of {exposure} with {model.outcome.label}"
+    write_text(path, render(heading, opening.subtitle(model), [s for s in sections if s.parts]))
+    return Document([part for s in sections for part in s.parts if isinstance(part, Block)])
 
 
 def _automatic_subgroups(model: Model, leading: Sequence[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """Where the report meets the TRIPOD+AI checklist (Collins and others, BMJ, 2024)."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from berkson.present.records import Column, Table
 
@@ -64,6 +64,10 @@ def tripod_table(is_external: bool, tables: Container[str]) -> Table:
         ("24", "Model updating", NOTHING, "Any recalibration"),
         ("25-27", "Interpretation, limitations, usability", "Automatic warnings", "The discussion"),
     ]
+    return checklist_table("tripod", "TRIPOD+AI items", items)
+
+
+def checklist_table(key: str, title: str, items: Sequence[Sequence[str]]) -> Table:
     columns = [
         Column("item", "Item", "text"),
         Column("topic", "Topic", "text"),
@@ -72,4 +76,4 @@ def tripod_table(is_external: bool, tables: Container[str]) -> Table:
     ]
     rows = [(item.replace("-", "\N{EN DASH}\N{WORD JOINER}"), *rest) for item, *rest in items]
     note = "A guide by topic. The checklist itself has sub-items, and is the authority."
-    return Table("tripod", "TRIPOD+AI items", columns, rows, [note])
+    return Table(key, title, columns, rows, [note])
