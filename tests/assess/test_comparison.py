@@ -86,6 +86,8 @@ def test_shuffled_risks_get_their_models_evaluation(pima):
     risks = models["new"].predict(test)
     result = berkson.evaluate_risks(test["diabetes"], risks.sample(frac=1, random_state=0))
     pd.testing.assert_frame_equal(result.table, berkson.evaluate(models["new"], test).table)
+    backwards = berkson.evaluate_risks(test[["diabetes"]], risks.to_frame()[::-1])
+    pd.testing.assert_frame_equal(backwards.table, result.table)
     events = (test["diabetes"] == "pos")[risks.notna()].sum()
     assert result.estimates["observed_expected"].value == pytest.approx(events / risks.sum())
     assert "111 of 368" in result.notices[0]

@@ -62,8 +62,8 @@ def test_a_legend_of_classes_covers_no_curve_and_no_label(draw):
 def test_the_forest_sets_each_predictor_against_its_reference(model):
     coef, (low, middle, high) = model.coef, FRAME["lwt"].quantile([0.25, 0.5, 0.75])
     expected = {
-        "lwt: 140 vs 110": coef["lwt"] * (high - low),
-        "smoke: 1 vs 0": coef["smoke"] + coef["lwt:smoke"] * middle,
+        "lwt: 140 vs 110 (where smoke = 0)": coef["lwt"] * (high - low),
+        "smoke: 1 vs 0 (where lwt = 121)": coef["smoke"] + coef["lwt:smoke"] * middle,
         "race: other vs black": coef["race[T.other]"],
         "race: white vs black": coef["race[T.white]"],
     }

@@ -98,7 +98,7 @@ def _check_outcomes(predictions: Mapping[str, Predictions]) -> None:
 def _shared_role(predictions: Mapping[str, Predictions], role: str) -> Any:
     """The counts, weights or clusters describe the rows, so one model's serve for all."""
 
-    def form(values: Array) -> Array:
+    def form(values: Array) -> Any:
         if role != "clusters":
             return values / values[0]
         _, firsts, codes = np.unique(values, return_index=True, return_inverse=True)

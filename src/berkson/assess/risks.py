@@ -62,11 +62,12 @@ def evaluate_risks(
     """
     thresholds = chosen_thresholds(threshold, costs)
     several = comparison.named(risks) if isinstance(risks, Mapping) else {"": risks}
-    table, index = {"outcome": _vector("outcomes", outcomes)}, None
+    table, index = {"outcome": _vector("outcomes", outcomes)}, None  # the first labels seen
     vectors = {f"risks[{name!r}]" if name else "risks": own for name, own in several.items()}
     roles = {"weights": weights, "cluster": cluster, "by": by}
     for name, given in [("outcome", outcomes), *vectors.items(), *roles.items()]:
         if given is not None or name not in roles:
+            given = given.squeeze(axis=1) if isinstance(given, pd.DataFrame) else given
             index = given.index if index is None and isinstance(given, pd.Series) else index
             table[name] = _matched(name, given, index, len(table["outcome"]))
     values = [_checked_risks(name, table.pop(name), index) for name in vectors]
@@ -125,7 +126,7 @@ def _matched(name: str, given: Any, index: Any, n_rows: int) -> "pd.Series[Any]"
 
 
 def _checked_risks(name: str, given: "pd.Series[Any]", index: Any) -> Array:
-    risks = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
+    risks: Array = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
     if (wrong := given.notna().to_numpy() & ~((risks >= 0) & (risks <= 1))).any():
         row = int(wrong.argmax())
         raise InputError(

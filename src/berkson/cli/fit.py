@@ -240,7 +240,7 @@ def fit(
         validation = None
         if report:
             command = shown_command(context.params)
-            shown: Any = berkson.report(model, data, report, command=command, **checks)
+            shown = berkson.report(model, data, report, command=command, **checks)
             validation = None if exposure else shown
         tests = []
         if proportional_odds_test:

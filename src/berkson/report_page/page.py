@@ -43,7 +43,7 @@ def report(
     title: str | None = None,
     command: Sequence[str] | None = None,
     **options: Any,
-) -> Document:
+) -> Any:
     """Write one self-contained HTML page on `model`, and return the assessment that it shows.
 
     `data` is the training data and `options` are those of `validate`; or, with `external=True`,
@@ -59,7 +59,9 @@ def report(
     check_output(path, source.paths)
     check_extension(path, "a report")
     own_options = {"exposure": exposure, "external": external or None, "by": by, "title": title}
-    given = options | {name: value for name, value in own_options.items() if value is not None}
+    given: dict[str, Any] = options | {
+        name: value for name, value in own_options.items() if value is not None
+    }
     code = reproduction.section(model, source.paths, command, given)
     if exposure is not None:
         return _report_effect(model, source, path, code, **given)
