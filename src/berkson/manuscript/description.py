@@ -48,7 +48,7 @@ def describe(
             raise InputError(f"{role} must be the name of a column, not a {type(name).__name__}.")
         roles[role] = name and source.resolve(name)
     by, weights = roles.values()
-    chosen, coded = ([x] if isinstance(x, str) else x for x in (columns, categorical))
+    chosen, coded = ([x] if isinstance(x, str) else x or () for x in (columns, categorical))
     names = [n for n in map(source.resolve, chosen or source.names) if n not in (by, weights)]
     seen = source.inspect(names, coded).columns
     many = [n for n in names if isinstance(own := seen[n], Factor) and _is_unfit(own)]

@@ -171,6 +171,7 @@ def _latex(sheet: Sheet) -> bytes:
 
 def _wrapping_layout(widths: list[float]) -> str:
     """LaTeX columns: the narrow ones as they come, and the others sharing the rest of the line."""
+    widths = [max(widths[0], 0.4 * sum(widths[1:])), *widths[1:]]
     wide = sum(width for width in widths if width > _NARROW)
     taken = sum(width if width <= _NARROW else 8 for width in widths)
     rest = rf"\dimexpr\linewidth-{taken:.0f}pt\relax"

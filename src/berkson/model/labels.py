@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ def column_parts(design: Design) -> Iterator[tuple[Parts, tuple[str, ...]]]:
     """What each column is the product of, and those of its factors that have no reference."""
     features = {feature.label: feature for feature in design.features}
     for part in (part for term in design.terms for part in term.products):
-        choices: dict[str, list[str] | range] = {}
+        choices: dict[str, Sequence[str | int]] = {}
         for label in sorted(part.features, key=lambda label: features[label].reference is None):
             feature = features[label]
             left_out = None if label in part.all_levels else feature.reference
