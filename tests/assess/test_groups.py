@@ -64,10 +64,10 @@ def test_a_conditional_model_is_judged_within_sets():
             pairs += list((score[y, None] > score[~y]).ravel())
             tops.append(y[score.argmax()])
     table = berkson.evaluate(model, new).table
-    line = berkson.fit("y ~ score + strata(g)", new, cov="HC0")
+    line = berkson.fit("y ~ score + strata(g)", new, cluster="g", cov="cluster")
     expected = [np.mean(pairs), np.mean(tops), np.mean(losses), line.coef["score"]]
     assert table.estimate.tolist() == pytest.approx(expected)
-    assert table.se["log_loss"] == pytest.approx(np.std(losses) / len(losses) ** 0.5)
+    assert table.se["log_loss"] == pytest.approx(np.std(losses, ddof=1) / len(losses) ** 0.5)
     assert table.se["calibration_slope"] == pytest.approx(line.se["score"])
 
 
@@ -77,9 +77,9 @@ def test_counted_sets_are_so_many_sets():
     full = pairs.loc[pairs.index.repeat(pairs.n)]
     full = full.assign(g=full.g * 100 + full.groupby(level=0).cumcount())
     short, long = berkson.fit(MATCHED, pairs, counts="n"), berkson.fit(MATCHED, full)
-    pd.testing.assert_frame_equal(
-        berkson.evaluate(short, pairs).table, berkson.evaluate(long, full).table
-    )
+    found, expected = berkson.evaluate(short, pairs).table, berkson.evaluate(long, full).table
+    assert found.estimate.tolist() == pytest.approx(expected.estimate)
+    assert found.se.tolist() == pytest.approx(expected.se * (77 / 78) ** 0.5)
     ends = [
         berkson.validate(*each, 60).table.iloc[0, 2:] for each in ((short, pairs), (long, full))
     ]
@@ -189,3 +189,16 @@ def test_completely_separated_sets_get_no_shares():
     assert model.predict(data, reasons=True).reason.str.contains("not estimable").all()
     with pytest.raises(berkson.InputError, match="separated"):
         berkson.validate(model, data)
+
+
+def test_one_set_gives_no_interval():
+    one = DATA.assign(g=1)
+    table = berkson.evaluate(berkson.fit(MATCHED, one), one).table
+    assert table.estimate.notna().all() and table.se.isna().all()
+
+
+def test_a_bootstrap_that_often_fails_gives_way_to_folds():
+    data = clinics(60, 4, sd=0.0)
+    data["rare"] = data.index.isin([*data.index[data.y == 1][::30], data.index[data.y == 0][5]])
+    result = berkson.validate(berkson.fit("y ~ x + rare + strata(g)", data), data, 30)
+    assert result.method == "cross-validation" and "could not be fitted" in result.explanation

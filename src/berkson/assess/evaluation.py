@@ -152,7 +152,7 @@ def _scope(model: Model, predictions: Predictions, groups: str | None) -> list[s
         None: "A known group has its own effect, and a new one the risk averaged over groups.",
         "average": "Every risk is averaged over groups.",
         "typical": "Every risk is for a group whose effects are 0.",
-    }[groups]
+    }[groups or (None if model.groups and model.groups.factors[0].effects else "average")]
     if n_groups := predictions.cases.n_clusters:
         return [f"{risks} The intervals treat the {n_groups:,} groups as the independent units."]
     return [f"{risks} The intervals treat the rows as independent, so are for these groups only."]

@@ -8,7 +8,7 @@ import numpy as np
 from berkson.assess.absent import average_levels
 from berkson.assess.assessment import cases_of
 from berkson.assess.cases import Predictions
-from berkson.assess.groups import constant_sets, grouped_scores, is_nested, kind_name
+from berkson.assess.groups import constant_sets, grouped_scores, kind_name
 from berkson.assess.refitting import FEWEST_CELLS_FOR_THREADS, Refits, failure_cause
 from berkson.assess.views import views_of
 from berkson.engine.arrays import Array
@@ -16,7 +16,7 @@ from berkson.errors import ConvergenceError, InputError
 from berkson.model.fitted import Fitted
 from berkson.model.group_results import FactorResults, GroupEffects, GroupResults
 from berkson.model.grouped.kinds import kind_of
-from berkson.tables.groups import GroupNames, Groups
+from berkson.tables.groups import GroupNames, Groups, is_nested
 from berkson.tables.sample import Sample
 
 # A refit's cost, in ordinary ones of the same size.
@@ -102,17 +102,18 @@ class GroupRefitter:
         cases, n_rows = self.cases, len(self.sample.y)
         individuals = np.bincount(cases.rows, counts, n_rows)
         rows, y = np.flatnonzero(individuals), self.sample.y
-        frequencies = individuals
+        frequencies: Array = individuals
         if self.sample.trials is not None:
-            y = np.bincount(cases.rows, counts * cases.labels, n_rows)
-            y /= np.maximum(individuals, 1e-300)
+            events = np.bincount(cases.rows, counts * cases.labels, n_rows)
+            y = events / np.maximum(individuals, 1e-300)
             frequencies = individuals / np.maximum(self.sample.trials, 1)
         elif len(np.unique(y[rows])) < self.model.outcome.n_classes:
             raise InputError("The resample lacks a class of the outcome.")
         sample = self.sample.relearnt(frequencies)
         drawn = self._drawn(replace(sample, y=y), rows, individuals)
         found: Any = kind_of(self.model).maximise(drawn, self._settings, self._start)
-        refit, shifts = self._scorer(drawn, found), 0.0
+        refit = self._scorer(drawn, found)
+        shifts: Array | float = 0.0
         if self.kind == "mixed":
             if found.separation is not None and self.model.separation is None:
                 raise InputError("The resample is separated.")

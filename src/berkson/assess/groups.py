@@ -14,7 +14,7 @@ from berkson.model.grouped.kinds import kind_of
 from berkson.model.grouped.protocol import Rows
 from berkson.model.linear import linear_scores
 from berkson.model.ordinal_scoring import Question
-from berkson.tables.groups import Groups
+from berkson.tables.groups import Groups, is_nested
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import HasRecipe, Recipe
 from berkson.tables.sample import Sample
@@ -31,7 +31,7 @@ class GroupedScores(NamedTuple):
 
 def kind_name(subject: HasRecipe) -> str | None:
     """One of "conditional", "absorbed" and "mixed", or None for an ordinary model."""
-    return subject.recipe.grouping and subject.recipe.grouping.kind
+    return None if subject.recipe.grouping is None else subject.recipe.grouping.kind
 
 
 def recipe_for(model: Fitted, source: Source) -> Recipe:
@@ -79,13 +79,6 @@ def constant_sets(sample: Sample) -> dict[str, Array]:
     }
 
 
-def is_nested(inner: Array, outer: Array) -> bool:
-    """Whether each group of the codes `inner` lies in one group of `outer`."""
-    parent = np.empty(inner.max() + 1, outer.dtype)
-    parent[inner] = outer
-    return bool(np.array_equal(parent[inner], outer))
-
-
 def leading_factor(sample: Sample) -> int | None:
     """The term whose groups are the independent units: of the outermost, that with the most."""
     sizes = {k: len(each.names) for k, each in enumerate(sample.groups)}
@@ -126,6 +119,7 @@ def independent_units(sample: Sample) -> Array | None:
     if sample.clusters is not None or kind_name(sample) in (None, "absorbed"):
         return sample.clusters
     if kind_name(sample) == "conditional":
-        return None  # one case carries each set's influence, and its count is the set's
+        # One case carries each set's influence, so that a count makes independent copies of it.
+        return sample.groups[0].codes if sample.counts is None else None
     factor = leading_factor(sample)
     return None if factor is None else sample.groups[factor].codes

@@ -24,6 +24,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 PROGRESS_STEPS = 10
+WORRYING_FAILURES = 0.05
 LEAST_VARIANCE = 0.2  # of the median refit's; one that is all but constant has no slope
 
 
@@ -38,6 +39,10 @@ class Tally:
     @property
     def failed(self) -> int:
         return self.failures.total()
+
+    @property
+    def is_worrying(self) -> bool:
+        return self.failed > WORRYING_FAILURES * self.attempted
 
 
 @dataclass(frozen=True)

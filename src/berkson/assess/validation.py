@@ -1,12 +1,12 @@
 """How well a model should do on new data, estimated by refitting it to resamples of its own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from berkson.assess import advice, assessment, schemes
+from berkson.assess import advice, assessment, schemes, validation_notices
 from berkson.assess.assessment import Assessment
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import chosen_thresholds
@@ -28,9 +28,6 @@ from berkson.model.training import require_own_fit
 from berkson.present.records import Block, Column, Estimate, Notice, Table
 from berkson.tables.opening import open_source
 from berkson.tables.sample import Sample, training_sample
-
-WORRYING_FAILURES = 0.05
-NOTABLE_UNSCORED = 0.005
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,6 +118,15 @@ def validate(
         for_folds, for_bootstrap = np.random.default_rng(seed).spawn(2)
         folded = schemes.cross_validate(refitter, plan, for_folds, split)
         resampled = schemes.bootstrap(resampler, resampler.own, plan, for_bootstrap)
+        if (
+            grouped
+            and method == "auto"
+            and resampled.tally.is_worrying
+            and not (plan.reason or split)
+        ):
+            # Those that fail are the most overfitted, and a fold is far less often separated.
+            reason = "too many of its resamples could not be fitted"
+            plan = replace(plan, method="cross-validation", reason=reason)
         # Rounded, or an intercept of 1e-16 would put the whole frame in scientific notation.
         apparent = {key: round(value, 13) + 0.0 for key, value in point_values(own).items()}
         held_out = folded.held_out
@@ -151,10 +157,10 @@ def validate(
 
     tally = resampled.tally if plan.method == "bootstrap" else folded.tally
     notices = [
-        *_performance_worries(model, held_out, cases, estimates, split),
-        *_worries(problem, plan, tally, tables),
-        *_separated_resamples(model, tally),
-        *_held_out_worries(folded, split),
+        *validation_notices.on_performance(model, held_out, cases, estimates, split),
+        *validation_notices.on_size_and_failures(problem, plan, tally, tables),
+        *validation_notices.on_separation(model, tally),
+        *validation_notices.on_folds(folded, split),
     ]
     blocks: list[Block] = [
         f"Validation of the model for {assessment.describe_outcome(model, cases)}.",
@@ -325,66 +331,3 @@ def _resampling_table(
     if model.groups is not None:  # nothing rescues its separated resamples
         columns, rows = columns[:-1], [row[:-1] for row in rows]
     return Table("resampling", "Resampling", columns, rows, [f"Seed {seed}.{failures}"])
-
-
-def _performance_worries(
-    model: Model,
-    held_out: Predictions,
-    cases: Cases,
-    estimates: Mapping[str, Estimate],
-    split: Split | None,
-) -> Iterator[str]:
-    if split is None:
-        is_clustered = cases.clusters is not None and held_out.views.kind != "conditional"
-        difference = "cluster" if is_clustered else None
-        yield from advice.performance_worries(model, held_out.views, estimates, difference)
-        return
-    share = split.training_share(cases)
-    yield from advice.performance_worries(model, held_out.views, estimates, split.method, share)
-    yield from advice.worst_fold(held_out, split.column, split.names)
-
-
-def _separated_resamples(model: Model, tally: schemes.Tally) -> Iterator[str]:
-    if not model.family.has_firth and tally.rescued > WORRYING_FAILURES * tally.attempted:
-        yield (
-            f"{tally.rescued:,} of {tally.attempted:,} resamples were separated, and were fitted "
-            "with a weak ridge penalty. Without one the model may do worse than these figures say: "
-            "fit it with penalty='ridge'."
-        )
-
-
-def _held_out_worries(folded: schemes.CrossValidation, split: Split | None) -> Iterator[str]:
-    if (
-        split is None
-        and folded.held_out.folds_are_clusters
-        and folded.held_out.views.kind != "conditional"
-    ):
-        yield "Each fold is one group, so the corrected ranking is of cases within a group."
-    if (share := folded.unscored) > NOTABLE_UNSCORED:
-        yield (
-            f"{share:.0%} of the held-out observations got no prediction, because the other rows "
-            "did not determine one, as in a group whose outcome did not vary among them. The "
-            "corrected figures are for the rest."
-        )
-
-
-def _worries(
-    problem: Problem, plan: Plan, tally: schemes.Tally, tables: Sequence[Table]
-) -> Iterator[str]:
-    if plan.method == "bootstrap" and (reason := problem.against_bootstrap()):
-        yield f"The bootstrap's figures are too hopeful when {reason}. Use cross-validation."
-    if problem.rarest_class < 2:
-        yield "A class has a single observation, so how well it is predicted cannot be validated."
-    if tally.failed > WORRYING_FAILURES * tally.attempted:
-        yield (
-            f"{tally.failed:,} of {tally.attempted:,} resamples could not be fitted and were left "
-            "out, so the corrected figures may be too hopeful."
-        )
-    for table in tables:
-        if table.key == "sample_size":
-            needed, available = (size for _, size in table.rows[-2:])
-            if available < needed:
-                yield (
-                    f"The sample is small for this model: Riley's criteria ask for {needed:,} "
-                    f"observations, and there are {available:,.0f}."
-                )

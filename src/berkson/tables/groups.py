@@ -1,5 +1,6 @@
 """Reading the names of groups, of which there may be millions, and knowing them again."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.source import Source
 
 GroupColumns = Mapping[str, Factor]
+_ENDS_IN_ZERO = re.compile(r"\d+\.0*[1-9]\d*0")  # class 3.10 is not class 3.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,13 @@ def groups_of(columns: Sequence[Factor], rows: Array | slice = slice(None)) -> G
     return Groups(codes, GroupNames(tuple(labels)))
 
 
+def is_nested(inner: Array, outer: Array) -> bool:
+    """Whether each group of the codes `inner` lies in one group of `outer`."""
+    parent = np.empty(inner.max() + 1, outer.dtype)
+    parent[inner] = outer
+    return bool(np.array_equal(parent[inner], outer))
+
+
 def read_groups(source: Source, names: Sequence[str]) -> tuple[dict[str, Factor], list[str]]:
     """These columns as labels, whatever they hold and whatever other use they have; and notices."""
     if names:
@@ -88,6 +97,15 @@ def read_groups(source: Source, names: Sequence[str]) -> tuple[dict[str, Factor]
         "commoner one only in case, spacing or a full stop, and each was read as that group."
         for name, column in columns.items()
         if column.kind.spellings
+    ]
+    notices += [
+        f"Column {name!r} has labels that differ only in a last 0, as 3.1 and 3.10 do, and they "
+        "were read as different groups. If they are one, write them alike."
+        for name, column in columns.items()
+        if "." in "".join(column.levels)
+        and not {*column.levels}.isdisjoint(
+            map(label, filter(_ENDS_IN_ZERO.fullmatch, column.levels))
+        )
     ]
     return columns, notices
 
@@ -154,7 +172,9 @@ def _without_variants(column: Factor) -> Factor:
 
 def _labels(texts: Sequence[str]) -> Sequence[str]:
     joined = "".join(texts)
-    return texts if joined.isascii() and joined.isalnum() else list(map(label, texts))
+    if joined.isascii() and joined.isalnum():
+        return texts
+    return [text if _ENDS_IN_ZERO.fullmatch(text) else label(text) for text in texts]
 
 
 def _may_have_variants(levels: Sequence[str]) -> bool:

@@ -78,7 +78,7 @@ class TermFit:
     def correlation_interval(self, level: float = 0.95) -> Array:
         """(k, k, 2): Wald's interval for Fisher's z."""
         reach = critical_value(level) * self.correlation_se[..., None]
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", invalid="ignore"):
             return np.asarray(np.tanh(np.arctanh(self.correlation)[..., None] + reach * [-1, 1]))
 
     def row_variances(self, columns: Array | None) -> Array:

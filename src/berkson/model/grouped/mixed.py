@@ -1,7 +1,9 @@
 """y ~ x + (1 + x | clinic): normal random effects, by maximum likelihood."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from berkson.model.grouped import mixed_scoring, variances
 from berkson.model.grouped.protocol import Held
 from berkson.model.settings import Settings
 from berkson.model.wording import separating_columns
+from berkson.tables.groups import Groups, is_nested
 from berkson.tables.wording import listing
 
 if TYPE_CHECKING:
@@ -104,10 +107,10 @@ def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:
         refuses_blank_rows=sample.design.imputes,
         groups=GroupResults(factors, found.points, ordinary, laplace),
     )
-    return replace(model, notices=tuple(dict.fromkeys(_notices(model, found))))
+    return replace(model, notices=tuple(dict.fromkeys(_notices(model, found, sample.groups))))
 
 
-def _notices(model: Fitted, found: MixedFit) -> list[str]:
+def _notices(model: Fitted, found: MixedFit, groups: Sequence[Groups]) -> list[str]:
     notices = []
     for term, own in zip(model.group_terms, found.terms, strict=True):
         names = term.effect_names(model.design)
@@ -132,9 +135,20 @@ def _notices(model: Fitted, found: MixedFit) -> list[str]:
                 f"With only {own.n_groups} groups of {term.name!r}, their variance is poorly "
                 "known, and errors of terms that differ only between them may be too small."
             )
+    for (i, first), (j, second) in combinations(enumerate(model.group_terms), 2):
+        shared = {*first.effect_names(model.design)} & {*second.effect_names(model.design)}
+        if shared and _are_alike(groups[i], groups[j]):
+            notices.append(
+                f"{first.name!r} and {second.name!r} form the same groups, so only the sum of "
+                "their variances is estimated, and its split is arbitrary. Drop one of the terms."
+            )
     if not found.settled:
         notices.append(
             f"The quadrature had not settled at {found.points} points, as the variance is very "
             "large, so the estimates are approximate."
         )
     return notices
+
+
+def _are_alike(one: Groups, other: Groups) -> bool:
+    return len(one.names) == len(other.names) and is_nested(one.codes, other.codes)
