@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import blas, solve_triangular
 
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
@@ -182,7 +182,7 @@ def least_squares_lasso(
 ) -> tuple[Array, float]:
     """The move that minimises |residual + matrix @ move|^2 / 2 + l1 @ |start + move| in bounds.
 
-    Also returns the decrease. It is `active_set`'s method, with a new QR factorisation each round.
+    Also returns the decrease. It is `active_set`'s method, on a QR factorisation that is updated.
     """
     size, lengths = len(start), np.linalg.norm(matrix, axis=0)
     matrix = np.vstack([matrix, np.diag(_DAMPING * lengths + 1e-150)])
@@ -190,31 +190,57 @@ def least_squares_lasso(
     sign = np.where(start < 0, -1.0, 1.0)
     free = ((start != 0) | (l1 == 0)) & (lower < start) & (start < upper)
     barred = np.zeros(size, bool)
+    # Q' [matrix, residual], which is triangular in the free columns when they are in `order`.
+    order, rotated = np.flatnonzero(free), np.empty((size + 1, size + 1))
+    ranked = np.concatenate([order, np.flatnonzero(~free), [size]])
+    rotated[:, ranked] = np.linalg.qr(np.column_stack([matrix, residual])[:, ranked], "r")
+    matrix, residual = rotated[:, :-1], rotated[:, -1]
     for _ in range(10 * size + 10):
-        coef, (q, r) = start + move, np.linalg.qr(matrix[:, free])
-        tilt = solve_triangular(r, (sign * l1)[free], trans="T", check_finite=False)
-        pull, step = q.T @ residual + tilt, np.zeros(size)
-        step[free] = -solve_triangular(r, pull, check_finite=False)
+        coef, count = start + move, len(order)
+        r = matrix[:count, order]
+        tilt = solve_triangular(r, (sign * l1)[order], trans="T", check_finite=False)
+        pull, step = residual[:count] + tilt, np.zeros(size)
+        step[order] = -solve_triangular(r, pull, check_finite=False)
         edge = np.where(step > 0, upper, lower)
         edge[(l1 > 0) & (sign * step < 0) & (sign * edge < 0)] = 0.0
         room = np.where(step != 0, (edge - coef) / np.where(step != 0, step, 1.0), np.inf)
         length = min(max(room[j := np.argmin(room)], 0.0), 1.0)
-        move, residual = move + length * step, residual - length * (q @ pull)
+        move += length * step
+        residual[:count] -= length * pull
         decrease += float(pull @ pull) * length * (1 - length / 2)
         if length < 1:
             # One that is sent back at once was freed by rounding error, and would cycle.
             move[j], free[j], barred[j] = edge[j] - start[j], False, length == 0
+            order = _without(rotated, order, int(j))
             continue
         # The held columns are made orthogonal to the free ones first, or their slopes would cancel.
-        coef, along = start + move, q.T @ matrix
-        apart = matrix - q @ along
-        slope = (residual - q @ (q.T @ residual)) @ apart - tilt @ along
+        coef, along, apart = start + move, matrix[:count], matrix[count:]
+        slope = residual[count:] @ apart - tilt @ along
         way = np.where(slope + l1 * np.sign(coef) < 0, 1.0, -1.0)
         sign = np.where(free, sign, np.where(coef == 0, way, np.sign(coef)))
         can_move = ~free & ~barred & np.where(way > 0, coef < upper, coef > lower)
         gain = can_move * (-way * (slope + sign * l1) - 1e-11 * l1)
-        gain /= np.linalg.norm(apart, axis=0) + 1e-150
+        gain /= np.sqrt(np.einsum("ij,ij->j", apart, apart)) + 1e-150
         if not gain.max() > 0:
             break
-        free[np.argmax(gain)] = True
+        j = np.argmax(gain)
+        free[j], order = True, np.append(order, j)
+        _reflect(rotated[count:], int(j))
     return move, decrease
+
+
+def _reflect(rows: Array, column: int) -> None:
+    """A Householder reflection of `rows`, which leaves only the first with anything in `column`."""
+    normal = rows[:, column].copy()
+    normal[0] += math.copysign(blas.dnrm2(normal), normal[0])
+    normal /= blas.dnrm2(normal)
+    blas.dger(-2.0, normal @ rows, normal, a=rows.T, overwrite_a=True)
+    rows[1:, column] = 0.0
+
+
+def _without(rotated: Array, order: Array, column: int) -> Array:
+    """The `order` less a column, with `rotated` made triangular again."""
+    slot, order = int(np.argmax(order == column)), order[order != column]
+    for row in range(slot, len(order)):
+        _reflect(rotated[row : row + 2], order[row])
+    return order
