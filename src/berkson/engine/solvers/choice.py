@@ -183,7 +183,6 @@ def solve_proximal(
     exists: bool = False,
 ) -> Iterator[Solution]:
     """The solutions for `unit`, which has an L1 part or bounds, times each strength."""
-    from berkson.engine.solvers.profiled import fit_profiled
     from berkson.engine.solvers.working_set import ProximalProblem
 
     if any(strengths) and not all(strengths):  # the aliased columns differ at strength 0
@@ -203,6 +202,8 @@ def solve_proximal(
         batched = solve_batched(data, terms, strengths, goal)
     left = [strength for strength, found in zip(strengths, batched, strict=True) if not found]
     if whitening is not None:
+        from berkson.engine.solvers.profiled import fit_profiled
+
         solutions = fit_profiled(whitening, terms, aliased, left, start, goal)
     elif left:
         guess = _guess(objective, unit * left[0], start, max_iter)

@@ -8,6 +8,7 @@ from berkson.engine.solvers.escalation import Escalating
 from berkson.engine.solvers.newton import Newton
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.preconditioners import ClassBlocks, Diagonal
+from berkson.engine.tiers import COORDINATES
 
 
 def smooth_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRule:
@@ -32,7 +33,7 @@ def smooth_rule(objective: Objective, unpenalised: bool, exact: bool) -> StepRul
     return factored()
 
 
-def proximal_rule(objective: Objective, support: int, by_coordinates: bool) -> StepRule:
+def proximal_rule(objective: Objective, support: int, suits_coordinates: bool) -> StepRule:
     """For an L1 penalty or bounds, with about `support` columns in the model."""
     from berkson.engine.solvers.classwise import ClasswiseNewtonCG
     from berkson.engine.solvers.coordinates import CoordinateNewton
@@ -40,19 +41,20 @@ def proximal_rule(objective: Objective, support: int, by_coordinates: bool) -> S
 
     data, one_pass = objective.data, objective.pass_cost
     size, is_sparse = data.n_scores * data.n_columns, data.cost.is_sparse
-    columns = min(data.n_columns, max(2 * support, data.n_columns // 4))
+    columns = min(data.n_columns, max(2 * support, data.n_columns // (2 if is_sparse else 4)))
     # A ridge part lets in more coefficients. Updating their factor costs several factorisations.
     free = min(size, max(2 * support if objective.l2.any() else support, size // 4))
     price = costs.hessian(objective, 1.0, columns) + 5 * cholesky_cost(free)
     affordable = (costs.ACTIVE_SET_SPARSE if is_sparse else costs.ACTIVE_SET_DENSE) * one_pass
-    by_coordinates &= is_sparse
-    trifle = costs.NEGLIGIBLE * (1 if by_coordinates else 10 * data.n_scores)
+    suits_coordinates &= is_sparse
+    trifle = costs.NEGLIGIBLE * (1 if suits_coordinates else 10 * data.n_scores)
     fits = size <= costs.LARGEST_ACTIVE_SET
     if fits and price < max(affordable, trifle):
         return ProximalNewton(objective)
     blocks_fit = data.n_scores * data.n_columns**2 <= 2 * costs.LARGEST_ACTIVE_SET**2
     if data.n_scores > 1 and blocks_fit and not is_sparse:
         return ClasswiseNewtonCG(objective)
+    by_coordinates = suits_coordinates and COORDINATES.repay()
     iterative = (CoordinateNewton if by_coordinates else OrthantNewtonCG)(objective)
     if not fits:
         return iterative

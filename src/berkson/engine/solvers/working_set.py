@@ -183,7 +183,7 @@ class _WorkingSet:
     ) -> Iterator[_Fit]:
         objective = self._objective
         by_coordinates = self._suits_coordinates and COORDINATES.repay()
-        rule = proximal_rule(objective, support, by_coordinates)
+        rule = proximal_rule(objective, support, self._suits_coordinates)
         waits = self._suits_coordinates and self._data.cost.is_sparse and not by_coordinates
         if waits and rule.guesses_gap:
             rule = coordinates.UntilCompiled(objective, rule)
