@@ -5,6 +5,7 @@ from itertools import starmap
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import daxpy, saxpy
 
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset, part
@@ -16,6 +17,7 @@ from berkson.engine.penalty import PenaltyArrays
 from berkson.errors import InputError
 
 _CERTAIN = 750.0  # log-odds beyond which the smaller probability is 0 in float64
+_MANY_SLOPES = 2000
 
 
 class NotFinite(InputError):
@@ -38,6 +40,12 @@ def inner(first: Array, second: Array) -> float:
     return float(first.ravel("F").dot(second.ravel("F")))
 
 
+def add_scaled(target: Array, factor: float, other: Array) -> None:
+    """target += factor * other, in one sweep. `target` is column-major."""
+    axpy = daxpy if target.dtype == np.float64 else saxpy
+    axpy(other.ravel("F"), target.reshape(-1, order="F", copy=False), a=factor)
+
+
 class Objective:
     """Loss plus penalty. Coefficients marked `fixed` keep their values."""
 
@@ -53,6 +61,7 @@ class Objective:
         self.passes = 0
         self.damping = 0.0  # extra multiples of the ridge in products with the Hessian
         self._cast_l2: tuple[Array | None, Array] = None, l2
+        self._even: tuple[Array | None, float] = None, 0.0
         per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + data.cost.loss * data.n_scores
         self.pass_cost = data.n_rows * per_row + data.cost.call
 
@@ -71,11 +80,16 @@ class Objective:
     def evaluate(self, coef: Array, previous: Point | None = None) -> Point:
         self.passes += 1
         sums = self.data.map_sum(_evaluate, coef, None if previous is None else previous.coef)
-        pull = self.l2 * coef
-        value = sums.loss + 0.5 * inner(pull, coef)
+        if ridge := self._even_ridge():
+            pull, slopes = np.asfortranarray(sums.gradient), coef[:, 1:]
+            value = sums.loss + 0.5 * ridge * inner(slopes, slopes)
+            add_scaled(pull[:, 1:], ridge, slopes)
+        else:
+            pull = self.l2 * coef
+            value = sums.loss + 0.5 * inner(pull, coef)
+            pull += sums.gradient
         if self.terms is not None:
             value += float(np.abs(coef).dot(self.terms.l1).sum())
-        pull += sums.gradient
         if self.fixed is not None:
             pull[self.fixed] = 0.0
         return Point(coef, sums.loss, value, pull, sums.movement)
@@ -114,11 +128,20 @@ class Objective:
         self.passes += 1
         product = self.data.map_sum(_hessian_times, coef, direction)
         product = np.asfortranarray(product, direction.dtype)
-        ridge = self._l2_as(direction.dtype) * direction
-        product += ridge * (1 + self.damping) if self.damping else ridge
+        if ridge := self._even_ridge():
+            add_scaled(product[:, 1:], ridge * (1 + self.damping), direction[:, 1:])
+        else:
+            add_scaled(product, 1 + self.damping, self._l2_as(direction.dtype) * direction)
         if self.fixed is not None:
             product[self.fixed] = 0.0
         return product
+
+    def _even_ridge(self) -> float:
+        """Its one value for all of many slopes, which spares an array in each pass; or else 0."""
+        if self._even[0] is not self.l2:
+            is_even = len(self.l2) > _MANY_SLOPES and not (self.l2[0] or np.ptp(self.l2[1:]))
+            self._even = self.l2, float(self.l2[1]) if is_even else 0.0
+        return self._even[1]
 
     def _l2_as(self, dtype: Any) -> Array:
         if self._cast_l2[0] is not self.l2 or self._cast_l2[1].dtype != dtype:

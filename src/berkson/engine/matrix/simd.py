@@ -6,6 +6,7 @@ neither read nor written.
 """
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir  # Numba's own dependency
@@ -74,11 +75,27 @@ def store(_: Any, matrix: Any, row: Any, start: Any, lanes: Any) -> Any:
 
 @_operation
 def plus_scaled(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
-    """total + factor * lanes"""
+    """total + factor * lanes, where `factor` is a number or lanes"""
 
     def combine(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        scale = _repeated(builder, context.cast(builder, args[1], factor, total.dtype))
+        scale = args[1]
+        if not isinstance(factor, Lanes):
+            scale = _repeated(builder, context.cast(builder, scale, factor, total.dtype))
         product = builder.fmul(scale, args[2], flags=["contract"])
         return builder.fadd(args[0], product, flags=["contract"])
 
     return total(total, factor, total), combine
+
+
+@_operation
+def times(_: Any, first: Any, second: Any) -> Any:
+    return first(first, first), lambda context, builder, signature, args: builder.fmul(*args)
+
+
+@_operation
+def added_up(_: Any, lanes: Any) -> Any:
+    def add(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        numbers = [builder.extract_element(args[0], _INT(lane)) for lane in range(WIDTH)]
+        return reduce(partial(builder.fadd, flags=["reassoc", "nsz"]), numbers)
+
+    return lanes.dtype(lanes), add

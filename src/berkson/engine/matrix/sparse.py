@@ -16,6 +16,11 @@ _TILE_ROWS = 65_536
 _SORTED_ROWS = 1024
 
 
+def _sums(*shape: int) -> Array:
+    """Zeros to add to. A fresh page of `np.zeros` would fault when read, and again when written."""
+    return np.full(shape, 0.0)
+
+
 class SparseBlock(CsrBlock):
     def _kernels(self, per_entry: float) -> Any:
         """None while SciPy's routine, which takes `per_entry` nanoseconds longer, is to be used."""
@@ -51,7 +56,7 @@ class SparseBlock(CsrBlock):
     def transposed_times(self, values: Array) -> Array:
         if not (kernels := self._kernels(0.3 * len(values))):
             return super().transposed_times(values)
-        result = np.zeros((self.n_columns, len(values)))
+        result = _sums(self.n_columns, len(values))
         result[0] = np.einsum("ki->k", values)  # sum() is slow on a few column-major rows
         by_row = np.ascontiguousarray(values.T)
         if len(values) == 1:
@@ -95,7 +100,7 @@ class SparseBlock(CsrBlock):
     def margins(self, weights: Array) -> tuple[Array, Array]:
         if not (kernels := self._kernels(1.0)):
             return super().transposed_times(weights), super().column_squares(weights)
-        sums, squares = np.zeros((2, self.n_columns, len(weights)))
+        sums, squares = _sums(2, self.n_columns, len(weights))
         sums[0] = squares[0] = weights.sum(axis=1)
         kernels.margins(*self._csr, np.ascontiguousarray(weights.T), sums[1:], squares[1:])
         return sums.T, squares.T
@@ -104,7 +109,7 @@ class SparseBlock(CsrBlock):
         share = len(weights) / max(1, self.n_rows)
         if not (kernels := self._kernels(share * self._per_row * (0.7 if self._is_coded else 3))):
             return super().gram(weights, rows, float32)
-        half = np.zeros((self.n_columns, self.n_columns))
+        half = _sums(self.n_columns, self.n_columns)
         chosen = np.arange(self.n_rows) if rows is None else rows
         kernels.half_gram(*self._csr, chosen, np.ascontiguousarray(weights), half)
         result: Array = half + half.T

@@ -9,7 +9,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
-from berkson.engine.matrix.simd import WIDTH, load, plus_scaled, store
+from berkson.engine.matrix.simd import WIDTH, added_up, load, plus_scaled, store, times
 
 
 @kernel
@@ -77,12 +77,15 @@ def margins(
     """Weighted sums of the values and of their squares: weights (rows, K), results (columns, K)."""
     n_scores = weights.shape[1]
     for row in range(len(weights)):
+        if n_scores == 1:
+            weight = weights[row, 0]
+            for entry in range(indptr[row], indptr[row + 1]):
+                column, x = indices[entry], np.float64(data[entry])
+                sums[column, 0] += weight * x
+                squares[column, 0] += weight * x * x
+            continue
         for entry in range(indptr[row], indptr[row + 1]):
             column, x = indices[entry], np.float64(data[entry])
-            if n_scores == 1:
-                sums[column, 0] += weights[row, 0] * x
-                squares[column, 0] += weights[row, 0] * x * x
-                continue
             for k in range(0, n_scores, WIDTH):
                 own = load(weights, row, k)
                 store(sums, column, k, plus_scaled(load(sums, column, k), x, own))
@@ -165,6 +168,41 @@ def softmax_hessian_times(
             for k in range(0, n_scores, WIDTH):
                 store(out, 0, k, plus_scaled(load(out, 0, k), 1.0, load(scores, i, k)))
             _scatter(data, indices, indptr[top + i], indptr[top + i + 1], scores, i, out_slopes)
+
+
+@kernel
+def scale_centred(
+    residual: Array, means: Array, inverse: Array, share: float, small: Array, out: Array
+) -> None:
+    """`Diagonal.apply` in one sweep, on (columns, K). Takes `share` of each row's sum from it.
+
+    The rows of `small` come as minus the intercepts' residuals, zeros and ones.
+    """
+    n_scores = out.shape[1]
+    if n_scores == 1:
+        shift, moved = small[0, 0], small[1, 0]
+        for j in range(len(out)):
+            out[j, 0] = (residual[j, 0] + shift * means[j, 0]) * inverse[j, 0]
+            moved += means[j, 0] * out[j, 0]
+        out[0, 0] -= moved
+        return
+    for k in range(0, n_scores, WIDTH):
+        shifts, moves = load(small, 0, k), load(small, 1, k)
+        for j in range(len(out)):
+            mean = load(means, j, k)
+            own = times(plus_scaled(load(residual, j, k), shifts, mean), load(inverse, j, k))
+            moves = plus_scaled(moves, mean, own)
+            store(out, j, k, own)
+        store(out, 0, k, plus_scaled(load(out, 0, k), -1.0, moves))
+    # Reading a row stalls if one within a register's span of it has just been written.
+    apart = WIDTH // n_scores + 1
+    for first in range(apart if share else 0):
+        for j in range(first, len(out), apart):
+            whole = 0.0
+            for k in range(0, n_scores, WIDTH):
+                whole += added_up(load(out, j, k))
+            for k in range(0, n_scores, WIDTH):
+                store(out, j, k, plus_scaled(load(out, j, k), -share * whole, load(small, 2, k)))
 
 
 @kernel

@@ -27,22 +27,28 @@ def duality_gap(objective: Objective, point: Point, enough: float) -> float | No
         )
         ranked = ranked[np.argsort(-gains[ranked])]
         ranked = ranked[: most - np.count_nonzero(l2 == 0)]
-        gains[ranked] = 0.0
+        largest, gains[ranked] = gains[ranked], 0.0
         if (left := gains.sum()) > enough:
             return float(left)
-        ranked = ranked[_gains(point.coef, point.gradient, l2, terms)[ranked] > enough / 4 / most]
+        ranked = ranked[largest > enough / 4 / most]
     else:
         ranked = np.zeros(0, np.intp)
     columns = np.union1d(np.flatnonzero(l2 == 0), ranked)
     step = _newton_step(objective, point, columns)
-    pushed = objective.hessian_times(point.coef, step) - l2 * step
-    gains = _gains(point.coef, point.gradient + pushed, l2, terms)
+    gradient, moves, l2_there = (
+        objective.hessian_times(point.coef, step),
+        step[:, columns],
+        l2[columns],
+    )
+    gradient[:, columns] -= l2_there * moves
+    energy = inner(moves, gradient[:, columns])
+    gradient += point.gradient
     # Without a ridge, only an L1 penalty or a bound can leave a coefficient something to gain.
-    unridged = step * (l2 == 0)
-    rest = -inner(point.gradient + pushed, unridged)
+    unridged, start = moves * (l2_there == 0), point.coef[:, columns]
+    rest = -inner(gradient[:, columns], unridged)
     if terms is not None:
-        rest += float(np.sum(terms.l1 * (np.abs(point.coef) - np.abs(point.coef + unridged))))
-    return 0.5 * inner(step, pushed) + float(gains.sum()) + max(rest, 0.0)
+        rest += float(np.sum(terms.l1[columns] * (np.abs(start) - np.abs(start + unridged))))
+    return 0.5 * energy + float(_gains(point.coef, gradient, l2, terms).sum()) + max(rest, 0.0)
 
 
 def _gains(coef: Array, gradient: Array, l2: Array, terms: PenaltyArrays | None) -> Array:
@@ -60,7 +66,7 @@ def _gains(coef: Array, gradient: Array, l2: Array, terms: PenaltyArrays | None)
 
 
 def _newton_step(objective: Objective, point: Point, columns: Array) -> Array:
-    n_scores, step = len(point.coef), np.zeros_like(point.coef)
+    n_scores, step = len(point.coef), np.zeros(point.coef.shape, order="F")
     hessian = objective.loss_hessian(point.coef, columns=columns)
     gradient, l2 = point.gradient[:, columns].ravel(), np.tile(objective.l2[columns], n_scores)
     hessian.flat[:: len(hessian) + 1] *= 1 + 1e-13  # moving all the classes alike changes nothing

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
-from scipy.linalg.blas import daxpy, saxpy
 
 from berkson.engine.arrays import Array
-from berkson.engine.objective import Objective, Point, inner
+from berkson.engine.objective import Objective, Point, add_scaled, inner
 from berkson.engine.solvers import costs
 from berkson.engine.solvers.damping import Damping
 from berkson.engine.solvers.driver import StepRule
@@ -59,11 +58,11 @@ class NewtonCG(StepRule):
         """`room` bounds the step: there is no use in refining one that will be clipped."""
         objective = self._objective
         if self._least and not exact and self._movement < AT_REST:
-            direction = self._guide(-point.gradient)
-            gap = -0.5 * inner(point.gradient, direction) / self._least
+            residual, scale = self._unit_residual(point)
+            gap = 0.5 * scale**2 * inner(residual, self._guide(residual)) / self._least
             gap *= math.exp(self._movement) * (1 if room is None else 2)  # faces change
             if gap <= target:
-                return Step(np.zeros_like(direction), 0.0, gap, False)
+                return Step(np.zeros(residual.shape, order="F"), 0.0, gap, False)
         # Tiny gains with no target: the step must resolve a far row whose curvature is nearly gone.
         careful = exact or (not target and self._progress < 1e-6)
         if self._refreshed_at is None or (
@@ -79,6 +78,9 @@ class NewtonCG(StepRule):
         forcing = 1e-6 if careful else min(0.3, max(math.sqrt(self._progress), 1e-4))
         self._found, self._broke_down, passes = math.inf, False, objective.passes
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
+        if room is None and inner(point.gradient, direction) > 0:  # rounding has turned it uphill
+            direction, self._broke_down = self._guide(-point.gradient), True
+            decrease = -0.5 * inner(point.gradient, direction)
         if self._found < math.inf:
             # A short run has not yet met the flattest directions that a longer one did.
             self._least = min(self._found, 2 * self._least or math.inf)
@@ -92,6 +94,11 @@ class NewtonCG(StepRule):
             self._preconditioner, self._refreshed_at = SupportPairs(self._objective), None
             self.name = f"Newton-CG with a {SupportPairs.name} preconditioner"
 
+    def _unit_residual(self, point: Point) -> tuple[Array, float]:
+        """Scaled to length 1, so that float32 can hold it however near the optimum is."""
+        scale = math.sqrt(inner(point.gradient, point.gradient)) or 1.0
+        return self._narrow(point.gradient, -1 / scale), scale
+
     def _narrow(self, vector: Array, factor: float) -> Array:
         dtype = np.float64 if self._distrusts else self._preconditioner.diagonal.dtype
         out = np.empty(vector.shape, dtype, order="F")
@@ -99,16 +106,16 @@ class NewtonCG(StepRule):
         return out
 
     def _guide(self, residual: Array) -> Array:
-        return self._objective.project(np.asfortranarray(self._preconditioner.apply(residual)))
+        guided = np.asfortranarray(self._preconditioner.apply(residual))
+        is_projected = isinstance(self._preconditioner, Diagonal)
+        return guided if is_projected else self._objective.project(guided)
 
     def _solve(
         self, point: Point, forcing: float, enough: float, room: tuple[Array, Array] | None
     ) -> tuple[Array, float]:
         """An approximate Newton step, and the decrease that the quadratic model promises for it."""
         objective = self._objective
-        # Scaled to length 1, so that float32 can hold it however near the optimum is.
-        scale = math.sqrt(inner(point.gradient, point.gradient)) or 1.0
-        residual = self._narrow(point.gradient, -1 / scale)
+        residual, scale = self._unit_residual(point)
         if room is not None:
             room = self._narrow(room[0], 1 / scale), self._narrow(room[1], 1 / scale)
         run = _Run(np.zeros_like(residual), residual, forcing, enough / scale**2, room)
@@ -140,12 +147,12 @@ class NewtonCG(StepRule):
                 # Rounding has swamped the Hessian. No step at all would pass for convergence.
                 self._broke_down = True
                 if not run.products:
-                    _add(run.step, 1.0, search)
+                    add_scaled(run.step, 1.0, search)
                     run.decrease = 0.5 * size
                 break
             lengths.append(size / curvature)
-            _add(run.step, lengths[-1], search)
-            _add(run.residual, -lengths[-1], product)
+            add_scaled(run.step, lengths[-1], search)
+            add_scaled(run.residual, -lengths[-1], product)
             gain = 0.5 * lengths[-1] * size
             run.decrease, run.products = run.decrease + gain, run.products + 1
             guided = self._guide(run.residual)
@@ -161,7 +168,7 @@ class NewtonCG(StepRule):
             settled = run.products * gain <= run.forcing * run.decrease
             if settled or 0.5 * size <= run.enough * self._least:
                 break
-            _add(guided, ratios[-1], search)
+            add_scaled(guided, ratios[-1], search)
             search = guided
         if lengths and np.isfinite(ratios).all():
             self._found = min(
@@ -181,12 +188,6 @@ class _Run:
     room: tuple[Array, Array] | None
     decrease: float = 0.0
     products: int = 0
-
-
-def _add(target: Array, factor: float, other: Array) -> None:
-    """target += factor * other, in one sweep. `target` is column-major."""
-    axpy = daxpy if target.dtype == np.float64 else saxpy
-    axpy(other.ravel("F"), target.reshape(-1, order="F", copy=False), a=factor)
 
 
 def _least_ritz_value(lengths: Array, ratios: Array) -> float:

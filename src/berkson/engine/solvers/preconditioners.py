@@ -8,9 +8,10 @@ from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky, cholesky_cost, solve_packed
 from berkson.engine.objective import Objective
 from berkson.engine.solvers.sampling import Sampling
+from berkson.engine.tiers import SPARSE
 
 # The full diagonal is a poor guide on text, where many columns are nearly copies of each other.
-_DIAGONAL_SHARE = 0.3
+_DIAGONAL_SHARE = 0.5
 _ROWS_PER_COLUMN = 4  # twice as many saved no passes on images or embeddings
 _LARGEST_IN_FLOAT32 = 1e12  # of a Hessian's entries
 
@@ -57,16 +58,24 @@ class Diagonal:
         self._inverse: Array = np.asfortranarray(np.reciprocal(scale, out=scale), dtype)
 
     def apply(self, residual: Array) -> Array:
-        means, to_centre = self._means, -residual[:, 0]
+        """The result is also projected, as by `Objective.project`."""
+        objective, means, to_centre = self._objective, self._means, -residual[:, 0]
+        is_plain = objective.fixed is None and residual.dtype == means.dtype
+        if is_plain and objective.data.cost.is_sparse and (kernels := SPARSE.worth(means.size)):
+            small, out = np.ones((3, len(means)), means.dtype), np.empty_like(means.T)
+            small[0], small[1], share = to_centre, 0.0, objective.sums_to_zero / len(means)
+            by_column = np.ascontiguousarray(residual.T), means.T, self._inverse.T
+            kernels.scale_centred(*by_column, share, small, out)
+            return out.T
         # NumPy's loops crawl down columns this short, so BLAS is faster even at K times the work.
         few = 1 < len(means) <= 10
         result: Array = (means.T @ np.diag(to_centre)).T if few else means * to_centre[:, None]
         result += residual
         result *= self._inverse
-        if self._objective.fixed is not None:
-            result[self._objective.fixed] = 0.0
+        if objective.fixed is not None:
+            result[objective.fixed] = 0.0
         result[:, 0] -= np.diag(means @ result.T) if few else np.einsum("kj,kj->k", means, result)
-        return result
+        return objective.project(np.asfortranarray(result))
 
 
 class ClassBlocks:
