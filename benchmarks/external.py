@@ -94,13 +94,14 @@ def r_call(
     answer: str = "NULL",
     arrays: Mapping[str, Any] | None = None,
     decode: Callable[[Any], Any] = np.asarray,
+    rscript: str = "Rscript",
 ) -> Callable[[], Timed]:
     """A call that runs `timed` in R. `arrays` become R variables; `answer` is a numeric vector."""
     folder = new_folder()
     loads = [f"{name} <- {_to_r(array, folder / name)}" for name, array in (arrays or {}).items()]
     script = _R_SERVER.format(setup="\n".join([*loads, setup]), timed=timed, answer=answer)
     (folder / "server.R").write_text(script)
-    return served_call(["Rscript", "server.R"], folder, decode)
+    return served_call([rscript, "server.R"], folder, decode)
 
 
 def _to_r(array: Any, path: Path) -> str:

@@ -13,11 +13,12 @@ from benchmarks.needs import CACHE
 
 _PACKAGES = (
     *("berkson", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex"),
-    *("glum", "skglm", "statsmodels", "firthmodels", "adelie"),
+    *("glum", "skglm", "statsmodels", "firthmodels", "adelie", "mixedlm", "gpboost", "xlogit"),
 )
 _R_VERSIONS = (
     "cat(paste('R', getRversion()));"
-    "for (name in c('glmnet', 'rms', 'fixest')) if (nzchar(system.file(package=name)))"
+    "for (name in c('glmnet', 'rms', 'fixest', 'glmmTMB', 'survival', 'mice',"
+    "'marginaleffects')) if (nzchar(system.file(package=name)))"
     "cat(',', name, format(packageVersion(name)))"
 )
 

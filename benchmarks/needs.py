@@ -28,15 +28,18 @@ def need_file(path: str, debian_package: str) -> Path:
     return Path(path)
 
 
-def need_r(library: str, debian_package: str) -> None:
-    probe = ["Rscript", "-e", f"find.package('{library}')"]
-    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
+def need_r(library: str, debian_package: str) -> str:
+    """The Rscript of the library's own environment in the cache folder, or else the path's."""
+    rscript = shutil.which(CACHE / library / "bin" / "Rscript") or shutil.which("Rscript")
+    probe = ["-e", f"find.package('{library}')"]
+    if not rscript or subprocess.run([rscript, *probe], capture_output=True).returncode:
         raise Missing(f"apt-get install {debian_package}")
+    return str(rscript)
 
 
 def need_environment(package: str) -> Path:
     """The Python of a virtual environment for a peer whose pins conflict with Berkson's."""
     folder = CACHE / package
     if not (folder / "bin" / "python").exists():
-        raise Missing(f"python -m venv {folder} && {folder}/bin/pip install {package}")
+        raise Missing(f"python -m venv {folder} && {folder}/bin/pip install {package} pandas")
     return folder / "bin" / "python"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.data import cached
+from benchmarks.data import cached, flights_table
 from benchmarks.needs import need_module
 
 
@@ -37,3 +37,15 @@ def diamonds() -> Any:
 
     cuts = pd.CategoricalDtype(["Fair", "Good", "Very Good", "Premium", "Ideal"], ordered=True)
     return r_table("ggplot2", "diamonds").astype({"cut": cuts})
+
+
+def ratings() -> Any:
+    table = r_table("lme4", "InstEval")
+    factors = dict.fromkeys(["service", "studage", "lectage"], str)
+    return table.astype(factors).assign(y=(table["y"] >= 4).astype(int))
+
+
+def grouped_flights() -> Any:
+    table = flights_table()
+    columns = ["late", "distance", "hour", "origin", "tailnum", "dest"]
+    return table[columns].assign(date=100 * table["month"] + table["day"])

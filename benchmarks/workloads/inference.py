@@ -77,9 +77,8 @@ def mean_loss(table: Any, answer: Any) -> float:
 
 
 def firth(arrays: data.Data) -> Any:
-    import pandas as pd
-
     import berkson
+    import pandas as pd
 
     X, y = arrays
     table = pd.DataFrame(X).add_prefix("x").assign(y=y)
