@@ -1,6 +1,7 @@
 """Time Berkson against its peers, and write docs/benchmarks.md and its charts from that one run."""
 
 import argparse
+import compileall
 import json
 import shutil
 import signal
@@ -12,7 +13,7 @@ from typing import Any
 from benchmarks import beyond_memory, page, scripts
 from benchmarks.machine import describe_run
 from benchmarks.measure import measure
-from benchmarks.needs import SCRATCH, Missing
+from benchmarks.needs import SCRATCH, Missing, need_module
 from benchmarks.scripts import SCRIPTS, Script
 from benchmarks.search import search
 from benchmarks.worker import Failed
@@ -44,6 +45,8 @@ def main() -> int:
     if options.page and not RESULTS.exists():
         parser.error("there is no run to write the page from. Leave out --page.")
 
+    # pip compiled the peers' bytecode, but leaves an editable install's alone.
+    compileall.compile_dir(need_module("berkson").parent, quiet=1)
     publishing = not (options.dry or options.search)
     if publishing and not options.page:
         RESULTS.write_text(json.dumps(describe_run()) + "\n")

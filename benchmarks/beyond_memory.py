@@ -96,12 +96,12 @@ def measure_cluster() -> list[dict[str, Any]]:
     """Rounds are waits for the workers. Bytes are all that crossed the loopback interface."""
     import dask.array as da
     import psutil
-    from berkson import LogisticRegression
-    from berkson.engine.storage import cluster
     from dask import delayed
     from distributed import Client, wait
 
     from benchmarks.dask_server import cluster as start_cluster
+    from berkson import LogisticRegression
+    from berkson.engine.storage import cluster
 
     def sent() -> int:
         return int(psutil.net_io_counters(pernic=True)["lo"].bytes_sent)

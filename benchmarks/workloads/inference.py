@@ -77,8 +77,9 @@ def mean_loss(table: Any, answer: Any) -> float:
 
 
 def firth(arrays: data.Data) -> Any:
-    import berkson
     import pandas as pd
+
+    import berkson
 
     X, y = arrays
     table = pd.DataFrame(X).add_prefix("x").assign(y=y)
