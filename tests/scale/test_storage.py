@@ -70,9 +70,9 @@ def file(table, tmp_path):
 def test_streaming_is_chosen_when_memory_is_short(file, monkeypatch):
     streamed, fit_sample = [], fitting.fit_sample
 
-    def watched(sample, settings):
+    def watched(sample, *arguments):
         streamed.append(not sample.dataset(family_for(2)).in_memory)
-        return fit_sample(sample, settings)
+        return fit_sample(sample, *arguments)
 
     monkeypatch.setattr(fitting, "fit_sample", watched)
     monkeypatch.setattr(source, "_SURELY_FITS", 0)

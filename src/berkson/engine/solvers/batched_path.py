@@ -123,7 +123,7 @@ class _Batch:
         scores = self._scores(coef)
         lesser = np.exp(-np.abs(scores))
         lesser /= 1 + lesser  # the smaller probability, which keeps its digits in the tails
-        residuals = ~np.signbit(scores) - self._chunk.y
+        residuals = np.subtract(~np.signbit(scores), self._chunk.y, dtype=np.float64)
         residuals -= np.copysign(lesser, scores)
         lesser *= 1 - lesser
         return residuals @ self._weighted, self._pairs.grams(lesser)
