@@ -203,7 +203,7 @@ def test_labels_come_from_the_file_unless_others_are_given(births, tmp_path, ext
         ({"digits": -1}, "digits"),
         ({"per": {"agee": 10}}, "'age'"),
         ({"per": {"age": 0}}, "above 0"),
-        ({"only": ["agee"]}, "none of"),
+        ({"only": ["agee"]}, "Did you mean 'age'"),
         ({"labels": ["Age"]}, "labels must map"),
         ({"data": read_data("birthwt")[1:]}, "not the data"),
     ],

@@ -54,6 +54,7 @@ def describe(
     many = [n for n in names if isinstance(own := seen[n], Factor) and _is_unfit(own)]
     skipped = [] if chosen else many
     table = source.read([name for name in names if name not in skipped], coded)
+    words.tell_apart(table.columns)
     w = np.ones(table.n_rows) if weights is None else _weights(source, weights)
     groups, compared = _groups(source, by, words, w > 0)
     masks = [w > 0, *groups.values()]

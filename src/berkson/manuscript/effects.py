@@ -28,6 +28,7 @@ from berkson.model.fitted import Fitted
 from berkson.model.fitting import fit_sample
 from berkson.model.imputation.multiple import completed_fits
 from berkson.model.imputation.pooling import combined
+from berkson.model.labels import feature_name
 from berkson.model.wording import is_flat
 from berkson.present.cells import format_cell
 from berkson.tables.formula.expression import columns_in
@@ -81,7 +82,19 @@ def table(
     named, source = _named(models, crude), None if data is None else open_source(data)
     if crude and source is None:
         raise InputError("Crude effects need the rows, and a model keeps none. Pass the data.")
+    if crude and all(model.derivation for model in named.values()):
+        raise InputError(
+            "A published, recalibrated or shrunk model has no fit of its own to repeat, so it has "
+            "no crude effects. Drop crude, or pass a fitted model beside it."
+        )
     words, per = Labels(labels, source), _checked_units(per)
+    designs = [model.design for model in named.values()]
+    variables = list(dict.fromkeys(name for design in designs for name in design.variables))
+    words.tell_apart([*variables, *(feature_name(f) for each in designs for f in each.features)])
+    for name in [only] if isinstance(only, str) else only or ():
+        if name not in variables:
+            advice = did_you_mean(str(name), variables, "The predictors are")
+            raise InputError(f"only names {name!r}, which no model has. {advice}")
     listed = {name: list(lines_of(model.design, words, per, only)) for name, model in named.items()}
     _check_lines(listed, per)
     if any(not own for own in listed.values()):
@@ -115,8 +128,8 @@ def table(
                 panels.append(found)
         panels.append(panel(name, [(model, listed[name])], blank))
 
-    first = panels[0].model
-    same_rows = all(_same_rows(first, each.model) for each in panels)
+    fits = [model for model in named.values() if model.nobs]  # a published model has no rows
+    same_rows = all(_same_rows(fits[0], each) for each in fits)
     notes = wording.outcome_notes(named, words, same_rows)
     notes += [
         wording.CRUDE + wording.CRUDE_STRATA * any(", where " in n.heading for n in lines)
@@ -332,4 +345,5 @@ def _grid(panels: list[Panel], lines: list[Line], counts: Mapping[Key, str]) -> 
         is_known = size > 0 and each.model.nobs > 0  # not for a published model
         sizes.append([count_text(size)] * is_known)
         events.append([count_text(hits) + " (weighted)" * weighted] * (binary and is_known))
-    return [*grid, row("Rows", "", sizes), *[row("Events", "", events)] * any(is_binary)]
+    footer = {"Rows": sizes, "Events": events}
+    return [*grid, *(row(first, "", cells) for first, cells in footer.items() if any(cells))]

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -100,6 +101,12 @@ class Labels:
 
     def of(self, name: str) -> str:
         return self._words.get(name, name)
+
+    def tell_apart(self, names: Iterable[str]) -> None:
+        """Add the name to a label that several share, as questions cut short by Stata do."""
+        own = {name: self.of(name) for name in names}
+        uses = Counter(own.values())
+        self._words |= {name: f"{text} ({name})" for name, text in own.items() if uses[text] > 1}
 
     def level(self, name: str, level: str) -> str:
         return self._words.get(f"{name}={level}", level)
