@@ -73,10 +73,12 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     added = inspect.signature(_reading_options).parameters
 
     @functools.wraps(command)
-    def reading(data: str, **arguments: Any) -> None:
+    def reading(data: str | None, **arguments: Any) -> None:
         from berkson.tables.opening import open_source
 
         options = _reading_options(**{name: arguments.pop(name) for name in added})
+        if data is None:  # where it is an option
+            return command(data=None, **arguments)
         source = open_source(data, options)
         try:
             command(data=source, **arguments)
