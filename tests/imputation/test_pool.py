@@ -30,6 +30,13 @@ def test_coefficients_agree_with_mice():
     assert_allclose(model.odds_ratios()["upper"][1:], np.exp(MICE["upper"][1:]), rtol=1e-6)
 
 
+@pytest.mark.parametrize("design", [{"cluster": "unit"}])
+def test_few_units_are_not_counted_as_missing_information(design):
+    tables = [table.assign(unit=np.arange(len(table)) % 8) for table in TABLES]
+    assert_allclose(pooled(tables=tables[:1] * 3, **design).coefficients()["fmi"], 0, atol=1e-12)
+    assert pooled(tables=tables, **design).coefficients()["fmi"].between(0, 1, "neither").all()
+
+
 def test_joint_test_is_d1():
     test, d1 = pooled().compare(pooled("diabetes ~ age + mass")).iloc[1], MICE["d1"]
     assert_allclose([test["statistic"] / test["df"], test["p"]], [d1["f"], d1["p"]], rtol=1e-6)

@@ -118,6 +118,8 @@ def test_clustering_on_renumbered_units_is_noticed():
 
     assert "there are 30 and not 5" in notices("psu")
     assert "recur" not in notices(["stratum", "psu"]) + notices("stratum")
+    assert "there are 30 and not 5" in " ".join(fit("y ~ x", strata=None).notices)
+    assert not fit("y ~ x").notices
 
 
 def test_no_degrees_of_freedom_give_no_interval(tmp_path):
@@ -126,6 +128,11 @@ def test_no_degrees_of_freedom_give_no_interval(tmp_path):
     assert model.error_df == 0 and "no degrees of freedom" in str(model.summary())
     assert model.se.notna().all() and model.conf_int().isna().all(axis=None)
     assert model.term_tests()["p"].isna().all() and model.coefficients()["p"].isna().all()
+
+
+def test_rows_outside_the_domain_are_no_loss(tmp_path):
+    berkson.report(fit(domain="age >= 50"), TABLE, tmp_path / "report.html", resamples=20)
+    assert "If they differ from the rest" not in (tmp_path / "report.html").read_text()
 
 
 def test_assessment_keeps_to_the_domain_weights_and_units(tmp_path):
@@ -146,7 +153,8 @@ def test_assessment_keeps_to_the_domain_weights_and_units(tmp_path):
         ({"strata": "gappy"}, "every row needs its place"),
         ({"replicates": ["w", "age"], "scale": 1}, "stand in for strata"),
         ({"replicates": ["w", "age"], "strata": None, "psu": None}, "need a scale"),
-        ({"options": {"cluster": "psu"}}, "cluster does not go with it"),
+        ({"options": {"cluster": "psu"}}, "cluster does not go with it. .* design's psu"),
+        ({"domain": "age = 20"}, "Cannot read the domain 'age = 20'"),
     ],
 )
 def test_a_faulty_design_is_refused(design, message):

@@ -42,9 +42,15 @@ class Rubin:
         with np.errstate(invalid="ignore"):
             return np.sqrt(total), self._df(np.nan_to_num(between / total), jacobians.mean(axis=0))
 
-    def missing_information(self, jacobian: Array | Jacobian) -> Array:
+    def missing_information(self, jacobian: Array | Jacobian, has_units: bool = False) -> Array:
+        """Rubin's gamma, as in mice. Few clusters or survey units cost information even with no
+        gaps, so with those it is relative to the complete data's, after Barnard and Rubin.
+        """
         share = self._between_share(jacobian)
-        return np.asarray(share + (1 - share) * 2 / (self.of(jacobian) + 3))
+        kept = (1 - share) * (1 - 2 / (self.of(jacobian) + 3))
+        if has_units or self.complete is not None:
+            kept /= 1 - 2 / (self._df(np.zeros_like(share), jacobian) + 3)
+        return np.asarray(1 - kept)
 
     def within(self, rows: slice) -> "Rubin":
         return Rubin(self.root[rows], self.pooling, self.complete and self.complete.within(rows))

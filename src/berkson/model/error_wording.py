@@ -131,13 +131,7 @@ def renumbered_units(model: Fitted, source: Source) -> Iterator[str]:
     from berkson.tables.groups import groups_of, read_groups
 
     named, count = model.settings.cluster_columns, model.statistics.n_clusters
-    if (
-        model.settings.survey
-        or len(named) != 1
-        or (count or 0) >= FEW_CLUSTERS
-        or source.is_streamed
-        or source.sparse
-    ):
+    if len(named) != 1 or (count or 0) >= FEW_CLUSTERS or source.is_streamed or source.sparse:
         return
     for name in filter(_STRATUM.search, source.names):
         strata, units = (

@@ -138,9 +138,11 @@ def chosen_survey(survey: object, **others: object) -> Survey | None:
     if not isinstance(survey, Survey):
         raise InputError(f"survey must be a berkson.Survey, not a {type(survey).__name__}.")
     if given := [name for name, value in others.items() if value is not None]:
+        role = {"cluster": "psu", "weights": "weights"}.get(given[0])
+        remedy = f"Give that column as the design's {role} instead." if role else "Drop it."
         raise InputError(
             f"A survey's design gives the weights, clusters and errors, so {given[0]} does not go "
-            "with it. Drop it."
+            f"with it. {remedy}"
         )
     return survey
 

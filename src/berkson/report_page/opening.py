@@ -50,7 +50,7 @@ def notices(model: Model, sample: Sample, on_performance: Sequence[str]) -> list
     """The gravest first. Those on how this file was read are left to the section on the data."""
     grave = [notice for notice in wording.notices(model) if notice in model.notices]
     grave += on_performance
-    lost = 1 - model.rows.n_used / model.rows.n_read
+    lost = 1 - model.rows.n_used / model.rows.n_in_domain
     if lost > WORRYING_SHARE_LEFT_OUT:
         grave.append(
             f"The fit left out {lost:.0%} of the rows. If they differ from the rest, the model "

@@ -45,4 +45,10 @@ def outside_domain(source: Source, domain: str | None) -> Array | None:
 
 def _condition(source: Source, domain: str) -> Written:
     text = quote_name(domain) if source.has(domain) else f"I({domain})"
-    return outline(f"{text} ~ 1").outcome
+    try:
+        return outline(f"{text} ~ 1").outcome
+    except InputError as error:
+        raise InputError(
+            f"Cannot read the domain {domain!r}. Name a column, or write a condition such as "
+            'age >= 20 and sex == "female", with `backticks` around a name that has spaces.'
+        ) from error

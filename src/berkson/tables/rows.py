@@ -20,7 +20,7 @@ from berkson.tables.formula.expression import (
 from berkson.tables.formula.syntax import Written
 from berkson.tables.reading.columns import Factor, Numbers, Table
 from berkson.tables.recipe.outcome import Outcome
-from berkson.tables.recipe.recipe import Roles, RowAccount
+from berkson.tables.recipe.recipe import OUTSIDE_DOMAIN, Roles, RowAccount
 from berkson.tables.recipe.variables import Variable, values_of
 from berkson.tables.wording import about
 
@@ -62,7 +62,7 @@ class Selection:
         self.outcome = computed_column(outcome, table)  # for all the rows, as the table has it
         self._outside = outside
         if outside is not None:
-            self.drop("outside the domain", outside)
+            self.drop(OUTSIDE_DOMAIN, outside)
         # A gap in counts or weights is an error, which `_weigh` raises.
         others = [name for name in (roles.trials, roles.offset, roles.cluster) if name is not None]
         others += roles.outer

@@ -45,6 +45,9 @@ class Roles(Record, frozen=True, omit_defaults=False):
         return {role: name for role in roles if (name := getattr(self, role)) is not None}
 
 
+OUTSIDE_DOMAIN = "outside the domain"
+
+
 class RowAccount(Record, frozen=True):
     """What became of the table's rows. A row left out may count under several reasons."""
 
@@ -52,6 +55,11 @@ class RowAccount(Record, frozen=True):
     n_used: int
     left_out: dict[str, int]
     imputed: dict[str, int]
+
+    @property
+    def n_in_domain(self) -> int:
+        """The rows that were meant to be used: all, unless a survey has a domain."""
+        return self.n_read - self.left_out.get(OUTSIDE_DOMAIN, 0)
 
     def __add__(self, other: "RowAccount") -> "RowAccount":
         return RowAccount(
