@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from interior_point import least_objective
 from nearly_equal import nearly_equal
 from optimality import coefficients
 from scipy import sparse
@@ -160,3 +161,20 @@ def test_a_path_that_leaves_them_unpenalised():
         for last in ("end", "took")
     )
     np.testing.assert_allclose(fitted.coef[..., 1:], parted.coef[..., 1:], atol=1e-4)
+
+
+def test_more_sparse_pairs_than_are_first_examined():
+    rng = np.random.default_rng(0)
+    words = sparse.random_array((700, 150), density=0.01, rng=rng)
+    present = rng.random((700, 36)) < 0.03
+    large, small = (present * values for values in rng.normal([[[1e4]], [[0]]], 1, (2, 700, 36)))
+    X = sparse.hstack([words, large, large + small], format="csr")
+    y = 2 * small.sum(axis=1) + rng.logistic(size=700) > 0
+    data, penalty = make_dataset(X, y), SlopePenalty(l1=1.0)
+    assert len(examine(data, penalty)[1].columns) == 72
+    fit = solve(data, penalty)
+    assert fit.status is Status.CONVERGED and fit.passes < 300
+    parted = sparse.hstack([words, large / 1e4, small], format="csr")
+    halves = [[sparse.eye_array(36) / 1e4, -sparse.eye_array(36)], [None, sparse.eye_array(36)]]
+    to_slopes = sparse.block_diag([sparse.eye_array(150), sparse.block_array(halves)], "csr")
+    assert fit.objective <= least_objective(parted, to_slopes, y * 1, 1.0, 0.0, np.inf) * (1 + 1e-9)

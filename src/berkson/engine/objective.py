@@ -204,6 +204,9 @@ def _largest(scores: Array, weights: Array | None) -> float:
     """In size, among the rows that have any weight."""
     xp = namespace(scores)
     used = scores if weights is None else xp.where(weights > 0, scores, 0.0)
+    if xp is np and used.size < 5000:  # a reduction's overhead exceeds its work
+        sizes = np.abs(used)
+        return float(sizes.item(sizes.argmax()))
     return float(max(used.max(), -used.min()) if xp is np else xp.max(abs(used)))
 
 

@@ -24,11 +24,14 @@ from berkson.engine.solution import Solution
 # The least Cholesky pivots that the solvers are trusted with. Narrow designs get a float64 factor.
 # Wide ones are iterated on, partly in float32.
 _FACTORED_PIVOT, _ITERATED_PIVOT = 1e-8, 1e-4
-_FEWEST_EXAMINED = 48  # columns
+_FEWEST_EXAMINED, _MOST_EXAMINED = 48, 432  # columns
+_WHITENED_CELLS = 1 << 22
 _COPY = 1e-14  # of its length: a residual that may be only the rounding of 15 written digits
 
 
-def nearly_equal_columns(data: Dataset, penalty: SlopePenalty, candidates: Array) -> Array:
+def nearly_equal_columns(
+    data: Dataset, penalty: SlopePenalty, candidates: Array, fewest: int = _FEWEST_EXAMINED
+) -> Array:
     """Marks the `candidates` that are in a near dependence which the penalty does not settle."""
     is_dense = data.cost.gram >= 1.5 * data.n_columns or data.cost.call > 1e5
     limit = _FACTORED_PIVOT if data.n_columns <= (4000 if is_dense else 100) else _ITERATED_PIVOT
@@ -37,8 +40,10 @@ def nearly_equal_columns(data: Dataset, penalty: SlopePenalty, candidates: Array
     # No pivot is below the ridge's share of the diagonal, which settles most small problems.
     if data.in_memory and limit * data.map_sum(_bound_on_squares) < np.min(ridge, initial=np.inf):
         return np.zeros(data.n_columns, bool)
-    width = max(_FEWEST_EXAMINED, is_dense * int((4 * data.n_rows * data.cost.sweep) ** (1 / 3)))
-    rows = 3 * min(width, data.n_columns) + 100 if is_dense else max(500, data.n_rows // 32)
+    width = max(fewest, is_dense * int((4 * data.n_rows * data.cost.sweep) ** (1 / 3)))
+    rows = (
+        3 * min(width, data.n_columns) + 100 if is_dense else max(500, 3 * width, data.n_rows // 32)
+    )
     sample, step = data, data.n_rows // rows | 1
     if step > 2 and data.n_rows * data.cost.gram > 1e5:
         sample = data.take(np.arange(0, data.n_rows, step))
@@ -55,6 +60,10 @@ def nearly_equal_columns(data: Dataset, penalty: SlopePenalty, candidates: Array
     found = aliasing.find_dependence(data, suspects, limit, _COPY)
     # Between exact copies a ridge decides, however faint. An L1 penalty is indifferent.
     near: Array = found.near | (found.exact & (with_intercept(penalty.l2, 1, data.n_columns) > 0))
+    # Where most of those examined are near others, more lie beyond. Whitening makes them dense.
+    affordable = width < min(_MOST_EXAMINED, data.n_columns, _WHITENED_CELLS / data.n_rows / 3)
+    if not is_dense and affordable and np.count_nonzero(near) > width / 2:
+        return nearly_equal_columns(data, penalty, candidates, 3 * width)
     return near
 
 

@@ -240,7 +240,8 @@ def _reflect(rows: Array, column: int) -> None:
 
 def _without(rotated: Array, order: Array, column: int) -> Array:
     """The `order` less a column, with `rotated` made triangular again."""
-    slot, order = int(np.argmax(order == column)), order[order != column]
+    slot = int(np.argmax(order == column))
+    order = np.delete(order, slot)
     for row in range(slot, len(order)):
         _reflect(rotated[row : row + 2], order[row])
     return order
