@@ -142,9 +142,9 @@ def other_families(random: Random) -> list[bool]:
     return [covered(table, family)[0] for family in ("probit", "cloglog", "ordinal")]
 
 
-def mixed(random: Random) -> list[bool]:
-    table = in_clusters(30, 0.5, random)
-    effects = random.normal(size=30)[table.g]
+def mixed(n_groups: int, random: Random) -> list[bool]:
+    table = in_clusters(n_groups, 0.5, random)
+    effects = random.normal(size=n_groups)[table.g]
     table["y"] = random.logistic(size=len(table)) < 0.5 * (table.x + table.z) + effects
     limits = berkson.fit("y ~ x + z + (1 | g)", table).conf_int()
     return [holds(limits, name, 0.5) for name in "xz"]
@@ -179,7 +179,10 @@ ROWS: dict[tuple[str, str], Trial] = {
     ("Wald, profile, Firth", "500 rows, about 10 events"): partial(independent, 500, -4.5, 1.0),
     ("Multinomial Wald, profile", "100 rows, 3 classes"): partial(multinomial, 100),
     ("Probit, cloglog, ordinal", "100 rows"): other_families,
-    ("Mixed between, within", "30 groups, SD 1 (400 samples)"): mixed,
+    **{
+        ("Mixed between, within", f"{count} groups, SD 1 (400 samples)"): partial(mixed, count)
+        for count in (10, 30)
+    },
     ("Multiple imputation: x, z", "300 rows, a fifth lack x (400 samples)"): imputed,
     **{
         ("CR2 between, within; `cluster` likewise", f"{count} {kind} clusters"): partial(
@@ -229,7 +232,7 @@ def main(words: list[str]) -> None:
     for (intervals, data), trial in ROWS.items():
         if not words or any(word in f"{intervals} {data}" for word in words):
             random = np.random.default_rng(0)
-            count = FEWER_SAMPLES if trial in (mixed, imputed) else SAMPLES
+            count = FEWER_SAMPLES if f"{FEWER_SAMPLES} samples" in data else SAMPLES
             rates = 100 * np.mean([trial(random) for _ in range(count)], axis=0)
             print(f"| {intervals} | {data} | {', '.join(f'{rate:.1f}' for rate in rates)} |")
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.inference.estimability import NullSpace
+from berkson.inference.grouped.between_within import BetweenWithin
 from berkson.inference.rubin import Rubin
 from berkson.inference.tails import critical_value, two_sided_p, wald_p
 from berkson.inference.variance.protocol import Covariance
@@ -77,6 +78,7 @@ class Contrast:
     df: float | Array
     is_estimable: Array
     lacks_variance: Array
+    inflation: float | Array = 1.0  # of `se` in intervals and tests, if it is biased downward
 
     @property
     def statistic(self) -> Array:
@@ -86,12 +88,17 @@ class Contrast:
 
     @property
     def p(self) -> Array:
-        return two_sided_p(self.statistic, self.df)
+        return two_sided_p(self.statistic / self.inflation, self.df)
+
+    @property
+    def reach(self) -> float | Array:
+        """The interval's half-width, in standard errors."""
+        return critical_value(self.level, df=self.df) * self.inflation
 
     @cached_property
     def limits(self) -> Array:
         """(2, count): the lower, then the upper."""
-        margin = critical_value(self.level, df=self.df) * self.se
+        margin = self.reach * self.se
         return np.array([self.value - margin, self.value + margin])
 
     @property
@@ -120,14 +127,17 @@ def contrast(
         value = np.where(is_estimable, value, np.nan)
     se = np.full(len(value), np.nan)
     df: float | Array = math.inf
+    inflation: float | Array = 1.0
     if covariance is not None:
         df = covariance.df if covariance.freedom is None else covariance.freedom.of(jacobian)
+        if isinstance(covariance.freedom, BetweenWithin):
+            inflation = covariance.freedom.inflation(jacobian)
         se = _lengths(jacobian @ covariance.root)
         if covariance.null_root is not None:
             lacks_variance = se < _SINGULAR * _lengths(jacobian @ covariance.null_root)
         lacks_variance |= np.isnan(df)
         se[lacks_variance | ~np.isfinite(value)] = np.nan
-    return Contrast(value, se, level, df, is_estimable, lacks_variance)
+    return Contrast(value, se, level, df, is_estimable, lacks_variance, inflation)
 
 
 def joint_test(estimates: Estimates, value: Array, jacobian: Array | Jacobian) -> JointTest:

@@ -58,7 +58,7 @@ def method_notes(models: Mapping[str, Fitted], level: float) -> list[str]:
 def interval_notes(found: Coefficients) -> list[str]:
     model = found.model
     if model.method != "firth":
-        return [CI, wording.interval_sentence(found.profiled)]
+        return [CI, wording.interval_sentence(found.model, found.profiled)]
     why = ", as the data are separated" * (model.separation is not None)
     how = "from its profile" if found.profiled else "Wald's"
     name = f"{model.scale.firth} penalised likelihood"

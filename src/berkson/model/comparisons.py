@@ -64,7 +64,9 @@ def term_tests(model: Fitted, data: Any, test: str | None) -> Tests:
     rows = [(term, found.df, found.statistic, found.p) for term, found in by_term.items()]
     title = f"{_test_name(model, test).capitalize()} tests of dropping each term"
     notes = reason_notes((term, found.reason) for term, found in by_term.items())
-    if any(math.isfinite(found.error_df) for found in results) and model.settings.cov != "model":
+    if any(math.isfinite(found.error_df) for found in results) and (
+        model.settings.cov != "model" or model.between_within
+    ):
         notes.append("The p-values are from F, which allows for the errors' own uncertainty.")
     columns, reasons = [Column("term", "Term", "text"), *RESULT], [each.reason for each in results]
     return Tests("term_tests", title, columns, rows, notes, reasons)

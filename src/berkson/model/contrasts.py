@@ -61,7 +61,8 @@ def contrast_frame(
     columns |= {"lower": shown[1], "upper": shown[2], "p": p}
     columns |= {"df": df} if np.isfinite(df).any() else {}
     if found.profiled:
-        columns["interval"] = ["profile" if len(c.columns) == 1 else "wald" for _, c in pairs]
+        is_alone = np.array([len(change.columns) == 1 for _, change in pairs])
+        columns["interval"] = np.where(is_alone & ~np.isfinite(df), "profile", "wald").tolist()
     columns["against"] = against
     if held:
         columns["at"] = ", ".join(f"{other} = {_text(value)}" for other, value in held.items())

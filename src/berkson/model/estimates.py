@@ -104,6 +104,10 @@ def coefficients(
             table = refits.profile_table(level)
             for j in np.flatnonzero(~np.isnan(table[0, 0])).tolist() if tests else ():
                 table[2, 0, j] = _ratio_p(refits.top.loglik - refits.holding({j: 0.0}).loglik)
+            if method is None and model.between_within is not None:
+                # A profile is as narrow as the normal interval is, between few groups.
+                by_t = np.isfinite(model.between_within.df) & np.isfinite(model.estimates)
+                table = np.where(by_t, values[[4, 5, 3]], table)
         else:
             maximum = revisit(model, data, purpose)[1]
             table = profile_table(maximum, level)

@@ -11,6 +11,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.families import Family
 from berkson.inference.contrasts import Contrast, Estimates, Selection, contrast
 from berkson.inference.estimability import NullSpace
+from berkson.inference.grouped.between_within import BetweenWithin
 from berkson.inference.records import MOST_JOINT_THRESHOLDS, Separation, Statistics, SurveyCounts
 from berkson.inference.rubin import Pooling, Rubin
 from berkson.inference.variance.protocol import Covariance
@@ -141,14 +142,17 @@ class Fitted(HasRecipe):
         """What `contrast` needs to judge a function of the coefficients."""
         root, n_clusters = self.covariance_root, self.statistics.n_clusters
         df, null_root = self.error_df, self.covariance_null_root
+        freedom = self.rubin or self.satterthwaite or self.between_within
         return Estimates(
-            None
-            if root is None
-            else Covariance(root, df, null_root, self.rubin or self.satterthwaite),
+            None if root is None else Covariance(root, df, null_root, freedom),
             self.null_space,
             math.inf if n_clusters is None else n_clusters - 1,
             self.family.n_thresholds,
         )
+
+    @property
+    def between_within(self) -> BetweenWithin | None:
+        return None if self.groups is None else self.groups.freedom
 
     @property
     def rubin(self) -> Rubin | None:

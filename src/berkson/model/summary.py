@@ -279,7 +279,7 @@ def _coefficient_notes(found: Coefficients) -> list[str]:
     if model.pooling:
         return ["FMI is the fraction of missing information: the share of precision lost to gaps."]
     if model.method != "firth":
-        return [wording.interval_sentence(found.profiled)]
+        return [wording.interval_sentence(model, found.profiled)]
     notes = []
     if found.profiled:
         notes.append("Intervals and p-values are from the profile penalised likelihood.")

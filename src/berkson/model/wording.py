@@ -77,10 +77,19 @@ def method_sentence(model: Fitted, how: str = "") -> str:
     return " ".join(parts)
 
 
-def interval_sentence(profiled: bool) -> str:
+def interval_sentence(model: Fitted, profiled: bool) -> str:
     if profiled:
-        return "Intervals are from the profile likelihood, and p-values from the likelihood ratio."
-    return "Intervals and p-values are Wald's."
+        text = "Intervals are from the profile likelihood, and p-values from the likelihood ratio."
+    else:
+        text = "Intervals and p-values are Wald's."
+    freedom = model.between_within
+    if freedom is not None and len(df := np.unique(freedom.df[np.isfinite(freedom.df)])):
+        text += (
+            " Terms that vary only between groups, or have a random slope, use Wald's t on "
+            f"{' or '.join(f'{each:,.0f}' for each in df)} df (the between-within rule), widened "
+            "for the bias of the groups' variance."
+        )
+    return text
 
 
 def is_flat(model: Fitted, logs: Array) -> bool:

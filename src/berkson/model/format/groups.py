@@ -7,6 +7,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
+from berkson.inference.grouped.between_within import BetweenWithin
 from berkson.inference.grouped.mixed_records import TermFit
 from berkson.model.format import records
 from berkson.model.format.layout import number
@@ -35,7 +36,11 @@ def groups_to_file(results: GroupResults) -> records.Groups:
         counts = factor.n_groups, factor.n_without_events, factor.n_with_only_events
         factors.append(records.GroupFactor(*counts, random, effects))
     logliks = results.ordinary_loglik, results.laplace_loglik
-    return records.Groups(factors, results.points, *logliks, _listed(results.null_coef))
+    between = None
+    if freedom := results.freedom:
+        pairs = zip(freedom.df, freedom.n_groups, strict=True)
+        between = [None if math.isinf(df) else (int(df), int(count)) for df, count in pairs]
+    return records.Groups(factors, results.points, *logliks, _listed(results.null_coef), between)
 
 
 def groups_from_file(file: records.ModelFile, recipe: Recipe) -> GroupResults | None:
@@ -76,7 +81,13 @@ def groups_from_file(file: records.ModelFile, recipe: Recipe) -> GroupResults | 
         factors.append(FactorResults(*counts, random, effects))
     null_coef = _array(stored.null_coefficients, 1 + recipe.design.n_columns)
     logliks = stored.ordinary_loglik, stored.laplace_loglik
-    return GroupResults(tuple(factors), stored.points, *logliks, null_coef)
+    freedom = None
+    if stored.between_within is not None:
+        pairs = [pair or (math.inf, math.inf) for pair in stored.between_within]
+        _require(is_mixed and len(pairs) == len(file.covariance_root))
+        _require(all(df <= count for df, count in pairs))
+        freedom = BetweenWithin(*np.array(pairs, float).T)
+    return GroupResults(tuple(factors), stored.points, *logliks, null_coef, freedom)
 
 
 def _require(holds: object) -> None:

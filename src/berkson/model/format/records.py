@@ -219,6 +219,11 @@ class Groups(Stored, frozen=True):
         list[float] | None,
         _about("With the null_values, moves no fitted score. A row that it moves has none."),
     ] = None
+    between_within: Annotated[
+        list[tuple[Annotated[int, msgspec.Meta(ge=0)], Annotated[int, msgspec.Meta(ge=1)]] | None]
+        | None,
+        _about("For each coefficient that is judged between groups, its df and those groups."),
+    ] = None
 
 
 class Satterthwaite(Stored, frozen=True):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from berkson.errors import ConvergenceError, InputError
+from berkson.inference.grouped.between_within import BetweenWithin, between_within
 from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm, SeparatedError
 from berkson.model.fitted import Fitted
 from berkson.model.group_results import FactorResults, GroupEffects, GroupResults
@@ -105,9 +106,22 @@ def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:
         null_space=space,
         separation=found.separation,
         refuses_blank_rows=sample.design.imputes,
-        groups=GroupResults(factors, found.points, ordinary, laplace),
+        groups=GroupResults(
+            factors, found.points, ordinary, laplace, freedom=_freedom(sample, found)
+        ),
     )
     return replace(model, notices=tuple(dict.fromkeys(_notices(model, found, sample.groups))))
+
+
+def _freedom(sample: "Sample", found: MixedFit) -> BetweenWithin:
+    design, ones, effects = sample.design, np.ones(len(sample.y)), []
+    for term, groups, own in zip(sample.group_terms, sample.groups, found.terms, strict=True):
+        columns = mixed_scoring.columns_of(term, design, sample.values, len(ones))
+        for column in [ones] if columns is None else columns.T:
+            effects.append((groups.codes, column, own.n_groups))
+    is_fitted = ~found.aliased[: 1 + design.n_columns]
+    is_fitted[0] = design.intercept or sample.outcome.ordered
+    return between_within(sample.X, effects, is_fitted, len(found.coef) - len(is_fitted))
 
 
 def _notices(model: Fitted, found: MixedFit, groups: Sequence[Groups]) -> list[str]:
@@ -133,7 +147,7 @@ def _notices(model: Fitted, found: MixedFit, groups: Sequence[Groups]) -> list[s
         if own.n_groups < _FEW_GROUPS:
             notices.append(
                 f"With only {own.n_groups} groups of {term.name!r}, their variance is poorly "
-                "known, and errors of terms that differ only between them may be too small."
+                "known, and intervals of terms that differ only between them are only rough."
             )
     for (i, first), (j, second) in combinations(enumerate(model.group_terms), 2):
         shared = {*first.effect_names(model.design)} & {*second.effect_names(model.design)}

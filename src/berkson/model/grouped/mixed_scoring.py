@@ -4,8 +4,8 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
+from berkson.inference.contrasts import contrast
 from berkson.inference.grouped.mixed_records import average_risk
-from berkson.inference.tails import critical_value
 from berkson.model.fitted import Fitted
 from berkson.model.grouped.effects import rows_among
 from berkson.model.grouped.protocol import GroupScores, Rows
@@ -84,7 +84,9 @@ def score(model: Fitted, rows: Rows, question: Question, level: float | None) ->
     root = by_score[:, None] * times(rows.X, model.covariance_root)
     root += by_variance[:, None] * variance_root
     centre = link.quantile(np.log(risks) - np.log1p(-risks))
-    reach = critical_value(level) * np.linalg.norm(root, axis=1) / link.density(centre)[0]
+    # A risk takes the degrees of freedom of a contrast that involves every coefficient.
+    every = contrast(model.inference.reduced, np.zeros(1), np.ones((1, model.n_columns)), level)
+    reach = every.reach * np.linalg.norm(root, axis=1) / link.density(centre)[0]
     limits = link.probability(centre - reach), link.probability(centre + reach)
     return GroupScores(scores, risks, limits, reasons, notes)
 
