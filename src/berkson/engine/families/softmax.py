@@ -136,10 +136,10 @@ class Softmax(Family):
 
     def probabilities(self, scores: Array) -> Array:
         xp = namespace(scores)
-        result: Array = self.relative(scores)
-        result = np.exp(result, out=result) if xp is np else xp.exp(result)
-        result /= xp.sum(result, axis=0)
-        return result
+        logs = self.relative(scores)
+        shares: Array = np.exp(logs, out=logs) if xp is np else xp.exp(logs)
+        shares /= xp.sum(shares, axis=0)
+        return shares
 
     def log_probabilities(self, scores: Array) -> Array:
         xp, relative = namespace(scores), self.relative(scores)
