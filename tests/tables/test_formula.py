@@ -95,10 +95,13 @@ def test_a_frame_wider_than_it_is_long():
     assert found.iloc[:, 1:].equals(floats.astype(float))
 
 
-def test_codes_that_are_merged_as_numbers_are_named():
+def test_codes_that_are_equal_as_numbers_are_named():
     data = pd.DataFrame({"y": [0, 1] * 4, "code": ["250.1", "250.10", "7", "7.0"] * 2})
     notices = make_sample("y ~ C(code)", data).notices
-    assert notices == ("Column 'code' has variant spellings: read '250.10' as '250.1'.",)
+    assert notices == (
+        "Column 'code' has labels that differ only in a last 0, such as '250.1' and '250.10', and "
+        "they are kept apart. If they are one, write them alike.",
+    )
 
 
 def test_r_habits_are_understood():

@@ -37,14 +37,14 @@ from berkson.model.settings import (
 )
 from berkson.model.statistics import aliased_columns, pearson_dispersion, statistics_of
 from berkson.model.survey_design import Survey
-from berkson.model.surveys import survey_covariance
+from berkson.model.surveys import strata_notices, survey_covariance
 from berkson.present.cells import printable
 from berkson.progress import working
 from berkson.tables.formula.terms import outline
 from berkson.tables.learning.outcome import Order
 from berkson.tables.learning.request import predictors_named
 from berkson.tables.opening import in_use, placed, with_memory
-from berkson.tables.reading.columns import label
+from berkson.tables.reading.columns import exact_label
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import Sample, make_sample
@@ -112,8 +112,8 @@ def fit(
     survey = chosen_survey(survey, weights=weights, counts=counts, cluster=cluster, cov=cov)
     settings = Settings(
         formula=formula,
-        positive=None if positive is None else label(positive),
-        baseline=None if baseline is None else label(baseline),
+        positive=None if positive is None else exact_label(positive),
+        baseline=None if baseline is None else exact_label(baseline),
         method=method,
         penalty=chosen_penalty(penalty, cov),
         counts=counts,
@@ -217,6 +217,7 @@ def fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Sour
         *wording.notices(model),
         *tiny_levels(model),
         *renumbered_units(model, source),
+        *strata_notices(settings.survey, source),
         *found.notices,
         *sample.notices,
     ]

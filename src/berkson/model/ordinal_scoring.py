@@ -15,7 +15,7 @@ from berkson.errors import InputError
 from berkson.inference.contrasts import contrast
 from berkson.model.fitted import Fitted
 from berkson.model.linear import CELLS_AT_ONCE, limit_of, linear_scores, times
-from berkson.tables.reading.columns import label
+from berkson.tables.reading.columns import exact_label
 from berkson.tables.recipe.outcome import Outcome, find_class
 from berkson.tables.wording import listing
 
@@ -101,7 +101,7 @@ def with_empty_classes(outcome: Outcome, table: Array) -> Array:
 def threshold_above(outcome: Outcome, value: Any) -> int:
     """The threshold that parts the classes up to `value` from the rest."""
     order, count = declared(outcome).classes, 0
-    if (name := find_class(label(value), order)) is not None:
+    if (name := find_class(exact_label(value), order)) is not None:
         count = int(np.isin(order[: order.index(name) + 1], outcome.classes).sum())
     elif outcome.values_are == "numbers" and np.all(np.diff(outcome.values) > 0):
         try:

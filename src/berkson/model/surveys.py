@@ -12,6 +12,7 @@ from berkson.inference.variance.protocol import Covariance, Units
 from berkson.inference.variance.scores import covariance_of
 from berkson.model.survey_design import Survey, read_design, replicate_weights
 from berkson.progress import track
+from berkson.tables.groups import read_groups
 from berkson.tables.reading.source import Source
 from berkson.tables.sample import Sample
 
@@ -31,6 +32,13 @@ def survey_covariance(
         counts = SurveyCounts(n_units - n_strata, n_strata, n_units, len(design.lonely))
     n_slopes = int(maximum.basis.columns.sum()) - 1
     return replace(covariance, df=float(max(counts.df - n_slopes, 0))), counts
+
+
+def strata_notices(survey: Survey | None, source: Source) -> list[str]:
+    """How the strata were read. With units, the sample has read them already, as clusters."""
+    if survey is None or survey.strata is None or survey.psu is not None:
+        return []
+    return read_groups(source, [survey.strata])[1]
 
 
 def _replicate_root(survey: Survey, weights: Array, sample: Sample, maximum: Maximum) -> Array:

@@ -1,6 +1,5 @@
 """Reading the names of groups, of which there may be millions, and knowing them again."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +11,12 @@ import pyarrow as pa
 from berkson.engine.arrays import Array
 from berkson.tables import limits
 from berkson.tables.reading.cells import distinct_texts
-from berkson.tables.reading.columns import Factor, Kind, Table, label
+from berkson.tables.reading.columns import Factor, Kind, Table, exact_label, zero_twins
 from berkson.tables.reading.levels import count_codes, learn_levels, match_levels, recode
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.source import Source
 
 GroupColumns = Mapping[str, Factor]
-_ENDS_IN_ZERO = re.compile(r"\d+\.0*[1-9]\d*0")  # class 3.10 is not class 3.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +100,7 @@ def read_groups(source: Source, names: Sequence[str]) -> tuple[dict[str, Factor]
         f"Column {name!r} has labels that differ only in a last 0, as 3.1 and 3.10 do, and they "
         "were read as different groups. If they are one, write them alike."
         for name, column in columns.items()
-        if "." in "".join(column.levels)
-        and not {*column.levels}.isdisjoint(
-            map(label, filter(_ENDS_IN_ZERO.fullmatch, column.levels))
-        )
+        if zero_twins(column.levels)
     ]
     return columns, notices
 
@@ -174,7 +169,7 @@ def _labels(texts: Sequence[str]) -> Sequence[str]:
     joined = "".join(texts)
     if joined.isascii() and joined.isalnum():
         return texts
-    return [text if _ENDS_IN_ZERO.fullmatch(text) else label(text) for text in texts]
+    return list(map(exact_label, texts))
 
 
 def _may_have_variants(levels: Sequence[str]) -> bool:

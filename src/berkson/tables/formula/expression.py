@@ -13,7 +13,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula import bases
-from berkson.tables.reading.columns import Factor, label
+from berkson.tables.reading.columns import Factor, labeller
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
 
@@ -185,7 +185,7 @@ def evaluate(expression: Expression, operands: Operands) -> Any:
             return TRANSFORMS[function].apply(evaluate(arguments[0], operands), state)
         case Call(function, arguments):
             if function in ("==", "!=") and _compares_levels(expression, operands):
-                left, right = (_texts(part, operands) for part in arguments)
+                left, right = _texts(expression, operands)
                 return np.asarray((left == right) == (function == "=="), dtype=np.float64)
             return ARITHMETIC[function][1](*(evaluate(part, operands) for part in arguments))
         case str():
@@ -242,11 +242,13 @@ def _compares_levels(call: Call, operands: Operands) -> bool:
     return any(factors) and all(f or text for f, text in zip(factors, texts, strict=True))
 
 
-def _texts(expression: Expression, operands: Operands) -> Any:
-    factor = _factor_of(expression, operands)
-    if factor is None:
-        return label(expression)
-    return np.array(list(map(label, factor.levels)), dtype=object)[factor.codes]
+def _texts(call: Call, operands: Operands) -> list[Any]:
+    factors = [_factor_of(part, operands) for part in call.arguments]
+    label = labeller([level for factor in factors if factor for level in factor.levels])
+    return [
+        np.array(list(map(label, f.levels)), dtype=object)[f.codes] if f else label(part)
+        for f, part in zip(factors, call.arguments, strict=True)
+    ]
 
 
 def check_levels(expression: Expression, operands: Operands) -> None:
@@ -255,7 +257,9 @@ def check_levels(expression: Expression, operands: Operands) -> None:
         if not isinstance(node, Call) or node.function not in ("==", "!="):
             continue
         for column, level in (node.arguments, node.arguments[::-1]):
-            factor = _factor_of(column, operands)
-            if factor and isinstance(level, str) and label(level) not in map(label, factor.levels):
+            if not (factor := _factor_of(column, operands)) or not isinstance(level, str):
+                continue
+            label = labeller(factor.levels)
+            if label(level) not in map(label, factor.levels):
                 advice = did_you_mean(level, factor.levels, "The levels")
                 raise InputError(f"no row used has the level {level!r}. {advice}")

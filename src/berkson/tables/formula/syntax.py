@@ -23,7 +23,7 @@ from berkson.tables.formula.expression import (
     basis_names,
     columns_in,
 )
-from berkson.tables.reading.columns import label
+from berkson.tables.reading.columns import exact_label, labeller
 from berkson.tables.wording import did_you_mean
 
 BACKTICKED = r"`(?:[^`]|``)+`"
@@ -134,8 +134,8 @@ class _Reader:
             text,
             self._of_columns(inner, 1),
             is_factor=True,
-            reference=None if reference is None else label(reference),
-            levels=tuple(dict.fromkeys(map(label, levels))),
+            reference=None if reference is None else exact_label(reference),
+            levels=tuple(dict.fromkeys(map(labeller(list(map(exact_label, levels))), levels))),
         )
 
     def _of_columns(self, node: ast.expr, depth: int) -> Column | Call:

@@ -17,7 +17,15 @@ from berkson.tables.learning import slips
 from berkson.tables.learning.census import Census, outcome_values
 from berkson.tables.learning.event import default_event
 from berkson.tables.learning.variables import present_levels
-from berkson.tables.reading.columns import Factor, Kind, Table, label, labels_of
+from berkson.tables.reading.columns import (
+    Factor,
+    Kind,
+    Table,
+    exact_label,
+    label,
+    labeller,
+    labels_of,
+)
 from berkson.tables.recipe.outcome import Outcome, find_class
 from berkson.tables.recipe.recipe import Roles
 from berkson.tables.recipe.variables import Reading
@@ -48,7 +56,8 @@ class Choices(NamedTuple):
             raise InputError(
                 f"ordered must be True, or a list of the classes from low to high, not {ordered!r}."
             )
-        return tuple(map(label, ordered))
+        names = list(map(exact_label, ordered))
+        return tuple(map(labeller(names), names))
 
     def check(self, written: Written, table: Table, roles: Roles) -> None:
         """What can be refused before a pass over the rows."""
@@ -177,7 +186,7 @@ def _chosen(option: str, value: object, name: str, kind: Kind) -> str:
 
 
 def _level(value: object, kind: Kind) -> str | None:
-    return find_class(label(value), kind.levels or ()) or kind.spellings.get(label(value))
+    return find_class(exact_label(value), kind.levels or ()) or kind.spellings.get(label(value))
 
 
 def _order(written: Written, kind: Kind, stored: str, listed: tuple[str, ...]) -> tuple[str, ...]:

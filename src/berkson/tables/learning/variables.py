@@ -15,7 +15,7 @@ from berkson.tables.formula.expression import Column
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula
 from berkson.tables.learning.census import Census
-from berkson.tables.reading.columns import Kind, Table
+from berkson.tables.reading.columns import Kind, Table, labeller
 from berkson.tables.recipe.variables import Reading, Variable
 from berkson.tables.rows import Selection
 from berkson.tables.wording import did_you_mean, listing
@@ -73,12 +73,13 @@ def present_levels(
 def reference_level(written: Written, levels: Sequence[str]) -> str | None:
     if not levels or written.reference is None:
         return levels[0] if levels else None
-    if written.reference not in levels:
+    reference = written.reference
+    if reference not in levels and (reference := labeller(levels)(reference)) not in levels:
         raise InputError(
             f"Cannot use {written.label} in the formula: no row used has the level "
             f"{written.reference!r}. {did_you_mean(written.reference, levels, 'The levels')}"
         )
-    return written.reference
+    return reference
 
 
 def _columns(chosen: Selection, names: list[str]) -> WeightedColumns:

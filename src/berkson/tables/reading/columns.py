@@ -5,7 +5,7 @@ import unicodedata
 from ast import literal_eval
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import accumulate, compress
@@ -18,6 +18,7 @@ from berkson.engine.arrays import in_blocks
 from berkson.tables.reading.dates import time_label
 
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+|-0")
+_ENDS_IN_ZERO = re.compile(r"-?(0|[1-9][0-9]*)\.0*[1-9][0-9]*0")  # 3.10, but not 3.0
 _BYTES = re.compile(r"b'([ -&(-\[\]-~]|\\x[0-9a-f]{2})+'")  # as pandas writes them in a CSV file
 _SCIENTIFIC = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{1,2}")
 
@@ -37,6 +38,29 @@ def label(value: object) -> str:
     if _DECIMAL.fullmatch(text):
         return text.rstrip("0").rstrip(".") if text.strip("-0.") else "0"
     return time_label(text) if ":" in text else text
+
+
+def exact_label(value: object) -> str:
+    """As `label`, but the text 3.10 keeps its last 0: as a class or a diagnosis, it is not 3.1."""
+    text = value.strip() if isinstance(value, str) else ""
+    return text if _ENDS_IN_ZERO.fullmatch(text) else label(value)
+
+
+def zero_twins(texts: Collection[str]) -> tuple[str, ...]:
+    """The first two texts that differ only as 3.1 and 3.10 do, if there are any."""
+    if "." not in "".join(texts):
+        return ()
+    padded = sorted(set(filter(_ENDS_IN_ZERO.fullmatch, texts)))
+    shortest = {text: text for text in texts} if padded else {}
+    for text in padded:
+        if (twin := shortest.setdefault(text.rstrip("0"), text)) != text:
+            return twin, text
+    return ()
+
+
+def labeller(texts: Collection[str]) -> Callable[[object], str]:
+    """How to name a column's levels. Once it has both 3.1 and 3.10, every last 0 counts."""
+    return exact_label if zero_twins(texts) else label
 
 
 def labels_of(numbers: NDArray[np.float64], boolean: bool) -> tuple[str, ...]:

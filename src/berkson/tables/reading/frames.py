@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from berkson.errors import InputError
 from berkson.tables.reading.cells import to_strings
-from berkson.tables.reading.columns import label
+from berkson.tables.reading.columns import exact_label
 from berkson.tables.reading.dates import duration_label
 from berkson.tables.reading.names import Header
 from berkson.tables.reading.part import Batch, Cells, Part, batch_rows
@@ -183,7 +183,8 @@ def series_cells(series: Any) -> Cells:
     if dtype == "category":
         codes = series.cat.codes.to_numpy().astype(np.int32)
         names = series.cat.categories
-        levels = pa.array(list(map(label, names.to_numpy() if _is_numpy(names.dtype) else names)))
+        names = names.to_numpy() if _is_numpy(names.dtype) else names
+        levels = pa.array(list(map(exact_label, names)))
         return pa.DictionaryArray.from_arrays(
             pa.array(codes, mask=codes < 0), levels.cast(pa.string()), ordered=series.cat.ordered
         )
@@ -304,4 +305,4 @@ def _types_in(values: Any) -> set[type]:
 def _text(value: object) -> str:
     if isinstance(value, timedelta):
         return duration_label(value // timedelta(microseconds=1) * 1000)
-    return label(value).encode(errors="backslashreplace").decode()
+    return exact_label(value).encode(errors="backslashreplace").decode()

@@ -12,7 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berkson.tables.reading.columns import Column, Factor, FactorDigest, Kind, label
+from berkson.tables.reading.columns import (
+    Column,
+    Factor,
+    FactorDigest,
+    Kind,
+    label,
+    labeller,
+    zero_twins,
+)
 from berkson.tables.reading.dates import are_durations, holds_dates
 from berkson.tables.reading.levels import (
     learn_levels,
@@ -82,7 +90,7 @@ def judge(
         return _unlisted(Kind(()), conventions, 1, {}, "lists or records")
     counts = tally.settled()
     if {*forms} - {"blank"} == {"category"}:
-        order = tuple(dict.fromkeys(map(label, tally.order)))
+        order = tuple(dict.fromkeys(map(labeller(tally.order), tally.order)))
         verdict = _factor(counts, conventions, use, order)
         if tally.is_ordinal:
             order = tuple(level for level in order if level not in conventions.markers)
@@ -258,21 +266,21 @@ def _factor(
         counts = totals(map(with_decimal_point, counts), counts.values())
     if order is None and not use.listed and (names := _truth_values(counts)):
         counts = totals((names.get(text, text) for text in counts), counts.values())
-    by_label = totals(map(label, counts), counts.values())
+    name = labeller({*counts, *(order or ()), *use.listed})
+    by_label = totals(map(name, counts), counts.values())
     kind = learn_levels(
         by_label, use if order is None else use._replace(listed=(*by_label,)), order
     )
     merged = [f"{quoted(old)} as {quoted(new)}" for old, new in kind.spellings.items()]
-    # 2.5 and 2.50 are one dose, but as codes they might be two diagnoses.
-    merged += [
-        f"{quoted(text)} as {quoted(name)}"
-        for text in counts
-        if text.endswith("0") and "." in (name := label(text)) and name != text and name in counts
-    ]
     listed = ", ".join(merged[:5]) + (f" and {len(merged) - 5} more" if merged[5:] else "")
     remarks = [f"has variant spellings: read {listed}."] if merged else []
     if order is None and not use.listed and (alike := lookalikes(kind.levels or ())):
         remarks.append(f"has levels that look alike, and are kept apart: {listing(alike)}.")
+    if order is None and not use.listed and (twins := zero_twins(counts)):
+        remarks.append(
+            f"has labels that differ only in a last 0, such as {quoted(twins[0])} and "
+            f"{quoted(twins[1])}, and they are kept apart. If they are one, write them alike."
+        )
     kept = sorted(USUAL_MARKERS.intersection(counts).difference(use.listed))
     if kept and order is None and conventions.na is None:
         remarks.append(
@@ -288,7 +296,8 @@ def read_labelled(
 ) -> tuple[Column, tuple[str, ...]]:
     """Value labels make a factor, in the codes' order, unless they only annotate a measurement."""
     numbers = numbers_of(cells.codes, conventions.plain, {})
-    names = {label(code): label(text) for code, text in cells.labels.items()}
+    name = labeller(cells.labels.values())
+    names = {label(code): name(text) for code, text in cells.labels.items()}
     factor = numbers.as_factor()
     labelled = [code for code in factor.levels if code in names]
     if categorical or len(labelled) == len(factor.levels):

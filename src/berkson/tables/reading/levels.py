@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berkson.errors import InputError
-from berkson.tables.reading.columns import Factor, Kind, label
+from berkson.tables.reading.columns import Factor, Kind, label, labeller
 from berkson.tables.reading.dates import in_days
 from berkson.tables.reading.markers import text_markers
 from berkson.tables.reading.numerals import BOOLEANS, parse_numeral, unwrapped
@@ -80,16 +80,19 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
     """
     levels = kind.levels or ()
     positions, markers = _positions(levels, kind.spellings), text_markers(kind.na)
-    new_codes = [positions[t] if t in positions else positions.get(label(t), -1) for t in texts]
+    name = labeller(levels)
+    new_codes = [positions[t] if t in positions else positions.get(name(t), -1) for t in texts]
     unseen = [code for code, new in enumerate(new_codes) if new < 0 and texts[code] not in markers]
     if not unseen:
         return Factor(recode(codes, new_codes), kind)
-    positions = {label(level): at for level, at in positions.items()} | positions
+    positions = {name(level): at for level, at in positions.items()} | positions
     by_value, groups, are_codes = _positions_by_value(levels), _by_fold(levels), _are_codes(levels)
+    if name is not label:  # 3.2 must not find 3.20
+        by_value = {value: at for value, at in by_value.items() if "." not in levels[at]}
     reasons, spellings = {}, {}
     for code in unseen:
-        text, alike = label(texts[code]), groups.get(_fold(texts[code]), [])
-        bare = label(with_decimal_point(text) if decimal == "," else unwrapped(text))
+        text, alike = name(texts[code]), groups.get(_fold(texts[code]), [])
+        bare = name(with_decimal_point(text) if decimal == "," else unwrapped(text))
         if bare in positions:
             new_codes[code] = positions[bare]
         elif (value := value_of(texts[code], decimal)) in by_value:

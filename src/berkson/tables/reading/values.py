@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.arrow_arrays import from_strings, to_numpy
-from berkson.tables.reading.columns import Column, Kind, Numbers, label
+from berkson.tables.reading.columns import Column, Kind, Numbers, exact_label, label
 from berkson.tables.reading.dates import in_days
 from berkson.tables.reading.levels import match_levels, problems_by_row, quoted
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
@@ -133,7 +133,7 @@ def hashed(cells: Cells, conventions: Conventions) -> Numbers:
     from pandas.util import hash_array
 
     column, markers = convert.distinct_texts(cells), conventions.markers
-    labels = np.array([label(text) for text in column.texts], dtype=object)
+    labels = np.array([exact_label(text) for text in column.texts], dtype=object)
     keys = (hash_array(labels, categorize=False) >> np.uint64(2)).view(np.float64)
     keys[[text in markers for text in column.texts]] = np.nan
     return Numbers(np.append(keys, np.nan)[column.codes])

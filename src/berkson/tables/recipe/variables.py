@@ -6,7 +6,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.tables.reading.columns import Column, Factor, Kind, label
+from berkson.tables.reading.columns import Column, Factor, Kind, labeller
 from berkson.tables.reading.levels import recode
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
@@ -47,6 +47,7 @@ class Variable(Reading, frozen=True, kw_only=True):
         """Numbers, or the codes of levels, from one value or a sequence of them."""
         if not self.levels:
             return np.atleast_1d(np.asarray(value, dtype=np.float64))
+        label = labeller(self.levels)
         labels = [label(one) for one in np.atleast_1d(np.asarray(value, dtype=object))]
         codes = {label(level): code for code, level in enumerate(self.levels)}
         for unknown in set(labels) - codes.keys():
