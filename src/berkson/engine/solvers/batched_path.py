@@ -24,7 +24,7 @@ from berkson.engine.solvers.stopping import AT_REST, Goal
 _FEWEST_STRENGTHS, _MOST_COLUMNS, _MOST_ROWS, _MOST_PRODUCTS = 8, 32, 4000, 800_000
 _SPACING = 6  # of the strengths that are solved first
 _SCORES = 1 << 15  # in a batch, so that its arrays stay in cache
-_MOST_STEPS, _MOST_EXCHANGES = 20, 8
+_MOST_STEPS, _MOST_EXCHANGES, _IN_BLOCKS = 20, 12, 4
 
 
 def solve_batched(
@@ -135,13 +135,16 @@ def _pivot(hessians: Array, gradient: Array, start: Array, l1: Array) -> tuple[A
     sign = np.sign(np.where(start != 0, start, -gradient * (np.abs(gradient) > threshold)))
     at_zero = gradient - (hessians @ start[..., None])[..., 0]
     ends, fits = np.empty_like(start), np.arange(len(start))
-    for _ in range(_MOST_EXCHANGES):
+    for exchange in range(_MOST_EXCHANGES):
         own, free = hessians[fits], (sign != 0) | smooth[fits]
         pull = -(at_zero[fits] + sign * l1[fits]) * free
         found = np.linalg.solve(_restricted(own, free), pull[..., None])
         ends[fits], slope = found[..., 0], at_zero[fits] + (own @ found)[..., 0]
         leaves = (found[..., 0] * sign < 0) & ~smooth[fits]
         enters = ~free & (np.abs(slope) > threshold[fits])
+        if exchange >= _IN_BLOCKS:  # they may cycle, which Murty's rule of one at a time does not
+            first = (leaves | enters).cumsum(axis=1) == 1
+            leaves, enters = leaves & first, enters & first
         changed = (leaves | enters).any(axis=1)
         fits, sign = fits[changed], (sign * ~leaves - np.sign(slope) * enters)[changed]
         if not len(fits):
