@@ -30,7 +30,9 @@ def test_coefficients_agree_with_mice():
     assert_allclose(model.odds_ratios()["upper"][1:], np.exp(MICE["upper"][1:]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("design", [{"cluster": "unit"}])
+@pytest.mark.parametrize(
+    "design", [{"cluster": "unit"}, {"survey": berkson.Survey(None, psu="unit")}]
+)
 def test_few_units_are_not_counted_as_missing_information(design):
     tables = [table.assign(unit=np.arange(len(table)) % 8) for table in TABLES]
     assert_allclose(pooled(tables=tables[:1] * 3, **design).coefficients()["fmi"], 0, atol=1e-12)

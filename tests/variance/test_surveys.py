@@ -130,6 +130,13 @@ def test_no_degrees_of_freedom_give_no_interval(tmp_path):
     assert model.term_tests()["p"].isna().all() and model.coefficients()["p"].isna().all()
 
 
+def test_gaps_are_weighed_against_the_domain_alone():
+    rows = np.arange(len(TABLE))
+    table = TABLE.assign(few=rows % 6 == 0, x=TABLE.x.mask(rows % 18 == 0))
+    assert "Dropping so many" in str(fit(table=table, domain="few").summary())
+    assert "Dropping so many" not in str(fit(table=table).summary())
+
+
 def test_rows_outside_the_domain_are_no_loss(tmp_path):
     berkson.report(fit(domain="age >= 50"), TABLE, tmp_path / "report.html", resamples=20)
     assert "If they differ from the rest" not in (tmp_path / "report.html").read_text()

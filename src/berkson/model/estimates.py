@@ -43,7 +43,8 @@ class Coefficients:
         """(K, 1 + p) degrees of freedom and fractions of missing information, if it is pooled."""
         if (rubin := self.model.rubin) is None:
             return {}
-        found = {"df": rubin.of(Selection()), "fmi": rubin.missing_information(Selection())}
+        fmi = rubin.missing_information(Selection(), self.model.settings.survey is not None)
+        found = {"df": rubin.of(Selection()), "fmi": fmi}
         se = self.values[1]
         return {
             name: np.where(se > 0, own.reshape(se.shape), np.nan) for name, own in found.items()

@@ -136,7 +136,7 @@ def _about_gaps(model: Fitted) -> str:
     others = dict(rows.left_out)
     gaps = sum(others.pop(f"missing {name}", 0) for name in model.design.variables)
     lost = min(gaps, rows.n_read - rows.n_used - max(others.values(), default=0))
-    if could_pool and lost > WORRYING_LOSS * rows.n_read:
+    if could_pool and lost > WORRYING_LOSS * rows.n_in_domain:
         return " Dropping so many loses precision and may bias; missing='multiple' keeps them."
     return ""
 
