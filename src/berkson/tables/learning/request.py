@@ -10,7 +10,7 @@ from berkson.tables.formula.expression import Call, Column, columns_in, nodes
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula, outline, parse_formula
 from berkson.tables.learning.predictors import choose_predictors, why_unusable
-from berkson.tables.reading.columns import Table
+from berkson.tables.reading.columns import Table, zero_twins
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
 
@@ -59,6 +59,10 @@ def read_for_fit(
     plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
     if plain_outcome and outcomes <= source.declared():  # which says as much as C() does
         formula = replace(formula, outcome=msgspec.structs.replace(shape.outcome, is_factor=True))
+    elif plain_outcome and shape.outcome.is_factor:
+        (name,) = outcome_columns  # its classes stay numbers, unless that would merge some
+        if zero_twins(source.inspect([name], [name])[name].kind.levels or ()):
+            declared.append(name)
     spellings: dict[str, str] = {}
     for name in names:
         if (other := spellings.setdefault(source.resolve(name), name)) != name:
