@@ -84,11 +84,12 @@ def test_a_formula_names_either(pupils, room):
 
 
 @pytest.mark.parametrize("room", ["0.1", "0.10"])
-def test_either_can_be_the_event(pupils, room, tmp_path):
+@pytest.mark.parametrize("outcome", ["room", "C(room)"])
+def test_either_can_be_the_event(pupils, room, outcome, tmp_path):
     rows = pupils[pupils.room.isin(["0.1", "0.10"])].iloc[10:]
     rows.to_csv(path := tmp_path / "rooms.csv", index=False)
     for each in (rows, rows.astype({"room": "category"}), path):
-        model = berkson.fit("C(room) ~ 1", each, positive=room)
+        model = berkson.fit(f"{outcome} ~ 1", each, positive=room)
         assert model.predict(rows).iloc[0] == pytest.approx((rows.room == room).mean())
 
 

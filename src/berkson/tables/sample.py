@@ -163,7 +163,8 @@ def training_pieces(
     text: str, source: Source, roles: Roles, choices: Choices, unpenalised: bool
 ) -> Pieces:
     """Learn from sums over the pieces of the data, of which a table in memory has one."""
-    formula, table = read_for_fit(text, source, roles, choices.listed)
+    is_ranked = choices.is_ordinal and not choices.listed
+    formula, table = read_for_fit(text, source, roles, choices.listed, is_ranked)
     choices.check(formula.outcome, table, roles)
     if choices.is_ordinal:  # the thresholds are an intercept, so a factor needs its reference level
         formula = replace(formula, intercept=True)

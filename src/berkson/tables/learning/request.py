@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import msgspec
+import numpy as np
 
 from berkson.errors import InputError
 from berkson.tables.formula.expression import Call, Column, columns_in, nodes
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula, outline, parse_formula
 from berkson.tables.learning.predictors import choose_predictors, why_unusable
-from berkson.tables.reading.columns import Table, zero_twins
+from berkson.tables.reading.columns import Numbers, Table, zero_twins
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
 
@@ -22,9 +24,9 @@ def predictors_named(text: str) -> int:
 
 
 def read_for_fit(
-    text: str, source: Source, roles: Roles, classes: tuple[str, ...] = ()
+    text: str, source: Source, roles: Roles, classes: tuple[str, ...] = (), is_ranked: bool = False
 ) -> tuple[Formula, Table]:
-    """`classes` are those of the outcome that the user has listed."""
+    """`classes` are those of the outcome that the user has listed; `is_ranked`, by its values."""
     shape = outline(text)
     outcome_columns = columns_in(shape.outcome.expression)
     # The header may spell a name differently from the formula, so compare its spellings.
@@ -59,19 +61,16 @@ def read_for_fit(
     plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
     if plain_outcome and outcomes <= source.declared():  # which says as much as C() does
         formula = replace(formula, outcome=msgspec.structs.replace(shape.outcome, is_factor=True))
-    elif plain_outcome and shape.outcome.is_factor:
-        (name,) = outcome_columns  # its classes stay numbers, unless that would merge some
-        if zero_twins(source.inspect([name], [name])[name].kind.levels or ()):
-            declared.append(name)
     spellings: dict[str, str] = {}
     for name in names:
         if (other := spellings.setdefault(source.resolve(name), name)) != name:
             raise InputError(f"{other!r} and {name!r} name the same column. Spell it in one way.")
     if shape.group_columns:  # one pass over the file, not two
         source.load([*spellings, *map(source.resolve, shape.group_columns)])
-    table = source.read(
+    categorical = [*declared, *(name for name in roles.outer if name not in formula.predictors)]
+    read = partial(
+        source.read,
         dict.fromkeys(names),
-        categorical=[*declared, *(name for name in roles.outer if name not in formula.predictors)],
         outcome=outcome_columns[0] if plain_outcome else None,
         quantities=[
             *_quantities([*formula.features, shape.outcome]),
@@ -86,6 +85,9 @@ def read_for_fit(
         }
         | ({outcome_columns[0]: classes} if classes and plain_outcome else {}),
     )
+    table = read(categorical=categorical)
+    if plain_outcome and not is_ranked and _merges_classes(source, table, outcome_columns[0]):
+        table = read(categorical=[*categorical, *outcome_columns])
     table.notices = [*table.notices, *notices]
     allowed = {*dot, *source.declared(declared)}
     for name in formula.predictors:
@@ -98,6 +100,14 @@ def read_for_fit(
             )
     table.sparse = table.sparse if whole_sparse else None  # named features are ordinary columns
     return formula, table
+
+
+def _merges_classes(source: Source, table: Table, name: str) -> bool:
+    """Whether an outcome that was read as numbers is written with both 3.1 and 3.10."""
+    column = table[name]
+    if not isinstance(column, Numbers) or not (np.floor(column.values) < column.values).any():
+        return False
+    return bool(zero_twins(source.inspect([name], [name])[name].kind.levels or ()))
 
 
 def _declared_factors(formula: Formula) -> list[str]:
