@@ -134,3 +134,15 @@ def test_the_command_validates_by_site_and_keeps_it_out_of_the_model(tmp_path):
     assert CliRunner().invoke(app, words).exit_code == 0
     text = page.read_text(encoding="utf-8")
     assert "ward: north" in text and "At a new site" in text and "ward[T." not in text
+
+
+def test_a_subgroup_has_a_held_out_slope_only_where_the_risks_rank_it():
+    random = np.random.default_rng(0)
+    group, x = random.integers(2, size=2000), random.normal(size=2000)
+    y = random.logistic(size=2000) < -1 + 1.5 * group * x
+    data = {"y": y, "group": np.array(["flat", "steep"])[group], "x": x}
+    model = berkson.fit("y ~ group * x", data)
+    table = berkson.validate(model, data, by="group", resamples=20).tables["subgroups"]
+    flat, steep = table.to_frame()["calibration_slope"]
+    assert np.isnan(flat)
+    assert abs(steep - 1) < 0.1

@@ -23,6 +23,7 @@ from berkson.tables.sample import Sample
 
 MOST_GROUPS = 20
 MOST_NUMBERS_AS_LEVELS = 10
+_NO_SLOPE = "Cross-validation gives no slope where the risks rank a group no better than chance."
 
 Groups = tuple[Array, Sequence[str]]  # a code for each row of the sample, and the codes' names
 
@@ -74,11 +75,14 @@ def subgroup_table(
         rates, last = [], Column("log_loss", "Log loss", ".3f")
     ranking = leading_metric(predictions.views)
     auc = Column(ranking, describe(ranking, predictions.views).label, ".3f")
-    rows = []
+    rows, blanks = [], []
     for variable, (codes, names) in groups.items():
         for name, group in _split(predictions, codes, names):
             cases, values = group.cases, point_values(group)
             estimates = with_intervals(values, standard_errors(group, values), group)
+            # Such risks differ mostly by refit, and a refit moves away from the rows it held out.
+            if rates and _spans_folds(group) and not estimates[ranking].lower > 0.5:
+                values[last.key], blanks = np.nan, [_NO_SLOPE]
             rows.append(
                 (
                     f"{variable}: {name}",
@@ -93,7 +97,11 @@ def subgroup_table(
         f"Groups of fewer than {SMALLEST_GROUP}, and those past the largest {MOST_GROUPS}, are "
         "pooled as “(others)”, or left out if still too few."
     )
-    return Table(key, title, columns, rows, [*notes, pooled])
+    return Table(key, title, columns, rows, [*notes, pooled, *blanks])
+
+
+def _spans_folds(group: Predictions) -> bool:
+    return group.folds is not None and bool(np.ptp(group.folds) > 0)
 
 
 def _split(
