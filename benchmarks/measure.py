@@ -22,6 +22,8 @@ def measure(workload: Workload, data: Any, searched: dict[str, Any] | None) -> d
         its.set_up(setting)
         ours.set_up({})
         first_call = ours.turn().first
+        for _ in range(2):  # a process moves to compiled loops by its third fit
+            ours.turn()
         if not workload.slow_peer:
             its.turn()
         our_turns, its_turns, stopped = [], [], False

@@ -54,10 +54,11 @@ def test_work_that_is_only_expected_is_not_counted_twice(fresh):
 
 
 @pytest.mark.parametrize(("saving", "moves"), [(0.005, False), (0.2, True)])
-def test_a_second_large_fit_moves_over(fresh, saving, moves):
+def test_a_third_large_fit_moves_over(fresh, saving, moves):
     kernels = fresh(cached=False)
-    tiers.begin_fit()
-    assert not kernels.worth(saving * SECOND)
+    for _ in range(2):
+        tiers.begin_fit()
+        assert not kernels.worth(saving * SECOND)
     tiers.begin_fit()
     assert not kernels.worth(saving * SECOND / 100)  # a small fit is no repeat
     assert bool(kernels.worth(saving * SECOND / 5)) == moves

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 SETTING = "BERKSON_COMPILE"
 _STARTING_NUMBA, _LOADING = 0.45e9, 0.03e9
 # A fit that has done this share of the last one's work is taken for a repeat, as in a search or a
-# notebook, and so many more are expected.
+# notebook. From the second repeat on, so many more are expected.
 _ALIKE, _FITS_TO_COME = 0.1, 20
 
 
@@ -53,7 +53,8 @@ class Kernels:
         if ledger.fixed is not None:
             return ledger.fixed
         current = ledger.current[self] + ledger.n_tasks * (ledger.forgone[self] + expected)
-        repeats = _FITS_TO_COME * (current >= _ALIKE * ledger.last[self])
+        earlier = ledger.before[self] - ledger.last[self]
+        repeats = _FITS_TO_COME * (min(current, earlier) >= _ALIKE * ledger.last[self])
         if self._costs_at_most(ledger.before[self] + current + repeats * ledger.last[self], ledger):
             ledger.chosen.add(self)
         return self in ledger.chosen
