@@ -41,7 +41,8 @@ class SupportPairs:
         self._factor = None  # makes room for the next
         self._inverse = np.append(self._length, 1 / objective.l2[1:]) / (1 + objective.damping)
         favoured, sizes = _terms(data, coef)
-        count = min(LARGEST_FACTOR, 1 + np.count_nonzero(sizes * self._inverse[0] > _LEAST_TERM))
+        n_large = int(np.count_nonzero(sizes * self._inverse[0] > _LEAST_TERM))
+        count = min(LARGEST_FACTOR, 1 + n_large)
         rivals, rows = np.divmod(np.argpartition(-sizes.ravel(), count - 1)[:count], data.n_rows)
         few = data.take(rows)
         self._rows = np.vstack(few.map(lambda chunk: chunk.block.toarray()))
