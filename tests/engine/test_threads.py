@@ -91,7 +91,10 @@ def test_a_forked_child_can_fit():
         np.testing.assert_array_equal(pool.apply_async(fit).get(timeout=120), expected)
 
 
-def test_ctrl_c_stops_a_fit_and_leaves_the_next_unharmed(monkeypatch):
+def test_ctrl_c_stops_a_fit_and_leaves_the_next_unharmed(monkeypatch, request):
+    # A test run in the background inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     expected, before, evaluate = fit(), blas_threads(), Objective.evaluate
 
     def interrupted(*args):
