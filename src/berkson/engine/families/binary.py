@@ -3,6 +3,7 @@
 The logit's methods keep to the array API standard, since a GPU's per-row vectors stay there.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.families.family import Curvature, Family
 from berkson.engine.families.links import LINKS, Link, chance_of
+
+_TILE = 16_384  # rows, whose tails' many temporary arrays stay in cache
 
 
 class Binary(Family):
@@ -24,7 +27,7 @@ class Binary(Family):
         return losses, residuals[None]
 
     def curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
-        second = self._derivatives(scores, y)[2]
+        second = _by_tiles(lambda rows: self._derivatives(scores[..., rows], y[rows])[2], scores)
         return Curvature(second if weights is None else second * weights)
 
     def _derivatives(self, scores: Array, y: Array) -> list[Array]:
@@ -41,10 +44,14 @@ class Binary(Family):
         return found
 
     def information(self, scores: Array, y: Array, free: Array) -> Array:
-        loss, hazard, _ = self.link.tail(scores, np.copysign(1.0, -scores))
-        lesser = np.exp(-loss)
-        result: Array = hazard * lesser * hazard / (1 - lesser)
-        return result[None]
+        def of_tile(rows: slice) -> Array:
+            own = scores[..., rows]
+            loss, hazard, _ = self.link.tail(own, np.copysign(1.0, -own))
+            lesser = np.exp(-loss)
+            result: Array = hazard * lesser * hazard / (1 - lesser)
+            return result
+
+        return _by_tiles(of_tile, scores)[None]
 
     def information_slope(
         self, scores: Array, information: Array, forms: Array, free: Array
@@ -123,6 +130,11 @@ def logit_terms(score: Any, y: Any, xp: Any) -> tuple[Any, Any]:
     odds = xp.exp(xp.copysign(score, -1.0))  # of the less likely class, so at most 1
     miss = (xp.copysign(0.5, score) + 0.5) - y  # the more likely class minus y
     return miss * score + xp.log1p(odds), miss - xp.copysign(odds / (1.0 + odds), score)
+
+
+def _by_tiles(function: Callable[[slice], Array], scores: Array) -> Array:
+    starts = range(0, max(scores.shape[-1], 1), _TILE)
+    return np.concatenate([function(slice(start, start + _TILE)) for start in starts], axis=-1)
 
 
 def _variance(scores: Array) -> Array:

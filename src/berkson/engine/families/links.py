@@ -97,15 +97,20 @@ class Normal(Link):
     name = "probit"
 
     def tail(self, scores: Array, sides: Array | float) -> Tail:
-        from scipy.special import erfcx
+        from scipy.special import erfc, erfcx
 
         margin = scores * sides
         size = np.minimum(np.abs(margin), 1e150)
-        exponent = 0.5 * size * size
-        scaled = 0.5 * erfcx(size * math.sqrt(0.5))  # the lesser tail, times exp(exponent)
+        root = size * math.sqrt(0.5)
+        exponent = root * root
+        decay = np.exp(-exponent)
+        # The lesser tail, times exp(exponent). erfcx takes twice as long as erfc, which underflows.
+        scaled = np.asarray(0.5 * erfc(root) / np.maximum(decay, 1e-300))
+        if (deep := size > 8).any():
+            scaled[deep] = 0.5 * erfcx(root[deep])
         # Masks multiply, since np.where takes four times as long on rows in random order.
         wrong = (margin < 0).astype(np.float64)
-        falloff = np.maximum(np.exp(-exponent), wrong)
+        falloff = np.maximum(decay, wrong)
         excess = (2 * wrong - 1) * scaled * falloff  # the lesser tail; minus it if P is the greater
         loss = wrong * exponent - np.log1p(np.maximum(excess - wrong, 1e-16 - 1))
         hazard = falloff / ((excess + (1 - wrong)) * math.sqrt(2 * math.pi))

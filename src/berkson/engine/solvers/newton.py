@@ -82,7 +82,9 @@ class Newton(StepRule):
 
     def exact_loss_hessian(self, coef: Array) -> Array:
         """The loss's Hessian at `coef`, the last point reached."""
-        if self._exact_loss_hessian is None or self._drift > 1e-9 or self._cheap:
+        # Where errors come from the expected information instead, it serves only to whiten.
+        allowed = 1e-9 if self._objective.data.family.information_is_hessian else 1e-6
+        if self._exact_loss_hessian is None or self._drift > allowed or self._cheap:
             return self._objective.loss_hessian(coef)
         return self._exact_loss_hessian
 
