@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,10 @@ def _factor(source: Source, runs: list[Any]) -> Factor:
     markers = Conventions(has_types=has_types, na=source.options.na).markers
     pieces = list(map(distinct_texts, runs))
     labels = [_labels(piece.texts) for piece in pieces]
-    levels = sorted(set().union(*labels) - markers - {""})
+    distinct = dict.fromkeys(chain(*labels))  # not a set: files' own order is quick to sort
+    for marker in (*markers, ""):
+        distinct.pop(marker, None)
+    levels = sorted(distinct)
     if "".join(levels).isdigit():
         levels.sort(key=len)
     positions = dict(zip(levels, range(len(levels)), strict=True))
