@@ -58,6 +58,7 @@ class Script:
         )
 
     def objective(self, rows: data.Data, fits: Any) -> float:
+        rows = rows[0], np.unique(rows[1], return_inverse=True)[1]  # a subset may lack a class
         return sum(
             penalised_loss(rows, fit[:, 1:], fit[:, 0], l1=self.lasso / C, l2=(1 - self.lasso) / C)
             for C, fit in zip(self.Cs, fits, strict=True)
