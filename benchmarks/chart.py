@@ -23,7 +23,8 @@ def draw(title: str, rows: Sequence[str], series: Mapping[str, Sequence[Bar]], p
     ratios = [ratio for bars in series.values() for ratio, _ in bars]
     ax.set_yticks(range(len(rows)), [row.replace("`", "") for row in rows], fontsize="small")
     ax.set_xscale("log")
-    ax.set_xlim(1 if min(ratios) >= 1 else min(ratios) / 4, 5 * max(*ratios, 1))
+    room = max(4, (max(ratios) / min(ratios)) ** 0.45)  # for the labels
+    ax.set_xlim(1 if min(ratios) >= 1 else min(ratios) / room, 1.5 * room * max(*ratios, 1))
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.xaxis.set_major_formatter("{x:g}x")
     ax.xaxis.set_minor_formatter("")

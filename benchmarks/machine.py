@@ -10,6 +10,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from benchmarks.needs import CACHE
+from berkson import __version__
 
 _PACKAGES = (
     *("berkson", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex"),
@@ -39,6 +40,7 @@ def describe_run() -> dict[str, str]:
 def _versions() -> list[str]:
     apart = [str(folder) for folder in CACHE.glob("*/lib/*/site-packages")]
     found = {one.name: one.version for one in (*distributions(path=apart), *distributions())}
+    found["berkson"] = __version__  # an editable install's metadata can be stale
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {found[name]}" for name in _PACKAGES if name in found]
     if shutil.which("Rscript"):

@@ -35,8 +35,8 @@ WORKLOADS = [
         method="LM",
         slow_peer=True,
         peer_limit=45,
-        note="`orm` uses Levenberg-Marquardt, which is slow, since its default Newton steps fail "
-        "on this table. It is stopped at 45 s.",
+        note="`orm` does not converge on this table, so there is no time to compare. Its default "
+        "Newton steps fail, and Levenberg-Marquardt is still short after 100 iterations.",
     ),
     model_workload(
         "probit",
