@@ -69,7 +69,7 @@ def predict(
         raise InputError(
             "--threshold is for two classes with no order. Otherwise the likeliest is predicted."
         )
-    if threshold is not None and _gives_shares(fitted):
+    if threshold is not None and fitted.recipe.is_conditional:
         raise InputError("A conditional model gives shares and not risks. Drop --threshold.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"--threshold must be a probability from 0 to 1, not {threshold:g}.")
@@ -108,7 +108,7 @@ def _scored(
             raise InputError(f"Cannot keep {clash.pop()!r}: the output has a column of that name.")
         if not n_rows and model.positive is not None:
             notify(f"The event is {model.outcome.label} = {model.positive}.")
-        if not n_rows and _gives_shares(model) and not question:
+        if not n_rows and model.recipe.is_conditional and not question:
             notify("Each probability is the row's share of its set, and not a risk.")
         if not n_rows and question.above is not None:
             notify(f"The event is {model.outcome.label} > {question.above}.")
@@ -124,10 +124,6 @@ def _scored(
     if n_filled:
         what = "Filled in a value" if model.groups is None else "There is a note"
         notify(f"{what} for {n_filled:,} of {n_rows:,} rows. The reason column names it.")
-
-
-def _gives_shares(model: "Model") -> bool:
-    return model.recipe.grouping is not None and model.recipe.grouping.kind == "conditional"
 
 
 def _columns(
@@ -157,7 +153,7 @@ def _columns(
                 strict=True,
             )
             columns |= {f"{name}_{label}": from_numpy(column) for label, column in by_class}
-    if not question and not _gives_shares(model):
+    if not question and not model.recipe.is_conditional:
         codes = probability >= threshold if probability.ndim == 1 else probability.argmax(axis=1)
         columns["predicted_class"] = classes_of(codes)
     remarks = scores.remarks()

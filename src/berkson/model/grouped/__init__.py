@@ -100,7 +100,7 @@ def columns_to_score(
 
 
 def scores_rows_together(model: Fitted, question: Question) -> bool:
-    return _is_conditional(model) and not question
+    return model.recipe.is_conditional and not question
 
 
 def score(
@@ -122,8 +122,4 @@ def describe(model: Fitted, level: float) -> Description:
 
 
 def null_model_keeps_groups(model: Fitted) -> bool:
-    return model.groups is None or _is_conditional(model)
-
-
-def _is_conditional(model: Fitted) -> bool:
-    return model.recipe.grouping is not None and model.recipe.grouping.kind == "conditional"
+    return model.groups is None or model.recipe.is_conditional

@@ -79,6 +79,10 @@ class Recipe(Record, frozen=True):
     fingerprint: Fingerprint
     grouping: Grouping | None = None
 
+    @property
+    def is_conditional(self) -> bool:
+        return self.grouping is not None and self.grouping.kind == "conditional"
+
     def scoring_kinds(self) -> dict[str, Kind]:
         """The columns that scoring needs, and how to read them."""
         offset = {} if self.roles.offset is None else {self.roles.offset: AMOUNT}
