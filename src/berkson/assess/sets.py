@@ -10,10 +10,9 @@ import numpy as np
 from berkson.assess.cases import Cases, ratio
 from berkson.assess.ranking import TIE, concordant_pairs
 from berkson.assess.views import SetViews, Views
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families.conditional import one_case, several_cases
-from berkson.engine.matrix.block import runs
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.grouped.conditional import fit_conditional
 

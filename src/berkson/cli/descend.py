@@ -168,7 +168,7 @@ def _split(sample: "Sample", test_size: float, seed: int) -> "tuple[Examples, Ex
     from sklearn.model_selection import train_test_split
 
     from berkson.cli.descent_run import Examples
-    from berkson.engine.matrix.block import runs
+    from berkson.engine.arrays import runs
 
     X, y, weights = sample.X, sample.y.astype(int), sample.case_weights
     if not 0 <= test_size < 1 or len(y) - math.ceil(test_size * len(y)) < 2:

@@ -36,3 +36,12 @@ def namespace(array: Any) -> Any:
     from array_api_compat import array_namespace
 
     return array_namespace(array)
+
+
+def runs(n_rows: int, longest: int) -> list[slice]:
+    """`n_rows` cut into even runs of at most `longest`."""
+    return even_runs(n_rows, max(1, -(-n_rows // max(1, longest))))
+
+
+def even_runs(n_rows: int, count: int) -> list[slice]:
+    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.linalg.blas import daxpy, saxpy
 
-from berkson.engine.arrays import Array, namespace
+from berkson.engine.arrays import Array, namespace, runs
 from berkson.engine.dataset import Chunk, Dataset, part
 from berkson.engine.draw import draw
 from berkson.engine.families import Family
 from berkson.engine.families.softmax import SoftmaxCurvature
-from berkson.engine.matrix.block import ArrayBlock, Block, pairs, runs, total
+from berkson.engine.matrix.block import ArrayBlock, Block, pairs, total
 from berkson.engine.penalty import PenaltyArrays
 from berkson.errors import InputError
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from berkson.engine.arrays import Array
-from berkson.engine.matrix.block import runs
+from berkson.engine.arrays import Array, runs
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.engine.threads import parallel_map

@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.utils.validation import check_is_fitted
 
-from berkson.engine.arrays import Array, namespace
+from berkson.engine.arrays import Array, namespace, runs
 from berkson.engine.families import Family, family_for
-from berkson.engine.matrix.block import ALL_ROWS, runs
+from berkson.engine.matrix.block import ALL_ROWS
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.engine.threads import parallel_map, thread_budget
 from berkson.errors import InputError

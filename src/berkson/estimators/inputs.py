@@ -11,8 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_array, validate_data
 
 from berkson.engine import sentinels
-from berkson.engine.arrays import Array
-from berkson.engine.matrix.block import runs
+from berkson.engine.arrays import Array, runs
 from berkson.engine.matrix.layout import Matrix, is_on_device
 from berkson.errors import InputError
 from berkson.estimators import devices

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from berkson.engine.arrays import Array
-from berkson.engine.matrix.block import even_runs
+from berkson.engine.arrays import Array, even_runs
 from berkson.engine.solvers.line_search import is_sufficient, shortened
 from berkson.engine.threads import parallel_map, stop_if_cancelled, thread_budget
 from berkson.errors import ConvergenceError

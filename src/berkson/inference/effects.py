@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.matrix.block import runs, total
+from berkson.engine.matrix.block import total
 
 _AT_ONCE = 32  # derivatives of each row in one pass
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from berkson.engine.arrays import Array, namespace
+from berkson.engine.arrays import Array, namespace, runs
 from berkson.engine.families.family import Curvature, Family
 from berkson.engine.families.links import LINKS, Link, chance_of
 
@@ -133,8 +133,7 @@ def logit_terms(score: Any, y: Any, xp: Any) -> tuple[Any, Any]:
 
 
 def _by_tiles(function: Callable[[slice], Array], scores: Array) -> Array:
-    starts = range(0, max(scores.shape[-1], 1), _TILE)
-    return np.concatenate([function(slice(start, start + _TILE)) for start in starts], axis=-1)
+    return np.concatenate([function(rows) for rows in runs(scores.shape[-1], _TILE)], axis=-1)
 
 
 def _variance(scores: Array) -> Array:

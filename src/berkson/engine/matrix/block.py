@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.families import Curvature
 
 ALL_ROWS = slice(None)
@@ -198,12 +198,3 @@ def total(parts: Iterable[Any]) -> Any:
     for part in iterator:
         result += part
     return result
-
-
-def runs(n_rows: int, longest: int) -> list[slice]:
-    """`n_rows` cut into even runs of at most `longest`."""
-    return even_runs(n_rows, max(1, -(-n_rows // max(1, longest))))
-
-
-def even_runs(n_rows: int, count: int) -> list[slice]:
-    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
-from berkson.engine.arrays import Array, read_only
-from berkson.engine.matrix.block import ArrayBlock, Block, Cost, runs, total
+from berkson.engine.arrays import Array, read_only, runs
+from berkson.engine.matrix.block import ArrayBlock, Block, Cost, total
 
 _RUN_CELLS = 1 << 17  # of the temporary arrays
 

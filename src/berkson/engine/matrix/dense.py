@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from berkson.engine.arrays import Array, read_only
+from berkson.engine.arrays import Array, read_only, runs
 from berkson.engine.families import Curvature
 from berkson.engine.families.softmax import SoftmaxCurvature
-from berkson.engine.matrix.block import ALL_ROWS, ArrayBlock, Block, Cost, runs, total
+from berkson.engine.matrix.block import ALL_ROWS, ArrayBlock, Block, Cost, total
 from berkson.engine.tiers import DENSE
 
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3

@@ -11,8 +11,8 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from berkson.engine.arrays import Array
-from berkson.engine.matrix.block import ALL_ROWS, Block, Cost, runs, total
+from berkson.engine.arrays import Array, runs
+from berkson.engine.matrix.block import ALL_ROWS, Block, Cost, total
 
 _TILE_ENTRIES = 1 << 25  # a temporary float64 copy takes 256 MB, or an eighth of the rows
 _SPEED = 150  # roughly how many cores a GPU is worth

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from berkson.engine.arrays import Array, read_only
-from berkson.engine.matrix.block import ArrayBlock, Block, even_runs, runs
+from berkson.engine.arrays import Array, even_runs, read_only, runs
+from berkson.engine.matrix.block import ArrayBlock, Block
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.dense import BLAS_ENTRIES, COMPILED_ENTRIES, DenseBlock, pass_saving
 from berkson.engine.matrix.patched import PatchedBlock, PatchedMatrix, patched

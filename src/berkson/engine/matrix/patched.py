@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from berkson.engine.arrays import Array
-from berkson.engine.matrix.block import ArrayBlock, Block, Cost, runs, total
+from berkson.engine.arrays import Array, runs
+from berkson.engine.matrix.block import ArrayBlock, Block, Cost, total
 
 _RUN_ENTRIES = 1 << 18
 

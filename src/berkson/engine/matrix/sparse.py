@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from berkson.engine.arrays import Array, read_only
+from berkson.engine.arrays import Array, read_only, runs
 from berkson.engine.families import Curvature
-from berkson.engine.matrix.block import ALL_ROWS, Block, runs
+from berkson.engine.matrix.block import ALL_ROWS, Block
 from berkson.engine.matrix.csr import CsrBlock, unsigned
 from berkson.engine.tiers import SPARSE
 

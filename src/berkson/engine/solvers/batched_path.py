@@ -9,10 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.families.binary import logit_terms
-from berkson.engine.matrix.block import runs
 from berkson.engine.matrix.pairs import ColumnPairs
 from berkson.engine.penalty import PenaltyArrays
 from berkson.engine.solution import Solution, Status

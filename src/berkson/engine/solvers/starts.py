@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.dataset import Chunk, Dataset, make_dataset
 from berkson.engine.draw import draw
-from berkson.engine.matrix.block import runs, total
+from berkson.engine.matrix.block import total
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import BLOCK_ROWS
 from berkson.engine.penalty import SlopePenalty

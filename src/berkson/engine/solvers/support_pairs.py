@@ -7,10 +7,9 @@ of passes for a step. Woodbury's identity inverts the largest of those terms exa
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.matrix.block import runs
 from berkson.engine.objective import Objective
 from berkson.engine.solvers.costs import LARGEST_FACTOR
 from berkson.engine.threads import lent_to_blas

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Dataset, part
-from berkson.engine.matrix.block import runs, total
+from berkson.engine.matrix.block import total
 from berkson.engine.objective import Point
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.storage.sums import Several

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Dataset
 from berkson.engine.families.conditional import SetTerms, one_case, several_cases
-from berkson.engine.matrix.block import runs, total
+from berkson.engine.matrix.block import total
 from berkson.engine.objective import Point
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.threads import parallel_map

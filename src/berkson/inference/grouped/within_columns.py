@@ -6,9 +6,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from berkson.engine.aliasing import ALIASED
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.cholesky import Cholesky
-from berkson.engine.matrix.block import runs
 from berkson.engine.objective import NotFinite
 
 _WELL_CONDITIONED = 1e-5  # the share of a column's square that the others must leave
