@@ -41,7 +41,7 @@ _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 # The arguments of each special function after the first, with their defaults.
 _OPTIONS: dict[str, dict[str, Any]] = {
     "I": {},
-    "C": {"contrasts": None, "levels": None, "ref": None},
+    "C": {"contrasts": None, "levels": None, "ref": None, "min_count": None},
     "center": {},
     "scale": {"center": True, "scale": True, "ddof": 1},
     "standardize": {"center": True, "rescale": True, "ddof": 0},
@@ -70,6 +70,7 @@ class Written(msgspec.Struct, frozen=True):
     is_factor: bool = False  # wrapped in C()
     reference: str | None = None
     levels: tuple[str, ...] = ()
+    min_count: int = 0  # levels with fewer rows are pooled
 
 
 def unquote(name: str) -> str:
@@ -130,12 +131,18 @@ class _Reader:
         levels = [] if options["levels"] is None else options["levels"]
         if not isinstance(levels, list) or isinstance(reference, list):
             raise InputError("give levels as a list, and one level as the reference.")
+        expression, min_count = self._of_columns(inner, 1), options["min_count"]
+        if min_count is not None and not (type(min_count) is int and min_count >= 1):
+            raise InputError(f"min_count must be a whole number, 1 or more, not {min_count!r}.")
+        if min_count and not isinstance(expression, Column):
+            raise InputError("min_count pools the levels of a column, as in C(id, min_count=20).")
         return Written(
             text,
-            self._of_columns(inner, 1),
+            expression,
             is_factor=True,
             reference=None if reference is None else exact_label(reference),
             levels=tuple(dict.fromkeys(map(labeller(list(map(exact_label, levels))), levels))),
+            min_count=min_count or 0,
         )
 
     def _of_columns(self, node: ast.expr, depth: int) -> Column | Call:
