@@ -12,6 +12,7 @@ from berkson.engine import sentinels
 from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Solution
 from berkson.engine.storage.stored import first_sentinel
+from berkson.engine.tiers import begin_fit
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 from berkson.inference.hypotheses import highest_peak
 from berkson.inference.maximum import Maximum
@@ -129,6 +130,7 @@ def fit(
         imputations=int(imputations) if isinstance(imputations, np.integer) else imputations,
         seed=int(seed) if isinstance(seed, np.integer) else seed,
     )
+    begin_fit()
     refuse_unsupported(settings)
     n_named, source = predictors_named(formula), with_memory(data, memory)
     roles = settings.roles(source)
