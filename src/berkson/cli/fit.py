@@ -148,7 +148,7 @@ def fit(
     mse: surveys.Mse = False,
     lonely: surveys.Lonely = "fail",
     missing: Annotated[
-        Literal["drop", "impute", "multiple", "error"],
+        Literal["drop", "impute", "indicator", "multiple", "error"],
         option(None, "What to do with incomplete rows."),
     ] = "drop",
     imputations: Annotated[str, option("N", "How many, for --missing multiple.")] = "auto",

@@ -14,7 +14,7 @@ from berkson.manuscript.sheet import MOST_ROWS, Labels
 from berkson.model import labels
 from berkson.model.contrasts import usual_values
 from berkson.present.cells import brief
-from berkson.tables.formula.expression import Column, columns_in, evaluate, level_number
+from berkson.tables.formula.expression import Column, columns_in, evaluate
 from berkson.tables.recipe.design import Design, Feature, Values
 
 
@@ -47,13 +47,16 @@ def lines_of(
     wanted = {only} if isinstance(only, str) else set(only or design.variables)
     predictors = list(_predictors(design, words, per))
     parts = [own for own, _ in labels.column_parts(design)]
+    indicators = {f.label: columns_in(f.expression)[0] for f in design.features if f.is_indicator}
     for predictor in predictors:
         own = columns_in(predictor.own.expression) if predictor.own else [predictor.name]
         if wanted.isdisjoint(own):
             continue
         linked = {f for t in design.terms if predictor.features & {*t.features} for f in t.features}
         partners = [p for p in predictors if p is not predictor and p.features & linked]
-        terms = tuple(term.label for term in design.terms if linked.issuperset(term.features))
+        read = {c for f in design.features if f.label in linked for c in columns_in(f.expression)}
+        kept = linked | {label for label, name in indicators.items() if name in read}
+        terms = tuple(term.label for term in design.terms if kept.issuperset(term.features))
         strata = [
             [(t, v) for t, v in p.values.items() if p.is_discrete or v == p.reference]
             for p in partners
@@ -84,12 +87,15 @@ def lines_of(
 def rows_with(design: Design, values: Values, setting: Mapping[Predictor, Any]) -> Array:
     """A mask of the rows that have these values of discrete predictors."""
     masks = []
+    marked = {v.name: values[v.name] for v in design.predictors if v.missing_as}
+    values = {**values, **design.filled(marked)}
     for predictor, value in setting.items():
         if predictor.own is None or isinstance(predictor.own.expression, Column):
             masks.append(values[predictor.name] == design.variables[predictor.name].encode(value))
         else:
             computed = evaluate(predictor.own.expression, design.operands(values))
-            masks.append(np.isclose(computed, level_number(str(value)) or 0.0))
+            numbers = dict(zip(predictor.own.levels, predictor.own.level_numbers, strict=True))
+            masks.append(np.isclose(computed, numbers.get(value, value)))
     return np.asarray(np.all(masks, axis=0))
 
 
@@ -98,13 +104,15 @@ def _predictors(design: Design, words: Labels, per: Mapping[str, float]) -> Iter
     curved = {name for label in labels.curved_features(design) for name in used[label]}
     done = set()
     for feature in design.features:
-        if curved.isdisjoint(used[feature.label]):
+        if feature.is_indicator or curved.isdisjoint(used[feature.label]):
             yield _from_feature(design, feature, words, per)
             continue
         for name in (n for n in used[feature.label] if n not in done):
             done.add(name)
             variable = design.variables[name]
-            users = (label for label, names in used.items() if name in names)
+            users = (
+                f.label for f in design.features if name in used[f.label] and not f.is_indicator
+            )
             is_discrete, usual = variable.kind != "number", usual_values(variable)
             if is_discrete:
                 reference, texts = variable.reference or usual[0], map(str, usual)
@@ -149,7 +157,7 @@ def _evaluated(design: Design, feature: Feature, given: Mapping[str, Any]) -> An
         result = np.ravel(evaluate(feature.expression, design.operands(values)))
     if feature.reference is None:
         return result
-    return next((level for level in feature.levels if level_number(level) == result[0]), None)
+    return dict(zip(feature.level_numbers, feature.levels, strict=True)).get(result[0])
 
 
 def _row(

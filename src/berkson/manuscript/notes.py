@@ -38,6 +38,8 @@ def outcome_notes(models: Mapping[str, Fitted], words: Labels, same_rows: bool) 
         if model.pooling is not None:
             count = model.pooling.imputations
             parts.append(f"Fits to {count:,} imputed tables are pooled by Rubin's rules.")
+        elif rows.imputed and model.settings.missing == "indicator":
+            parts.append("Gaps have indicators of their own, which may bias the effects.")
         elif rows.imputed:
             parts.append("Gaps were filled with the median or commonest level.")
         said[name] = " ".join(filter(None, parts))

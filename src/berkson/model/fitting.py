@@ -94,8 +94,8 @@ def fit(
             sandwich, with `cluster` or `weights`, and otherwise "model".
         cluster: A column whose rows with one value may be dependent, or several columns that
             together name the cluster.
-        missing: "drop" incomplete rows, "impute" each predictor's median or commonest level, pool
-            "multiple" imputations, or raise an "error".
+        missing: "drop" incomplete rows, "impute" each predictor's median or commonest level, model
+            each gap by an "indicator", pool "multiple" imputations, or raise an "error".
         memory: Such as "2GB"; by default half of what is free. Files that would need more stream.
         link: "logit", "probit" or "cloglog", for two classes or ordered ones.
         ordered: For an ordinal model: True, if the outcome is numbers or an ordered category, or
@@ -211,7 +211,7 @@ def fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Sour
         profile=profile if settings.cov == "model" else None,
         penalty=found.penalty,
         averages_unseen_levels=found.penalty is not None,
-        refuses_blank_rows=sample.design.imputes,
+        refuses_blank_rows=sample.design.imputes and not sample.account.n_blank,
     )
     if isinstance(found.details, Maximum):
         model = _with_inference(model, sample, found.details, source)

@@ -172,7 +172,11 @@ def _chunks(design: Design, name: str) -> Iterator[tuple[str, list[int], bool]]:
     own = [f for f in design.features if formulas.columns_in(f.expression) == [name]]
     bases = {f.label: basis for f in own if (basis := formulas.basis_names(f.expression))}
     lines = {f.label for f in own if f.reference is None and _is_line(f.expression)}
-    curves = {f.label for f in own} - lines - set(bases) if lines or bases else set()
+    curves = (
+        {f.label for f in own if not f.is_indicator} - lines - set(bases)
+        if lines or bases
+        else set()
+    )
     bends = [f":{label}[{k}]:" for label, basis in bases.items() for k in basis[1:]]
     nonlinear = [
         column

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from berkson.tables.formula.bands import band_call
 from berkson.tables.formula.expression import Column, basis_names, columns_in, is_comparison
 from berkson.tables.recipe.design import Design, Feature
 
@@ -36,16 +37,19 @@ def column_parts(design: Design) -> Iterator[tuple[Parts, tuple[str, ...]]]:
 
 
 def feature_name(feature: Feature) -> str:
-    return feature.expression.name if isinstance(feature.expression, Column) else feature.label
+    banded = band_call(feature.expression)
+    inner = banded.arguments[0] if banded else feature.expression
+    return inner.name if isinstance(inner, Column) else feature.label
 
 
 def curved_features(design: Design) -> set[str]:
     """Splines, polynomials, and whatever cannot change unless another feature does."""
-    used = {feature.label: columns_in(feature.expression) for feature in design.features}
+    features = [feature for feature in design.features if not feature.is_indicator]
+    used = {feature.label: columns_in(feature.expression) for feature in features}
     uses = Counter(name for names in used.values() for name in names)
     return {
         feature.label
-        for feature in design.features
+        for feature in features
         if basis_names(feature.expression) or all(uses[name] > 1 for name in used[feature.label])
     }
 
@@ -76,6 +80,9 @@ def column_meanings(design: Design) -> list[Meaning]:
     def piece(feature: Feature, choice: str | int, has_reference: bool) -> str:
         if isinstance(choice, str):
             return f"{feature_name(feature)}: {choice}" + f" vs {feature.reference}" * has_reference
+        if feature.is_indicator:
+            variable = design.variables[columns_in(feature.expression)[0]]
+            return f"{variable.name}: missing vs {variable.typical:.6g}"
         basis = basis_names(feature.expression)
         return f"{feature.label}[{basis[choice]}]" if basis else feature.label
 

@@ -26,7 +26,9 @@ from berkson.model.imputation.multiple import completed_fits
 from berkson.model.linear import linear_scores
 from berkson.model.training import require_finite, require_ungrouped, revisit
 from berkson.progress import track
-from berkson.tables.formula.expression import Call, columns_in
+from berkson.tables.formula.expression import Call, columns_in, evaluate
+from berkson.tables.formula.terms import quote_name
+from berkson.tables.recipe.design import Feature
 from berkson.tables.sample import Sample
 
 _IMPOSSIBLE = "Some row would need a value for which the formula has no result."
@@ -180,6 +182,14 @@ class Averager:
                 yield Effect(name, "slope", slopes[name])
             elif name in stops:
                 yield from self._of_levels(name, means.get(name))
+            elif banded := steps.only_bands(design, name):
+                yield from self._of_bands(name, banded)
+            elif design.variables[name].has_indicator:
+                recorded = self._where_recorded(name)
+                yield from recorded._of_number(name, numbers)
+                gaps = recorded._mean(recorded.sample.with_value(name, np.nan))
+                label = f"missing({quote_name(name)})"
+                yield Effect(label, "change", gaps - recorded._mean(recorded.sample.X))
             else:
                 yield from self._of_number(name, numbers)
 
@@ -204,6 +214,37 @@ class Averager:
             if code != reference:
                 label = f"{name}[T.{level}]" if variable.levels else name
                 yield Effect(label, "change", means[code] - means[reference])
+
+    def _of_bands(self, name: str, feature: Feature) -> Iterator[Effect]:
+        """As a factor's. Any row of a band gives a value that stands for it."""
+        with np.errstate(all="ignore"):
+            bands = evaluate(feature.expression, self.design.operands(self.sample.values))
+        examples = dict(zip(*np.unique(bands, return_index=True), strict=True))
+        means = {
+            level: self._mean(
+                self.sample.with_value(name, self.sample.values[name][examples[band]])
+            )
+            for level, band in zip(feature.levels, feature.numbers, strict=True)
+            if band in examples
+        }
+        for level in (level for level in feature.levels if level != feature.reference):
+            label = f"{feature.label}[T.{level}]"
+            if level in means and feature.reference in means:
+                yield Effect(label, "change", means[level] - means[feature.reference])
+            else:
+                yield self._absent(label, "change", "No row is in one of the two bands.")
+
+    def _where_recorded(self, name: str) -> "Averager":
+        """A gap has no slope, so only the rows with a value count."""
+        sample, gaps = self.sample, np.isnan(self.sample.values[name])
+        values = np.where(gaps, self.design.variables[name].typical, sample.values[name])
+        recorded = replace(
+            sample,
+            X=sample.with_value(name, values),
+            observed={**sample.observed, name: values},
+            counts=~gaps * (1.0 if sample.counts is None else sample.counts),
+        )
+        return Averager(recorded, self.observed.family, self.coef)
 
     def _of_number(self, name: str, numbers: list[str]) -> Iterator[Effect]:
         """Its slope between any steps, then the change across each of them."""

@@ -12,6 +12,7 @@ from berkson.errors import InputError
 from berkson.inference.records import Statistics
 from berkson.model.model import Model
 from berkson.model.settings import Settings
+from berkson.tables.formula.bands import band_names
 from berkson.tables.formula.expression import (
     TRANSFORMS,
     Call,
@@ -23,8 +24,10 @@ from berkson.tables.formula.expression import (
 )
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula, outline, parse_formula
+from berkson.tables.learning.bands import with_named_band
 from berkson.tables.learning.coding import code_terms
 from berkson.tables.learning.design import check_names
+from berkson.tables.learning.variables import reference_level
 from berkson.tables.reading.columns import label
 from berkson.tables.reading.levels import OTHER_LEVELS, UNNAMED_LEVEL
 from berkson.tables.recipe.design import Design, Feature
@@ -95,8 +98,14 @@ def _design(formula: Formula, names: Collection[str]) -> Design:
             if isinstance(node, Call) and getattr(TRANSFORMS.get(node.function), "learn", None):
                 raise InputError(
                     f"{written.label} rests on numbers learnt from the training data. Write them "
-                    "out, as in rcs(x, knots=[40, 55, 70]), I((x - 50) / 10) or I(x ** 2)."
+                    "out, as in rcs(x, knots=[40, 55, 70]), cut(x, [18, 65]) or I((x - 50) / 10)."
                 )
+        if isinstance(expression, Call) and expression.function == "bands":
+            levels = band_names(expression)
+            reference = reference_level(with_named_band(written, expression), levels)
+            numbers = tuple(map(float, range(len(levels))))
+            features.append(Feature(written.label, expression, reference, levels, numbers))
+            continue
         reference = levels[0] if levels else None
         if isinstance(expression, Column) and levels:
             factors[expression.name], levels = levels, ()

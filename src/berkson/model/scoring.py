@@ -17,7 +17,6 @@ from berkson.model.conflicts import CONFLICT, conflicting_rows
 from berkson.model.fitted import Fitted
 from berkson.model.linear import CELLS_AT_ONCE, limit_of, linear_scores, times
 from berkson.model.ordinal_scoring import Distribution, Question, declared, with_empty_classes
-from berkson.tables.formula.definitions import text_of
 from berkson.tables.groups import GroupColumns, chunks_with_groups
 from berkson.tables.opening import is_dask_frame, open_source
 from berkson.tables.reading.columns import Table
@@ -148,9 +147,7 @@ def score_table(
         notes[f"{name}: unseen level, scored as an average one"] = is_average
     X, values, reasons, imputed = _encode(model, table)
     for name, gaps in imputed.items():
-        notes[f"{name}: missing, filled with {text_of(model.design.variables[name].typical)}"] = (
-            gaps
-        )
+        notes[f"{name}: missing, {model.design.variables[name].gap_note}"] = gaps
     for reason, rows in undetermined_rows(model, X, imputed).items():
         reasons = dict.fromkeys(np.flatnonzero(rows).tolist(), reason) | reasons
     with np.errstate(all="ignore"):  # unusable rows ride along as NaN

@@ -6,9 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.tables.formula.bands import band_call
 from berkson.tables.formula.definitions import text_of
-from berkson.tables.formula.expression import Call, Expression, columns_in, evaluate, nodes
-from berkson.tables.recipe.design import Design, Values
+from berkson.tables.formula.expression import (
+    BANDS,
+    Call,
+    Column,
+    Expression,
+    columns_in,
+    evaluate,
+    nodes,
+)
+from berkson.tables.recipe.design import Design, Feature, Values
 
 STEPWISE = frozenset(["<", "<=", ">", ">=", "==", "!=", "//", "ceil", "floor", "round", "sign"])
 _LOGICAL = frozenset(["and", "or", "not"])
@@ -25,18 +34,27 @@ def steps_in(design: Design, name: str) -> list[Step]:
     """The steps that a variable moves, each named after its feature."""
     found: dict[Call, Step] = {}
     for feature in design.features:
-        calls = list(dict.fromkeys(_stepwise_parts(feature.expression)))
+        banded = band_call(feature.expression)
+        parts = dict.fromkeys(_stepwise_parts(banded or feature.expression))
+        calls = [call for call in parts if Call("missing", (Column(name),)) not in nodes(call)]
         for call in (call for call in calls if name in columns_in(call)):
             label = feature.label if len(calls) == 1 else f"{feature.label} at {text_of(call)}"
             found.setdefault(call, Step(label, call))
     return list(found.values())
 
 
+def only_bands(design: Design, name: str) -> Feature | None:
+    """The cut() of this variable alone, if the variable enters the model in no other way."""
+    first, *others = (f for f in design.features if name in columns_in(f.expression))
+    is_alone = not others and columns_in(first.expression) == [name]
+    return first if is_alone and band_call(first.expression) else None
+
+
 def _stepwise_parts(expression: Expression) -> Iterator[Call]:
     if not isinstance(expression, Call):
         return
     function, arguments = expression.function, expression.arguments
-    if function in STEPWISE:
+    if function in STEPWISE or function in BANDS:
         yield expression
         return
     if function == "%":

@@ -35,6 +35,7 @@ from berkson.present.records import (
 
 MOST_PENALISED_ROWS = 100
 MOST_THRESHOLDS_SHOWN = 12
+_ROW_COUNTS = ("n_read", "n_used", "left_out", "imputed")
 _READABLE = (0.01, math.log(100))  # the sizes of log ratio that need no other unit
 _NOT_ALONE = "A column that never changes without an aliased one has no effect of its own."
 
@@ -215,7 +216,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
         "formula": model.formula,
         "method": model.method,
         "nobs": model.nobs,
-        "rows": {key: getattr(model.rows, key) for key in model.rows.__struct_fields__},
+        "rows": {key: getattr(model.rows, key) for key in _ROW_COUNTS},
         **dict(zip(("coef", "se", "z", "p", "lower", "upper"), by_name, strict=True)),
         **{
             key: dict(zip(names, values[model.reported].tolist(), strict=True))

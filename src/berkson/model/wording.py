@@ -7,6 +7,7 @@ from berkson.inference.records import Separation
 from berkson.model.error_wording import error_notices, errors_sentence
 from berkson.model.fitted import Fitted
 from berkson.present.cells import format_cell
+from berkson.tables.formula.bands import band_call, band_names
 from berkson.tables.recipe.design import Design
 from berkson.tables.wording import listing
 
@@ -128,6 +129,10 @@ def _about_gaps(model: Fitted) -> str:
         imputed = f" Gaps imputed by chained equations, with seed {model.settings.seed}"
         return f"{imputed}: {_tally(rows.imputed)}.{how}" if rows.imputed else how
     could_pool = model.has_errors and model.groups is None
+    if rows.imputed and model.settings.missing == "indicator":
+        text = f" Gaps have an indicator or a level of their own: {_tally(rows.imputed)}."
+        text += " That suits prediction, and may bias the effects."
+        return text + " missing='multiple' is for those." * could_pool
     if rows.imputed:
         text = f" Gaps filled with the median or commonest level: {_tally(rows.imputed)}."
         if model.has_errors:
@@ -160,7 +165,7 @@ def notices(model: Fitted) -> list[str]:
             "ratios and effects that depend on the difference are left blank. Dropping a "
             "redundant variable, or merging levels to fill an empty cell, restores them."
         )
-    found += _stray_classes(model)
+    found += [*_empty_bands(model.design), *_stray_classes(model)]
     return [*found, *error_notices(model)]
 
 
@@ -218,6 +223,16 @@ def _separation(model: Fitted) -> str:
     if separation.complete:
         text += " For prediction, penalty='ridge' usually does better."
     return text
+
+
+def _empty_bands(design: Design) -> list[str]:
+    banded = ((f, call) for f in design.features if f.numbers and (call := band_call(f.expression)))
+    return [
+        f"No row used is in the band {listing(empty)} of {feature.label}, so it has no "
+        "coefficient, and a new row there gets no score. Drop a point to merge it with the next."
+        for feature, call in banded
+        if (empty := [name for name in band_names(call) if name not in feature.levels])
+    ]
 
 
 def _stray_classes(model: Fitted) -> list[str]:

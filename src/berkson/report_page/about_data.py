@@ -34,12 +34,13 @@ def rows_table(sample: Sample) -> Table:
     account = sample.account
     reasons = sorted(account.left_out.items(), key=lambda pair: -pair[1])
     filled = sorted(account.imputed.items(), key=lambda pair: -pair[1])
+    done = "missing" if sample.recipe.roles.missing == "indicator" else "imputed"
     rows = [
         ("Read", account.n_read),
         ("Left out", account.n_read - account.n_used),
         *((f"{INDENT}{reason}", n) for reason, n in reasons[:MOST_VARIABLES]),
         ("Used", account.n_used),
-        *((f"{INDENT}with {name} imputed", n) for name, n in filled[:MOST_VARIABLES]),
+        *((f"{INDENT}with {name} {done}", n) for name, n in filled[:MOST_VARIABLES]),
     ]
     notes = ["A row may be left out for several reasons."] * (len(reasons) > 1)
     if max(len(reasons), len(filled)) > MOST_VARIABLES:
@@ -91,7 +92,7 @@ def _variable_rows(
         known = groups[0].take(np.flatnonzero(~gaps[groups[0].rows]))
         sizes = np.bincount(values[known.rows], known.mass, len(variable.levels))
         commonest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_LEVELS])
-        for code in commonest:
+        for code in (code for code in commonest if variable.levels[code] != variable.missing_as):
             yield INDENT + variable.levels[code], *(_share(g, values == code) for g in groups)
         if others := len(variable.levels) - len(commonest):
             rest = ~gaps & ~np.isin(values, commonest)

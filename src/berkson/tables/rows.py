@@ -53,7 +53,7 @@ class Selection:
         outside: Array | None = None,
     ) -> None:
         """`groups` are the columns that name groups, as labels. `outside` marks rows to ignore."""
-        self.groups = groups or {}
+        self.groups, self._n_predictors = groups or {}, len(predictors)
         self.table, self.roles, self.label = table, roles, outcome.label
         self.keep = np.ones(table.n_rows, dtype=bool)
         self.left_out: dict[str, Array] = {}  # by reason, a mask of the rows
@@ -135,7 +135,10 @@ class Selection:
         imputed = {name: int(count) for name, count in filled.items() if count}
         n_used = int(np.count_nonzero(self.keep))
         left_out = {reason: int(np.count_nonzero(rows)) for reason, rows in self.left_out.items()}
-        return RowAccount(self.table.n_rows, n_used, left_out, imputed)
+        n_blank = 0
+        if self.roles.missing == "indicator" and 0 < len(imputed) == self._n_predictors:
+            n_blank = int(np.count_nonzero(np.all([self.keep, *self._imputed.values()], axis=0)))
+        return RowAccount(self.table.n_rows, n_used, left_out, imputed, n_blank)
 
     def _drop_incomplete(self, names: list[str], imputable: Collection[str]) -> None:
         for name in self.table.incomplete(names):
@@ -147,7 +150,7 @@ class Selection:
                 what = "unseen level" if isinstance(column, Factor) else "unusable value"
                 self.drop(f"{what} in {name}", problems)
                 gaps = gaps & ~problems
-            if self.roles.missing in ("impute", "multiple") and name in imputable:
+            if self.roles.missing in ("impute", "indicator", "multiple") and name in imputable:
                 self._imputed[name] = gaps
             else:
                 self._drop_gaps(name, gaps)
@@ -158,7 +161,7 @@ class Selection:
         if self.roles.missing == "error" and gaps.any():
             raise InputError(
                 f"Column {name!r}, {self.first_of(gaps)}: the value is missing. Fill the gaps, "
-                "or set missing to 'drop', 'impute' or 'multiple'."
+                "or set missing to 'drop', 'impute', 'indicator' or 'multiple'."
             )
         self.drop(f"missing {name}", gaps)
 

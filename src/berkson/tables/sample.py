@@ -20,6 +20,7 @@ from berkson.tables.formula.terms import outline
 from berkson.tables.groups import Groups, groups_of, read_groups
 from berkson.tables.learning.census import take_census
 from berkson.tables.learning.design import check_names, learn_design, learn_grouping, relearn_design
+from berkson.tables.learning.indicators import with_indicators
 from berkson.tables.learning.outcome import Choices, Order, learn_outcome
 from berkson.tables.learning.request import read_for_fit
 from berkson.tables.learning.slips import check_size
@@ -99,7 +100,7 @@ class Sample(HasRecipe):
         """All the rows, under the design that a resample with these multiplicities would teach."""
         if self.design.is_stateless:
             return self
-        design = msgspec.structs.replace(self.design, imputes=self.recipe.roles.missing == "impute")
+        design = msgspec.structs.replace(self.design, imputes=self.recipe.roles.fills_gaps)
         design = relearn_design(design, self.observed, np.asarray(frequencies, np.float64))
         design = msgspec.structs.replace(design, imputes=self.design.imputes)
         X, unusable = design.matrix(design.filled(self.observed), len(self.y))
@@ -178,7 +179,8 @@ def training_pieces(
     if roles.offset is not None and outcome.n_classes > 2 and not outcome.ordered:
         raise InputError(f"An offset needs two classes, and {outcome.label!r} has more.")
     variables = learn_variables(formula, table, pieces, census)
-    design = learn_design(formula, variables, pieces, roles.missing == "impute", table.sparse)
+    formula, variables = with_indicators(formula, variables, roles.missing)
+    design = learn_design(formula, variables, pieces, roles.fills_gaps, table.sparse)
     if roles.missing == "multiple":  # knots come from the observed values; scoring fills gaps
         design = msgspec.structs.replace(design, imputes=True)
     check_size(design, outcome, census, unpenalised, not source.is_streamed)

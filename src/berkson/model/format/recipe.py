@@ -45,6 +45,7 @@ class Variable(Reading, frozen=True, kw_only=True):
     reference: str | None = None
     quantiles: tuple[float, float, float, float, float] | None = None
     imputed: bool = False
+    missing_as: str | None = None  # set if gaps are modelled; a factor's level for them
 
 
 class Feature(Stored, frozen=True):
@@ -54,6 +55,7 @@ class Feature(Stored, frozen=True):
     expression: Column | Call
     reference: str | None = None
     levels: tuple[str, ...] = ()
+    numbers: tuple[float, ...] = ()  # the expression's value at each level, unless that is its name
 
 
 class Product(Stored, frozen=True):
@@ -105,10 +107,11 @@ class Roles(Stored, frozen=True):
     trials: str | None
     offset: str | None
     cluster: str | None
-    missing: Literal["drop", "impute", "multiple", "error"]
+    missing: Literal["drop", "impute", "indicator", "multiple", "error"]
     outer: tuple[str, ...] = ()  # columns that name a cluster together with `cluster`
     domain: str | None = None  # a survey's: the condition that rows must meet
     reserved: tuple[str, ...] = ()  # other columns that . did not stand for
+    negative_rate: float = 1.0  # the share of non-events that the training rows kept
 
 
 class Fingerprint(Stored, frozen=True):

@@ -67,12 +67,13 @@ class Settings(Stored, frozen=True):
     offset: str | None
     cov: Annotated[str, _about("Such as model, HC0 to HC3, cluster, CR2 or survey.")]
     cluster: str | tuple[str, ...] | None
-    missing: Literal["drop", "impute", "multiple", "error"]
+    missing: Literal["drop", "impute", "indicator", "multiple", "error"]
     link: Annotated[str, _about("Such as logit, probit or cloglog. Refuse one that is unknown.")]
     quadrature: int | Literal["auto"] = "auto"
     imputations: int | Literal["auto"] = "auto"
     seed: int = 0
     survey: Survey | None = None
+    negative_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
 
 
 class Pooling(Stored, frozen=True):
@@ -137,6 +138,7 @@ class Rows(Stored, frozen=True):
     n_used: int
     left_out: dict[str, int]
     imputed: dict[str, int]
+    n_blank: int = 0
 
 
 class Separation(Stored, frozen=True):

@@ -105,7 +105,7 @@ def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:
         aliased=aliased_columns(sample.design, space),
         null_space=space,
         separation=found.separation,
-        refuses_blank_rows=sample.design.imputes,
+        refuses_blank_rows=sample.design.imputes and not sample.account.n_blank,
         groups=GroupResults(
             factors, found.points, ordinary, laplace, freedom=_freedom(sample, found)
         ),

@@ -104,7 +104,7 @@ def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str)
         null_space=space,
         separation=found.separation,
         notices=tuple(notices),
-        refuses_blank_rows=sample.design.imputes,
+        refuses_blank_rows=sample.design.imputes and not sample.account.n_blank,
         groups=GroupResults(
             tuple(factors), null_coef=found.null_coef if found.null_coef.any() else None
         ),

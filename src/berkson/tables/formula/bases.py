@@ -1,4 +1,4 @@
-"""Scaling, polynomials and splines: what each learns from the data, and how it is applied."""
+"""Scaling, polynomials, splines and bands: what each learns, and how it is applied."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -90,6 +90,26 @@ def spline(x: Array, knots: Numbers) -> Array:
 def _cube_past(x: Array, knot: float) -> Array:
     excess = np.where(x.real > knot, x - knot, 0)
     return np.asarray(excess * excess * excess)
+
+
+def learn_edges(x: Observed, n_bands: float) -> Numbers:
+    """Evenly spaced quantiles, less those that would start an empty band."""
+    last = max(x.total - 1, 1)
+    ranks = np.arange(1, n_bands) * last / n_bands
+    shares = ranks / last
+    # Rounding must not lift an edge past the value that it falls on.
+    edges = np.unique(x.quantiles(np.where(shares * last > ranks, np.nextafter(shares, 0), shares)))
+    filled = np.flatnonzero(x.band_sizes(edges))
+    if len(filled) > 1:
+        return list(edges[filled[1:] - 1])
+    _require_distinct(x, 2)  # so nearly every row has the least value: part it from the rest
+    n_least = x.sum(lambda values: values <= edges[0])
+    return list(x.quantiles([min(np.nextafter(n_least / last, 0), 1.0)]))
+
+
+def band_of(x: Array, edges: Numbers) -> Array:
+    """How many edges lie at or below each value."""
+    return np.where(np.isfinite(x), np.searchsorted(edges, np.real(x), "right"), np.nan)
 
 
 def _require_distinct(x: Observed, needed: int) -> None:

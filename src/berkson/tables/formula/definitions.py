@@ -13,6 +13,8 @@ def _definition(label: str, call: Call) -> str | None:
     if call.function == "scale":
         mean, spread = map(text_of, call.learnt)
         return f"In {label}, {x} is scaled as (x - {mean}) / {spread}."
+    if call.function == "cut":
+        return f"The bands of {label} start at {', '.join(map(repr, call.learnt))}."
     if call.function == "powers":
         return f"{label}[j] is {x} to the power j + 1."
     if call.function == "poly":

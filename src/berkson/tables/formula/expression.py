@@ -36,7 +36,7 @@ class Call(Record, frozen=True, tag="call"):
             raise InputError(f"{self.function!r} is not a function that formulas may use")
 
 
-_TRUTH_VALUES = {"False": "0", "True": "1"}
+_TRUTH_VALUES: dict[str | float, str] = {"False": "0", "True": "1"}
 
 Expression = Column | Call | float | str
 Operands = Mapping[str, Array | Factor]
@@ -106,6 +106,7 @@ ARITHMETIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "log2": (1, np.log2),
     "maximum": (2, np.maximum),
     "minimum": (2, np.minimum),
+    "missing": (1, lambda x: np.isnan(x) * 1.0),
     "negative": (1, np.negative),
     "power": (2, np.power),
     "round": (1, _stepwise(np.round)),
@@ -118,7 +119,7 @@ ARITHMETIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "tanh": (1, np.tanh),
     "where": (3, _where),
 }
-COMPARISONS = frozenset(["<", "<=", ">", ">=", "==", "!=", "and", "or", "not"])
+COMPARISONS = frozenset(["<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "missing"])
 
 
 class Transform(NamedTuple):
@@ -134,7 +135,11 @@ TRANSFORMS = {
     "powers": Transform(lambda x, degree: np.array([x ** (k + 1) for k in range(int(degree[0]))])),
     "rcs": Transform(bases.spline, bases.learn_knots),
     "spline": Transform(bases.spline),
+    "cut": Transform(bases.band_of, bases.learn_edges),
+    "bands": Transform(bases.band_of),
 }
+BANDS = ("cut", "bands")  # at quantiles, and at listed points
+RAW = "\0"  # before a name among the operands: that column with its gaps still in it
 
 
 def basis_names(expression: Expression) -> range | None:
@@ -180,6 +185,8 @@ def evaluate(expression: Expression, operands: Operands) -> Any:
         case Column(name):
             values = operands[name]
             return _as_numbers(name, values) if isinstance(values, Factor) else values
+        case Call("missing", (Column(name),)) if RAW + name in operands:
+            return evaluate(expression, {name: operands[RAW + name]})
         case Call(function, arguments, learnt) if function in TRANSFORMS:
             state = learnt or [evaluate(constant, {}) for constant in arguments[1:]]
             return TRANSFORMS[function].apply(evaluate(arguments[0], operands), state)
@@ -193,14 +200,14 @@ def evaluate(expression: Expression, operands: Operands) -> Any:
     return expression
 
 
-def level_number(level: str) -> float | None:
+def level_number(level: str | float) -> float | None:
     try:
         return float(_TRUTH_VALUES.get(level, level))
     except ValueError:
         return None
 
 
-def sorted_numbers(levels: Sequence[str]) -> tuple[Array, Array]:
+def sorted_numbers(levels: Sequence[str | float]) -> tuple[Array, Array]:
     """The numbers that levels name, in rising order, and the position of each one's level."""
     numbers = np.array([level_number(level) for level in levels], dtype=np.float64)
     order = np.argsort(numbers, kind="stable").astype(np.int32)

@@ -1,6 +1,6 @@
 """What a transform may ask about the training values of an expression, wherever they are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,6 +27,10 @@ class Observed:
     def quantiles(self, shares: Shares) -> Array:
         return np.asarray(quantiles_of(self._pieces, shares)[0])
 
+    def band_sizes(self, edges: Sequence[float] | Array) -> Array:
+        """The rows below the first edge, then from each edge up to the next."""
+        return self._pieces.map_sum(_band_sizes, edges)
+
     def distinct(self, enough: int | None = None) -> Array:
         """The distinct values in order. The search may stop once it has `enough` of them."""
         most = enough or (_MOST_DISTINCT if len(self._pieces) > 1 else None)
@@ -48,6 +52,11 @@ def _finite(column: WeightedColumns) -> WeightedColumns:
 def _sum(column: WeightedColumns, function: Callable[[Array], Array]) -> Array:
     (x,), frequencies = column
     return np.asarray(function(x).sum(-1) if frequencies is None else function(x) @ frequencies)
+
+
+def _band_sizes(column: WeightedColumns, edges: Sequence[float] | Array) -> Array:
+    (x,), frequencies = column
+    return np.bincount(np.searchsorted(edges, x, "right"), frequencies, len(edges) + 1) * 1.0
 
 
 def _distinct(column: WeightedColumns, enough: int | None) -> ByKey:

@@ -26,6 +26,7 @@ from berkson.tables.formula.expression import (
 from berkson.tables.reading.columns import exact_label, labeller
 from berkson.tables.wording import did_you_mean
 
+MOST_BANDS = 1000
 BACKTICKED = r"`(?:[^`]|``)+`"
 QUOTED = rf"""{BACKTICKED}|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
@@ -47,6 +48,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "standardize": {"center": True, "rescale": True, "ddof": 0},
     "poly": {"degree": 1, "raw": False},
     "rcs": {"k": 5, "knots": None},
+    "cut": {"breaks": None},
 }
 _ADVICE = {
     **dict.fromkeys(["bs", "cr", "cs", "cc", "ns"], "For a spline, use rcs(x, 4)."),
@@ -54,7 +56,8 @@ _ADVICE = {
     "ifelse": "Use where(condition, a, b).",
     **dict.fromkeys(["pmin", "pmax", "min", "max"], "Use minimum(a, b) or maximum(a, b)."),
     **dict.fromkeys(["mean", "sd", "std"], "Use center(x) or scale(x)."),
-    "cut": "Make bands with C(floor(x / 10)), or add them to the table as a column.",
+    "qcut": "Use cut(x, 5) for bands at quantiles.",
+    **dict.fromkeys(["is.na", "isna", "isnan"], "Use missing(x), with missing='indicator'."),
     "strata": "Add strata(set) to the formula as a term of its own.",
     "cluster": "Name the column in the cluster option.",
     "offset": "Name the column in the offset option.",
@@ -67,7 +70,7 @@ class Written(msgspec.Struct, frozen=True):
 
     label: str
     expression: Column | Call
-    is_factor: bool = False  # wrapped in C()
+    is_factor: bool = False  # wrapped in C(), or a cut()
     reference: str | None = None
     levels: tuple[str, ...] = ()
     min_count: int = 0  # levels with fewer rows are pooled
@@ -122,16 +125,25 @@ class _Reader:
             raise InputError(f"{self._text(node)!r} is neither a column nor a known function.")
         return unquote(self.stand_ins.get(node.id, node.id))
 
+    def _calls(self, node: ast.expr, name: str) -> bool:
+        return isinstance(node, ast.Call) and self._function(node.func) == name
+
+    def _function(self, node: ast.expr) -> str:
+        return self._name(node).removeprefix("np.").removeprefix("numpy.")
+
     def feature(self) -> Written:
         text = self._text(self.tree)
-        if not (isinstance(self.tree, ast.Call) and self._name(self.tree.func) == "C"):
-            return Written(text, self._of_columns(self.tree, 0))
+        if not (isinstance(self.tree, ast.Call) and self._calls(self.tree, "C")):
+            return Written(text, self._of_columns(self.tree, 0), self._calls(self.tree, "cut"))
         inner, options = self._bind("C", self.tree)
         reference = options["contrasts"] if options["ref"] is None else options["ref"]
         levels = [] if options["levels"] is None else options["levels"]
         if not isinstance(levels, list) or isinstance(reference, list):
             raise InputError("give levels as a list, and one level as the reference.")
-        expression, min_count = self._of_columns(inner, 1), options["min_count"]
+        is_cut, min_count = self._calls(inner, "cut"), options["min_count"]
+        if is_cut and levels:
+            raise InputError("bands keep their order. Choose one to compare with by ref=.")
+        expression = self._of_columns(inner, 0 if is_cut else 1)
         if min_count is not None and not (type(min_count) is int and min_count >= 1):
             raise InputError(f"min_count must be a whole number, 1 or more, not {min_count!r}.")
         if min_count and not isinstance(expression, Column):
@@ -182,7 +194,7 @@ class _Reader:
             case ast.Call(func, [ast.Constant(str(name))], []) if self._name(func) == "Q":
                 return Column(name)
             case ast.Call(func, arguments, keywords):
-                name = self._name(func).removeprefix("np.").removeprefix("numpy.")
+                name = self._function(func)
                 if name in _OPTIONS:
                     return self._special(name, node, depth)
                 if name not in ARITHMETIC:
@@ -194,11 +206,14 @@ class _Reader:
                     bases = " For another base, use log2 or log10." * (name == "log")
                     count = ARITHMETIC[name][0]
                     raise InputError(f"{name} takes {count} unnamed argument(s).{bases}")
-                return call(name, *arguments)
+                found = call(name, *arguments)
+                if name == "missing" and not isinstance(found.arguments[0], Column):
+                    raise InputError("missing takes the name of a column.")
+                return found
         raise InputError(f"{self._text(node)!r} is not arithmetic on columns.")
 
     def _special(self, name: str, node: ast.Call, depth: int) -> Expression:
-        if depth and name in ("C", "poly", "rcs"):
+        if depth and name in ("C", "poly", "rcs", "cut"):
             raise InputError(f"{name}() cannot stand inside another function.")
         inner, options = self._bind(name, node)
         x = self._of_columns(inner, depth + 1)
@@ -213,11 +228,12 @@ class _Reader:
             return Call("scale", (x, float(centre), float(scale), float(ddof)))
         if name == "poly":
             return Call("powers" if options["raw"] else "poly", (x, _whole(options["degree"], 1)))
+        if name == "cut":
+            return _cut(x, options["breaks"])
         knots = options["k"] if options["knots"] is None else options["knots"]
         if not isinstance(knots, list):
             return Call("rcs", (x, _whole(knots, 3)))
-        numeric = all(isinstance(knot, int | float) and math.isfinite(knot) for knot in knots)
-        if len(knots) < 3 or not numeric or any(a >= b for a, b in pairwise(knots)):
+        if len(knots) < 3 or not _rises(knots):
             raise InputError("knots must be three or more numbers in rising order.")
         spline = Call("spline", (x, *map(float, knots)))
         basis_names(spline)  # refuses too many knots
@@ -256,6 +272,22 @@ class _Reader:
 def _chain(op: ast.boolop, parts: list[ast.expr]) -> ast.expr:
     joiner = ast.BitAnd() if isinstance(op, ast.And) else ast.BitOr()
     return reduce(lambda left, right: ast.BinOp(left, joiner, right), parts)
+
+
+def _rises(points: list[Any]) -> bool:
+    numeric = all(isinstance(point, int | float) and math.isfinite(point) for point in points)
+    return numeric and all(float(a) < float(b) for a, b in pairwise(points))
+
+
+def _cut(x: Expression, breaks: Any) -> Call:
+    if type(breaks) is int and 2 <= breaks <= MOST_BANDS:
+        return Call("cut", (x, float(breaks)))
+    if not (isinstance(breaks, list) and 0 < len(breaks) < MOST_BANDS and _rises(breaks)):
+        raise InputError(
+            f"give a number of bands from 2 to {MOST_BANDS:,}, as in cut(x, 5), or the points "
+            "between them in rising order, as in cut(x, [18, 65]). The end bands are open."
+        )
+    return Call("bands", (x, *map(float, breaks)))
 
 
 def _whole(number: Any, least: int) -> float:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula.algebra import EXAMPLE, Term, expand
+from berkson.tables.formula.bands import band_call
 from berkson.tables.formula.expression import Column, basis_names, columns_in
 from berkson.tables.formula.groups import BARS, STRATA, Kind, Split, Token, split_groups
 from berkson.tables.formula.syntax import BACKTICKED, QUOTED, Written, parse_feature, unquote
@@ -75,6 +76,8 @@ def outline(text: str) -> Outline:
             "The left of ~ must be one column, or one expression such as I(delay > 15). Put "
             "backticks around a name that has spaces; give totals in the trials option."
         )
+    if band_call(outcome.expression):
+        raise InputError("cut() bands a predictor. For the outcome, write I(delay >= 15) ~ ...")
     for first, second in pairwise(right):
         if isinstance(first, Written) and (isinstance(second, Written) or second == "("):
             raise InputError(

@@ -13,6 +13,7 @@ from berkson.engine.storage.shards import Shards, Whole
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula.expression import (
+    BANDS,
     TRANSFORMS,
     Call,
     Column,
@@ -25,6 +26,7 @@ from berkson.tables.formula.expression import (
 from berkson.tables.formula.observed import Observed
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula
+from berkson.tables.learning.bands import banded_feature, keeps_bands
 from berkson.tables.learning.coding import code_terms
 from berkson.tables.learning.variables import present_levels, reference_level, relearn_variable
 from berkson.tables.reading.columns import Kind, labels_of
@@ -87,23 +89,24 @@ def relearn_design(design: Design, values: Values, frequencies: Array) -> Design
         for old in design.predictors
     )
     design = replace(design, predictors=predictors)
-    operands = design.operands(design.filled(values))
+    operands = design.operands(design.filled(values), fill=False)
 
     def observe(expression: Expression) -> Observed:
         return Observed(Whole(WeightedColumns([evaluate(expression, operands)], frequencies)))
 
     def relearnt(feature: Feature) -> Feature:
-        if isinstance(feature.expression, Column) or feature.levels:
+        if isinstance(feature.expression, Column) or (feature.levels and not feature.numbers):
             return feature
         with about(feature.label), np.errstate(all="ignore"):
-            return replace(feature, expression=_learnt(feature.expression, observe))
+            new = _learnt(feature.expression, observe)
+        return replace(feature, expression=new) if keeps_bands(feature.expression, new) else feature
 
     return replace(design, features=tuple(map(relearnt, design.features)))
 
 
 def _in_piece(chosen: Selection, design: Design, expression: Expression) -> WeightedColumns:
     values = chosen.observed(design.variables[name] for name in columns_in(expression))
-    x = evaluate(expression, design.operands(design.filled(values)))
+    x = evaluate(expression, design.operands(design.filled(values), fill=False))
     return WeightedColumns([x], chosen.role("counts"))
 
 
@@ -122,6 +125,9 @@ def _feature(written: Written, design: Design, observe: _Observer) -> Feature:
         evaluate(expression, typical)  # finds arithmetic on text here, where it can be named
         if not written.is_factor:
             return Feature(label, expression)
+        if expression.function in BANDS:
+            x = observe(expression.arguments[0])
+            return banded_feature(written, expression, design.variables, x)
         numbers = observe(expression).distinct(limits.LEVELS + 1)
         if not len(numbers):
             raise InputError("no row has a finite value.")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from berkson.engine.arrays import Array
@@ -50,9 +51,11 @@ def relearn_variable(old: Variable, values: Array, frequencies: Array) -> Variab
     """As a resample would teach it, but with every level kept."""
     if old.levels:
         totals = np.bincount(values + 1, frequencies)[1:]
-        return _factor(old.name, old.as_kind(), totals, old.reference, old.imputed)
-    (spread,) = quantiles_of(Whole(WeightedColumns([values], frequencies)), SHARES).tolist()
-    return _number(old.name, old.as_kind(), spread, old.kind == "binary", old.imputed)
+        new = _factor(old.name, old.as_kind(), totals, old.reference, old.imputed)
+    else:
+        (spread,) = quantiles_of(Whole(WeightedColumns([values], frequencies)), SHARES).tolist()
+        new = _number(old.name, old.as_kind(), spread, old.kind == "binary", old.imputed)
+    return msgspec.structs.replace(old, typical=new.typical, quantiles=new.quantiles)
 
 
 def present_levels(
@@ -112,4 +115,4 @@ def _number(name: str, kind: Kind, spread: list[float], is_binary: bool, imputed
 
 
 def _only_gaps(name: str) -> InputError:
-    return InputError(f"Column {name!r} has no value to impute from. Leave it out.")
+    return InputError(f"Column {name!r} is missing in every row used. Leave it out.")

@@ -7,6 +7,7 @@ from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula.expression import (
     ARITHMETIC,
+    BANDS,
     Call,
     Column,
     Expression,
@@ -65,6 +66,7 @@ def _check_variable(variable: Variable) -> None:
     if variable.kind == "factor":
         right = variable.typical in variable.levels and variable.reference in variable.levels
         right = right and _all_differ(variable.levels) and variable.quantiles is None
+        right = right and variable.filler in variable.levels
     else:
         right = (
             isinstance(variable.typical, float) and not variable.levels and bool(variable.quantiles)
@@ -79,6 +81,7 @@ def _check_feature(feature: Feature, design: Design) -> None:
     else:
         _check_expression(expression, design.variables, 0 if feature.reference is None else 1)
         _require(columns_in(expression), f"the feature {feature.label!r}")
+    _require(len(feature.numbers) in (0, len(feature.levels)), f"the levels of {feature.label!r}")
     right = feature.reference in levels if levels else feature.reference is None
     _require(right, f"the reference level of {feature.label!r}")
 
@@ -94,7 +97,7 @@ def _check_expression(expression: Expression, columns: Collection[str], depth: i
         _require(len(expression.arguments) == ARITHMETIC[expression.function][0], what)
     else:
         _require(_is_whole_transform(expression) and columns_in(expression), what)
-        _require(depth == 0 or expression.function == "scale", what)
+        _require(depth == 0 or expression.function in ("scale", *BANDS), what)
     for argument in expression.arguments:
         _check_expression(argument, columns, depth + 1)
 
@@ -105,6 +108,10 @@ def _is_whole_transform(call: Call) -> bool:
         return False
     if call.function == "scale":
         return len(constants) == 3 and len(call.learnt) == 2 and call.learnt[1] > 0
+    if call.function in BANDS:
+        edges = call.learnt if call.function == "cut" else constants
+        is_whole = len(constants) == 1 if call.function == "cut" else not call.learnt
+        return is_whole and bool(edges) and all(a < b for a, b in pairwise(edges))
     width = len(basis_names(call) or ())
     if call.function == "poly":
         return width > 0 and len(call.learnt) == 2 * width + 1 and min(call.learnt[width:]) > 0

@@ -14,12 +14,14 @@ from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula.definitions import definitions_in, text_of
 from berkson.tables.formula.expression import (
+    RAW,
     Call,
     Column,
     Operands,
     basis_names,
     columns_in,
     evaluate,
+    level_number,
     nodes,
     positions_in,
     sorted_numbers,
@@ -42,6 +44,15 @@ class Feature(Record, frozen=True):
     expression: Column | Call
     reference: str | None = None
     levels: tuple[str, ...] = ()
+    numbers: tuple[float, ...] = ()  # the expression's value at each level, unless that is its name
+
+    @property
+    def level_numbers(self) -> tuple[float | None, ...]:
+        return self.numbers or tuple(map(level_number, self.levels))
+
+    @property
+    def is_indicator(self) -> bool:
+        return isinstance(self.expression, Call) and self.expression.function == "missing"
 
 
 class Product(Record, frozen=True):
@@ -217,17 +228,20 @@ class Design(Record, frozen=True, dict=True, gc=True):
         )
 
     def filled(self, values: Values) -> Values:
-        """`values`, with typical ones in their gaps if the design imputes."""
+        """`values`, with gaps filled if the design imputes, but for those that indicators mark."""
         if not self.imputes:
             return values
         return {name: self.variables[name].fill(own, gaps_in(own)) for name, own in values.items()}
 
-    def operands(self, values: Values) -> Operands:
-        known = (self.variables[name] for name in values if name in self.variables)
-        return {
-            v.name: Factor(values[v.name], Kind(v.levels)) if v.levels else values[v.name]
-            for v in known
-        }
+    def operands(self, values: Values, fill: bool = True) -> Operands:
+        """Transforms learn with no `fill` in the gaps that indicators mark."""
+        found: dict[str, Array | Factor] = {}
+        for v in (self.variables[name] for name in values if name in self.variables):
+            own = values[v.name]
+            found[v.name] = Factor(own, Kind(v.levels)) if v.levels else own
+            if fill and v.has_indicator:
+                found |= {v.name: np.where(np.isnan(own), v.typical, own), RAW + v.name: own}
+        return found
 
     def matrix(self, values: Values, n_rows: int) -> tuple[CodedMatrix, dict[str, Array]]:
         """The matrix, and for each computed feature that has any, a mask of its unusable rows."""
@@ -254,7 +268,10 @@ class Design(Record, frozen=True, dict=True, gc=True):
         operands = None
         for feature in self.features:
             if isinstance(feature.expression, Column):
-                evaluated[feature.label] = values[feature.expression.name]
+                own = values[name := feature.expression.name]
+                if self.variables[name].has_indicator:
+                    own = np.where(np.isnan(own), self.variables[name].typical, own)
+                evaluated[feature.label] = own
                 continue
             operands = operands or self.operands(values)
             with np.errstate(all="ignore"):
@@ -262,7 +279,9 @@ class Design(Record, frozen=True, dict=True, gc=True):
             if feature.reference is None:
                 bad = ~np.isfinite(np.atleast_2d(result)).all(axis=0)
             else:
-                result = positions_in(sorted_numbers(feature.levels), result.real)
+                result = positions_in(
+                    sorted_numbers(feature.numbers or feature.levels), result.real
+                )
                 bad = result < 0
             evaluated[feature.label] = result
             if bad.any():
@@ -317,7 +336,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
         """What a reader needs, beside the coefficients, to work out a score by hand."""
         lines = [line for f in self.features for line in definitions_in(f.label, f.expression)]
         filled = self.predictors if self.imputes else ()
-        return lines + [f"A missing {v.name} is replaced by {text_of(v.typical)}." for v in filled]
+        return lines + [f"A missing {v.name} is replaced by {text_of(v.filler)}." for v in filled]
 
 
 def _joint_codes(factors: tuple[_Coding, ...], evaluated: Mapping[str, Array]) -> Array:

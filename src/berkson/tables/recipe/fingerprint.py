@@ -72,7 +72,8 @@ def _marks(design: Design, values: Values) -> Iterator[tuple[Array, Array]]:
         else:
             low, _, median, _, high = variable.quantiles
             positions.append(position)
-            columns.append(values[variable.name])
+            own = values[variable.name]
+            columns.append(np.where(np.isnan(own), median, own) if variable.has_indicator else own)
             spreads.append((median, high - low or 1.0))
     for run, block in in_blocks(columns):
         medians, ranges = np.array(spreads[run]).T[:, :, None]

@@ -21,15 +21,17 @@ class Roles(Record, frozen=True, omit_defaults=False):
     trials: str | None = None
     offset: str | None = None
     cluster: str | None = None
-    missing: Literal["drop", "impute", "multiple", "error"] = "drop"
+    missing: Literal["drop", "impute", "indicator", "multiple", "error"] = "drop"
     outer: tuple[str, ...] = ()  # columns that name a cluster together with `cluster`
     domain: str | None = None  # a survey's: the condition that rows must meet
     reserved: tuple[str, ...] = ()  # other columns that . does not stand for
+    negative_rate: float = 1.0  # the share of non-events that the rows keep
 
     def __post_init__(self) -> None:
-        if self.missing not in ("drop", "impute", "multiple", "error"):
+        if self.missing not in ("drop", "impute", "indicator", "multiple", "error"):
             raise InputError(
-                f"missing must be 'drop', 'impute', 'multiple' or 'error', not {self.missing!r}."
+                "missing must be 'drop', 'impute', 'indicator', 'multiple' or 'error', not "
+                f"{self.missing!r}."
             )
         for role, name in self.columns.items():
             if not isinstance(name, str):
@@ -37,6 +39,11 @@ class Roles(Record, frozen=True, omit_defaults=False):
                     f"{role} must be the name of a column, not a {type(name).__name__}. "
                     "Add the values to the table as a column, and pass its name."
                 )
+
+    @property
+    def fills_gaps(self) -> bool:
+        """Whether the training rows' gaps are each given one value."""
+        return self.missing in ("impute", "indicator")
 
     @property
     def columns(self) -> dict[str, str]:
@@ -55,6 +62,7 @@ class RowAccount(Record, frozen=True):
     n_used: int
     left_out: dict[str, int]
     imputed: dict[str, int]
+    n_blank: int = 0  # rows used with no predictor at all, where gaps have indicators
 
     @property
     def n_in_domain(self) -> int:
@@ -67,6 +75,7 @@ class RowAccount(Record, frozen=True):
             self.n_used + other.n_used,
             dict(Counter(self.left_out) + Counter(other.left_out)),
             dict(Counter(self.imputed) + Counter(other.imputed)),
+            self.n_blank + other.n_blank,
         )
 
 

@@ -6,10 +6,13 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
+from berkson.tables.formula.definitions import text_of
 from berkson.tables.reading.columns import Column, Factor, Kind, labeller
 from berkson.tables.reading.levels import recode
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
+
+MISSING = "(missing)"
 
 
 class Reading(Record, frozen=True, kw_only=True):
@@ -42,6 +45,17 @@ class Variable(Reading, frozen=True, kw_only=True):
     reference: str | None = None
     quantiles: tuple[float, float, float, float, float] | None = None
     imputed: bool = False  # the training data had gaps that were filled
+    missing_as: str | None = None  # if those gaps are modelled: a factor's level for them
+
+    @property
+    def has_indicator(self) -> bool:
+        """Whether it is a number whose gaps the model sees."""
+        return self.missing_as is not None and not self.levels
+
+    @property
+    def filler(self) -> float | str:
+        """What stands in a gap."""
+        return self.missing_as if self.missing_as and self.levels else self.typical
 
     def encode(self, value: Any) -> Array:
         """Numbers, or the codes of levels, from one value or a sequence of them."""
@@ -63,8 +77,18 @@ class Variable(Reading, frozen=True, kw_only=True):
         return recode(codes, [own.get(level, -1) for level in column.levels or ()])
 
     def fill(self, values: Array, gaps: Array) -> Array:
-        filler = self.levels.index(str(self.typical)) if self.levels else self.typical
+        """A number with an indicator keeps its gaps, for the design to mark and then fill."""
+        if self.has_indicator or not gaps.any():
+            return values
+        filler = self.levels.index(str(self.filler)) if self.levels else self.typical
         return np.where(gaps, filler, values)
+
+    @property
+    def gap_note(self) -> str:
+        """What scoring does with a gap."""
+        if self.missing_as is not None:
+            return "scored as such"
+        return f"filled with {text_of(self.typical)}"
 
 
 def values_of(column: Column) -> Array:

@@ -1,0 +1,48 @@
+"""The missing-indicator method: a gap is a level of a factor, or a column beside a number."""
+
+from dataclasses import replace
+
+import msgspec
+
+from berkson.errors import InputError
+from berkson.tables.formula.bands import band_call
+from berkson.tables.formula.expression import Call, Column, columns_in, nodes
+from berkson.tables.formula.syntax import Written
+from berkson.tables.formula.terms import Formula, quote_name
+from berkson.tables.recipe.variables import MISSING, Variable
+
+
+def with_indicators(
+    formula: Formula, variables: tuple[Variable, ...], missing: str
+) -> tuple[Formula, tuple[Variable, ...]]:
+    """The formula and variables that model the gaps, if `missing` asks for that."""
+    if missing != "indicator":
+        calls = (n for f in formula.features for n in nodes(f.expression) if isinstance(n, Call))
+        if any(call.function == "missing" for call in calls):
+            raise InputError("missing() in a formula needs missing='indicator'. Pass that too.")
+        return formula, variables
+    variables = tuple(_marked(v) if v.imputed else v for v in variables)
+    alone = {term[0] for term in formula.terms if len(term) == 1}
+    numbers, marked = set[str](), set[str]()
+    for written in formula.features:
+        names = columns_in(written.expression)
+        if band_call(written.expression) is None:
+            numbers.update(names)
+        elif written.label in alone and len(names) == 1:  # its level for gaps is the indicator
+            marked.update(names)
+    added = [
+        Written(f"missing({quote_name(v.name)})", Call("missing", (Column(v.name),)))
+        for v in variables
+        if v.has_indicator and v.name in numbers and v.name not in marked
+    ]
+    terms = dict.fromkeys([*formula.terms, *((written.label,) for written in added)])
+    features = tuple(dict.fromkeys([*formula.features, *added]))
+    return replace(formula, features=features, terms=tuple(sorted(terms, key=len))), variables
+
+
+def _marked(variable: Variable) -> Variable:
+    name = MISSING
+    while name in variable.levels:
+        name = f"({name})"
+    levels = variable.levels and (*variable.levels, name)
+    return msgspec.structs.replace(variable, levels=levels, missing_as=name)
