@@ -34,7 +34,7 @@ class Settings:
     imputations: int | str = "auto"
     seed: int = 0
     survey: Survey | None = None
-    negative_rate: float = 1.0
+    negative_rate: float | None = None
 
     def __post_init__(self) -> None:
         kinds = VARIANCES if self.survey is None else ("survey",)

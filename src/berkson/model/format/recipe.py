@@ -111,7 +111,7 @@ class Roles(Stored, frozen=True):
     outer: tuple[str, ...] = ()  # columns that name a cluster together with `cluster`
     domain: str | None = None  # a survey's: the condition that rows must meet
     reserved: tuple[str, ...] = ()  # other columns that . did not stand for
-    negative_rate: float = 1.0  # the share of non-events that the training rows kept
+    negative_rate: float | None = None  # the share of non-events that the training rows kept
 
 
 class Fingerprint(Stored, frozen=True):

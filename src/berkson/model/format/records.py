@@ -73,7 +73,7 @@ class Settings(Stored, frozen=True):
     imputations: int | Literal["auto"] = "auto"
     seed: int = 0
     survey: Survey | None = None
-    negative_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
+    negative_rate: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
 
 
 class Pooling(Stored, frozen=True):

@@ -25,7 +25,7 @@ class Roles(Record, frozen=True, omit_defaults=False):
     outer: tuple[str, ...] = ()  # columns that name a cluster together with `cluster`
     domain: str | None = None  # a survey's: the condition that rows must meet
     reserved: tuple[str, ...] = ()  # other columns that . does not stand for
-    negative_rate: float = 1.0  # the share of non-events that the rows keep
+    negative_rate: float | None = None  # the share of non-events that the rows keep
 
     def __post_init__(self) -> None:
         if self.missing not in ("drop", "impute", "indicator", "multiple", "error"):
