@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from optimality import simulate
 from routes import near_copies
 
+import berkson
 from berkson import GradientDescentClassifier, LogisticRegression
 from berkson.engine import kernel_cache, tiers
 from berkson.engine.dataset import make_dataset
@@ -62,6 +63,13 @@ def test_a_third_large_fit_moves_over(fresh, saving, moves):
     tiers.begin_fit()
     assert not kernels.worth(saving * SECOND / 100)  # a small fit is no repeat
     assert bool(kernels.worth(saving * SECOND / 5)) == moves
+
+
+def test_a_formula_fit_counts_as_one_that_may_be_repeated(monkeypatch):
+    monkeypatch.setattr(tiers, "_process", tiers.Ledger())
+    tiers.SPARSE.forgo(5)
+    berkson.fit("y ~ x", {"y": [0, 1, 0, 1], "x": [1, 2, 3, 4]})
+    assert tiers._process.last[tiers.SPARSE] == 5
 
 
 def test_each_thread_moves_over_at_the_same_point_of_its_task(fresh):

@@ -34,6 +34,13 @@ def test_the_softmax_agrees_with_the_sigmoid_when_a_third_class_is_impossible():
     assert_allclose(Softmax(3).log_probabilities(scores)[1], -losses, rtol=1e-14)
 
 
+def test_the_normal_tails_keep_their_digits(tier):
+    margins = np.linspace(-37, 37, 7401)
+    loss, hazard, _ = LINKS["probit"].for_fitting().tail(margins, 1.0)
+    assert_allclose(loss, -special.log_ndtr(margins), rtol=1e-13)
+    assert_allclose(hazard, np.exp(loss - margins**2 / 2) / np.sqrt(2 * np.pi), rtol=1e-12)
+
+
 TAILS = {
     "logit": (lambda s: 1 / (1 + mpmath.exp(-s)), lambda s: 1 / (1 + mpmath.exp(s))),
     "probit": (mpmath.ncdf, lambda s: mpmath.ncdf(-s)),
@@ -48,10 +55,10 @@ def exact(function, point, order):
 
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize("y", [0, 0.25, 1])
-def test_a_row_far_on_the_wrong_side_keeps_its_loss_and_derivatives(link, y):
+def test_a_row_far_on_the_wrong_side_keeps_its_loss_and_derivatives(link, y, tier):
     scores = np.array([[-2000.0, -40, -12, -3, -1e-3, 0, 0.7, 3, 6, 25, 40]])
     lower, upper = TAILS[link]
-    family, outcomes = Binary(LINKS[link]), np.full(scores.shape[1], y)
+    family, outcomes = Binary(LINKS[link]).for_fitting(), np.full(scores.shape[1], y)
 
     def loss(s):
         return -y * mpmath.log(lower(s)) - (1 - y) * mpmath.log(upper(s))
@@ -63,14 +70,14 @@ def test_a_row_far_on_the_wrong_side_keeps_its_loss_and_derivatives(link, y):
 
 
 @pytest.mark.parametrize("link", LINKS)
-def test_a_narrow_or_distant_class_keeps_its_loss_and_derivatives(link):
+def test_a_narrow_or_distant_class_keeps_its_loss_and_derivatives(link, tier):
     pairs = [(0.5, -1), (1e-5, 0), (-39, -40), (6, 5.5), (-2.99999, -3), (2, -30), (20, 19)]
     lower, upper = TAILS[link]
 
     def loss(high, low):
         return -mpmath.log(lower(high) - lower(low) if low < 0 else upper(low) - upper(high))
 
-    family, scores = Cumulative(3, LINKS[link]), np.transpose(pairs).astype(float)
+    family, scores = Cumulative(3, LINKS[link]).for_fitting(), np.transpose(pairs).astype(float)
     losses, residuals = family.terms(scores, None)
     hessians = family.information(scores, None, None)
     found = {(0, 0): losses, (1, 0): residuals[0], (0, 1): residuals[1]}

@@ -75,7 +75,9 @@ class Kernels:
 
 DENSE = Kernels("matrix.dense_kernels", 1.5e9)
 SPARSE = Kernels("matrix.sparse_kernels", 1.5e9)
+JOINED = Kernels("matrix.joined_kernels", 1.0e9)
 LOSS = Kernels("compiled_loss", 0.5e9)
+LINK = Kernels("compiled_links", 0.7e9)
 ACTIVE_SET = Kernels("solvers.active_set_kernels", 2.5e9)
 DESCENT = Kernels("solvers.descent.kernels", 1.5e9)
 COORDINATES = Kernels("solvers.coordinate_kernels", 2.5e9)

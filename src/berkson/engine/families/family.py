@@ -5,6 +5,7 @@ is the loss's derivative in a score: under the logit, probability minus outcome.
 """
 
 from abc import ABC, abstractmethod
+from copy import copy
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class Family(ABC):
     is_logit = False  # whether the binary logit's compiled loops compute this loss
     has_firth = True  # whether `information_slope` exists
     information_is_hessian = True  # else it is the Hessian's expectation
+
+    def for_fitting(self) -> "Family":
+        family = copy(self)
+        family.link = self.link.for_fitting()
+        return family
 
     # The likelihood
 

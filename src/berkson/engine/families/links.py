@@ -6,11 +6,13 @@ wrong side keeps its true loss and derivatives.
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from berkson.engine.arrays import Array, namespace
+from berkson.engine.tiers import LINK
 
 
 class Tail(NamedTuple):
@@ -36,6 +38,10 @@ class Link(ABC):
     @abstractmethod
     def stretch(self, scores: Array) -> Array:
         """A cheap function of the scores that rises at least as fast as F's log odds."""
+
+    def for_fitting(self) -> "Link":
+        """The same link, on compiled loops if it has any and they repay their loading."""
+        return self
 
     def probability(self, scores: Array, side: float = 1.0) -> Array:
         result: Array = np.exp(-self.tail(scores, side).loss)
@@ -94,29 +100,24 @@ def chance_of(scores: Array, likelier: Array) -> Array:
 
 
 class Normal(Link):
+    """Only fitting `may_compile`: predictions keep their last digits from one call to the next."""
+
     name = "probit"
 
-    def tail(self, scores: Array, sides: Array | float) -> Tail:
-        from scipy.special import erfc, erfcx
+    def __init__(self, may_compile: bool = False) -> None:
+        self._may_compile = may_compile
 
+    def for_fitting(self) -> Link:
+        return Normal(may_compile=True)
+
+    def tail(self, scores: Array, sides: Array | float) -> Tail:
         margin = scores * sides
-        size = np.minimum(np.abs(margin), 1e150)
-        root = size * math.sqrt(0.5)
-        exponent = root * root
-        decay = np.exp(-exponent)
-        # The lesser tail, times exp(exponent). erfcx takes twice as long as erfc, which underflows.
-        scaled = np.asarray(0.5 * erfc(root) / np.maximum(decay, 1e-300))
-        if (deep := size > 8).any():
-            scaled[deep] = 0.5 * erfcx(root[deep])
-        # Masks multiply, since np.where takes four times as long on rows in random order.
-        wrong = (margin < 0).astype(np.float64)
-        falloff = np.maximum(decay, wrong)
-        excess = (2 * wrong - 1) * scaled * falloff  # the lesser tail; minus it if P is the greater
-        loss = wrong * exponent - np.log1p(np.maximum(excess - wrong, 1e-16 - 1))
-        hazard = falloff / ((excess + (1 - wrong)) * math.sqrt(2 * math.pi))
+        kernels = self._may_compile and LINK.worth(12 * margin.size)
+        loss, hazard = kernels.normal_tails(margin) if kernels else normal_tail(margin, _ARRAYS)
         growth = hazard + margin
         if (far := margin < -1e3).any():  # the sum has cancelled: Mills's ratio's expansion
-            growth[far] = 1 / (size[far] + 2 / size[far])
+            size = np.minimum(-margin[far], 1e150)
+            growth[far] = 1 / (size + 2 / size)
         return Tail(loss, hazard, growth)
 
     def quantile(self, log_odds: Array) -> Array:
@@ -128,6 +129,34 @@ class Normal(Link):
     def stretch(self, scores: Array) -> Array:
         result: Array = scores * (1.6 + 0.5 * np.abs(scores))
         return result
+
+
+def normal_tail(margin: Any, xp: Any) -> tuple[Any, Any]:
+    """-log P and the hazard, for P = Phi(margin). Numba can compile this for scalars."""
+    root = xp.minimum(abs(margin), 1e150) * math.sqrt(0.5)
+    exponent = root * root
+    scaled = 0.5 * xp.erfcx(root)  # the lesser tail, times exp(exponent)
+    # Masks multiply, since np.where takes four times as long on rows in random order.
+    wrong = (margin < 0) * 1.0
+    falloff = xp.maximum(xp.exp(-exponent), wrong)
+    excess = (2 * wrong - 1) * scaled * falloff  # the lesser tail; minus it if P is the greater
+    loss = wrong * exponent - xp.log1m(xp.minimum(wrong - excess, 1 - 1e-16))
+    return loss, falloff / ((excess + (1 - wrong)) * math.sqrt(2 * math.pi))
+
+
+def _erfcx(x: Array) -> Array:
+    """SciPy's own takes twice as long as its erfc, which underflows."""
+    from scipy.special import erfc, erfcx
+
+    result = np.asarray(erfc(x) * np.exp(np.minimum(x * x, 700.0)))
+    if (deep := x > 5).any():
+        result[deep] = erfcx(x[deep])
+    return result
+
+
+_ARRAYS = SimpleNamespace(
+    erfcx=_erfcx, exp=np.exp, log1m=lambda x: np.log1p(-x), maximum=np.maximum, minimum=np.minimum
+)
 
 
 class Gumbel(Link):
