@@ -8,12 +8,14 @@ from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import ArrayBlock, Block, Cost
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.sparse import SparseBlock
+from berkson.engine.tiers import JOINED
 
 
 class JoinedBlock(Block):
     """The sum of a sparse block of full width and a dense one that covers some of its columns.
 
-    Both hold the column of ones, so the intercept is left to the sparse one.
+    `numeric` is (columns, rows), since NumPy is slow along a short last axis. The column of ones
+    is the sparse block's.
     """
 
     def __init__(self, sparse: SparseBlock, numeric: Array, positions: Array) -> None:
@@ -35,33 +37,47 @@ class JoinedBlock(Block):
             data[:, slot] = (term.codes >= 0) * (1 if term.values is None else term.values)
         indptr = np.arange(n_rows + 1, dtype=np.int32) * np.int32(len(X.terms))
         sparse = SparseBlock(data.ravel(), indices.ravel(), indptr, n_features)
-        numeric = np.subtract(X.numeric, shift[X.numeric_columns], order="C")
+        numeric = np.subtract(X.numeric.T, shift[X.numeric_columns, None], order="C")
         return cls(sparse, numeric, np.asarray(X.numeric_columns, np.intp) + 1)
+
+    def binary_pass(
+        self, coef: Array, y: Array, weights: Array | None, offset: Array | None
+    ) -> tuple[Array, float, Array] | None:
+        sparse = self._sparse
+        if not (kernels := JOINED.worth(15 * self.n_rows)):
+            return None
+        from berkson.engine.compiled_loss import or_nothing
+
+        scores, gradient = np.empty((1, self.n_rows)), np.full(coef.shape, 0.0)
+        design = sparse.data, sparse.indices, sparse.indptr, self._numeric, self._positions
+        vectors = map(or_nothing, (coef[0], y, weights, offset))
+        loss = kernels.binary_pass(*design, *vectors, scores[0], gradient[0], np.empty(512))
+        return scores, loss, gradient
 
     def tiles(self, n_scores: int = 1) -> Iterator[tuple[slice, Block]]:
         for rows, sparse in self._sparse.tiles(n_scores):
             assert isinstance(sparse, SparseBlock)
-            yield rows, JoinedBlock(sparse, self._numeric[rows], self._positions)
+            yield rows, JoinedBlock(sparse, self._numeric[:, rows], self._positions)
 
     def times(self, coef: Array) -> Array:
         scores = self._sparse.times(coef)
-        scores += np.dot(coef[:, self._positions], self._numeric.T)
+        scores += coef[:, self._positions] @ self._numeric
         return scores
 
     def transposed_times(self, values: Array) -> Array:
         result = self._sparse.transposed_times(values)
-        result[:, self._positions] = np.dot(values, self._numeric)
+        result[:, self._positions] = np.dot(values, self._numeric.T)
         return result
 
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         if rows is not None and len(rows) and len(self._positions):
             X = self._sparse.tocsr()[rows]
             sparse = SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
-            return JoinedBlock(sparse, self._numeric.take(rows, 0), self._positions).gram(weights)
+            return JoinedBlock(sparse, self._numeric.take(rows, 1), self._positions).gram(weights)
         result = self._sparse.gram(weights, rows)
         if len(weights) and len(self._positions):
             numeric_rows = sum(
-                tile.transposed_times((self._numeric[run] * weights[run, None]).T)
+                tile.transposed_times(self._numeric[:, run] * weights[run])
                 for run, tile in self.tiles(len(self._positions))
             )
             result[self._positions] = numeric_rows
@@ -70,7 +86,7 @@ class JoinedBlock(Block):
 
     def column_squares(self, weights: Array) -> Array:
         result = self._sparse.column_squares(weights)
-        result[:, self._positions] = ArrayBlock(self._numeric).column_squares(weights)
+        result[:, self._positions] = ArrayBlock(self._numeric.T).column_squares(weights)
         return result
 
     def quadratic_forms(self, matrix: Array) -> Array:
@@ -78,17 +94,17 @@ class JoinedBlock(Block):
         within = matrix[np.ix_(self._positions, self._positions)]
         forms = self._sparse.quadratic_forms(matrix)
         for run, tile in self._sparse.tiles(max(len(self._positions), 1)):
-            numeric = np.ascontiguousarray(self._numeric[run].T)
+            numeric = self._numeric[:, run]
             forms[run] += np.einsum("ji,ji->i", tile.times(across) + within @ numeric, numeric)
         return forms
 
     def toarray(self) -> Array:
         array = self._sparse.toarray()
-        array[:, self._positions] = self._numeric
+        array[:, self._positions] = self._numeric.T
         return array
 
     def columns(self, chosen: Array) -> Block:
         kept = np.isin(self._positions, chosen)
         positions = np.searchsorted(chosen, self._positions[kept])
-        numeric = self._numeric.compress(kept, axis=1)
+        numeric = self._numeric.compress(kept, axis=0)
         return JoinedBlock(self._sparse.columns(chosen), numeric, positions)
