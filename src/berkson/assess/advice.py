@@ -165,3 +165,10 @@ def _rates(predictions: Predictions) -> str:
     event = "had the event" if predictions.is_binary else f"were {name}"
     predicted, observed = map(binary.cases.mean, (binary.risks, binary.cases.labels))
     return f"{predicted:.1%} on average, where {observed:.1%} {event}"
+
+
+def weighted_up(negative_rate: float) -> str:
+    return (
+        f"The non-events were down-sampled, so each counts {1 / negative_rate:.4g} times, and the "
+        "figures are the population's."
+    )

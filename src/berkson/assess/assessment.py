@@ -70,7 +70,7 @@ def check_model(model: object) -> None:
 
 def cases_of(sample: Sample, views: Views) -> Cases:
     roles = sample.counts, sample.weights, sample.trials, independent_units(sample)
-    return Cases.of_rows(sample.y, *roles, views)
+    return Cases.of_rows(sample.y, *roles, views).in_population(sample.recipe.roles.negative_rate)
 
 
 def metric_keys(predictions: Predictions) -> list[str]:

@@ -72,6 +72,12 @@ class Cases:
             self.counts_copy_clusters,
         )
 
+    def in_population(self, negative_rate: float | None) -> "Cases":
+        """Each down-sampled non-event stands for those that were dropped."""
+        if negative_rate is None:
+            return self
+        return replace(self, weights=self.weights / np.where(self.labels, 1.0, negative_rate))
+
     def mean(self, values: Array) -> float:
         return float(np.average(values, weights=self.mass))
 

@@ -1,7 +1,7 @@
 """A model's performance on data that it was not fitted to."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
@@ -18,6 +18,7 @@ from berkson.assess.scorer import Scorer
 from berkson.assess.streamed import score_stream
 from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
+from berkson.model.down_sampling import rate_of_rows
 from berkson.model.grouped import columns_to_score
 from berkson.model.model import Model
 from berkson.model.ordinal_scoring import Question
@@ -53,6 +54,7 @@ def evaluate(  # type: ignore[misc]
     by: str | Sequence[str] | None = None,
     groups: str | None = None,
     memory: int | str | None = None,
+    negative_rate: float | None = None,
 ) -> Evaluation | Comparison:
     """Measure how well `model` predicts the outcomes in `data`, with 95% intervals.
 
@@ -60,7 +62,8 @@ def evaluate(  # type: ignore[misc]
     and of a false negative, imply one. `by` names columns that form subgroups. Files that would
     need more than `memory` are streamed, as in `fit`. A mixed model takes `groups` as `predict`
     does, and a conditional model is judged within sets. A dict of models by name is compared with
-    its first, on the rows that all of them score.
+    its first, on the rows that all of them score. `negative_rate` is the share of non-events that
+    `data` keep, if they were down-sampled.
     """
     models = comparison.named(model) if isinstance(model, Mapping) else {"": model}
     thresholds = chosen_thresholds(threshold, costs)
@@ -74,6 +77,7 @@ def evaluate(  # type: ignore[misc]
     asked = {name: groups if m.groups or not any_groups else None for name, m in models.items()}
     with in_use(source):
         scored = {name: _score(each, source, names, asked[name]) for name, each in models.items()}
+    scored = _in_population(scored, models, negative_rate)
     if not isinstance(model, Mapping):
         return evaluate_scored(scored[""], model, thresholds, groups)
     results = {
@@ -142,6 +146,26 @@ def _score(model: Model, source: Source, by: list[str], groups: str | None) -> S
     require_rows(account)
     parts, notices = read_groups(source, by, sample), [*sample.notices, *scorer.notices]
     return Scored(predictions, parts, sample.recipe.fingerprint, account, notices, sample.rows)
+
+
+def _in_population(
+    scored: dict[str, Scored], models: Mapping[str, Model], given: float | None
+) -> dict[str, Scored]:
+    """With down-sampled non-events weighted up, alike for every model."""
+    rate = None
+    for name, (predictions, _, marks, *_) in scored.items():
+        model, cases = models[name], predictions.cases
+        rows = predictions.scores[0], cases.labels, cases.mass
+        rate = rate or rate_of_rows(model.settings, model.recipe, given, marks, *rows)
+    if rate is None:
+        return scored
+    return {
+        name: each._replace(
+            predictions=replace(each.predictions, cases=each.predictions.cases.in_population(rate)),
+            notices=[*each.notices, advice.weighted_up(rate)],
+        )
+        for name, each in scored.items()
+    }
 
 
 def _scope(model: Model, predictions: Predictions, groups: str | None) -> list[str]:

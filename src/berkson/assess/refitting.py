@@ -20,6 +20,7 @@ from berkson.model.imputation.multiple import estimate_resample
 from berkson.model.linear import linear_scores
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
+from berkson.model.penalised_fit import SeparatedWithinBounds
 from berkson.model.settings import Settings
 from berkson.model.training import is_infinite
 from berkson.tables.sample import Sample
@@ -54,7 +55,8 @@ def failure_cause(error: Exception) -> str:
 
 def _linear(sample: Sample, coef: Array) -> Array:
     scores = linear_scores(sample.X, coef[:, : 1 + sample.design.n_columns])
-    return scores if sample.offset is None else scores + sample.offset
+    offset = sample.down_sampled(None).offset  # the population's scores are judged
+    return scores if offset is None else scores + offset
 
 
 @dataclass(frozen=True)
@@ -108,9 +110,8 @@ class Refitter:
             except (InputError, ConvergenceError) as error:
                 failures.append(failure_cause(error))
                 continue
-            rescued += found.method == "firth" or (found.penalty is None) != (
-                self.model.penalty is None
-            )
+            is_ridge = found.method == "ridge" != self.model.method
+            rescued += found.method == "firth" or is_ridge
             if self.model.penalty is not None:
                 selected.append(selected_columns(found.scoring_coef, self.sample))
         succeeded = np.flatnonzero(~np.isnan(scores[0, :, 0]))
@@ -125,6 +126,8 @@ class Refitter:
         individuals = np.bincount(cases.rows, counts, n_rows)
         rows = np.flatnonzero(individuals)
         weights = np.bincount(cases.rows, counts * cases.weights, n_rows)[rows]
+        if self.sample.recipe.roles.negative_rate:  # the fit corrects by an offset instead
+            weights = individuals[rows]
         y = self.sample.y[rows]
         frequencies: Array = individuals
         if self.sample.trials is not None:
@@ -144,11 +147,16 @@ class Refitter:
         settings, groups = self.model.settings, self._tuning_groups(counts, rows)
 
         def fit(data: Dataset) -> Estimate:
-            found = estimate(sample, settings, data, groups, start)
-            if family.has_firth or not (isinstance(found.details, Maximum) and found.details.cone):
-                return found
             # The limit calls some outcomes impossible, and dropping the resample would flatter.
             ridge = Penalty(0.0, strength=1 / (PRIOR_SD**2 * weights.sum()))
+            try:
+                found = estimate(sample, settings, data, groups, start)
+            except SeparatedWithinBounds:
+                bounds = settings.penalty or ridge
+                ridge = replace(ridge, lower=bounds.lower, upper=bounds.upper)
+                return estimate(sample, replace(settings, penalty=ridge), data)
+            if family.has_firth or not (isinstance(found.details, Maximum) and found.details.cone):
+                return found
             return estimate(sample, Settings(settings.formula, penalty=ridge), data)
 
         if self.model.pooling is None:
@@ -179,6 +187,7 @@ class _Batch:
     def suits(model: Model, own: Predictions) -> bool:
         is_plain = model.method == "ml" and model.separation is None and model.design.is_stateless
         is_small = len(own.cases) * (1 + model.design.n_columns) ** 2 <= MOST_PRODUCTS
+        is_plain &= model.recipe.roles.negative_rate is None
         return model.family.is_logit and is_plain and is_small
 
     def __init__(self, model: Model, sample: Sample, own: Predictions):

@@ -150,7 +150,8 @@ def validate(
         names, selected = model.design.column_names, selected_columns(model.scoring_coef, sample)
         selection = dict(zip(names, resampled.selected.mean(axis=0).tolist(), strict=True))
         tables.append(selection_table(names, selected, resampled.selected))
-    if own.is_binary and not grouped:  # the criteria are for independent rows
+    # The criteria are for a random sample of independent rows.
+    if own.is_binary and not grouped and not model.settings.negative_rate:
         rate, n = cases.mean(cases.labels), float(cases.counts.sum())
         tables.append(sample_size_table(problem.n_parameters, rate, corrected["log_loss"], n))
     tables.append(_resampling_table(model, plan, split, resampled.tally, folded.tally, seed))
@@ -220,7 +221,7 @@ def _problem(model: Model, refitter: Refitting) -> Problem:
         signal=advice.likelihood_ratio(model),
         is_tuned=is_tuned(model),
         is_firth=model.method == "firth",
-        selects=model.penalty is not None and model.penalty.asked.l1_ratio > 0,
+        selects=model.method in ("lasso", "elastic net"),
         is_separated=model.separation is not None and (model.separation.complete or bool(grouped)),
         has_clusters=cases.clusters is not None and views.kind != "conditional",
         relative_cost=grouped.relative_cost if grouped else 1.0,

@@ -19,6 +19,8 @@ def on_performance(
     estimates: Mapping[str, Estimate],
     split: Split | None,
 ) -> Iterator[str]:
+    if rate := model.recipe.roles.negative_rate:
+        yield advice.weighted_up(rate)
     if split is None:
         is_clustered = cases.clusters is not None and held_out.views.kind != "conditional"
         difference = "cluster" if is_clustered else None
@@ -30,7 +32,8 @@ def on_performance(
 
 
 def on_separation(model: Model, tally: schemes.Tally) -> Iterator[str]:
-    if not model.family.has_firth and tally.rescued > schemes.WORRYING_FAILURES * tally.attempted:
+    has_firth = model.family.has_firth and not model.settings.is_bounded
+    if not has_firth and tally.rescued > schemes.WORRYING_FAILURES * tally.attempted:
         yield (
             f"{tally.rescued:,} of {tally.attempted:,} resamples were separated, and were fitted "
             "with a weak ridge penalty. Without one the model may do worse than these figures say: "

@@ -10,6 +10,7 @@ from berkson.cli.options import (
     Data,
     Json,
     ModelFile,
+    NegativeRate,
     Report,
     option,
     reads_data,
@@ -53,6 +54,7 @@ def evaluate(
     against: Annotated[
         list[Path] | None, option("MODEL", "Compare with this model on the same rows; repeatable.")
     ] = None,
+    negative_rate: NegativeRate = None,
     report: Report = None,
     as_json: Json = False,
     memory: Memory = None,
@@ -74,6 +76,7 @@ def evaluate(
     check_extension(report, "a report")
     options = assessment_options(data, threshold, costs, by)
     options |= {"groups": groups} if groups else {}
+    options |= {} if negative_rate is None else {"negative_rate": negative_rate}
     fitted = berkson.load(model)
     models = {str(path): berkson.load(path) for path in against or ()} | {str(model): fitted}
     n_columns = len({name for each in models.values() for name in each.recipe.scoring_kinds()}) + 1

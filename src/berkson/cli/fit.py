@@ -13,6 +13,7 @@ from berkson.cli.options import (
     Data,
     Json,
     Level,
+    NegativeRate,
     Report,
     formula_for,
     option,
@@ -126,6 +127,10 @@ def fit(
         bool | None,
         option(None, "Penalise every column on one scale, or none; by default all but indicators."),
     ] = None,
+    lower: Annotated[
+        Names, option("NAME=VALUE", "The least coefficient of a column or term; repeatable.")
+    ] = None,
+    upper: Annotated[Names, option("NAME=VALUE", "The greatest, likewise.")] = None,
     seed: Annotated[int, option("N", "The seed for folds, resamples and imputations.")] = 0,
     counts: Annotated[str | None, option("COLUMN", "How many cases each row stands for.")] = None,
     weights: Annotated[str | None, option("COLUMN", "Sampling weights.")] = None,
@@ -135,6 +140,7 @@ def fit(
     offset: Annotated[
         str | None, option("COLUMN", "Added to the linear predictor as it is.")
     ] = None,
+    negative_rate: NegativeRate = None,
     cov: Annotated[
         str | None, option("KIND", "Standard errors: model, HC0, HC1, HC2, HC3, cluster or CR2.")
     ] = None,
@@ -174,8 +180,10 @@ def fit(
     asked |= split | {"groups": groups, "exposure": exposure}
     if report is None and (unused := [name for name in asked if asked[name] is not None]):
         raise InputError(f"--{unused[0]} has no effect without --report.")
-    if proportional_odds_test and (penalty or not (ordered or order)):
-        raise InputError("--proportional-odds-test needs --ordered or --order, and no --penalty.")
+    if proportional_odds_test and (penalty or lower or upper or not (ordered or order)):
+        raise InputError(
+            "--proportional-odds-test needs --ordered or --order, and no --penalty or bounds."
+        )
     checks = assessment_options(data, threshold, costs, by) if report else {}
     checks |= {name: asked[name] for name in ("resamples", "groups") if asked[name] is not None}
     checks |= {role: data.resolve(name) for role, name in split.items()}
@@ -187,7 +195,8 @@ def fit(
         "rule": rule,
         "standardize": standardize,
     }
-    shrinkage = _penalty(penalty, tuning, seed)
+    bounds = {"lower": _bounds("--lower", lower), "upper": _bounds("--upper", upper)}
+    shrinkage = _penalty(penalty, tuning, bounds, seed)
     roles = dict(counts=counts, weights=weights, trials=trials, offset=offset)  # noqa: C408
     data.options = replace(data.options, categorical=tuple(split_names(categorical, data)))
     clusters = split_names(cluster, data)
@@ -232,6 +241,7 @@ def fit(
             quadrature=int(quadrature) if quadrature.isdecimal() else quadrature,
             cluster=clusters or None,
             survey=survey,
+            negative_rate=negative_rate,
             **roles,
         )
     with working("Summarising"), written_together():
@@ -260,14 +270,29 @@ def _classes(order: list[str]) -> list[str]:
     return [name.strip() for name in (order[0].split(",") if len(order) == 1 else order)]
 
 
-def _penalty(name: str | None, tuning: dict[str, Any], seed: int) -> "Penalty | None":
+def _bounds(flag: str, given: Names) -> dict[str, float]:
+    bounds = {}
+    for text in given or ():
+        name, _, value = text.rpartition("=")
+        try:
+            bounds[name.strip()] = float(value if name.strip() else "")
+        except ValueError:
+            raise InputError(f"{flag} is {text!r}. Give NAME=VALUE, as in {flag} age=0.") from None
+    return bounds
+
+
+def _penalty(
+    name: str | None, tuning: dict[str, Any], bounds: dict[str, Any], seed: int
+) -> "Penalty | None":
     given = {key: value for key, value in tuning.items() if value is not None}
     if name is None and given:
         raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --penalty.")
-    if name is None:
+    if name is None and not any(bounds.values()):
         return None
     if "l1_ratio" in given and name != "elastic-net":
         raise InputError("--l1-ratio needs --penalty elastic-net.")
     from berkson.model.penalised import Penalty
 
-    return Penalty(l1_ratio=given.pop("l1_ratio", L1_RATIOS[name]), seed=seed, **given)
+    if name is None:
+        return Penalty(strength=0, **bounds)
+    return Penalty(l1_ratio=given.pop("l1_ratio", L1_RATIOS[name]), seed=seed, **given, **bounds)

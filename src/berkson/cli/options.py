@@ -34,6 +34,9 @@ def option(metavar: str | None, help: str, *names: str) -> Any:
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by `fit -o`.")]
 Json = Annotated[bool, option(None, "Print the result as one JSON object.", "--json")]
 Report = Annotated[Path | None, option("REPORT.html", "Write a report, with plots, to this file.")]
+NegativeRate = Annotated[
+    float | None, option("SHARE", "The share of non-events that DATA keeps, if down-sampled.")
+]
 Level = Annotated[float, option("P", "The confidence level of intervals.")]
 
 

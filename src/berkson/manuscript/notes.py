@@ -48,8 +48,10 @@ def outcome_notes(models: Mapping[str, Fitted], words: Labels, same_rows: bool) 
 
 
 def method_notes(models: Mapping[str, Fitted], level: float) -> list[str]:
+    kind = ("Penalised", "Bounded")
     said = {
-        name: f"{model.penalty.describe()} Penalised effects have no valid intervals."
+        name: f"{model.penalty.describe()} {kind[model.settings.is_bounded]} effects have no valid "
+        "intervals."
         if model.penalty and not model.derivation
         else wording.method_sentence(model, grouped.describe(model, level).method)
         for name, model in models.items()

@@ -174,7 +174,17 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
 def _check_comparable(small: Fitted, large: Fitted) -> None:
     for model in (small, large):
         require_unpenalised(model, "Tests")
-    for name in ("survey", "link", "counts", "weights", "trials", "offset", "cluster", "cov"):
+    for name in (
+        "survey",
+        "link",
+        "counts",
+        "weights",
+        "trials",
+        "offset",
+        "cluster",
+        "cov",
+        "negative_rate",
+    ):
         if getattr(small.settings, name) != getattr(large.settings, name):
             raise InputError(f"The models differ in {name}=. Fit both with the same one.")
     if small.outcome.ordered != large.outcome.ordered:

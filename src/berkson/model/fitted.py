@@ -38,7 +38,7 @@ class Fitted(HasRecipe):
     settings: Settings
     recipe: Recipe
     rows: RowAccount
-    method: str  # "ml", "firth", "ridge", "lasso", "elastic net", or "given" with a `derivation`
+    method: str  # "ml", "firth", "ridge", "lasso", "elastic net", "bounded", or "given"
     estimates: Array  # as reported: NaN if aliased; infinite or NaN if no finite estimate exists
     scoring_coef: Array  # what predictions use; always finite
     covariance_root: Array | None  # (K * (1 + p), r); the covariance is root @ root.T

@@ -15,7 +15,7 @@ from berkson.engine.storage.stored import first_sentinel
 from berkson.engine.tiers import begin_fit
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 from berkson.inference.hypotheses import highest_peak
-from berkson.inference.maximum import Maximum
+from berkson.inference.maximum import Maximum, find_maximum
 from berkson.inference.records import Statistics
 from berkson.inference.relations import null_space_of
 from berkson.inference.variance import VARIANCES
@@ -23,6 +23,7 @@ from berkson.inference.variance.protocol import Units
 from berkson.inference.variance.satterthwaite import satterthwaite_of
 from berkson.inference.variance.scores import covariance_of
 from berkson.model import wording
+from berkson.model.down_sampling import chosen_rate
 from berkson.model.error_wording import renumbered_units
 from berkson.model.estimation import estimate
 from berkson.model.grouped import fit_grouped, refuse_unsupported, tiny_levels
@@ -73,6 +74,7 @@ def fit(
     imputations: int | str = "auto",
     seed: int = 0,
     survey: Survey | None = None,
+    negative_rate: float | None = None,
 ) -> Model:
     """Fit a logistic regression: binary, multinomial or ordinal.
 
@@ -85,7 +87,8 @@ def fit(
         baseline: The class that the others are compared with.
         method: "ml" for maximum likelihood, "firth" for Firth's estimate, or "auto" for Firth's
             only where the data are separated.
-        penalty: "ridge" or "lasso", tuned by cross-validation, or a `berkson.Penalty`.
+        penalty: "ridge" or "lasso", tuned by cross-validation, or a `berkson.Penalty`, which
+            with strength=0 only bounds the coefficients.
         counts: A column; each row stands for this many identical rows.
         weights: A column of sampling weights. Errors then come from the sandwich.
         trials: A column; the outcome is then the number of successes out of this many.
@@ -105,6 +108,8 @@ def fit(
             gap, and at least 20.
         seed: Of those imputations.
         survey: A `berkson.Survey`: weights, strata and units, or replicate weights.
+        negative_rate: The share of non-events that were kept, if they were down-sampled. The
+            model then gives the population's risks.
 
     Raises:
         InputError: The data or an argument needs mending. The message says how.
@@ -129,6 +134,7 @@ def fit(
         quadrature=int(quadrature) if isinstance(quadrature, np.integer) else quadrature,
         imputations=int(imputations) if isinstance(imputations, np.integer) else imputations,
         seed=int(seed) if isinstance(seed, np.integer) else seed,
+        negative_rate=chosen_rate(negative_rate),
     )
     begin_fit()
     refuse_unsupported(settings)
@@ -166,7 +172,7 @@ def _sample(
     baseline: object,
     ordered: Order,
 ) -> Sample | StreamedSample:
-    unpenalised = settings.penalty is None
+    unpenalised = not settings.is_penalised
     if not source.is_streamed:
         return make_sample(
             settings.formula, source, roles, positive, baseline, ordered, unpenalised
@@ -210,11 +216,13 @@ def fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Sour
         aliased={},
         profile=profile if settings.cov == "model" else None,
         penalty=found.penalty,
-        averages_unseen_levels=found.penalty is not None,
+        averages_unseen_levels=settings.is_penalised,
         refuses_blank_rows=sample.design.imputes and not sample.account.n_blank,
     )
     if isinstance(found.details, Maximum):
         model = _with_inference(model, sample, found.details, source)
+    elif settings.is_bounded:
+        model = _with_aliases(model, found.data)
     notices = [
         *wording.notices(model),
         *tiny_levels(model),
@@ -251,6 +259,19 @@ def _with_inference(
         aliased=aliased_columns(sample.design, space),
         separation=maximum.separation,
     )
+
+
+def _with_aliases(model: Model, data: Dataset) -> Model:
+    """With bounds alone, no penalty settles what the rows leave open."""
+    space = null_space_of(find_maximum(data, "ml", start=model.scoring_coef).basis)
+    if space is None:
+        return model
+    # A bound may have made the fit use an aliased column in place of one that it repeats.
+    unused = space.columns[model.estimates[0, space.columns] == 0]
+    estimates, names = model.estimates.copy(), {model.design.column_names[j - 1] for j in unused}
+    estimates[:, unused] = np.nan
+    aliased = {k: v for k, v in aliased_columns(model.design, space).items() if k in names}
+    return replace(model, estimates=estimates, null_space=space, aliased=aliased)
 
 
 def _statistics(

@@ -93,6 +93,7 @@ def with_null_space(model: Fitted, data: Any) -> Fitted:
 
 def averaged(model: Fitted, sample: Sample, coef: Array, ask: Ask) -> list[Effect]:
     """What `ask` wants, for every class of any kind of model."""
+    sample = sample.in_population()
     with thread_budget(), np.errstate(invalid="ignore"):
         if model.groups is not None:
             return _population_effects(model, sample, ask)

@@ -226,20 +226,22 @@ class Model(Fitted):
 
         return standardised.adjusted_risks(self, data, variable, values, against, by, level)
 
-    def recalibrate(self, data: Any, slope: bool = True) -> "Model":
+    def recalibrate(
+        self, data: Any, slope: bool = True, negative_rate: float | None = None
+    ) -> "Model":
         """A new model whose intercept, and one multiple of all its slopes, are fitted to `data`.
 
-        With `slope=False`, only the intercept is.
+        With `slope=False`, only the intercept is. `negative_rate` is as in `evaluate`.
         """
         from berkson.model import recalibration
 
-        return Model(**vars(recalibration.recalibrate(self, data, slope)))
+        return Model(**vars(recalibration.recalibrate(self, data, slope, negative_rate)))
 
-    def shrink(self, factor: float, data: Any) -> "Model":
+    def shrink(self, factor: float, data: Any, negative_rate: float | None = None) -> "Model":
         """A new model with every slope times `factor`, and the intercept fitted to `data`."""
         from berkson.model import recalibration
 
-        return Model(**vars(recalibration.shrink(self, factor, data)))
+        return Model(**vars(recalibration.shrink(self, factor, data, negative_rate)))
 
     def diagnostics(self, data: Any) -> "pd.DataFrame":
         """Fitted values, residuals, leverage and Cook's distance for each row used."""

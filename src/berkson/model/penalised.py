@@ -19,7 +19,7 @@ class Penalty:
 
     Args:
         l1_ratio: 1 for the lasso, 0 for ridge, in between for the elastic net.
-        strength: None chooses it by cross-validation.
+        strength: None chooses it by cross-validation. 0 leaves only the bounds.
         standardize: True if s_j is column j's standard deviation, False if it is 1. "auto"
             standardises all but indicators and other columns that are mostly zero.
         factors: f_j by column or term name; 1 if absent, 0 for no penalty. Rescaled to average 1.
@@ -60,7 +60,7 @@ class Penalty:
         )
         plain = {
             "l1_ratio": float(self.l1_ratio),
-            "strength": None if self.strength is None else _positive("strength", self.strength),
+            "strength": None if self.strength is None else _strength(self.strength),
             "standardize": scaling if scaling == "auto" else bool(scaling),
             "factors": _by_name("factors", self.factors, neutral=1.0, least=0.0),
             "lower": _by_name("lower", self.lower, neutral=-math.inf),
@@ -73,6 +73,8 @@ class Penalty:
 
     @property
     def name(self) -> str:
+        if self.strength == 0:
+            return "bounded"
         return {0.0: "ridge", 1.0: "lasso"}.get(self.l1_ratio, "elastic net")
 
 
@@ -90,6 +92,11 @@ class PenaltyRecord:
 
     def describe(self) -> str:
         asked = self.asked
+        if not self.strength:
+            signs = ((">=", asked.lower), ("<=", asked.upper))
+            bounds = [f"{k} {sign} {v:g}" for sign, own in signs for k, v in own.items()]
+            more = f" and {len(bounds) - 10:,} more" * (len(bounds) > 10)
+            return f"Fitted by maximum likelihood within bounds: {', '.join(bounds[:10])}{more}."
         mix = f" (L1 ratio {asked.l1_ratio:g})" if 0 < asked.l1_ratio < 1 else ""
         scale = "standardised" if asked.standardize else "unstandardised"
         text = f"{self.name.capitalize()} penalty{mix} of strength {self.strength:.4g}"
@@ -125,6 +132,11 @@ def _require(holds: bool, name: str, value: object, wanted: str) -> None:
 
 def _is_finite(value: object) -> bool:
     return isinstance(value, Real) and math.isfinite(value)
+
+
+def _strength(value: Any) -> float:
+    _require(_is_finite(value) and value >= 0, "strength", value, "finite and 0 or more")
+    return float(value)
 
 
 def _positive(name: str, value: Any) -> float:

@@ -11,6 +11,7 @@ from berkson.engine.dataset import make_dataset
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.inference.maximum import find_maximum
+from berkson.model.down_sampling import rate_of_rows
 from berkson.model.fitted import Fitted
 from berkson.model.linear import linear_scores
 from berkson.model.scoring import undetermined_rows
@@ -24,22 +25,24 @@ from berkson.tables.rows import require_rows
 from berkson.tables.sample import Sample, new_sample
 
 
-def recalibrate(model: Fitted, data: Any, slope: bool) -> Fitted:
+def recalibrate(model: Fitted, data: Any, slope: bool, rate: float | None) -> Fitted:
     if not isinstance(slope, bool | np.bool_):
         raise InputError(f"slope is {slope!r}. Pass True or False, or fix a slope with shrink.")
-    return _rescaled(model, data, None if slope else 1.0, "Recalibrated")
+    return _rescaled(model, data, None if slope else 1.0, "Recalibrated", rate)
 
 
-def shrink(model: Fitted, factor: float, data: Any) -> Fitted:
+def shrink(model: Fitted, factor: float, data: Any, rate: float | None) -> Fitted:
     if not isinstance(factor, Real) or not 0 < float(factor) <= 1:
         raise InputError(
             f"factor is {factor!r}. Pass a number above 0 and at most 1, such as the calibration "
             "slope from berkson.validate."
         )
-    return _rescaled(model, data, float(factor), "Shrunk")
+    return _rescaled(model, data, float(factor), "Shrunk", rate)
 
 
-def _rescaled(model: Fitted, data: Any, factor: float | None, verb: str) -> Fitted:
+def _rescaled(
+    model: Fitted, data: Any, factor: float | None, verb: str, rate: float | None
+) -> Fitted:
     """The slopes times `factor`, or the best one, under the best intercept or thresholds."""
     require_ungrouped(model, "Recalibration and shrinkage")
     require_finite(model, "Recalibration and shrinkage")
@@ -48,7 +51,7 @@ def _rescaled(model: Fitted, data: Any, factor: float | None, verb: str) -> Fitt
             "A multinomial model has no single linear predictor to recalibrate or shrink. Fit "
             "again, with penalty='ridge' if it needs shrinking."
         )
-    sample = _usable_rows(model, data)
+    sample = _with_rate(model, _usable_rows(model, data), rate)
     slopes = np.where(model.is_slope, model.scoring_coef, 0.0)
     scores = linear_scores(sample.X, slopes[:, : model.n_columns])[0]
     offset = sample.offset
@@ -99,6 +102,17 @@ def _rescaled(model: Fitted, data: Any, factor: float | None, verb: str) -> Fitt
     )
 
 
+def _with_rate(model: Fitted, sample: Sample, given: float | None) -> Sample:
+    scores = linear_scores(sample.X, model.scoring_coef[:, : model.n_columns])[0]
+    scores += 0.0 if sample.offset is None else sample.offset
+    weights = np.ones(len(scores)) if sample.case_weights is None else sample.case_weights
+    rows = sample.recipe.fingerprint, scores, sample.y, weights
+    rate = rate_of_rows(model.settings, model.recipe, given, *rows)
+    if rate is not None and model.settings.link != "logit":
+        raise InputError("negative_rate corrects a logit model only. Drop it, or give every row.")
+    return sample.down_sampled(rate)
+
+
 def _usable_rows(model: Fitted, data: Any) -> Sample:
     """Those that the model cannot score are left out and counted."""
     sample = new_sample(model.recipe, data)
@@ -126,4 +140,6 @@ def _recipe(model: Fitted, sample: Sample) -> Recipe:
         learnt = (relearn_variable(v, sample.observed[v.name], counts) for v in design.predictors)
         design = msgspec.structs.replace(design, predictors=tuple(learnt))
         marks = fingerprint(design, sample.values, sample.y, None, [])
-    return msgspec.structs.replace(model.recipe, design=design, fingerprint=marks)
+    rate = sample.recipe.roles.negative_rate
+    roles = msgspec.structs.replace(model.recipe.roles, negative_rate=rate)
+    return msgspec.structs.replace(model.recipe, design=design, roles=roles, fingerprint=marks)

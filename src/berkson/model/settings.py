@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
 from berkson.engine.families import LINKS, Family, family_for
 from berkson.errors import InputError
 from berkson.inference.variance import VARIANCES
 from berkson.model.penalised import Penalty, as_penalty
 from berkson.model.survey_design import Survey
+from berkson.tables.formula.terms import outline
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import Roles
@@ -43,10 +46,13 @@ class Settings:
             if not isinstance(value, str) or value not in choices:
                 raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
         self._check_imputation()
+        if self.negative_rate is not None:
+            self._check_down_sampling()
         if self.penalty is None:
             self._check_covariance()
         elif self.method != "auto":
-            raise InputError(f"method={self.method!r} is for unpenalised fits. Drop it or penalty.")
+            what = "fits with no bounds" if self.is_bounded else "unpenalised fits"
+            raise InputError(f"method={self.method!r} is for {what}. Drop it or penalty.")
 
     def family(self, outcome: Outcome) -> Family:
         """Refuses the settings that have no meaning for this outcome."""
@@ -54,6 +60,16 @@ class Settings:
             raise InputError(
                 f"link={self.link!r} needs two classes or ordered ones, and {outcome.label!r} has "
                 f"{outcome.n_classes:,}. Give ordered, or positive to model one against the rest."
+            )
+        if self.negative_rate is not None and (outcome.n_classes > 2 or outcome.ordered):
+            raise InputError(
+                f"negative_rate needs events and non-events, and {outcome.label!r} is modelled as "
+                f"{outcome.n_classes:,} classes. Give positive, or use sampling weights."
+            )
+        if self.is_bounded and outcome.n_classes > 2 and not outcome.ordered:
+            raise InputError(
+                "Bounds with no penalty mean nothing in a multinomial model, where only the "
+                "differences between classes count. Give positive or ordered, or add a penalty."
             )
         if outcome.ordered and self.method == "firth":
             raise InputError(
@@ -63,6 +79,15 @@ class Settings:
         if outcome.ordered and self.cov in ("HC2", "HC3"):
             raise InputError(f"cov={self.cov!r} does not apply to an ordinal model. Use 'HC1'.")
         return family_for(outcome.n_classes, self.link, outcome.ordered)
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.penalty is not None and not self.is_bounded
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the fit is by maximum likelihood within bounds."""
+        return self.penalty is not None and self.penalty.strength == 0
 
     @property
     def has_likelihood(self) -> bool:
@@ -80,7 +105,21 @@ class Settings:
         *outer, cluster = self.cluster_columns or (None,)
         columns = self.counts, self.weights, self.trials, self.offset, cluster
         design = () if self.survey is None else (self.survey.domain, self.survey.reserved(source))
-        return Roles(*columns, self.missing, tuple(outer), *design)  # type: ignore[arg-type]
+        roles = Roles(*columns, self.missing, tuple(outer), *design)  # type: ignore[arg-type]
+        return msgspec.structs.replace(roles, negative_rate=self.negative_rate)
+
+    def _check_down_sampling(self) -> None:
+        obstacles = {
+            f"link={self.link!r}": self.link != "logit",
+            "a survey or sampling weights": self.weights is not None or self.survey is not None,
+            "strata, absorbed factors or random effects": outline(self.formula).kind is not None,
+        }
+        for what in filter(obstacles.__getitem__, obstacles):
+            raise InputError(
+                f"negative_rate corrects the intercept of a plain logit model, and does not go "
+                f"with {what}. Drop it, and weigh each non-event by 1 / rate in a column of "
+                "weights. A model with strata() needs no correction."
+            )
 
     def _check_imputation(self) -> None:
         count, seed = self.imputations, self.seed
@@ -95,8 +134,8 @@ class Settings:
             raise InputError("imputations has no effect without missing='multiple'.")
         if self.missing == "multiple" and self.penalty is not None:
             raise InputError(
-                "missing='multiple' pools standard errors, and a penalised fit has none. Drop the "
-                "penalty, or use missing='impute'."
+                "missing='multiple' pools standard errors, and a fit with a penalty or bounds has "
+                "none. Drop those, or use missing='indicator' or 'impute'."
             )
 
     def _check_covariance(self) -> None:
@@ -114,9 +153,13 @@ class Settings:
 def chosen_penalty(penalty: object, cov: str | None) -> Penalty | None:
     if penalty is None:
         return None
+    chosen = as_penalty(penalty)
+    if chosen.strength == 0 and not (chosen.lower or chosen.upper):
+        return None
     if cov is not None:
-        raise InputError("A penalised fit has no standard errors, so cov does not apply. Drop it.")
-    return as_penalty(penalty)
+        kind = "bounded" if chosen.strength == 0 else "penalised"
+        raise InputError(f"A {kind} fit has no standard errors, so cov does not apply. Drop it.")
+    return chosen
 
 
 def chosen_cluster(cluster: object) -> str | tuple[str, ...] | None:

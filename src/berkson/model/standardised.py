@@ -97,6 +97,7 @@ def adjusted_risks(
         columns, index if index.nlevels > 1 else index.get_level_values(0), reasons
     )
     weights = [c for role, c in sample.recipe.roles.columns.items() if role in _ROLES[:3]]
+    weights += ["negative_rate"] * bool(sample.recipe.roles.negative_rate)
     account = sample.account
     frame.attrs["note"] = (
         f"Averaged over {account.n_used:,} of the {account.n_read:,} rows given"
@@ -125,6 +126,7 @@ def _populations(
     # The training table stands for the rows that the fit used, as it completed them.
     rows, is_completed = model.rows, bool(model.pooling and model.rows.imputed)
     differs = is_completed or sample.account.n_used != rows.n_used
+    differs |= model.recipe.roles.negative_rate is not None
     if differs and sample.account.n_read == rows.n_read:
         try:
             sample = training_sample(model.recipe, source)

@@ -250,7 +250,7 @@ def as_dict(model: Fitted, data: Any, level: float) -> dict[str, Any]:
 def _penalised_table(model: Fitted) -> Table:
     reported, scale = model.reported[:, : model.n_columns], model.scale
     values, slope = model.estimates[:, : model.n_columns][reported], np.nonzero(reported)[1] > 0
-    kept = np.flatnonzero((values != 0) | ~slope)
+    kept = np.flatnonzero((values != 0) | ~slope | model.settings.is_bounded)
     terms, meanings = _terms(model)
     notes = _reading_notes(model, meanings)
     if zeros := len(values) - len(kept):

@@ -45,8 +45,9 @@ def require_own_fit(model: Fitted, purpose: str) -> None:
 def require_unpenalised(model: Fitted, purpose: str) -> None:
     require_own_fit(model, purpose)
     if model.penalty is not None:
+        what = "bounds" if model.settings.is_bounded else "a penalty"
         raise InputError(
-            f"{purpose} would be wrong after a {model.method} fit. Fit without a penalty, or see "
+            f"{purpose} would be wrong after a {model.method} fit. Fit without {what}, or see "
             "how stable the model is with berkson.validate."
         )
 

@@ -54,12 +54,13 @@ def method_sentence(model: Fitted, how: str = "") -> str:
     """`how` replaces the sentence that names the likelihood."""
     if model.derivation:
         return " ".join([*model.derivation, "There are no standard errors for these coefficients."])
+    settings, scale = model.settings, model.scale
     if model.penalty is not None:
+        cause = "at or near a bound" if settings.is_bounded else "after a penalty"
         return (
-            f"{model.penalty.describe()} Standard errors would be wrong after a penalty, so there "
+            f"{model.penalty.describe()} Standard errors would be wrong {cause}, so there "
             "are none; the bootstrap (berkson.validate) shows how stable the model is."
         )
-    settings, scale = model.settings, model.scale
     name = f"{scale.firth} penalised" if model.method == "firth" else "maximum"
     parts = [how or f"Fitted by {name} likelihood."]
     if model.outcome.ordered or not scale.is_logit:
@@ -119,6 +120,12 @@ def rows_sentence(model: Fitted) -> str:
         text += f", with {weighted}class sizes {', '.join(f'{_count(t)} ({n})' for n, t in sizes)}."
     if rows.left_out:
         text += f" Left out {rows.n_read - rows.n_used:,}: {_tally(rows.left_out)}."
+    if rate := model.recipe.roles.negative_rate:
+        text += (
+            f" They keep {100 * rate:.4g}% of the non-events. The intercept and the risks are "
+            f"the population's, where the event's share is "
+            f"{100 * totals[1] / (totals[1] + totals[0] / rate):.3g}%."
+        )
     return text + _about_gaps(model)
 
 

@@ -82,7 +82,9 @@ def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
     if model.groups is not None:
         same = "in one group" if model.is_within_groups else "whose groups have the same effects"
         caption += f" Each compares rows {same}."
-    if model.penalty is not None:
+    if model.settings.is_bounded:
+        caption += " The effects are bounded, and have no valid intervals."
+    elif model.penalty is not None:
         caption += " The penalty shrinks the effects, and they have no valid intervals."
     if len(shown) < len(effects):
         caption += f" Shown: the strongest {len(shown)} of {len(effects):,}."

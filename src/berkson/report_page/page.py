@@ -110,8 +110,8 @@ def _report_effect(
         )
     if model.penalty is not None:
         raise InputError(
-            "A penalty shrinks the exposure's effect, and leaves it no valid interval. Fit without "
-            "one for a report on an effect."
+            "A penalty shrinks the exposure's effect and, like a bound, leaves it no valid "
+            "interval. Fit without one for a report on an effect."
         )
     exposure = model.design.variable(exposure).name
     sample, summary = training_sample(model.recipe, source), model.summary()

@@ -96,6 +96,22 @@ class Sample(HasRecipe):
             intercept=self.design.intercept,
         )
 
+    def down_sampled(self, rate: float | None) -> "Sample":
+        """The same rows, known to keep this share of the non-events, which raises their odds."""
+        before = self.recipe.roles.negative_rate
+        if rate == before:
+            return self
+        offset = np.zeros(len(self.y)) if self.offset is None else self.offset
+        roles = msgspec.structs.replace(self.recipe.roles, negative_rate=rate)
+        recipe = msgspec.structs.replace(self.recipe, roles=roles)
+        return replace(self, recipe=recipe, offset=offset + np.log((before or 1) / (rate or 1)))
+
+    def in_population(self) -> "Sample":
+        """For averages: each down-sampled non-event stands for those that were dropped."""
+        if (rate := self.recipe.roles.negative_rate) is None:
+            return self
+        return replace(self.down_sampled(None), weights=self.y + (1 - self.y) / rate)
+
     def relearnt(self, frequencies: Array) -> "Sample":
         """All the rows, under the design that a resample with these multiplicities would teach."""
         if self.design.is_stateless:
@@ -221,7 +237,8 @@ def roles_in(source: Source, recipe: Recipe) -> Roles:
         r for r in ("counts", "weights", "cluster") if r in given and not source.has(given[r])
     ]
     missing = "impute" if recipe.design.imputes else "drop"
-    roles = msgspec.structs.replace(recipe.roles, missing=missing, **dict.fromkeys(absent))
+    unset = dict.fromkeys([*absent, "negative_rate"])
+    roles = msgspec.structs.replace(recipe.roles, missing=missing, **unset)
     if roles.cluster is None or not all(map(source.has, roles.outer)):
         roles = msgspec.structs.replace(roles, cluster=None, outer=())
     if not all(map(source.has, domain_columns(source, roles.domain))):
@@ -248,7 +265,7 @@ def training_sample(recipe: Recipe, data: Any) -> Sample:
             f"This is not the data that the model was fitted to: {difference}. "
             "Give the training data here; evaluate() is for new data."
         )
-    return replace(sample, recipe=recipe)
+    return replace(sample.down_sampled(recipe.roles.negative_rate), recipe=recipe)
 
 
 def _assembled(
@@ -292,6 +309,8 @@ def _sample(
         others.append(X @ np.sin(np.arange(1.0, design.sparse_columns + 1)))
     values = design.filled(observed)
     marks = fingerprint(design, values, y, _product(counts, weights, trials), others)
+    if rate := chosen.roles.negative_rate:
+        offset = (np.zeros(len(y)) if offset is None else offset) - np.log(rate)
     return Sample(
         Recipe(design, outcome, chosen.roles, marks, grouping),
         X,

@@ -101,7 +101,7 @@ def from_file(stored: ModelFile) -> Fitted:
         raise InputError("the covariance does not match the coefficients")
     if stored.pooling and stored.pooling.n_within > max(len(row or ()) for row in root or [None]):
         raise InputError("the covariance does not match the pooling")
-    if stored.estimability and stored.penalty:
+    if stored.estimability and stored.penalty and stored.penalty.strength:
         raise InputError("a penalised model has no aliased columns")
     separation = profile = None
     if found := stored.separation:

@@ -257,7 +257,7 @@ class ModelFile(Stored, frozen=True, kw_only=True):
     checksum: Annotated[str, _about("SHA-256 of the rest of the file in canonical form.")]
     settings: Settings
     event: Annotated[str | None, _about("The second of two classes; null if there are more.")]
-    method: Literal["ml", "firth", "ridge", "lasso", "elastic net", "given"]
+    method: Literal["ml", "firth", "ridge", "lasso", "elastic net", "bounded", "given"]
     notices: tuple[str, ...] = ()
     coefficients: Annotated[
         Numbers,

@@ -99,12 +99,14 @@ def learn_edges(x: Observed, n_bands: float) -> Numbers:
     shares = ranks / last
     # Rounding must not lift an edge past the value that it falls on.
     edges = np.unique(x.quantiles(np.where(shares * last > ranks, np.nextafter(shares, 0), shares)))
-    filled = np.flatnonzero(x.band_sizes(edges))
-    if len(filled) > 1:
-        return list(edges[filled[1:] - 1])
-    _require_distinct(x, 2)  # so nearly every row has the least value: part it from the rest
-    n_least = x.sum(lambda values: values <= edges[0])
-    return list(x.quantiles([min(np.nextafter(n_least / last, 0), 1.0)]))
+    if np.count_nonzero(sizes := x.band_sizes(edges)) < 2:
+        _require_distinct(x, 2)  # so nearly every row has the least value: part it from the rest
+        n_least = x.sum(lambda values: values <= edges[0])
+        edges = x.quantiles([min(np.nextafter(n_least / last, 0), 1.0)])
+        sizes = x.band_sizes(edges)
+    tidy = np.array([float(f"{edge:.12g}") for edge in edges])  # 125, and not 124.99999999999997
+    moves_no_row = np.isclose(x.band_sizes(tidy).cumsum(), sizes.cumsum(), 1e-12, 0)[:-1]
+    return list(np.where(moves_no_row, tidy, edges)[np.flatnonzero(sizes)[1:] - 1])
 
 
 def band_of(x: Array, edges: Numbers) -> Array:
