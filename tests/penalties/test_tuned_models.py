@@ -122,7 +122,7 @@ def test_factors_and_bounds_by_name():
     "arguments",
     [
         {"l1_ratio": 2},
-        {"strength": 0},
+        {"strength": -1},
         {"strength": np.nan},
         {"folds": 1},
         {"seed": -1},
