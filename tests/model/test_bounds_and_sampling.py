@@ -104,7 +104,7 @@ def test_only_the_intercept_moves(population, options, tmp_path):
     thinned(population).to_csv(path := tmp_path / "rows.csv", index=False)
     plain = berkson.fit("y ~ a + b", path, **options)
     model = berkson.fit("y ~ a + b", path, negative_rate=RATE, **options)
-    assert_allclose(model.coef, plain.coef + [np.log(RATE), 0, 0], rtol=1e-6)
+    assert_allclose(model.coef, plain.coef + np.array([np.log(RATE), 0, 0]), rtol=1e-6)
     assert_allclose([*model.se, model.loglik], [*plain.se, plain.loglik], rtol=1e-6)
     assert_allclose(model.predict(population).mean(), population.y.mean(), rtol=0.06)
 
