@@ -10,15 +10,15 @@ _PROBIT = f"y ~ {tables.numbered(10)}"
 
 
 def _ordinal(
-    outcome: str, classes: str, target: float, goal: float, method: str = "NR", **options: Any
+    outcome: str, classes: str, target: float, goal: float, in_r: str = "", **options: Any
 ) -> Workload:
-    formula = f"{outcome} ~ carat + depth + table + color + clarity"
+    terms = "carat + depth + table + color + clarity"
     return model_workload(
         f"ordinal-{outcome}",
         f"diamonds' {outcome}, ordinal, {classes} classes",
         lambda: tables.diamonds().sample(frac=1, random_state=0),  # the table is sorted by price
-        berkson_model(formula, ordered=True),
-        [r_model("rms", f"fit <- orm({formula}, d, opt_method='{method}', maxit=100); vcov(fit)")],
+        berkson_model(f"{outcome} ~ {terms}", ordered=True),
+        [r_model("rms", f"fit <- orm({in_r or outcome} ~ {terms}, d); vcov(fit)")],
         target,
         goal,
         **options,
@@ -32,11 +32,11 @@ WORKLOADS = [
         "11,602",
         20,
         60,
-        method="LM",
+        in_r="I(-price)",
         slow_peer=True,
         peer_limit=45,
-        note="`orm` does not converge on this table, so there is no time to compare. Its default "
-        "Newton steps fail, and Levenberg-Marquardt is still short after 100 iterations.",
+        note="`orm` gets minus the price, which is the same model. On the price itself it does "
+        "not converge.",
     ),
     model_workload(
         "probit",
