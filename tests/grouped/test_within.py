@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import optimize, sparse, special, stats
 
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families.binary import binary_family
@@ -18,6 +18,7 @@ from berkson.engine.families.links import LINKS
 from berkson.errors import InputError
 from berkson.inference.grouped.absorbed import fit_absorbed
 from berkson.inference.grouped.conditional import fit_conditional
+from berkson.inference.grouped.factors import Projection
 from berkson.inference.grouped.within import LeftOut
 from berkson.inference.variance import VARIANCES
 from berkson.inference.variance.protocol import Units
@@ -371,3 +372,34 @@ def test_values_that_are_not_finite_are_refused(fit_by, value):
     X[7, 1] = value
     with pytest.raises(InputError, match="missing, infinite"):
         fit_by(X, y, sets)
+
+
+@pytest.mark.parametrize("link", ["logit", "cloglog"])
+def test_few_eliminations_reach_the_optimum_of_large_crossed_factors(link, monkeypatch):
+    X, y, factors = simulated(40_000, [800, 350])
+    made, make = [], Projection.__init__
+    monkeypatch.setattr(Projection, "__init__", lambda *given: made.append(make(*given)))
+    fit = absorbed(X, y, *factors, link=link)
+    assert len(made) <= 4 < fit.iterations
+    design = sparse.hstack([X, *(sparse.eye_array(f.max() + 1).tocsr()[f] for f in factors)])
+    scores = scored(fit, X, factors)
+    chances = special.expit(scores) if link == "logit" else -np.expm1(-np.exp(scores))
+    density = chances * (1 - chances) if link == "logit" else np.exp(scores - np.exp(scores))
+    ratios = density / (chances * (1 - chances))
+    assert_allclose(design.T @ ((y - chances) * ratios), 0, atol=1e-5)
+    information = (design.T @ design.multiply((density * ratios)[:, None])).toarray()[:-1, :-1]
+    assert_allclose(errors(fit), np.linalg.inv(information).diagonal()[:3] ** 0.5, rtol=1e-7)
+
+
+@pytest.mark.parametrize("separates_the_sample", [False, True])
+def test_many_sets_start_from_a_sample_and_end_at_the_same_fit(separates_the_sample, monkeypatch):
+    X, y, (sets,) = simulated(20_000, [4000], width=12)
+    if separates_the_sample:
+        X[:, 0] = np.where(np.isin(sets, [400, 401, 402]), -y, y)
+    expected = conditional(X, y, sets)
+    monkeypatch.setattr("berkson.inference.grouped.conditional._BATCH", 2000)
+    fit = conditional(X, y, sets)
+    assert fit.separation is None
+    assert_allclose(fit.estimates, expected.estimates, rtol=1e-7)
+    assert_allclose(errors(fit), errors(expected), rtol=1e-7)
+    assert separates_the_sample or fit.iterations < expected.iterations

@@ -1,11 +1,14 @@
 """Binary regression with absorbed fixed effects, by Newton's method on slopes and effects together.
 
 Each step eliminates the effects (Frisch, Waugh and Lovell), so it solves for the slopes alone.
+Where that is dear, L-BFGS takes the steps between one elimination and the next.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +16,10 @@ from berkson.engine.arrays import Array, runs
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Dataset, part
 from berkson.engine.matrix.block import total
-from berkson.engine.objective import Point
+from berkson.engine.objective import Point, inner
+from berkson.engine.solvers.lbfgs import Corrections
 from berkson.engine.solvers.line_search import Step
+from berkson.engine.solvers.sampling import gap_inflation
 from berkson.engine.storage.sums import Several
 from berkson.engine.threads import parallel_map
 from berkson.inference.grouped.factors import RIDGE, Factors, Projection
@@ -29,6 +34,7 @@ from berkson.inference.grouped.within_fit import (
 
 _TILE = 200_000  # numbers, which stay in cache
 _LONGEST_STEP = 4.0  # of one effect: a small group's wild step would hide behind the others' gains
+_SLOW = 0.2  # the ratio of one step's gain to the last at which a new Hessian is taken
 
 
 def fit_absorbed(
@@ -45,10 +51,28 @@ def fit_absorbed(
 class _Point(WithinPoint):
     curvatures: Array
     diagonal: Array  # their sums by level
-    cross: Array  # (levels, q): the sums of the columns that they weight
+
+
+class _Hessian(NamedTuple):
+    projection: Projection
+    response: Array  # (levels, q): of the effects to each slope
+    information: Array  # of the slopes, with the effects eliminated
+    squares: Array  # and its diagonal without
+
+    def solve(self, vector: Array, tolerance: float = 1e-9) -> Array:
+        slopes, effects = np.split(vector[0], [len(self.squares)])
+        # Where a separating direction has no curvature left, its gradient is rounding error.
+        factor = Cholesky(self.information + np.diag(RIDGE * self.squares))
+        move = factor.solve(slopes - effects @ self.response)
+        alone = self.projection.solve(effects[:, None], tolerance)[:, 0]
+        return np.append(move, alone - self.response @ move)[None]
 
 
 class _Absorbed(WithinProblem):
+    _old: _Hessian | None = None  # to go on with, where a new one is dear
+    _last: _Hessian | None = None  # the latest, if it was exact
+    _drift = _decrease = math.inf  # the scores' movement since, and the last step's promise
+
     def __init__(self, sample: Sample, rows: Array) -> None:
         super().__init__(sample, rows)
         self.factors = factors = Factors([each[rows] for each in sample.codes])
@@ -73,12 +97,7 @@ class _Absorbed(WithinProblem):
         self.gram = (
             gram - cross.T @ self._unweighted.solve(cross) if np.isfinite(gram).all() else gram
         )
-        self.n_absorbed = self._unweighted.rank()
-
-    def _moments(self, k: int, curvatures: Array) -> list[Array]:
-        x, sums = self.X[self._tiles[k]], self._transposed[k]
-        weighted = x * curvatures[:, None]
-        return [weighted.T @ x, sums @ curvatures, sums @ weighted]
+        self.n_absorbed, self._corrections = self._unweighted.rank(), Corrections()
 
     def evaluate(self, coef: Array, previous: Point | None = None) -> _Point:
         family, (slopes, effects) = self.data.family, np.split(coef[0], [self.X.shape[1]])
@@ -96,41 +115,61 @@ class _Absorbed(WithinProblem):
             if isinstance(previous, _Point):
                 moved = float(np.abs(stretch(scores) - stretch(previous.scores[k])).max())
             gradient = np.append(residuals @ x, self._transposed[k] @ residuals)[None]
-            moments = self._moments(k, curvatures[rows])
-            return Several([loss, gradient, [moved], [scores], [residuals], *moments])
+            diagonal = self._transposed[k] @ curvatures[rows]
+            return Several([loss, gradient, [moved], [scores], [residuals], diagonal])
 
         sums = total(parallel_map(of_tile, range(len(self._tiles))))
-        loss, gradient, moves, scores, residuals, gram, diagonal, cross = sums
-        by_level = curvatures, diagonal, cross
-        return _Point(coef, loss, loss, gradient, max(moves), scores, residuals, gram, *by_level)
+        loss, gradient, moves, *by_tile, diagonal = sums
+        return _Point(coef, loss, loss, gradient, max(moves), *by_tile, curvatures, diagonal)
 
-    def _eliminate(
-        self, projection: Projection, gram: Array, cross: Array, response: Array
-    ) -> Array:
-        """The slopes' information, given the effects' `response` to each."""
-        schur: Array = gram - cross.T @ response
-        if self.factors.is_dense and np.all(schur.diagonal() > 1e-5 * gram.diagonal()):
-            return schur
-        # The difference has lost its digits, or would magnify the error that iteration left.
-        within = self.X - self.factors.matrix @ response
-        return np.asarray((within.T * projection.weights) @ within)
+    def _hessian(self, projection: Projection, tolerance: float = 1e-9) -> _Hessian:
+        def moments(k: int) -> Several:
+            x = self.X[self._tiles[k]]
+            weighted = x * projection.weights[self._tiles[k], None]
+            return Several([np.dot(weighted.T, x), self._transposed[k] @ weighted])
+
+        gram, cross = total(parallel_map(moments, range(len(self._tiles))))
+        response = projection.solve(cross, tolerance)
+        schur = gram - cross.T @ response
+        if not (self.factors.is_dense and np.all(schur.diagonal() > 1e-5 * gram.diagonal())):
+            # The difference has lost its digits, or would magnify the error that iteration left.
+            within = self.X - self.factors.matrix @ response
+            schur = (within.T * projection.weights) @ within
+        return _Hessian(projection, response, schur, gram.diagonal())
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
         assert isinstance(point, _Point)
-        slopes, effects = np.split(point.gradient[0], [self.X.shape[1]])
-        diagonal = np.maximum(point.diagonal, np.abs(effects) / _LONGEST_STEP)
-        projection = Projection(self.factors, point.curvatures, diagonal)
-        solved = projection.solve(np.column_stack([point.cross, effects]), 1e-9 if exact else 1e-4)
-        response, alone = solved[:, :-1], solved[:, -1]
-        schur = self._eliminate(projection, point.gram, point.cross, response)
-        # Where a separating direction has no curvature left, its gradient is rounding error.
-        schur += np.diag(RIDGE * point.gram.diagonal())
-        move = -Cholesky(schur).solve(slopes - effects @ response)
-        direction = np.append(move, -alone - response @ move)
-        decrease = -0.5 * float(point.gradient[0] @ direction)
+        pulls = np.abs(point.gradient[0, self.X.shape[1] :])
+        diagonal = np.maximum(point.diagonal, pulls / _LONGEST_STEP)
+        if self.factors.is_dear and self._decrease == math.inf:
+            self._old = self._hessian(self._unweighted)  # whose factor is at hand
+        if self._old is not None and not exact:
+            step = self._quasi_newton(point, self._old, diagonal)
+            if step.gap <= target or step.decrease < _SLOW * self._decrease:
+                self._decrease = step.decrease
+                return step
+        tolerance = 1e-9 if exact else 1e-4
+        hessian = self._hessian(Projection(self.factors, point.curvatures, diagonal), tolerance)
+        direction = hessian.solve(-point.gradient, tolerance)
+        self._decrease = decrease = -0.5 * inner(point.gradient, direction)
         is_exact = (exact or self.factors.is_dense) and np.array_equal(diagonal, point.diagonal)
-        self._last = point.scores, projection if is_exact else None
-        return Step(direction[None], decrease, decrease, is_exact)
+        self._last, self._drift = hessian if is_exact else None, 0.0
+        self._old = hessian if self.factors.is_dear else None
+        self._corrections.clear()
+        return Step(direction, decrease, decrease, is_exact)
+
+    def _quasi_newton(self, point: Point, old: _Hessian, diagonal: Array) -> Step:
+        scale = old.projection.diagonal.sum() / diagonal.sum()
+        direction = self._corrections.direction(point.gradient, lambda v: scale * old.solve(v))
+        decrease = -0.5 * inner(point.gradient, direction)
+        return Step(direction, decrease, decrease * gap_inflation(self._drift, True), False)
+
+    def observe(self, before: Point, after: Point, length: float) -> None:
+        self._drift += after.movement
+        if length < 1:
+            self._old = None
+        elif self._old is not None:
+            self._corrections.add(before, after)
 
     def within(self) -> Array:
         return self._unweighted.residuals(self.X)[0]
@@ -162,39 +201,30 @@ class _Absorbed(WithinProblem):
         return np.asarray(self.rows[separated_by_pairs(self.factors, self._y)])
 
     @cached_property
-    def _expected(self) -> tuple[Array, Array, Array]:
-        """At the optimum: the rows' information, the effects' response, the slopes' information."""
-        point, family, (scores, projection) = self.point, self.data.family, self._last
+    def _expected(self) -> _Hessian:
+        """The information at the optimum."""
+        point, family = self.point, self.data.family
         assert isinstance(point, _Point)
-        weights, gram, diagonal, cross = point.curvatures, point.gram, point.diagonal, point.cross
-        if not family.information_is_hessian:
-            weights, projection = weights_of(self.data, self.rows), None
-
-            def of_tile(k: int) -> Several:
-                rows = self._tiles[k]
-                weights[rows] *= family.information(
-                    point.scores[k][None], self._y[rows], np.arange(1)
-                )[0, 0]
-                return Several(self._moments(k, weights[rows]))
-
-            gram, diagonal, cross = total(parallel_map(of_tile, range(len(self._tiles))))
-        if projection is None or scores is not point.scores:
-            projection = Projection(self.factors, weights, diagonal)
-        response = projection.solve(cross)
-        return weights, response, self._eliminate(projection, gram, cross, response)
+        if family.information_is_hessian:
+            if self._last is not None and self._drift < 1e-9:
+                return self._last
+            return self._hessian(Projection(self.factors, point.curvatures, point.diagonal))
+        each = family.information(np.concatenate(point.scores)[None], self._y, np.arange(1))[0, 0]
+        return self._hessian(Projection(self.factors, each * weights_of(self.data, self.rows)))
 
     def information(self) -> Array:
-        return self._expected[2]
+        return self._expected.information
 
-    def contributions(self) -> Array:
-        within: Array = self.X - self.factors.matrix @ self._expected[1]
-        within *= np.concatenate(self.point.residuals)[:, None]
+    def _within_times(self, factors: Array) -> Array:
+        within: Array = self.X - self.factors.matrix @ self._expected.response
+        within *= factors[:, None]
         return within
 
+    def contributions(self) -> Array:
+        return self._within_times(np.concatenate(self.point.residuals))
+
     def information_roots(self) -> Array:
-        weights, response, _ = self._expected
-        within: Array = self.X - self.factors.matrix @ response
-        return np.asarray(within * np.sqrt(weights)[:, None])[:, None]
+        return self._within_times(np.sqrt(self._expected.projection.weights))[:, None]
 
     def null_loglik(self, rows: Array) -> float:
         data = self.data

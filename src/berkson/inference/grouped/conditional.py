@@ -1,6 +1,8 @@
 """Conditional logistic regression, by Newton's method on the exact likelihood."""
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,12 @@ from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Dataset
 from berkson.engine.families.conditional import SetTerms, one_case, several_cases
 from berkson.engine.matrix.block import total
-from berkson.engine.objective import Point
+from berkson.engine.objective import Objective, Point
+from berkson.engine.solution import Status
+from berkson.engine.solvers.driver import minimise
 from berkson.engine.solvers.line_search import Step
+from berkson.engine.solvers.starts import THINNING
+from berkson.engine.solvers.stopping import Goal
 from berkson.engine.threads import parallel_map
 from berkson.errors import InputError
 from berkson.inference.grouped.within import GroupedFit
@@ -25,6 +31,7 @@ from berkson.inference.grouped.within_fit import (
 from berkson.inference.variance.shares import roots_of
 
 _BATCH = 200_000  # numbers, which stay in cache
+_ROUGH = Goal(tol=1e-4, max_iter=8, may_separate=True)
 
 
 def fit_conditional(
@@ -65,6 +72,11 @@ class _Batch(NamedTuple):
         return values[self.rows].reshape(
             self.sets.stop - self.sets.start, self.size, *values.shape[1:]
         )
+
+
+@dataclass(slots=True)
+class _Point(WithinPoint):
+    information: Array
 
 
 class _Conditional(WithinProblem):
@@ -118,7 +130,7 @@ class _Conditional(WithinProblem):
         weights = self._weights[batch.sets]
         return scores, terms(batch.of(self.X), scores.reshape(y.shape), y, weights, by_set)
 
-    def evaluate(self, coef: Array, previous: Point | None = None) -> WithinPoint:
+    def evaluate(self, coef: Array, previous: Point | None = None) -> _Point:
         def of_batch(k: int) -> tuple[float, Array, Array, float, Array, Array]:
             scores, terms = self._terms(self._batches[k], coef)
             weights, moved = self._weights[self._batches[k].sets], 0.0
@@ -131,11 +143,23 @@ class _Conditional(WithinProblem):
         found = zip(*parallel_map(of_batch, range(len(self._batches))), strict=True)
         losses, gradients, grams, moves, scores, residuals = map(list, found)
         loss, gradient = sum(losses), total(gradients)[None]
-        return WithinPoint(coef, loss, loss, gradient, max(moves), scores, residuals, total(grams))
+        return _Point(coef, loss, loss, gradient, max(moves), scores, residuals, total(grams))
+
+    def first_point(self, coef: Array) -> Point:
+        """With many sets, the fit to a sixteenth of them, if that is better than no slopes."""
+        if len(self._batches) >= 2 * THINNING and self._offset is None:
+            few = copy(self)
+            few._batches = self._batches[::THINNING]
+            fit = minimise(few, few, Objective.first_point(few, coef), _ROUGH)
+            if fit.status is Status.CONVERGED:
+                point = self.evaluate(fit.point.coef)
+                if point.value < -self.null_loglik(self.rows):
+                    return point
+        return super().first_point(coef)
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
-        assert isinstance(point, WithinPoint)
-        direction = -Cholesky(point.gram).solve(point.gradient[0])
+        assert isinstance(point, _Point)
+        direction = -Cholesky(point.information).solve(point.gradient[0])
         decrease = -0.5 * float(point.gradient[0] @ direction)
         return Step(direction[None], decrease, decrease, True)
 
@@ -146,7 +170,8 @@ class _Conditional(WithinProblem):
         return slopes[None]
 
     def information(self) -> Array:
-        return self.point.gram
+        assert isinstance(self.point, _Point)
+        return self.point.information
 
     def null_loglik(self, rows: Array) -> float:
         if self.data.offset is not None:

@@ -41,6 +41,7 @@ class Factors:
         ]
         cells = self.n_first * rest
         self.is_dense = cells < 16 * self.n_rows + 1e5 and cells * rest < 4e3 * self.n_rows + 3e7
+        self.is_dear = self.is_dense and cells * rest > 300 * self.n_rows + 3e7  # beside a pass
 
     def indicators(self, rows: slice = ALL_ROWS) -> Any:
         """Sparse (rows, levels)."""
@@ -84,8 +85,8 @@ class Projection:
         first, rest = factors.n_first, factors.n_rest
         if diagonal is None:
             diagonal = total(np.bincount(each, weights, factors.size) for each in factors.levels)
-        self._diagonal = np.where(diagonal > 1e-300, diagonal, 1.0)[:, None]
-        self._roots = np.sqrt(self._diagonal[:first])
+        self.diagonal = np.where(diagonal > 1e-300, diagonal, 1.0)[:, None]
+        self._roots = np.sqrt(self.diagonal[:first])
         if not rest:
             return
         table: Any
@@ -100,7 +101,9 @@ class Projection:
             entries = np.tile(weights, len(factors.cells))
             table = sparse.csr_array((entries, places), (factors.size, rest))
             self._cross = sparse.diags_array(1 / self._roots[:, 0]) @ table[:first]
-        ridged = sparse.diags_array(self._diagonal[first:, 0] * (1 + RIDGE))
+        ridged = (np.diag if factors.is_dense else sparse.diags_array)(
+            self.diagonal[first:, 0] * (1 + RIDGE)
+        )
         self._among = table[first:] + table[first:].T + ridged
 
     @cached_property
@@ -117,18 +120,18 @@ class Projection:
         """For (levels, m) right-hand sides."""
         first = self.factors.n_first
         if not (self.factors.n_rest and sums.size):
-            return np.asarray(sums / self._diagonal)
+            return np.asarray(sums / self.diagonal)
         own = sums[:first] / self._roots
         reduced = sums[first:] - self._cross.T @ own
         if self.factors.is_dense:
             rest = self._factor.solve(reduced)
         else:
-            rest = self._iterate(reduced, tolerance**2 * _dots(sums, sums / self._diagonal))
+            rest = self._iterate(reduced, tolerance**2 * _dots(sums, sums / self.diagonal))
         return np.vstack([(own - self._cross @ rest) / self._roots, rest])
 
     def _iterate(self, residual: Array, enough: Array) -> Array:
         """Conjugate gradients with Jacobi's preconditioner, on all the columns at once."""
-        diagonal, transposed = self._diagonal[self.factors.n_first :], self._cross.T
+        diagonal, transposed = self.diagonal[self.factors.n_first :], self._cross.T
         solution, direction = np.zeros_like(residual), residual / diagonal
         size = _dots(residual, direction)
         for _ in range(_MOST_ITERATIONS):
@@ -169,7 +172,7 @@ class Projection:
         if not factors.n_rest:
             return factors.size, True
         if factors.is_dense or (len(factors.levels) > 2 and factors.n_rest <= _MOST_RANKED):
-            roots = np.sqrt(self._diagonal[factors.n_first :])
+            roots = np.sqrt(self.diagonal[factors.n_first :])
             unit = self._schur / roots / roots.T
             rank = lapack.dpstrf(unit, tol=1e-8)[2] if unit.diagonal().max() > 1e-8 else 0
             return factors.n_first + int(rank), True

@@ -45,7 +45,6 @@ class Sample(NamedTuple):
 class WithinPoint(Point):
     scores: list[Array]  # by run of the problem's rows
     residuals: list[Array]  # weighted
-    gram: Array  # of the working columns, weighted by the curvature
 
 
 class WithinProblem(Objective, StepRule, UnitScores):
