@@ -323,6 +323,8 @@ def make_dataset(
         y = y.astype(np.float64, copy=False)  # saves a conversion in every pass of a small fit
     if family.is_logit:
         family = CompiledLogit() if layout.is_large else LOGIT
+    elif layout.is_large:
+        family = family.for_fitting()
     return MemoryDataset(X, layout, family, y, weights, offset, intercept)
 
 

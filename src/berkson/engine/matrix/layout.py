@@ -91,11 +91,11 @@ def one_block(X: Matrix, shift: Array) -> Block:
     """All of X as one block, under a shift that it shares with rows held elsewhere."""
     if isinstance(X, np.ndarray):
         return DenseBlock(X, 0, len(X), shift, _is_far(shift, _probe(X)))
-    from berkson.engine.matrix.joined import JoinedBlock
+    from berkson.engine.matrix.crossed import coded_block
     from berkson.engine.matrix.sparse import SparseBlock
 
     if isinstance(X, CodedMatrix):
-        return JoinedBlock.from_codes(X, shift)
+        return coded_block(X, shift)
     return SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
 
 
@@ -314,12 +314,12 @@ def _shift_full_columns(blocks: list[Any], spans: list[slice], shift: Array) -> 
 
 
 def _coded(X: CodedMatrix, shift: Array | None) -> Layout:
-    from berkson.engine.matrix.joined import JoinedBlock
+    from berkson.engine.matrix.crossed import coded_block
 
     n_rows, n_features = X.shape
     numeric_shift = np.zeros(n_features)
     wanted = own_shift(X) if shift is None else shift
     numeric_shift[X.numeric_columns] = wanted[X.numeric_columns]
     spans = _spans(n_rows, X.numeric.size + n_rows * len(X.terms))
-    blocks: list[Block] = parallel_map(lambda s: JoinedBlock.from_codes(X[s], numeric_shift), spans)
+    blocks: list[Block] = parallel_map(lambda s: coded_block(X[s], numeric_shift), spans)
     return Layout(blocks, spans, numeric_shift)
