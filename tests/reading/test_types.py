@@ -228,14 +228,14 @@ def test_dask_rows_stay_together(tmp_path):
 
 
 def test_a_tally_past_its_limit_is_the_same_however_the_rows_are_divided(monkeypatch):
-    monkeypatch.setattr(summary, "MOST_TEXTS", 20)
+    monkeypatch.setattr(summary.limits, "LEVELS", 20)
     cells = np.random.default_rng(0).integers(500, size=3000)
     whole, parts = (
-        summary.TextCounts.of(summary.convert.distinct_texts(cells)),
-        summary.TextCounts(),
+        summary.TextCounts.of(summary.convert.distinct_texts(cells), 20),
+        summary.TextCounts(most=20),
     )
     for run in np.split(cells[::-1], 30):
-        parts += summary.TextCounts.of(summary.convert.distinct_texts(run))
+        parts += summary.TextCounts.of(summary.convert.distinct_texts(run), 20)
     assert whole.settled() == parts.settled() and not parts.is_complete
     assert all(count == (cells == int(text)).sum() for text, count in parts.counts.items())
     with pytest.raises(InputError, match="Too many levels in column 'v'"):

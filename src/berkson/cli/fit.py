@@ -224,7 +224,8 @@ def fit(
     with working("Fitting"), place as rows:
         if formula is None:
             reserved += [] if features else split.values()
-            formula = formula_for(rows, target, features, exclude, reserved, ", or give --formula")
+            or_else, penalised = ", or give --formula", shrinkage is not None
+            formula = formula_for(rows, target, features, exclude, reserved, or_else, penalised)
         model = berkson.fit(
             formula,
             rows,

@@ -112,6 +112,7 @@ def formula_for(
     exclude: list[str] | None,
     reserved: list[str],
     or_else: str = "",
+    penalised: bool = False,
 ) -> str:
     """The formula that --target, --features and --exclude stand for."""
     from berkson.tables.learning.predictors import target_formula
@@ -119,7 +120,8 @@ def formula_for(
     if target is None and not data.sparse:
         raise InputError(f"Name the outcome with --target{or_else}. {data.listing()}")
     chosen, excluded = split_names(features, data) or None, split_names(exclude, data)
-    formula, notices = target_formula(data, target or "label", chosen, [*excluded, *reserved])
+    taken = [*excluded, *reserved]
+    formula, notices = target_formula(data, target or "label", chosen, taken, penalised)
     for notice in notices:
         data.note(notice)  # so that the model and its report have it too
     return formula

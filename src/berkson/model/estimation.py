@@ -65,7 +65,7 @@ def estimate(
 def _check_size(sample: Sample | StreamedSample) -> None:
     if not sample.outcome.ordered:
         return
-    n_columns, n_classes = len(sample.design.column_names), sample.outcome.n_classes
+    n_columns, n_classes = sample.design.n_columns, sample.outcome.n_classes
     if n_columns > MOST_ORDINAL_COLUMNS:
         raise InputError(
             f"An ordinal model takes at most {MOST_ORDINAL_COLUMNS:,} columns, and this one has "

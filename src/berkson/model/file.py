@@ -31,8 +31,9 @@ def write(model: Fitted, path: PathLike) -> None:
     limits.refuse_past(limits.MODEL_FILE_BYTES, n_numbers * LEAST_BYTES_PER_NUMBER, what, remedy)
     content = msgspec.to_builtins(to_file(model))
     content["checksum"] = checksum(json.dumps(content, allow_nan=False))
-    # JSON leaves these characters bare, and a terminal would obey them.
-    text = re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", _escape, _readable(content) + "\n")
+    text = _readable(content) + "\n"
+    if not text.isascii() or "\x7f" in text:  # JSON leaves these bare, and a terminal obeys them
+        text = re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", _escape, text)
     limits.refuse_past(limits.MODEL_FILE_BYTES, len(text.encode()), what, remedy)
     write_text(path, text)
 
@@ -123,13 +124,23 @@ def _readable(value: Any, indent: str = "") -> str:
     is_list = isinstance(value, list | tuple)
     if not value or not (isinstance(value, dict) or (is_list and not isinstance(value[0], float))):
         return _one_line(value)
-    if indent and len(value) < _LINE and len(line := _one_line(value)) + len(inner) <= _LINE:
-        return line
+    if indent and _size(value, _LINE) < _LINE and len(line := _one_line(value) + inner) <= _LINE:
+        return line[: -len(inner)]
+    if is_list and isinstance(value[0], str) and len(value) >= _LINE:  # levels, in one call
+        listed = json.dumps(value, ensure_ascii=False, separators=(f",\n{inner}", ": "))
+        return f"[\n{inner}{listed[1:-1]}\n{indent}]"
     each = partial(_readable, indent=inner) if len(value) < _LINE or not is_list else _one_line
     if is_list:
         return f"[\n{inner}" + f",\n{inner}".join(map(each, value)) + f"\n{indent}]"
     pairs = [f"{_one_line(key)}: {each(part)}" for key, part in value.items()]
     return f"{{\n{inner}" + f",\n{inner}".join(pairs) + f"\n{indent}}}"
+
+
+def _size(value: Any, most: int) -> int:
+    """At most its length as JSON. Counting stops at about `most`."""
+    if not isinstance(value, dict | list | tuple) or len(value) >= most:
+        return len(value) if isinstance(value, str | dict | list | tuple) else 1
+    return sum(_size(part, most) for part in (value.values() if isinstance(value, dict) else value))
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -3,9 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+
+from berkson.engine.arrays import Array
 from berkson.tables.formula.bands import band_call
 from berkson.tables.formula.expression import Column, basis_names, columns_in, is_comparison
 from berkson.tables.recipe.design import Design, Feature
@@ -20,20 +22,21 @@ class Meaning(NamedTuple):
     is_interaction: bool = False
 
 
-def column_parts(design: Design) -> Iterator[tuple[Parts, tuple[str, ...]]]:
-    """What each column is the product of, and those of its factors that have no reference."""
+def column_parts(
+    design: Design, columns: Array | None = None
+) -> Iterator[tuple[Parts, tuple[str, ...]]]:
+    """What each column, or each of these, is the product of; and its factors with no reference."""
     features = {feature.label: feature for feature in design.features}
-    for part in (part for term in design.terms for part in term.products):
+    for run, own in design.by_run(np.arange(design.n_columns) if columns is None else columns):
+        numbers, codes = np.divmod(own, run.n_codes)
         choices: dict[str, Sequence[str | int]] = {}
-        for label in sorted(part.features, key=lambda label: features[label].reference is None):
-            feature = features[label]
-            left_out = None if label in part.all_levels else feature.reference
-            levels = [level for level in design.levels_of(feature) if level != left_out]
-            width = len(basis_names(feature.expression) or [0])
-            choices[label] = range(width) if feature.reference is None else levels
-        for chosen in product(*reversed(choices.values())):
-            by_label = dict(zip(reversed(choices), chosen, strict=True))
-            yield {label: by_label[label] for label in part.features}, part.all_levels
+        for factor, levels in zip(run.factors, run.level_codes(codes), strict=True):
+            choices[factor.label] = [factor.levels[level] for level in levels.tolist()]
+        for label in run.numbers:
+            numbers, which = np.divmod(numbers, len(basis_names(features[label].expression) or [0]))
+            choices[label] = which.tolist()
+        for chosen in zip(*map(choices.__getitem__, run.part.features), strict=True):
+            yield dict(zip(run.part.features, chosen, strict=True)), run.part.all_levels
 
 
 def feature_name(feature: Feature) -> str:
@@ -69,10 +72,11 @@ def readable_unit(design: Design, feature: Feature) -> float:
     return 1.0 if not spread or 0.5 <= spread < 100 else 10.0 ** math.floor(math.log10(spread))
 
 
-def column_meanings(design: Design) -> list[Meaning]:
+def column_meanings(design: Design, columns: Array | None = None) -> list[Meaning]:
     """Labels such as "race: other vs white (where smoke = 0)", in the order of the columns."""
     if design.sparse_columns:
-        return list(map(Meaning, design.column_names))
+        names = design.column_names if columns is None else design.names_of(columns)
+        return list(map(Meaning, names))
     features = {feature.label: feature for feature in design.features}
     curved = curved_features(design)
     joint = [p for term in design.terms for p in term.products if len(p.features) > 1]
@@ -87,7 +91,7 @@ def column_meanings(design: Design) -> list[Meaning]:
         return f"{feature.label}[{basis[choice]}]" if basis else feature.label
 
     meanings = []
-    for parts, in_full in column_parts(design):
+    for parts, in_full in column_parts(design, columns):
         wider = [other for other in joint if parts.keys() < set(other.features)]
         partners = [f for other in wider for f in other.features if f not in parts]
         # A factor with no reference names a stratum; with nothing else, the column is a baseline.

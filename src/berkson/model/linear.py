@@ -25,9 +25,11 @@ def linear_scores(X: Any, coef: Array) -> Array:
         for column, position in zip(X.numeric.T, X.numeric_columns, strict=True):
             scores += slopes[:, position, None] * column
     for term in X.terms:
-        padded = np.zeros((len(slopes), term.n_columns + 1))  # the code -1 finds the last 0
-        padded[:, :-1] = slopes[:, term.first_column : term.first_column + term.n_columns]
-        effects = padded.take(term.codes, axis=1)
+        own = slopes[:, term.first_column : term.first_column + term.n_columns]
+        if len(term.codes) < term.n_columns:  # a few rows must not pay for a copy of every level
+            effects = np.where(term.codes < 0, 0.0, own[:, term.codes])
+        else:  # the code -1 finds the added 0
+            effects = np.hstack([own, np.zeros((len(own), 1))]).take(term.codes, axis=1)
         scores += effects if term.values is None else effects * term.values
     return scores
 

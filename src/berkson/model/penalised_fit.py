@@ -156,13 +156,16 @@ def _recipe(
         values: dict[str, float] = getattr(penalty, argument)
         if not values:
             return None
-        positions = {name: [j] for j, name in enumerate(columns)} | dict(terms)
+        positions = dict(terms)
+        if not values.keys() <= terms.keys():  # only then are the columns named
+            positions = {name: [j] for j, name in enumerate(columns)} | positions
         vector = np.full(len(columns), default)
         for name in sorted(
             values, key=lambda name: name not in terms
         ):  # a column outranks its term
             if name not in positions:
-                near = get_close_matches(name, positions, n=3) or list(positions)[:3]
+                known = [*columns[:10_000], *terms]
+                near = get_close_matches(name, dict.fromkeys(known), n=3) or known[:3]
                 raise InputError(
                     f"The penalty's {argument} names {name!r}, which is no column or term of the "
                     f"model. Use a name such as {' or '.join(map(repr, near))}."

@@ -138,14 +138,12 @@ def score_table(
     level = None if interval is None else _interval_level(model, interval)
     question.check(model, table.n_rows, level is not None)
     names = [name for name in unseen.averageable(model) if table[name].problems]
-    notes = {}
     if names:
-        model = unseen.with_average_levels(model, names)
+        model = unseen.with_average_levels(model, unseen.averageable(model))
         table = unseen.pool_unseen(model.design, names, table)
-    for name in names:
-        is_average = values_of(table[name]) == len(model.design.variables[name].levels) - 1
-        notes[f"{name}: unseen level, scored as an average one"] = is_average
-    X, values, reasons, imputed = _encode(model, table)
+    X, values, reasons, imputed, new_cells = _encode(model, table)
+    codes = {name: values_of(column) for name, column in table.columns.items()}
+    notes = unseen.notes(model.design, codes, new_cells)
     for name, gaps in imputed.items():
         notes[f"{name}: missing, {model.design.variables[name].gap_note}"] = gaps
     for reason, rows in undetermined_rows(model, X, imputed).items():
@@ -235,8 +233,10 @@ def _interval_level(model: Fitted, interval: Any) -> float:
     return check_level(0.95 if interval is True else interval, "interval")
 
 
-def _encode(model: Fitted, table: Table) -> tuple[Any, Values, dict[int, str], dict[str, Array]]:
-    """Every row's matrix and values, what is wrong with some by position, and the filled gaps."""
+def _encode(
+    model: Fitted, table: Table
+) -> tuple[Any, Values, dict[int, str], dict[str, Array], dict[str, Array]]:
+    """The matrix, the values, what is wrong with some rows, the filled gaps and unseen cells."""
     design = model.design
     reasons: dict[int, str] = {}
     imputed = {}
@@ -254,13 +254,13 @@ def _encode(model: Fitted, table: Table) -> tuple[Any, Values, dict[int, str], d
             earlier = f"{reasons[row]}; " if row in reasons else ""
             reasons[row] = f"{earlier}{name}: {problem}"
     if design.sparse_columns:
-        return design.sparse_matrix(table.sparse), values, reasons, imputed
-    X, unusable = design.matrix(values, table.n_rows)
+        return design.sparse_matrix(table.sparse), values, reasons, imputed, {}
+    X, unusable, new_cells = design.encoded(values, table.n_rows)
     for feature in design.features if unusable else ():
         problem = "unseen level" if feature.levels else "no finite value"
         for row in np.flatnonzero(unusable.get(feature.label, ())).tolist():
             reasons.setdefault(row, f"{feature.label}: {problem}")
-    return X, values, reasons, imputed
+    return X, values, reasons, imputed, new_cells
 
 
 def _at_the_limit(model: Fitted, X: Any, scores: Array, offsets: Array | None) -> Array:

@@ -52,7 +52,7 @@ def summarise(model: Fitted, data: Any, level: float) -> Document:
         threshold_table(found),
         *groups.tables,
     ]
-    if len(model.names) - model.family.n_thresholds <= MOST_PENALISED_ROWS or model.has_errors:
+    if model.reported[:, : model.n_columns].sum() <= MOST_PENALISED_ROWS or model.has_errors:
         blocks.append(iqr_table(model, found))
     if data is not None and model.has_errors:
         blocks.append(term_tests(model, data, None))
@@ -101,16 +101,22 @@ def coefficient_table(found: Coefficients) -> Table:
     )
 
 
-def _terms(model: Fitted) -> tuple[list[Labelled], list[Meaning]]:
+def _terms(
+    model: Fitted, chosen: Array | slice = slice(None)
+) -> tuple[list[Labelled], list[Meaning]]:
     """Each coefficient's name, for programs and for people, and what its column means."""
-    by_column = [Meaning("Intercept"), *column_meanings(model.design)]
-    places = np.argwhere(model.reported[:, : model.n_columns]).tolist()
-    classes = [f"[{name}] " * (len(model.estimates) > 1) for name in model.outcome.classes]
-    terms = [
-        Labelled(name, classes[k] + by_column[column].label)
-        for name, (k, column) in zip(model.names, places, strict=False)
-    ]
-    return terms, [by_column[column] for _, column in places]
+    rows, places = (each[chosen] for each in np.nonzero(model.reported[:, : model.n_columns]))
+    columns = np.unique(places[places > 0])
+    described = model.design.names_of(columns - 1), column_meanings(model.design, columns - 1)
+    by_column = dict(zip(columns.tolist(), zip(*described, strict=True), strict=True))
+    terms, meanings = [], []
+    for k, column in zip(rows.tolist(), places.tolist(), strict=True):
+        name, meaning = by_column.get(column, ("Intercept", Meaning("Intercept")))
+        own = [model.outcome.classes[k]] * (len(model.estimates) > 1)
+        label = "".join(f"[{each}] " for each in own) + meaning.label
+        terms.append(Labelled(":".join([*own, name]), label))
+        meanings.append(meaning)
+    return terms, meanings
 
 
 def _effect(model: Fitted, logs: Array, meaning: Meaning) -> Estimate | Labelled:
@@ -140,8 +146,9 @@ def _reading_notes(model: Fitted, meanings: list[Meaning]) -> list[str]:
 
 def threshold_table(found: Coefficients) -> Table:
     """An ordinal model's cut points: of very many, those at each tenth of the rows."""
-    model, names = found.model, found.model.names
+    model = found.model
     count = model.family.n_thresholds
+    names = model.names if count else []
     shown = np.arange(count)
     notes = [
         f"P({model.outcome.label} <= the lower class) is F(threshold - x b), for the link's F."
@@ -251,22 +258,24 @@ def _penalised_table(model: Fitted) -> Table:
     reported, scale = model.reported[:, : model.n_columns], model.scale
     values, slope = model.estimates[:, : model.n_columns][reported], np.nonzero(reported)[1] > 0
     kept = np.flatnonzero((values != 0) | ~slope | model.settings.is_bounded)
-    terms, meanings = _terms(model)
-    notes = _reading_notes(model, meanings)
+    notes = []
     if zeros := len(values) - len(kept):
         notes.append(f"{zeros:,} of {slope.sum():,} coefficients are 0, and are not shown.")
     if len(kept) > MOST_PENALISED_ROWS:
         notes.append(
             f"The largest {MOST_PENALISED_ROWS} of {len(kept):,}; model.coef has them all."
         )
-        kept = np.sort(kept[np.argsort(-np.abs(values[kept]))[:MOST_PENALISED_ROWS]])
+        largest = np.argpartition(-np.abs(values[kept]), MOST_PENALISED_ROWS)
+        kept = np.sort(kept[largest[:MOST_PENALISED_ROWS]])
+    terms, meanings = _terms(model, kept)
+    notes[:0] = _reading_notes(model, meanings)
     width = 3 if scale.ratio else 2
     logs, rows = np.where(slope, values, np.nan), []
-    for i in kept.tolist():
-        cell = _effect(model, logs[i] * np.array([1, np.nan, np.nan]), meanings[i])
+    for i, term, meaning in zip(kept.tolist(), terms, meanings, strict=True):
+        cell = _effect(model, logs[i] * np.array([1, np.nan, np.nan]), meaning)
         plain: Any = cell.value  # with no limits, which a penalty lacks
         shown = Labelled(plain.value, cell.label) if isinstance(cell, Labelled) else plain
-        rows.append((terms[i], float(values[i]), shown)[:width])
+        rows.append((term, float(values[i]), shown)[:width])
     columns = [
         Column("term", "Term", "text"),
         Column("estimate", "Estimate"),

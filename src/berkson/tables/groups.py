@@ -12,7 +12,7 @@ import pyarrow as pa
 from berkson.engine.arrays import Array
 from berkson.tables import limits
 from berkson.tables.reading.cells import distinct_texts
-from berkson.tables.reading.columns import Factor, Kind, Table, exact_label, zero_twins
+from berkson.tables.reading.columns import Factor, Kind, Table, are_labels, exact_label, zero_twins
 from berkson.tables.reading.levels import count_codes, learn_levels, match_levels, recode
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.source import Source
@@ -170,10 +170,7 @@ def _without_variants(column: Factor) -> Factor:
 
 
 def _labels(texts: Sequence[str]) -> Sequence[str]:
-    joined = "".join(texts)
-    if joined.isascii() and joined.isalnum():
-        return texts
-    return list(map(exact_label, texts))
+    return texts if are_labels(texts) else list(map(exact_label, texts))
 
 
 def _may_have_variants(levels: Sequence[str]) -> bool:
@@ -185,7 +182,7 @@ def _may_have_variants(levels: Sequence[str]) -> bool:
 def _positions(known: dict[str, int], labels: Sequence[str]) -> Array:
     """As for a factor's levels, 007 finds 7. Past their limit, only the same label is found."""
     positions = np.array([known.get(text, -1) for text in labels], dtype=np.intp)
-    if len(unseen := np.flatnonzero(positions < 0)) and len(known) <= limits.LEVELS:
+    if len(unseen := np.flatnonzero(positions < 0)) and len(known) <= limits.LABELS:
         texts, codes = [labels[k] for k in unseen.tolist()], np.arange(len(unseen), dtype=np.int32)
         positions[unseen] = match_levels(codes, texts, Kind(tuple(known))).codes
     return positions

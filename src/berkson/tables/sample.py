@@ -19,9 +19,11 @@ from berkson.tables.encoding import Encoded, Totals, encode
 from berkson.tables.formula.terms import outline
 from berkson.tables.groups import Groups, groups_of, read_groups
 from berkson.tables.learning.census import take_census
+from berkson.tables.learning.crosses import with_occurring_cells
 from berkson.tables.learning.design import check_names, learn_design, learn_grouping, relearn_design
 from berkson.tables.learning.indicators import with_indicators
 from berkson.tables.learning.outcome import Choices, Order, learn_outcome
+from berkson.tables.learning.rare_levels import pooled_again
 from berkson.tables.learning.request import read_for_fit
 from berkson.tables.learning.slips import check_size
 from berkson.tables.learning.variables import learn_variables
@@ -117,12 +119,15 @@ class Sample(HasRecipe):
         if self.design.is_stateless:
             return self
         design = msgspec.structs.replace(self.design, imputes=self.recipe.roles.fills_gaps)
-        design = relearn_design(design, self.observed, np.asarray(frequencies, np.float64))
+        sizes = frequencies if self.trials is None else frequencies * self.trials
+        observed = pooled_again(design, self.observed, sizes)
+        design = relearn_design(design, observed, np.asarray(frequencies, np.float64))
         design = msgspec.structs.replace(design, imputes=self.design.imputes)
-        X, unusable = design.matrix(design.filled(self.observed), len(self.y))
+        X, unusable = design.matrix(design.filled(observed), len(self.y))
         if unusable:
             raise InputError(f"{next(iter(unusable))} has no finite value in part of a resample.")
-        return replace(self, recipe=msgspec.structs.replace(self.recipe, design=design), X=X)
+        recipe = msgspec.structs.replace(self.recipe, design=design)
+        return replace(self, recipe=recipe, X=X, observed=observed)
 
     def with_value(self, name: str, value: Any) -> CodedMatrix:
         """The matrix had every row had this value, or these values, of one variable."""
@@ -166,9 +171,9 @@ def make_sample(
     positive: object = None,
     baseline: object = None,
     ordered: Order = False,
-    unpenalised: bool = False,
+    unpenalised: bool | None = None,
 ) -> Sample:
-    """Learn a recipe from `data`, and apply it. An `unpenalised` fit has less room for columns."""
+    """Learn a recipe from `data`, and apply it. `unpenalised` is None if it is not for `fit`."""
     choices = Choices(positive, baseline, ordered)
     pieces = training_pieces(formula, open_source(data), roles, choices, unpenalised)
     sample = pieces.only()
@@ -177,11 +182,12 @@ def make_sample(
 
 
 def training_pieces(
-    text: str, source: Source, roles: Roles, choices: Choices, unpenalised: bool
+    text: str, source: Source, roles: Roles, choices: Choices, unpenalised: bool | None
 ) -> Pieces:
     """Learn from sums over the pieces of the data, of which a table in memory has one."""
     is_ranked = choices.is_ordinal and not choices.listed
-    formula, table = read_for_fit(text, source, roles, choices.listed, is_ranked)
+    penalised = unpenalised is False
+    formula, table = read_for_fit(text, source, roles, choices.listed, is_ranked, penalised)
     choices.check(formula.outcome, table, roles)
     if choices.is_ordinal:  # the thresholds are an intercept, so a factor needs its reference level
         formula = replace(formula, intercept=True)
@@ -199,7 +205,9 @@ def training_pieces(
     design = learn_design(formula, variables, pieces, roles.fills_gaps, table.sparse)
     if roles.missing == "multiple":  # knots come from the observed values; scoring fills gaps
         design = msgspec.structs.replace(design, imputes=True)
-    check_size(design, outcome, census, unpenalised, not source.is_streamed)
+    if penalised:
+        design = with_occurring_cells(design, pieces)
+    check_size(design, outcome, census, bool(unpenalised), not source.is_streamed)
     check_names(design)
     encoded = pieces.apply(encode, design, outcome, True)
     grouping, notices = learn_grouping(formula, design), [*table.notices, *remarks, *notices]
@@ -352,6 +360,11 @@ def worries(recipe: Recipe, has_fractional_counts: bool) -> list[str]:
             "sampling weights, give them as weights, or the standard errors will be wrong."
         )
     for name, variable in recipe.design.variables.items():
+        if variable.min_count and not variable.is_pooled:
+            notices.append(
+                f"No level of {name!r} has fewer than {variable.min_count:,} rows, so there is no "
+                "pool for an unseen level to join."
+            )
         if len(variable.levels) == 1:
             notices.append(
                 f"Column {name!r} is {variable.levels[0]!r} in every row used, so it has no effect."

@@ -51,7 +51,7 @@ def stream_sample(
     positive: object,
     baseline: object,
     ordered: Order = False,
-    unpenalised: bool = False,
+    unpenalised: bool | None = None,
 ) -> StreamedSample:
     """Learn a recipe from all the pieces, then apply it to each and store the result."""
     choices = Choices(positive, baseline, ordered)

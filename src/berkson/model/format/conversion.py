@@ -37,11 +37,13 @@ _CONVERTED = {
 }
 _ROOTS = ("covariance_root", "covariance_null_root")
 COPIED = {f.name: f.type for f in fields(Fitted) if f.name not in {*_CONVERTED, *_ROOTS}}
+_PACKED = np.dtype("<f8")
 LEAST_BYTES_PER_NUMBER = 12  # half of a triangular root is zeros; the rest take 20 or more
 
 
 def to_file(model: Fitted) -> ModelFile:
     layout, reported = Layout(model.recipe), model.reported
+    is_packed = model.design.is_wide and not model.has_errors
     differs = model.scoring_coef != np.where(reported, model.estimates, 0.0)
     content = {name: getattr(model, name) for name in COPIED} | {
         "format": NAME,
@@ -49,8 +51,9 @@ def to_file(model: Fitted) -> ModelFile:
         "written_by": f"berkson {__version__}",
         "checksum": "",
         "event": model.outcome.positive,
-        "coefficients": layout.named(model.estimates, reported),
-        "scoring_coefficients": layout.named(model.scoring_coef, differs),
+        "coefficients": {} if is_packed else layout.named(model.estimates, reported),
+        "scoring_coefficients": {} if is_packed else layout.named(model.scoring_coef, differs),
+        "packed_coefficients": model.scoring_coef.astype(_PACKED).tobytes() if is_packed else None,
         "error_df": None if math.isinf(model.error_df) else model.error_df,
         **{name: _rows(getattr(model, name)) for name in _ROOTS},
     }
@@ -86,11 +89,15 @@ def from_file(stored: ModelFile) -> Fitted:
     _check_counts(stored, recipe)
 
     layout = Layout(recipe)
-    estimates = layout.array(stored.coefficients)
+    if stored.packed_coefficients is None:
+        estimates = layout.array(stored.coefficients)
+    else:
+        packed = np.frombuffer(stored.packed_coefficients, _PACKED)
+        estimates = packed.astype(np.float64).reshape(layout.shape)
     scoring_coef = layout.array(stored.scoring_coefficients, estimates)
     if not np.isfinite(scoring_coef).all():
         raise InputError("a coefficient has no finite value for scoring")
-    thresholds = scoring_coef[0, len(layout.columns) :]
+    thresholds = scoring_coef[0, 1 + recipe.design.n_columns :]
     if (thresholds[1:] < thresholds[:-1]).any():
         raise InputError("the thresholds are out of order")
     root, null_root = stored.covariance_root, stored.covariance_null_root
@@ -129,7 +136,8 @@ def from_file(stored: ModelFile) -> Fitted:
 
 def _recast(value: object, kind: Any) -> Any:
     """`value` as another type with the same fields."""
-    return msgspec.convert(msgspec.to_builtins(value, enc_hook=lambda scalar: scalar.item()), kind)
+    plain = msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=lambda scalar: scalar.item())
+    return msgspec.convert(plain, kind)
 
 
 def _rows(root: Array | None) -> Root | None:
@@ -160,7 +168,8 @@ def _check_counts(stored: ModelFile, recipe: Recipe) -> None:
         n_coefficients = n_rows * (design.intercept + design.n_columns)
     if recipe.grouping is not None and recipe.grouping.kind != "mixed":
         n_coefficients -= 1
-    if sum(map(len, stored.coefficients.values())) != n_coefficients:
+    n_named = n_coefficients if stored.packed_coefficients is None else 0
+    if sum(map(len, stored.coefficients.values())) != n_named:
         raise InputError("the number of coefficients does not match the terms")
     sizes = totals.nobs, totals.log_arrangements - totals.null_loglik, *totals.class_totals
     if (stored.method == "given") != bool(stored.derivation):

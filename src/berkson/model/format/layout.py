@@ -25,17 +25,23 @@ class Layout:
     """Names the entries of arrays that have the shape of `Fitted.estimates`."""
 
     def __init__(self, recipe: Recipe) -> None:
-        classes = recipe.outcome.classes
-        self.columns = columns = ("Intercept", *recipe.design.column_names)
-        if recipe.outcome.ordered:
+        self._recipe, outcome = recipe, recipe.outcome
+        n_rows = 1 if outcome.ordered or outcome.n_classes == 2 else outcome.n_classes
+        self.shape = n_rows, 1 + recipe.design.n_columns + outcome.ordered * (outcome.n_classes - 1)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return ("Intercept", *self._recipe.design.column_names)
+
+    @cached_property
+    def _groups(self) -> dict[str, _Group]:
+        classes, columns = self._recipe.outcome.classes, self.columns
+        if self._recipe.outcome.ordered:
             # Apart, and by one class: a name such as "low|high" could be a column's, or repeat.
             thresholds = _Group(0, len(columns), classes[:-1])
-            self._groups = {"slopes": _Group(0, 0, columns), "thresholds": thresholds}
-            self.shape = 1, len(columns) + len(thresholds.names)
-        else:
-            modelled = classes[1:] if len(classes) == 2 else classes
-            self._groups = {name: _Group(k, 0, columns) for k, name in enumerate(modelled)}
-            self.shape = len(modelled), len(columns)
+            return {"slopes": _Group(0, 0, columns), "thresholds": thresholds}
+        modelled = classes[1:] if len(classes) == 2 else classes
+        return {name: _Group(k, 0, columns) for k, name in enumerate(modelled)}
 
     @cached_property
     def _positions(self) -> dict[int, dict[str, int]]:

@@ -46,6 +46,7 @@ class Variable(Reading, frozen=True, kw_only=True):
     quantiles: tuple[float, float, float, float, float] | None = None
     imputed: bool = False
     missing_as: str | None = None  # set if gaps are modelled; a factor's level for them
+    min_count: int = 0
 
 
 class Feature(Stored, frozen=True):
@@ -63,6 +64,7 @@ class Product(Stored, frozen=True):
 
     features: tuple[str, ...]
     all_levels: tuple[str, ...] = ()
+    cells: bytes = b""  # if only some combinations of levels have columns: which, as int64
 
 
 class Term(Stored, frozen=True):

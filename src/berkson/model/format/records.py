@@ -269,6 +269,13 @@ class ModelFile(Stored, frozen=True, kw_only=True):
     scoring_coefficients: Annotated[
         Finite, _about("Where predictions use another value than the coefficient.")
     ]
+    packed_coefficients: Annotated[
+        bytes | None,
+        _about(
+            "For a wide model with no errors, in place of both: little-endian float64. For each "
+            "class: the intercept, then the columns."
+        ),
+    ] = None
     standard_errors: Annotated[Numbers | None, _about("For people; not read back.")] = None
     aliased: dict[str, tuple[str, ...]]
     separation: Separation | None = None

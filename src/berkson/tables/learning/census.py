@@ -24,6 +24,7 @@ class Census:
     n_trials: float
     levels: dict[str, Array]  # for each factor, the frequency of each level
     binary: set[str]  # the other predictors that hold only 0 and 1
+    trials: dict[str, Array]  # if rows have trials, the number in each level
 
     def __iadd__(self, other: "Census") -> Self:
         self.account += other.account
@@ -31,6 +32,7 @@ class Census:
         self.left_out += other.left_out
         self.n_trials += other.n_trials
         self.levels = {name: totals + other.levels[name] for name, totals in self.levels.items()}
+        self.trials = {name: totals + other.trials[name] for name, totals in self.trials.items()}
         self.binary &= other.binary
         return self
 
@@ -60,7 +62,13 @@ def _census(chosen: Selection, predictors: list[str]) -> Census:
     # The first rows rule out nearly every column that is not binary.
     binary = _binary(chosen, _binary(chosen, numbers, 20), None)
     n_trials = 0.0 if trials is None else float(trials.sum())
-    return Census(chosen.account(), outcomes, left_out, n_trials, levels, set(binary))
+    sizes = trials if trials is None or counts is None else trials * counts
+    tried = {
+        name: np.bincount(chosen.values(name) + 1, sizes, len(totals) + 1)[1:]
+        for name, totals in levels.items()
+        if sizes is not None
+    }
+    return Census(chosen.account(), outcomes, left_out, n_trials, levels, set(binary), tried)
 
 
 @np.errstate(all="ignore")

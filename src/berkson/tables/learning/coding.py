@@ -5,7 +5,8 @@ from itertools import product
 
 from berkson.tables import limits
 from berkson.tables.formula.terms import Formula, GroupFormula
-from berkson.tables.recipe.design import Feature, Product, Term
+from berkson.tables.recipe.design import Feature, Term
+from berkson.tables.recipe.products import Product
 
 
 def code_terms(formula: Formula | GroupFormula, features: Sequence[Feature]) -> tuple[Term, ...]:

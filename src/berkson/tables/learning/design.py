@@ -56,7 +56,7 @@ def learn_design(
 
     features = tuple(_feature(written, design, observe) for written in formula.features)
     design = replace(design, features=features, terms=code_terms(formula, features))
-    if not (design.intercept or design.n_columns or formula.groups):
+    if not (design.intercept or design.terms or indices or formula.groups):
         raise InputError("The formula has neither a predictor nor an intercept.")
     return design
 
@@ -154,7 +154,7 @@ def _learnt(call: Call, observe: _Observer) -> Call:
 def check_names(design: Design) -> None:
     if design.sparse_columns:
         return
-    names = ["Intercept", *design.column_names]
+    names = [] if design.is_wide else ["Intercept", *design.column_names]  # only a key if few
     labels = [feature.label for feature in design.features], [term.label for term in design.terms]
     for group in (names, *labels):
         if len(set(group)) < len(group):

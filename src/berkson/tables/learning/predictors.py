@@ -7,12 +7,13 @@ from itertools import islice
 
 from berkson.errors import InputError
 from berkson.tables.formula.terms import quote_name
-from berkson.tables.reading.columns import Column, Factor, Numbers, Table
+from berkson.tables.reading.columns import Column, Factor, FactorDigest, Numbers, Table
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.kinds import rarely_repeat
 from berkson.tables.reading.source import Source
+from berkson.tables.reading.summary import ROWS_PER_LEVEL
 
-# A factor with more levels than this becomes a predictor only when it is asked for by name.
+# Without a penalty, a factor with more levels than this is used only when it is asked for by name.
 MAX_AUTOMATIC_LEVELS = 1_000
 
 _LATEST_YEAR = 3000  # consecutive numbers above it are identifiers under any name
@@ -31,7 +32,11 @@ _COUNTER_NAME = re.compile(
 
 
 def target_formula(
-    source: Source, target: str, features: Sequence[str] | None, excluded: Collection[str]
+    source: Source,
+    target: str,
+    features: Sequence[str] | None,
+    excluded: Collection[str],
+    penalised: bool = False,
 ) -> tuple[str, list[str]]:
     """The formula for an outcome and its `features`, or else every usable column; and notices."""
     target = source.resolve(target)
@@ -51,12 +56,16 @@ def target_formula(
     elif source.sparse and taken == {target} and not factors:
         return f"{quote_name(target)} ~ .", []
     else:
-        features, notices = choose_predictors(source, taken)
+        features, notices = choose_predictors(source, taken, penalised)
+    if penalised:
+        factors.update(numbered_factors(source, features))
     terms = [f"C({quote_name(name)})" if name in factors else quote_name(name) for name in features]
     return f"{quote_name(target)} ~ {' + '.join(terms) or '1'}", notices
 
 
-def choose_predictors(source: Source, reserved: Collection[str]) -> tuple[list[str], list[str]]:
+def choose_predictors(
+    source: Source, reserved: Collection[str], penalised: bool = False
+) -> tuple[list[str], list[str]]:
     """The usable columns other than `reserved`, and notices that name the rest."""
     taken = {source.resolve(name) for name in reserved}
     names = [name for name in source.names if name not in taken]
@@ -67,9 +76,12 @@ def choose_predictors(source: Source, reserved: Collection[str]) -> tuple[list[s
     table = source.inspect(names)
     if not table.n_rows:
         raise InputError(f"There are no rows of data in {source.parts[0].title}.")
-    chosen, left_out = [], defaultdict(list)
+    chosen, large, left_out = [], [], defaultdict(list)
     for name, column in table.columns.items():
         reason = None if name in declared else _why_left_out(name, column, table)
+        if reason and penalised and (n_levels := large_factor_levels(source, name, table, reason)):
+            large.append(f"{name!r} ({n_levels:,} levels)")
+            reason = None
         if reason:
             left_out[reason].append(name)
         else:
@@ -80,7 +92,34 @@ def choose_predictors(source: Source, reserved: Collection[str]) -> tuple[list[s
     if left_out and not chosen:
         raise InputError(f"No column can be a predictor: {listed}. Name some with --features.")
     notice = f"Left out {listed}. To use a column anyway, name it in --features or --categorical."
-    return chosen, [notice] if left_out else []
+    kept = f"Under the penalty, each level of {', '.join(large)} has a coefficient."
+    return chosen, [notice] * bool(left_out) + [kept] * bool(large)
+
+
+def large_factor_levels(source: Source, name: str, table: Table, reason: str) -> int:
+    """The levels of a column that only a penalty can use; 0 if nearly every row has its own."""
+    column = table[name]
+    is_codes = reason in ("identifier", "codes") or reason.endswith(" levels")
+    if not is_codes or column.n_present * 10 < table.n_rows:
+        return 0
+    if isinstance(column, Numbers):
+        if column.n_distinct * ROWS_PER_LEVEL > column.n_present:
+            return 0
+        column = source.inspect([name], [name])[name]  # as floats, long numbers may coincide
+    n_levels = len(column.kind.levels or ())
+    is_listed = not isinstance(column, FactorDigest) or column.is_complete
+    return n_levels * (is_listed and n_levels * ROWS_PER_LEVEL <= column.n_present)
+
+
+def numbered_factors(source: Source, names: Sequence[str]) -> list[str]:
+    """Those of these columns whose numbers name the levels of a large factor, as user_id's do."""
+    table = source.inspect([] if source.sparse else filter(is_named_as_identifier, names))
+    return [
+        name
+        for name, column in table.columns.items()
+        if isinstance(column, Numbers)
+        and large_factor_levels(source, name, table, _why_not_numbers(name, column, False) or "")
+    ]
 
 
 def why_unusable(column: Column) -> str | None:

@@ -11,7 +11,12 @@ from berkson.errors import InputError
 from berkson.tables.formula.expression import Call, Column, columns_in, nodes
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula, outline, parse_formula
-from berkson.tables.learning.predictors import choose_predictors, why_unusable
+from berkson.tables.learning.predictors import (
+    choose_predictors,
+    large_factor_levels,
+    numbered_factors,
+    why_unusable,
+)
 from berkson.tables.reading.columns import Numbers, Table, zero_twins
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
@@ -24,7 +29,12 @@ def predictors_named(text: str) -> int:
 
 
 def read_for_fit(
-    text: str, source: Source, roles: Roles, classes: tuple[str, ...] = (), is_ranked: bool = False
+    text: str,
+    source: Source,
+    roles: Roles,
+    classes: tuple[str, ...] = (),
+    is_ranked: bool = False,
+    penalised: bool = False,
 ) -> tuple[Formula, Table]:
     """`classes` are those of the outcome that the user has listed; `is_ranked`, by its values."""
     shape = outline(text)
@@ -48,7 +58,7 @@ def read_for_fit(
         reserved = [*outcome_columns, *roles.columns.values(), *shape.subtracted]
         reserved += [*roles.outer, *roles.reserved]
         reserved += shape.group_columns
-        dot, notices = choose_predictors(source, reserved)
+        dot, notices = choose_predictors(source, reserved, penalised)
     formula = parse_formula(text, tuple(spelt.get(name, name) for name in dot))
     if whole_sparse and shape.named:
         raise InputError("With a LIBSVM file, give either . alone or a list of features.")
@@ -57,6 +67,8 @@ def read_for_fit(
             raise InputError(f"Column {name!r} is on both sides of ~. Remove it from the right.")
 
     declared = _declared_factors(formula)
+    if penalised and dot:
+        declared += numbered_factors(source, [spelt.get(name, name) for name in dot])
     names = [*outcome_columns, *formula.predictors, *roles.columns.values(), *roles.outer]
     plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
     if plain_outcome and outcomes <= source.declared():  # which says as much as C() does
@@ -92,6 +104,12 @@ def read_for_fit(
     allowed = {*dot, *source.declared(declared)}
     for name in formula.predictors:
         if source.resolve(name) not in allowed and (what := why_unusable(table[name])):
+            if (
+                penalised
+                and what == "identifier"
+                and large_factor_levels(source, name, table, what)
+            ):
+                continue
             as_numbers = " If they are quantities, wrap it in I()." if what == "codes" else ""
             raise InputError(
                 f"Column {name!r} has {len(table[name].kind.levels or ()):,} different values in "

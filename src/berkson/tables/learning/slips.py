@@ -75,7 +75,7 @@ def _names_individuals(name: str, n_values: int, n_rows: float) -> bool:
 
 
 def _no_classes(name: str, n_values: int, what: str, advice: str) -> InputError:
-    count = f"{n_values:,}" if n_values <= limits.LEVELS else f"over {limits.LEVELS:,}"
+    count = f"{n_values:,}" if n_values <= limits.LABELS else f"over {limits.LABELS:,}"
     if n_values <= limits.CLASSES:
         advice += f" If each value is a class, write C({quote_name(name)}) or give --categorical."
     return InputError(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -16,7 +17,9 @@ from berkson.tables.formula.expression import Column
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula
 from berkson.tables.learning.census import Census
+from berkson.tables.learning.rare_levels import min_counts, pooled
 from berkson.tables.reading.columns import Kind, Table, labeller
+from berkson.tables.reading.levels import Levels
 from berkson.tables.recipe.variables import Reading, Variable
 from berkson.tables.rows import Selection
 from berkson.tables.wording import did_you_mean, listing
@@ -34,11 +37,17 @@ def learn_variables(
         for written in reversed(formula.features)
         if written.is_factor and isinstance(written.expression, Column)
     }
+    least = min_counts(formula, table)
     for name, totals in census.levels.items():
         written = declared.get(name) or Written(name, Column(name))
         kind, totals = present_levels(name, table[name].kind, totals, written.levels)
+        if name in least:
+            tried = census.trials.get(name, census.levels[name])
+            sizes = present_levels(name, table[name].kind, tried, written.levels)[1]
+            kind, totals = pooled(kind, totals, sizes < least[name])
         reference = reference_level(written, kind.levels or ())
         found[name] = _factor(name, kind, totals, reference, name in imputed)
+        found[name] = msgspec.structs.replace(found[name], min_count=least.get(name, 0))
     if numbers := [name for name in formula.predictors if name not in found]:
         spreads = quantiles_of(pieces.apply(_columns, numbers), SHARES).tolist()
         for name, spread in zip(numbers, spreads, strict=True):
@@ -62,15 +71,17 @@ def present_levels(
     name: str, kind: Kind, totals: Array, order: tuple[str, ...]
 ) -> tuple[Kind, Array]:
     """Only the levels that have rows, in `order` if one is given; and their totals."""
-    by_level = zip(kind.levels or (), totals.tolist(), strict=True)
-    present = {level: total for level, total in by_level if total}
-    limits.refuse_past(limits.LEVELS, len(present), f"levels in column {name!r}")
-    if order and (unlisted := sorted(present.keys() - order)):
-        raise InputError(f"Column {name!r} holds {listing(unlisted)}: add that to levels=.")
-    levels = tuple(level for level in order or present if level in present)
-    spellings = {key: level for key, level in kind.spellings.items() if level in present}
-    kind = replace(kind, levels=levels, spellings=spellings)
-    return kind, np.array([present[level] for level in levels])
+    levels = Levels.of(kind.levels or ())
+    if not totals.all():
+        levels, totals = Levels(compress(levels, totals.tolist())), totals[totals > 0]
+    limits.refuse_past(limits.LEVELS, len(levels), f"levels in column {name!r}")
+    if order:
+        if unlisted := sorted(levels.positions.keys() - order):
+            raise InputError(f"Column {name!r} holds {listing(unlisted)}: add that to levels=.")
+        ordered = Levels(filter(levels.positions.__contains__, order))
+        levels, totals = ordered, totals[levels.codes(ordered)]
+    spellings = {key: level for key, level in kind.spellings.items() if level in levels.positions}
+    return replace(kind, levels=levels, spellings=spellings), totals
 
 
 def reference_level(written: Written, levels: Sequence[str]) -> str | None:

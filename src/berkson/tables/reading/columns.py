@@ -40,6 +40,14 @@ def label(value: object) -> str:
     return time_label(text) if ":" in text else text
 
 
+def are_labels(texts: Collection[str]) -> bool:
+    """Whether `label` surely changes none of these, which is quick to tell of identifiers."""
+    joined = "".join(texts)
+    if not (joined.isascii() and joined.replace("_", "").replace("-", "").isalnum()):
+        return False
+    return "-" not in joined or not ("-0" in texts or any(map(_SCIENTIFIC.fullmatch, texts)))
+
+
 def exact_label(value: object) -> str:
     """As `label`, but the text 3.10 keeps its last 0: as a class or a diagnosis, it is not 3.1."""
     text = value.strip() if isinstance(value, str) else ""

@@ -17,12 +17,14 @@ from berkson.tables.reading.columns import (
     Factor,
     FactorDigest,
     Kind,
+    are_labels,
     label,
     labeller,
     zero_twins,
 )
 from berkson.tables.reading.dates import are_durations, holds_dates
 from berkson.tables.reading.levels import (
+    Levels,
     learn_levels,
     lookalikes,
     quoted,
@@ -128,7 +130,7 @@ def _beyond_use(counts: Counts, conventions: Conventions, use: Use) -> Verdict |
     sample = dict.fromkeys(levels[:: len(levels) // 200 + 1], 1)
     if _judge_texts(sample, conventions, use).digest is None:
         return None
-    return _unlisted(Kind(levels), conventions, n_present, {})
+    return _unlisted(Kind(Levels(levels)), conventions, n_present, {})
 
 
 def _judge_texts(counts: Counts, conventions: Conventions, use: Use) -> Verdict:
@@ -261,13 +263,17 @@ def _factor(
     """`order` is that of a category's levels, which are the user's own, and empty if in doubt."""
     markers = conventions.markers
     met = {text: counts[text] for text in markers if text in counts}
-    counts = {text: count for text, count in counts.items() if text not in markers}
-    if conventions.decimal == "," and not are_choices(counts):
+    if met:
+        counts = {text: count for text, count in counts.items() if text not in markers}
+    is_plain = are_labels(counts)
+    if conventions.decimal == "," and not is_plain and not are_choices(counts):
         counts = totals(map(with_decimal_point, counts), counts.values())
     if order is None and not use.listed and (names := _truth_values(counts)):
         counts = totals((names.get(text, text) for text in counts), counts.values())
-    name = labeller({*counts, *(order or ()), *use.listed})
-    by_label = totals(map(name, counts), counts.values())
+    by_label = counts
+    if not is_plain:
+        name = labeller({*counts, *(order or ()), *use.listed})
+        by_label = totals(map(name, counts), counts.values())
     kind = learn_levels(
         by_label, use if order is None else use._replace(listed=(*by_label,)), order
     )

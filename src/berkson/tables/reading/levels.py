@@ -3,13 +3,18 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import filterfalse, repeat
+from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from berkson.errors import InputError
+from berkson.tables import limits
 from berkson.tables.reading.columns import Factor, Kind, label, labeller
 from berkson.tables.reading.dates import in_days
 from berkson.tables.reading.markers import text_markers
@@ -26,12 +31,97 @@ _WORDS = re.compile(r"(?i:no\.?)|[^\W\d_]{2}(?:\D| \d+\b)+")
 _LETTERS = re.compile(r"[^\W\d_]+")
 _WITH_COMMA = re.compile(r"(-?[0-9]+),([0-9]+)")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+# What identifiers look like: a whole number as Python writes it, or a word that is no number.
+_IDENTIFIER = re.compile(
+    r"[1-9][0-9]*|(?![-0-9e]+$|-?(true|false|inf|infinity)$)[-\w]+", re.ASCII | re.I
+)
 
 # Levels of a published model, whose coefficients do not name every label.
 UNNAMED_LEVEL = "(the unnamed level)"  # stands for one label
 OTHER_LEVELS = "(any other level)"
+POOLED = "(rare levels)"  # of a factor with a min_count; it takes unseen ones too
 
 Codes = NDArray[np.int32]
+
+
+class Levels(tuple[str, ...]):
+    """A factor's levels, with indexes that are built on first use, since there may be millions."""
+
+    @classmethod
+    def of(cls, levels: Iterable[str]) -> "Levels":
+        return levels if isinstance(levels, cls) else cls(levels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Levels, (tuple(self),)
+
+    def index(self, level: Any, *span: Any) -> int:  # type: ignore[override]
+        known = vars(self).get("positions", ())
+        return known[level] if level in known and not span else super().index(level, *span)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return dict(zip(self, range(len(self)), strict=True))
+
+    def codes(self, texts: Collection[str], otherwise: int = -1) -> Codes:
+        found = map(self.positions.get, texts, repeat(otherwise))
+        return np.fromiter(found, np.int32, len(texts))
+
+    @cached_property
+    def checksums(self) -> NDArray[np.float64]:
+        encoded = map(str.encode, self, repeat("utf-8"), repeat("replace"))
+        return np.fromiter(map(crc32, encoded), np.float64, len(self))
+
+    @cached_property
+    def labeller(self) -> Callable[[object], str]:
+        return labeller(self)
+
+    @cached_property
+    def are_codes(self) -> bool:
+        return _are_codes(self)
+
+    @cached_property
+    def _irregular(self) -> list[str]:
+        return list(filterfalse(_IDENTIFIER.fullmatch, self))
+
+    @cached_property
+    def renamed(self) -> dict[str, int]:
+        """The positions of levels that would be labelled otherwise today, by those labels."""
+        labels = zip(map(self.labeller, self._irregular), self._irregular, strict=True)
+        return {new: self.positions[old] for new, old in labels if new != old}
+
+    @cached_property
+    def irregular_values(self) -> dict[float, list[str]]:
+        """The numbers that levels such as 007 or 1.5 stand for."""
+        sharing = defaultdict(list)
+        for level in self._irregular:
+            if (value := value_of(level, ".")) is not None:
+                sharing[value].append(level)
+        return dict(sharing)
+
+    def with_value(self, value: float | None) -> int:
+        """The position of the one level that stands for this number, or -1."""
+        if value is None:
+            return -1
+        found = {*self.irregular_values.get(value, ())}
+        if value > 0 and value.is_integer():
+            found |= {label(value)} & self.positions.keys()
+        if len(found) != 1 or (self.labeller is not label and "." in min(found)):
+            return -1  # where a last 0 counts, 3.2 must not find 3.20
+        return self.positions[found.pop()]
+
+    @cached_property
+    def _by_fold(self) -> tuple[dict[str, str], dict[str, str]]:
+        folds = list(map(str.lower, self))
+        for level in self._irregular:
+            folds[self.positions[level]] = _fold(level)
+        last = dict(zip(folds, self, strict=True))
+        is_unique = len(last) == len(self)
+        return last if is_unique else dict(zip(folds[::-1], self[::-1], strict=True)), last
+
+    def alike(self, folded: str) -> list[str]:
+        """The first and last levels that fold to this."""
+        first, last = self._by_fold
+        return list(dict.fromkeys([first[folded], last[folded]])) if folded in last else []
 
 
 def count_codes(codes: Codes, n_texts: int) -> list[int]:
@@ -39,18 +129,18 @@ def count_codes(codes: Codes, n_texts: int) -> list[int]:
     return counts
 
 
-def recode(codes: Codes, new_codes: Sequence[int]) -> Codes:
+def recode(codes: Codes, new_codes: Sequence[int] | Codes) -> Codes:
     # The added last entry is what code -1 looks up.
-    return np.array([*new_codes, -1], dtype=np.int32).take(codes)
+    return np.append(np.asarray(new_codes, np.int32), np.int32(-1)).take(codes)
 
 
 def problems_by_row(codes: Codes, reasons: Mapping[int, str]) -> dict[int, str]:
     if not reasons:
         return {}
-    rows = np.flatnonzero(np.isin(codes, list(reasons)))
-    return {
-        row: reasons[code] for row, code in zip(rows.tolist(), codes[rows].tolist(), strict=True)
-    }
+    is_listed = np.zeros(max(codes.max(initial=0), *reasons) + 2, bool)
+    is_listed[list(reasons)] = True
+    rows = np.flatnonzero(is_listed[codes])
+    return dict(zip(rows.tolist(), map(reasons.__getitem__, codes[rows].tolist()), strict=True))
 
 
 def quoted(text: str) -> str:
@@ -67,10 +157,12 @@ def learn_levels(counts: Mapping[str, int], use: Use, order: Sequence[str] | Non
     spellings = _variants(counts, use)
     levels = [level for level in order or () if level in counts]
     if not order:
-        levels = sorted({spellings.get(name, name) for name in counts} - {""})
-        if all(map(_PLAIN_NUMBER.fullmatch, levels)):
+        names = dict.fromkeys(map(spellings.get, counts, counts)) if spellings else counts
+        levels = sorted(filter(None, names))  # quick, as they are nearly in order
+        joined = "".join(levels)
+        if (joined.isascii() and joined.isdigit()) or all(map(_PLAIN_NUMBER.fullmatch, levels)):
             levels.sort(key=float)
-    return Kind(tuple(levels), spellings)
+    return Kind(Levels(levels), spellings)
 
 
 def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = ".") -> Factor:
@@ -78,31 +170,39 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
 
     A new way to type just one of the levels joins `spellings`.
     """
-    levels = kind.levels or ()
-    positions, markers = _positions(levels, kind.spellings), text_markers(kind.na)
-    name = labeller(levels)
-    new_codes = [positions[t] if t in positions else positions.get(name(t), -1) for t in texts]
-    unseen = [code for code, new in enumerate(new_codes) if new < 0 and texts[code] not in markers]
-    if not unseen:
+    levels, markers = Levels.of(kind.levels or ()), text_markers(kind.na)
+    new_codes = levels.codes(texts)
+    if not len(others := np.flatnonzero(new_codes < 0)):
         return Factor(recode(codes, new_codes), kind)
-    positions = {name(level): at for level, at in positions.items()} | positions
-    by_value, groups, are_codes = _positions_by_value(levels), _by_fold(levels), _are_codes(levels)
-    if name is not label:  # 3.2 must not find 3.20
-        by_value = {value: at for value, at in by_value.items() if "." not in levels[at]}
-    reasons, spellings = {}, {}
-    for code in unseen:
-        text, alike = name(texts[code]), groups.get(_fold(texts[code]), [])
-        bare = name(with_decimal_point(text) if decimal == "," else unwrapped(text))
-        if bare in positions:
-            new_codes[code] = positions[bare]
-        elif (value := value_of(texts[code], decimal)) in by_value:
-            new_codes[code] = by_value[value]
-        elif text in markers:
+    positions, name = levels.positions, levels.labeller
+    variants = {text: positions[to] for text, to in kind.spellings.items() if to in positions}
+
+    def find(text: str) -> int:
+        return positions.get(text, variants.get(text, -1))
+
+    reasons, spellings, renamed = {}, {}, None
+    for code in others.tolist():
+        raw = texts[code]
+        is_plain = _IDENTIFIER.fullmatch(raw)
+        text = raw if is_plain else name(raw)
+        if (found := variants.get(raw, -1)) >= 0 or (found := find(text)) >= 0 or raw in markers:
+            new_codes[code] = found
             continue
+        if renamed is None:
+            renamed = {name(each): at for each, at in variants.items()} | levels.renamed
+        alike = levels.alike(raw.lower() if is_plain else _fold(raw))
+        if not is_plain or renamed or (raw.isdigit() and levels.irregular_values):
+            bare = name(with_decimal_point(text) if decimal == "," else unwrapped(text))
+            if (found := find(bare)) < 0 and (found := renamed.get(bare, -1)) < 0:
+                found = levels.with_value(value_of(raw, decimal))
+        if found >= 0 or text in markers:
+            new_codes[code] = found
         elif len(alike) == 1 and (
-            _same_case([text, *alike]) or (not are_codes and _are_words([text, *alike]))
+            _same_case([text, *alike]) or (_are_words([text, *alike]) and not levels.are_codes)
         ):
             new_codes[code], spellings[text] = positions[alike[0]], alike[0]
+        elif POOLED in positions:
+            new_codes[code] = positions[POOLED]
         elif OTHER_LEVELS in positions and not alike:
             new_codes[code] = positions[OTHER_LEVELS]
         elif UNNAMED_LEVEL in positions and not alike:
@@ -127,12 +227,6 @@ def lookalikes(levels: Sequence[str]) -> list[str]:
     return next((group for key, group in _alike(levels) if not _GENOTYPE.fullmatch(key)), [])
 
 
-def _positions(levels: Sequence[str], spellings: Mapping[str, str]) -> dict[str, int]:
-    positions = {level: position for position, level in enumerate(levels)}
-    variants = {text: positions[level] for text, level in spellings.items() if level in positions}
-    return variants | positions
-
-
 def value_of(text: str, decimal: str) -> float | None:
     """What "007", "7,0" and "7e0" share, "TRUE" with 1, and a float32 with its float64."""
     numeral = BOOLEANS.get(text.lower()) or parse_numeral(text)
@@ -142,14 +236,6 @@ def value_of(text: str, decimal: str) -> float | None:
     return (
         float(str(np.float32(value))) if value % 1 and float(np.float32(value)) == value else value
     )
-
-
-def _positions_by_value(levels: Sequence[str]) -> dict[float | None, int]:
-    sharing = defaultdict(list)
-    for position, level in enumerate(levels):
-        sharing[value_of(level, ".")].append(position)
-    sharing.pop(None, None)
-    return {value: found[0] for value, found in sharing.items() if len(found) == 1}
 
 
 def _tidy(text: str) -> str:
@@ -169,8 +255,10 @@ def _by_fold(texts: Iterable[str]) -> dict[str, list[str]]:
 
 def _alike(texts: Collection[str]) -> list[tuple[str, list[str]]]:
     joined = "".join(texts)
-    # This spares work on the names of a million clusters.
+    # This spares work on a million identifiers.
     is_tidy = joined.isascii() and joined.isprintable() and " " not in joined and "." not in joined
+    if is_tidy and joined in (joined.lower(), joined.upper()):
+        return []
     if len(set(map(str.lower if is_tidy else _fold, texts))) == len(texts):
         return []
     return [(key, group) for key, group in _by_fold(texts).items() if len(group) > 1]
@@ -179,7 +267,7 @@ def _alike(texts: Collection[str]) -> list[tuple[str, list[str]]]:
 def _variants(counts: Mapping[str, int], use: Use) -> dict[str, str]:
     """Other ways to type a listed or commoner level: in case, width, spacing or a full stop."""
     listed, spellings = set(use.listed), {}
-    groups = _alike({*counts, *listed})
+    groups = _alike({*counts, *listed} if listed else counts)
     are_codes = bool(groups) and _are_codes(counts)
     has_two_classes = use.is_outcome and len(_by_fold(counts)) == 2
     for key, group in groups:
@@ -224,4 +312,5 @@ def _has_odd_case(text: str) -> bool:
 
 def _are_codes(levels: Collection[str]) -> bool:
     """Whether so many are like xQz that abc and Abc are codes too, and words only by chance."""
-    return sum(map(_has_odd_case, levels)) >= max(2, len(levels) / 4)
+    sample = list(levels)[:: len(levels) // limits.LABELS + 1]
+    return sum(map(_has_odd_case, sample)) >= max(2, len(sample) / 4)

@@ -12,7 +12,14 @@ from berkson.tables.reading.columns import Column, Numbers, joined
 from berkson.tables.reading.kinds import judge, read_labelled
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import Cells, LabelledCodes
-from berkson.tables.reading.summary import TextCounts, form_of, is_refused, needs_texts, parsed
+from berkson.tables.reading.summary import (
+    TextCounts,
+    form_of,
+    is_refused,
+    most_texts,
+    needs_texts,
+    parsed,
+)
 from berkson.tables.reading.values import hashed, read_as
 
 Run = tuple[Cells, Conventions]
@@ -47,9 +54,10 @@ def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
         verdict, cells = judge(forms, None, conventions, use), numbers
     else:
         texts = [] if is_refused(forms, use) else list(map(convert.distinct_texts, cells))
-        verdict = judge(
-            forms, reduce(iadd, list(map(TextCounts.of, texts)) or [TextCounts()]), conventions, use
-        )
+        n_texts = max((len(each.texts) for each in texts), default=0)
+        most = most_texts(use, n_texts, sum(len(each.codes) for each in texts))
+        tallies = [TextCounts.of(each, most) for each in texts] or [TextCounts()]
+        verdict = judge(forms, reduce(iadd, tallies), conventions, use)
         if (digest := verdict.digest) is None:
             cells = [
                 (convert.plain_numbers(c, verdict.conventions.decimal) or t)

@@ -313,13 +313,14 @@ def _refuse_unlisted(name: str, column: FactorDigest, is_outcome: bool) -> None:
         )
     if not column.is_complete and is_outcome:
         raise InputError(
-            f"The outcome {name!r} has over {limits.LEVELS:,} different values, which look like "
+            f"The outcome {name!r} has over {limits.LABELS:,} different values, which look like "
             "identifiers, dates or free text, and logistic regression needs classes. Check that "
             "it is the column you meant."
         )
     if not column.is_complete:
         raise InputError(
-            f"Too many levels in column {name!r}: the limit is {limits.LEVELS:,}. If it holds "
+            f"Too many levels in column {name!r}: the limit is {limits.LEVELS:,}, or "
+            f"{limits.LABELS:,} if nearly every row has its own and it is not in C(). If it holds "
             "identifiers, dates or free text, leave it out."
         )
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, repeat
+from operator import add
 from typing import Literal, Self
 from zlib import crc32
 
@@ -15,7 +16,9 @@ from berkson.tables.reading.numerals import may_be_choices
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import Cells
 
-MOST_TEXTS = limits.LEVELS + 100  # every level of a factor, with its markers and variant spellings
+_SPARE = 100  # for markers and variant spellings
+MOST_TEXTS = limits.LABELS + _SPARE
+ROWS_PER_LEVEL = 1.25  # with fewer, nearly every row has its own value
 
 _SAMPLE = 5_000  # texts that are kept of a column that has more
 
@@ -64,28 +67,37 @@ def is_refused(forms: Collection[Form], use: Use) -> bool:
     return "lists" in forms and not use.categorical
 
 
+def most_texts(use: Use, n_texts: float, n_rows: int) -> int:
+    """How many of a column's texts are worth listing: all the levels, if it may be a predictor."""
+    is_factor = use.categorical or n_texts * ROWS_PER_LEVEL <= n_rows
+    is_predictor = not (use.is_outcome or use.names_clusters or use.is_quantity)
+    return limits.LEVELS + _SPARE if is_factor and is_predictor else MOST_TEXTS
+
+
 @dataclass
 class TextCounts:
     """How many rows hold each text.
 
-    Past `MOST_TEXTS` it keeps only some with the smallest hashes (a bottom-k sketch): a sample that
+    Past `most` it keeps only some with the smallest hashes (a bottom-k sketch): a sample that
     has exact counts, and is the same however the rows were ordered or divided.
     """
 
     counts: dict[str, int] = field(default_factory=dict)
     orders: set[tuple[str, ...]] = field(default_factory=set)  # of the levels of a category
     is_ordinal: bool = False
+    most: int = MOST_TEXTS
     is_complete: bool = True
 
     @classmethod
-    def of(cls, column: convert.Texts) -> "TextCounts":
-        tally = cls(totals(column.texts, column.counts()), set(column.orders), column.is_ordinal)
+    def of(cls, column: convert.Texts, most: int) -> "TextCounts":
+        counts = totals(column.texts, column.counts())
+        tally = cls(counts, set(column.orders), column.is_ordinal, most)
         tally._prune()
         return tally
 
     def __iadd__(self, other: "TextCounts") -> Self:
-        for text, count in other.counts.items():
-            self.counts[text] = self.counts.get(text, 0) + count
+        sums = map(add, other.counts.values(), map(self.counts.get, other.counts, repeat(0)))
+        self.counts.update(zip(other.counts, sums, strict=True))
         self.orders |= other.orders
         self.is_ordinal |= other.is_ordinal
         self.is_complete &= other.is_complete
@@ -94,7 +106,15 @@ class TextCounts:
 
     def settled(self) -> dict[str, int]:
         """The counts, in the order of their texts."""
-        return {text: self.counts[text] for text in sorted(self.counts)}
+        texts = sorted(self.counts)
+        return dict(zip(texts, map(self.counts.__getitem__, texts), strict=True))
+
+    @property
+    def n_texts(self) -> float:
+        """In the whole column. From a sketch, it is right to about 1.5%."""
+        if self.is_complete:
+            return len(self.counts)
+        return len(self.counts) * 2**32 / (1 + max(map(crc32, map(str.encode, self.counts))))
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -107,19 +127,21 @@ class TextCounts:
         return longest
 
     def _prune(self) -> None:
-        self.is_complete &= len(self.counts) <= MOST_TEXTS
+        self.is_complete &= len(self.counts) <= self.most
         if not self.is_complete:
             hashes = np.fromiter(map(crc32, map(str.encode, self.counts)), np.uint32)
             ordered = np.sort(hashes)
             distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
-            kept = hashes <= distinct[: min(_SAMPLE, MOST_TEXTS)][-1]
+            kept = hashes <= distinct[: min(_SAMPLE, self.most)][-1]
             self.counts = {text: self.counts[text] for text in compress(self.counts, kept.tolist())}
 
 
 def totals(texts: Iterable[str], counts: Iterable[int]) -> dict[str, int]:
     """The sum of the counts of each text that some row holds."""
-    sums: dict[str, int] = {}
-    for text, count in zip(texts, counts, strict=True):
-        if count:
-            sums[text] = sums.get(text, 0) + count
+    texts, counts = list(texts), list(counts)
+    sums = dict(compress(zip(texts, counts, strict=True), counts))
+    if len(sums) < len(counts) - counts.count(0):  # some text is repeated
+        sums = dict.fromkeys(sums, 0)
+        for text, count in compress(zip(texts, counts, strict=True), counts):
+            sums[text] += count
     return sums

@@ -1,7 +1,10 @@
 """Whether a recipe from a file hangs together. Its types are already known to be right."""
 
+import math
 from collections.abc import Collection
 from itertools import pairwise
+
+import numpy as np
 
 from berkson.errors import InputError
 from berkson.tables import limits
@@ -15,6 +18,7 @@ from berkson.tables.formula.expression import (
     columns_in,
 )
 from berkson.tables.recipe.design import Design, Feature
+from berkson.tables.recipe.products import CELL
 from berkson.tables.recipe.recipe import Recipe
 from berkson.tables.recipe.variables import Variable
 
@@ -49,6 +53,11 @@ def check_recipe(recipe: Recipe) -> None:
         own = labels.intersection(part.features)  # smaller if one is unknown or repeated
         right = 0 < len(own) == len(part.features) <= limits.INTERACTION_ORDER
         _require(right, f"the term {label!r}")
+        if part.cells:
+            cells = np.frombuffer(part.cells, CELL)
+            n_cells = math.prod(levels[feature] or 1 for feature in part.features)
+            right = cells[0] >= 0 and cells[-1] < n_cells < 2**63 and (cells[1:] > cells[:-1]).all()
+            _require(right and any(map(levels.get, part.features)), f"the cells of {label!r}")
     lookups = sum(levels[label] for _, part in parts for label in part.features)
     _require(lookups <= limits.INTERACTION_ORDER * limits.COLUMNS, "the size of the terms")
 

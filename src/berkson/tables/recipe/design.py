@@ -1,11 +1,10 @@
 """A learnt design: it turns variables into the engine's matrix, row by row, learning nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise, product, starmap
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from berkson.engine.arrays import Array
@@ -26,7 +25,9 @@ from berkson.tables.formula.expression import (
     positions_in,
     sorted_numbers,
 )
+from berkson.tables.formula.terms import quote_name
 from berkson.tables.reading.columns import Factor, Kind
+from berkson.tables.recipe.products import Coding, Product, Run
 from berkson.tables.recipe.variables import Variable, gaps_in
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
@@ -55,17 +56,6 @@ class Feature(Record, frozen=True):
         return isinstance(self.expression, Call) and self.expression.function == "missing"
 
 
-class Product(Record, frozen=True):
-    """Adjacent columns: every product of one column from each feature.
-
-    Factors leave out their reference level, except those in `all_levels`. Factors vary fastest
-    (the first fastest of all), so that a row fills one column of each run.
-    """
-
-    features: tuple[str, ...]
-    all_levels: tuple[str, ...] = ()
-
-
 class Term(Record, frozen=True):
     """A term of the formula. It has several products only when lower terms are left out."""
 
@@ -77,21 +67,21 @@ class Term(Record, frozen=True):
         return tuple(dict.fromkeys(label for part in self.products for label in part.features))
 
 
-class _Coding(NamedTuple):
-    label: str
-    columns: Array  # by level: its column, or -1; the last entry serves the code -1
-    width: int
+class _ColumnNames(Sequence[str]):
+    """A wide design's names, each made when it is asked for."""
 
+    def __init__(self, design: "Design") -> None:
+        self._design = design
 
-class _Run(msgspec.Struct, gc=False):
-    """A `Product`, worked out."""
+    def __len__(self) -> int:
+        return self._design.n_columns
 
-    term: str
-    part: Product
-    factors: tuple[_Coding, ...]
-    numbers: tuple[str, ...]
-    n_codes: int  # the product of the factors' widths
-    n_numbers: int
+    def __getitem__(self, index: Any) -> Any:
+        names = self._design.names_of(np.atleast_1d(range(len(self))[index]))
+        return names if isinstance(index, slice) else names[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._design.names_of(np.arange(len(self))))
 
 
 class Design(Record, frozen=True, dict=True, gc=True):
@@ -124,78 +114,103 @@ class Design(Record, frozen=True, dict=True, gc=True):
         return feature.levels
 
     @cached_property
-    def _runs(self) -> list[_Run]:
-        runs = [self._run(term.label, part) for term in self.terms for part in term.products]
-        width = sum(run.n_codes * run.n_numbers for run in runs)
-        limits.refuse_past(
-            limits.COLUMNS, width, "columns in the design", "Use fewer interactions."
-        )
+    def runs(self) -> list[Run]:
+        """The products of all the terms, in the order of their columns."""
+        runs, width = [], 0
+        for term in self.terms:
+            for part in term.products:
+                runs.append(self.run(term.label, part, width))
+                width = runs[-1].stop
+        grids = [run for run in runs if len(run.factors) > 1 and not run.part.cells]
+        if sum(run.stop - run.start for run in grids) > limits.GRID_COLUMNS:
+            widest = max(grids, key=lambda run: run.stop - run.start).term
+            groups = ":".join(map(quote_name, self.term_variables[widest]))
+            raise InputError(
+                f"Too many columns in the design: {width:,}, and the limit is "
+                f"{limits.GRID_COLUMNS:,} for crosses such as {widest}. Pass penalty='ridge' "
+                "(--penalty), under which only the combinations that occur get a column. Or absorb "
+                f"it, as in y ~ x | {groups}, or write (1 | {groups}) for random effects."
+            )
+        limits.refuse_past(limits.COLUMNS, width, "columns in the design", "Use fewer terms.")
         return runs
 
     @cached_property
-    def _codings(self) -> dict[tuple[str, bool], _Coding]:
+    def _codings(self) -> dict[tuple[str, bool], Coding]:
         """Each factor with and without its reference level, shared by all its terms."""
         codings = {}
         for feature in (feature for feature in self.features if feature.reference is not None):
-            levels = self.levels_of(feature)
-            full = np.array([*range(len(levels)), -1], dtype=np.int32)
-            reduced = np.insert(np.delete(full, -2), levels.index(feature.reference), -1)
-            codings[feature.label, True] = _Coding(feature.label, full, len(levels))
-            codings[feature.label, False] = _Coding(feature.label, reduced, len(levels) - 1)
+            label, levels = feature.label, self.levels_of(feature)
+            codings[label, True] = Coding.of(label, levels, -1)
+            codings[label, False] = Coding.of(label, levels, levels.index(feature.reference))
         return codings
 
-    def _run(self, term: str, part: Product) -> _Run:
-        factors, numbers, n_codes, n_numbers = [], [], 1, 1
+    def run(self, term: str, part: Product, start: int = 0) -> Run:
+        factors, numbers, n_numbers = [], [], 1
         for label in part.features:
             feature = self._features[label]
             if feature.reference is None:
                 numbers.append(label)
                 n_numbers *= len(basis_names(feature.expression) or [0])
-                continue
-            factors.append(self._codings[label, label in part.all_levels])
-            n_codes *= factors[-1].width
-        return _Run(term, part, tuple(factors), tuple(numbers), n_codes, n_numbers)
+            else:
+                factors.append(self._codings[label, label in part.all_levels])
+        return Run(term, part, start, tuple(factors), tuple(numbers), n_numbers)
 
     @cached_property
     def term_columns(self) -> dict[str, range]:
         if self.sparse_columns:
             return {name: range(j, j + 1) for j, name in enumerate(self.column_names)}
         widths = dict.fromkeys((term.label for term in self.terms), 0)
-        for run in self._runs:
+        for run in self.runs:
             widths[run.term] += run.n_codes * run.n_numbers
         edges = pairwise(accumulate(widths.values(), initial=0))
         return dict(zip(widths, starmap(range, edges), strict=True))
 
     @cached_property
     def n_columns(self) -> int:
-        return self.sparse_columns or sum(run.n_codes * run.n_numbers for run in self._runs)
+        return self.sparse_columns or sum(run.n_codes * run.n_numbers for run in self.runs)
 
     @cached_property
     def n_numeric_columns(self) -> int:
         """How many float64 vectors the matrix holds."""
-        return sum(run.n_numbers for run in self._runs if run.numbers)
+        return sum(run.n_numbers for run in self.runs if run.numbers)
 
     @cached_property
-    def column_names(self) -> tuple[str, ...]:
+    def column_names(self) -> Sequence[str]:
         if self.sparse_columns:
             return tuple(f"x{index}" for index in self._sparse_indices)
-        return tuple(name for run in self._runs for name in self._names(run))
+        if self.is_wide:
+            return _ColumnNames(self)
+        return tuple(name for run in self.runs for name in self._names(run))
 
-    def _names(self, run: _Run) -> list[str]:
-        part = run.part
-        names: dict[str, list[str]] = {}
-        for label, columns, _ in run.factors:
-            mark = "" if label in part.all_levels else "T."
-            coded = zip(self.levels_of(self._features[label]), columns, strict=False)
-            names[label] = [f"{label}[{mark}{level}]" for level, column in coded if column >= 0]
+    @property
+    def is_wide(self) -> bool:
+        """Whether the columns are too many to name them all unasked."""
+        return not self.sparse_columns and self.n_columns > limits.NAMED_COLUMNS
+
+    def names_of(self, columns: Array) -> list[str]:
+        """The names of these columns, which are in ascending order."""
+        if not self.is_wide:
+            return [self.column_names[column] for column in columns.tolist()]
+        names = []
+        for run, own in self.by_run(columns):
+            names += self._names(run, own)
+        return names
+
+    def by_run(self, columns: Array) -> Iterator[tuple[Run, Array]]:
+        """The runs that hold these ascending columns, each with its own, counted from its first."""
+        edges = columns.searchsorted([0, *(run.stop for run in self.runs)]).tolist()
+        for run, (first, last) in zip(self.runs, pairwise(edges), strict=True):
+            if first < last:
+                yield run, columns[first:last] - run.start
+
+    def _names(self, run: Run, columns: Array | None = None) -> list[str]:
+        bases = {}
         for label in run.numbers:
             basis = basis_names(self._features[label].expression)
-            names[label] = [f"{label}[{k}]" for k in basis] if basis else [label]
-        if len(names) == 1:
-            return names[part.features[0]]
-        choices = product(*reversed(names.values()))
-        by_label = (dict(zip(reversed(names), chosen, strict=True)) for chosen in choices)
-        return [":".join(chosen[label] for label in part.features) for chosen in by_label]
+            bases[label] = [f"{label}[{k}]" for k in basis] if basis else [label]
+        if columns is None and len(run.part.features) == len(bases) == 1:
+            return bases[run.numbers[0]]
+        return run.names(bases, columns)
 
     @cached_property
     def term_variables(self) -> dict[str, tuple[str, ...]]:
@@ -221,7 +236,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
     @cached_property
     def is_stateless(self) -> bool:
         """Whether other rows would teach the same matrix, apart from levels that they lack."""
-        return not any(variable.imputed for variable in self.predictors) and not any(
+        return not any(v.imputed or v.is_pooled for v in self.predictors) and not any(
             isinstance(node, Call) and node.learnt
             for feature in self.features
             for node in nodes(feature.expression)
@@ -245,25 +260,35 @@ class Design(Record, frozen=True, dict=True, gc=True):
 
     def matrix(self, values: Values, n_rows: int) -> tuple[CodedMatrix, dict[str, Array]]:
         """The matrix, and for each computed feature that has any, a mask of its unusable rows."""
-        evaluated, unusable = self._evaluate(values)
-        runs = [run for run in self._runs if run.n_codes]
+        return self.encoded(values, n_rows)[:2]
+
+    def encoded(
+        self, values: Values, n_rows: int
+    ) -> tuple[CodedMatrix, dict[str, Array], dict[str, Array]]:
+        """Likewise, and by term a mask of the rows whose combination of levels was never seen."""
+        evaluated, unusable = self.evaluated(values)
+        unseen: dict[str, Array] = {}
+        runs = [run for run in self.runs if run.n_codes or run.part.cells]
         dtype = np.result_type(np.float64, *{column.dtype for column in evaluated.values()})
         numeric = np.empty((sum(run.n_numbers for run in runs if not run.factors), n_rows), dtype)
         numeric_columns: list[int] = []
         coded = []
         position = 0
         for run in runs:
-            codes = _joint_codes(run.factors, evaluated) if run.factors else None
+            codes, is_new = run.codes(evaluated) if run.factors else (None, None)
+            if is_new is not None and is_new.any():
+                unseen[run.term] = is_new | unseen.get(run.term, False)
             for column in _products([evaluated[label] for label in run.numbers]):
                 if codes is None:
                     numeric[len(numeric_columns)] = column
                     numeric_columns.append(position)
-                else:
+                elif run.n_codes:
                     coded.append(CodedTerm(position, run.n_codes, codes, column))
                 position += run.n_codes
-        return CodedMatrix(numeric.T, np.array(numeric_columns, np.intp), tuple(coded)), unusable
+        X = CodedMatrix(numeric.T, np.array(numeric_columns, np.intp), tuple(coded))
+        return X, unusable, unseen
 
-    def _evaluate(self, values: Values) -> tuple[dict[str, Array], dict[str, Array]]:
+    def evaluated(self, values: Values) -> tuple[dict[str, Array], dict[str, Array]]:
         evaluated, unusable = {}, {}
         operands = None
         for feature in self.features:
@@ -337,15 +362,6 @@ class Design(Record, frozen=True, dict=True, gc=True):
         lines = [line for f in self.features for line in definitions_in(f.label, f.expression)]
         filled = self.predictors if self.imputes else ()
         return lines + [f"A missing {v.name} is replaced by {text_of(v.filler)}." for v in filled]
-
-
-def _joint_codes(factors: tuple[_Coding, ...], evaluated: Mapping[str, Array]) -> Array:
-    joint, stride = factors[0].columns.take(evaluated[factors[0].label]), factors[0].width
-    for label, columns, width in factors[1:]:
-        codes = columns.take(evaluated[label])
-        joint = np.where((joint < 0) | (codes < 0), -1, joint + stride * codes)
-        stride *= width
-    return joint
 
 
 def _products(numbers: list[Array]) -> Iterable[Array | None]:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from zlib import crc32
 
 import numpy as np
 
 from berkson.engine.arrays import Array, in_blocks
+from berkson.tables.reading.levels import Levels
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.record import Record
 
@@ -67,8 +67,8 @@ def _marks(design: Design, values: Values) -> Iterator[tuple[Array, Array]]:
     positions, columns, spreads = [], [], []
     for position, variable in enumerate(design.predictors):
         if variable.quantiles is None:
-            marks = [crc32(level.encode(errors="replace")) / 2**32 for level in variable.levels]
-            yield np.array([position]), np.array(marks).take(values[variable.name])[None]
+            marks = Levels.of(variable.levels).checksums / 2**32
+            yield np.array([position]), marks.take(values[variable.name])[None]
         else:
             low, _, median, _, high = variable.quantiles
             positions.append(position)

@@ -3,12 +3,13 @@
 from typing import Any, Literal
 
 import numpy as np
+from msgspec.structs import force_setattr
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables.formula.definitions import text_of
-from berkson.tables.reading.columns import Column, Factor, Kind, labeller
-from berkson.tables.reading.levels import recode
+from berkson.tables.reading.columns import Column, Factor, Kind
+from berkson.tables.reading.levels import POOLED, Levels, recode
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
 
@@ -25,6 +26,10 @@ class Reading(Record, frozen=True, kw_only=True):
     unit: str = ""
     decimal: str = ""
     largest: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.levels:
+            force_setattr(self, "levels", Levels.of(self.levels))
 
     def as_kind(self) -> Kind:
         return Kind(
@@ -46,6 +51,16 @@ class Variable(Reading, frozen=True, kw_only=True):
     quantiles: tuple[float, float, float, float, float] | None = None
     imputed: bool = False  # the training data had gaps that were filled
     missing_as: str | None = None  # if those gaps are modelled: a factor's level for them
+    min_count: int = 0  # levels with fewer rows were pooled
+
+    @property
+    def pool(self) -> int:
+        """The code of the level that holds the rare ones, or -1."""
+        return Levels.of(self.levels).positions.get(POOLED, -1) if self.min_count else -1
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.pool >= 0
 
     @property
     def has_indicator(self) -> bool:
@@ -61,20 +76,20 @@ class Variable(Reading, frozen=True, kw_only=True):
         """Numbers, or the codes of levels, from one value or a sequence of them."""
         if not self.levels:
             return np.atleast_1d(np.asarray(value, dtype=np.float64))
-        label = labeller(self.levels)
-        labels = [label(one) for one in np.atleast_1d(np.asarray(value, dtype=object))]
-        codes = {label(level): code for code, level in enumerate(self.levels)}
-        for unknown in set(labels) - codes.keys():
+        levels = Levels.of(self.levels)
+        labels = [levels.labeller(one) for one in np.atleast_1d(np.asarray(value, dtype=object))]
+        codes = [levels.positions.get(one, levels.renamed.get(one, -1)) for one in labels]
+        if -1 in codes:
+            unknown = labels[codes.index(-1)]
             advice = did_you_mean(unknown, self.levels, "Its levels")
             raise InputError(f"Column {self.name!r} has no level {unknown!r}. {advice}")
-        return np.array([codes[one] for one in labels], dtype=np.int32)
+        return np.array(codes, dtype=np.int32)
 
     def codes(self, column: Kind, codes: Array) -> Array:
         """Codes into these levels, from codes into a column's, which may have more."""
         if column.levels == self.levels:
             return codes
-        own = {level: code for code, level in enumerate(self.levels)}
-        return recode(codes, [own.get(level, -1) for level in column.levels or ()])
+        return recode(codes, Levels.of(self.levels).codes(column.levels or (), self.pool))
 
     def fill(self, values: Array, gaps: Array) -> Array:
         """A number with an indicator keeps its gaps, for the design to mark and then fill."""

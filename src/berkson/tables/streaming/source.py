@@ -1,5 +1,6 @@
 """A source whose cells are spilled, or held by Dask workers, instead of being kept in memory."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -19,7 +20,14 @@ from berkson.tables.reading.options import Conventions, ReadOptions
 from berkson.tables.reading.part import Part
 from berkson.tables.reading.runs import Inferred
 from berkson.tables.reading.source import ReadingKey, Source
-from berkson.tables.reading.summary import MOST_TEXTS, Form, TextCounts, is_refused, needs_texts
+from berkson.tables.reading.summary import (
+    MOST_TEXTS,
+    Form,
+    TextCounts,
+    is_refused,
+    most_texts,
+    needs_texts,
+)
 from berkson.tables.reading.values import hashed, read_as
 from berkson.tables.streaming.digests import Profile
 from berkson.tables.streaming.pieces import Piece
@@ -90,14 +98,22 @@ class StreamedSource(Source, ABC):
         # Seldom, some pieces were parsed before others showed that the text is needed.
         self.load([], [name for name, use in texts if self._has_lost_text(name, use.categorical)])
         counted = [key for key in texts if not is_refused(forms[key[0]], key[1])]
-        sums = self._pieces.map_sum(_tallies, [name for name, _ in counted]) if counted else []
-        tallies = dict.fromkeys(texts, TextCounts()) | dict(zip(counted, sums, strict=True))
+        tallies = dict.fromkeys(texts, TextCounts())
+        tallies |= self._tallies({key: most_texts(key[1], math.inf, n_rows) for key in counted})
+        # Only a sketch shows whether an undeclared column's many texts repeat, as a factor's do.
+        room = {key: most_texts(key[1], 0.95 * tallies[key].n_texts, n_rows) for key in counted}
+        cut = (key for key in counted if not tallies[key].is_complete)
+        tallies |= self._tallies({key: room[key] for key in cut if room[key] > tallies[key].most})
         common = self._common_conventions
         verdicts = {key: judge(forms[key[0]], tallies.get(key), common, key[1]) for key in keys}
         numeric = {key: each for key, each in verdicts.items() if not each.digest}
         self._conventions_of |= {name: each.conventions for (name, _), each in numeric.items()}
         digests = self._digests(numeric)
         return [(verdicts[key].digest or digests[key], verdicts[key].remarks) for key in keys]
+
+    def _tallies(self, most: Mapping[ReadingKey, int]) -> dict[ReadingKey, TextCounts]:
+        wanted = [(name, room) for (name, _), room in most.items()]
+        return dict(zip(most, self._pieces.map_sum(_tallies, wanted) if most else [], strict=True))
 
     def _digests(self, verdicts: Mapping[ReadingKey, Verdict]) -> dict[ReadingKey, Numbers]:
         readers = [self._reader(name, verdict.kind) for (name, _), verdict in verdicts.items()]
@@ -128,9 +144,9 @@ def _outline(piece: Piece) -> Piece:
     return Piece(range(len(piece.rows)), "", piece.notices, {}, piece.forms, piece.keeps_names)
 
 
-def _tallies(piece: Piece, names: list[str]) -> Several:
-    tallies = Several(TextCounts.of(convert.distinct_texts(piece.cells[name])) for name in names)
-    for name, tally in zip(names, tallies, strict=True):
+def _tallies(piece: Piece, wanted: list[tuple[str, int]]) -> Several:
+    tallies = Several(TextCounts.of(convert.distinct_texts(piece.cells[n]), k) for n, k in wanted)
+    for (name, _), tally in zip(wanted, tallies, strict=True):
         if name in piece.keeps_names:
             tally += TextCounts(piece.cells[name].markers)
     return tallies
