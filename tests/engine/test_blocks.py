@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from berkson.engine.families import family_for
-from berkson.engine.matrix import dense, device, layout
+from berkson.engine.matrix import crossed, dense, device, layout
 from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 from berkson.engine.matrix.patched import PatchedMatrix
@@ -52,6 +52,15 @@ def coded():
     return CodedMatrix(numbers(2) + 1e6, np.array([0, 21]), terms)
 
 
+def small_factors():
+    """Factors of 2 and 4 levels share their cells, as do two of 3. The valued one stays alone."""
+    rng, widths = np.random.default_rng(2), {1: 1, 2: 2, 4: 3, 7: 2, 9: 12}
+    terms = [CodedTerm(first, n, rng.integers(-1, n, ROWS)) for first, n in widths.items()]
+    terms.append(CodedTerm(22, 2, rng.integers(-1, 2, ROWS), rng.normal(size=ROWS)))
+    terms.append(CodedTerm(24, 16, rng.integers(-1, 16, ROWS)))
+    return CodedMatrix(numbers(2) + 1e6, np.array([0, 21]), tuple(terms))
+
+
 KINDS = {
     "row-major": numbers,
     "column-major": lambda: np.asfortranarray(numbers()),
@@ -67,6 +76,7 @@ KINDS = {
     "repeated entries": with_repeated_entries,
     "two in each row": two_in_each_row,
     "coded": coded,
+    "small factors": small_factors,
     "patched": lambda: PatchedMatrix(numbers(), np.array([1, 7]), numbers(2) / 3),
     "device": lambda: device.DeviceMatrix(array_api_strict.asarray(numbers().astype(np.float32))),
     "device timestamps": lambda: device.DeviceMatrix(array_api_strict.asarray(numbers() + 1.7e9)),
@@ -81,6 +91,7 @@ def case(request, monkeypatch, tier):
     monkeypatch.setattr(dense, "COMPILED_ENTRIES", 0 if request.param != "booleans" else 1e9)
     monkeypatch.setattr(dense, "_TILE_ENTRIES", 10_000)
     monkeypatch.setattr(device, "_TILE_ENTRIES", 10_000)
+    monkeypatch.setattr(crossed, "_FEWEST_ROWS", 0)
     X = KINDS[request.param]()
     laid_out = layout.lay_out(X)
     (block,) = laid_out.blocks
@@ -147,13 +158,22 @@ def test_hessian_products(case, n_classes, dtype, tolerance):
     close(product, response @ A, tolerance)
 
 
+def test_small_factors_share_their_entries(monkeypatch):
+    monkeypatch.setattr(crossed, "_FEWEST_ROWS", 0)
+    assert isinstance(crossed.coded_block(small_factors(), np.zeros(40)), crossed.CrossedBlock)
+
+
+@pytest.mark.parametrize("kind", [numbers, coded, small_factors])
 @pytest.mark.parametrize("rows", [1, 2, 5, 64, 1003])
-def test_the_fused_pass_covers_every_row_once(rows, monkeypatch):
+def test_the_fused_pass_covers_every_row_once(rows, kind, monkeypatch):
     monkeypatch.setattr(dense, "COMPILED_ENTRIES", 0)
-    rng, X = np.random.default_rng(6), numbers()[:rows]
+    monkeypatch.setattr(crossed, "_FEWEST_ROWS", 0)
+    rng, X, shift = np.random.default_rng(6), kind()[:rows], np.full(40, 2.0)
+    if kind is not numbers:
+        shift = np.isin(np.arange(40), X.numeric_columns) * 1e6
     coef, (y, weights, offset) = rng.normal(size=(1, 41)) / 10, rng.random((3, rows))
-    A = np.column_stack([np.ones(rows), X - 2])
-    block = dense.DenseBlock(X, 0, rows, np.full(40, 2.0), False)
+    A = np.column_stack([np.ones(rows), (X if kind is numbers else X.toarray()) - shift])
+    block = layout.one_block(X, shift)
     scores, loss, gradient = block.binary_pass(coef, y, weights, offset)
     expected = coef @ A.T + offset
     close(scores, expected)
