@@ -219,3 +219,9 @@ def test_a_table_lists_bands_and_adjusts_a_crude_effect_for_its_gaps(gappy, tmp_
     assert f"{crude:.3f} (" in text
     for rows in (gappy.age >= 40, gappy.g.isna(), gappy.x.isna()):
         assert f"{gappy.y[rows].sum()}/{rows.sum()}" in text
+
+
+def test_a_factor_that_is_only_compared_gets_an_indicator(gappy):
+    model = berkson.fit("y ~ I(g == 'b')", gappy, missing="indicator")
+    rates = gappy.groupby(gappy.g.replace("c", "a"), dropna=False).y.transform("mean")
+    assert_allclose(model.predict(gappy), rates)

@@ -45,7 +45,8 @@ class Scorer:
         kept = ~np.any([np.zeros(len(sample.y), dtype=bool), *lost.values()], axis=0)
         if not kept.all():
             predictions = predictions.take(np.flatnonzero(kept[predictions.cases.rows]))
-        filled = {f"{name!r} was missing and imputed": rows for name, rows in gaps.items()}
+        done = {v.name: "scored as such" for v in sample.design.predictors if v.missing_as}
+        filled = {f"{n!r} was missing and {done.get(n, 'imputed')}": gaps[n] for n in gaps}
         for name in self._averaged:
             is_average = sample.observed[name] == len(sample.design.variables[name].levels) - 1
             filled[f"{name!r} had an unseen level, scored as an average one,"] = is_average

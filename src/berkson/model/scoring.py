@@ -226,8 +226,9 @@ def _interval_level(model: Fitted, interval: Any) -> float:
             "their probabilities have no intervals. Leave interval out."
         )
     if model.covariance_root is None:
+        kind = "bounded" if model.settings.is_bounded else "penalised"
         raise InputError(
-            "A penalised model has no standard errors, so its probabilities have no intervals. "
+            f"A {kind} model has no standard errors, so its probabilities have no intervals. "
             "validate() shows how stable they are."
         )
     return check_level(0.95 if interval is True else interval, "interval")

@@ -11,6 +11,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.variance.linearised import Stratified
+from berkson.tables.domain import constant_columns
 from berkson.tables.groups import Groups, groups_of, read_groups
 from berkson.tables.reading.columns import Numbers
 from berkson.tables.reading.source import Source
@@ -76,7 +77,8 @@ class Survey:
     def reserved(self, source: Source) -> tuple[str, ...]:
         """The columns that are predictors only if the formula names them."""
         indicator = self.domain if self.domain and source.has(self.domain) else None
-        named = self.strata, self.fpc, indicator, *self.replicates
+        fixed = () if self.domain is None or indicator else constant_columns(source, self.domain)
+        named = self.strata, self.fpc, indicator, *fixed, *self.replicates
         return tuple(name for name in named if name is not None)
 
     def _check_replicates(self) -> None:

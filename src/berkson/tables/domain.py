@@ -4,7 +4,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.tables.formula.expression import columns_in
+from berkson.tables.formula.expression import Call, Column, Expression, columns_in
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import outline, quote_name
 from berkson.tables.reading.columns import Factor
@@ -16,6 +16,22 @@ _INSIDE, _OUTSIDE = {"1", "true", "yes"}, {"0", "false", "no"}
 
 def domain_columns(source: Source, domain: str | None) -> list[str]:
     return [] if domain is None else list(columns_in(_condition(source, domain).expression))
+
+
+def constant_columns(source: Source, domain: str) -> list[str]:
+    """Those that the condition holds at one value, as sex == "female" does."""
+
+    def fixed(part: Expression) -> list[str]:
+        match part:
+            case Call("and", (left, right)):
+                return fixed(left) + fixed(right)
+            case Call("==", (Column(name), str() | float()) | (str() | float(), Column(name))):
+                return [name]
+            case Column(name) | Call("not", (Column(name),)):
+                return [name]
+        return []
+
+    return fixed(_condition(source, domain).expression)
 
 
 def outside_domain(source: Source, domain: str | None) -> Array | None:

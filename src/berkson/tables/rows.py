@@ -27,13 +27,21 @@ from berkson.tables.wording import about
 _MIX = np.uint64(0xBF58476D1CE4E5B9)  # SplitMix64's odd multiplier
 
 
-def require_rows(account: RowAccount) -> None:
+def require_rows(account: RowAccount, predictors: Collection[str] = ()) -> None:
     if not account.n_used:
         causes = commonest(account.left_out)
-        remedy = "Leave out the column at fault, or impute it."
+        remedy = remedy_for(account.left_out, predictors)
         raise InputError(
             f"No row can be used: {causes}. {remedy}" if causes else "The data have no rows."
         )
+
+
+def remedy_for(left_out: Mapping[str, int], predictors: Collection[str]) -> str:
+    """Only a predictor can be imputed: not a cluster, an offset or the outcome."""
+    worst = max(left_out, key=left_out.__getitem__, default="")
+    if worst.removeprefix("missing ") in predictors:
+        return "Leave out the column at fault, or impute it."
+    return "Correct the column at fault, or do without it."
 
 
 def commonest(left_out: dict[str, int]) -> str:

@@ -106,7 +106,8 @@ def learn_edges(x: Observed, n_bands: float) -> Numbers:
         sizes = x.band_sizes(edges)
     tidy = np.array([float(f"{edge:.12g}") for edge in edges])  # 125, and not 124.99999999999997
     moves_no_row = np.isclose(x.band_sizes(tidy).cumsum(), sizes.cumsum(), 1e-12, 0)[:-1]
-    return list(np.where(moves_no_row, tidy, edges)[np.flatnonzero(sizes)[1:] - 1])
+    below = edges - 4 * np.spacing(np.abs(edges))  # another program's log may differ in a last bit
+    return list(np.where(moves_no_row, tidy, below)[np.flatnonzero(sizes)[1:] - 1])
 
 
 def band_of(x: Array, edges: Numbers) -> Array:

@@ -39,7 +39,7 @@ class Census:
 
 def take_census(pieces: Shards[Selection], predictors: list[str]) -> Census:
     census = pieces.map_sum(_census, predictors)
-    require_rows(census.account)
+    require_rows(census.account, predictors)
     return census
 
 

@@ -23,21 +23,27 @@ def with_indicators(
         return formula, variables
     variables = tuple(_marked(v) if v.imputed else v for v in variables)
     alone = {term[0] for term in formula.terms if len(term) == 1}
-    numbers, marked = set[str](), set[str]()
+    factors = {v.name for v in variables if v.levels}
+    unmarked, marked = set[str](), set[str]()
     for written in formula.features:
         names = columns_in(written.expression)
         if band_call(written.expression) is None:
-            numbers.update(names)
-        elif written.label in alone and len(names) == 1:  # its level for gaps is the indicator
+            is_factor = isinstance(written.expression, Column) and names[0] in factors
+            (marked if is_factor else unmarked).update(names)
+        elif written.label in alone and len(names) == 1 and names[0] not in factors:
             marked.update(names)
-    added = [
-        Written(f"missing({quote_name(v.name)})", Call("missing", (Column(v.name),)))
-        for v in variables
-        if v.has_indicator and v.name in numbers and v.name not in marked
-    ]
+    unmarked -= marked  # where a level for gaps is the indicator already
+    added = [_indicator(v) for v in variables if v.missing_as and v.name in unmarked]
     terms = dict.fromkeys([*formula.terms, *((written.label,) for written in added)])
     features = tuple(dict.fromkeys([*formula.features, *added]))
     return replace(formula, features=features, terms=tuple(sorted(terms, key=len))), variables
+
+
+def _indicator(variable: Variable) -> Written:
+    """A factor needs one if the formula only tests its levels, as in I(home == 'rent')."""
+    column, level = Column(variable.name), variable.filler
+    test = Call("==", (column, level)) if variable.levels else Call("missing", (column,))
+    return Written(f"missing({quote_name(variable.name)})", test)
 
 
 def _marked(variable: Variable) -> Variable:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from berkson.errors import InputError
+from berkson.tables import limits
 from berkson.tables.formula.expression import Call, Column, columns_in, nodes
 from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula, outline, parse_formula
@@ -67,6 +68,9 @@ def read_for_fit(
             raise InputError(f"Column {name!r} is on both sides of ~. Remove it from the right.")
 
     declared = _declared_factors(formula)
+    if roles.missing == "indicator":  # arithmetic has no number for a factor's missing level
+        numeric = set(_quantities(list(formula.features)))
+        declared = [name for name in declared if name not in numeric]
     if penalised and dot:
         declared += numbered_factors(source, [spelt.get(name, name) for name in dot])
     names = [*outcome_columns, *formula.predictors, *roles.columns.values(), *roles.outer]
@@ -98,7 +102,13 @@ def read_for_fit(
         | ({outcome_columns[0]: classes} if classes and plain_outcome else {}),
     )
     table = read(categorical=categorical)
-    if plain_outcome and not is_ranked and _merges_classes(source, table, outcome_columns[0]):
+    twins = _zero_twins(source, table, outcome_columns[0]) if plain_outcome else ()
+    if twins and is_ranked:
+        notices.append(
+            f"The outcome is ranked as numbers, so {' and '.join(twins)} are one class. If they "
+            "are different codes, list the classes in order."
+        )
+    elif twins:
         table = read(categorical=[*categorical, *outcome_columns])
     table.notices = [*table.notices, *notices]
     allowed = {*dot, *source.declared(declared)}
@@ -120,12 +130,14 @@ def read_for_fit(
     return formula, table
 
 
-def _merges_classes(source: Source, table: Table, name: str) -> bool:
-    """Whether an outcome that was read as numbers is written with both 3.1 and 3.10."""
+def _zero_twins(source: Source, table: Table, name: str) -> tuple[str, ...]:
+    """3.1 and 3.10, if an outcome that was read as numbers is written with both."""
     column = table[name]
     if not isinstance(column, Numbers) or not (np.floor(column.values) < column.values).any():
-        return False
-    return bool(zero_twins(source.inspect([name], [name])[name].kind.levels or ()))
+        return ()
+    if len(np.unique(column.values[:10_000])) > limits.CLASSES:  # measurements, and not codes
+        return ()
+    return zero_twins(source.inspect([name], [name])[name].kind.levels or ())
 
 
 def _declared_factors(formula: Formula) -> list[str]:

@@ -361,7 +361,10 @@ class Design(Record, frozen=True, dict=True, gc=True):
         """What a reader needs, beside the coefficients, to work out a score by hand."""
         lines = [line for f in self.features for line in definitions_in(f.label, f.expression)]
         filled = self.predictors if self.imputes else ()
-        return lines + [f"A missing {v.name} is replaced by {text_of(v.filler)}." for v in filled]
+        for v in filled:
+            mark = ", and marked by its indicator or a band of its own" * v.has_indicator
+            lines.append(f"A missing {v.name} is replaced by {text_of(v.filler)}{mark}.")
+        return lines
 
 
 def _products(numbers: list[Array]) -> Iterable[Array | None]:
