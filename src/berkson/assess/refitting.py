@@ -15,12 +15,12 @@ from berkson.engine.families import Cumulative
 from berkson.engine.solvers.batch import SharedDesign, solve_batch
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.maximum import Maximum
+from berkson.model.bounds import SeparatedWithinBounds
 from berkson.model.estimation import Estimate, estimate
 from berkson.model.imputation.multiple import estimate_resample
 from berkson.model.linear import linear_scores
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
-from berkson.model.penalised_fit import SeparatedWithinBounds
 from berkson.model.settings import Settings
 from berkson.model.training import is_infinite
 from berkson.tables.sample import Sample

@@ -18,22 +18,16 @@ from berkson.engine.folds import (
     train_on_every_class,
     with_common_classes,
 )
-from berkson.engine.penalty import SlopePenalty
 from berkson.engine.recipe import PenaltyRecipe, check_columnwise
 from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.choice import solve
 from berkson.engine.threads import thread_budget
 from berkson.errors import ConvergenceError, InputError
-from berkson.inference.maximum import find_maximum
+from berkson.model.bounds import bounds_notice
 from berkson.model.penalised import FOLDS, Penalty, PenaltyRecord
-from berkson.tables.wording import listing
 
 # Coefficients err by about the root of the gap. This makes them agree wherever the rows live.
 _TOLERANCE = 1e-15
-
-
-class SeparatedWithinBounds(InputError):
-    """The bounds leave open a direction in which the likelihood rises for ever."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +67,7 @@ def fit_penalised(
             record, notices = PenaltyRecord(penalty, penalty.strength), ()
         solution = solve(data, recipe.unit(data) * record.strength, tol=_TOLERANCE)
     if not record.strength:
-        return _within_bounds(data, recipe.unit(data), solution, record, columns)
+        return PenalisedFit(solution, record, (bounds_notice(data, recipe, solution, columns),))
     if solution.status is Status.SEPARATED:
         raise InputError(
             "The columns with a penalty factor of 0 separate the outcome, so they have no finite "
@@ -85,38 +79,6 @@ def fit_penalised(
             f"({solution.status}). Use a stronger penalty."
         )
     return PenalisedFit(solution, record, notices)
-
-
-def _within_bounds(
-    data: Dataset,
-    bounds: SlopePenalty,
-    solution: Solution,
-    record: PenaltyRecord,
-    columns: Sequence[str],
-) -> PenalisedFit:
-    slopes = solution.coef[0, 1 : 1 + len(columns)]
-    if solution.status is Status.SEPARATED:
-        cone = find_maximum(data, "ml").separation
-        free = np.ones(len(columns)) if cone is None else cone.signs[0, 1 : 1 + len(columns)]
-        ends = np.where(slopes > 0, _or(bounds.upper, np.inf), _or(bounds.lower, -np.inf))
-        blamed = [columns[j] for j in np.flatnonzero((free != 0) & np.isinf(ends) & (slopes != 0))]
-        raise SeparatedWithinBounds(
-            f"The data are separated within the bounds. {listing(blamed or columns)} can grow "
-            "without limit, so there is no finite estimate. Bound that side too, drop the term or "
-            "merge levels, or add a ridge penalty."
-        )
-    if solution.status is not Status.CONVERGED:
-        raise ConvergenceError(
-            f"The bounded fit ended short of its optimum ({solution.status}). Add a ridge penalty."
-        )
-    held = (slopes == _or(bounds.lower, -np.inf)) | (slopes == _or(bounds.upper, np.inf))
-    names = [columns[j] for j in np.flatnonzero(held)]
-    notice = f"Held at a bound: {listing(names)}." if names else "No coefficient is at its bound."
-    return PenalisedFit(solution, record, (notice,))
-
-
-def _or(bound: float | Array | None, default: float) -> float | Array:
-    return default if bound is None else bound
 
 
 def _tune(
