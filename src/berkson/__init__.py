@@ -25,6 +25,7 @@ _HOMES = {
     "logistic_path": "estimators.path",
     "open_source": "tables.opening",
     "pool": "model.imputation.pooling",
+    "population_stability": "assess.population_stability",
     "report": "report_page.page",
     "table": "manuscript.effects",
     "validate": "assess.validation",
@@ -51,6 +52,7 @@ __all__ = [
     "open_source",
     "plot",
     "pool",
+    "population_stability",
     "report",
     "table",
     "validate",
@@ -59,6 +61,7 @@ __all__ = [
 if TYPE_CHECKING:
     from berkson import plot
     from berkson.assess.evaluation import evaluate
+    from berkson.assess.population_stability import population_stability
     from berkson.assess.risks import evaluate_risks
     from berkson.assess.validation import validate
     from berkson.estimators.descent import GradientDescentClassifier

@@ -28,9 +28,8 @@ def test_a_perfect_ranking_of_a_few_rows_is_not_certain(pima):
 def test_new_data_match_r(pima):
     model, new, expected = pima
     result = berkson.evaluate(model, new)
-    for metric, value in (
-        result.table["estimate"].drop(["average_precision", "observed_expected", "ici"]).items()
-    ):
+    elsewhere = ["average_precision", "gini", "ks", "observed_expected", "ici"]
+    for metric, value in result.table["estimate"].drop(elsewhere).items():
         assert value == pytest.approx(expected[metric], rel=1e-8)
     np.testing.assert_allclose(
         result.table.loc["auc", ["lower", "upper"]], expected["auc_ci"], 1e-8

@@ -14,10 +14,13 @@ from berkson.assess.comparison import Comparison
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.groups import kind_name
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
+from berkson.assess.population_stability import stability_blocks
+from berkson.assess.ranking import kolmogorov_smirnov
 from berkson.assess.scorer import Scorer
 from berkson.assess.streamed import score_stream
 from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
+from berkson.errors import InputError
 from berkson.model.down_sampling import rate_of_rows
 from berkson.model.grouped import columns_to_score
 from berkson.model.model import Model
@@ -30,6 +33,8 @@ from berkson.tables.rows import require_rows
 
 FEWEST_EVENTS = 100  # the usual floor for an external validation
 _FURTHER_METRICS = {
+    "gini": "Gini",
+    "ks": "Kolmogorov-Smirnov (KS)",
     "observed_expected": "Observed / expected",
     "ici": "Integrated calibration index",
 }
@@ -53,6 +58,7 @@ def evaluate(  # type: ignore[misc]
     costs: tuple[float, float] | None = None,
     by: str | Sequence[str] | None = None,
     groups: str | None = None,
+    reference: Any = None,
     memory: int | str | None = None,
     negative_rate: float | None = None,
 ) -> Evaluation | Comparison:
@@ -63,7 +69,8 @@ def evaluate(  # type: ignore[misc]
     need more than `memory` are streamed, as in `fit`. A mixed model takes `groups` as `predict`
     does, and a conditional model is judged within sets. A dict of models by name is compared with
     its first, on the rows that all of them score. `negative_rate` is the share of non-events that
-    `data` keep, if they were down-sampled.
+    `data` keep, if they were down-sampled. One model also gets the indexes of
+    `population_stability`, against its training population or the table `reference`.
     """
     models = comparison.named(model) if isinstance(model, Mapping) else {"": model}
     thresholds = chosen_thresholds(threshold, costs)
@@ -75,11 +82,16 @@ def evaluate(  # type: ignore[misc]
     source = placed(with_memory(data, memory), 1 + len(read) + len(names))
     any_groups = any(each.groups for each in models.values())
     asked = {name: groups if m.groups or not any_groups else None for name, m in models.items()}
+    if reference is not None and isinstance(model, Mapping):
+        raise InputError("reference is for the population stability of one model. Leave it out.")
     with in_use(source):
         scored = {name: _score(each, source, names, asked[name]) for name, each in models.items()}
-    scored = _in_population(scored, models, negative_rate)
+        scored, rate = _in_population(scored, models, negative_rate)
+        if not isinstance(model, Mapping):
+            stability, _ = stability_blocks(model, source, reference, rate)
     if not isinstance(model, Mapping):
-        return evaluate_scored(scored[""], model, thresholds, groups)
+        result = evaluate_scored(scored[""], model, thresholds, groups)
+        return replace(result, blocks=[*result.blocks, *stability])
     results = {
         name: evaluate_scored(each, models[name], thresholds, asked[name])
         for name, each in comparison.on_shared_rows(scored).items()
@@ -107,6 +119,9 @@ def evaluate_scored(
             estimates["observed_expected"], errors["observed_expected"] = observed_over_expected(
                 predictions
             )
+            estimates["gini"] = Estimate(*(2 * point - 1 for point in estimates["auc"]))
+            errors["gini"] = 2 * errors["auc"]
+            estimates["ks"] = Estimate(kolmogorov_smirnov(predictions), np.nan, np.nan)
             estimates["ici"] = Estimate(integrated_calibration_index(predictions), np.nan, np.nan)
     notices = [
         *_data_worries(scored, is_training_data),
@@ -150,22 +165,22 @@ def _score(model: Model, source: Source, by: list[str], groups: str | None) -> S
 
 def _in_population(
     scored: dict[str, Scored], models: Mapping[str, Model], given: float | None
-) -> dict[str, Scored]:
-    """With down-sampled non-events weighted up, alike for every model."""
+) -> tuple[dict[str, Scored], float | None]:
+    """With down-sampled non-events weighted up, alike for every model; and their rate."""
     rate = None
     for name, (predictions, _, marks, *_) in scored.items():
         model, cases = models[name], predictions.cases
         rows = predictions.scores[0], cases.labels, cases.mass
         rate = rate or rate_of_rows(model.settings, model.recipe, given, marks, *rows)
     if rate is None:
-        return scored
+        return scored, None
     return {
         name: each._replace(
             predictions=replace(each.predictions, cases=each.predictions.cases.in_population(rate)),
             notices=[*each.notices, advice.weighted_up(rate)],
         )
         for name, each in scored.items()
-    }
+    }, rate
 
 
 def _scope(model: Model, predictions: Predictions, groups: str | None) -> list[str]:

@@ -188,6 +188,12 @@ def auc_influence(predictions: Predictions) -> Array:
     return influence
 
 
+def kolmogorov_smirnov(predictions: Predictions) -> float:
+    """The widest gap between the distributions of the events' scores and the others'."""
+    found, false = operating_points(predictions)
+    return float(np.abs(ratio(found, found[-1]) - ratio(false, false[-1])).max())
+
+
 def operating_points(predictions: Predictions) -> tuple[Array, Array]:
     """The mass of events, and of non-events, that is flagged as the threshold falls from 1 to 0."""
     ranking = Ranking(predictions.scores, predictions.cases.labels)

@@ -52,7 +52,7 @@ class Stability:
         rows = [
             (Labelled("mean", f"Mean change in {what}"), cases.mean(moves)),
             (
-                Labelled("worst_twentieth", "For the least stable twentieth, at least"),
+                Labelled("worst_twentieth", "Change that one row in twenty exceeds"),
                 float(cases.quantiles(moves, [0.95])[0]),
             ),
         ]

@@ -24,6 +24,7 @@ EXAMPLES = [
     "berkson evaluate model.json new.csv",
     "berkson evaluate model.json new.csv --threshold 0.1,0.2 --by sex",
     "berkson evaluate model.json new.csv --against old.json",
+    "berkson evaluate model.json applications.csv --no-outcome",
     "berkson evaluate model.json new.csv --costs 1,9 --report external.html",
 ]
 
@@ -55,6 +56,12 @@ def evaluate(
         list[Path] | None, option("MODEL", "Compare with this model on the same rows; repeatable.")
     ] = None,
     negative_rate: NegativeRate = None,
+    reference: Annotated[
+        str | None, option("DATA", "Measure stability against these rows, not the training ones.")
+    ] = None,
+    no_outcome: Annotated[
+        bool, option(None, "Give only the population's stability, bin by bin.", "--no-outcome")
+    ] = False,
     report: Report = None,
     as_json: Json = False,
     memory: Memory = None,
@@ -63,7 +70,7 @@ def evaluate(
 ) -> None:
     """Measure a saved model's performance on new data.
 
-    DATA must hold the outcome as well as the predictors.
+    DATA must hold the outcome as well as the predictors, unless --no-outcome is given.
     """
     import berkson
     from berkson.output import check_extension, check_outputs
@@ -72,11 +79,15 @@ def evaluate(
 
     if against and report:
         raise InputError("A report is on one model. Leave out either --against or --report.")
-    check_outputs([report], [model, *data.paths])
+    earlier = None if reference is None else berkson.open_source(reference, data.options)
+    check_outputs([report], [model, *data.paths, *(earlier.paths if earlier else ())])
     check_extension(report, "a report")
     options = assessment_options(data, threshold, costs, by)
     options |= {"groups": groups} if groups else {}
     options |= {} if negative_rate is None else {"negative_rate": negative_rate}
+    if no_outcome and (options or against or report):
+        raise InputError("--no-outcome gives only stability. Leave out the options that need one.")
+    options |= {"reference": earlier} if earlier else {}
     fitted = berkson.load(model)
     models = {str(path): berkson.load(path) for path in against or ()} | {str(model): fitted}
     n_columns = len({name for each in models.values() for name in each.recipe.scoring_kinds()}) + 1
@@ -85,7 +96,9 @@ def evaluate(
     place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
     with working("Evaluating"), place as rows:
         result: Document
-        if report:
+        if no_outcome:
+            result = berkson.population_stability(fitted, rows, earlier)
+        elif report:
             command = shown_command(context.params)
             result = berkson.report(fitted, rows, report, external=True, command=command, **options)
         else:

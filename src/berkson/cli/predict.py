@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 EXAMPLES = [
     "berkson predict model.json new.csv --keep id -o scored.csv",
     "berkson predict model.json new.xlsx --threshold 0.2 --interval",
+    "berkson predict model.json new.csv --keep id --explain 3",
     "berkson predict ordinal.json new.csv --above 5000 --interval",
     "cat new.csv | berkson predict model.json - | head",
 ]
@@ -48,6 +49,9 @@ def predict(
         Literal["average", "typical"] | None,
         option(None, "Of a mixed model: the risk averaged over groups, or with an effect of 0."),
     ] = None,
+    explain: Annotated[
+        int | None, option("N", "Add the N variables that raise each row's risk most.")
+    ] = None,
     level: Level = 0.95,
     as_json: Json = False,
 ) -> None:
@@ -78,9 +82,8 @@ def predict(
     cut = 0.5 if threshold is None else threshold
     is_share = statistic and statistic.replace(".", "", 1).isdecimal()
     question = Question(above, float(statistic) if statistic and is_share else statistic, groups)
-    tables = _scored(
-        fitted, data, split_names(keep, data), cut, level if interval else None, question
-    )
+    kept = split_names(keep, data)
+    tables = _scored(fitted, data, kept, cut, level if interval else None, question, explain)
     if output or not sys.stdout.isatty():  # rows on the screen are their own progress
         tables = iter(track(tables, "Scoring"))
     head = {"positive": fitted.positive} | ({} if above is None else {"above": above})
@@ -96,16 +99,23 @@ def _scored(
     threshold: float,
     level: float | None,
     question: "Question",
+    top: int | None,
 ) -> Iterator[Any]:
-    import pyarrow as pa
-
+    from berkson.cli.writers import with_kept
     from berkson.model.scoring import scored_chunks
 
+    quoted = []
+    if top is not None:
+        from berkson.model import explanation
+
+        explanation.check(model, top)
+        quoted = explanation.cells_needed(model, data, question)
     n_rows = n_unscored = n_filled = 0
-    for chunk, scores in scored_chunks(model, data, level, question, keep):
+    for chunk, scores in scored_chunks(model, data, level, question, [*keep, *quoted]):
         columns = _columns(model, scores, threshold, question)
-        if clash := columns.keys() & keep:
-            raise InputError(f"Cannot keep {clash.pop()!r}: the output has a column of that name.")
+        if top is not None:
+            columns |= explanation.top_reasons(model, chunk, scores, top)
+        table = with_kept({name: chunk.kept[name] for name in keep}, columns)
         if not n_rows and model.positive is not None:
             notify(f"The event is {model.outcome.label} = {model.positive}.")
         if not n_rows and model.recipe.is_conditional and not question:
@@ -118,7 +128,7 @@ def _scored(
         n_rows += chunk.n_rows
         n_unscored += len(unscored)
         n_filled += len(columns["reason"].drop_null()) - len(unscored)
-        yield pa.table(chunk.kept | columns)
+        yield table
     if n_unscored:
         notify(f"No probability for {n_unscored:,} of {n_rows:,} rows, starting with {example}.")
     if n_filled:

@@ -35,6 +35,12 @@ def check_format(path: Path | None, as_json: bool) -> None:
         check_extension(path, "predictions", _DELIMITED + _PARQUET)
 
 
+def with_kept(kept: dict[str, Any], columns: dict[str, Any]) -> Any:
+    if clash := columns.keys() & kept:
+        raise InputError(f"Cannot keep {min(clash)!r}: the output has a column of that name.")
+    return pa.table(kept | columns)
+
+
 def write_tables(
     tables: Iterator[Any], path: Path | None, json_head: dict[str, Any] | None
 ) -> None:

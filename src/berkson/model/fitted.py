@@ -18,6 +18,7 @@ from berkson.inference.variance.protocol import Covariance
 from berkson.inference.variance.satterthwaite import Satterthwaite
 from berkson.model.group_results import GroupResults
 from berkson.model.penalised import PenaltyRecord
+from berkson.model.population import LazyPopulation
 from berkson.model.scale import Scale
 from berkson.model.settings import Settings
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, RowAccount
@@ -58,6 +59,7 @@ class Fitted(HasRecipe):
     groups: GroupResults | None = None  # if the recipe has a grouping
     pooling: Pooling | None = None  # if it combines fits to several imputed tables
     derivation: tuple[str, ...] = ()  # where the coefficients came from, if not from one fit
+    population: LazyPopulation | None = None  # what new data's stability is measured against
 
     @property
     def formula(self) -> str:

@@ -30,6 +30,7 @@ from berkson.model.grouped import fit_grouped, refuse_unsupported, tiny_levels
 from berkson.model.imputation.multiple import fit_multiple, require_imputable
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
+from berkson.model.population_bins import with_population
 from berkson.model.settings import (
     Settings,
     chosen_cluster,
@@ -161,7 +162,7 @@ def fit(
             raise
     if method != "firth" and (model.separation is not None or wording.PLATEAU in model.notices):
         warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
-    return model
+    return with_population(model, sample.row_sample)
 
 
 def _sample(

@@ -53,6 +53,41 @@ class Model(Fitted):
         """
         return scoring.predict(self, data, interval, reasons, Question(above, statistic, groups))
 
+    def explain(
+        self, data: Any, top: int | None = None, *, groups: str | None = None
+    ) -> "pd.DataFrame":
+        """Each variable's share of each row's log odds. With the column "baseline", they add up.
+
+        The baseline is the typical row, with each number at its training median and each factor
+        at its commonest level. An interaction is shared by Shapley's rule. An offset and each
+        grouping factor have columns too, and `groups` is as in `predict`.
+
+        `top=3` gives instead the three that raise the risk most, in columns reason_1, value_1,
+        share_1 and so on. They are blank where fewer raise it.
+        """
+        from berkson.model import explanation
+
+        return explanation.explain(self, data, top, groups)
+
+    def scorecard(
+        self,
+        points: float = 600,
+        odds: float = 50,
+        doubling: float = 20,
+        *,
+        whole: bool = False,
+        data: Any = None,
+    ) -> "pd.DataFrame":
+        """Columns variable, level and points. A score is the base plus one row of each variable.
+
+        It is `points` at `odds` to 1 against the event, and `doubling` more each time they double.
+        `whole=True` rounds, and `attrs["rounding_error"]` is the most that this moves a score.
+        With `data`, the result is each row's points by variable, and their sum, "score".
+        """
+        from berkson.model.scorecard import Scorecard
+
+        return Scorecard(self, points, odds, doubling, whole).frame(data)
+
     def save(self, path: PathLike, group_effects: bool = True) -> None:
         """Write the model as JSON, which `berkson.load` reads.
 

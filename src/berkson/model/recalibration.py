@@ -14,10 +14,12 @@ from berkson.inference.maximum import find_maximum
 from berkson.model.down_sampling import rate_of_rows
 from berkson.model.fitted import Fitted
 from berkson.model.linear import linear_scores
+from berkson.model.population_bins import rows_of, with_population
 from berkson.model.scoring import undetermined_rows
 from berkson.model.statistics import statistics_of
 from berkson.model.training import require_finite, require_ungrouped
 from berkson.tables.learning.variables import relearn_variable
+from berkson.tables.opening import open_source
 from berkson.tables.recipe.fingerprint import fingerprint
 from berkson.tables.recipe.recipe import Recipe
 from berkson.tables.recipe.variables import gaps_in
@@ -51,7 +53,8 @@ def _rescaled(
             "A multinomial model has no single linear predictor to recalibrate or shrink. Fit "
             "again, with penalty='ridge' if it needs shrinking."
         )
-    sample = _with_rate(model, _usable_rows(model, data), rate)
+    source = open_source(data)
+    sample = _with_rate(model, _usable_rows(model, source), rate)
     slopes = np.where(model.is_slope, model.scoring_coef, 0.0)
     scores = linear_scores(sample.X, slopes[:, : model.n_columns])[0]
     offset = sample.offset
@@ -80,7 +83,7 @@ def _rescaled(
     origin = f"First fitted to {model.rows.n_used:,} rows (method: {model.method})."
     reversal = "The calibration slope is negative, so every effect is reversed. Check the event."
     statistics = statistics_of(sample, rows, found.loglik, found.estimates.size, found.iterations)
-    return Fitted(
+    updated = Fitted(
         settings=model.settings,
         recipe=_recipe(model, sample),
         rows=sample.account,
@@ -100,6 +103,7 @@ def _rescaled(
         refuses_blank_rows=model.refuses_blank_rows,
         derivation=(*(model.derivation or [origin]), step),
     )
+    return with_population(updated, rows_of(updated, source, sample.recipe.roles.negative_rate))
 
 
 def _with_rate(model: Fitted, sample: Sample, given: float | None) -> Sample:

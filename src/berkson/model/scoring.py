@@ -38,6 +38,7 @@ class Scores(NamedTuple):
     reasons: Array  # (rows,) text; empty where there is a score
     notes: Mapping[str, Array]  # something that was filled in, and a mask of its rows
     distribution: Distribution | None = None  # of an ordinal outcome
+    groups: GroupColumns | None = None  # the labels that were read
 
     def remarks(self) -> Array:
         """(rows,) text: the reason for a row with no score, and the notes on one that has one."""
@@ -124,7 +125,7 @@ def scored_chunks(
     for table, groups in chunks_with_groups(
         source, kinds, names, keep, whole or are_sets, are_sets
     ):
-        yield table, score_table(model, table, interval, question, groups)
+        yield table, score_table(model, table, interval, question, groups)._replace(groups=groups)
 
 
 def score_table(
@@ -137,6 +138,40 @@ def score_table(
     """Score a table that was read with the recipe's `scoring_kinds`."""
     level = None if interval is None else _interval_level(model, interval)
     question.check(model, table.n_rows, level is not None)
+    model, X, values, scores, offsets, texts, notes = linear_part(model, table)
+    with np.errstate(all="ignore"):  # unusable rows ride along as NaN
+        if model.groups is not None:
+            limits = scores if model.is_within_groups else _at_the_limit(model, X, scores, offsets)
+            found = grouped.score(model, X, limits[0], values, groups or {}, question, level)
+            for reason, rows in found.reasons.items():
+                texts[rows & (texts == "")] = reason
+            return Scores(
+                found.scores[None], found.risks, *found.limits, texts, notes | found.notes
+            )
+        if model.outcome.ordered:
+            distribution = Distribution(model, X, scores[0], offsets)
+            answer, lower, upper = (*distribution.answer(question, level), None, None)[:3]
+            assert answer is not None
+            return Scores(scores, answer, lower, upper, texts, notes, distribution)
+        limits = _at_the_limit(model, X, scores, offsets)
+        probability = _by_row(model.family.risks(limits))
+        lower, upper = (
+            (None, None) if level is None else map(_by_row, _limits(model, X, limits, level))
+        )
+    return Scores(scores, probability, lower, upper, texts, notes)
+
+
+class LinearPart(NamedTuple):
+    model: Fitted  # with a level for the unseen ones, if the table has any
+    X: Any
+    values: Values  # with gaps filled in
+    scores: Array  # (K, rows), with the offset and no groups' effects; NaN where there is none
+    offsets: Array | None
+    reasons: Array
+    notes: dict[str, Array]
+
+
+def linear_part(model: Fitted, table: Table) -> LinearPart:
     names = [name for name in unseen.averageable(model) if table[name].problems]
     if names:
         model = unseen.with_average_levels(model, unseen.averageable(model))
@@ -161,25 +196,7 @@ def score_table(
         if reasons:
             texts[list(reasons)] = list(reasons.values())
             scores[:, list(reasons)] = np.nan
-        if model.groups is not None:
-            limits = scores if model.is_within_groups else _at_the_limit(model, X, scores, offsets)
-            found = grouped.score(model, X, limits[0], values, groups or {}, question, level)
-            for reason, rows in found.reasons.items():
-                texts[rows & (texts == "")] = reason
-            return Scores(
-                found.scores[None], found.risks, *found.limits, texts, notes | found.notes
-            )
-        if model.outcome.ordered:
-            distribution = Distribution(model, X, scores[0], offsets)
-            answer, lower, upper = (*distribution.answer(question, level), None, None)[:3]
-            assert answer is not None
-            return Scores(scores, answer, lower, upper, texts, notes, distribution)
-        limits = _at_the_limit(model, X, scores, offsets)
-        probability = _by_row(model.family.risks(limits))
-        lower, upper = (
-            (None, None) if level is None else map(_by_row, _limits(model, X, limits, level))
-        )
-    return Scores(scores, probability, lower, upper, texts, notes)
+    return LinearPart(model, X, values, scores, offsets, texts, notes)
 
 
 def undetermined_rows(model: Fitted, X: Any, imputed: Mapping[str, Array]) -> dict[str, Array]:

@@ -10,8 +10,10 @@ from berkson.report_page.layout import Figure, Part, Picture, Section
 
 ALONE = (5.2, 3.5)
 _FURTHER_METRICS = (
-    " Observed over expected events should be near 1. The integrated calibration index is the mean "
-    "distance from a risk to the smoothed rate observed at that risk."
+    " Gini is twice the AUC, less 1. KS is the widest gap between the shares of events and of "
+    "non-events that a threshold flags. Observed over expected events should be near 1. The "
+    "integrated calibration index is the mean distance from a risk to the smoothed rate observed "
+    "at that risk."
 )
 
 
@@ -50,7 +52,7 @@ def sections(result: Assessment) -> list[Section]:
         _reading_guide(kind) + _FURTHER_METRICS * ("ici" in result.estimates),
         *tables("sites", "periods", "classes", "cuts"),
         *figures,
-        *tables("subgroups"),
+        *tables("subgroups", "population_stability"),
     ]
     decisions = tables("thresholds", "confusion")
     if is_binary:

@@ -62,7 +62,8 @@ def report(
     given: dict[str, Any] = options | {
         name: value for name, value in own_options.items() if value is not None
     }
-    code = reproduction.section(model, source.paths, command, given)
+    hidden = {"reference": ...} if "reference" in given else {}  # its repr would show rows
+    code = reproduction.section(model, source.paths, command, given | hidden)
     if exposure is not None:
         return _report_effect(model, source, path, code, **given)
     effects = effects_of(model)

@@ -25,6 +25,7 @@ from berkson.tables.learning.indicators import with_indicators
 from berkson.tables.learning.outcome import Choices, Order, learn_outcome
 from berkson.tables.learning.rare_levels import pooled_again
 from berkson.tables.learning.request import read_for_fit
+from berkson.tables.learning.row_sample import RowSample, row_sample
 from berkson.tables.learning.slips import check_size
 from berkson.tables.learning.variables import learn_variables
 from berkson.tables.opening import open_source
@@ -59,6 +60,7 @@ class Sample(HasRecipe):
     observed: Values  # the variables before imputation
     table_index: Any = None
     groups: tuple[Groups, ...] = ()  # for each of the recipe's group terms
+    row_sample: RowSample | None = None  # of the training table, with the rows left out
 
     @property
     def index(self) -> Any:
@@ -211,7 +213,7 @@ def training_pieces(
     check_names(design)
     encoded = pieces.apply(encode, design, outcome, True)
     grouping, notices = learn_grouping(formula, design), [*table.notices, *remarks, *notices]
-    return _assembled(encoded, design, outcome, roles, grouping, source, notices)
+    return _assembled(encoded, design, outcome, roles, grouping, source, notices, True)
 
 
 def new_sample(recipe: Recipe, data: Any) -> Sample:
@@ -284,12 +286,13 @@ def _assembled(
     grouping: Grouping | None,
     source: Source,
     notices: Sequence[str] = (),
+    is_training: bool = False,
 ) -> Pieces:
     totals = n_clusters = None
     if roles.weights is not None or roles.cluster is not None:
         totals = encoded.map_sum(Totals)
         n_clusters = None if totals.clusters is None else len(totals.clusters.result()[0])
-    samples = encoded.apply(_sample, design, outcome, grouping, totals, source.index)
+    samples = encoded.apply(_sample, design, outcome, grouping, totals, source.index, is_training)
     return Pieces(samples, design, outcome, n_clusters, notices)
 
 
@@ -300,6 +303,7 @@ def _sample(
     grouping: Grouping | None,
     totals: Totals | None,
     index: Any,
+    is_training: bool,
 ) -> Sample:
     chosen, X, y, observed = encoded.chosen, encoded.X, encoded.y, encoded.observed
     counts, weights, trials, offset = map(chosen.role, ("counts", "weights", "trials", "offset"))
@@ -334,6 +338,7 @@ def _sample(
         observed=observed,
         table_index=index,
         groups=tuple(groups[factor] for factor in factors),
+        row_sample=row_sample(chosen, design, outcome) if is_training else None,
     )
 
 

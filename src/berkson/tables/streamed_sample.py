@@ -11,6 +11,7 @@ from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.stored import StoredChunk, StoredDataset
 from berkson.engine.storage.sums import Several
 from berkson.tables.learning.outcome import Choices, Order
+from berkson.tables.learning.row_sample import RowSample
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
 from berkson.tables.sample import (
@@ -39,6 +40,7 @@ class StreamedSample(HasRecipe):
     clusters: str | None
     shards: Shards[StoredChunk]
     memory: int
+    row_sample: RowSample
 
     def dataset(self, family: Family) -> Dataset:
         return StoredDataset(self.shards, family, self.design.intercept, self.memory)
@@ -57,7 +59,8 @@ def stream_sample(
     choices = Choices(positive, baseline, ordered)
     pieces = training_pieces(formula, source, roles, choices, unpenalised)
     stored = pieces.samples.apply(_stored).kept()
-    marks, account, nobs, n_trials, fractional = stored.map_sum(lambda pair: Several(pair[1]))
+    sums = stored.map_sum(lambda pair: Several(pair[1]))
+    marks, rows, account, nobs, n_trials, fractional = sums
     recipe = Recipe(pieces.design, pieces.outcome, roles, marks)
     given = zip(_STORED, (roles.counts, roles.weights, roles.trials, roles.cluster), strict=True)
     counts, weights, trials, clusters = (column and name for name, column in given)
@@ -74,6 +77,7 @@ def stream_sample(
         clusters,
         stored.apply(lambda pair: pair[0]),
         source.memory,
+        rows,
     )
 
 
@@ -85,4 +89,4 @@ def _stored(sample: Sample) -> tuple[StoredChunk, tuple[object, ...]]:
     vectors = {name: getattr(sample, name) for name in _STORED if getattr(sample, name) is not None}
     chunk = StoredChunk(readable(sample.X), y, sample.case_weights, sample.offset, vectors)
     sizes = sample.account, sample.nobs, sample.n_trials, int(sample.has_fractional_counts)
-    return chunk, (sample.recipe.fingerprint, *sizes)
+    return chunk, (sample.recipe.fingerprint, sample.row_sample, *sizes)

@@ -21,6 +21,7 @@ from berkson.model.format.freedom import freedom_from_file, freedom_to_file
 from berkson.model.format.groups import groups_from_file, groups_to_file
 from berkson.model.format.layout import Layout
 from berkson.model.format.records import ModelFile, Root
+from berkson.model.population import LazyPopulation, Population
 from berkson.tables import limits
 from berkson.tables.recipe.checks import check_recipe
 from berkson.tables.recipe.recipe import Recipe
@@ -34,6 +35,7 @@ _CONVERTED = {
     "error_df",
     "satterthwaite",
     "groups",
+    "population",
 }
 _ROOTS = ("covariance_root", "covariance_null_root")
 COPIED = {f.name: f.type for f in fields(Fitted) if f.name not in {*_CONVERTED, *_ROOTS}}
@@ -77,6 +79,8 @@ def to_file(model: Fitted) -> ModelFile:
         content["satterthwaite"] = freedom_to_file(model.satterthwaite)
     if model.groups is not None:
         content["groups"] = groups_to_file(model.groups)
+    if model.population is not None:
+        content["population"] = model.population.get()
     stored: ModelFile = _recast(content, ModelFile)
     return stored
 
@@ -131,7 +135,21 @@ def from_file(stored: ModelFile) -> Fitted:
         covariance_root=_matrix(root),
         covariance_null_root=_matrix(null_root),
         groups=groups_from_file(stored, recipe),
+        population=_population(stored.population, recipe, len(estimates)),
     )
+
+
+def _population(stored: records.Population | None, recipe: Recipe, n_scores: int) -> Any:
+    if stored is None:
+        return None
+    every = [*stored.scores, *stored.predictors.values()]
+    if (
+        len(stored.scores) != n_scores
+        or stored.predictors.keys() != recipe.design.variables.keys()
+        or any(len(bins.shares) != len(bins.edges) + len(bins.levels) + 3 for bins in every)
+    ):
+        raise InputError("the population does not match the predictors")
+    return LazyPopulation(_recast(stored, Population))
 
 
 def _recast(value: object, kind: Any) -> Any:

@@ -248,6 +248,25 @@ class Satterthwaite(Stored, frozen=True):
     most: Annotated[float, msgspec.Meta(ge=1)]
 
 
+class Bins(Stored, frozen=True):
+    """A number's bins end at its edges, and a factor's are its commonest levels."""
+
+    shares: Annotated[
+        tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...],
+        _about("Of those bins, then of other values, of unseen or unusable ones, and of gaps."),
+    ]
+    edges: tuple[float, ...] = ()
+    levels: tuple[str, ...] = ()
+
+
+class Population(Stored, frozen=True):
+    """How the training table was distributed, for the population stability index."""
+
+    n_rows: Annotated[int, _about("That the shares rest on."), msgspec.Meta(ge=1)]
+    scores: Annotated[tuple[Bins, ...], _about("The linear predictor, or each class's risk.")]
+    predictors: dict[str, Bins]
+
+
 class ModelFile(Stored, frozen=True, kw_only=True):
     """A regression model for classes, fitted by Berkson."""
 
@@ -303,6 +322,7 @@ class ModelFile(Stored, frozen=True, kw_only=True):
     refuses_blank_rows: bool = False
     pooling: Pooling | None = None
     groups: Groups | None = None
+    population: Population | None = None
     derivation: Annotated[
         tuple[str, ...], _about("If the method is given: where the coefficients came from.")
     ] = ()

@@ -80,6 +80,7 @@ def combined(fits: Sequence[M]) -> M:
         covariance_root=root,
         pooling=pooling,
         profile=None,
+        population=None,  # each table's is of its own scores and imputed values
         statistics=replace(first.statistics, loglik=loglik, penalised_loglik=None),
         notices=tuple(dict.fromkeys([*first.notices, *_separated(fits)])),
     )
