@@ -15,13 +15,16 @@ from scipy.sparse import csr_array
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import Block
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
-from berkson.engine.matrix.joined import JoinedBlock
+from berkson.engine.matrix.joined import JoinedBlock, all_sparse_block
 
 _FEWEST_ROWS, _MOST_COLUMNS = 10_000, 2000  # beyond which mapping the results costs more
+_WIDE, _FEW_NUMBERS = 10_000, 16  # wider fits never form a Gram matrix
 
 
 def coded_block(X: CodedMatrix, shift: Array) -> Block:
     n_rows, n_features = X.shape
+    if n_features > _WIDE and len(X.numeric_columns) <= _FEW_NUMBERS:
+        return all_sparse_block(X, shift)
     if n_rows < _FEWEST_ROWS or n_features > _MOST_COLUMNS:
         return JoinedBlock.from_codes(X, shift)
     # The cells' own Gram matrix must stay small beside the rows.

@@ -1,14 +1,34 @@
 """Numeric columns beside category codes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import ArrayBlock, Block, Cost
-from berkson.engine.matrix.coded import CodedMatrix
+from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 from berkson.engine.matrix.sparse import SparseBlock
 from berkson.engine.tiers import JOINED
+
+
+def sparse_block(terms: Sequence[CodedTerm], shape: tuple[int, int]) -> SparseBlock:
+    """Every term takes one entry in every row: an explicit zero where it fills no column."""
+    indices = np.empty((shape[0], len(terms)), np.int32)
+    plain = all(term.values is None for term in terms)
+    data = np.empty(indices.shape, np.uint8 if plain else np.float64)
+    for slot, term in enumerate(terms):
+        indices[:, slot] = np.maximum(term.codes, 0).astype(np.int32) + term.first_column
+        data[:, slot] = (term.codes >= 0) * (1 if term.values is None else term.values)
+    indptr = np.arange(shape[0] + 1, dtype=np.int32) * np.int32(len(terms))
+    return SparseBlock(data.ravel(), indices.ravel(), indptr, shape[1])
+
+
+def all_sparse_block(X: CodedMatrix, shift: Array) -> SparseBlock:
+    """With the numbers among the entries, which suits conjugate gradients' fused products."""
+    everywhere = np.zeros(X.shape[0], np.int32)
+    numbers = zip(X.numeric_columns.tolist(), X.numeric.T, strict=True)
+    terms = [*X.terms, *(CodedTerm(j, 1, everywhere, x - shift[j]) for j, x in numbers)]
+    return sparse_block(sorted(terms, key=lambda term: term.first_column), X.shape)
 
 
 class JoinedBlock(Block):
@@ -27,16 +47,7 @@ class JoinedBlock(Block):
 
     @classmethod
     def from_codes(cls, X: CodedMatrix, shift: Array) -> "JoinedBlock":
-        n_rows, n_features = X.shape
-        indices = np.empty((n_rows, len(X.terms)), np.int32)
-        plain = all(term.values is None for term in X.terms)
-        data = np.empty(indices.shape, np.uint8 if plain else np.float64)
-        # Every term takes one entry in every row: an explicit zero where it fills no column.
-        for slot, term in enumerate(X.terms):
-            indices[:, slot] = np.maximum(term.codes, 0).astype(np.int32) + term.first_column
-            data[:, slot] = (term.codes >= 0) * (1 if term.values is None else term.values)
-        indptr = np.arange(n_rows + 1, dtype=np.int32) * np.int32(len(X.terms))
-        sparse = SparseBlock(data.ravel(), indices.ravel(), indptr, n_features)
+        sparse = sparse_block(X.terms, X.shape)
         numeric = np.subtract(X.numeric.T, shift[X.numeric_columns, None], order="C")
         return cls(sparse, numeric, np.asarray(X.numeric_columns, np.intp) + 1)
 
@@ -88,6 +99,12 @@ class JoinedBlock(Block):
         result = self._sparse.column_squares(weights)
         result[:, self._positions] = ArrayBlock(self._numeric.T).column_squares(weights)
         return result
+
+    def margins(self, weights: Array) -> tuple[Array, Array]:
+        sums, squares = self._sparse.margins(weights)
+        numeric = ArrayBlock(self._numeric.T).margins(weights)
+        sums[:, self._positions], squares[:, self._positions] = numeric
+        return sums, squares
 
     def quadratic_forms(self, matrix: Array) -> Array:
         across = matrix[self._positions] + matrix[:, self._positions].T

@@ -142,11 +142,12 @@ def recombined(
     return sparse.hstack([X, new], format="csr")[:, order]
 
 
-def _spans(n_rows: int, n_entries: int) -> list[slice]:
+def _spans(n_rows: int, n_entries: int, n_features: int = 0) -> list[slice]:
     """Even runs of rows, the same number for each thread."""
     with thread_budget() as threads:
         threads = max(1, min(threads, n_entries // 50_000, n_rows // 128))
-    rounds = max(1, -(-n_rows // (threads * BLOCK_ROWS)))
+    # Each block makes results as long as a row, which only as many rows repay.
+    rounds = max(1, -(-n_rows // (threads * max(BLOCK_ROWS, 2 * n_features))))
     return even_runs(n_rows, threads * rounds)
 
 
@@ -320,6 +321,6 @@ def _coded(X: CodedMatrix, shift: Array | None) -> Layout:
     numeric_shift = np.zeros(n_features)
     wanted = own_shift(X) if shift is None else shift
     numeric_shift[X.numeric_columns] = wanted[X.numeric_columns]
-    spans = _spans(n_rows, X.numeric.size + n_rows * len(X.terms))
+    spans = _spans(n_rows, X.numeric.size + n_rows * len(X.terms), n_features)
     blocks: list[Block] = parallel_map(lambda s: coded_block(X[s], numeric_shift), spans)
     return Layout(blocks, spans, numeric_shift)

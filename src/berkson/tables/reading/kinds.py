@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +101,7 @@ def judge(
     elif use.categorical:
         verdict = _factor(counts, conventions, use)
     else:
-        verdict = _beyond_use(counts, conventions, use) or _judge_texts(counts, conventions, use)
+        verdict = _from_sample(counts, conventions, use) or _judge_texts(counts, conventions, use)
     if verdict.digest is not None:
         verdict.digest.kind, verdict.digest.is_complete = verdict.kind, tally.is_complete
     return verdict
@@ -118,19 +119,23 @@ def _unlisted(
     return Verdict(kind, conventions, digest=digest)
 
 
-def _beyond_use(counts: Counts, conventions: Conventions, use: Use) -> Verdict | None:
-    """Identifiers, free text or times, judged from a sample. Their levels are never tidied."""
+def _from_sample(counts: Counts, conventions: Conventions, use: Use) -> Verdict | None:
+    """Identifiers, free text or times, by a sample. Those that rarely repeat are never tidied."""
     if len(counts) <= _MANY_TEXTS:
         return None
     markers = conventions.markers
-    levels = tuple(text for text in counts if text not in markers)
-    n_present = sum(map(counts.__getitem__, levels))
-    if not (rarely_repeat(len(levels), n_present) or holds_dates(levels)):
+    levels = Levels(filterfalse(markers.__contains__, counts))
+    n_present = sum(counts.values()) - sum(counts.get(text, 0) for text in markers)
+    is_beyond_use = rarely_repeat(len(levels), n_present) or holds_dates(levels)
+    if not (is_beyond_use or (len(levels) > 10 * _MANY_TEXTS and are_labels(levels))):
         return None
     sample = dict.fromkeys(levels[:: len(levels) // 200 + 1], 1)
-    if _judge_texts(sample, conventions, use).digest is None:
+    if (judged := _judge_texts(sample, conventions, use)).digest is None:
         return None
-    return _unlisted(Kind(Levels(levels)), conventions, n_present, {})
+    if is_beyond_use:
+        return _unlisted(Kind(levels), conventions, n_present, {})
+    remarks = judged.remarks if "".join(sample).isdigit() else ()  # on leading zeros
+    return _factor(counts, conventions, use).remarking(*remarks)
 
 
 def _judge_texts(counts: Counts, conventions: Conventions, use: Use) -> Verdict:
