@@ -1,6 +1,8 @@
 """Coefficients by the method that the settings choose, with no errors or intervals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, PerRow
@@ -43,6 +45,7 @@ def estimate(
     """
     if data is None:
         _check_size(sample)
+        sample = _in_level_order(sample)
         data, groups = sample.dataset(settings.family(sample.outcome)), sample.clusters
     if settings.penalty is None:
         maximum = find_maximum(data, settings.method, sample.outcome.baseline, start)
@@ -60,6 +63,19 @@ def estimate(
     )
     record, solution = fitted.record, fitted.solution
     return Estimate(record.name, solution.coef, data, solution, record, fitted.notices)
+
+
+def _in_level_order(sample: Sample | StreamedSample) -> Sample | StreamedSample:
+    """A wide fit's rows sorted by its widest term, whose coefficients then stay in the cache."""
+    if not isinstance(sample, Sample) or not sample.design.is_wide or sample.trials is not None:
+        return sample
+    if not (terms := sample.X.terms):
+        return sample
+    codes = max(terms, key=lambda term: term.n_columns).codes.astype(np.int64)
+    order = np.sort(codes << 32 | np.arange(len(codes))) & (2**32 - 1)  # a quicker, stable argsort
+    names = "X", "y", "counts", "weights", "offset", "clusters"
+    vectors = {name: own[order] for name in names if (own := getattr(sample, name)) is not None}
+    return replace(sample, **vectors)
 
 
 def _check_size(sample: Sample | StreamedSample) -> None:
