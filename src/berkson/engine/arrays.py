@@ -40,7 +40,8 @@ def namespace(array: Any) -> Any:
 
 def runs(n_rows: int, longest: int) -> list[slice]:
     """`n_rows` cut into even runs of at most `longest`."""
-    return even_runs(n_rows, max(1, -(-n_rows // max(1, longest))))
+    longest = max(1, longest)
+    return [slice(0, n_rows)] if n_rows <= longest else even_runs(n_rows, -(-n_rows // longest))
 
 
 def even_runs(n_rows: int, count: int) -> list[slice]:

@@ -15,7 +15,7 @@ class Cholesky:
         potrf = lapack.spotrf if single else lapack.dpotrf
         self._potrs = lapack.spotrs if single else lapack.dpotrs
         self._trsv = blas.strsv if single else blas.dtrsv
-        self.factor, failed = potrf(matrix.T, lower=True, clean=False)
+        self.factor, failed = potrf(matrix.T, True, False)  # lower, and not cleaned
         self.damped = bool(failed)
         damping = 1e-14
         while failed and damping < 1e3:
@@ -29,7 +29,7 @@ class Cholesky:
     def least_pivot(self) -> float:
         """The smallest share of any column that the columns before it leave unexplained."""
         pivots = self.factor.diagonal() ** 2 / self._diagonal
-        return 0.0 if self.damped else float(pivots.min(initial=1.0))
+        return 0.0 if self.damped else float(np.minimum.reduce(pivots, initial=1.0))
 
     def solve(self, vector: Array) -> Array:
         solution: Array

@@ -1,6 +1,6 @@
 """Penalties and bounds on the slopes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class SlopePenalty:
     upper: float | Array | None = None
 
     def __mul__(self, strength: float) -> "SlopePenalty":
-        return replace(self, l1=self.l1 * strength, l2=self.l2 * strength)
+        return SlopePenalty(self.l1 * strength, self.l2 * strength, self.lower, self.upper)
 
     @property
     def is_smooth(self) -> bool:

@@ -14,7 +14,7 @@ class Status(StrEnum):
     STALLED = "stalled"  # no step lowers the objective, although it is not at its optimum
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Solution:
     coef: Array  # (K, 1 + columns), in the columns' own units
     centred: Array  # the same, for the dataset's shifted columns

@@ -11,11 +11,14 @@ import numpy as np
 
 from berkson.engine.arrays import Array, runs
 from berkson.engine.families import Curvature
+from berkson.engine.families.binary import logit_terms
+from berkson.engine.threads import has_small_products
 
 ALL_ROWS = slice(None)
 
 _SMALL_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS does not repack
 _NARROW = 34  # columns, up to which small products are faster than the routine for one triangle
+_FEW_ROWS = 2000  # up to which a pass is mostly Python's overhead
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +86,7 @@ class Block(ABC):
     def binary_pass(
         self, coef: Array, y: Array, weights: Array | None, offset: Array | None
     ) -> tuple[Array, float, Array] | None:
-        """Scores, loss and gradient from one fused loop, if this kind of block has one."""
+        """Scores, loss and gradient in one step, if this kind of block has a quicker way."""
         return None
 
     def tiles(self, n_scores: int = 1) -> Iterable[tuple[slice, "Block"]]:
@@ -139,20 +142,33 @@ class ArrayBlock(Block):
         result: Array = np.dot(values, self.array)
         return result
 
+    def binary_pass(
+        self, coef: Array, y: Array, weights: Array | None, offset: Array | None
+    ) -> tuple[Array, float, Array] | None:
+        if self.n_rows > _FEW_ROWS:
+            return None
+        scores = self.array.dot(coef[0])
+        if offset is not None:
+            scores += offset
+        losses, residuals = logit_terms(scores, y, np)
+        if weights is not None:
+            losses, residuals = losses * weights, residuals * weights
+        return scores[None], float(np.add.reduce(losses)), residuals.dot(self.array)[None]
+
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         chosen = self.array if rows is None else self.array.T.take(rows, axis=1).T
-        if self.n_columns <= _NARROW:
+        is_narrow = self.n_columns <= _NARROW
+        if is_narrow and has_small_products():
             scaled = chosen.T * weights
             parts = runs(len(weights), _SMALL_PRODUCT // self.n_columns**2)
             gram: Array = total([scaled[:, part] @ chosen[part] for part in parts])
             return gram
-        roots = np.sqrt(weights)[:, None]
-        if float32:
-            scaled = chosen.astype(np.float32)
-            scaled *= roots.astype(np.float32)
+        if float32 and not is_narrow:
+            scaled = chosen.T.astype(np.float32)
+            scaled *= np.sqrt(weights).astype(np.float32)
         else:
-            scaled = chosen * roots
-        return np.asarray(np.dot(scaled.T, scaled), np.float64)
+            scaled = chosen.T * np.sqrt(weights)
+        return np.asarray(scaled.dot(scaled.T), np.float64)
 
     def grams(self, weights: Array) -> Array:
         """A Gram matrix for each row of `weights`, all from one product."""

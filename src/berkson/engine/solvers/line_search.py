@@ -13,7 +13,7 @@ from berkson.engine.objective import Objective, Point, inner
 ROUNDING = 1e-13  # relative changes in the objective below this are noise
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Step:
     direction: Array
     decrease: float  # what the quadratic model promises for it

@@ -75,7 +75,7 @@ def _pass(chunk: Chunk, coef: Array, before: Array, vanishing: float = 0.0) -> S
     return Several([float(loss.sum()), gradient, hessian, [float(moves.max())]])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _OrderedStep(Step):
     """A step that bends so as to keep the thresholds in order, however many there are."""
 
