@@ -1,7 +1,8 @@
 """Maxima and profiles of a `Likelihood`, by BFGS on many small problems at once."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ MAX_STEPS = 1000
 MAX_SECANT_STEPS = 30  # by then a search that may use Hessians would have been cheaper
 NO_CHANCE = 800.0  # a fall in the log-likelihood whose p-value is 0 in float64
 WORTH_THREADS = 2e8  # multiplications in one step of all the searches; below, the GIL rules
+
+_dot = np.vecdot
 
 
 class HigherPeak(Exception):
@@ -47,15 +50,19 @@ class _Searches:
         for name in ("theta", "value", "gradient", "inverse", "length", "number"):
             setattr(self, name, getattr(self, name).take(going, axis=0))
 
-    def advance(self, step: Array, tilt: Array | float = 0.0) -> tuple[Points, Array]:
-        """Try each step, judged by the value less `tilt` times its length. Marks those taken."""
+    def advance(
+        self, step: Array, tilt: Array | float = 0.0, renew: Array | bool = False
+    ) -> Points:
+        """Try each step, judged by the value less `tilt` times its length.
+
+        The searches marked `renew` take the information's inverse, if it comes free, over BFGS's.
+        """
         stop_if_cancelled()
         length = self.length
         trial = self._at(self.theta + length[:, None] * step)
         slope = _dot(self.gradient, step) - tilt
         rise = trial.value - self.value - tilt * length
-        # A rise too small to tell from the value's rounding error is measured by the slopes.
-        unmeasurable = np.abs(rise) + length * slope < 1e-6 + 1e-13 * np.abs(self.value)
+        unmeasurable = _is_unmeasurable(rise, length * slope, self.value)
         if np.count_nonzero(unmeasurable):
             slope_after = _dot(trial.gradient, step) - tilt
             rise = np.where(unmeasurable, length * (slope + slope_after) / 2, rise)
@@ -68,9 +75,16 @@ class _Searches:
             theta = np.where(taken[:, None], theta, self.theta)
             gradient = np.where(taken[:, None], gradient, self.gradient)
             value = np.where(taken, value, self.value)
-        _update(self.inverse, theta - self.theta, self.gradient - gradient)
+        n_renewed = 0 if trial.inverse is None else np.count_nonzero(renew := taken & renew)
+        if n_renewed < len(taken):
+            moved, change = theta - self.theta, self.gradient - gradient
+            curvature = _dot(moved, change, keepdims=True)
+            # A step along which the function was not concave changes nothing.
+            _update(self.inverse, moved, change, 1 / np.where(curvature > 0, curvature, np.inf))
+        if n_renewed and trial.inverse is not None:
+            self.inverse[renew] = trial.inverse[renew]
         self.theta, self.value, self.gradient = theta, value, gradient
-        return trial, taken
+        return trial
 
 
 def climb(
@@ -81,32 +95,42 @@ def climb(
     If `free` is given, steps are combinations of its columns, which are orthonormal.
     """
 
-    def projected(points: Points) -> Points:
-        return points if free is None else replace(points, gradient=points.gradient @ free @ free.T)
+    def slopes(point: Points) -> Array:
+        gradient: Array = point.gradient[0]
+        return gradient if free is None else gradient.dot(free)
 
     def scoring(point: Points) -> Array:
-        if free is None and point.inverse is not None and np.isfinite(point.value[0]):
-            return point.inverse.copy()
-        information = likelihood.information_at(point)
-        if free is None:
-            return np.linalg.inv(information)
-        return np.asarray(free @ np.linalg.inv(free.T @ information @ free) @ free.T)
+        if free is None and point.inverse is not None and math.isfinite(point.value[0]):
+            return np.array(point.inverse[0])
+        information = likelihood.information_at(point)[0]
+        root = inverse_root(information if free is None else free.T.dot(information).dot(free))
+        return np.asarray(root.dot(root.T))
 
     # Scoring follows a fast-changing curvature, but ends slowly unless it is Newton's method.
     # BFGS learns the difference. It also spares a search in a few directions the whole information.
     is_newton = likelihood.basis.data.family.information_is_hessian and not likelihood.firth
     near = 0.0 if is_newton and free is None else 0.1
-    search = _Searches(lambda at: projected(likelihood.at(at)), projected(point), scoring(point))
+    gradient, inverse, length = slopes(point), scoring(point), 1.0
     for steps in range(MAX_STEPS):
-        step = _apply(search.inverse, search.gradient)
-        decrement = _dot(step, search.gradient)[0]
+        step = inverse.dot(gradient)
+        decrement = step.dot(gradient)
         if decrement < within**2:
             return point, steps
-        trial, taken = search.advance(step)
-        if taken[0]:
-            point = trial
-            if decrement > near:
-                search.inverse = scoring(point)
+        stop_if_cancelled()
+        moved, value = length * step, point.value[0]
+        trial = likelihood.at(point.theta + (moved if free is None else free.dot(moved)))
+        rise, after = trial.value[0] - value, slopes(trial)
+        if _is_unmeasurable(rise, length * decrement, value):
+            rise = moved.dot(gradient + after) / 2
+        if not is_sufficient(-rise, length, -decrement, 0.0):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                length = shortened(-rise, length, -decrement)
+            continue
+        if decrement > near:
+            inverse = scoring(trial)
+        elif (curvature := moved.dot(change := gradient - after)) > 0:
+            _update(inverse, moved, change, 1 / curvature)
+        point, gradient, length = trial, after, 1.0
     raise ConvergenceError(
         f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "
         "Remove nearly redundant terms, or pass penalty='ridge'."
@@ -181,7 +205,7 @@ def _settle(likelihood: Likelihood, top: Points, root: Array, theta: Array, firs
         if len(going) < len(done):
             searches.keep(going)
             first, step = first[going], step[going]
-        trial, _ = searches.advance(step)
+        trial = searches.advance(step)
         if likelihood.firth:
             check_below(top, trial)
     return results
@@ -222,30 +246,26 @@ def _follow(
             functions, sides, step, tilt = functions[going], sides[going], step[going], tilt[going]
             is_long = is_long[going]
         # The step is Newton's for the Lagrangian, which therefore judges it.
-        trial, taken = searches.advance(step, tilt)
-        if trial.inverse is not None and likelihood.is_tall:
-            # After a long step the information, already inverted, is a better guide than BFGS.
-            np.copyto(searches.inverse, trial.inverse, where=(taken & is_long)[:, None, None])
+        # After a long step the information is a better guide than BFGS.
+        trial = searches.advance(step, tilt, likelihood.is_tall and is_long)
         if likelihood.firth:
             check_below(top, trial)
     return results
 
 
-def _update(inverse: Array, moved: Array, change: Array) -> None:
-    """BFGS, in place. A step along which the function was not concave changes nothing."""
-    curvature = _dot(moved, change)
-    weight = 1 / np.where(curvature > 0, curvature, np.inf)
-    image = _apply(inverse, change)
-    half = ((1 + weight * _dot(change, image))[:, None] * moved / 2 - image) * weight[:, None]
-    pair = np.array([moved, half])
-    inverse += pair.transpose(1, 2, 0) @ pair[::-1].swapaxes(0, 1)
+def _is_unmeasurable(rise: Any, promised: Any, value: Any) -> Any:
+    """A rise too small to tell from the value's rounding error must be measured by the slopes."""
+    return abs(rise) + promised < 1e-6 + 1e-13 * abs(value)
+
+
+def _update(inverse: Array, moved: Array, change: Array, weight: Any) -> None:
+    """BFGS in place, for one search or a batch. `weight` is 1 over the curvature along `moved`."""
+    image = _apply(inverse, change) * weight
+    half = moved * (_dot(change, image, keepdims=True) + 1) * (weight / 2) - image
+    pair = np.concatenate([moved, half, moved], axis=-1).reshape(*moved.shape[:-1], 3, -1)
+    inverse += pair[..., :2, :].mT @ pair[..., 1:, :]
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:
-    result: Array = (matrices @ vectors[:, :, None])[:, :, 0]
-    return result
-
-
-def _dot(first: Array, second: Array) -> Array:
-    result: Array = np.vecdot(first, second)
+    result: Array = (matrices @ vectors[..., None])[..., 0]
     return result

@@ -14,7 +14,7 @@ from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows, inverse_root
 from berkson.inference.separation import Cone
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Points:
     theta: Array  # (batch, size)
     value: Array  # (batch,), with the penalty
@@ -48,7 +48,7 @@ class RowTerms:
 
     def with_loss(self, slope: Array) -> Array:
         """The total loss beside a (batch, size) slope, so that chunks can add both at once."""
-        return np.concatenate([self.losses.sum(axis=1, keepdims=True), slope], axis=1)
+        return np.concatenate([np.add.reduce(self.losses, 1)[:, None], slope], axis=1)
 
     def _weighted(self, values: Array) -> Array:
         return values if self._weights is None else values * self._weights
@@ -86,6 +86,8 @@ class Likelihood:
         return self.basis.data.n_rows > 20 * self.basis.size
 
     def at(self, theta: Array) -> Points:
+        if self._logit_rows is not None:
+            return self._logit_at(self._logit_rows, theta)
         if self.firth:
             return self._penalised_at(theta)
 
@@ -140,6 +142,32 @@ class Likelihood:
         basis = self.basis
         return basis.whiten(basis.map_sum(lambda r: basis.outer_sums(r, terms(r).information)))
 
+    @cached_property
+    def _logit_rows(self) -> Rows | None:
+        """The rows, if they are one kept chunk of a binary logit."""
+        if not (self.basis.keeps_rows and self.basis.data.family.is_logit and self.limit is None):
+            return None
+        first, *others = self.basis.map(lambda rows: rows)
+        return None if others else first
+
+    def _logit_at(self, rows: Rows, theta: Array) -> Points:
+        """`at` with one exponential for all the terms, which halves the NumPy calls."""
+        scores, weights = self.basis.with_offset(rows, rows.times(theta)), rows.chunk.weights
+        odds, sides = np.exp(-np.abs(scores)), np.copysign(1.0, scores)
+        likelier = 1 / (1 + odds)
+        lesser, miss = odds * likelier, 0.5 * sides + 0.5 - rows.chunk.y
+        losses, residuals = miss * scores + np.log1p(odds), sides * lesser - miss
+        if weights is not None:
+            losses, residuals, lesser = losses * weights, residuals * weights, lesser * weights
+        loglik = -np.add.reduce(losses, axis=1)
+        if not self.firth:
+            return Points(theta, loglik, loglik, rows.transposed_times(residuals), None)
+        information = rows.grams(variance := lesser * likelier)
+        inverse, penalty = _invert(information)
+        residuals += rows.quadratic_forms(inverse) * variance * sides * (0.5 - likelier)
+        gradient = rows.transposed_times(residuals)
+        return Points(theta, loglik + penalty, loglik, gradient, information, inverse)
+
     def _penalised_at(self, theta: Array) -> Points:
         kept: dict[Rows, RowTerms] = {}  # for the second pass
 
@@ -167,13 +195,16 @@ def _invert(matrices: Array) -> tuple[Array, Array]:
     This loop over Cholesky factors is three times as fast as NumPy's batched inv and slogdet.
     """
     halves = matrices.copy()
-    for half in halves:
-        # Transposed, each is in Fortran's order, which LAPACK overwrites where it lies.
-        if lapack.dpotrf(half.T, overwrite_a=True)[1]:
-            half[:] = 0.0
-        else:
-            lapack.dtrtri(half.T, overwrite_c=True)
-    scales = halves.diagonal(0, 1, 2)
-    logs = np.log(scales, out=np.full(scales.shape, np.inf), where=scales > 0)
+    # Transposed, each is in Fortran's order, which LAPACK overwrites where it lies.
+    potrf, trtri, singular = lapack.dpotrf, lapack.dtrtri, []
+    for number, half in enumerate(halves.mT):
+        # Upper, cleaned and overwritten: keywords would take longer than the factor.
+        if potrf(half, 0, 1, 1)[1] or not half[-1, -1] < math.inf:
+            singular.append(number)
+            half[:] = np.eye(len(half))
+        trtri(half, 0, 0, 1)
+    logs = -np.add.reduce(np.log(halves.diagonal(0, 1, 2)), axis=1)
+    if singular:
+        halves[singular], logs[singular] = 0.0, -np.inf
     with np.errstate(over="ignore"):
-        return halves.swapaxes(1, 2).copy() @ halves, -logs.sum(axis=1)
+        return halves.mT @ halves, logs

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from berkson.engine.aliasing import weighted_gram
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.objective import Objective
@@ -12,6 +13,7 @@ from berkson.engine.penalty import SlopePenalty
 from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers.choice import solve
 from berkson.engine.solvers.ordinal import hessian_at
+from berkson.engine.solvers.starts import null_model
 from berkson.engine.thresholds import ThresholdHessian
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.ascent import HigherPeak, climb
@@ -32,6 +34,7 @@ from berkson.inference.separation import (
 # Margins along the separating direction are 1 or more, and exp(-800) is 0 in float64.
 FAR = 800.0
 _WIDE_OFFSET = 1000.0
+_FEW_PRODUCTS = 300_000  # rows times columns squared, up to which Python's overhead rules
 _FINISHED = (Status.CONVERGED, Status.SEPARATED)
 
 
@@ -92,7 +95,7 @@ class Maximum:
         """NaN where aliased and, in the limit, infinite or NaN where separated."""
         estimates = self.finite_part.copy()
         estimates[:, 1 + np.flatnonzero(~self.basis.columns[1:])] = np.nan
-        if self.separation is not None and not self.likelihood.firth:
+        if not self.likelihood.firth and self.separation is not None:
             infinite = self.separation.signs != 0
             estimates[infinite] = self.separation.signs[infinite] * np.inf
         return estimates
@@ -107,7 +110,11 @@ class Maximum:
         return self.finite_part + FAR * self.separation.direction
 
     def moved_to(self, peak: HigherPeak) -> "Maximum":
-        higher = _climb(self.likelihood, self.likelihood.at(peak.theta[None]), self.cone)
+        # Whitened afresh: a far-out row that is certain at one peak may dominate at the other.
+        old, centred = self.basis, self.basis.to_centred(peak.theta[None])[0]
+        basis = _basis_of(old.data, old.columns, old.baseline, centred, _hessian(old.data, centred))
+        likelihood = replace(self.likelihood, basis=basis)
+        higher = _climb(likelihood, likelihood.at(basis.from_centred(centred)[None]), self.cone)
         return replace(higher, iterations=self.iterations + higher.iterations)
 
     def _with_refitted_intercept(self) -> Array:
@@ -115,8 +122,7 @@ class Maximum:
         data = self.basis.data
         if not data.intercept:
             return self.finite_part
-        only_intercept = np.arange(self.basis.width) == 0
-        free = np.eye(self.basis.size)[:, np.tile(only_intercept, len(self.basis.classes))]
+        free = np.eye(self.basis.size)[:, :: self.basis.width]
         plain = Likelihood(self.basis)
         start = replace(plain.at(self.top.theta), information=self.top.information)
         top, _ = climb(plain, start, free)
@@ -133,6 +139,8 @@ def find_maximum(
         raise InputError(
             "Every column is 0 and the formula has no intercept: nothing can be fitted."
         )
+    if method == "firth" and (found := _small_firth(data)):
+        return found
     solution = solve_holding(data, baseline, start=start)
     columns = estimable_columns(data, solution)
     converged, cone = solution.status is Status.CONVERGED, None
@@ -167,17 +175,33 @@ def find_maximum(
     return replace(maximum, iterations=solution.iterations + maximum.iterations)
 
 
+def _small_firth(data: Dataset) -> Maximum | None:
+    """Firth's estimate without the plain maximum first, if nothing is aliased or separated."""
+    is_small = data.n_rows * max(data.n_columns, 5) ** 2 <= _FEW_PRODUCTS and data.in_memory
+    if not (is_small and data.family.is_logit and data.intercept) or data.has_offset:
+        return None
+    with np.errstate(all="ignore"):
+        gram = data.map_sum(weighted_gram)
+        basis = Basis(data, np.ones(data.n_columns, bool), 0, gram)
+        likelihood = Likelihood(basis, firth=True)
+        point = likelihood.at(basis.from_centred(null_model(data))[None])
+    if basis.ill_conditioned or not (np.isfinite(point.value[0]) and min(gram.diagonal()) > 1e-200):
+        return None
+    point, steps = climb(likelihood, point, within=0.3)
+    assert point.inverse is not None
+    step = Likelihood(basis).at(point.theta).gradient.dot(point.inverse[0])
+    if not max(basis.map(lambda rows: np.abs(rows.times(step)).max())) <= 0.5:  # as `_is_settled`
+        return None
+    maximum = _climb(likelihood, point, None)
+    return replace(maximum, iterations=steps + maximum.iterations)
+
+
 def recall_maximum(data: Dataset, method: str, baseline: int, estimates: Array) -> Maximum:
     """The maximum whose finite `estimates` an earlier fit to `data` found. It has no cone."""
     columns = ~np.isnan(estimates[0, : data.n_columns])
     columns[0] = data.intercept
     centred = data.to_centred(np.nan_to_num(estimates))
-    hessian: Array | ThresholdHessian
-    if data.family.n_thresholds:
-        hessian = hessian_at(data, centred)
-    else:
-        hessian = Objective(data, np.zeros(data.n_columns)).loss_hessian(centred)
-        data.forget()
+    hessian = _hessian(data, centred)
     basis = _basis_of(data, columns, baseline, centred, hessian)
     likelihood = Likelihood(basis, method == "firth")
     point = likelihood.at(basis.from_centred(centred)[None])
@@ -229,6 +253,14 @@ def loss_at(data: Dataset, coef: Array) -> float:
     centred = data.to_centred(coef)
     losses = data.map(lambda c: c.family.value_and_residuals(c.scores(centred), c.y, c.weights)[0])
     return float(sum(losses))
+
+
+def _hessian(data: Dataset, centred: Array) -> Array | ThresholdHessian:
+    if data.family.n_thresholds:
+        return hessian_at(data, centred)
+    hessian = Objective(data, np.zeros(data.n_columns)).loss_hessian(centred)
+    data.forget()
+    return hessian
 
 
 def _basis_of(
