@@ -63,7 +63,7 @@ def solve(
                 return used.expand(narrow, data)
             if not penalty.is_smooth:
                 assert fixed is None and not exact
-                return next(solve_proximal(data, penalty, [1.0], start, tol, max_iter))
+                return _solve_kinked(data, penalty, start, tol, max_iter)
             too_wide = data.n_columns > existence.WIDEST_LIMIT and not (np.any(penalty.l2) or exact)
             if too_wide and existence.a_class_lacks_a_column(data):
                 faint = SlopePenalty(l2=existence.faint_ridge(data))
@@ -83,6 +83,20 @@ def solve(
             return solution
         finally:
             data.forget()
+
+
+def _solve_kinked(
+    data: Dataset, penalty: SlopePenalty, start: Array | None, tol: float, max_iter: int
+) -> Solution:
+    """Far along a separating direction there is no slope to see, so a cold fit must confirm."""
+    solution = next(solve_proximal(data, penalty, [1.0], start, tol, max_iter))
+    in_doubt = start is not None and tol <= LOOSE and not np.all(penalty.l1 + penalty.l2)
+    if not (in_doubt and solution.status is Status.CONVERGED):
+        return solution
+    if not existence.has_certain_rows(data, solution.centred):
+        return solution
+    cold = next(solve_proximal(data, penalty, [1.0], None, tol, max(max_iter, MAX_ITER)))
+    return cold if cold.status is Status.SEPARATED else solution
 
 
 def _solve_ordinal(
