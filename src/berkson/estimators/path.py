@@ -131,24 +131,24 @@ def logistic_path(
 
         order = np.argsort(-lambdas, kind="stable")
         fits: list[Any] = [None] * len(order)
-        aliased = np.zeros(data.n_columns - 1, bool)
+        aliased = np.zeros(data.n_columns, bool)
         solutions = track(solve_path(data, unit, lambdas[order], tol, max_iter), "Path", len(order))
-        for index, found in zip(order, solutions, strict=True):
-            aliased |= found.aliased[1:]
+        for index, found in zip(order.tolist(), solutions, strict=True):
+            aliased |= found.aliased
             slopes = found.coef[:, 1:].ravel()
-            kept = np.flatnonzero(slopes != 0)
-            intercept, loss = found.coef[:, 0].copy(), found.loss / data.total_weight
-            fits[index] = intercept, kept, slopes[kept], loss, found.gap, found.status.value
+            kept, intercept = slopes.astype(bool).nonzero()[0], found.coef[:, 0].tolist()
+            fits[index] = intercept, kept, slopes[kept], found.loss, found.gap, found.status
 
-    intercepts, columns, values, losses, gaps, outcomes = zip(*fits, strict=True)
+    intercepts, columns, values, losses, gaps, statuses = zip(*fits, strict=True)
+    outcomes = tuple(map(str, statuses))
     _warn_unless_converged(lambdas, outcomes)
-    diagnosis.warn_if_aliased(aliased, X, stacklevel=2)
+    diagnosis.warn_if_aliased(aliased[1:], X, stacklevel=2)
     stored = np.concatenate(values), np.concatenate(columns), np.cumsum([0, *map(len, columns)])
     return LogisticPath(
         lambdas=lambdas,
-        intercept=np.stack(intercepts) if data.n_scores > 1 else np.concatenate(intercepts),
+        intercept=np.array(intercepts) if data.n_scores > 1 else np.ravel(intercepts),
         sparse_coef=sparse.csr_array(stored, shape=(len(lambdas), len(slopes))),
-        loss=np.array(losses),
+        loss=np.array(losses) / data.total_weight,
         gap=np.array(gaps),
         outcomes=outcomes,
         scale=np.asarray(spread) if standardize else None,

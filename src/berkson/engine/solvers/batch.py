@@ -90,9 +90,9 @@ def solve_batch(
         step = np.linalg.solve(hessian, (gradient / scale)[..., None])[..., 0] / scale
         coef = coef - step
         current = np.vecdot(gradient, step)
-        done = np.flatnonzero(current < decrement)
-        unique = _is_unique(designs.of_fits(done), step[done], hessian[done])
-        solved[fits[done[unique]]] = coef[done[unique]]
+        if len(done := (current < decrement).nonzero()[0]):
+            unique = _is_unique(designs.of_fits(done), step[done], hessian[done])
+            solved[fits[done[unique]]] = coef[done[unique]]
         going = (current >= decrement) & (current < previous)
         if not going.any():
             break
@@ -105,9 +105,10 @@ def solve_batch(
 
 def as_correlations(hessians: Array) -> tuple[Array, Array]:
     """Scaled to a unit diagonal and nudged, so that one singular matrix cannot fail the batch."""
-    scale = np.sqrt(np.diagonal(hessians, axis1=1, axis2=2) + 1e-100)
-    nudge = 1e-11 * np.eye(scale.shape[1])
-    return hessians / (scale[:, :, None] * scale[:, None, :]) + nudge, scale
+    scale = np.sqrt(hessians.diagonal(0, 1, 2) + 1e-100)
+    correlations = hessians / (scale[:, :, None] * scale[:, None, :])
+    np.einsum("kii->ki", correlations)[:] += 1e-11
+    return correlations, scale
 
 
 def _is_unique(designs: Designs, step: Array, hessians: Array) -> Array:

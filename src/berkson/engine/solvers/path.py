@@ -1,6 +1,7 @@
 """The optimum at each of a sequence of penalty strengths."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from berkson.engine.solvers.extrapolation import Extrapolator
 from berkson.engine.solvers.ordinal import OrdinalObjective
 from berkson.engine.whitening import nearly_equal_columns
 
+# A small problem's solutions come several at a time, since changing settings costs as much as one.
+_FEW_CELLS, _AT_ONCE = 100_000, 25
+
 
 def solve_path(
     data: Dataset,
@@ -35,11 +39,12 @@ def solve_path(
     strengths = [float(strength) for strength in strengths]
     solutions = _path(data, unit, strengths, tol, max_iter)
     # The caller's code between solutions runs under its own thread and error settings.
+    at_once = _AT_ONCE if data.n_rows * data.n_scores * data.n_columns < _FEW_CELLS else 1
     try:
-        for _ in strengths:
+        for _ in range(0, len(strengths), at_once):
             with solving():
-                solution = next(solutions)
-            yield solution
+                found = list(islice(solutions, at_once))
+            yield from found
     finally:
         data.forget()
 

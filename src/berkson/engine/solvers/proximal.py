@@ -87,6 +87,16 @@ class ProximalNewton(ProximalRule):
             ):
                 return step
 
+    def corrected(self, coef: Array, loss_gradient: Array, value: float) -> Array | None:
+        """Where a step leads from `coef`, whose gradient is only estimated. It takes no pass."""
+        if (hessian := self._hessian) is None:
+            return None
+        coef = np.clip(coef, self.terms.lower, self.terms.upper)
+        point = Point(coef, value, value, loss_gradient + self.terms.l2 * coef, 0.0)
+        coef += self._step(hessian, point).direction
+        self._decrease = math.inf
+        return coef if hessian.outside is None else coef * ~hessian.outside
+
     def _reuse(self, point: Point, target: float) -> Step | None:
         """A step from the Hessian in hand, unless a new one would be better."""
         old = self._hessian
@@ -94,9 +104,14 @@ class ProximalNewton(ProximalRule):
         stale = 0.07 if target < 1e-11 * point.value else 0.3
         if old is None or (old.is_cheap and old.drift > stale):
             return None
-        if old.outside is not None and (abs(point.gradient) * old.outside > self.terms.l1).any():
+        outside = old.outside
+        lacks = outside is not None and (abs(point.gradient) * outside > self.terms.l1).any()
+        if lacks and (old.is_cheap or self._last_decrease < math.inf):
             return None
         step = self._step(old, point)
+        # A guess's error pulls on every correlated column, and one step takes most of that away.
+        if lacks:
+            return replace(step, gap=math.inf, exact=False) if step.gap > target else None
         # Slow progress under curvature that has hardly changed is the sample's fault.
         slow = step.decrease > max(0.3, old.drift) * self._last_decrease
         if slow and self._sampling.share < 1 and not old.is_cheap:
