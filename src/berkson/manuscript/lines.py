@@ -94,7 +94,8 @@ def rows_with(design: Design, values: Values, setting: Mapping[Predictor, Any]) 
             masks.append(values[predictor.name] == design.variables[predictor.name].encode(value))
         else:
             computed = evaluate(predictor.own.expression, design.operands(values))
-            numbers = dict(zip(predictor.own.levels, predictor.own.level_numbers, strict=True))
+            own = predictor.own
+            numbers: dict[str, Any] = dict(zip(own.levels, own.level_numbers, strict=True))
             masks.append(np.isclose(computed, numbers.get(value, value)))
     return np.asarray(np.all(masks, axis=0))
 

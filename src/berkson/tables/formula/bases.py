@@ -102,7 +102,7 @@ def learn_edges(x: Observed, n_bands: float) -> Numbers:
     if np.count_nonzero(sizes := x.band_sizes(edges)) < 2:
         _require_distinct(x, 2)  # so nearly every row has the least value: part it from the rest
         n_least = x.sum(lambda values: values <= edges[0])
-        edges = x.quantiles([min(np.nextafter(n_least / last, 0), 1.0)])
+        edges = x.quantiles(np.nextafter([n_least / last], 0).clip(max=1))
         sizes = x.band_sizes(edges)
     tidy = np.array([float(f"{edge:.12g}") for edge in edges])  # 125, and not 124.99999999999997
     moves_no_row = np.isclose(x.band_sizes(tidy).cumsum(), sizes.cumsum(), 1e-12, 0)[:-1]
