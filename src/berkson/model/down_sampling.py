@@ -51,7 +51,8 @@ def rate_of_rows(
     if (events := weights @ y) > max(math.sqrt(whole * thinned), whole + _SURPRISE * whole**0.5):
         raise InputError(
             f"These rows look down-sampled: they have {events:,.0f} events where the model expects "
-            f"{whole:,.0f}. Pass negative_rate={settings.negative_rate:g} if they were sampled as "
-            "the training rows were, or negative_rate=1 if they are complete."
+            f"{whole:,.0f}. Give their negative_rate (--negative-rate): "
+            f"{settings.negative_rate:g} if they were sampled as the training rows were, or 1 if "
+            "they are complete."
         )
     return None

@@ -34,7 +34,7 @@ def rows_table(sample: Sample) -> Table:
     account = sample.account
     reasons = sorted(account.left_out.items(), key=lambda pair: -pair[1])
     filled = sorted(account.imputed.items(), key=lambda pair: -pair[1])
-    done = "missing" if sample.recipe.roles.missing == "indicator" else "imputed"
+    done = "missing" if any(v.missing_as for v in sample.design.predictors) else "imputed"
     rows = [
         ("Read", account.n_read),
         ("Left out", account.n_read - account.n_used),
