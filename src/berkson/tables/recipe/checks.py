@@ -56,7 +56,8 @@ def check_recipe(recipe: Recipe) -> None:
         if part.cells:
             cells = np.frombuffer(part.cells, CELL)
             n_cells = math.prod(levels[feature] or 1 for feature in part.features)
-            right = cells[0] >= 0 and cells[-1] < n_cells < 2**63 and (cells[1:] > cells[:-1]).all()
+            rises = bool((cells[1:] > cells[:-1]).all())
+            right = rises and int(cells[0]) >= 0 and int(cells[-1]) < n_cells < 2**63
             _require(right and any(map(levels.get, part.features)), f"the cells of {label!r}")
     lookups = sum(levels[label] for _, part in parts for label in part.features)
     _require(lookups <= limits.INTERACTION_ORDER * limits.COLUMNS, "the size of the terms")
