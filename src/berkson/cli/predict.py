@@ -132,7 +132,8 @@ def _scored(
     if n_unscored:
         notify(f"No probability for {n_unscored:,} of {n_rows:,} rows, starting with {example}.")
     if n_filled:
-        what = "Filled in a value" if model.groups is None else "There is a note"
+        is_filled = model.groups is None and model.settings.missing != "indicator"
+        what = "Filled in a value" if is_filled else "There is a note"
         notify(f"{what} for {n_filled:,} of {n_rows:,} rows. The reason column names it.")
 
 

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from berkson.engine.arrays import Array
@@ -259,11 +260,10 @@ def top_reasons(model: Fitted, table: Table, scores: Scores, top: int) -> dict[s
 
 def _cells(table: Table, names: Sequence[str], rows: Array) -> Any:
     """The cells as the data have them, so that a pooled or unseen level keeps its own name."""
-    import pyarrow.compute as pc
-
     (colon, gap), texts = from_strings([":", MISSING]), []
     for name in (name for name in names if name in table.kept):
-        cells = to_strings(table.kept[name].take(from_numpy(rows))).cast(pa.string())
+        cells = table.kept[name].take(from_numpy(rows))
+        cells = (cells if pa.types.is_floating(cells.type) else to_strings(cells)).cast(pa.string())
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
         if name in table.columns:
             is_gap = table[name].missing

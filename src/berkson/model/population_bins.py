@@ -16,6 +16,7 @@ from berkson.model.unseen import AnyModel
 from berkson.tables.domain import domain_columns, outside_domain
 from berkson.tables.learning.row_sample import RowSample, row_weights
 from berkson.tables.reading.columns import Column, Factor, Numbers, Table
+from berkson.tables.reading.levels import Levels
 from berkson.tables.reading.source import Source
 from berkson.tables.reading.values import AMOUNT
 from berkson.tables.recipe.variables import values_of
@@ -93,8 +94,9 @@ def _learnt(column: Column, weights: Array) -> Bins:
 def _totals(bins: Bins, column: Column, weights: Array | None) -> Array:
     n_listed = len(bins.edges) + len(bins.levels)
     if isinstance(column, Factor):
-        places = {level: place for place, level in enumerate(bins.levels)}
-        codes = np.array([places.get(level, n_listed) for level in column.levels])[column.codes]
+        places = np.full(len(column.levels) + 1, n_listed, np.int16)
+        places[Levels.of(column.levels).codes(bins.levels, -1)] = np.arange(len(bins.levels))
+        codes = places[column.codes]
     else:
         codes = np.searchsorted(bins.edges, column.values)
     codes[column.missing] = n_listed + 2

@@ -94,7 +94,8 @@ class Scorecard:
             ):
                 entries[entry] += self._per_log_odds * log_odds
         names, levels, columns, error = [], [], [], 0.0
-        for name, entries in card.items():
+        for name, unsorted in card.items():
+            entries = dict(sorted(unsorted.items(), key=lambda item: MISSING in item[0][0]))
             exact, is_rate = np.array([*entries.values()]), np.array([bool(u) for _, u in entries])
             columns.append(np.where(is_rate | (not self.whole), exact, exact.round()) + 0.0)
             error += np.nanmax(np.where(is_rate, 0.5, np.abs(columns[-1] - exact)), initial=0)
