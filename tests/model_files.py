@@ -74,6 +74,7 @@ KINDS = FORMAT_1_KINDS | {
     "mixed": ("y ~ trt + week + (1 | ID)", "bacteria", {}),
     "mixed_slopes": ("y ~ week + (1 + week | ID) + (1 | trt:hilo)", "bacteria", {}),
     "mixed_ordinal": ("ptl ~ age + (1 | race:smoke)", "birthwt", ORDERED),
+    "population": ("diabetes ~ insulin + C(pregnant > 2)", "pima", {}),
     "ordinal_many_robust": ("bwt ~ age + smoke", "birthwt", ORDERED | {"cov": "HC0"}),
 }
 
