@@ -84,7 +84,7 @@ def performance_worries(
 ) -> Iterator[str]:
     """`difference` is one of `DIFFERENCES`, or None if the rows were held out at random."""
     auc, slope = estimates[leading_metric(views)], estimates["calibration_slope"]
-    what = "odds ratios" if views.kind == "conditional" else "risks"
+    what = views.judged
     stated = f"(calibration slope {slope.value:.2f}, where 1 is ideal)"
     if auc.lower <= 0.5:
         name = "AUC" if leading_metric(views) == "auc" else "concordance"
@@ -139,7 +139,7 @@ def worst_fold(predictions: Predictions, column: str, names: Sequence[str]) -> I
     """The site or period whose mean risk is furthest off, if chance does not explain it."""
     folds = predictions.folds
     assert folds is not None
-    if predictions.views.kind == "conditional":
+    if not predictions.views.has_risks:
         return
     binary = predictions.by_view[predictions.views.weights.argmax()]
     cases, risks = binary.cases, binary.risks

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import confusion_table, round_thresholds, threshold_table
-from berkson.assess.groups import independent_units, kind_name
+from berkson.assess.groups import independent_units
 from berkson.assess.metrics import BINARY, METRICS, describe, view_key
 from berkson.assess.subgroups import Groups, subgroup_table
 from berkson.assess.views import Views
@@ -102,7 +102,7 @@ def describe_outcome(model: HasRecipe, cases: Cases) -> str:
 
 
 def check_thresholds(model: Model, thresholds: Sequence[float]) -> None:
-    if thresholds and kind_name(model) == "conditional":
+    if thresholds and model.recipe.is_conditional:
         raise InputError(
             "A conditional model estimates no risks, so a threshold or costs have no meaning for "
             "it. Leave them out: it is judged by how it ranks the rows of each set."
@@ -153,17 +153,3 @@ def _view_table(predictions: Predictions, estimates: Mapping[str, Estimate]) -> 
     notes.append("Slopes that change from cut to cut suggest that the predictors' effects do too.")
     columns.insert(0, Column("cut", "Outcome", "text"))
     return Table("cuts", "Exceeding each cut", columns, rows, notes)
-
-
-def metric_notes(views: Views) -> list[str]:
-    if views.kind == "conditional":
-        return ["Rows are compared only within their set, since the model estimates no risks."]
-    if views.kind != "ordinal":
-        return []
-    merged = (
-        f" The concordance uses every value of the outcome, and the other metrics "
-        f"{len(views.classes)} bands of it."
-    )
-    return [
-        "Means are over the cuts, and the more even cuts count for more." + merged * views.is_merged
-    ]

@@ -52,7 +52,7 @@ def on_shared_rows(scored: Mapping[str, Scored]) -> dict[str, Scored]:
     """Each model's predictions for the rows that all of them score, under one sampling design."""
     in_table = {}
     for name, each in scored.items():
-        if each.predictions.views.kind == "conditional":
+        if not each.predictions.views.has_risks:
             raise InputError(
                 f"{name!r} is a conditional model, which estimates no risks to compare. Evaluate "
                 "it alone, or test it against a nested model with model.compare."

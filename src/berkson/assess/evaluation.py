@@ -213,7 +213,7 @@ def _performance_table(
         for value, lower, upper in [estimates[name.value]]
     ]
     columns = assessment.metric_columns(predictions, estimate="Estimate", se="Std. error")
-    notes = assessment.metric_notes(predictions.views)
+    notes = predictions.views.notes
     return Table("performance", f"Performance on {basis}", columns, rows, notes)
 
 

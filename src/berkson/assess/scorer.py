@@ -70,7 +70,7 @@ class Scorer:
         views = views_of(self._model, sample)
         groups = () if self._groups else sample.groups
         scores, reasons, notes = grouped_scores(self._model, sample, views, groups, self._groups)
-        if views.kind == "conditional":
+        if not views.has_risks:
             reasons = constant_sets(sample) | reasons
         cases = cases_of(sample, views)
         return Predictions(cases, scores[:, cases.rows], views=views), reasons, notes

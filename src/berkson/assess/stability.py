@@ -48,9 +48,11 @@ class Stability:
         moves = known_mean(np.abs(refitted - original).reshape(-1, len(cases)))
         cases = replace(cases, counts=cases.counts * ~np.isnan(moves))
         moves, kind = np.nan_to_num(moves), self.original.views.kind
-        what = "a row's share of its set" if kind == "conditional" else "a predicted risk"
         rows = [
-            (Labelled("mean", f"Mean change in {what}"), cases.mean(moves)),
+            (
+                Labelled("mean", f"Mean change in {self.original.views.predicted}"),
+                cases.mean(moves),
+            ),
             (
                 Labelled("worst_twentieth", "Change that one row in twenty exceeds"),
                 float(cases.quantiles(moves, [0.95])[0]),

@@ -223,7 +223,7 @@ def _problem(model: Model, refitter: Refitting) -> Problem:
         is_firth=model.method == "firth",
         selects=model.method in ("lasso", "elastic net"),
         is_separated=model.separation is not None and (model.separation.complete or bool(grouped)),
-        has_clusters=cases.clusters is not None and views.kind != "conditional",
+        has_clusters=cases.clusters is not None and views.has_risks,
         relative_cost=grouped.relative_cost if grouped else 1.0,
         has_known_groups=grouped is not None and grouped.factor is None,
     )
@@ -295,9 +295,7 @@ def _performance_table(
         note += " The corrected ranking compares only cases that were held out together."
     if split is not None and split.method == "site":
         note += " A single site may lie far outside the intervals, which are for the mean."
-    return Table(
-        "performance", "Performance", columns, rows, [note, *assessment.metric_notes(own.views)]
-    )
+    return Table("performance", "Performance", columns, rows, [note, *own.views.notes])
 
 
 def _resampling_table(

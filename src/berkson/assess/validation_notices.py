@@ -22,7 +22,7 @@ def on_performance(
     if rate := model.recipe.roles.negative_rate:
         yield advice.weighted_up(rate)
     if split is None:
-        is_clustered = cases.clusters is not None and held_out.views.kind != "conditional"
+        is_clustered = cases.clusters is not None and held_out.views.has_risks
         difference = "cluster" if is_clustered else None
         yield from advice.performance_worries(model, held_out.views, estimates, difference)
         return
@@ -42,11 +42,7 @@ def on_separation(model: Model, tally: schemes.Tally) -> Iterator[str]:
 
 
 def on_folds(folded: schemes.CrossValidation, split: Split | None) -> Iterator[str]:
-    if (
-        split is None
-        and folded.held_out.folds_are_clusters
-        and folded.held_out.views.kind != "conditional"
-    ):
+    if split is None and folded.held_out.folds_are_clusters and folded.held_out.views.has_risks:
         yield "Each fold is one group, so the corrected ranking is of cases within a group."
     if (share := folded.unscored) > NOTABLE_UNSCORED:
         yield (

@@ -35,6 +35,9 @@ class Views:
 
     kind = "binary"
     is_merged = False
+    has_risks = True  # if not, rows are only compared within sets, which are then the clusters
+    predicted, judged = "a predicted risk", "risks"  # in messages
+    notes: tuple[str, ...] = ()  # on the table of metrics
 
     def __init__(self, classes: tuple[str, ...] = ("0", "1"), link: Link = LINKS["logit"]):
         self.link = link
@@ -119,6 +122,12 @@ class CutViews(Views):
         # A cut that few rows pass says little, and its calibration line can be wild.
         below = np.cumsum(totals)[self.cuts] / totals.sum()
         self.weights = below * (1 - below)
+        note = "Means are over the cuts, and the more even cuts count for more."
+        merged = (
+            " The concordance uses every value of the outcome, and the other metrics "
+            f"{len(self.classes)} bands of it."
+        )
+        self.notes = (note + merged * self.is_merged,) * (self.kind == "ordinal")
 
     def scores(self, linear: Array, coef: Array, totals: Array | None = None) -> Array:
         n_thresholds = np.count_nonzero(totals) - 1 if totals is not None else self._n_thresholds
@@ -171,7 +180,9 @@ class CutViews(Views):
 class SetViews(Views):
     """`sets` holds the set of each row of the sample. The measures are in sets.py."""
 
-    kind = "conditional"
+    kind, has_risks = "conditional", False
+    predicted, judged = "a row's share of its set", "odds ratios"
+    notes = ("Rows are compared only within their set, since the model estimates no risks.",)
 
     def __init__(self, classes: tuple[str, ...], sets: Array):
         super().__init__(classes)
@@ -183,8 +194,8 @@ class SetViews(Views):
 
 
 def views_of(model: "Fitted", sample: "Sample | None" = None) -> Views:
-    outcome, link, grouping = model.outcome, model.family.link, model.recipe.grouping
-    if sample is not None and grouping is not None and grouping.kind == "conditional":
+    outcome, link = model.outcome, model.family.link
+    if sample is not None and model.recipe.is_conditional:
         return SetViews(outcome.classes, sample.groups[0].codes)
     if outcome.ordered:
         return CutViews(outcome.classes, link, np.array(model.statistics.class_totals))
