@@ -6,6 +6,7 @@ that the losses use, and about eight times faster in a loop.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -33,9 +34,9 @@ def _erfcx_series() -> Array:
     """Interpolates (1 + 2x) erfcx(x), which is nearly flat in t = (x - _PIVOT) / (x + _PIVOT)."""
     from scipy import special
 
-    def flattened(t: Array) -> Array:
+    def flattened(t: Any) -> Any:
         x = _PIVOT * (1 + t) / (1 - t)
-        return np.asarray((1 + 2 * x) * special.erfcx(x))
+        return (1 + 2 * x) * special.erfcx(x)
 
     return np.array(chebyshev.cheb2poly(chebyshev.chebinterpolate(flattened, 20))[::-1])
 

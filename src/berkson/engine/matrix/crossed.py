@@ -48,10 +48,9 @@ def coded_block(X: CodedMatrix, shift: Array) -> Block:
         width += terms[-1].n_columns
     crossed = CodedMatrix(X.numeric, np.arange(n_numeric), tuple(terms))
     inner = JoinedBlock.from_codes(crossed, shift[X.numeric_columns])
-    places = np.concatenate(cells) + 1, np.concatenate(columns) + 1
-    return CrossedBlock(
-        inner, csr_array((np.ones(len(places[0])), places), (1 + width, 1 + n_features))
-    )
+    marked = np.concatenate(cells) + 1, np.concatenate(columns) + 1
+    members = csr_array((np.ones(len(marked[0])), marked), (1 + width, 1 + n_features))
+    return CrossedBlock(inner, members)
 
 
 def _groups(terms: tuple[CodedTerm, ...], most_cells: int) -> list[list[CodedTerm]]:

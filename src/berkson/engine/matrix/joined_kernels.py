@@ -47,7 +47,7 @@ def binary_pass(
         product = 0.0
         for i in range(len(own)):
             product += residuals[i]
-            for entry in range(ends[i], ends[i + 1]):
-                slope_gradient[indices[entry]] += data[entry] * residuals[i]
+            for place in range(ends[i], ends[i + 1]):
+                slope_gradient[indices[place]] += data[place] * residuals[i]
         gradient[0] += product
     return total

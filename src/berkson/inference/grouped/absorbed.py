@@ -119,8 +119,10 @@ class _Absorbed(WithinProblem):
             return Several([loss, gradient, [moved], [scores], [residuals], diagonal])
 
         sums = total(parallel_map(of_tile, range(len(self._tiles))))
-        loss, gradient, moves, *by_tile, diagonal = sums
-        return _Point(coef, loss, loss, gradient, max(moves), *by_tile, curvatures, diagonal)
+        loss, gradient, moves, scores, residuals, diagonal = sums
+        return _Point(
+            coef, loss, loss, gradient, max(moves), scores, residuals, curvatures, diagonal
+        )
 
     def _hessian(self, projection: Projection, tolerance: float = 1e-9) -> _Hessian:
         def moments(k: int) -> Several:
