@@ -50,6 +50,8 @@ FORMAT_1_KINDS = {
 }
 ORDERED = {"ordered": True}
 KINDS = FORMAT_1_KINDS | {
+    "rare_levels": ("low ~ lwt + C(age, min_count=10)", "birthwt", {}),
+    "occurring_pairs": ("low ~ C(age) * C(ftv)", "birthwt", {"penalty": Penalty(0, 0.01)}),
     "few_clusters": ("low ~ age + lwt + race", "birthwt", {"cluster": "smoke"}),
     "pooled": ("diabetes ~ insulin + mass", "pima", {"missing": "multiple", "imputations": 5}),
     "nested_clusters": ("low ~ age", "birthwt", {"cluster": ["race", "ftv"]}),

@@ -12,6 +12,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.model import estimates
 from berkson.model.labels import typical_stratum
+from berkson.model.linear import linear_scores
 from berkson.model.model import Model
 from berkson.model.ordinal_scoring import Question
 from berkson.model.scoring import score
@@ -19,6 +20,7 @@ from berkson.present.cells import brief
 from berkson.present.records import Estimate
 from berkson.tables.recipe.variables import Variable
 
+_MOST_LEVELS, _LEADING_LEVELS = 1_000, 100
 CURVE_POINTS = 50
 
 
@@ -41,7 +43,7 @@ class Effect(NamedTuple):
 def effects_of(model: Model) -> list[Effect]:
     """Where variables interact, the others are at their median or commonest level."""
     design, found = model.design, estimates.coefficients(model, None, 0.95)
-    pairs = [(v.name, *pair) for v in design.variables.values() for pair in _comparisons(v)]
+    pairs = [(v.name, *pair) for v in design.predictors for pair in _comparisons(model, v)]
     labels: list[tuple[str, tuple[str, ...]]] = [
         (name, _texts(high, low)) for name, low, high in pairs
     ]
@@ -73,9 +75,22 @@ def effects_of(model: Model) -> list[Effect]:
     ]
 
 
-def _comparisons(variable: Variable) -> Iterator[tuple[Any, Any]]:
+def _leading_levels(model: Model, variable: Variable) -> Sequence[str]:
+    """All the levels, or of very many those that are furthest from the reference."""
+    if len(variable.levels) <= _MOST_LEVELS or model.has_errors:
+        return variable.levels
+    codes, design = np.arange(len(variable.levels)), model.design
+    values = {v.name: np.resize(v.encode(v.typical), len(codes)) for v in design.predictors}
+    X = design.matrix(values | {variable.name: codes}, len(codes))[0]
+    scores = linear_scores(X, model.scoring_coef[:, : model.n_columns])
+    sizes = np.abs(scores - scores[:, [variable.levels.index(variable.reference)]]).max(axis=0)
+    return [variable.levels[code] for code in np.sort(np.argsort(-sizes)[:_LEADING_LEVELS])]
+
+
+def _comparisons(model: Model, variable: Variable) -> Iterator[tuple[Any, Any]]:
     if variable.quantiles is None:
-        yield from ((variable.reference, x) for x in variable.levels if x != variable.reference)
+        levels = _leading_levels(model, variable)
+        yield from ((variable.reference, x) for x in levels if x != variable.reference)
     elif variable.kind == "binary":
         yield 0.0, 1.0
     else:

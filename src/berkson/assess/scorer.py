@@ -42,6 +42,7 @@ class Scorer:
             predictions, reasons, notes = self._with_groups(sample)
             for reason, rows in reasons.items():
                 lost[reason] = rows & ~np.any([np.zeros_like(rows), *lost.values()], axis=0)
+        notes |= _level_notes(sample)
         kept = ~np.any([np.zeros(len(sample.y), dtype=bool), *lost.values()], axis=0)
         if not kept.all():
             predictions = predictions.take(np.flatnonzero(kept[predictions.cases.rows]))
@@ -74,3 +75,12 @@ class Scorer:
             reasons = constant_sets(sample) | reasons
         cases = cases_of(sample, views)
         return Predictions(cases, scores[:, cases.rows], views=views), reasons, notes
+
+
+def _level_notes(sample: Sample) -> dict[str, Array]:
+    """On pooled levels and unseen combinations. Average levels are counted among the filled."""
+    design = sample.design
+    has_cells = any(run.part.cells for run in design.runs)
+    new_cells = design.encoded(sample.values, len(sample.y))[2] if has_cells else {}
+    notes = unseen.notes(design, sample.observed, new_cells)
+    return {note: rows for note, rows in notes.items() if not note.endswith(unseen.AVERAGED)}

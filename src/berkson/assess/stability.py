@@ -90,15 +90,16 @@ class Stability:
 def selection_table(names: Sequence[str], selected: Array, refitted: Array) -> Table:
     """`selected` (columns,) and `refitted` (refits, columns) say which coefficients are not 0."""
     shares = refitted.mean(axis=0)
+    listed = np.flatnonzero((shares > 0) | selected)
+    listed = listed[np.argsort(-shares[listed], kind="stable")[:MOST_LISTED]]
     rows = [
         (
             names[column],
             Labelled(bool(selected[column]), "yes" if selected[column] else "no"),
             share,
         )
-        for column, share in sorted(enumerate(shares), key=lambda pair: -pair[1])
-        if share or selected[column]
-    ][:MOST_LISTED]
+        for column, share in zip(listed.tolist(), shares[listed], strict=True)
+    ]
     columns = [
         Column("column", "Column", "text"),
         Column("selected", "In the model", "text"),

@@ -148,7 +148,9 @@ def validate(
     selection = {}
     if problem.selects:
         names, selected = model.design.column_names, selected_columns(model.scoring_coef, sample)
-        selection = dict(zip(names, resampled.selected.mean(axis=0).tolist(), strict=True))
+        shares = resampled.selected.mean(axis=0)
+        listed = np.flatnonzero((shares > 0) | selected | (not model.design.is_wide))
+        selection = dict(zip(model.design.names_of(listed), shares[listed].tolist(), strict=True))
         tables.append(selection_table(names, selected, resampled.selected))
     # The criteria are for a random sample of independent rows.
     if own.is_binary and not grouped and not model.settings.negative_rate:

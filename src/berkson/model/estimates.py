@@ -19,6 +19,7 @@ from berkson.model.grouped.refits import Refits
 from berkson.model.labels import typical_stratum
 from berkson.model.training import is_infinite, require_likelihood, require_unpenalised, revisit
 from berkson.present.records import Column, Estimate, Labelled, Table
+from berkson.tables import limits
 from berkson.tables.wording import listing
 
 FIELDS = ("estimate", "se", "z", "p", "lower", "upper")
@@ -211,8 +212,20 @@ def odds_ratios_between(found: Coefficients, pairs: list[tuple[str, Any, Any]]) 
         settings = {name: [design.variables[name].typical] * 2 * len(batch) for name, _, _ in batch}
         for position, (name, low, high) in enumerate(batch):
             settings[name][2 * position : 2 * position + 2] = low, high
-        X = design.matrix_at(settings).toarray()
+        coded = design.matrix_at(settings)
+        if design.n_columns > limits.PARAMETERS and not found.model.has_errors:
+            yield from _sparse_changes(found.model, coded.tocoo().tocsr())
+            continue
+        X = coded.toarray()
         yield from changes(found, np.column_stack([np.zeros(len(batch)), X[1::2] - X[::2]]))
+
+
+def _sparse_changes(model: Fitted, X: Any) -> Iterator[Change]:
+    """From each even row of a CSR matrix to the next, for a model that has no errors."""
+    for difference in (X[[row + 1]] - X[[row]] for row in range(0, X.shape[0], 2)):
+        columns = 1 + difference.indices
+        logs = np.outer(model.scoring_coef[:, columns] @ difference.data, [1, np.nan, np.nan])
+        yield Change(columns, model.scale.ratios(logs.T).T, "", logs, logs * np.nan)
 
 
 def changes(found: Coefficients, differences: Array) -> Iterator[Change]:

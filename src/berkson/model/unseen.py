@@ -21,6 +21,7 @@ from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.products import CELL, Run
 
 AVERAGE = "(an unseen level)"
+AVERAGED = "unseen level, scored as an average one"
 AnyModel = TypeVar("AnyModel", bound=Fitted)
 
 # The work grows with the levels, so a model that scores row by row does it once.
@@ -58,7 +59,7 @@ def notes(design: Design, codes: Values, new_cells: Mapping[str, Array]) -> dict
             found[f"{name}: rare or unseen level, pooled"] = codes[name] == variable.pool
         elif levels and levels[-1] is AVERAGE:
             averaged[name] = codes[name] == len(levels) - 1
-            found[f"{name}: unseen level, scored as an average one"] = averaged[name]
+            found[f"{name}: {AVERAGED}"] = averaged[name]
     for term, rows in new_cells.items():
         for name in averaged.keys() & design.term_variables[term]:
             rows = rows & ~averaged[name]

@@ -28,6 +28,7 @@ DISTRIBUTIONS = {
     "cloglog": "1 \N{MINUS SIGN} exp(\N{MINUS SIGN}exp({}))",
 }
 MOST_THRESHOLDS = 200
+MOST_EQUATION_LINES, LARGEST_LINES = 10_000, 100  # past the first, only the second are shown
 MOST_PANELS = 9
 MOST_PANEL_LEVELS = 12
 PANEL = (2.9, 2.3)
@@ -237,13 +238,17 @@ def _threshold_lines(model: Model) -> list[str]:
 
 
 def _score_lines(model: Model, k: int) -> Iterator[str]:
-    intercept, *slopes = model.scoring_coef[k, : model.n_columns].tolist()
+    intercept, slopes = model.scoring_coef[k, 0], model.scoring_coef[k, 1 : model.n_columns]
     name = "score" if len(model.estimates) == 1 else f"score of {model.outcome.classes[k]}"
     # Twelve digits survive the cancellation between an intercept and columns such as year^2.
     yield f"{name} = {0 if kind_name(model) == 'conditional' else intercept:z.12g}"
-    for column, slope in zip(model.design.column_names, slopes, strict=True):
-        if slope:
-            yield f"  {'-' if slope < 0 else '+'} {abs(slope):.12g} * {column}"
+    shown = used = np.flatnonzero(slopes)
+    if len(used) > MOST_EQUATION_LINES:
+        shown = np.sort(used[np.argsort(-np.abs(slopes[used]))[:LARGEST_LINES]])
+    for column, slope in zip(model.design.names_of(shown), slopes[shown].tolist(), strict=True):
+        yield f"  {'-' if slope < 0 else '+'} {abs(slope):.12g} * {column}"
+    if len(shown) < len(used):
+        yield f"  + ... {len(used) - len(shown):,} smaller coefficients, which the saved model has"
     if model.settings.offset is not None:
         yield f"  + {model.settings.offset}"
     yield from about_groups.score_lines(model)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import filterfalse, repeat
+from itertools import compress, filterfalse, repeat
 from typing import Any
 from zlib import crc32
 
@@ -118,6 +118,19 @@ class Levels(tuple[str, ...]):
         is_unique = len(last) == len(self)
         return last if is_unique else dict(zip(folds[::-1], self[::-1], strict=True)), last
 
+    def surely_lack(self, texts: Sequence[str], known: set[str]) -> NDArray[np.bool_]:
+        """Marks identifiers that are not `known`, and cannot be another way to write a level."""
+        known = known | set(map(label, self.irregular_values))
+        is_plain, is_known, is_alike = (
+            np.fromiter(map(bool, each), bool, len(texts))
+            for each in (
+                map(_IDENTIFIER.fullmatch, texts),
+                map(known.__contains__, texts),
+                map(self._by_fold[1].__contains__, map(str.lower, texts)),
+            )
+        )
+        return np.asarray(is_plain & ~is_known & ~is_alike)
+
     def alike(self, folded: str) -> list[str]:
         """The first and last levels that fold to this."""
         first, last = self._by_fold
@@ -176,25 +189,32 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
         return Factor(recode(codes, new_codes), kind)
     positions, name = levels.positions, levels.labeller
     variants = {text: positions[to] for text, to in kind.spellings.items() if to in positions}
+    variants = {name(text): at for text, at in variants.items()} | levels.renamed | variants
 
     def find(text: str) -> int:
         return positions.get(text, variants.get(text, -1))
 
-    reasons, spellings, renamed = {}, {}, None
+    reasons, spellings = {}, {}
+    if OTHER_LEVELS not in positions and UNNAMED_LEVEL not in positions:
+        rest = list(map(texts.__getitem__, others.tolist()))
+        is_new = levels.surely_lack(rest, {*variants, *markers})
+        if POOLED in positions:
+            new_codes[others[is_new]] = positions[POOLED]
+        else:
+            shown = map(quoted, compress(rest, is_new.tolist()))
+            reasons = dict(
+                zip(others[is_new].tolist(), map("unseen level ".__add__, shown), strict=True)
+            )
+        others = others[~is_new]
     for code in others.tolist():
-        raw = texts[code]
-        is_plain = _IDENTIFIER.fullmatch(raw)
-        text = raw if is_plain else name(raw)
-        if (found := variants.get(raw, -1)) >= 0 or (found := find(text)) >= 0 or raw in markers:
+        raw, text = texts[code], name(texts[code])
+        if (found := find(raw)) >= 0 or (found := find(text)) >= 0 or raw in markers:
             new_codes[code] = found
             continue
-        if renamed is None:
-            renamed = {name(each): at for each, at in variants.items()} | levels.renamed
-        alike = levels.alike(raw.lower() if is_plain else _fold(raw))
-        if not is_plain or renamed or (raw.isdigit() and levels.irregular_values):
-            bare = name(with_decimal_point(text) if decimal == "," else unwrapped(text))
-            if (found := find(bare)) < 0 and (found := renamed.get(bare, -1)) < 0:
-                found = levels.with_value(value_of(raw, decimal))
+        alike = levels.alike(_fold(raw))
+        bare = name(with_decimal_point(text) if decimal == "," else unwrapped(text))
+        if (found := find(bare)) < 0:
+            found = levels.with_value(value_of(raw, decimal))
         if found >= 0 or text in markers:
             new_codes[code] = found
         elif len(alike) == 1 and (
