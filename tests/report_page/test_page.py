@@ -2,12 +2,11 @@ import html
 import json
 import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
+from browser import chromium, needs_chromium
 from r_cases import read_data
 from scipy.special import expit
 
@@ -17,9 +16,6 @@ from berkson.present.records import to_html
 pytestmark = pytest.mark.filterwarnings(
     "error::RuntimeWarning", "error::UserWarning", "ignore::berkson.SeparationWarning"
 )
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
 LEVELS = ["<b>白人</b>", '$x^2$ "q"', "אחר & مرحبا"]
 EVENT, COLUMN = "</svg><script>1</script>", "年齢 $ <i>$"
@@ -122,21 +118,6 @@ def test_the_data_file_is_never_overwritten(tmp_path):
     simulated(50, 1).to_csv(path, index=False)
     with pytest.raises(berkson.InputError, match="input"):
         berkson.report(berkson.fit("y ~ x0", path), path, path)
-
-
-def chromium(folder, page, *flags):
-    (folder / "page.html").write_text(page, encoding="utf-8")
-    command = [
-        CHROMIUM,
-        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-        *("--disable-background-networking", "--disable-component-update"),
-        f"--user-data-dir={folder / 'profile'}",
-        *(["--no-sandbox"] if os.name == "posix" and os.geteuid() == 0 else []),
-        *flags,
-        (folder / "page.html").as_uri(),
-    ]
-    done = subprocess.run(command, capture_output=True, check=True, timeout=120, encoding="utf-8")
-    return done.stdout
 
 
 # The report forbids scripts, so the measuring is done from a page that frames it.

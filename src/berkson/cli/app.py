@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import typer
 
 from berkson import __version__
-from berkson.cli import demo, descend, evaluate, fit, predict, scorecard, show, table
+from berkson.cli import demo, descend, evaluate, export, fit, predict, scorecard, show, table
 from berkson.cli.console import complain, notify
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 
@@ -96,6 +96,6 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-for module in (demo, fit, predict, evaluate, show, table, scorecard, descend):
+for module in (demo, fit, predict, export, evaluate, show, table, scorecard, descend):
     name = module.__name__.rpartition(".")[2]
     app.command(name, epilog=_examples(module.EXAMPLES))(_ending_cleanly(getattr(module, name)))

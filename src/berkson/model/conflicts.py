@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.inference.records import Separation
 from berkson.model.fitted import Fitted
 from berkson.model.linear import CELLS_AT_ONCE, times
 
@@ -20,11 +21,7 @@ def conflicting_rows(model: Fitted, X: Any) -> Array:
     found = np.zeros(X.shape[0], bool)
     if model.separation is None or model.separation.edges is None:
         return found
-    directions = np.concatenate([model.separation.direction[None], model.separation.edges])
-    coef, thresholds = np.split(directions, [model.n_columns], axis=2)
-    rounding = _UNMOVED + 1e-13 * max(np.abs(coef[..., 0]).max(), np.abs(thresholds).max(initial=0))
-    # A single score competes with each threshold, or with 0. Most thresholds move alike.
-    rivals = np.unique(thresholds[:, 0], axis=1) if thresholds.size else np.zeros((len(coef), 1))
+    coef, rivals, rounding = contest(model.separation, model.n_columns)
     matrix = np.ascontiguousarray(coef.reshape(-1, model.n_columns).T)
     step = max(16 * CELLS_AT_ONCE // matrix.shape[1], 1)
     for start in range(0, len(found), step):
@@ -36,6 +33,17 @@ def conflicting_rows(model: Fitted, X: Any) -> Array:
         for rival in rivals.T[:, :, None, None]:
             found[rows] |= _leader_varies(np.hstack(np.broadcast_arrays(moves, rival)), rounding)
     return found
+
+
+def contest(separation: Separation, n_columns: int) -> tuple[Array, Array, float]:
+    """The separating directions, what a single score competes with in each, and their rounding."""
+    assert separation.edges is not None
+    directions = np.concatenate([separation.direction[None], separation.edges])
+    coef, thresholds = np.split(directions, [n_columns], axis=2)
+    rounding = _UNMOVED + 1e-13 * max(np.abs(coef[..., 0]).max(), np.abs(thresholds).max(initial=0))
+    # A single score competes with each threshold, or with 0. Most thresholds move alike.
+    rivals = np.unique(thresholds[:, 0], axis=1) if thresholds.size else np.zeros((len(coef), 1))
+    return coef, rivals, rounding
 
 
 def _leader_varies(moves: Array, rounding: float) -> Array:

@@ -96,6 +96,16 @@ class Model(Fitted):
         groups = self.groups if group_effects or not self.groups else self.groups.anonymous()
         file.write(replace(self, groups=groups), path)
 
+    def export(self, path: PathLike, dialect: str | None = None) -> None:
+        """Write a scorer that needs no Berkson: .sql, .onnx, .py, or a calculator in .html.
+
+        `dialect` is "sqlite", "duckdb", "postgres" or another of sqlglot's. Without it, the SQL
+        runs on those three.
+        """
+        from berkson.model.export import export
+
+        export(self, path, dialect)
+
     @property
     def variances(self) -> "pd.DataFrame":
         """A mixed model's random effects, by group and term.

@@ -15,7 +15,7 @@ from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.grouping import GroupTerm
 
 # The averaging grid is as fine as the largest sd needs, so a wild slope must not set it.
-_LARGEST_SD = 200.0
+LARGEST_SD = 200.0
 
 
 def columns_of(term: GroupTerm, design: Design, values: Values, n_rows: int) -> Array | None:
@@ -70,7 +70,7 @@ def score(model: Fitted, rows: Rows, question: Question, level: float | None) ->
             variance_root += np.einsum(
                 "ij,ik,jkr->ir", columns, columns, factor.random.variance_root
             )
-    too_large = ~(variances <= _LARGEST_SD**2)
+    too_large = ~(variances <= LARGEST_SD**2)
     scores[too_large], variances[too_large] = np.nan, 0.0
     reasons = {"the values are too large to score": too_large}
     if model.outcome.ordered:
