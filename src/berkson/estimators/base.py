@@ -95,6 +95,25 @@ class LinearClassifier(linear_model.LogisticRegression):
         check_some_weight(np.asarray(total))
         return float(right / total)
 
+    def to_sklearn(self) -> linear_model.LogisticRegression:
+        """scikit-learn's own LogisticRegression with this fit, for use where Berkson is absent.
+
+        It has the default settings, so it is for predicting and not for fitting again.
+        """
+        check_is_fitted(self, "coef_")
+        if self._needs_offset:
+            raise InputError(
+                "This model was fitted with an offset, which scikit-learn's cannot take. Use "
+                "berkson.fit(..., offset=) and the model's export(), or fit without the offset."
+            )
+        plain = linear_model.LogisticRegression()
+        plain.coef_ = np.array(self._dense_coef(), order="C")
+        plain.intercept_, plain.classes_ = np.array(self.intercept_), np.array(self.classes_)
+        plain.n_features_in_ = plain.coef_.shape[1]
+        if hasattr(self, "feature_names_in_"):
+            plain.feature_names_in_ = self.feature_names_in_.copy()
+        return plain
+
     def _right_and_total(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Array:
         """The weight of the rows that are predicted correctly, and of all."""
         check_paired(X, {"y": y, "sample_weight": sample_weight})
