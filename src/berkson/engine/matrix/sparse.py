@@ -10,6 +10,7 @@ from berkson.engine.arrays import Array, read_only, runs
 from berkson.engine.families import Curvature
 from berkson.engine.matrix.block import ALL_ROWS, Block
 from berkson.engine.matrix.csr import CsrBlock, unsigned
+from berkson.engine.threads import parallel_map
 from berkson.engine.tiers import SPARSE
 
 _TILE_ROWS = 65_536
@@ -82,20 +83,7 @@ class SparseBlock(CsrBlock):
 
     @cached_property
     def _by_length(self) -> tuple[Array, tuple[Array, Array, Array]]:
-        """The rows' order by length, and a float32 copy of them in that order.
-
-        With rows as short as sentences, mispredicting where each ends takes half of a product.
-        """
-        lengths = np.diff(self.indptr)
-        # Neighbouring rows tend to share columns, so each moves only within its neighbourhood.
-        windows = (np.arange(self.n_rows) // _SORTED_ROWS).astype(np.uint16)
-        order = np.lexsort((np.minimum(lengths, 255).astype(np.uint8), windows))
-        data, indices = np.empty(self.n_entries, np.float32), np.empty(self.n_entries, np.uint32)
-        indptr, position = np.zeros(self.n_rows + 1, np.uint64), np.empty_like(order)
-        np.cumsum(lengths[order], out=indptr[1:])
-        position[order] = np.arange(self.n_rows)
-        SPARSE.module.reorder_rows(*self._csr, position, data, indices, indptr)
-        return order, (data, indices, indptr)
+        return by_length([self], np.arange(self.n_rows))
 
     def margins(self, weights: Array) -> tuple[Array, Array]:
         if not (kernels := self._kernels(1.0)):
@@ -149,6 +137,24 @@ class SparseBlock(CsrBlock):
         if len(chosen) > 1:
             kernels.keep_columns(*self._csr, position, data, indices, indptr)
         return WorkingBlock(data[: indptr[-1]], indices[: indptr[-1]], indptr, len(chosen) - 1)
+
+
+def by_length(blocks: list[Any], rows: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    """All the `rows` of sparse blocks, sorted by length, and a float32 copy of them in that order.
+
+    With rows as short as sentences, mispredicting where each ends takes half of a product.
+    """
+    lengths = np.concatenate([np.diff(block.indptr) for block in blocks])
+    # Neighbouring rows tend to share columns, so each moves only within its neighbourhood.
+    windows = (np.arange(len(rows)) // _SORTED_ROWS).astype(np.uint16)
+    order = rows[np.lexsort((np.minimum(lengths, 255).astype(np.uint8)[rows], windows))]
+    indptr, position = np.zeros(len(rows) + 1, np.uint64), np.empty_like(order)
+    np.cumsum(lengths[order], out=indptr[1:])
+    position[order] = np.arange(len(rows))
+    csr = np.empty(indptr[-1], np.float32), np.empty(indptr[-1], np.uint32), indptr
+    parts = zip(blocks, np.split(position, np.cumsum([b.n_rows for b in blocks])), strict=False)
+    parallel_map(lambda part: SPARSE.module.reorder_rows(*part[0]._csr, part[1], *csr), parts)
+    return order, csr
 
 
 class WorkingBlock(SparseBlock):

@@ -4,12 +4,17 @@ Coefficient vectors and results hold the slopes alone, except where a Gram matri
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
 from berkson.engine.matrix.simd import WIDTH, added_up, load, plus_scaled, store, times
+
+# A dual step is Newton's, but shorter for a row that barely moves its own score, and longer for one
+# that does. Together they save a third of the sweeps, and over a half neither can diverge.
+_UNDER, _OVER = 1.15, 0.6
 
 
 @kernel
@@ -168,6 +173,65 @@ def softmax_hessian_times(
             for k in range(0, n_scores, WIDTH):
                 store(out, 0, k, plus_scaled(load(out, 0, k), 1.0, load(scores, i, k)))
             _scatter(data, indices, indptr[top + i], indptr[top + i + 1], scores, i, out_slopes)
+
+
+@partial(kernel, fastmath={"contract", "nsz"})
+def binary_dual_sweep(csr: Any, rows: Array, by_row: Any, model: Any) -> float:
+    """A step for each of `rows`, with the arrays of `dual_ascent`. Estimates the duality gap."""
+    data, indices, indptr = csr
+    weights, held, stiffness = by_row
+    slopes, intercept, lift, gap = model[0][:, 0], model[1][0, 0], model[1][1, 0], 0.0
+    for i in rows:
+        square = score = np.float32(0)
+        for entry in range(indptr[i], indptr[i + 1]):
+            score += data[entry] * slopes[indices[entry]]
+            square += data[entry] * data[entry]
+        p, q = 1 / (1 + np.exp(-score - intercept)), held[i, 0]
+        nearest = min(max(0.5, min(p, q)), max(p, q))  # has the most curvature on the way
+        curvature = nearest * (1 - nearest) + 1e-12
+        stiffness[i] = weights[i] * (square + lift) * curvature
+        move = (p - q) / (_UNDER + _OVER * stiffness[i])
+        gap += weights[i] * (p - q) ** 2 / curvature
+        held[i, 0], intercept = q + move, intercept - weights[i] * move * lift
+        score = np.float32(weights[i] * move)
+        for entry in range(indptr[i], indptr[i + 1]):
+            slopes[indices[entry]] -= data[entry] * score
+    model[1][0, 0] = intercept
+    return gap / 2
+
+
+@kernel
+def softmax_dual_sweep(csr: Any, rows: Array, by_row: Any, model: Any) -> float:
+    """As `binary_dual_sweep`, with the Sherman-Morrison formula for a row's classes."""
+    data, indices, indptr = csr
+    weights, held, stiffness = by_row
+    slopes, state, scores = model
+    intercepts, lifts, moves, shares, gap = state[0], state[1], state[2], state[3], 0.0
+    for i in rows:
+        top, square, total, moved, shared = -np.inf, 0.0, 0.0, 0.0, 0.0
+        for entry in range(indptr[i], indptr[i + 1]):
+            square += data[entry] * data[entry]
+        _gather(data, indices, indptr[i], indptr[i + 1], slopes, scores, 0)
+        for k in range(len(lifts)):
+            top = max(top, scores[0, k] + intercepts[k])
+        for k in range(len(lifts)):
+            moves[k] = np.exp(np.float32(scores[0, k] + intercepts[k] - top))
+            total += moves[k]
+        for k in range(len(lifts)):
+            p, q = moves[k] * (1 / total), held[i, k]
+            curvature = max(p, q) + 1e-12
+            damping = 1 / (_UNDER + _OVER * weights[i] * (square + lifts[k]) * curvature)
+            moves[k], shares[k] = (p - q) * damping, curvature * damping
+            gap += weights[i] * (p - q) ** 2 / curvature
+            moved, shared = moved + moves[k], shared + shares[k]
+        stiffness[i] = 2 * weights[i] * square * (1 - 1 / total) / total
+        for k in range(len(lifts)):
+            move = moves[k] - shares[k] * (moved / shared)  # so that they add up to 0
+            held[i, k] += move
+            intercepts[k] -= weights[i] * move * lifts[k]
+            scores[0, k], scores[1, k] = 0.0, -weights[i] * move
+        _scatter(data, indices, indptr[i], indptr[i + 1], scores, 1, slopes)
+    return gap / 2
 
 
 @kernel

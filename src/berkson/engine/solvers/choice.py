@@ -15,7 +15,7 @@ from berkson.engine.dataset import Dataset
 from berkson.engine.objective import NotFinite, Objective, Point
 from berkson.engine.penalty import PenaltyArrays, SlopePenalty, with_intercept
 from berkson.engine.solution import Solution, Status
-from berkson.engine.solvers import costs, starts
+from berkson.engine.solvers import costs, dual_ascent, starts
 from berkson.engine.solvers.discriminant import discriminant_start
 from berkson.engine.solvers.driver import minimise
 from berkson.engine.solvers.empty_columns import NonEmptyColumns
@@ -160,6 +160,10 @@ def solve_smooth(
     if held.any():
         fixed = np.tile(held, (data.n_scores, 1)) if fixed is None else fixed | held
     objective = Objective(data, l2, fixed)
+    if start is None and max_iter and not exact and dual_ascent.suits(objective):
+        if (solution := dual_ascent.fit(objective, tol, max_iter)).status is Status.CONVERGED:
+            return solution
+        start = solution.coef
     guess = _guess(objective, penalty, start, max_iter)
     point = _first_point(objective, None if guess is None else guess * ~aliased, max_iter)
     goal = _goal(objective, tol, max_iter, unpenalised and not exists, exact)
