@@ -13,6 +13,7 @@ from berkson.engine.tiers import DENSE
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
 _TILE_SCORES = 32_768  # keeps the per-row vectors in L2
 _GRAM_ENTRIES = 500_000
+_FEW_SCORES = 16  # up to which a compiled product is faster than BLAS's
 BLAS_ENTRIES = 1 << 21  # up to which X stays in cache, and is best multiplied whole
 COMPILED_ENTRIES = 1 << 22  # on a smaller X, compiled loops gain little
 
@@ -73,7 +74,9 @@ class DenseBlock(Block):
         X, start, stop = self._X, self._start + rows.start, self._start + rows.stop
         if not self._far_from_zero:
             if X.dtype == np.float64 and X.flags.c_contiguous:
-                return _BlasTile(X, start, stop, self._shift, False)
+                is_thin = 1 < n_scores <= _FEW_SCORES and self._compiled
+                is_thin = is_thin and DENSE.worth(0.4 * (stop - start) * self.n_columns)
+                return (_ThinTile if is_thin else _BlasTile)(X, start, stop, self._shift, False)
             if n_scores == 1 and (X.flags.c_contiguous or X.flags.f_contiguous):
                 if DENSE.worth(0.15 * (stop - start) * self.n_columns):
                     return _CompiledTile(X, start, stop, self._shift, False)
@@ -83,10 +86,6 @@ class DenseBlock(Block):
 
     def _copy(self, X: Array) -> ArrayBlock:
         return ArrayBlock.centring(X, self._shift, "F" if X.strides[0] < X.strides[1] else "C")
-
-    def _copies(self) -> Iterator[tuple[slice, ArrayBlock]]:
-        for rows in runs(self.n_rows, _TILE_ENTRIES // self.n_columns):
-            yield rows, self._copy(self._rows[rows])
 
     def times(self, coef: Array) -> Array:
         return np.concatenate([tile.times(coef) for _, tile in self.tiles(len(coef))], axis=1)
@@ -147,12 +146,18 @@ class DenseBlock(Block):
         return self._rows.take(rows, 0) if self._X.flags.c_contiguous else self._rows[rows]
 
     def column_squares(self, weights: Array) -> Array:
-        copies = self._copies()
-        result: Array = total(copy.column_squares(weights[:, rows]) for rows, copy in copies)
-        return result
+        def of_rows(rows: slice) -> Array:
+            centred = self._rows[rows] - self._shift
+            return np.asarray(np.dot(weights[:, rows], np.square(centred, out=centred)))
+
+        parts = runs(self.n_rows, max(2 * len(weights), 65_536 // self.n_columns))
+        return np.column_stack([weights.sum(axis=1), total(map(of_rows, parts))])
 
     def quadratic_forms(self, matrix: Array) -> Array:
-        return np.concatenate([copy.quadratic_forms(matrix) for _, copy in self._copies()])
+        parts = runs(self.n_rows, _TILE_ENTRIES // self.n_columns)
+        return np.concatenate(
+            [self._copy(self._rows[run]).quadratic_forms(matrix) for run in parts]
+        )
 
     def toarray(self) -> Array:
         return self._copy(self._rows).array
@@ -187,6 +192,22 @@ class _BlasTile(DenseBlock):
 
     def _times_rows(self, values: Array) -> Array:
         return np.asarray(np.dot(values, self._rows))
+
+
+class _ThinTile(_BlasTile):
+    """A few scores per row."""
+
+    def _slopes_times(self, slopes: Array) -> Array:
+        scores, by_column = np.zeros((self.n_rows, len(slopes))), np.ascontiguousarray(slopes.T)
+        DENSE.module.add_product(
+            read_only(self._rows), read_only(by_column), scores, len(by_column)
+        )
+        return np.ascontiguousarray(scores.T)
+
+    def _times_rows(self, values: Array) -> Array:
+        result, values = np.zeros((len(values), self.n_columns - 1)), np.ascontiguousarray(values)
+        DENSE.module.add_product(read_only(values), read_only(self._rows), result, 32)
+        return result
 
 
 class _CompiledTile(_BlasTile):

@@ -5,6 +5,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import kernel
 from berkson.engine.compiled_loss import loss_and_residuals
+from berkson.engine.matrix.simd import WIDTH, load, plus_scaled, store
 
 # Both products read four rows at once: several streams keep more of the memory system busy.
 
@@ -43,6 +44,23 @@ def combine_rows(
     for i in range(4 * quarter, bottom - top):
         for column in range(right - left):
             out[column] += X[top + i, left + column] * v[i]
+
+
+@kernel
+def add_product(A: Array, B: Array, out: Array, depth: int) -> None:
+    """out += A @ B, by `depth` rows of B at a time. With few classes, BLAS mostly repacks X."""
+    last = len(A) - 1
+    for first in range(0, len(B), depth):
+        for at in range(0, B.shape[1], WIDTH):
+            for i in range(0, len(A), 4):
+                j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+                a, b, c, d = load(out, i, at), load(out, j, at), load(out, k, at), load(out, m, at)
+                for inner in range(np.uintp(first), np.uintp(min(first + depth, len(B)))):
+                    own = load(B, inner, at)
+                    a, b = plus_scaled(a, A[i, inner], own), plus_scaled(b, A[j, inner], own)
+                    c, d = plus_scaled(c, A[k, inner], own), plus_scaled(d, A[m, inner], own)
+                for row, sums in ((i, a), (j, b), (k, c), (m, d)):
+                    store(out, row, at, sums)
 
 
 @kernel
