@@ -26,7 +26,7 @@ HESSIAN_AT_ONCE = 12  # a whole Hessian no dearer than this needs no conjugate g
 BLOCKS_AT_ONCE = 100  # dearer factors wait until conjugate gradients have cost as much
 BLOCKS_UNPENALISED = 2000  # nothing else then bounds the condition number
 BLOCKS_FEW_ROWS = 15  # dense and binary; the first factors would be stale within a step
-BLOCKS_FAIL = 40  # for one step; they need 3 to 15 unless the classes are almost separable
+BLOCKS_FAIL = 60  # for one step; they need 3 to 15 unless the classes are almost separable
 ACTIVE_SET_SPARSE, ACTIVE_SET_DENSE = 4, 60  # dense columns are often correlated
 
 

@@ -92,7 +92,7 @@ class NewtonCG(StepRule):
     def _consider_support_pairs(self, coef: Array) -> None:
         if isinstance(self._preconditioner, ClassBlocks) and suits(self._objective, coef):
             self._preconditioner, self._refreshed_at = SupportPairs(self._objective), None
-            self.name = f"Newton-CG with a {SupportPairs.name} preconditioner"
+            self.name, self._least = f"Newton-CG with a {SupportPairs.name} preconditioner", 0.0
 
     def _unit_residual(self, point: Point) -> tuple[Array, float]:
         """Scaled to length 1, so that float32 can hold it however near the optimum is."""

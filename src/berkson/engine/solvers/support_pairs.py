@@ -10,9 +10,10 @@ import numpy as np
 from berkson.engine.arrays import Array, runs
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.objective import Objective
 from berkson.engine.solvers.costs import LARGEST_FACTOR
-from berkson.engine.threads import lent_to_blas
+from berkson.engine.threads import lent_to_blas, parallel_map
 
 _LEAST_TERM = 50.0  # times the ridge; conjugate gradients make up for lesser ones more cheaply
 
@@ -27,11 +28,12 @@ def suits(objective: Objective, coef: Array) -> bool:
 
 class SupportPairs:
     name = "low-rank"
-    price = 2.0  # it costs more, but every long step changes the rows that are in doubt
+    price = 2.0  # less than it costs, while every long step changes the rows that are in doubt
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self.diagonal = np.empty(0)  # only its precision is read
+        self.diagonal = self._chosen = np.empty(0)  # of the former, only its precision is read
+        self._room = np.zeros(LARGEST_FACTOR**2)  # pages that are never written take no memory
         # A row's squared length, measured against the ridge.
         self._length = float(np.sum(objective.data.moments()[1] ** 2 / objective.l2[1:]))
 
@@ -42,19 +44,24 @@ class SupportPairs:
         favoured, sizes = _terms(data, coef)
         n_large = int(np.count_nonzero(sizes * self._inverse[0] > _LEAST_TERM))
         count = min(LARGEST_FACTOR, 1 + n_large)
-        rivals, rows = np.divmod(np.argpartition(-sizes.ravel(), count - 1)[:count], data.n_rows)
-        few = data.take(rows)
-        self._rows = np.vstack(few.map(lambda chunk: chunk.block.toarray()))
-        self._rows[:, 1:] += few.shift - data.shift
+        before, self._chosen = self._chosen, np.argpartition(-sizes.ravel(), count - 1)[:count]
+        self.price = 10.0 if np.isin(self._chosen, before).mean() > 0.97 else 2.0
+        rivals, rows = np.divmod(self._chosen, data.n_rows)
+        self._rows = ArrayBlock.centring(data.X[rows], data.shift, "C").array
         self._signs, roots = np.zeros((len(coef), count)), np.sqrt(sizes[rivals, rows])
         self._signs[favoured[rows], np.arange(count)] = roots
         self._signs[rivals, np.arange(count)] = -roots
         scaled = self._rows * np.sqrt(self._inverse)
+        kernel = self._room[: count * count].reshape(count, count)
+
+        def fill(run: slice) -> None:  # the upper triangle, which is all that is read
+            rest = slice(run.start, None)
+            between = np.dot(self._signs[:, run].T, self._signs[:, rest])
+            np.multiply(np.dot(scaled[run], scaled[rest].T), between, out=kernel[run, rest])
+
+        parallel_map(fill, runs(count, 192))
+        kernel.flat[:: count + 1] += 1.0
         with lent_to_blas():
-            kernel = np.dot(scaled, scaled.T)
-            for run in runs(count, 100):
-                kernel[run] *= self._signs[:, run].T @ self._signs
-            kernel.flat[:: count + 1] += 1.0
             self._factor = Cholesky(kernel)
 
     def apply(self, residual: Array) -> Array:
