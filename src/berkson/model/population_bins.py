@@ -96,7 +96,7 @@ def _totals(bins: Bins, column: Column, weights: Array | None) -> Array:
     if isinstance(column, Factor):
         places = np.full(len(column.levels) + 1, n_listed, np.int16)
         places[Levels.of(column.levels).codes(bins.levels, -1)] = np.arange(len(bins.levels))
-        codes = places[column.codes]
+        codes: Array = places[column.codes]
     else:
         codes = np.searchsorted(bins.edges, column.values)
     codes[column.missing] = n_listed + 2
