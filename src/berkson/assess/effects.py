@@ -55,7 +55,7 @@ def effects_of(model: Model) -> list[Effect]:
             labels[position] = name, _texts(ends[1], ends[0])
             changes[position] = next(estimates.odds_ratios_between(found, [(name, *ends)]))
     for column in np.flatnonzero(model.scoring_coef[:, 1 : 1 + design.sparse_columns].any(axis=0)):
-        labels.append((design.column_names[column], ()))
+        labels.append((design.column_names[int(column)], ()))
         logs = np.where(model.is_estimable, found.values[[0, 4, 5]], np.nan)[:, :, 1 + column].T
         changes.append(
             estimates.Change(np.array([1 + column]), model.scale.ratios(logs.T).T, "", logs)
