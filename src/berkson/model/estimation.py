@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, PerRow
 from berkson.engine.solution import Solution
@@ -13,6 +11,7 @@ from berkson.model.penalised import PenaltyRecord
 from berkson.model.penalised_fit import fit_penalised
 from berkson.model.penalised_scales import indicator_scales
 from berkson.model.settings import Settings
+from berkson.tables.recipe.products import ordered
 from berkson.tables.sample import Sample
 from berkson.tables.streamed_sample import StreamedSample
 
@@ -71,8 +70,7 @@ def _in_level_order(sample: Sample | StreamedSample) -> Sample | StreamedSample:
         return sample
     if not (terms := sample.X.terms):
         return sample
-    codes = max(terms, key=lambda term: term.n_columns).codes.astype(np.int64)
-    order = np.sort(codes << 32 | np.arange(len(codes))) & (2**32 - 1)  # a quicker, stable argsort
+    order = ordered(max(terms, key=lambda term: term.n_columns).codes)[1]
     names = "X", "y", "counts", "weights", "offset", "clusters"
     vectors = {name: own[order] for name in names if (own := getattr(sample, name)) is not None}
     return replace(sample, **vectors)

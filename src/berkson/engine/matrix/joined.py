@@ -8,7 +8,9 @@ from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import ArrayBlock, Block, Cost
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 from berkson.engine.matrix.sparse import SparseBlock
-from berkson.engine.tiers import JOINED
+from berkson.engine.tiers import JOINED, SPARSE
+
+_SAVED_PER_ENTRY = 60  # nanoseconds, by compiled loops in the thirty or so products of a wide fit
 
 
 def sparse_block(terms: Sequence[CodedTerm], shape: tuple[int, int]) -> SparseBlock:
@@ -28,6 +30,7 @@ def all_sparse_block(X: CodedMatrix, shift: Array) -> SparseBlock:
     everywhere = np.zeros(X.shape[0], np.int32)
     numbers = zip(X.numeric_columns.tolist(), X.numeric.T, strict=True)
     terms = [*X.terms, *(CodedTerm(j, 1, everywhere, x - shift[j]) for j, x in numbers)]
+    SPARSE.repay(_SAVED_PER_ENTRY * X.shape[0] * len(terms))  # so that they serve from the start
     return sparse_block(sorted(terms, key=lambda term: term.first_column), X.shape)
 
 

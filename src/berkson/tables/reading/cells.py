@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from berkson.tables.reading.arrow_arrays import from_numpy, from_strings, to_numpy
 from berkson.tables.reading.columns import label
 from berkson.tables.reading.dates import duration_label
-from berkson.tables.reading.levels import Codes, count_codes
+from berkson.tables.reading.levels import Codes, count_codes, recode
 from berkson.tables.reading.markers import GAPS_IN_NUMBERS
 from berkson.tables.reading.options import Conventions
 from berkson.tables.reading.part import Cells, LabelledCodes
@@ -22,6 +22,7 @@ Key = TypeVar("Key")
 _ARRAYS = (pa.Array, pa.ChunkedArray)
 _TEXT_TYPES = (pa.string(), pa.large_string())
 _SHORT = 1_000  # rows, up to which a call to Arrow costs about as much as its work on a column
+_WORTH_SORTING = 5_000
 _COLUMNS_AT_ONCE = 100
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -146,15 +147,18 @@ def concatenate(pieces: Sequence[Cells]) -> Cells:
     return pa.chunked_array(chunks, arrays[0].type)
 
 
-def distinct_texts(cells: Cells) -> Texts:
-    """The column's distinct values as text without outer spaces."""
+def distinct_texts(cells: Cells, for_levels: bool = False) -> Texts:
+    """The column's distinct values as text without outer spaces.
+
+    Many texts `for_levels` are sorted, which Arrow does far sooner than Python would.
+    """
     if isinstance(cells, Texts):
         return cells
     array = to_arrow(cells.values if isinstance(cells, Plain) else cells)
     if not is_category(array):
         is_hashable = not pa.types.is_nested(array.type) and not pa.types.is_null(array.type)
         encoded = pc.dictionary_encode(array if is_hashable else to_strings(array))
-        return Texts(*_codes_and_texts(encoded))
+        return Texts(*_codes_and_texts(encoded, for_levels))
     listings: list[Any] = []
     for chunk in getattr(array, "chunks", [array]):
         if not listings or not chunk.dictionary.equals(listings[-1]):
@@ -164,12 +168,18 @@ def distinct_texts(cells: Cells) -> Texts:
     return Texts(codes, texts, tuple(map(tuple, orders)), array.type.ordered)
 
 
-def _codes_and_texts(array: Any) -> tuple[Codes, list[str]]:
+def _codes_and_texts(array: Any, sort: bool = False) -> tuple[Codes, list[str]]:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     indices = array.indices.cast(pa.int32())
     codes = to_numpy(indices, -1)
-    return codes, _stripped(array.dictionary)
+    values = array.dictionary
+    if sort and len(values) > _WORTH_SORTING and (is_text(values) or is_number(values)):
+        order = pc.sort_indices(values)
+        ranks = np.empty(len(values), np.int32)
+        ranks[to_numpy(order)] = np.arange(len(values))
+        codes, values = recode(codes, ranks), values.take(order)
+    return codes, _stripped(values)
 
 
 def _stripped(values: Any) -> list[str]:

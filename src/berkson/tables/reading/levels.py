@@ -184,6 +184,8 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
     A new way to type just one of the levels joins `spellings`.
     """
     levels, markers = Levels.of(kind.levels or ()), text_markers(kind.na)
+    if len(texts) == len(levels) and tuple(texts) == levels:
+        return Factor(codes.astype(np.int32), kind)
     new_codes = levels.codes(texts)
     if not len(others := np.flatnonzero(new_codes < 0)):
         return Factor(recode(codes, new_codes), kind)

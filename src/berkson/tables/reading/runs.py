@@ -53,7 +53,7 @@ def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
     if not needs_texts(forms, use):
         verdict, cells = judge(forms, None, conventions, use), numbers
     else:
-        texts = [] if is_refused(forms, use) else list(map(convert.distinct_texts, cells))
+        texts = [] if is_refused(forms, use) else [convert.distinct_texts(c, True) for c in cells]
         n_texts = max((len(each.texts) for each in texts), default=0)
         most = most_texts(use, n_texts, sum(len(each.codes) for each in texts))
         tallies = [TextCounts.of(each, most) for each in texts] or [TextCounts()]

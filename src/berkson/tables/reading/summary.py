@@ -106,7 +106,8 @@ class TextCounts:
 
     def settled(self) -> dict[str, int]:
         """The counts, in the order of their texts."""
-        texts = sorted(self.counts)
+        if (texts := sorted(self.counts)) == list(self.counts):
+            return self.counts
         return dict(zip(texts, map(self.counts.__getitem__, texts), strict=True))
 
     @property

@@ -110,8 +110,8 @@ class Run(msgspec.Struct, gc=False):
             return joint, None
         levels = [values[factor.label] for factor in self.factors]
         wanted, cells = self.cells_of(levels), self.cells
-        order = wanted.argsort() if len(wanted) > _WORTH_SORTING else slice(None)
-        places = cells.searchsorted(in_order := wanted[order]).clip(max=len(cells) - 1)
+        in_order, order = ordered(wanted) if len(wanted) > _WORTH_SORTING else (wanted, slice(None))
+        places = cells[:-1].searchsorted(in_order)
         joint = np.empty(len(wanted), np.int32)
         joint[order] = np.where(cells[places] == in_order, self.cell_columns[places], -2)
         is_known = np.all([codes >= 0 for codes in levels], axis=0)
@@ -129,10 +129,21 @@ class Run(msgspec.Struct, gc=False):
         return list(map(":".join, zip(*map(parts.__getitem__, self.part.features), strict=True)))
 
 
+def ordered(keys: Array) -> tuple[Array, Array]:
+    """Integers sorted, and their old places: in one sort of both, if they fit in 64 bits."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        return keys[order := keys.argsort(kind="stable")], order
+    both = keys.astype(np.int64) << bits
+    both |= np.arange(len(keys))
+    both.sort()
+    return both >> bits, both & (2**bits - 1)
+
+
 def distinct(cells: Array) -> Array:
     """As `np.unique`, which hashes integers and is then many times slower."""
     cells = np.sort(cells)
-    return cells[np.diff(cells, prepend=-1) != 0]
+    return np.concatenate([cells[:1], cells[1:][cells[1:] != cells[:-1]]])
 
 
 def _digits(numbers: Array, radices: Sequence[int]) -> list[Array]:
