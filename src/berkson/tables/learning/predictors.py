@@ -92,7 +92,7 @@ def choose_predictors(
     if left_out and not chosen:
         raise InputError(f"No column can be a predictor: {listed}. Name some with --features.")
     notice = f"Left out {listed}. To use a column anyway, name it in --features or --categorical."
-    kept = f"Under the penalty, each level of {', '.join(large)} has a coefficient."
+    kept = f"Kept {', '.join(large)}: the penalty allows a coefficient for every level."
     return chosen, [notice] * bool(left_out) + [kept] * bool(large)
 
 

@@ -63,6 +63,8 @@ class Levels(tuple[str, ...]):
         return dict(zip(self, range(len(self)), strict=True))
 
     def codes(self, texts: Collection[str], otherwise: int = -1) -> Codes:
+        if len(texts) == len(self) and tuple(texts) == self:  # as in training, which needs no index
+            return np.arange(len(self), dtype=np.int32)
         found = map(self.positions.get, texts, repeat(otherwise))
         return np.fromiter(found, np.int32, len(texts))
 
@@ -184,8 +186,6 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
     A new way to type just one of the levels joins `spellings`.
     """
     levels, markers = Levels.of(kind.levels or ()), text_markers(kind.na)
-    if len(texts) == len(levels) and tuple(texts) == levels:
-        return Factor(codes.astype(np.int32), kind)
     new_codes = levels.codes(texts)
     if not len(others := np.flatnonzero(new_codes < 0)):
         return Factor(recode(codes, new_codes), kind)

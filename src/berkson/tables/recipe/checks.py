@@ -17,6 +17,7 @@ from berkson.tables.formula.expression import (
     basis_names,
     columns_in,
 )
+from berkson.tables.reading.levels import Levels
 from berkson.tables.recipe.design import Design, Feature
 from berkson.tables.recipe.products import CELL
 from berkson.tables.recipe.recipe import Recipe
@@ -75,7 +76,8 @@ def _all_differ(names: Collection[str]) -> bool:
 def _check_variable(variable: Variable) -> None:
     if variable.kind == "factor":
         right = variable.typical in variable.levels and variable.reference in variable.levels
-        right = right and _all_differ(variable.levels) and variable.quantiles is None
+        is_distinct = len(Levels.of(variable.levels).positions) == len(variable.levels)
+        right = right and is_distinct and variable.quantiles is None
         right = right and variable.filler in variable.levels
     else:
         right = (
