@@ -173,7 +173,7 @@ def test_a_separated_table_is_named():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x", {"penalty": "ridge"}, "penalised fit has none"),
+        ("y ~ x", {"penalty": "ridge"}, "penalty. It pools standard errors"),
         ("y ~ x + (1 | site)", {}, "random effects"),
         ("y ~ x + strata(site)", {}, "strata"),
         ("y ~ x", {"counts": "w"}, "whole numbers"),

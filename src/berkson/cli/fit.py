@@ -167,9 +167,9 @@ def fit(
     Give --target to use every usable column as a predictor, or write the model with --formula.
     """
     import berkson
+    from berkson.model.combinations import unstreamable
     from berkson.output import check_extension, check_outputs, written_together
     from berkson.progress import working
-    from berkson.tables.formula.terms import outline
     from berkson.tables.learning.request import predictors_named
 
     check_outputs([output, report], data.paths)
@@ -213,13 +213,8 @@ def fit(
     n_named = len(split_names(features, data)) if formula is None else predictors_named(formula)
     n_columns = 1 + n_named + len(reserved) if n_named else None
     in_memory_only = ["--report"] * bool(report) + ["--profile"] * profile
-    in_memory_only += ["A survey"] * bool(survey)
     in_memory_only += ["--proportional-odds-test"] * proportional_odds_test
-    if trials and shrinkage is not None and shrinkage.strength is None:
-        in_memory_only.append("Cross-validation with trials")
-    in_memory_only += ["Multiple imputation"] * (missing == "multiple")
-    if formula is not None and outline(formula).kind:
-        in_memory_only.append("A model with groups")
+    in_memory_only += unstreamable(formula, missing, survey, trials, shrinkage)
     place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
     with working("Fitting"), place as rows:
         if formula is None:

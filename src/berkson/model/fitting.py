@@ -23,11 +23,12 @@ from berkson.inference.variance.protocol import Units
 from berkson.inference.variance.satterthwaite import satterthwaite_of
 from berkson.inference.variance.scores import covariance_of
 from berkson.model import wording
+from berkson.model.combinations import idle_options, refuse_unsupported, unstreamable
 from berkson.model.down_sampling import chosen_rate
 from berkson.model.error_wording import renumbered_units
 from berkson.model.estimation import estimate
-from berkson.model.grouped import fit_grouped, refuse_unsupported, tiny_levels
-from berkson.model.imputation.multiple import fit_multiple, require_imputable
+from berkson.model.grouped import fit_grouped, tiny_levels
+from berkson.model.imputation.multiple import fit_multiple
 from berkson.model.model import Model
 from berkson.model.penalised import Penalty
 from berkson.model.population_bins import with_population
@@ -107,7 +108,7 @@ def fit(
         quadrature: The points for each group of a mixed model; 1 is Laplace's approximation.
         imputations: How many for missing="multiple"; by default 1 for each percent of rows with a
             gap, and at least 20.
-        seed: Of those imputations.
+        seed: Of those imputations, or of the folds that tune a penalty.
         survey: A `berkson.Survey`: weights, strata and units, or replicate weights.
         negative_rate: The share of non-events that were kept, if they were down-sampled. The
             model then gives the population's risks.
@@ -122,7 +123,7 @@ def fit(
         positive=None if positive is None else exact_label(positive),
         baseline=None if baseline is None else exact_label(baseline),
         method=method,
-        penalty=chosen_penalty(penalty, cov),
+        penalty=chosen_penalty(penalty, cov, seed),
         counts=counts,
         weights=weights if survey is None else survey.weights,
         trials=trials,
@@ -138,16 +139,15 @@ def fit(
         negative_rate=chosen_rate(negative_rate),
     )
     begin_fit()
-    refuse_unsupported(settings)
+    refuse_unsupported(settings, kind := outline(formula).kind)
+    if kind != "mixed" and quadrature != "auto":
+        raise InputError("quadrature is for a mixed model, such as y ~ x + (1 | group). Drop it.")
     n_named, source = predictors_named(formula), with_memory(data, memory)
     roles = settings.roles(source)
     source = placed(source, 1 + n_named + len(roles.columns) if n_named else None)
-    if source.is_streamed and outline(formula).kind is not None:
-        source.require_in_memory("A model with groups")
-    if missing == "multiple":
-        require_imputable(formula, source)
-    if source.is_streamed and survey is not None:
-        source.require_in_memory("A survey")
+    if source.is_streamed:
+        for part in unstreamable(formula, missing, survey, trials, settings.penalty):
+            source.require_in_memory(part)
     with in_use(source), working("Fitting"):
         sample = _sample(source, settings, roles, positive, baseline, ordered)
         if sample.outcome.n_classes > 2:
@@ -162,6 +162,7 @@ def fit(
             raise
     if method != "firth" and (model.separation is not None or wording.PLATEAU in model.notices):
         warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
+    model = replace(model, notices=(*model.notices, *idle_options(settings)))
     return with_population(model, sample.row_sample)
 
 
@@ -178,8 +179,6 @@ def _sample(
         return make_sample(
             settings.formula, source, roles, positive, baseline, ordered, unpenalised
         )
-    if roles.trials and settings.penalty is not None and settings.penalty.strength is None:
-        source.require_in_memory("Cross-validation with trials")
     return stream_sample(settings.formula, source, roles, positive, baseline, ordered, unpenalised)
 
 

@@ -1,15 +1,15 @@
 """The arguments of `fit`, checked, and kept so that a model can be fitted again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from berkson.engine.families import LINKS, Family, family_for
 from berkson.errors import InputError
 from berkson.inference.variance import VARIANCES
+from berkson.model.combinations import refuse_unsupported
 from berkson.model.penalised import Penalty, as_penalty
 from berkson.model.survey_design import Survey
-from berkson.tables.formula.terms import outline
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import Roles
@@ -46,38 +46,14 @@ class Settings:
             if not isinstance(value, str) or value not in choices:
                 raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
         self._check_imputation()
-        if self.negative_rate is not None:
-            self._check_down_sampling()
+        refuse_unsupported(self)
         if self.penalty is None:
             self._check_covariance()
-        elif self.method != "auto":
-            what = "fits with no bounds" if self.is_bounded else "unpenalised fits"
-            raise InputError(f"method={self.method!r} is for {what}. Drop it or penalty.")
 
     def family(self, outcome: Outcome) -> Family:
         """Refuses the settings that have no meaning for this outcome."""
-        if outcome.n_classes > 2 and not outcome.ordered and self.link != "logit":
-            raise InputError(
-                f"link={self.link!r} needs two classes or ordered ones, and {outcome.label!r} has "
-                f"{outcome.n_classes:,}. Give ordered, or positive to model one against the rest."
-            )
-        if self.negative_rate is not None and (outcome.n_classes > 2 or outcome.ordered):
-            raise InputError(
-                f"negative_rate needs events and non-events, and {outcome.label!r} is modelled as "
-                f"{outcome.n_classes:,} classes. Give positive, or use sampling weights."
-            )
-        if self.is_bounded and outcome.n_classes > 2 and not outcome.ordered:
-            raise InputError(
-                "Bounds with no penalty mean nothing in a multinomial model, where only the "
-                "differences between classes count. Give positive or ordered, or add a penalty."
-            )
-        if outcome.ordered and self.method == "firth":
-            raise InputError(
-                "method='firth' does not apply to an ordinal model. For finite estimates on "
-                "separated data, pass penalty='ridge'."
-            )
-        if outcome.ordered and self.cov in ("HC2", "HC3"):
-            raise InputError(f"cov={self.cov!r} does not apply to an ordinal model. Use 'HC1'.")
+        if outcome.n_classes > 2 or outcome.ordered:
+            refuse_unsupported(self, outcome=outcome)
         return family_for(outcome.n_classes, self.link, outcome.ordered)
 
     @property
@@ -108,19 +84,6 @@ class Settings:
         roles = Roles(*columns, self.missing, tuple(outer), *design)  # type: ignore[arg-type]
         return msgspec.structs.replace(roles, negative_rate=self.negative_rate)
 
-    def _check_down_sampling(self) -> None:
-        obstacles = {
-            f"link={self.link!r}": self.link != "logit",
-            "a survey or sampling weights": self.weights is not None or self.survey is not None,
-            "strata, absorbed factors or random effects": outline(self.formula).kind is not None,
-        }
-        for what in filter(obstacles.__getitem__, obstacles):
-            raise InputError(
-                f"negative_rate corrects the intercept of a plain logit model, and does not go "
-                f"with {what}. Drop it, and weigh each non-event by 1 / rate in a column of "
-                "weights. A model with strata() needs no correction."
-            )
-
     def _check_imputation(self) -> None:
         count, seed = self.imputations, self.seed
         if count != "auto" and not (type(count) is int and 2 <= count <= MOST_IMPUTATIONS):
@@ -131,12 +94,7 @@ class Settings:
         if not (type(seed) is int and 0 <= seed < 2**63):
             raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
         if self.missing != "multiple" and count != "auto":
-            raise InputError("imputations has no effect without missing='multiple'.")
-        if self.missing == "multiple" and self.penalty is not None:
-            raise InputError(
-                "missing='multiple' pools standard errors, and a fit with a penalty or bounds has "
-                "none. Drop those, or use missing='indicator' or 'impute'."
-            )
+            raise InputError("imputations has no effect without missing='multiple'. Drop it.")
 
     def _check_covariance(self) -> None:
         if self.cov == "cluster" and self.cluster is None:
@@ -150,7 +108,8 @@ class Settings:
             )
 
 
-def chosen_penalty(penalty: object, cov: str | None) -> Penalty | None:
+def chosen_penalty(penalty: object, cov: str | None, seed: int) -> Penalty | None:
+    """`seed` deals the folds, unless the penalty has one of its own."""
     if penalty is None:
         return None
     chosen = as_penalty(penalty)
@@ -159,7 +118,7 @@ def chosen_penalty(penalty: object, cov: str | None) -> Penalty | None:
     if cov is not None:
         kind = "bounded" if chosen.strength == 0 else "penalised"
         raise InputError(f"A {kind} fit has no standard errors, so cov does not apply. Drop it.")
-    return chosen
+    return replace(chosen, seed=chosen.seed or seed) if chosen.strength is None else chosen
 
 
 def chosen_cluster(cluster: object) -> str | tuple[str, ...] | None:

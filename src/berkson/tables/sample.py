@@ -201,7 +201,10 @@ def training_pieces(
     census = take_census(pieces, formula.predictors)
     outcome, notices = learn_outcome(formula.outcome, table, pieces, census, choices)
     if roles.offset is not None and outcome.n_classes > 2 and not outcome.ordered:
-        raise InputError(f"An offset needs two classes, and {outcome.label!r} has more.")
+        raise InputError(
+            f"An offset needs two classes or ordered ones, and {outcome.label!r} is multinomial. "
+            "Give positive or ordered, or write the column as a term."
+        )
     variables = learn_variables(formula, table, pieces, census)
     formula, variables = with_indicators(formula, variables, roles.missing)
     design = learn_design(formula, variables, pieces, roles.fills_gaps, table.sparse)

@@ -1,6 +1,6 @@
 """Conditional, fixed-effect and mixed models, behind the calls that other models share.
 
-To add a kind, write a module that is a `Kind`, and list it in kinds.py.
+To add a kind, write a module that is a `Kind`, and list it in kinds.py and combinations.py.
 """
 
 from dataclasses import replace
@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.model import wording
+from berkson.model.combinations import refuse_unsupported
 from berkson.model.fitted import Fitted
-from berkson.model.grouped.kinds import kind_named, kind_of
+from berkson.model.grouped.kinds import kind_of
 from berkson.model.grouped.protocol import Description, GroupScores, Rows
 from berkson.model.grouped.within import small_group_bias
 from berkson.model.ordinal_scoring import Question
 from berkson.model.settings import Settings
-from berkson.tables.formula.terms import outline
 from berkson.tables.groups import GroupColumns, groups_of
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.design import Values
@@ -26,39 +26,9 @@ if TYPE_CHECKING:
 _MANY_LEVELS, _TINY_LEVEL = 20, 10
 
 
-def refuse_unsupported(settings: Settings) -> None:
-    """Before any row is read."""
-    name = outline(settings.formula).kind
-    if name != "mixed" and settings.quadrature != "auto":
-        raise InputError("quadrature is for a mixed model, such as y ~ x + (1 | group). Drop it.")
-    if name is None:
-        return
-    if settings.survey is not None:
-        raise InputError(
-            "A survey cannot be combined with strata(), absorbed factors or random effects. Write "
-            "the groups as an ordinary term, C(group), or pass weights= and cluster= instead."
-        )
-    if settings.penalty is not None:
-        raise InputError(
-            "A penalty cannot be combined with strata, absorbed factors or random effects. Drop "
-            "it, or write the groups as an ordinary term, C(group), which a penalty shrinks."
-        )
-    if settings.method == "firth":
-        raise InputError(
-            "method='firth' cannot be combined with strata, absorbed factors or random effects. "
-            "Drop it, or write the groups as an ordinary term, C(group)."
-        )
-    kind_named(name).check(settings)
-
-
 def fit_grouped(sample: "Sample", settings: Settings) -> Fitted:
-    outcome, kind = sample.outcome, kind_of(sample)
-    if outcome.n_classes > 2 and not outcome.ordered:
-        raise InputError(
-            f"A multinomial model cannot have groups, and {outcome.label!r} has "
-            f"{outcome.n_classes:,} classes. Give positive to model one against the rest, or "
-            "ordered with random effects, or pass the groups as cluster=."
-        )
+    grouping, kind = sample.recipe.grouping, kind_of(sample)
+    refuse_unsupported(settings, grouping and grouping.kind, sample.outcome)
     model = kind.record(sample, settings, kind.maximise(sample, settings))
     return replace(model, notices=(*wording.notices(model), *model.notices, *sample.notices))
 

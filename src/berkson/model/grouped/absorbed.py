@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 _SMALL_GROUP = 20  # observations; the slopes' bias is a little over 1 / size
 
-check = within.check
-
 
 def maximise(
     sample: "Sample", settings: Settings, start: Any = None, held: Held | None = None
@@ -28,7 +26,7 @@ def maximise(
     from berkson.inference.grouped.absorbed import fit_absorbed
 
     factors = [groups.codes for groups in sample.groups]
-    return fit_absorbed(within.dataset(sample, settings), factors, start, held)
+    return fit_absorbed(sample.dataset(settings.family(sample.outcome)), factors, start, held)
 
 
 def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:

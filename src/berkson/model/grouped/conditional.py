@@ -18,20 +18,6 @@ if TYPE_CHECKING:
     from berkson.tables.sample import Sample
 
 
-def check(settings: Settings) -> None:
-    within.check(settings)
-    if settings.link != "logit":
-        raise InputError(
-            f"strata() needs the logit, since under link={settings.link!r} the sets' effects do "
-            "not cancel. Drop link, or write y ~ x | set or (1 | set)."
-        )
-    if settings.trials is not None:
-        raise InputError(
-            "strata() takes a row for each case and control, and not trials. Give each trial its "
-            "own row, or write y ~ x | set or (1 | set)."
-        )
-
-
 def maximise(
     sample: "Sample", settings: Settings, start: Any = None, held: Held | None = None
 ) -> "GroupedFit":
@@ -49,7 +35,7 @@ def maximise(
                     f"{sample.group_terms[0].name!r}. With strata() they apply to whole sets: give "
                     "a set's rows one value, and repeat any row that stands for several."
                 )
-    return fit_conditional(within.dataset(sample, settings), sets, start, held)
+    return fit_conditional(sample.dataset(settings.family(sample.outcome)), sets, start, held)
 
 
 def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:

@@ -7,10 +7,6 @@ from berkson.tables.recipe.recipe import HasRecipe
 _KINDS: dict[str, Kind] = {"conditional": conditional, "absorbed": absorbed, "mixed": mixed}
 
 
-def kind_named(name: str) -> Kind:
-    return _KINDS[name]
-
-
 def kind_of(subject: HasRecipe) -> Kind:
     assert subject.recipe.grouping is not None
     return _KINDS[subject.recipe.grouping.kind]

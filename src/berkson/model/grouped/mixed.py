@@ -32,20 +32,6 @@ score = mixed_scoring.score
 describe = variances.describe
 
 
-def check(settings: Settings) -> None:
-    if settings.weights is not None:
-        raise InputError(
-            "A mixed model cannot take sampling weights. Pass them with cluster= in place of the "
-            "random terms, or as counts= if each row stands for that many identical rows."
-        )
-    if settings.cov != "model":
-        given = "cluster" if settings.cluster is not None else f"cov={settings.cov!r}"
-        raise InputError(
-            f"{given} does not apply to a mixed model, whose random effects allow for the groups. "
-            "Drop it and add a term such as (1 | cluster), or drop the random terms."
-        )
-
-
 def maximise(
     sample: "Sample", settings: Settings, start: Any = None, held: Held | None = None
 ) -> MixedFit:

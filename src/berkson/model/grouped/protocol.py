@@ -54,9 +54,6 @@ class Description:
 class Kind(Protocol):
     """Each is a module. They import their solvers late, since scoring does without them."""
 
-    def check(self, settings: Settings) -> None:
-        """Refuse the options that have no meaning for this kind."""
-
     def maximise(
         self, sample: "Sample", settings: Settings, start: Any = None, held: Held | None = None
     ) -> Optimum:

@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.errors import InputError
 from berkson.inference.estimability import NullSpace
 from berkson.inference.variance import VARIANCES
 from berkson.inference.variance.protocol import Units
@@ -29,23 +28,6 @@ UNMOVED = 1e-6  # by the null direction, whose columns each span about 1
 UNDETERMINED = "not estimable, as the training data do not determine it"
 
 
-def check(settings: Settings) -> None:
-    if settings.cov in ("HC2", "HC3"):
-        raise InputError(
-            f"cov={settings.cov!r} is not available with strata or absorbed factors. Pass "
-            "cov='HC1', or give a cluster."
-        )
-
-
-def dataset(sample: "Sample", settings: Settings) -> "Dataset":
-    if sample.outcome.ordered:
-        raise InputError(
-            "An ordinal model cannot have strata or absorbed factors. Write the groups as "
-            "(1 | group) or C(group), or model the outcome above one class."
-        )
-    return sample.dataset(settings.family(sample.outcome))
-
-
 def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str) -> Fitted:
     """`noun` is what a group is called."""
     from berkson.model.statistics import aliased_columns, statistics_of
@@ -55,7 +37,7 @@ def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str)
     covariance = found.covariance(VARIANCES[settings.cov], units)
     n_used = int(found.used.sum())
     kept = replace(sample, counts=found.used * (1.0 if sample.counts is None else sample.counts))
-    data = dataset(sample if n_used == len(sample.y) else kept, settings)
+    data = (sample if n_used == len(sample.y) else kept).dataset(settings.family(sample.outcome))
     statistics = replace(
         statistics_of(
             sample,

@@ -19,24 +19,12 @@ from berkson.model.imputation.chain import completions
 from berkson.model.imputation.pooling import M, check_poolable, combined
 from berkson.model.settings import Settings
 from berkson.progress import track
-from berkson.tables.formula.terms import outline
-from berkson.tables.reading.source import Source
 from berkson.tables.recipe.variables import gaps_in
 from berkson.tables.sample import Sample, new_sample, training_sample
 
 FEWEST_IMPUTATIONS = 20
 MOST_CELLS = 200_000_000  # individuals x columns, which the chain holds in a dense array
 IMPUTATIONS_IN_A_RESAMPLE = 5  # only their mean is used, so they may also be close together
-
-
-def require_imputable(formula: str, source: Source) -> None:
-    if outline(formula).kind is not None:
-        raise InputError(
-            "missing='multiple' cannot impute in agreement with strata, absorbed factors or random "
-            "effects. Use cluster= in place of the groups, or missing='drop'."
-        )
-    if source.is_streamed:
-        source.require_in_memory("Multiple imputation")
 
 
 def fit_multiple(sample: Sample, settings: Settings, fit: Callable[[Sample, Settings], M]) -> M:
