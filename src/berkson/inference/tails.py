@@ -33,6 +33,8 @@ def critical_value(level: object, df: float | Array = math.inf) -> float | Array
 
 
 def two_sided_p(z: Array, df: float | Array = math.inf) -> Array:
+    if np.isnan(z).all():  # a penalised model's, which may have millions
+        return np.full(np.broadcast_shapes(z.shape, np.shape(df)), np.nan)
     if np.isinf(df).all():
         areas = [math.erfc(abs(value) / math.sqrt(2)) for value in z.ravel().tolist()]
         return np.reshape(areas, z.shape)

@@ -7,7 +7,7 @@ odds are the mean of theirs.
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -25,7 +25,7 @@ AVERAGED = "unseen level, scored as an average one"
 AnyModel = TypeVar("AnyModel", bound=Fitted)
 
 # The work grows with the levels, so a model that scores row by row does it once.
-_extended_models: WeakKeyDictionary[Fitted, tuple[frozenset[str], Any]] = WeakKeyDictionary()
+_extended_models: WeakKeyDictionary[Fitted, tuple[frozenset[str], Fitted]] = WeakKeyDictionary()
 
 
 def averageable(model: Fitted) -> list[str]:
@@ -46,8 +46,7 @@ def with_average_levels(model: AnyModel, names: Collection[str]) -> AnyModel:
     found = _extended_models.get(model)
     if found is None or found[0] != frozenset(names):
         found = _extended_models[model] = frozenset(names), _extended(model, names)
-    extended: AnyModel = found[1]
-    return extended
+    return cast(AnyModel, found[1])
 
 
 def notes(design: Design, codes: Values, new_cells: Mapping[str, Array]) -> dict[str, Array]:

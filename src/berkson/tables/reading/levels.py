@@ -54,7 +54,7 @@ class Levels(tuple[str, ...]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Levels, (tuple(self),)
 
-    def index(self, level: Any, *span: Any) -> int:  # type: ignore[override]
+    def index(self, level: Any, *span: Any) -> int:
         known = vars(self).get("positions", ())
         return known[level] if level in known and not span else super().index(level, *span)
 
