@@ -133,16 +133,18 @@ def test_sqlite_takes_no_text_for_a_zero(tmp_path):
     assert found.isna().tolist() == [False, False, False, True]
 
 
-def test_a_large_factor_is_found_through_an_index(tmp_path):
-    frame = with_outcome(
-        pd.DataFrame({"user": np.arange(4000) % 1000, "g": list("abc") * 1333 + ["a"]})
-    )
-    berkson.fit("y ~ C(user) * g", frame, penalty=RIDGE).export(tmp_path / "model.sql", "sqlite")
-    query = (tmp_path / "model.sql").read_text()
-    plan = [row[-1] for row in targets.load("sqlite", frame).execute(f"EXPLAIN QUERY PLAN {query}")]
-    assert query.count("WHEN") < 100
-    assert (joins := [step for step in plan if "LEFT-JOIN" in step])
-    assert all("INDEX" in step for step in joins)
+@pytest.mark.parametrize("n_users", [3_700, 40_000])
+def test_large_factors_are_found_through_an_index(n_users, tmp_path):
+    rows = np.arange(2 * n_users)
+    frame = with_outcome(pd.DataFrame({"user": rows % n_users, "a": rows % 331, "g": rows % 3}))
+    model = berkson.fit("y ~ C(user) + C(a) * C(g)", frame, penalty=RIDGE)
+    model.export(path := tmp_path / "model.sql", "sqlite")
+    plan = targets.load("sqlite", frame[:9]).execute(f"EXPLAIN QUERY PLAN {path.read_text()}")
+    joins = [step for *_, step in plan if re.match(r"(SCAN|SEARCH) berkson_(t\d|scored)", step)]
+    assert len(joins) > 3 and all("INDEX" in step for step in joins)
+    assert path.read_text().count("WHEN") < 100
+    found = targets.by_sql(path, frame[-9:], "sqlite")["probability"]
+    np.testing.assert_allclose(found, model.predict(frame[-9:]), rtol=1e-12)
 
 
 def test_deep_expressions_do_not_blow_up(tmp_path):

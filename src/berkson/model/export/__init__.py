@@ -72,6 +72,7 @@ def _refuse_inexpressible(model: Fitted, target: str, most: int) -> None:
         )
     effects = [each.effects for each in model.groups.factors] if model.groups else []
     n_numbers = model.scoring_coef.size + sum(each.values.size for each in effects if each)
+    n_numbers += int((model.null_space.relations != 0).sum()) if model.null_space else 0
     # Each aliased column and each separating direction has a linear function of its own.
     edges = None if model.separation is None else model.separation.edges
     n_sums = len(model.scoring_coef) * (1 if edges is None else 1 + len(edges)) + len(model.aliased)

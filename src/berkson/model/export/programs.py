@@ -48,7 +48,8 @@ def _filled(template: str, scorer: Scorer, forms: dict[str, str], **more: Any) -
             case "constant":
                 return repr(node.data)
             case "number" | "gap" | "text":
-                return f"{node.op}(cells[{places[node.data]}])"
+                is_numeral = node.op == "text" and scorer.inputs[node.data].labels_are_numbers
+                return f"{'numeral' if is_numeral else node.op}(cells[{places[node.data]}])"
             case "lookup":
                 table, default = node.data
                 values = [x if math.isfinite(x) else str(x) for x in table.values()]

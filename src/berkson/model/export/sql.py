@@ -297,10 +297,13 @@ class _Query:
         return self._values(name, ["k", *(f"c{k + 1}" for k in range(len(tables)))], rows)
 
     def _values(self, name: str, columns: list[str], rows: Iterable[list[float | str]]) -> str:
-        head, values = f"{self.prefix}{name}({', '.join(columns)})", ",\n  ".join(map(_list, rows))
-        if self.dialect in NATIVE:
-            return f"{head} AS (VALUES\n  {values})"
-        return f"{self.prefix}{name} AS (SELECT * FROM (VALUES {values}) AS {head})"
+        head, texts = f"{self.prefix}{name}({', '.join(columns)})", list(map(_list, rows))
+        if self.dialect not in NATIVE:
+            return f"{self.prefix}{name} AS (SELECT * FROM (VALUES {', '.join(texts)}) AS {head})"
+        # SQLite misjudges the size of a long list and may then scan it, unless it has a LIMIT.
+        runs = (",\n  ".join(texts[k : k + 10_000]) for k in range(0, len(texts), 10_000))
+        lists = "\n  UNION ALL ".join(f"SELECT * FROM (VALUES\n  {run}) AS list" for run in runs)
+        return f"{head} AS ({lists} LIMIT {len(texts)})"
 
     def _output_names(self) -> list[str]:
         """Distinct even to a database that ignores case and keeps 63 bytes."""
