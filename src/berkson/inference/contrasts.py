@@ -130,8 +130,9 @@ def contrast(
     inflation: float | Array = 1.0
     if covariance is not None:
         df = covariance.df if covariance.freedom is None else covariance.freedom.of(jacobian)
-        if isinstance(covariance.freedom, BetweenWithin):
-            inflation = covariance.freedom.inflation(jacobian)
+        own = covariance.freedom
+        if isinstance(own := own.complete if isinstance(own, Rubin) else own, BetweenWithin):
+            inflation = own.inflation(jacobian)
         se = _lengths(jacobian @ covariance.root)
         if covariance.null_root is not None:
             lacks_variance = se < _SINGULAR * _lengths(jacobian @ covariance.null_root)

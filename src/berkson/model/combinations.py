@@ -33,7 +33,7 @@ _UNSUPPORTED = (
     ("survey", _GROUPS, f"{_AS_A_TERM}, or pass weights= and cluster= instead."),
     ("penalty bounds firth", _GROUPS, f"{_AS_A_TERM}."),
     ("multiple", _GROUPS,
-     "Pass the groups as cluster=, or use missing='drop'."),
+     "Impute elsewhere and use berkson.pool, pass the groups as cluster=, or use missing='drop'."),
     ("link", "conditional",
      "Conditioning needs the logit, under which alone the sets' effects cancel. Drop link, or "
      "write y ~ x | set or (1 | set)."),

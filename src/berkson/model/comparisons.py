@@ -138,6 +138,8 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
         if n_variances:
             found = found._replace(p=boundary_p(found.statistic, df))
     elif n_variances:
+        for model in (small, large):
+            require_likelihood(model, "Tests of a variance", "the interval in variances")
         raise InputError(
             "The model with no random effect has Firth's estimate, whose likelihood cannot be "
             "compared with a mixed model's. Fit it with method='ml'."

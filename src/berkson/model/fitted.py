@@ -162,7 +162,7 @@ class Fitted(HasRecipe):
         return (
             None
             if self.pooling is None or root is None
-            else Rubin(root, self.pooling, self.satterthwaite)
+            else Rubin(root, self.pooling, self.satterthwaite or self.between_within)
         )
 
     @property

@@ -111,7 +111,7 @@ def judged(model: Fitted, tables: Array, level: float) -> tuple[Contrast, list[s
         terms = (factor.random for factor in model.groups.factors if factor.random)
         root = np.r_[model.covariance_root, [sum(term.variance_root[0, 0] for term in terms)]]
         se = np.linalg.norm(table[:, 1:] @ root, axis=1)
-    if model.rubin is not None and len(tables) > 1:
+    elif model.rubin is not None and len(tables) > 1:
         se, df = model.rubin.of_tables(tables[..., 0], tables[..., 1:])
     found = replace(found, se=np.where(np.isnan(found.se), np.nan, se), df=df)
     return found, np.where(np.isnan(table[:, 0]), _IMPOSSIBLE, found.reasons).tolist()

@@ -52,11 +52,12 @@ def describe(model: Fitted, level: float) -> Description:
     df = len(effects) + len(correlations)
     p = boundary_p(statistic, df)
     notes = [f"The factor {name} is {relation}." for name, relation in structure.items()]
-    notes += [
-        "Coefficients compare rows whose groups have the same effects.",
-        "Likelihood-ratio test against no random effect, allowing for the boundary: "
-        f"{result_in_words(statistic, df, p)}.",
-    ]
+    notes.append("Coefficients compare rows whose groups have the same effects.")
+    if model.pooling is None:
+        notes.append(
+            "Likelihood-ratio test against no random effect, allowing for the boundary: "
+            f"{result_in_words(statistic, df, p)}."
+        )
     interval = f"({100 * level:g}% CI)"
     names = [Column("group", "Group", "text"), Column("term", "Term", "text")]
     columns = [*names, Column("n_groups", "Groups", "count"), Column("sd", f"SD {interval}")]
@@ -89,7 +90,7 @@ def describe(model: Fitted, level: float) -> Description:
         ],
         "variances": effects,
         "correlations": correlations,
-        "test": {"statistic": statistic, "df": df, "p": p},
+        "test": {"statistic": statistic, "df": df, "p": p} if model.pooling is None else None,
     }
     return Description(
         f"Fitted by maximum likelihood, using {method}.", tables, {"groups": content}

@@ -116,7 +116,8 @@ def completed_fits(model: Fitted, data: Any) -> Iterator[tuple[Sample, Array]]:
     else:
         raise InputError(f"This model pools {count} fits, so pass the list of their tables.")
     for sample in samples:
-        coefs.append(estimate(sample, model.settings).scoring_coef)
+        # With groups, the pooled estimates are applied to every table's rows.
+        coefs.append((model if model.groups else estimate(sample, model.settings)).scoring_coef)
         yield sample, coefs[-1]
     if (np.abs(np.mean(coefs, axis=0) - model.scoring_coef) > 1e-4 * model.errors).any():
         raise InputError(

@@ -11,6 +11,7 @@ from berkson.inference.records import MOST_JOINT_THRESHOLDS
 from berkson.inference.rubin import pooled_root
 from berkson.model import wording
 from berkson.model.fitted import Fitted
+from berkson.model.grouped.pooled import pooled_groups, with_variances
 from berkson.model.training import require_unpenalised
 from berkson.tables.wording import listing
 
@@ -41,10 +42,6 @@ def check_poolable(fit: Fitted, number: int) -> None:
     require_unpenalised(fit, "Rubin's rules")
     if fit.covariance_root is None:
         raise InputError(f"Fit {number} has no standard errors, which Rubin's rules need.")
-    if fit.groups is not None:
-        raise InputError(
-            "Models with groups cannot be pooled. Use cluster= in place of the groups."
-        )
     if not fit.has_joint_covariance:
         raise InputError(
             f"Pooling takes at most {MOST_JOINT_THRESHOLDS + 1} ordered classes, and "
@@ -54,35 +51,40 @@ def check_poolable(fit: Fitted, number: int) -> None:
         columns = wording.separating_columns(fit.design, fit.separation) if fit.separation else []
         cause = listing(columns) or "the terms together"
         remedy = "Pass method='firth' to fit every table by Firth's method, or merge"
+        has_firth = fit.family.has_firth and fit.groups is None
         raise InputError(
             f"Imputed table {number} is separated by {cause}, so it has no finite estimate to "
-            f"pool. {remedy if fit.family.has_firth else 'Merge'} rare levels or drop the term."
+            f"pool. {remedy if has_firth else 'Merge'} rare levels or drop the term."
         )
 
 
 def combined(fits: Sequence[M]) -> M:
     """The pooled model of fits that share one coding."""
-    first, roots = fits[0], [fit.covariance_root for fit in fits if fit.covariance_root is not None]
+    first = fits[0]
     for number, fit in enumerate(fits, 1):
         if differing := sorted(fit.aliased.keys() ^ first.aliased.keys()):
             raise InputError(
                 f"Only one of imputed tables 1 and {number} can estimate {listing(differing)}, as "
                 "when a cell is empty but for imputed rows. Merge rare levels or drop the term."
             )
-    estimates = np.array([fit.estimates for fit in fits])
+    values, roots = zip(*map(with_variances, fits), strict=True)
     complete_df = max(min(first.df_resid, first.error_df, first.inference.max_rank), 0)
-    root, pooling = pooled_root(np.nan_to_num(estimates).reshape(len(fits), -1), roots, complete_df)
+    root, pooling = pooled_root(np.array(values), roots, complete_df)
+    root, of_variances = np.split(root, [first.estimates.size])
     loglik = float(np.mean([fit.statistics.loglik for fit in fits]))  # only to plan a validation
+    # One table's variance may be on the boundary while the pooled one is not.
+    notices = [n for n in first.notices if not first.groups or all(n in f.notices for f in fits)]
     return replace(
         first,
-        estimates=estimates.mean(axis=0),
+        estimates=np.mean([fit.estimates for fit in fits], axis=0),
         scoring_coef=np.mean([fit.scoring_coef for fit in fits], axis=0),
         covariance_root=root,
         pooling=pooling,
+        groups=first.groups and pooled_groups([f.groups for f in fits if f.groups], of_variances),
         profile=None,
         population=None,  # each table's is of its own scores and imputed values
         statistics=replace(first.statistics, loglik=loglik, penalised_loglik=None),
-        notices=tuple(dict.fromkeys([*first.notices, *_separated(fits)])),
+        notices=tuple(dict.fromkeys([*notices, *_separated(fits)])),
     )
 
 
@@ -110,4 +112,8 @@ def _coding(fit: Fitted) -> dict[str, Any]:
             design.features
         ),
         "its number of rows. Every table must hold the same ones.": (fit.rows.n_used, fit.nobs),
+        "its groups. Every table must hold the same ones, in one order.": [
+            (factor.n_groups, factor.effects and factor.effects.names.labels)
+            for factor in (fit.groups.factors if fit.groups else ())
+        ],
     }
