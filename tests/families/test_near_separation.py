@@ -72,14 +72,14 @@ def test_a_plateau_costs_only_the_coefficient_that_lies_along_it(cuts):
     assert lower < -10 and upper > 10 and model.term_tests(data).p["rare"] > 0.99
 
 
-def test_a_far_value_that_hides_the_maximum_is_refused():
+def test_a_far_value_does_not_hide_the_maximum():
     random = np.random.default_rng(1)
     data = pd.DataFrame({"x": 1e-4 * random.normal(size=100)})
     data["y"] = np.digitize(2e4 * data.x + random.logistic(size=100), [-1, 1])
     data["z"] = random.normal(size=100)
-    data.loc[data.y.idxmax(), "x"] = 99999999
-    with pytest.raises(berkson.ConvergenceError, match="so far from the rest"):
-        berkson.fit("y ~ x + z", data)
+    others = berkson.fit("y ~ x + z", data.drop(data.y.idxmax()))
+    data.loc[data.y.idxmax(), "x"] = 99999999  # which makes that row certain
+    np.testing.assert_allclose(berkson.fit("y ~ x + z", data).coef, others.coef, rtol=1e-6)
 
 
 def test_a_probit_summary_leaves_blank_what_it_says_it_does():
