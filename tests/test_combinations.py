@@ -343,7 +343,7 @@ def predict(family):
 
 @row("`predict(interval=)`", "interval")
 def intervals(family):
-    model, truth, theta = plain(family)
+    model, truth, _ = plain(family)
     found, risks = model.predict(DATA, 0.95, **for_new_groups(family)), risks_of(family)
     scale = {"probit": ndtri, "cloglog": lambda p: np.log(-np.log1p(-p))}.get(truth.link, logit)
     limits = [found.filter(like=side).iloc[:, -1] for side in ("lower", "upper")]
