@@ -9,6 +9,7 @@ from berkson.engine.solvers import costs
 _FLOAT32_PIVOT = 1e-4  # a float32 Gram matrix cannot resolve columns more collinear than this
 _SINGULAR_PIVOT = 1e-12  # the sample has missed some direction altogether
 _MOST_ROWS_PER_COLUMN = 1500
+_TALLEST = 20_000  # rows for each column
 
 
 def gap_inflation(drift: float, exact: bool) -> float:
@@ -23,6 +24,7 @@ def gap_inflation(drift: float, exact: bool) -> float:
 class Sampling:
     share: float
     float32: bool
+    next_share: float = 0.0  # the least to which it widens
 
     @classmethod
     def worth(cls, objective: Objective, passes: float, fewest_per_column: int) -> "Sampling":
@@ -32,6 +34,14 @@ class Sampling:
         share = min(affordable, one_per_column * _MOST_ROWS_PER_COLUMN)
         sampling = cls(max(share, one_per_column * fewest_per_column), True)
         sampling.widen(1)
+        # From a sample's fit, two steps reach the optimum only on the tallest data. Three need
+        # fewer rows.
+        if (
+            objective.terms is None
+            and 1 / _TALLEST < one_per_column < 1 / _MOST_ROWS_PER_COLUMN / 2
+        ):
+            sampling.next_share = 1.5 * sampling.share
+            sampling.share = min(sampling.share, one_per_column * _MOST_ROWS_PER_COLUMN / 3)
         return sampling
 
     @property
@@ -39,7 +49,8 @@ class Sampling:
         return self.share == 1 and not self.float32
 
     def widen(self, factor: float) -> None:
-        self.share = self.share * factor if self.share * factor < 0.7 else 1.0
+        share = max(self.share * factor, self.next_share)
+        self.share = share if share < 0.7 else 1.0
 
     def distrust(self, length: float) -> None:
         """After a step that had to be cut to `length`: more rows, and float64 if it failed."""
