@@ -20,6 +20,7 @@ from berkson.engine.solvers.descent.history import History
 from berkson.engine.solvers.descent.problem import DescentProblem, Moments
 from berkson.engine.solvers.descent.run import Descent, DescentPlan, descend
 from berkson.engine.threads import thread_budget
+from berkson.engine.tiers import begin_fit
 from berkson.errors import InputError, SeparationWarning
 from berkson.estimators import diagnosis, inputs, outcomes, pairing, settings
 from berkson.estimators.base import LinearClassifier
@@ -127,6 +128,7 @@ class GradientDescentClassifier(LinearClassifier):
         settings.check_settings(self, _RULES)
         if hasattr(self, "coef_"):
             del self.coef_  # a fit that fails must not leave the last one's behind
+        begin_fit()
         with thread_budget(), working("Fitting"):
             data, self.classes_ = self._dataset(X, y, sample_weight, None, reset=True)
             inputs.check_two_classes_weighted(data.class_weights, self.classes_)

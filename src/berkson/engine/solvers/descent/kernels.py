@@ -24,7 +24,7 @@ from berkson.engine.families.binary import logit_terms
 
 # A slope's fields lie side by side, so that an entry of a sparse row costs one cache miss.
 # From COEF on, each score has a coefficient and then its pull.
-GAIN, DECAY, THRESHOLD, COEF = range(4)
+GAIN, DECAY, COEF, THRESHOLD = 0, 1, 2, -1
 
 _logit_terms = inlined(logit_terms)
 _soft_threshold = inlined(penalty.soft_threshold)
@@ -213,7 +213,7 @@ def _catch_up(slopes: Array, j: Any, steps_taken: Array, n_steps: Any) -> None:
     steps_taken[j] = n_steps
     shrinkage = decay**missed
     thresholds = missed if abs(decay) == 1 else (1 - abs(shrinkage)) / (1 - abs(decay))
-    for own in range(COEF, slopes.shape[1], 2):
+    for own in range(COEF, slopes.shape[1] - 1, 2):
         moved = shrinkage * slopes[j, own]
         slopes[j, own] = _soft_threshold(moved, thresholds * slopes[j, THRESHOLD])
 

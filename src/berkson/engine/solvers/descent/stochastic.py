@@ -14,6 +14,7 @@ from berkson.engine.solvers.descent.problem import (
     DescentProblem,
     Iterate,
 )
+from berkson.engine.tiers import DESCENT
 
 Rows = tuple[Array, Array, Any, Array | None]  # the first four arguments of `sweep`
 
@@ -36,6 +37,10 @@ class Sweeper:
             self._weights *= problem.data.weights
         self._rows = _sparse_rows(problem) if self._is_sparse else _dense_rows(problem)
         self._steps_per_visit: Array | None = None
+        self._room = np.empty(0)
+        DESCENT.repay(
+            math.inf
+        )  # only compiled loops sweep, and with Numba started others cost less
 
     def textbook(self, point: Iterate, rates: Array, order: Array) -> Iterate:
         l1, l2 = self.problem.l1, self.problem.l2
@@ -54,7 +59,8 @@ class Sweeper:
         spans *= decay
         pulls = spans * point.loss_gradient if anchored else None
         # A short last batch would be too noisy for the rate, so it borrows from the first.
-        order = np.resize(self.order(), -(-self.n_rows // self.batch_size) * self.batch_size)
+        order = self.order()
+        order = np.append(order, order[: -self.n_rows % self.batch_size])
         return self._sweep(point, order, (rates, decay, spans * self.problem.l1), pulls, None)
 
     def order(self) -> Array:
@@ -67,10 +73,8 @@ class Sweeper:
         if self._steps_per_visit is None:
             self._steps_per_visit = np.ones(self.problem.data.n_columns)
             if self._is_sparse:
-                from berkson.engine.solvers.descent.kernels import count_visits
-
                 visits = np.zeros(len(self.problem.shift), np.uint32)
-                count_visits(self._rows[2], visits)
+                DESCENT.module.count_visits(self._rows[2], visits)
                 self._steps_per_visit[1:] = self.n_rows / self.batch_size / np.maximum(visits, 1)
         return self._steps_per_visit
 
@@ -82,28 +86,33 @@ class Sweeper:
         pulls: Array | None,
         steps_taken: Array | None,
     ) -> Iterate:
-        from berkson.engine.solvers.descent.kernels import COEF, sweep, sweep_sparse_samples
-
-        n_scores, n_columns = point.coef.shape
+        kernels, n_scores, has_l1 = DESCENT.module, len(point.coef), bool(self.problem.l1.any())
+        is_usual = self._is_sparse and n_scores == self.batch_size == 1 and steps_taken is None
+        # Without a threshold, two columns' fields fill a cache line exactly.
+        table = self._table(kernels.COEF + 2 * n_scores + (has_l1 or not is_usual))
+        coef = table[:, kernels.COEF : -1 : 2].T
+        table[:, kernels.GAIN], table[:, kernels.DECAY], table[:, kernels.THRESHOLD] = fields
+        coef[:], table[:, kernels.COEF + 1 :: 2] = point.coef, 0.0 if pulls is None else pulls.T
         # A dense row runs down each field, and a sparse row jumps from column to column.
-        shape = n_columns - 1, COEF + 2 * n_scores
-        slopes = np.zeros(shape, order="C" if self._is_sparse else "F")
-        intercepts = np.zeros(slopes.shape[1])
-        for position, field in enumerate(fields):
-            intercepts[position], slopes[:, position] = field[0], field[1:]
-        intercepts[COEF::2], slopes[:, COEF::2] = point.coef[:, 0], point.coef[:, 1:].T
+        slopes = table[1:] if self._is_sparse else np.asfortranarray(table[1:])
         anchors = np.zeros(point.residuals.shape)
         if pulls is not None:
-            intercepts[COEF + 1 :: 2], slopes[:, COEF + 1 :: 2] = pulls[:, 0], pulls[:, 1:].T
             np.divide(point.residuals, self._weight_unit, out=anchors)
-        outcomes = self._y, self._weights, anchors
-        if self._is_sparse and n_scores == self.batch_size == 1 and steps_taken is None:
-            has_l1 = bool(self.problem.l1.any())
-            sweep_sparse_samples(*self._rows[:3], *outcomes, order, slopes, intercepts, has_l1)
+        by_row = self._y, self._weights, anchors, order
+        if is_usual:
+            kernels.sweep_sparse_samples(*self._rows[:3], *by_row, slopes, table[0], has_l1)
         else:
             residuals = np.empty((self.batch_size, n_scores))
-            sweep(*self._rows, *outcomes, order, residuals, slopes, intercepts, steps_taken)
-        return self.problem.at(np.column_stack([intercepts[COEF::2], slopes[:, COEF::2].T]))
+            kernels.sweep(*self._rows, *by_row, residuals, slopes, table[0], steps_taken)
+            table[1:] = slopes
+        return self.problem.at(coef.copy())
+
+    def _table(self, width: int) -> Array:
+        """Room for the intercepts' and the slopes' fields, from the start of a cache line."""
+        size = self.problem.data.n_columns * width
+        if len(self._room) != size + 8:
+            self._room = np.empty(size + 8)
+        return self._room[-self._room.ctypes.data % 64 // 8 :][:size].reshape(-1, width)
 
 
 def fixed_epochs(point: Iterate, sweeper: Sweeper, rates: Array) -> Iterator[Iterate]:
