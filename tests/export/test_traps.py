@@ -113,6 +113,7 @@ def test_names_that_differ_only_in_case(target, agrees):
             agrees(model, rows)
 
 
+@pytest.mark.filterwarnings("ignore:.*variant spelling")
 def test_spellings_and_markers_are_read_as_in_the_fit(tmp_path, target, agrees):
     lines = ["yes,1,m,3", "no,2,M,5", "Yes,1,m,-99", "no,3,M,1", "yes,2,M,4", "NA,3,m,2"] * 9
     rows = (f"{line},{k * k % 7 % 2}" for k, line in enumerate(lines))
