@@ -14,9 +14,9 @@ from berkson.engine.families.binary import binary_family
 from berkson.engine.families.links import LINKS
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.grouped import elimination, mixed_structure
-from berkson.inference.grouped.elimination import Elimination, Grouping, Pattern
+from berkson.inference.grouped.elimination import Elimination, Partition, Pattern
 from berkson.inference.grouped.mixed import fit_mixed
-from berkson.inference.grouped.mixed_records import RandomTerm, average_risk
+from berkson.inference.grouped.mixed_records import RandomTerm, SeparatedError, average_risk
 from berkson.inference.maximum import find_maximum
 
 
@@ -62,7 +62,7 @@ def test_quadrature_finds_the_integrals_maximum_and_joint_information(link, grou
         return np.array(rise) / 2e-3
 
     covariance = np.linalg.inv([(slope(top - s) - slope(top + s)) / 2e-3 for s in steps])
-    assert fit.settled and fit.method == "quadrature"
+    assert fit.settled and fit.points > 1
     assert fit.loglik == pytest.approx(integral(top, X, y, codes, link), abs=1e-4)
     assert np.abs(covariance @ slope(top)).max() < 2e-4
     assert_allclose(errors(fit), np.sqrt(covariance.diagonal()[:3]), rtol=1e-3)
@@ -84,8 +84,8 @@ def test_elimination_matches_dense_algebra(monkeypatch, depth, pair_cost):
     monkeypatch.setattr(elimination, "_TILE", 1)
     rng = np.random.default_rng(depth)
     codes = rng.integers(300, size=900)
-    fine, crossed = Grouping.of(codes), Grouping.of(rng.integers(9, size=900))
-    effects = [fine, fine, Grouping.of(codes // 5), Grouping.of(codes // 50), crossed, crossed]
+    fine, crossed = Partition.of(codes), Partition.of(rng.integers(9, size=900))
+    effects = [fine, fine, Partition.of(codes // 5), Partition.of(codes // 50), crossed, crossed]
     loadings = [0.7, rng.normal(size=900), rng.normal(size=900), 1.3, 1.0, rng.normal(size=900)]
     pattern, weights = Pattern(effects, depth), rng.random(900)
     transposed = pattern.times(loadings, np.eye(pattern.size))
@@ -213,7 +213,7 @@ def test_refusals_name_their_cause():
     ]:
         with pytest.raises(InputError, match=words):
             fit_mixed(data, effects, points)
-    with pytest.raises(InputError, match="separate the classes"):
+    with pytest.raises(SeparatedError):
         fit_mixed(make_dataset(X, 1.0 * (X[:, 0] > 0)), [term(codes)])
     X, y, codes = simulated(9, groups=9000, size=3)
     with pytest.raises(InputError, match=r"9,000 effects .* at most 8,000"):

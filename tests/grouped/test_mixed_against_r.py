@@ -73,7 +73,7 @@ def test_nesting_is_found_from_the_codes():
     fit = fitted(**CASES["everything"])
     assert [term.nested_in for term in fit.terms] == [(1,), (), (), ()]
     assert [term.n_groups for term in fit.terms] == [60, 15, 14, 8]
-    assert (fit.method, fit.n_parameters) == ("laplace", 11)
+    assert (fit.points, fit.n_parameters) == (1, 11)
 
 
 @pytest.mark.parametrize(

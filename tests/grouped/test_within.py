@@ -105,8 +105,6 @@ def test_absorbed_fits_equal_glm_with_dummies_and_fixest(link):
         clustered = errors(fit, name, clusters=ROW % 27 // 3)
         assert_allclose(clustered, expected[name], rtol=1e-6)
     assert_allclose(clustered, expected["fixest_cluster"], rtol=1e-5)
-    with pytest.raises(InputError, match="HC3"):
-        errors(fit, "HC3")
 
 
 def test_trials():
@@ -262,8 +260,6 @@ def test_counts_equal_copies_and_weights_must_not_vary_in_a_set(fit_by):
     roots = np.vstack(fit.scores.information_roots()) @ fit.bread
     assert_allclose(roots.T @ roots, np.eye(3), atol=1e-7)
     if fit_by is conditional:
-        with pytest.raises(InputError, match="differ in their weight"):
-            fit_by(X, y, sets, weights=1 + y)
         with pytest.raises(InputError, match="differ in their cluster"):
             errors(fit, "cluster", None, np.arange(300) % 7)
 

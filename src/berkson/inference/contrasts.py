@@ -43,10 +43,9 @@ class Estimates:
         """Those of one class's `width` coefficients, without any thresholds."""
         if self.covariance is None:
             return replace(self, n_thresholds=0)
-        rows, null_root = slice(k * width, (k + 1) * width), self.covariance.null_root
-        null_root = None if null_root is None else null_root[rows]
+        rows = slice(k * width, (k + 1) * width)
         freedom = self.covariance.freedom and self.covariance.freedom.within(rows)
-        own = Covariance(self.covariance.root[rows], self.covariance.df, null_root, freedom)
+        own = replace(self.covariance.mapped(lambda root: root[rows]), freedom=freedom)
         return replace(self, covariance=own, n_thresholds=0)
 
 
@@ -143,11 +142,8 @@ def contrast(
 
 def joint_test(estimates: Estimates, value: Array, jacobian: Array | Jacobian) -> JointTest:
     """Wald's test that every entry of a `contrast` is 0."""
-    found, covariance, count = (
-        contrast(estimates, value, jacobian),
-        estimates.covariance,
-        len(value),
-    )
+    found = contrast(estimates, value, jacobian)
+    covariance, count = estimates.covariance, len(value)
     assert covariance is not None
     if not count or not found.is_estimable.all():
         return JointTest(math.nan, count, math.nan, NOT_ESTIMABLE)

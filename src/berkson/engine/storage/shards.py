@@ -44,9 +44,9 @@ class Shards(ABC, Generic[Item]):
     def kept(self) -> "Shards[Item]":
         """The same items, worked out once and stored."""
 
-    @abstractmethod
     def _hold(self, values: Sequence[Any]) -> Sequence[Any]:
         """Handles for some values of the caller's."""
+        return values
 
     def apply(self, function: Callable[..., Result], *args: Any) -> "Shards[Result]":
         """`function(item, *args)` in place of each item. Nothing runs yet."""
@@ -88,9 +88,6 @@ class Whole(Shards[Item]):
 
     def kept(self) -> Shards[Item]:
         return self
-
-    def _hold(self, values: Sequence[Any]) -> Sequence[Any]:
-        return values
 
     def paired(self, function: Callable[..., Result], values: Sequence[Any]) -> Shards[Result]:
         return self.apply(function, *values)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,18 +56,18 @@ class StoredDataset(Dataset):
     ) -> None:
         self.memory = memory
         self.family, self.intercept, self.X = family, intercept, None
-        found = shards.map(_survey, self.family)
-        self._shards = shards.subset(i for i, survey in enumerate(found) if survey)
+        found = shards.map(_summarise, self.family)
+        self._shards = shards.subset(i for i, each in enumerate(found) if each)
         self.round_cost = self._shards.round_cost
-        surveys = [survey for survey in found if survey]
-        self._starts = np.cumsum([0, *(survey.n_rows for survey in surveys)])
+        filled = [each for each in found if each]
+        self._starts = np.cumsum([0, *(each.n_rows for each in filled)])
         self.n_rows, self.n_scores = int(self._starts[-1]), self.family.n_scores
-        self.n_columns = 1 + len(surveys[0].shift)
-        self.class_weights = np.sum([survey.class_weights for survey in surveys], axis=0)
+        self.n_columns = 1 + len(filled[0].shift)
+        self.class_weights = np.sum([each.class_weights for each in filled], axis=0)
         self.total_weight = float(self.class_weights.sum())
-        self.cost = max(surveys, key=lambda survey: survey.n_rows).cost
-        self._is_weighted, self.has_offset = surveys[0].is_weighted, surveys[0].has_offset
-        shift = common_shift([survey.shift for survey in surveys])
+        self.cost = max(filled, key=lambda each: each.n_rows).cost
+        self._is_weighted, self.has_offset = filled[0].is_weighted, filled[0].has_offset
+        shift = common_shift([each.shift for each in filled])
         self._shift_by(shift if intercept else np.zeros_like(shift))
 
     def _shift_by(self, shift: Array) -> None:
@@ -95,15 +95,15 @@ class StoredDataset(Dataset):
             (rows[own] - start, part(weights, own))
             for own, start in zip(each, self._starts, strict=False)
         ]
-        return self._of(self._shards.paired(_taken, choices).kept())
+        return self._of(self._shards.paired(lambda stored, own: stored.take(*own), choices).kept())
 
     def reweighted(self, weights: Array | None) -> Dataset:
         cuts = self._starts[1:-1]
         each = [None] * len(self._shards) if weights is None else np.split(weights, cuts)
-        return self._of(self._shards.paired(_reweighted, each))
+        return self._of(self._shards.paired(lambda stored, own: replace(stored, weights=own), each))
 
     def relabelled(self, labels: Array, family: Family) -> Dataset:
-        shards = self._shards.apply(_relabelled, labels)
+        shards = self._shards.apply(lambda stored: replace(stored, y=labels[stored.y]))
         return StoredDataset(shards, family, self.intercept, self.memory)
 
     def uncentred(self) -> Dataset:
@@ -121,17 +121,14 @@ class StoredDataset(Dataset):
     # These bring one number a row to the caller. Only cross-validation needs them.
     @cached_property
     def y(self) -> Array:  # type: ignore[override]
-        return self._gathered("y")
+        return np.concatenate(self._shards.map(getattr, "y"))
 
     @cached_property
     def weights(self) -> Array | None:  # type: ignore[override]
-        return self._gathered("weights") if self._is_weighted else None
-
-    def _gathered(self, name: str) -> Array:
-        return np.concatenate(self._shards.map(getattr, name))
+        return np.concatenate(self._shards.map(getattr, "weights")) if self._is_weighted else None
 
     def transformed(self, function: Callable[[Matrix], Matrix]) -> Dataset:
-        return self._of(self._shards.apply(_transformed, function))
+        return self._of(self._shards.apply(lambda stored: replace(stored, X=function(stored.X))))
 
     def _of(self, shards: Shards[StoredChunk]) -> Dataset:
         return StoredDataset(shards, self.family, self.intercept, self.memory)
@@ -142,8 +139,7 @@ class StoredDataset(Dataset):
         return other
 
 
-@dataclass(frozen=True)
-class _Survey:
+class _ChunkSummary(NamedTuple):
     n_rows: int
     shift: Array
     class_weights: Array
@@ -152,13 +148,13 @@ class _Survey:
     has_offset: bool
 
 
-def _survey(stored: StoredChunk, family: Family) -> _Survey | None:
+def _summarise(stored: StoredChunk, family: Family) -> _ChunkSummary | None:
     if not len(stored.y):
         return None
     shift = own_shift(stored.X)
     cost = one_block(stored.X, shift).cost
     totals = family.class_totals(stored.y, stored.weights)
-    return _Survey(
+    return _ChunkSummary(
         len(stored.y), shift, totals, cost, stored.weights is not None, stored.offset is not None
     )
 
@@ -180,19 +176,3 @@ def _drawn(
     stored: StoredChunk, shift: Array, family: Family, choose: Any, args: tuple[Any, ...]
 ) -> StoredChunk:
     return stored.take(*choose(_chunk(stored, shift, family), *args))
-
-
-def _taken(stored: StoredChunk, choice: tuple[Array, Array | None]) -> StoredChunk:
-    return stored.take(*choice)
-
-
-def _relabelled(stored: StoredChunk, labels: Array) -> StoredChunk:
-    return replace(stored, y=labels[stored.y])
-
-
-def _reweighted(stored: StoredChunk, weights: Array | None) -> StoredChunk:
-    return replace(stored, weights=weights)
-
-
-def _transformed(stored: StoredChunk, function: Callable[[Matrix], Matrix]) -> StoredChunk:
-    return replace(stored, X=function(stored.X))

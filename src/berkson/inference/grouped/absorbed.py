@@ -25,7 +25,7 @@ from berkson.engine.threads import parallel_map
 from berkson.inference.grouped.factors import RIDGE, Factors, Projection
 from berkson.inference.grouped.within import GroupedFit
 from berkson.inference.grouped.within_fit import (
-    Sample,
+    FreeDesign,
     WithinPoint,
     WithinProblem,
     fit_within,
@@ -48,12 +48,12 @@ def fit_absorbed(
 
 
 @dataclass(slots=True)
-class _Point(WithinPoint):
+class _AbsorbedPoint(WithinPoint):
     curvatures: Array
     diagonal: Array  # their sums by level
 
 
-class _Hessian(NamedTuple):
+class _SchurHessian(NamedTuple):
     projection: Projection
     response: Array  # (levels, q): of the effects to each slope
     information: Array  # of the slopes, with the effects eliminated
@@ -69,16 +69,16 @@ class _Hessian(NamedTuple):
 
 
 class _Absorbed(WithinProblem):
-    _old: _Hessian | None = None  # to go on with, where a new one is dear
-    _last: _Hessian | None = None  # the latest, if it was exact
+    _old: _SchurHessian | None = None  # to go on with, where a new one is dear
+    _last: _SchurHessian | None = None  # the latest, if it was exact
     _drift = _decrease = math.inf  # the scores' movement since, and the last step's promise
 
-    def __init__(self, sample: Sample, rows: Array) -> None:
-        super().__init__(sample, rows)
-        self.factors = factors = Factors([each[rows] for each in sample.codes])
+    def __init__(self, design: FreeDesign, rows: Array) -> None:
+        super().__init__(design, rows)
+        self.factors = factors = Factors([each[rows] for each in design.codes])
         self.unit_rows, self._y = rows, self.data.y[rows].astype(np.float64, copy=False)
-        self._weights, self._offset = part(self.data.weights, rows), part(sample.offset, rows)
-        self.X = np.empty((len(rows), sample.X.shape[1]))
+        self._weights, self._offset = part(self.data.weights, rows), part(design.offset, rows)
+        self.X = np.empty((len(rows), design.X.shape[1]))
         # A tile's sums by level must not outweigh its rows.
         self._tiles = runs(len(rows), max(_TILE // (self.X.shape[1] + 4), 4 * factors.size))
         self._indicators = parallel_map(factors.indicators, self._tiles)
@@ -87,19 +87,19 @@ class _Absorbed(WithinProblem):
         @np.errstate(all="ignore")
         def fill(k: int) -> Several:
             x = self.X[self._tiles[k]]
-            np.subtract(sample.gather(rows[self._tiles[k]]), sample.shift, out=x)
+            np.subtract(design.gather(rows[self._tiles[k]]), design.shift, out=x)
             return Several([x.T @ x, self._transposed[k] @ x])
 
         gram, cross = total(parallel_map(fill, range(len(self._tiles))))
         self.centred = np.sqrt(gram.diagonal())
-        self.uncentred = np.hypot(self.centred, sample.shift * len(rows) ** 0.5)
+        self.uncentred = np.hypot(self.centred, design.shift * len(rows) ** 0.5)
         self._unweighted = Projection(factors, np.ones(len(rows)))
         self.gram = (
             gram - cross.T @ self._unweighted.solve(cross) if np.isfinite(gram).all() else gram
         )
         self.n_absorbed, self._corrections = self._unweighted.rank(), Corrections()
 
-    def evaluate(self, coef: Array, previous: Point | None = None) -> _Point:
+    def evaluate(self, coef: Array, previous: Point | None = None) -> _AbsorbedPoint:
         family, (slopes, effects) = self.data.family, np.split(coef[0], [self.X.shape[1]])
         curvatures = np.empty(len(self.X))
 
@@ -112,7 +112,7 @@ class _Absorbed(WithinProblem):
             loss, (residuals,) = family.value_and_residuals(scores[None], y, weights)
             curvatures[rows] = family.curvature(scores[None], y, weights).diagonal[0]
             moved, stretch = 0.0, family.link.stretch
-            if isinstance(previous, _Point):
+            if isinstance(previous, _AbsorbedPoint):
                 moved = float(np.abs(stretch(scores) - stretch(previous.scores[k])).max())
             gradient = np.append(residuals @ x, self._transposed[k] @ residuals)[None]
             diagonal = self._transposed[k] @ curvatures[rows]
@@ -120,11 +120,11 @@ class _Absorbed(WithinProblem):
 
         sums = total(parallel_map(of_tile, range(len(self._tiles))))
         loss, gradient, moves, scores, residuals, diagonal = sums
-        return _Point(
+        return _AbsorbedPoint(
             coef, loss, loss, gradient, max(moves), scores, residuals, curvatures, diagonal
         )
 
-    def _hessian(self, projection: Projection, tolerance: float = 1e-9) -> _Hessian:
+    def _hessian(self, projection: Projection, tolerance: float = 1e-9) -> _SchurHessian:
         def moments(k: int) -> Several:
             x = self.X[self._tiles[k]]
             weighted = x * projection.weights[self._tiles[k], None]
@@ -137,10 +137,10 @@ class _Absorbed(WithinProblem):
             # The difference has lost its digits, or would magnify the error that iteration left.
             within = self.X - self.factors.matrix @ response
             schur = (within.T * projection.weights) @ within
-        return _Hessian(projection, response, schur, gram.diagonal())
+        return _SchurHessian(projection, response, schur, gram.diagonal())
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
-        assert isinstance(point, _Point)
+        assert isinstance(point, _AbsorbedPoint)
         pulls = np.abs(point.gradient[0, self.X.shape[1] :])
         diagonal = np.maximum(point.diagonal, pulls / _LONGEST_STEP)
         if self.factors.is_dear and self._decrease == math.inf:
@@ -160,7 +160,7 @@ class _Absorbed(WithinProblem):
         self._corrections.clear()
         return Step(direction, decrease, decrease, is_exact)
 
-    def _quasi_newton(self, point: Point, old: _Hessian, diagonal: Array) -> Step:
+    def _quasi_newton(self, point: Point, old: _SchurHessian, diagonal: Array) -> Step:
         scale = old.projection.diagonal.sum() / diagonal.sum()
         direction = self._corrections.direction(point.gradient, lambda v: scale * old.solve(v))
         decrease = -0.5 * inner(point.gradient, direction)
@@ -203,10 +203,10 @@ class _Absorbed(WithinProblem):
         return np.asarray(self.rows[separated_by_pairs(self.factors, self._y)])
 
     @cached_property
-    def _expected(self) -> _Hessian:
+    def _expected(self) -> _SchurHessian:
         """The information at the optimum."""
         point, family = self.point, self.data.family
-        assert isinstance(point, _Point)
+        assert isinstance(point, _AbsorbedPoint)
         if family.information_is_hessian:
             if self._last is not None and self._drift < 1e-9:
                 return self._last
@@ -235,7 +235,7 @@ class _Absorbed(WithinProblem):
             return float(totals @ np.log(totals / totals.sum()))
         one_level = [np.zeros(data.n_rows, np.intp)]
         null = _Absorbed(
-            Sample(data, self.sample.X[:, :0], np.empty(0), data.offset, one_level), rows
+            FreeDesign(data, self.design.X[:, :0], np.empty(0), data.offset, one_level), rows
         )
         null.descend(null.first_point(null.start(np.empty(0), None)))
         return -null.point.loss
@@ -245,10 +245,10 @@ class _Absorbed(WithinProblem):
         effects = self.point.coef[0, size:].copy()
         null = self._unweighted.null_directions(np.random.default_rng(1), 1)[:, 0]
         if not np.array_equal(self.transform, np.eye(len(slopes))):  # X may have been projected
-            both = (self.sample.gather(self.rows) - self.sample.shift) @ np.c_[slopes, null_slopes]
+            both = (self.design.gather(self.rows) - self.design.shift) @ np.c_[slopes, null_slopes]
             both[:, 0] -= self.X @ self.point.coef[0, :size]
             explained = self._unweighted.residuals(both)[1]
             effects -= explained[:, 0]
             null -= explained[:, 1]
-            null[: factors.n_first] -= self.sample.shift @ null_slopes
+            null[: factors.n_first] -= self.design.shift @ null_slopes
         return factors.by_code(effects), factors.by_code(null)

@@ -22,7 +22,7 @@ from berkson.engine.threads import parallel_map
 from berkson.errors import InputError
 from berkson.inference.grouped.within import GroupedFit
 from berkson.inference.grouped.within_fit import (
-    Sample,
+    FreeDesign,
     WithinPoint,
     WithinProblem,
     fit_within,
@@ -40,27 +40,14 @@ def fit_conditional(
     start: GroupedFit | None = None,
     held: Mapping[int, float] | None = None,
 ) -> GroupedFit:
-    """`sets` are codes from 0. `held` gives the values of slopes that are not to be estimated."""
-    if not data.family.is_logit:
-        raise InputError("Strata need two classes and the logit link: only then do they cancel.")
-    if data.in_memory and np.any((data.y > 0) & (data.y < 1)):
-        raise InputError("Strata need a row for each case and each control, not trials.")
-    if data.in_memory and data.weights is not None:
-        _check_constant(data.weights, sets, np.arange(len(sets)), "weight or count")
+    """`sets` are codes from 0. `held` gives the values of slopes that are not to be estimated.
+
+    The link must be the logit, each outcome 0 or 1, and the weights constant within a set.
+    """
     return fit_within(_Conditional, data, [sets], start, held)
 
 
-def _check_constant(values: Array, sets: Array, rows: Array, name: str) -> None:
-    member = np.zeros(sets.max() + 1, np.intp)
-    member[sets[rows]] = rows
-    if len(odd := rows[values[rows] != values[member[sets[rows]]]]):
-        raise InputError(
-            f"Rows {odd[0]} and {member[sets[odd[0]]]} (counting from 0) are in one set but differ "
-            f"in their {name}. A set is one observation, so give all its rows the same."
-        )
-
-
-class _Batch(NamedTuple):
+class _EqualSets(NamedTuple):
     """Adjacent sets of one size."""
 
     sets: slice
@@ -75,20 +62,20 @@ class _Batch(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Point(WithinPoint):
+class _ConditionalPoint(WithinPoint):
     information: Array
 
 
 class _Conditional(WithinProblem):
-    def __init__(self, sample: Sample, rows: Array) -> None:
-        sets, y, width = sample.codes[0][rows], sample.data.y[rows], sample.X.shape[1]
+    def __init__(self, design: FreeDesign, rows: Array) -> None:
+        sets, y, width = design.codes[0][rows], design.data.y[rows], design.X.shape[1]
         sizes, cases = np.bincount(sets), np.bincount(sets, y).astype(np.intp)
         order = np.lexsort((cases, sizes))[np.count_nonzero(sizes == 0) :]
         ranks = np.empty(len(sizes), np.int64)
         ranks[order] = np.arange(len(order))
         # By set, with cases first. Sorting the rows' numbers along is far faster than argsort.
         keys = np.sort((2 * ranks[sets] + (y == 0)) << 32 | rows)
-        super().__init__(sample, keys & 0xFFFFFFFF)
+        super().__init__(design, keys & 0xFFFFFFFF)
         self._sizes, self._cases = sizes[order], cases[order]
         ends = np.r_[0, np.cumsum(self._sizes)]
         self.unit_rows = self.rows[ends[:-1]]
@@ -100,21 +87,23 @@ class _Conditional(WithinProblem):
             numbers = size * (width + 4 if is_simple else width + min(size, 20))
             for run in runs(stop - first, _BATCH // numbers):
                 a, b = first + run.start, first + run.stop
-                self._batches.append(_Batch(slice(a, b), slice(ends[a], ends[b]), size, is_simple))
+                self._batches.append(
+                    _EqualSets(slice(a, b), slice(ends[a], ends[b]), size, is_simple)
+                )
         self.X = np.empty((len(rows), width))
-        self._offset = None if sample.offset is None else sample.offset[self.rows].astype(float)
+        self._offset = None if design.offset is None else design.offset[self.rows].astype(float)
         sums = total(parallel_map(self._fill, self._batches))
         self.gram, self.uncentred = sums[1:], np.sqrt(sums[0])
         self.centred = np.sqrt(self.gram.diagonal())
 
     @np.errstate(all="ignore")
-    def _fill(self, batch: _Batch) -> Array:
+    def _fill(self, batch: _EqualSets) -> Array:
         """Subtracts one row from each set, which leaves a constant column exactly 0."""
-        flat, out = self.sample.gather(self.rows[batch.rows]), batch.of(self.X)
+        flat, out = self.design.gather(self.rows[batch.rows]), batch.of(self.X)
         x = flat.reshape(out.shape)
         origin = x[:, 0]
         if not batch.has_one_case:  # any one row might be far from all the others
-            reach = np.log1p(np.abs(x[:, [0, -1]] - self.sample.shift)).sum(axis=2)
+            reach = np.log1p(np.abs(x[:, [0, -1]] - self.design.shift)).sum(axis=2)
             origin = np.where(reach[:, :1] <= reach[:, 1:], origin, x[:, -1])
         np.subtract(x, origin[:, None], out=out)
         if self._offset is not None:
@@ -122,7 +111,9 @@ class _Conditional(WithinProblem):
         within = self.X[batch.rows]
         return np.vstack([np.einsum("ij,ij->j", flat, flat), within.T @ within])
 
-    def _terms(self, batch: _Batch, coef: Array, by_set: bool = False) -> tuple[Array, SetTerms]:
+    def _terms(
+        self, batch: _EqualSets, coef: Array, by_set: bool = False
+    ) -> tuple[Array, SetTerms]:
         scores, y = self.X[batch.rows] @ coef[0], batch.of(self._y)
         if self._offset is not None:
             scores += self._offset[batch.rows]
@@ -130,7 +121,7 @@ class _Conditional(WithinProblem):
         weights = self._weights[batch.sets]
         return scores, terms(batch.of(self.X), scores.reshape(y.shape), y, weights, by_set)
 
-    def evaluate(self, coef: Array, previous: Point | None = None) -> _Point:
+    def evaluate(self, coef: Array, previous: Point | None = None) -> _ConditionalPoint:
         def of_batch(k: int) -> tuple[float, Array, Array, float, Array, Array]:
             scores, terms = self._terms(self._batches[k], coef)
             weights, moved = self._weights[self._batches[k].sets], 0.0
@@ -143,7 +134,9 @@ class _Conditional(WithinProblem):
         found = zip(*parallel_map(of_batch, range(len(self._batches))), strict=True)
         losses, gradients, grams, moves, scores, residuals = map(list, found)
         loss, gradient = sum(losses), total(gradients)[None]
-        return _Point(coef, loss, loss, gradient, max(moves), scores, residuals, total(grams))
+        return _ConditionalPoint(
+            coef, loss, loss, gradient, max(moves), scores, residuals, total(grams)
+        )
 
     def first_point(self, coef: Array) -> Point:
         """With many sets, the fit to a sixteenth of them, if that is better than no slopes."""
@@ -158,7 +151,7 @@ class _Conditional(WithinProblem):
         return super().first_point(coef)
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
-        assert isinstance(point, _Point)
+        assert isinstance(point, _ConditionalPoint)
         direction = -Cholesky(point.information).solve(point.gradient[0])
         decrease = -0.5 * float(point.gradient[0] @ direction)
         return Step(direction[None], decrease, decrease, True)
@@ -170,13 +163,13 @@ class _Conditional(WithinProblem):
         return slopes[None]
 
     def information(self) -> Array:
-        assert isinstance(self.point, _Point)
+        assert isinstance(self.point, _ConditionalPoint)
         return self.point.information
 
     def null_loglik(self, rows: Array) -> float:
         if self.data.offset is not None:
-            bare = self.sample._replace(
-                X=self.sample.X[:, :0], shift=np.empty(0), offset=self.data.offset
+            bare = self.design._replace(
+                X=self.design.X[:, :0], shift=np.empty(0), offset=self.data.offset
             )
             return -_Conditional(bare, rows).evaluate(np.empty((1, 0))).loss
         sizes, cases = self._sizes, self._cases
@@ -186,11 +179,16 @@ class _Conditional(WithinProblem):
         )
 
     def of_units(self, values: Array, name: str) -> Array:
-        _check_constant(values, self.sample.codes[0], self.rows, name)
+        firsts = self.unit_rows.repeat(self._sizes)
+        if len(odd := np.flatnonzero(values[self.rows] != values[firsts])):
+            raise InputError(
+                f"Rows {firsts[odd[0]]} and {self.rows[odd[0]]} (counting from 0) are in one set "
+                f"but differ in their {name}. A set is one observation, so give its rows the same."
+            )
         return super().of_units(values, name)
 
     def contributions(self) -> Array:
-        def of_batch(batch: _Batch, residuals: Array) -> Array:
+        def of_batch(batch: _EqualSets, residuals: Array) -> Array:
             return np.asarray(residuals.reshape(-1, 1, batch.size) @ batch.of(self.X))[:, 0]
 
         return np.vstack(list(map(of_batch, self._batches, self.point.residuals)))

@@ -27,7 +27,7 @@ _PAIRS_AT_ONCE = 4_000_000
 _PAIR_COST = 150  # in multiplications of a dense product
 
 
-class Grouping:
+class Partition:
     """Sums over groups along the last axis, and the transpose of that. No group is empty."""
 
     def __init__(self, codes: Array) -> None:
@@ -39,13 +39,13 @@ class Grouping:
         self._starts = np.cumsum(self.sizes) - self.sizes if long_runs else None
 
     @staticmethod
-    def of(labels: Array) -> "Grouping":
+    def of(labels: Array) -> "Partition":
         """Numbers the distinct `labels`, which are integers from 0, in ascending order."""
         if labels.max() > 10 * len(labels):
-            return Grouping(np.unique(labels, return_inverse=True)[1])
+            return Partition(np.unique(labels, return_inverse=True)[1])
         present = np.zeros(labels.max() + 1, bool)
         present[labels] = True
-        return Grouping((np.cumsum(present) - 1).take(labels))
+        return Partition((np.cumsum(present) - 1).take(labels))
 
     @cached_property
     def members(self) -> Array:
@@ -54,7 +54,7 @@ class Grouping:
         members[self.codes] = np.arange(len(self.codes))
         return members
 
-    def is_nested_in(self, other: "Grouping") -> bool:
+    def is_nested_in(self, other: "Partition") -> bool:
         return np.array_equal(self.spread(other.codes[self.members]), other.codes)
 
     def sum(self, values: Array, loading: Loading = 1.0) -> Array:
@@ -81,24 +81,24 @@ class Pattern:
     """Where H has non-zeros. Each of the first `depth` effects is nested in the next.
 
     A cell of two effects is a pair of their groups that share a row. Effects of one factor should
-    be given the same Grouping, so that they share their cells.
+    be given the same Partition, so that they share their cells.
     """
 
-    def __init__(self, effects: Sequence[Grouping], depth: int) -> None:
+    def __init__(self, effects: Sequence[Partition], depth: int) -> None:
         self.effects, self.depth = effects, depth
         starts = np.cumsum([0, *(effect.count for effect in effects)]).tolist()
         self.spans = [slice(*ends) for ends in pairwise(starts)]
         self.size, self.n_nested = starts[-1], starts[depth]
         self.n_crossed = self.size - self.n_nested
-        self._merges: dict[tuple[Grouping, Grouping], Grouping] = {}
-        self.cells: dict[tuple[int, int], Grouping] = {}
-        shared: dict[tuple[Grouping, Grouping], Grouping] = {}
+        self._merges: dict[tuple[Partition, Partition], Partition] = {}
+        self.cells: dict[tuple[int, int], Partition] = {}
+        shared: dict[tuple[Partition, Partition], Partition] = {}
         for i, j in combinations_with_replacement(range(len(effects)), 2):
             first, second = pair = effects[i], effects[j]
             if j < depth or first is second:
                 shared[pair] = first
             elif pair not in shared:
-                shared[pair] = Grouping.of(first.codes * second.count + second.codes)
+                shared[pair] = Partition.of(first.codes * second.count + second.codes)
             self.cells[i, j] = shared[pair]
 
         def places(effect: int, pair: tuple[int, int]) -> Array:
@@ -113,11 +113,11 @@ class Pattern:
             rows, columns = np.hstack([located[pair] for pair in self.coupled])
             self.coupling = _Coupling(rows, columns, (self.n_nested, self.n_crossed))
 
-    def merge(self, fine: tuple[int, int], coarse: tuple[int, int]) -> Grouping:
+    def merge(self, fine: tuple[int, int], coarse: tuple[int, int]) -> Partition:
         """Groups the cells of one pair of effects by the cells of another, which contain them."""
         key = self.cells[fine], self.cells[coarse]
         if key not in self._merges:
-            self._merges[key] = Grouping(key[1].codes[key[0].members])
+            self._merges[key] = Partition(key[1].codes[key[0].members])
         return self._merges[key]
 
     def times(self, loadings: Sequence[Loading], values: Array) -> Array:

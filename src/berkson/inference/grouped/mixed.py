@@ -9,13 +9,12 @@ from scipy.linalg import block_diag, null_space
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset, part
-from berkson.engine.families import Binary
 from berkson.engine.threads import parallel_map, thread_budget
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.basis import Rows, design_gram, inverse_root
 from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm, SeparatedError
 from berkson.inference.grouped.mixed_rows import GroupedRows, OrdinalRows
-from berkson.inference.grouped.mixed_search import POINTS, Point, Search, evaluate
+from berkson.inference.grouped.mixed_search import POINTS, MixedPoint, Search, evaluate
 from berkson.inference.grouped.mixed_structure import Structure
 from berkson.inference.grouped.mixed_variances import describe_terms, starting_entries
 from berkson.inference.maximum import FAR, find_maximum, loss_at
@@ -36,7 +35,7 @@ def fit_mixed(
     held: Mapping[int, float] | None = None,
 ) -> MixedFit:
     """`start` is a fit of the same model to any rows. `held` fixes coefficients, by position."""
-    _check_data(data)
+    _check_size(data)
     used = slice(None) if data.weights is None else np.flatnonzero(data.weights > 0)
     structure = Structure(effects, used, data.y[used])
     points = _first_points(quadrature, len(structure.columns))
@@ -167,19 +166,12 @@ def _holding(data: Dataset, held: dict[int, float]) -> Dataset:
     return make_dataset(design[:, 1:], data.y, data.family, data.weights, offset, intercept)
 
 
-def _check_data(data: Dataset) -> None:
-    if not (isinstance(data.family, Binary) or data.family.n_thresholds):
-        raise InputError(
-            "Random effects need two classes, events out of trials, or ordered classes. Give the "
-            "classes' order with ordered=, or drop the random terms and pass cluster=."
-        )
+def _check_size(data: Dataset) -> None:
     if data.family.n_classes > MOST_CLASSES:
         raise InputError(
             f"A mixed model takes at most {MOST_CLASSES} ordered classes, and this outcome has "
             f"{data.family.n_classes:,}. Merge neighbouring classes."
         )
-    if not data.in_memory:
-        raise InputError("A mixed model needs its rows in memory. Allow more, or fit fewer groups.")
     if data.n_rows * data.n_columns > MOST_CELLS:
         raise InputError(
             f"A mixed model takes at most {MOST_CELLS:,} rows times fixed columns, and this has "
@@ -187,7 +179,7 @@ def _check_data(data: Dataset) -> None:
         )
 
 
-def _check_approximation(top: Point, weight: float) -> None:
+def _check_approximation(top: MixedPoint, weight: float) -> None:
     if sum(each.total_score_variance() for each in top.parts) > _MOST_SCORE_VARIANCE * weight:
         raise ConvergenceError(
             "Too few groups have different outcomes within them for Laplace's approximation, "

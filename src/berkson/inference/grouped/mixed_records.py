@@ -7,23 +7,15 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.families.links import Link
-from berkson.errors import InputError
 from berkson.inference.records import Separation
 from berkson.inference.tails import critical_value
 
 
-class SeparatedError(InputError):
+@dataclass
+class SeparatedError(Exception):
     """The fixed effects are separated completely or, for an ordinal outcome, at all."""
 
-    def __init__(self, separation: Separation) -> None:
-        super().__init__(separation)
-        self.separation = separation
-
-    def __str__(self) -> str:
-        return (
-            "The predictors separate the classes, so the mixed model has no finite estimate. Fit "
-            "it without the random terms to see which do, and drop those or merge their levels."
-        )
+    separation: Separation
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +93,6 @@ class MixedFit:
     points: int  # of the quadrature; 1 is Laplace's approximation
     settled: bool  # False if more points were wanted than the most there are
     iterations: int
-
-    @property
-    def method(self) -> str:
-        return "laplace" if self.points == 1 else "quadrature"
 
 
 def normal_rule(sd: float) -> tuple[Array, Array]:

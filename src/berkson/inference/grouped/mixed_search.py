@@ -21,7 +21,7 @@ _FLAT = 1e-3  # curvature along an axis, which should be near 1, that difference
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class MixedPoint:
     parameters: Array
     points: int
     parts: list[Laplace]
@@ -32,7 +32,7 @@ class Point:
     def largest_sd(self) -> float:
         return float(np.abs(self.parameters[-len(self.parts[0].rows.entries) :]).max())
 
-    def moved(self, step: Array, points: int | None = None) -> "Point":
+    def moved(self, step: Array, points: int | None = None) -> "MixedPoint":
         # A long step is not the last, so its modes may be rough.
         tolerance = min(max(1e-2 * np.abs(step).max() ** 3, 1e-9), 1e-4)
         starts = [(part.rows, part) for part in self.parts]
@@ -44,7 +44,7 @@ def evaluate(
     parameters: Array,
     points: int,
     tolerance: float = 1e-4,
-) -> Point:
+) -> MixedPoint:
     def integrated(start: tuple[GroupedRows, Laplace | None]) -> Laplace:
         with np.errstate(over="ignore", under="ignore"):
             if points == 1:
@@ -53,13 +53,13 @@ def evaluate(
 
     parts = parallel_map(integrated, starts)
     gradient = np.sum([part.gradient for part in parts], axis=0)
-    return Point(parameters, points, parts, sum(part.value for part in parts), gradient)
+    return MixedPoint(parameters, points, parts, sum(part.value for part in parts), gradient)
 
 
 class Search:
     """Finds `top` and a `root` of its covariance, adding quadrature points if `adaptive`."""
 
-    def __init__(self, start: Point, adaptive: bool) -> None:
+    def __init__(self, start: MixedPoint, adaptive: bool) -> None:
         self.top, self.iterations, self.settled = start, 0, not adaptive
         self._adaptive, self._width = adaptive, len(start.parts[0].rows.design)
         steering = np.sum(parallel_map(Laplace.average_information, start.parts), axis=0)

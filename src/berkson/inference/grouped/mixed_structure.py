@@ -8,7 +8,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.inference.grouped.elimination import Grouping, Loading, Pattern
+from berkson.inference.grouped.elimination import Loading, Partition, Pattern
 from berkson.inference.grouped.mixed_records import RandomTerm
 
 MOST_CROSSED = 8_000  # effects in the dense factor, which then takes 0.5 GB and seconds a step
@@ -16,8 +16,8 @@ _CHUNK_ROWS = 32_000
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
-    factor: Grouping
+class WhitenedTerm:
+    factor: Partition
     labels: Array  # the caller's code for each of the factor's groups
     columns: list[Loading]  # whitened, or only scaled if their effects are uncorrelated
     transform: Array  # (k, k): from effects of those columns to effects of the caller's
@@ -28,12 +28,11 @@ class Structure:
     """The random `effects` of the rows that are `used`, whose outcomes are `y`."""
 
     def __init__(self, effects: Sequence[RandomTerm], used: Array | slice, y: Array) -> None:
-        factors: list[Grouping] = []
-        self.terms: list[Term] = []
-        for number, effect in enumerate(effects, 1):
-            name = repr(effect.name) if effect.name else f"random term {number}"
-            codes = np.asarray(effect.codes, np.intp)[used]
-            factor = Grouping.of(codes)
+        factors: list[Partition] = []
+        self.terms: list[WhitenedTerm] = []
+        for effect in effects:
+            name, codes = repr(effect.name), np.asarray(effect.codes, np.intp)[used]
+            factor = Partition.of(codes)
             alike = (f for f in factors if f.count == factor.count and f.is_nested_in(factor))
             if (factor := next(alike, factor)) not in factors:
                 _check_groups(factor, y, name)
@@ -41,14 +40,18 @@ class Structure:
             columns, transform = _whitened(effect, used, name)
             pairs = ((i, j) for j in range(len(columns)) for i in range(j, len(columns)))
             entries = [(i, j) for i, j in pairs if effect.correlated or i == j]
-            self.terms.append(Term(factor, codes[factor.members], columns, transform, entries))
+            self.terms.append(
+                WhitenedTerm(factor, codes[factor.members], columns, transform, entries)
+            )
 
         factors.sort(key=lambda factor: -factor.count)
         self.parents = {
             child: [other for other in factors[i + 1 :] if child.is_nested_in(other)]
             for i, child in enumerate(factors)
         }
-        chains: dict[Grouping, list[Grouping]] = {}  # from each factor, that with the most effects
+        chains: dict[
+            Partition, list[Partition]
+        ] = {}  # from each, the one with the most effects
         for child in reversed(factors):
             above = (chains[parent] for parent in self.parents[child])
             chains[child] = [child, *max(above, key=self._n_effects, default=[])]
@@ -81,18 +84,18 @@ class Structure:
 
     def pattern(self, rows: Array) -> Pattern:
         """Of a chunk. The chain's groups are numbered as they come, so that their sums are runs."""
-        local = {factor: Grouping(factor.codes[rows]) for factor in self._crossed}
+        local = {factor: Partition(factor.codes[rows]) for factor in self._crossed}
         for factor in self._chain:
             codes = factor.codes[rows]
-            local[factor] = Grouping(np.append(0, np.cumsum(codes[1:] != codes[:-1])))
+            local[factor] = Partition(np.append(0, np.cumsum(codes[1:] != codes[:-1])))
         depth = sum(term.factor in self._chain for term in self._owners)
         return Pattern([local[term.factor] for term in self._owners], depth)
 
-    def _n_effects(self, factors: list[Grouping]) -> int:
+    def _n_effects(self, factors: list[Partition]) -> int:
         return sum(t.factor.count * len(t.columns) for t in self.terms if t.factor in factors)
 
 
-def _check_groups(factor: Grouping, y: Array, name: str) -> None:
+def _check_groups(factor: Partition, y: Array, name: str) -> None:
     if factor.count < 2:
         raise InputError(f"There is one group in {name}, so it has no variance. Drop the term.")
     if np.array_equal(y, factor.spread(np.round(y[factor.members]))):

@@ -8,8 +8,8 @@ from berkson.engine.arrays import Array
 from berkson.engine.threads import parallel_map
 from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm, TermFit
 from berkson.inference.grouped.mixed_rows import GroupedRows
-from berkson.inference.grouped.mixed_search import Point, Search
-from berkson.inference.grouped.mixed_structure import Structure, Term
+from berkson.inference.grouped.mixed_search import MixedPoint, Search
+from berkson.inference.grouped.mixed_structure import Structure, WhitenedTerm
 
 _ZERO = 1e-3  # standard errors within which an entry of a covariance's root is 0
 
@@ -126,7 +126,7 @@ def _correlations(root: Array, variance_root: Array) -> tuple[Array, Array]:
 
 
 def _conditional(
-    term: Term, structure: Structure, chunks: list[Array], point: Point
+    term: WhitenedTerm, structure: Structure, chunks: list[Array], point: MixedPoint
 ) -> tuple[Array, Array, Array]:
     """The groups' codes, their standardised modes (k, groups), and those modes' covariances."""
     own = range(structure.first[term], structure.first[term] + len(term.columns))

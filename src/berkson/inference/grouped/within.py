@@ -14,8 +14,8 @@ from berkson.engine.arrays import Array
 from berkson.engine.storage.sums import ByKey
 from berkson.errors import InputError
 from berkson.inference.records import Separation
+from berkson.inference.variance.classical import Robust
 from berkson.inference.variance.protocol import Contributions, Covariance, Sum, Units, Variance
-from berkson.inference.variance.robust import Robust
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class UnitScores(ABC):
     """The gradients of the independent units, rows or sets, in the working parameters."""
 
     unit_rows: Array  # a row of the data for each unit
-    to_columns: Array  # the fit's `transform`
+    to_columns: Array  # (1 + p, q): from the working parameters to the columns' own units
     n_absorbed = 0, True  # free parameters beside the slopes, and whether that count is exact
     memory: int | None = None
 
@@ -57,11 +57,7 @@ class UnitScores(ABC):
         return result
 
     def outer_sum(self, counts: Array | None, leverage_power: float = 0.0) -> Array:
-        if leverage_power:
-            raise InputError(
-                "cov='HC2' and cov='HC3' are not available with strata or absorbed factors. "
-                "Pass cov='HC1', or give a cluster."
-            )
+        assert not leverage_power
         scores = self.contributions()
         copies = 1.0 if counts is None else self.of_units(counts, "count")
         total: Array = (scores.T / copies) @ scores
@@ -95,7 +91,6 @@ class GroupedFit:
     null_coef: Array
     null_effects: tuple[Array, ...]
     iterations: int
-    transform: Array  # (1 + p, q): from the working parameters to the columns' own units
     bread: Array  # (q, q): a root of the inverse information
     scores: UnitScores
 
@@ -120,7 +115,7 @@ class GroupedFit:
     def covariance(self, variance: Variance, units: Units) -> Covariance:
         """With roots of shape (1 + p, r), in the columns' own units."""
         if not (size := len(self.bread)):
-            return Covariance(self.transform)
+            return Covariance(np.zeros((self.estimates.size, 0)))
         units = self.units(units)
         if isinstance(variance, Robust):  # so that n / (n - k) counts the absorbed parameters
             units = Units(units.nobs * size / (size + self.scores.n_absorbed[0]), units.counts)
@@ -129,5 +124,4 @@ class GroupedFit:
             # The absorbed effects' leverage, which the slopes' information leaves out.
             left = max(units.nobs - self.scores.n_absorbed[0], 1)
             found = replace(found, root=found.root * (units.nobs / left) ** 0.5)
-        null_root = None if found.null_root is None else self.transform @ found.null_root
-        return Covariance(self.transform @ found.root, found.df, null_root, found.freedom)
+        return found.mapped(self.scores.in_own_units)

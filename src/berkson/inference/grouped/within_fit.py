@@ -9,8 +9,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, part
-from berkson.engine.families import Binary
-from berkson.engine.matrix.layout import is_on_device, own_shift
+from berkson.engine.matrix.layout import own_shift
 from berkson.engine.objective import Objective, Point
 from berkson.engine.solution import Status
 from berkson.engine.solvers.driver import StepRule, minimise
@@ -27,7 +26,7 @@ from berkson.inference.records import Separation
 _GOAL = Goal(tol=1e-10, max_iter=300, polish=True)
 
 
-class Sample(NamedTuple):
+class FreeDesign(NamedTuple):
     """All the rows, with the slopes that are held moved into the offset."""
 
     data: Dataset
@@ -59,9 +58,9 @@ class WithinProblem(Objective, StepRule, UnitScores):
     point: WithinPoint  # the optimum, once found
     iterations = 0
 
-    def __init__(self, sample: Sample, rows: Array) -> None:
-        super().__init__(sample.data, np.zeros(0))
-        self.sample, self.rows = sample, rows
+    def __init__(self, design: FreeDesign, rows: Array) -> None:
+        super().__init__(design.data, np.zeros(0))
+        self.design, self.rows = design, rows
 
     @abstractmethod
     def within(self) -> Array:
@@ -118,7 +117,7 @@ class WithinProblem(Objective, StepRule, UnitScores):
         if min(np.abs(each).min() for each in self.point.residuals) > 1e-11 * weight:
             return False
         squares = 1e-2 * weight * self.gram.diagonal()
-        return len(self.sample.codes) > 1 or not is_well_conditioned(self.information(), squares)
+        return len(self.design.codes) > 1 or not is_well_conditioned(self.information(), squares)
 
     def settled(self) -> Array:
         """The rows whose residuals are too large for them to be separated."""
@@ -137,21 +136,22 @@ def fit_within(
     start: GroupedFit | None,
     held: Mapping[int, float] | None,
 ) -> GroupedFit:
+    """`data` must be binary, and in memory."""
     X, coef, held = _dense(data), np.zeros(data.n_columns), held or {}
     coef[list(held)] = list(held.values())
     free = np.setdiff1d(np.arange(1, data.n_columns), list(held))
     with np.errstate(all="ignore"):  # `drop_aliased` reports any NaN or infinity
         shift = own_shift(X)
-    sample = Sample(data, X, shift, data.offset, codes)
+    design = FreeDesign(data, X, shift, data.offset, codes)
     if held:
         offset = (X - shift) @ coef[1:] + (0.0 if data.offset is None else data.offset)
-        sample = Sample(data, X.take(free - 1, axis=1), shift[free - 1], offset, codes)
+        design = FreeDesign(data, X.take(free - 1, axis=1), shift[free - 1], offset, codes)
     rows, left_out, limits = _informative(data, codes)
     used = np.zeros(data.n_rows, bool)
     used[rows] = True
     fitted, signs, direction = used.copy(), np.zeros(len(coef)), np.zeros(len(coef))
     with thread_budget():
-        problem = kind(sample, rows)
+        problem = kind(design, rows)
         problem.drop_aliased()
         aliased = {
             int(column): "groups" if np.count_nonzero(relation) == 1 else "columns"
@@ -165,14 +165,13 @@ def fit_within(
             direction[free] += found[2]
             undetermined = ~np.isin(free, list(aliased))
             if fitted.any():
-                problem = kind(sample, np.flatnonzero(fitted))
+                problem = kind(design, np.flatnonzero(fitted))
                 problem.drop_aliased()
                 new = problem.relations[undetermined[problem.aliased]]
                 undetermined = np.abs(new).sum(axis=0) > 0
             # The factors alone may have separated every row that told of a slope.
             signs[free[undetermined & (signs[free] == 0)]] = np.nan
-        transform, bread = np.zeros((len(coef), 0)), np.empty((0, 0))
-        relations = np.eye(len(coef))[free]
+        bread, relations = np.empty((0, 0)), np.eye(len(coef))[free]
         effects = null_effects = tuple(np.empty(0) for _ in codes if n_absorbed)
         if fitted.any():
             transform = problem.to_columns = relations.T @ problem.transform
@@ -216,7 +215,6 @@ def fit_within(
         null_coef=null_coef,
         null_effects=tuple(_padded(a, b) for a, b in zip(null_effects, limits, strict=False)),
         iterations=problem.iterations,
-        transform=transform,
         bread=bread,
         scores=problem,
     )
@@ -226,14 +224,14 @@ def _maximise(
     problem: WithinProblem, X: Array, start: GroupedFit | None, free: Array
 ) -> tuple[Array, Array, Array] | None:
     """Leaves the optimum in `problem`, or gives the separated rows, signs and direction."""
-    sample, rows = problem.sample, problem.rows
+    design, rows = problem.design, problem.rows
     signs, direction, kept = np.zeros(len(free)), np.zeros(len(free)), ~problem.aliased
     if len(separated := problem.separated_at_once()):
         return separated, signs, direction
     point = problem.first_point(problem.start(np.zeros(kept.sum()), None))
     if start is not None and start.separation is None:
         scores = X @ start.finite_part[0, 1:]
-        for effects, codes in zip(start.effects, sample.codes, strict=False):
+        for effects, codes in zip(start.effects, design.codes, strict=False):
             known = np.where(np.isfinite(effects), effects, -scores.mean())
             scores += known.take(codes, mode="clip")
         slopes = np.linalg.solve(problem.transform[kept], start.finite_part[0, free[kept]])
@@ -243,9 +241,9 @@ def _maximise(
     if status is not Status.CONVERGED or problem.may_hide_separation():
         from berkson.inference.grouped.within_separation import find_separated
 
-        shift, scores = sample.shift[kept], np.concatenate(problem.point.scores)
-        columns = sample.gather(rows)[:, kept] - shift
-        factors, y = Factors([each[rows] for each in sample.codes]), problem.data.y[rows]
+        shift, scores = design.shift[kept], np.concatenate(problem.point.scores)
+        columns = design.gather(rows)[:, kept] - shift
+        factors, y = Factors([each[rows] for each in design.codes]), problem.data.y[rows]
         if found := find_separated(columns, shift, factors, y, problem.settled(), scores):
             signs[kept], direction[kept] = found.signs, found.direction
             return rows[found.rows], signs, direction
@@ -292,12 +290,6 @@ def _informative(
 
 
 def _dense(data: Dataset) -> Array:
-    if not data.in_memory or is_on_device(data.X):
-        raise InputError(
-            "Strata and absorbed factors need the rows in memory. Read the table first."
-        )
-    if not isinstance(data.family, Binary):
-        raise InputError("Strata and absorbed factors need an outcome with two classes.")
     if isinstance(data.X, np.ndarray):
         return data.X
     if (needed := 16 * data.n_rows * data.n_columns) > 1e9 and needed > default_memory():

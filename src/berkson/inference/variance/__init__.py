@@ -4,10 +4,8 @@ Importing this loads no solver: only scores.py does.
 """
 
 from berkson.inference.variance.bias_reduced import BiasReduced
-from berkson.inference.variance.cluster import Clustered
-from berkson.inference.variance.model import ModelBased
+from berkson.inference.variance.classical import Clustered, ModelBased, Robust
 from berkson.inference.variance.protocol import Variance
-from berkson.inference.variance.robust import Robust
 
 VARIANCES: dict[str, Variance] = {
     "model": ModelBased(),

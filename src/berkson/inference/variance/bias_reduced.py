@@ -37,14 +37,14 @@ _INFLUENTIAL = 0.02  # below this leverage, a series does for an eigendecomposit
 _ALONE = 1 - 1e-8  # an eigenvalue of 1: no other unit informs this direction
 
 
-class _Batch(NamedTuple):
+class _UnitBatch(NamedTuple):
     scores: Array  # (units, size)
     roots: Array  # (units, r, size)
     copies: Array
     sizes: Array | None = None  # (units, r): M's eigenvalues, if the roots' rows are orthogonal
 
-    def take(self, chosen: Array) -> "_Batch":
-        return _Batch(self.scores[chosen], self.roots[chosen], self.copies[chosen])
+    def take(self, chosen: Array) -> "_UnitBatch":
+        return _UnitBatch(self.scores[chosen], self.roots[chosen], self.copies[chosen])
 
 
 class _Slight(NamedTuple):
@@ -94,7 +94,7 @@ class BiasReduced:
         return replace(sandwich(bread, meat, is_whitened=True), freedom=freedom)
 
 
-def _units(source: _Whitened, units: Units) -> tuple[_Slight, Iterator[_Batch]]:
+def _units(source: _Whitened, units: Units) -> tuple[_Slight, Iterator[_UnitBatch]]:
     """Sums over the slight units, and the others in batches that are influential or not."""
     least = _SLIGHT if (units.n_clusters or units.nobs) > _FEW_UNITS else 0.0
     if units.clusters is None or units.n_clusters is None:
@@ -102,21 +102,21 @@ def _units(source: _Whitened, units: Units) -> tuple[_Slight, Iterator[_Batch]]:
     else:
         slight, batches = _clusters(source, units.clusters, units.n_clusters, least)
 
-    def split(batch: _Batch) -> Iterator[_Batch]:
+    def split(batch: _UnitBatch) -> Iterator[_UnitBatch]:
         influential = _leverages(batch.roots) >= _INFLUENTIAL
         if not influential.all():
             yield batch.take(~influential) if influential.any() else batch
         if influential.any():
             scores, roots, copies, _ = batch.take(influential)
             sizes, turn = np.linalg.eigh(roots @ roots.swapaxes(1, 2))
-            yield _Batch(scores, turn.swapaxes(1, 2) @ roots, copies, sizes)
+            yield _UnitBatch(scores, turn.swapaxes(1, 2) @ roots, copies, sizes)
 
     return slight, (part for batch in batches for part in split(batch))
 
 
 def _rows(
     source: _Whitened, counts: "PerRow | None", least: float
-) -> tuple[_Slight, Iterator[_Batch]]:
+) -> tuple[_Slight, Iterator[_UnitBatch]]:
     """Each copy of each row is a unit."""
 
     def sums(part: Contributions) -> Several:
@@ -125,7 +125,7 @@ def _rows(
             copies = part.of(counts, "count")
             each, roots = each / copies[:, None], roots / np.sqrt(copies)[:, None, None]
         leverages = _leverages(roots)
-        batch = _Batch(each, roots, copies).take(np.flatnonzero(leverages >= least))
+        batch = _UnitBatch(each, roots, copies).take(np.flatnonzero(leverages >= least))
         return Several([*_slight_sums(each, leverages, copies, least), [batch]])
 
     *slight, batches = source.map_sum(sums)
@@ -134,7 +134,7 @@ def _rows(
 
 def _clusters(
     source: _Whitened, clusters: "PerRow", count: int, least: float
-) -> tuple[_Slight, Iterator[_Batch]]:
+) -> tuple[_Slight, Iterator[_UnitBatch]]:
     """One pass finds the clusters that are not slight, and another gathers their shares."""
     size, memory = len(source.bread), source.scores.memory
 
@@ -163,11 +163,11 @@ def _clusters(
     totals = np.vstack(rest)
     codes = totals[:, 0].astype(np.intp)
 
-    def batches() -> Iterator[_Batch]:
+    def batches() -> Iterator[_UnitBatch]:
         width = size * int(min(size, totals[:, -1].max(initial=1)))
         for band in bands(len(codes), width, memory):
             for own, roots in shares_of(codes[band.start : band.stop]).batches():
-                yield _Batch(totals[codes.searchsorted(own), 1:-2], roots, np.ones(len(own)))
+                yield _UnitBatch(totals[codes.searchsorted(own), 1:-2], roots, np.ones(len(own)))
 
     return _Slight(*slight), batches()
 
@@ -178,7 +178,7 @@ def _slight_sums(scores: Array, leverages: Array, copies: Array, least: float) -
     return _Slight(meat, float(counted @ leverages**2), int((leverages >= _INFLUENTIAL).sum()))
 
 
-def _adjusted(batch: _Batch) -> Array:
+def _adjusted(batch: _UnitBatch) -> Array:
     """(I - M)^(-1/2) s, by the pseudo-inverse where M has an eigenvalue of 1."""
     scores, roots, _, sizes = batch
 
@@ -203,7 +203,7 @@ def _step(sizes: Array) -> Array:
     return np.where(sizes > _ALONE, -1 / np.maximum(sizes, _ALONE), 1 / (room + np.sqrt(room)))
 
 
-def _count(batch: _Batch, sums: QuarticSums) -> None:
+def _count(batch: _UnitBatch, sums: QuarticSums) -> None:
     if batch.sizes is None:
         sums.add(batch.roots, batch.copies)
         return

@@ -6,7 +6,7 @@ lose to cancellation with a year or a timestamp in x.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -62,6 +62,11 @@ class Covariance:
     null_root: Array | None = None
     freedom: Freedom | None = None  # in place of `df`; always in the coefficients' own units
 
+    def mapped(self, linear: Callable[[Array], Array]) -> "Covariance":
+        """That of a linear function of the parameters, which is applied to each root."""
+        null_root = None if self.null_root is None else linear(self.null_root)
+        return replace(self, root=linear(self.root), null_root=null_root)
+
 
 class Contributions(NamedTuple):
     """What some rows, or matched sets, add to the gradient and to the information."""
@@ -102,11 +107,9 @@ def bands(count: int, width: int, memory: int | None) -> Iterator[range]:
     return (range(first, first + max(most, 1)) for first in range(0, count, max(most, 1)))
 
 
-def sandwich(
-    bread: Array, meat: Array, df: float = math.inf, is_whitened: bool = False
-) -> Covariance:
+def sandwich(bread: Array, meat: Array, is_whitened: bool = False) -> Covariance:
     """The Huber-White covariance B M B, for B = bread @ bread.T. Whitened, M is bread.T M bread."""
     sizes, axes = np.linalg.eigh(meat if is_whitened else bread.T @ meat @ bread)
     kept = sizes > max(_NO_VARIANCE, 1e-14 * sizes.max(initial=0.0))
     root = bread @ (axes[:, kept] * np.sqrt(sizes[kept]))
-    return Covariance(root, df, None if kept.all() else bread @ axes[:, ~kept])
+    return Covariance(root, null_root=None if kept.all() else bread @ axes[:, ~kept])

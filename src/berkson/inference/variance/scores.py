@@ -108,9 +108,7 @@ def covariance_of(maximum: Maximum, variance: Variance, units: Units) -> Covaria
         root = np.hstack([root, span @ inverse_root(span.T @ maximum.information @ span)])
         if freedom is not None and units.clusters is None:
             freedom = replace(freedom, unseen=freedom.unseen[:, :0])  # a lone row is separated
-
-    null_root = None if found.null_root is None else scores.in_own_units(found.null_root)
-    own = scores.in_own_units(root)
+    own = replace(found, root=root, freedom=freedom).mapped(scores.in_own_units)
     if isinstance(maximum.basis, OrdinalBasis) and not maximum.basis.is_complete:
-        own = maximum.basis.with_threshold_errors(own, is_model_based=root is bread)
-    return Covariance(own, found.df, null_root, freedom)
+        return replace(own, root=maximum.basis.with_threshold_errors(own.root, root is bread))
+    return own

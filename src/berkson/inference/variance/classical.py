@@ -1,4 +1,4 @@
-"""Covariances for independent rows that need not follow the model."""
+"""The model's own covariance, and the sandwiches for independent rows and for clusters."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,13 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.variance.protocol import Covariance, Scores, Units, sandwich
+
+
+class ModelBased:
+    """The inverse of the Fisher information."""
+
+    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
+        return Covariance(bread)
 
 
 @dataclass(frozen=True)
@@ -28,3 +35,13 @@ class Robust:
                 raise InputError("cov='HC1' needs more rows than parameters. Pass cov='model'.")
             meat *= units.nobs / (units.nobs - len(bread))
         return sandwich(bread, meat)
+
+
+class Clustered:
+    """Liang and Zeger's sandwich times G / (G - 1), as R's sandwich::vcovCL has for a glm."""
+
+    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
+        assert units.clusters is not None and units.n_clusters is not None
+        count = units.n_clusters
+        meat = sum(totals.T @ totals for totals in scores.totals_by(units.clusters, count))
+        return sandwich(bread, np.asarray(meat) * count / (count - 1))
