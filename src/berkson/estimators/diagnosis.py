@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.solution import Solution, Status
-from berkson.estimators.pairing import column_labels, listed
+from berkson.estimators.pairing import column_labels
+from berkson.tables.wording import listing
 
 # A fit is overconfident if its loss is under the first share of the null model's, and the median
 # row is classified by more than the second, in log-odds. At C=1, raw Fashion-MNIST pixels give
@@ -32,11 +34,11 @@ def warn_if_aliased(aliased: Array, X: Any, stacklevel: int) -> None:
     """`aliased` marks the columns of X, without the intercept."""
     if not aliased.any():
         return
-    columns = column_labels(X, len(aliased))
+    names = list(compress(column_labels(X, len(aliased)), aliased))
     warnings.warn(
         "These unpenalised columns are aliased, being constant or combinations of earlier ones: "
-        f"{listed(columns[j] for j in np.flatnonzero(aliased))}. The data do not determine their "
-        "coefficients, which are set to 0. Drop the columns, or penalise them.",
+        f"{listing(names, 8)}. The data do not determine their coefficients, which are set to 0. "
+        "Drop the columns, or penalise them.",
         stacklevel=stacklevel + 1,
     )
 

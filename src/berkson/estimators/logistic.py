@@ -110,29 +110,12 @@ class LogisticRegression(LinearClassifier):
         upper: Any = None,
         device: str | None = None,
     ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.penalty_factor = penalty_factor
-        self.lower = lower
-        self.upper = upper
-        self.device = device
+        settings.keep_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """`offset` is added to each row's log-odds. Predicting then needs one too."""
         settings.check_settings(self, _RULES)
-        with self._training_data(X, y, sample_weight, offset) as data:
+        with self._training_data(X, y, sample_weight, offset, {}) as data:
             penalty, start = self._penalty(X, data), self._start(data)
             solution = solve(data, penalty, start, tol=self.tol, max_iter=self.max_iter)
             self.n_iter_ = np.array([solution.iterations], np.int32)
@@ -156,11 +139,12 @@ class LogisticRegression(LinearClassifier):
         if self.penalty is None and self.C not in (1, np.inf):
             warnings.warn(f"penalty=None overrides C={self.C}. Give only C.", stacklevel=3)
         strength = 0.0 if self.penalty is None else 1 / self.C
-        return PenaltyRecipe(ratio, *self._columnwise(X, data)).unit(data) * strength
+        return self._recipe(X, data, ratio).unit(data) * strength
 
-    def _columnwise(self, X: Any, data: Dataset) -> tuple[Any, Any, Any]:
+    def _recipe(self, X: Any, data: Dataset, ratio: float, **scaling: Any) -> PenaltyRecipe:
+        """The penalty with this L1 ratio, and the factors and bounds in X's order."""
         given = self.penalty_factor, self.lower, self.upper
-        return pairing.columnwise(X, data.n_columns - 1, *given)
+        return PenaltyRecipe(ratio, *pairing.columnwise(X, data.n_columns - 1, *given), **scaling)
 
     def _start(self, data: Dataset) -> Array | None:
         if not (self.warm_start and hasattr(self, "coef_")):
@@ -172,29 +156,24 @@ class LogisticRegression(LinearClassifier):
 
     @contextmanager
     def _training_data(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, extras: dict[str, Any] | None = None
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, extras: dict[str, Any]
     ) -> Iterator[Dataset]:
         """Checks the input, sets `classes_` and holds the thread budget while the body fits.
 
         `extras` are further values for the rows. Dask's are replaced by what they compute to.
         """
         begin_fit()
-        with thread_budget(self.n_jobs), working("Fitting"), self._unfitted_if_refused():
-            data, classes, name_bad_cell = self._dataset(X, y, sample_weight, offset, extras or {})
-            inputs.check_two_classes_weighted(data.class_weights, classes)
-            self.classes_, self._needs_offset = classes, offset is not None
-            try:
-                yield data
-            except NotFinite:
-                name_bad_cell()
-                raise
-
-    @contextmanager
-    def _unfitted_if_refused(self) -> Iterator[None]:
-        """The last fit's coefficients must not outlive its column names and classes."""
         try:
-            yield
-        except InputError:
+            with thread_budget(self.n_jobs), working("Fitting"):
+                data, classes, name_bad_cell = self._dataset(X, y, sample_weight, offset, extras)
+                inputs.check_two_classes_weighted(data.class_weights, classes)
+                self.classes_, self._needs_offset = classes, offset is not None
+                try:
+                    yield data
+                except NotFinite:
+                    name_bad_cell()
+                    raise
+        except InputError:  # the last fit's coefficients must not outlive its names and classes
             self.__dict__.pop("coef_", None)
             raise
 

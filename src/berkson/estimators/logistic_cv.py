@@ -18,7 +18,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.curve import Rule
 from berkson.engine.dataset import Dataset
 from berkson.engine.folds import check_room_for_folds, rare_notice, train_on_every_class
-from berkson.engine.recipe import PenaltyRecipe, check_grid
+from berkson.engine.recipe import check_grid
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve
 from berkson.engine.tuning import PenaltySearch, Trials, log_loss_judge
 from berkson.errors import InputError
@@ -106,29 +106,7 @@ class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV
         upper: Any = None,
         device: str | None = None,
     ) -> None:
-        self.Cs = Cs
-        self.l1_ratios = l1_ratios
-        self.fit_intercept = fit_intercept
-        self.cv = cv
-        self.dual = dual
-        self.penalty = penalty
-        self.scoring = scoring
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.refit = refit
-        self.intercept_scaling = intercept_scaling
-        self.random_state = random_state
-        self.use_legacy_attributes = use_legacy_attributes
-        self.rule = rule
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.lower = lower
-        self.upper = upper
-        self.device = device
+        settings.keep_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` may hold `groups`, or whatever metadata routing sends to `cv` and `scoring`."""
@@ -236,7 +214,7 @@ class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV
             params, to_scorer = routed.splitter.split, routed.scorer.score
         else:
             to_scorer = {name: params.pop(name) for name in params.keys() - {"groups"}}
-        columnwise = self._columnwise(X, data)
+        recipes = [self._recipe(X, data, r, standardize=self.standardize) for r in self.l1_ratios_]
         if not data.in_memory:
             if self.scoring not in (None, "neg_log_loss"):
                 raise InputError("On Dask collections only log loss can score. Leave scoring out.")
@@ -250,20 +228,8 @@ class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV
             judge = log_loss_judge(data, weights)
         else:
             judge = scorer_judge(get_scorer(self.scoring), data.X, labels, self.classes_, to_scorer)
-        plan = PenaltySearch(
-            data,
-            [
-                PenaltyRecipe(ratio, *columnwise, standardize=self.standardize)
-                for ratio in self.l1_ratios_
-            ],
-            folds,
-            np.ones(len(folds)),
-            judge,
-            self.rule,
-            keep=_compact,
-            tol=self.tol,
-            max_iter=self.max_iter,
-        )
+        sizes, limits = np.ones(len(folds)), (self.tol, self.max_iter)
+        plan = PenaltySearch(data, recipes, folds, sizes, judge, self.rule, _compact, *limits)
         return plan, self.classes_[rare].tolist()
 
     def _keep(self, trials: Trials) -> None:

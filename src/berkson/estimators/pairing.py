@@ -2,13 +2,14 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from berkson.engine.recipe import check_columnwise
 from berkson.errors import InputError
+from berkson.tables.wording import listing
 
 # Dask has no way to ask whether an order is repeatable, so its tasks are recognised by name. A
 # merge that needs no shuffle still orders its rows by how the optimiser groups the partitions.
@@ -96,7 +97,7 @@ def columnwise(
 ) -> tuple[Any, Any, Any]:
     """Checked penalty factors and bounds, in the order of X's columns."""
     if factors is None and lower is None and upper is None:
-        return check_columnwise((), None, None, None)
+        return 1.0, None, None
     columns = column_labels(X, n_columns)
     return check_columnwise(
         columns,
@@ -127,17 +128,11 @@ def by_label(values: Any, columns: list[Any], default: float, name: str) -> Any:
             "X has no column names, so use the columns' numbers from 0, or pass a data frame; "
             'a pipeline does that after set_output(transform="pandas").'
             if columns == list(range(len(columns)))
-            else f"Its columns are {listed(columns)}."
+            else f"Its columns are {listing(columns, 8)}."
         )
-        raise InputError(f"{name} names {listed(unknown)}, which X lacks. {remedy}")
+        raise InputError(f"{name} names {listing(unknown, 8)}, which X lacks. {remedy}")
     given = dict(values.items())
     if len(given) < len(labels):
         twice = next(label for label in given if labels.count(label) > 1)
         raise InputError(f"{name} names {twice!r} more than once. Give each column one value.")
     return [default if given.get(column) is None else given[column] for column in columns]
-
-
-def listed(labels: Iterable[Any], most: int = 8) -> str:
-    names = [repr(label) for label in labels]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -54,7 +55,7 @@ def stored_dataset(
     tasks = [check(n, rows, own, wanted) for n, (rows, own) in enumerate(partitions)]
     checked = shards_of(tasks, memory // 2)
 
-    summaries = checked.map(_summary)
+    summaries = checked.map(itemgetter(1))
     _check_labels([summary.differences for summary in summaries])
     filled = [number for number, summary in enumerate(summaries) if len(summary.classes)]
     if not filled:
@@ -77,10 +78,17 @@ def stored_dataset(
     shards = checked.subset(filled).apply(_encoded, classes, factors).kept()
     data = StoredDataset(shards, family_for(len(classes)), estimator.fit_intercept, memory)
     names = getattr(estimator, "feature_names_in_", None)
-    places = [(number, names) for number in filled]
+
+    def check_each(check: Callable[[StoredChunk], None]) -> None:
+        def run(stored: StoredChunk, number: int) -> None:
+            with _in_partition(number):
+                check(stored)
+
+        shards.paired(run, filled).map(id)
+
     if len(classes) > 2:
-        shards.paired(_refuse_sentinels, places).map(id)
-    return data, classes, lambda: shards.paired(_name_bad_cell, places).map(id)
+        check_each(lambda stored: inputs.refuse_sentinels(stored.X, stored.weights, names))
+    return data, classes, lambda: check_each(lambda s: inputs.check_finite(s.X, names=names))
 
 
 def lazily(estimator: Any, method: str, X: Any, offset: Any) -> Any:
@@ -276,9 +284,8 @@ def _checked(number: int, X: Any, own: Vectors, extras: list[str]) -> tuple[Stor
     with _in_partition(number):
         differences = _differences(X, own)
         if not n_rows:
-            return StoredChunk(None, np.empty(0, np.int8)), Summary(
-                nothing, nothing, nothing, differences, {}
-            )
+            summary = Summary(nothing, nothing, nothing, differences, {})
+            return StoredChunk(None, np.empty(0, np.int8)), summary
         X = readable(inputs.check_X(X.tocsr() if sparse.issparse(X) else X))
         found, codes = outcomes.find_classes(own["y"], n_rows)
         weights = inputs.check_sample_weight(own["sample_weight"], n_rows)
@@ -288,10 +295,6 @@ def _checked(number: int, X: Any, own: Vectors, extras: list[str]) -> tuple[Stor
     return stored, Summary(found, sizes, totals, differences, gathered)
 
 
-def _summary(checked: tuple[StoredChunk, Summary]) -> Summary:
-    return checked[1]
-
-
 def _encoded(
     checked: tuple[StoredChunk, Summary], classes: Array, factors: Array | None
 ) -> StoredChunk:
@@ -299,13 +302,3 @@ def _encoded(
     codes = np.searchsorted(classes, found).astype(np.int32)[stored.y]
     weights = inputs.weighted_by_class(stored.weights, codes, factors)
     return replace(stored, y=codes.astype(np.int8) if len(classes) == 2 else codes, weights=weights)
-
-
-def _refuse_sentinels(stored: StoredChunk, place: tuple[int, Array | None]) -> None:
-    with _in_partition(place[0]):
-        inputs.refuse_sentinels(stored.X, stored.weights, place[1])
-
-
-def _name_bad_cell(stored: StoredChunk, where: tuple[int, Array | None]) -> None:
-    with _in_partition(where[0]):
-        inputs.check_finite(stored.X, names=where[1])

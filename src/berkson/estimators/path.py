@@ -11,12 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from berkson.engine.arrays import Array
 from berkson.engine.grid import strength_range
-from berkson.engine.recipe import PenaltyRecipe, check_grid
+from berkson.engine.recipe import check_grid
 from berkson.engine.solution import Status
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE
 from berkson.engine.solvers.path import solve_path
 from berkson.errors import InputError, SeparationWarning
-from berkson.estimators import diagnosis, pairing, settings
+from berkson.estimators import diagnosis, settings
 from berkson.estimators.base import LinearClassifier
 from berkson.estimators.logistic import SHARED_RULES, LogisticRegression
 from berkson.progress import track
@@ -113,13 +113,11 @@ def logistic_path(
     fit_intercept, tol, max_iter, n_jobs
         As in `LogisticRegression`.
     """
-    settings.check_settings(
-        type("logistic_path", (), locals())(), _RULES
-    )  # arguments as attributes
-    checker = LogisticRegression(fit_intercept=fit_intercept, n_jobs=n_jobs)
-    with checker._training_data(X, y, sample_weight, offset) as data:
-        columnwise = pairing.columnwise(X, data.n_columns - 1, penalty_factor, lower, upper)
-        recipe = PenaltyRecipe(l1_ratio, *columnwise, standardize=standardize, mean_loss=True)
+    settings.check_arguments("logistic_path", locals().get, _RULES)
+    columnwise = {"penalty_factor": penalty_factor, "lower": lower, "upper": upper}
+    checker = LogisticRegression(fit_intercept=fit_intercept, n_jobs=n_jobs, **columnwise)
+    with checker._training_data(X, y, sample_weight, offset, {}) as data:
+        recipe = checker._recipe(X, data, l1_ratio, standardize=standardize, mean_loss=True)
         spread = recipe.spread(data)
         unit = recipe.unit(data, spread)
         if lambdas is None:

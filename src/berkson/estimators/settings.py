@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -50,8 +51,18 @@ CLASS_WEIGHT = either(
 SOLVER = one_of("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
+def keep_arguments(arguments: dict[str, Any]) -> None:
+    """Stores a constructor's `locals()` on its `self`, unchanged, as scikit-learn requires."""
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(arguments["self"], name, value)
+
+
 def check_settings(estimator: Any, rules: Mapping[str, Rule]) -> None:
+    check_arguments(type(estimator).__name__, partial(getattr, estimator), rules)
+
+
+def check_arguments(owner: str, value_of: Callable[[str], Any], rules: Mapping[str, Rule]) -> None:
     for name, (test, wanted) in rules.items():
-        if not test(value := getattr(estimator, name)):
-            owner = type(estimator).__name__
+        if not test(value := value_of(name)):
             raise InputError(f"The {name!r} parameter of {owner} must be {wanted}. Got {value!r}.")

@@ -1,4 +1,4 @@
-"""The sparse Cholesky factor of H = ridge + A'WA, where A has a column for each group's effects.
+"""The sparse Cholesky factor of H = I + A'WA, where A has a column for each group's effects.
 
 An effect is one number for each group of a factor. A row loads on one group of each effect, so an
 effect's own block of H is diagonal. It stays so while the effects nested in it are eliminated.
@@ -138,16 +138,14 @@ class Pattern:
 class Elimination:
     """H = L D L' for the rows' `weights`."""
 
-    def __init__(
-        self, pattern: Pattern, loadings: Sequence[Loading], weights: Array, ridge: float = 1.0
-    ) -> None:
+    def __init__(self, pattern: Pattern, loadings: Sequence[Loading], weights: Array) -> None:
         self.pattern, depth, count = pattern, pattern.depth, len(loadings)
         left = {
             (i, j): cells.sum(weights, loadings[i] * loadings[j])
             for (i, j), cells in pattern.cells.items()
         }
         for i in range(count):
-            left[i, i] += ridge
+            left[i, i] += 1.0
         self._multipliers: Entries = {}
         for i in range(depth):
             for j in range(i + 1, count):

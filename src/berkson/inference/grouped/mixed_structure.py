@@ -49,9 +49,7 @@ class Structure:
             child: [other for other in factors[i + 1 :] if child.is_nested_in(other)]
             for i, child in enumerate(factors)
         }
-        chains: dict[
-            Partition, list[Partition]
-        ] = {}  # from each, the one with the most effects
+        chains: dict[Partition, list[Partition]] = {}  # from each, the one with the most effects
         for child in reversed(factors):
             above = (chains[parent] for parent in self.parents[child])
             chains[child] = [child, *max(above, key=self._n_effects, default=[])]
