@@ -210,6 +210,8 @@ def test_refusals_name_the_remedy(monkeypatch):
         assert f"x | {group}" in str(caught.value) and f"(1 | {group})" in str(caught.value)
     with pytest.raises(InputError, match="two values of min_count"):
         berkson.fit("y ~ C(a, min_count=2) + C(a, min_count=3):b", data)
+    with pytest.raises(InputError, match="min_count is for predictors"):
+        berkson.fit("C(y, min_count=2) ~ a", data)
     monkeypatch.setattr(limits, "LEVELS", 1000)
     with pytest.raises(InputError, match="levels in column 'a': the limit is 1,000"):
         berkson.fit("y ~ C(a)", data, penalty="ridge")
@@ -226,3 +228,11 @@ def test_a_penalty_keeps_large_factors_but_not_identifiers(tmp_path):
     options = ["--target", "y", "--penalty", "ridge", "--strength", "0.01"]
     CliRunner().invoke(app, ["fit", str(path), *options, "-o", str(tmp_path / "model.json")])
     assert berkson.load(tmp_path / "model.json").formula == "y ~ x + user + C(ad_id)"
+
+
+def test_a_few_rows_of_a_large_category_score_as_their_texts():
+    data = clicks(6000, users=3000)
+    model = berkson.fit("y ~ user", data, penalty=RIDGE)
+    data.loc[1, "user"] = None
+    rows = data.astype({"user": "category"})[:4]
+    assert model.predict(rows, reasons=True).equals(model.predict(data[:4], reasons=True))

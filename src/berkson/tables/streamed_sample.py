@@ -1,11 +1,14 @@
 """A sample whose rows stay in pieces."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from berkson.engine.dataset import Dataset
 from berkson.engine.families import Family
+from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import readable
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.stored import StoredChunk, StoredDataset
@@ -13,6 +16,7 @@ from berkson.engine.storage.sums import Several
 from berkson.tables.learning.outcome import Choices, Order
 from berkson.tables.learning.row_sample import RowSample
 from berkson.tables.reading.source import Source
+from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
 from berkson.tables.sample import (
     Sample,
@@ -21,6 +25,7 @@ from berkson.tables.sample import (
     worries,
 )
 
+_BYTES_PER_ENTRY = 200  # of the allowance, for each entry of a chunk that is being worked on
 _STORED = ("counts", "weights", "trials", "clusters")
 
 
@@ -75,10 +80,41 @@ def stream_sample(
         weights,
         trials,
         clusters,
-        stored.apply(lambda pair: pair[0]),
+        _in_long_chunks(stored.apply(lambda pair: pair[0]), recipe.design, account, source.memory),
         source.memory,
         rows,
     )
+
+
+def _in_long_chunks(
+    chunks: Shards[StoredChunk], design: Design, account: RowAccount, memory: int
+) -> Shards[StoredChunk]:
+    """In every pass a chunk works on vectors as long as a row, which only as many rows repay."""
+    if not design.is_wide:
+        return chunks
+    n_entries = sum(run.n_numbers for run in design.runs)
+    n_rows = min(design.n_columns, memory // (_BYTES_PER_ENTRY * n_entries))
+    size = n_rows * len(chunks) // account.n_used
+    return chunks.joined(_stacked, size).kept() if size > 1 else chunks
+
+
+def _stacked(chunks: list[StoredChunk]) -> StoredChunk:
+    def stack(vectors: Iterable[Any]) -> Any:
+        first, *others = vectors
+        return None if first is None else np.concatenate([first, *others])
+
+    matrices = [chunk.X for chunk in chunks]
+    if isinstance(X := matrices[0], CodedMatrix):
+        terms = tuple(
+            replace(own[0], codes=stack(t.codes for t in own), values=stack(t.values for t in own))
+            for own in zip(*(each.terms for each in matrices), strict=True)
+        )
+        X = CodedMatrix(stack(each.numeric for each in matrices), X.numeric_columns, terms)
+    else:
+        X = stack(matrices)
+    y, weights, offset = map(stack, zip(*((c.y, c.weights, c.offset) for c in chunks), strict=True))
+    vectors = {name: stack(c.vectors[name] for c in chunks) for name in chunks[0].vectors}
+    return StoredChunk(X, y, weights, offset, vectors)
 
 
 def _stored(sample: Sample) -> tuple[StoredChunk, tuple[object, ...]]:

@@ -57,6 +57,11 @@ class Shards(ABC, Generic[Item]):
         parts = [(*own, value) for own, value in zip(self._parts, self._hold(values), strict=True)]
         return self._with(parts, partial(_paired, self._view, function))
 
+    def joined(self, function: Callable[..., Result], size: int) -> "Shards[Result]":
+        """`function(items)` in place of each run of `size` items."""
+        parts = [sum(self._parts[at : at + size], ()) for at in range(0, len(self), size)]
+        return self._with(parts, partial(_joined, self._view, len(self._parts[0]), function))
+
     def subset(self, positions: Iterable[int]) -> "Shards[Item]":
         return self._with([self._parts[position] for position in positions], self._view)
 
@@ -110,6 +115,10 @@ def _applied(view: Callable[..., Any], function: Any, args: tuple[Any, ...], *pa
 
 def _paired(view: Callable[..., Any], function: Any, *parts: Any) -> Any:
     return function(view(*parts[:-1]), parts[-1])
+
+
+def _joined(view: Callable[..., Any], n_parts: int, function: Any, *parts: Any) -> Any:
+    return function([view(*parts[at : at + n_parts]) for at in range(0, len(parts), n_parts)])
 
 
 def _on_one_thread(job: Callable[..., Result], *parts: Any) -> Result:

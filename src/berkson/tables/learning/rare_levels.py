@@ -16,6 +16,8 @@ from berkson.tables.recipe.design import Design, Values
 
 def min_counts(formula: Formula, table: Table) -> dict[str, int]:
     """By column. Its pooled levels are the same in every term."""
+    if formula.outcome.min_count:
+        raise InputError("min_count is for predictors. Merge the outcome's classes in the table.")
     found: dict[str, int] = {}
     for written in (written for written in formula.features if written.min_count):
         assert isinstance(written.expression, Column)

@@ -89,8 +89,9 @@ def reference_level(written: Written, levels: Sequence[str]) -> str | None:
         return levels[0] if levels else None
     reference = written.reference
     if reference not in levels and (reference := labeller(levels)(reference)) not in levels:
+        few = "too few rows have" if written.min_count else "no row used has"
         raise InputError(
-            f"Cannot use {written.label} in the formula: no row used has the level "
+            f"Cannot use {written.label} in the formula: {few} the level "
             f"{written.reference!r}. {did_you_mean(written.reference, levels, 'The levels')}"
         )
     return reference

@@ -18,6 +18,8 @@ from berkson.tables.reading.dates import duration_label
 from berkson.tables.reading.names import Header
 from berkson.tables.reading.part import Batch, Cells, Part, batch_rows
 
+_MANY_CATEGORIES = 50  # past this, a few rows are read without those that they lack
+
 
 def frame_part(data: Any) -> Part:
     # Nothing can be a pandas object unless pandas has been imported.
@@ -181,12 +183,15 @@ def series_cells(series: Any) -> Cells:
     if dtype.startswith(("period", "interval")):
         return series_cells(series.astype("category"))
     if dtype == "category":
-        codes = series.cat.codes.to_numpy().astype(np.int32)
-        names = series.cat.categories
+        category = series.array
+        codes, names = category.codes.astype(np.int32), category.categories
+        if len(names) > max(len(codes), _MANY_CATEGORIES) and not category.ordered:
+            used, places = np.unique(np.append(-1, codes), return_inverse=True)
+            names, codes = names[used[1:]], places[1:].astype(np.int32) - 1
         names = names.to_numpy() if _is_numpy(names.dtype) else names
         levels = pa.array(list(map(exact_label, names)))
         return pa.DictionaryArray.from_arrays(
-            pa.array(codes, mask=codes < 0), levels.cast(pa.string()), ordered=series.cat.ordered
+            pa.array(codes, mask=codes < 0), levels.cast(pa.string()), ordered=category.ordered
         )
     return _object_cells(series.array if series.dtype != object else series.to_numpy())
 
