@@ -1,6 +1,6 @@
 """A table as the engine needs it: matrix, outcome and weights, on the same rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -158,6 +158,7 @@ class Pieces(NamedTuple):
     outcome: Outcome
     n_clusters: int | None
     notices: Sequence[str]  # from reading the table
+    kinds: Mapping[str, Kind] = {}  # as the training columns were read
 
     def only(self) -> Sample:
         assert isinstance(self.samples, Whole)
@@ -216,7 +217,8 @@ def training_pieces(
     check_names(design)
     encoded = pieces.apply(encode, design, outcome, True)
     grouping, notices = learn_grouping(formula, design), [*table.notices, *remarks, *notices]
-    return _assembled(encoded, design, outcome, roles, grouping, source, notices, True)
+    assembled = _assembled(encoded, design, outcome, roles, grouping, source, notices, True)
+    return assembled._replace(kinds={name: column.kind for name, column in table.columns.items()})
 
 
 def new_sample(recipe: Recipe, data: Any) -> Sample:

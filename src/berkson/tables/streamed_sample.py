@@ -14,7 +14,7 @@ from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.stored import StoredChunk, StoredDataset
 from berkson.engine.storage.sums import Several
 from berkson.tables.learning.outcome import Choices, Order
-from berkson.tables.learning.row_sample import RowSample
+from berkson.tables.learning.row_sample import RowSample, sampled_names
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
@@ -66,6 +66,7 @@ def stream_sample(
     stored = pieces.samples.apply(_stored).kept()
     sums = stored.map_sum(lambda pair: Several(pair[1]))
     marks, rows, account, nobs, n_trials, fractional = sums
+    rows.kinds = {name: pieces.kinds[name] for name in sampled_names(pieces.design, roles)}
     recipe = Recipe(pieces.design, pieces.outcome, roles, marks)
     given = zip(_STORED, (roles.counts, roles.weights, roles.trials, roles.cluster), strict=True)
     counts, weights, trials, clusters = (column and name for name, column in given)
@@ -125,4 +126,6 @@ def _stored(sample: Sample) -> tuple[StoredChunk, tuple[object, ...]]:
     vectors = {name: getattr(sample, name) for name in _STORED if getattr(sample, name) is not None}
     chunk = StoredChunk(readable(sample.X), y, sample.case_weights, sample.offset, vectors)
     sizes = sample.account, sample.nobs, sample.n_trials, int(sample.has_fractional_counts)
-    return chunk, (sample.recipe.fingerprint, sample.row_sample, *sizes)
+    assert sample.row_sample is not None
+    rows = replace(sample.row_sample, kinds={})  # or every pass would load all the levels again
+    return chunk, (sample.recipe.fingerprint, rows, *sizes)

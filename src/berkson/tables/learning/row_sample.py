@@ -78,7 +78,11 @@ class RowSample:
 def row_sample(chosen: Selection, design: Design, outcome: Outcome) -> RowSample:
     table, roles = chosen.table, chosen.roles
     weights = row_weights(table, roles, outcome, chosen.left_out.get(OUTSIDE_DOMAIN))
-    return RowSample.of(table, [*design.variables, *filter(None, [roles.offset])], weights)
+    return RowSample.of(table, sampled_names(design, roles), weights)
+
+
+def sampled_names(design: Design, roles: Roles) -> list[str]:
+    return [*design.variables, *filter(None, [roles.offset])]
 
 
 def _thinned(columns: list[Array], weights: Array | None, n_rows: int) -> tuple[list[Array], Array]:

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -31,6 +32,8 @@ from berkson.tables.reading.summary import (
 from berkson.tables.reading.values import hashed, read_as
 from berkson.tables.streaming.digests import Profile
 from berkson.tables.streaming.pieces import Piece
+
+_MANY_LEVELS = 5_000
 
 
 class StreamedSource(Source, ABC):
@@ -90,7 +93,12 @@ class StreamedSource(Source, ABC):
                 readers[cluster] = partial(_hashed, own[cluster], self._common_conventions)
                 is_slow = True
         tables = self._pieces.apply(_table, readers)
-        return tables.kept() if is_slow else tables
+        # So are many levels to look up. Their names are not stored with every piece.
+        large = {n: kind for n, kind in kinds.items() if len(kind.levels or ()) > _MANY_LEVELS}
+        if not (is_slow or large):
+            return tables
+        bare = tables.apply(_with_kinds, dict.fromkeys(large, Kind(())))
+        return bare.kept().apply(_with_kinds, large)
 
     def _infer(self, keys: list[ReadingKey], n_rows: int) -> list[Inferred]:
         forms = {name: self._forms(name) for name, _ in keys}
@@ -170,6 +178,11 @@ def _smallest(column: Numbers) -> ByKey:
 def _table(piece: Piece, readers: Mapping[str, Any]) -> Table:
     columns = {name: read(piece) for name, read in readers.items()}
     return Table(columns, len(piece.rows), Piece(piece.rows, piece.where).place, is_piece=True)
+
+
+def _with_kinds(table: Table, kinds: Mapping[str, Kind]) -> Table:
+    changed = {name: replace(table[name], kind=kind) for name, kind in kinds.items()}
+    return replace(table, columns=table.columns | changed)
 
 
 def _read_as(name: str, kind: Kind, conventions: Conventions, boolean: bool, piece: Piece) -> Any:
