@@ -81,7 +81,7 @@ WORKLOADS = [
                 "pandas and scikit-learn",
                 peer,
                 settings=({"solver": "newton-cg"}, {"solver": "lbfgs"}),
-                tolerances=(1e-5, 1e-6, 1e-7, 1e-8),
+                tolerances=(1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8),
             )
         ],
         target=1.5,
