@@ -30,7 +30,7 @@ class HigherPeak(Exception):
 
 
 def check_below(top: Points, points: Points) -> None:
-    higher = points.value > top.value + 1e-6 + 1e-12 * np.abs(top.value)
+    higher = points.value > top.value[0] + 1e-6 + 1e-12 * abs(top.value[0])
     if np.count_nonzero(higher):
         raise HigherPeak(points.theta[np.argmax(higher)])
 
@@ -50,13 +50,8 @@ class _Searches:
         for name in ("theta", "value", "gradient", "inverse", "length", "number"):
             setattr(self, name, getattr(self, name).take(going, axis=0))
 
-    def advance(
-        self, step: Array, tilt: Array | float = 0.0, renew: Array | bool = False
-    ) -> Points:
-        """Try each step, judged by the value less `tilt` times its length.
-
-        The searches marked `renew` take the information's inverse, if it comes free, over BFGS's.
-        """
+    def advance(self, step: Array, tilt: Array | float = 0.0) -> tuple[Points, Array]:
+        """Try each step, judged by the value less `tilt` times its length. Marks those taken."""
         stop_if_cancelled()
         length = self.length
         trial = self._at(self.theta + length[:, None] * step)
@@ -75,16 +70,9 @@ class _Searches:
             theta = np.where(taken[:, None], theta, self.theta)
             gradient = np.where(taken[:, None], gradient, self.gradient)
             value = np.where(taken, value, self.value)
-        n_renewed = 0 if trial.inverse is None else np.count_nonzero(renew := taken & renew)
-        if n_renewed < len(taken):
-            moved, change = theta - self.theta, self.gradient - gradient
-            curvature = _dot(moved, change, keepdims=True)
-            # A step along which the function was not concave changes nothing.
-            _update(self.inverse, moved, change, 1 / np.where(curvature > 0, curvature, np.inf))
-        if n_renewed and trial.inverse is not None:
-            self.inverse[renew] = trial.inverse[renew]
+        _update(self.inverse, theta - self.theta, self.gradient - gradient)
         self.theta, self.value, self.gradient = theta, value, gradient
-        return trial
+        return trial, taken
 
 
 def climb(
@@ -96,8 +84,7 @@ def climb(
     """
 
     def slopes(point: Points) -> Array:
-        gradient: Array = point.gradient[0]
-        return gradient if free is None else gradient.dot(free)
+        return np.asarray(point.gradient[0] if free is None else point.gradient[0].dot(free))
 
     def scoring(point: Points) -> Array:
         if free is None and point.inverse is not None and math.isfinite(point.value[0]):
@@ -128,8 +115,8 @@ def climb(
             continue
         if decrement > near:
             inverse = scoring(trial)
-        elif (curvature := moved.dot(change := gradient - after)) > 0:
-            _update(inverse, moved, change, 1 / curvature)
+        else:
+            _update(inverse, moved, gradient - after)
         point, gradient, length = trial, after, 1.0
     raise ConvergenceError(
         f"The likelihood did not reach its maximum in {MAX_STEPS} steps. "
@@ -147,8 +134,8 @@ def profile(
     """
     inverse = likelihood.inverse_curvature(top)
     kinds = [-1.0, 1.0, 0.0] if tests else [-1.0, 1.0]
-    sides = np.repeat(kinds, len(functions))
-    functions = np.tile(functions, (len(kinds), 1))
+    sides = np.array(kinds).repeat(len(functions))
+    functions = np.concatenate([functions] * len(kinds))
 
     def follow(batch: slice) -> Array:
         return _follow(likelihood, top, inverse, functions[batch], sides[batch], drop)
@@ -205,7 +192,7 @@ def _settle(likelihood: Likelihood, top: Points, root: Array, theta: Array, firs
         if len(going) < len(done):
             searches.keep(going)
             first, step = first[going], step[going]
-        trial = searches.advance(step)
+        trial, _ = searches.advance(step)
         if likelihood.firth:
             check_below(top, trial)
     return results
@@ -220,7 +207,7 @@ def _follow(
     together, to where a quadratic model says that the profile meets its goal.
     """
     results = np.full(len(sides), np.nan)
-    searches = _Searches(likelihood.at, top, np.tile(inverse, (len(sides), 1, 1)))
+    searches = _Searches(likelihood.at, top, inverse[None].repeat(len(sides), axis=0))
     for _ in range(MAX_STEPS):
         gradient, fall = searches.gradient, top.value - searches.value
         free_step, pull = _apply(searches.inverse, gradient), _apply(searches.inverse, functions)
@@ -228,26 +215,29 @@ def _follow(
         variance, decrement = _dot(functions, pull), _dot(gradient, free_step)
         gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
         reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
-        move = np.where(sides == 0, -position, drift + sides * reach)
-        distance = np.abs(gain) + move**2 / variance  # in squared standard errors
+        is_test, is_near = sides == 0, gain < 0.5
+        move = np.where(is_test, -position, drift + sides * reach)
+        distance = np.abs(gain) + move * move / variance  # in squared standard errors
         done, is_long = distance < 1e-8, distance > 0.01  # the model supplies the rest
-        done |= (sides == 0) & (gain < 0.5) & (fall > NO_CHANCE)
+        done |= is_test & is_near & (fall > NO_CHANCE)
         # The model is trusted only near the profile, and only for so many standard errors.
-        longest = np.where(gain < 0.5, 20 * np.sqrt(variance), 0.0)
+        longest = np.where(is_near, 20 * np.sqrt(variance), 0.0)
         move = np.minimum(np.maximum(move, -longest), longest)
         multiplier = (drift - move) / variance
         step, tilt = free_step - multiplier[:, None] * pull, multiplier * move
         if n_done := np.count_nonzero(done):
-            found = np.where(sides == 0, fall - gain, position + move)
+            found = np.where(is_test, fall - gain, position + move)
             results[searches.number[done]] = found[done]
             if n_done == len(done):
                 break
-            searches.keep(going := np.flatnonzero(~done))
+            searches.keep(going := (~done).nonzero()[0])
             functions, sides, step, tilt = functions[going], sides[going], step[going], tilt[going]
             is_long = is_long[going]
         # The step is Newton's for the Lagrangian, which therefore judges it.
-        # After a long step the information is a better guide than BFGS.
-        trial = searches.advance(step, tilt, likelihood.is_tall and is_long)
+        trial, taken = searches.advance(step, tilt)
+        if trial.inverse is not None and likelihood.is_tall:
+            # After a long step the information, already inverted, is a better guide than BFGS.
+            np.copyto(searches.inverse, trial.inverse, where=(taken & is_long)[:, None, None])
         if likelihood.firth:
             check_below(top, trial)
     return results
@@ -258,12 +248,13 @@ def _is_unmeasurable(rise: Any, promised: Any, value: Any) -> Any:
     return abs(rise) + promised < 1e-6 + 1e-13 * abs(value)
 
 
-def _update(inverse: Array, moved: Array, change: Array, weight: Any) -> None:
-    """BFGS in place, for one search or a batch. `weight` is 1 over the curvature along `moved`."""
+def _update(inverse: Array, moved: Array, change: Array) -> None:
+    """BFGS in place, singly or in a batch. A step along which it was not concave is ignored."""
+    curvature = _dot(moved, change)[..., None]
+    weight = 1 / np.where(curvature > 0, curvature, np.inf)
     image = _apply(inverse, change) * weight
-    half = moved * (_dot(change, image, keepdims=True) + 1) * (weight / 2) - image
-    pair = np.concatenate([moved, half, moved], axis=-1).reshape(*moved.shape[:-1], 3, -1)
-    inverse += pair[..., :2, :].mT @ pair[..., 1:, :]
+    half = moved * (_dot(change, image)[..., None] + 1) * (weight / 2) - image
+    inverse += (product := moved[..., None] * half[..., None, :]) + product.mT
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:

@@ -103,7 +103,8 @@ class DenseRows(Rows):
         return np.array([np.einsum("ji,ji->i", matrix @ whitened, whitened) for matrix in matrices])
 
     def _worth_pairing(self, batch: int) -> bool:
-        return batch > 3 and self.whitened.size * len(self.whitened) < 2 * CACHED_NUMBERS
+        most = 2 * CACHED_NUMBERS if batch > 3 else 20_000  # so few pay even for one matrix
+        return self.whitened.size * len(self.whitened) < most
 
     @cached_property
     def _pairs(self) -> ColumnPairs:
@@ -118,7 +119,7 @@ class Basis:
     def __init__(self, data: Dataset, columns: Array, baseline: int, gram: Array) -> None:
         self.data, self.columns, self.baseline = data, columns, baseline
         # The rows of the coefficients that have parameters, and the family's scores that they move.
-        self.classes = np.delete(np.arange(data.n_scores), baseline if data.n_scores > 1 else [])
+        self.classes = np.array([k for k in range(data.n_scores) if k != baseline] or [0])
         self.free_scores = self.classes
         gram = gram[columns][:, columns]
         root = inverse_root(gram)

@@ -154,8 +154,8 @@ class Likelihood:
         """`at` with one exponential for all the terms, which halves the NumPy calls."""
         scores, weights = self.basis.with_offset(rows, rows.times(theta)), rows.chunk.weights
         odds, sides = np.exp(-np.abs(scores)), np.copysign(1.0, scores)
-        likelier = 1 / (1 + odds)
-        lesser, miss = odds * likelier, 0.5 * sides + 0.5 - rows.chunk.y
+        likelier = np.reciprocal(1.0 + odds)
+        lesser, miss = odds * likelier, np.maximum(sides, 0.0) - rows.chunk.y
         losses, residuals = miss * scores + np.log1p(odds), sides * lesser - miss
         if weights is not None:
             losses, residuals, lesser = losses * weights, residuals * weights, lesser * weights
@@ -196,15 +196,14 @@ def _invert(matrices: Array) -> tuple[Array, Array]:
     """
     halves = matrices.copy()
     # Transposed, each is in Fortran's order, which LAPACK overwrites where it lies.
-    potrf, trtri, singular = lapack.dpotrf, lapack.dtrtri, []
-    for number, half in enumerate(halves.mT):
+    for half in halves.mT:
         # Upper, cleaned and overwritten: keywords would take longer than the factor.
-        if potrf(half, 0, 1, 1)[1] or not half[-1, -1] < math.inf:
-            singular.append(number)
-            half[:] = np.eye(len(half))
-        trtri(half, 0, 0, 1)
+        if lapack.dpotrf(half, 0, 1, 1)[1]:
+            half[:] = math.nan
+        lapack.dtrtri(half, 0, 0, 1)
     logs = -np.add.reduce(np.log(halves.diagonal(0, 1, 2)), axis=1)
-    if singular:
+    if math.isnan(logs.dot(logs)):
+        singular = np.isnan(logs)
         halves[singular], logs[singular] = 0.0, -np.inf
     with np.errstate(over="ignore"):
         return halves.mT @ halves, logs

@@ -35,6 +35,7 @@ from berkson.inference.separation import (
 FAR = 800.0
 _WIDE_OFFSET = 1000.0
 _FEW_PRODUCTS = 300_000  # rows times columns squared, up to which Python's overhead rules
+_SKEWED = 1e5  # a condition number at which the information needs its own whitening
 _FINISHED = (Status.CONVERGED, Status.SEPARATED)
 
 
@@ -124,7 +125,8 @@ class Maximum:
             return self.finite_part
         free = np.eye(self.basis.size)[:, :: self.basis.width]
         plain = Likelihood(self.basis)
-        start = replace(plain.at(self.top.theta), information=self.top.information)
+        start = plain.at(self.top.theta)
+        start.information = self.top.information
         top, _ = climb(plain, start, free)
         refitted = self.finite_part.copy()
         refitted[:, 0] += self.basis.to_centred(top.theta - self.theta)[0, :, 0]
@@ -188,12 +190,13 @@ def _small_firth(data: Dataset) -> Maximum | None:
     if basis.ill_conditioned or not (np.isfinite(point.value[0]) and min(gram.diagonal()) > 1e-200):
         return None
     point, steps = climb(likelihood, point, within=0.3)
-    assert point.inverse is not None
+    assert point.information is not None and point.inverse is not None
     step = Likelihood(basis).at(point.theta).gradient.dot(point.inverse[0])
-    if not max(basis.map(lambda rows: np.abs(rows.times(step)).max())) <= 0.5:  # as `_is_settled`
+    exists = max(basis.map(lambda rows: np.abs(rows.times(step)).max())) <= 0.5  # see `_is_settled`
+    if not exists or np.trace(point.information[0]) * np.trace(point.inverse[0]) > _SKEWED:
         return None
-    maximum = _climb(likelihood, point, None)
-    return replace(maximum, iterations=steps + maximum.iterations)
+    top, last_steps = climb(likelihood, point)
+    return Maximum(likelihood, top, steps + last_steps)
 
 
 def recall_maximum(data: Dataset, method: str, baseline: int, estimates: Array) -> Maximum:

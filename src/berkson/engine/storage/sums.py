@@ -38,8 +38,11 @@ class ByKey:
 
     def _merge(self) -> None:
         keys, values = (np.concatenate(parts) for parts in zip(*self._pieces, strict=True))
-        distinct, member = np.unique(keys, return_inverse=True)
-        sums = _sums_by(member, values, len(distinct))
+        if values.ndim == 1 and (keys[1:] > keys[:-1]).all():  # already merged
+            distinct, sums = keys, values.astype(np.float64)
+        else:
+            distinct, member = np.unique(keys, return_inverse=True)
+            sums = _sums_by(member, values, len(distinct))
         self._pieces = [(distinct[: self._most], sums[: self._most])]
 
 

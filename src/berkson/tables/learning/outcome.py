@@ -238,8 +238,8 @@ def _lost(
     names_of: Callable[[Array], Sequence[str]] | None, pieces: Shards[Selection], census: Census
 ) -> str:
     """A sentence about the classes that occur only in rows left out, and why those were."""
-    lost = np.setdiff1d(census.left_out.result()[0], census.outcomes.result()[0])
-    if not len(lost):
+    lost = census.left_out.result()[0]
+    if not len(lost) or not len(lost := np.setdiff1d(lost, census.outcomes.result()[0])):
         return ""
     listed = commonest(+pieces.map_sum(_causes, lost))
     classes = listing(names_of(lost)) if names_of else "any other result"
