@@ -6,7 +6,6 @@ each time, when that is cheaper than carrying on. Gradients always come from all
 """
 
 import math
-from collections import deque
 
 import numpy as np
 
@@ -15,10 +14,10 @@ from berkson.engine.cholesky import Cholesky
 from berkson.engine.objective import Objective, Point, inner
 from berkson.engine.solvers import costs
 from berkson.engine.solvers.driver import StepRule
+from berkson.engine.solvers.lbfgs import Corrections
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.sampling import Sampling, gap_inflation
 
-_CORRECTIONS = 20
 _ROUNDED_PIVOT = 1e-14  # a direction with less curvature than this may have none
 
 
@@ -43,7 +42,7 @@ class Newton(StepRule):
             self._ridge = np.kron(between, np.diag(objective.l2))
         self._factor: Cholesky | None = None
         self._exact_loss_hessian: Array | None = None
-        self._corrections: deque[tuple[Array, Array, float]] = deque(maxlen=_CORRECTIONS)
+        self._corrections = Corrections()
         self._drift = 0.0  # bounds every score's change since the Hessian was taken
         self._gaps: list[float] = []  # since then
 
@@ -76,9 +75,7 @@ class Newton(StepRule):
             self._sampling.distrust(length)
             self._factor = None
         elif not self._cheap:
-            move, change = after.coef - before.coef, after.gradient - before.gradient
-            if (curvature := inner(move, change)) > 0:
-                self._corrections.append((move, change, curvature))
+            self._corrections.add(before, after)
 
     def exact_loss_hessian(self, coef: Array) -> Array:
         """The loss's Hessian at `coef`, the last point reached."""
@@ -121,14 +118,7 @@ class Newton(StepRule):
         self._gaps.clear()
 
     def _step(self, point: Point) -> Step:
-        direction = -point.gradient
-        weights = []
-        for move, change, curvature in reversed(self._corrections):
-            weights.append(inner(move, direction) / curvature)
-            direction -= weights[-1] * change
-        direction = self._solve(direction)
-        for move, change, curvature in self._corrections:
-            direction += (weights.pop() - inner(change, direction) / curvature) * move
+        direction = self._corrections.direction(point.gradient, self._solve)
         gap = max(-0.5 * inner(point.gradient, direction), 1e-300)
         self._gaps.append(gap)
         at_most = gap * gap_inflation(self._drift, self._is_exact)
