@@ -40,8 +40,8 @@ def namespace(array: Any) -> Any:
 
 def runs(n_rows: int, longest: int) -> list[slice]:
     """`n_rows` cut into even runs of at most `longest`."""
-    longest = max(1, longest)
-    return [slice(0, n_rows)] if n_rows <= longest else even_runs(n_rows, -(-n_rows // longest))
+    count = -(-n_rows // max(1, longest))
+    return even_runs(n_rows, count) if count > 1 else [slice(0, n_rows)]
 
 
 def even_runs(n_rows: int, count: int) -> list[slice]:

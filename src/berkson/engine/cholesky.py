@@ -37,7 +37,7 @@ class Cholesky:
             halfway = self._trsv(self.factor, vector, lower=True)
             solution = self._trsv(self.factor, halfway, lower=True, trans=1, overwrite_x=True)
         else:
-            solution = self._potrs(self.factor, vector, lower=True)[0] if len(vector) else vector
+            solution = self._potrs(self.factor, vector, True)[0] if len(vector) else vector
         return solution
 
     def packed(self) -> Array:

@@ -27,12 +27,6 @@ def faint_ridge(data: Dataset) -> Array:
     return ridge
 
 
-def has_certain_rows(data: Dataset, coef: Array) -> bool:
-    """Whether some class's probability is so small that rounding may hide its pull."""
-    least = data.map(lambda chunk: chunk.family.log_probabilities(chunk.scores(coef)).min())
-    return bool(min(least) < -20)
-
-
 def rows_in_doubt(data: Dataset, coef: Array, certain: float) -> Dataset | None:
     """Without the few rows whose curvature is below `certain`. None if it is none, or over half."""
     in_doubt, in_use = data.map_sum(

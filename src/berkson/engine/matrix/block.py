@@ -12,7 +12,7 @@ import numpy as np
 from berkson.engine.arrays import Array, runs
 from berkson.engine.families import Curvature
 from berkson.engine.families.binary import logit_terms
-from berkson.engine.threads import has_small_products
+from berkson.engine.matrix.pairs import ColumnPairs
 
 ALL_ROWS = slice(None)
 
@@ -157,13 +157,12 @@ class ArrayBlock(Block):
 
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         chosen = self.array if rows is None else self.array.T.take(rows, axis=1).T
-        is_narrow = self.n_columns <= _NARROW
-        if is_narrow and has_small_products():
+        if self.n_columns <= _NARROW:
             scaled = chosen.T * weights
             parts = runs(len(weights), _SMALL_PRODUCT // self.n_columns**2)
             gram: Array = total([scaled[:, part] @ chosen[part] for part in parts])
             return gram
-        if float32 and not is_narrow:
+        if float32:
             scaled = chosen.T.astype(np.float32)
             scaled *= np.sqrt(weights).astype(np.float32)
         else:
@@ -171,20 +170,10 @@ class ArrayBlock(Block):
         return np.asarray(scaled.dot(scaled.T), np.float64)
 
     def grams(self, weights: Array) -> Array:
-        """A Gram matrix for each row of `weights`, all from one product."""
-        first, second = pairs(self.n_columns, with_self=True)
-
-        def entries_of(rows: slice) -> Array:
-            columns = self.array.T[:, rows]
-            products = columns[first]
-            products *= columns[second]
-            result: Array = np.dot(weights[:, rows], products.T)
-            return result
-
-        entries = total(map(entries_of, runs(self.n_rows, 60_000 // len(first))))
-        grams = np.empty((len(weights), self.n_columns, self.n_columns))
-        grams[:, first, second] = grams[:, second, first] = entries
-        return grams
+        """A Gram matrix for each row of `weights`, from products of pairs of columns."""
+        parts = runs(self.n_rows, 120_000 // self.n_columns**2)
+        each = (ColumnPairs(self.array.T[:, rows]).grams(weights[:, rows]) for rows in parts)
+        return np.asarray(total(each))
 
     def column_squares(self, weights: Array) -> Array:
         result: Array = np.dot(weights, self.array * self.array)
@@ -202,9 +191,9 @@ class ArrayBlock(Block):
 
 
 @cache
-def pairs(count: int, with_self: bool = False) -> tuple[Array, Array]:
+def pairs(count: int) -> tuple[Array, Array]:
     """The first and the second member of each pair of numbers below `count`."""
-    return np.tril_indices(count, with_self - 1)
+    return np.tril_indices(count, -1)
 
 
 def total(parts: Iterable[Any]) -> Any:

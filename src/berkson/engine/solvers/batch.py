@@ -90,9 +90,9 @@ def solve_batch(
         step = np.linalg.solve(hessian, (gradient / scale)[..., None])[..., 0] / scale
         coef = coef - step
         current = np.vecdot(gradient, step)
-        if len(done := (current < decrement).nonzero()[0]):
-            unique = _is_unique(designs.of_fits(done), step[done], hessian[done])
-            solved[fits[done[unique]]] = coef[done[unique]]
+        done = np.flatnonzero(current < decrement)
+        unique = _is_unique(designs.of_fits(done), step[done], hessian[done])
+        solved[fits[done[unique]]] = coef[done[unique]]
         going = (current >= decrement) & (current < previous)
         if not going.any():
             break

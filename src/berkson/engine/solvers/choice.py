@@ -91,12 +91,12 @@ def _solve_kinked(
     """Far along a separating direction there is no slope to see, so a cold fit must confirm."""
     solution = next(solve_proximal(data, penalty, [1.0], start, tol, max_iter))
     in_doubt = start is not None and tol <= LOOSE and not np.all(penalty.l1 + penalty.l2)
-    if not (in_doubt and solution.status is Status.CONVERGED):
-        return solution
-    if not existence.has_certain_rows(data, solution.centred):
-        return solution
-    cold = next(solve_proximal(data, penalty, [1.0], None, tol, max(max_iter, MAX_ITER)))
-    return cold if cold.status is Status.SEPARATED else solution
+    if in_doubt and solution.status is Status.CONVERGED:
+        logs = data.map(lambda c: c.family.log_probabilities(c.scores(solution.centred)).min())
+        if min(logs) < -20:  # rounding may hide the pull of so small a probability
+            cold = next(solve_proximal(data, penalty, [1.0], None, tol, max(max_iter, MAX_ITER)))
+            return cold if cold.status is Status.SEPARATED else solution
+    return solution
 
 
 def _solve_ordinal(

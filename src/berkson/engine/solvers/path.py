@@ -24,8 +24,7 @@ from berkson.engine.solvers.extrapolation import Extrapolator
 from berkson.engine.solvers.ordinal import OrdinalObjective
 from berkson.engine.whitening import nearly_equal_columns
 
-# A small problem's solutions come several at a time, since changing settings costs as much as one.
-_FEW_CELLS, _AT_ONCE = 100_000, 25
+_FEW_CELLS, _AT_ONCE = 100_000, 25  # on so few, changing settings costs as much as a solution
 
 
 def solve_path(

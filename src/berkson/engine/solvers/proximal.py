@@ -87,16 +87,6 @@ class ProximalNewton(ProximalRule):
             ):
                 return step
 
-    def corrected(self, coef: Array, loss_gradient: Array, value: float) -> Array | None:
-        """Where a step leads from `coef`, whose gradient is only estimated. It takes no pass."""
-        if (hessian := self._hessian) is None:
-            return None
-        coef = np.clip(coef, self.terms.lower, self.terms.upper)
-        point = Point(coef, value, value, loss_gradient + self.terms.l2 * coef, 0.0)
-        coef += self._step(hessian, point).direction
-        self._decrease = math.inf
-        return coef if hessian.outside is None else coef * ~hessian.outside
-
     def _reuse(self, point: Point, target: float) -> Step | None:
         """A step from the Hessian in hand, unless a new one would be better."""
         old = self._hessian

@@ -5,12 +5,10 @@ computed at it and found within that column's threshold.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
-from scipy.linalg.blas import idamax
 
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset
@@ -22,18 +20,15 @@ from berkson.engine.solvers import coordinates
 from berkson.engine.solvers.driver import StepRule, minimise
 from berkson.engine.solvers.extrapolation import Extrapolator
 from berkson.engine.solvers.pivoting import SLACK
-from berkson.engine.solvers.proximal import ProximalNewton
 from berkson.engine.solvers.rules import proximal_rule
 from berkson.engine.solvers.starts import null_model
 from berkson.engine.solvers.stopping import Finish, Goal
-from berkson.engine.threads import lent_to_blas
 from berkson.engine.tiers import COORDINATES
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 10, 25  # strengths to a working set, verified together
 _STRETCH_ENTRIES = 1 << 22
 _CANDIDATE = 0.45  # of its threshold: a column whose gradient is below this is unlikely to enter
 _FEWEST_CANDIDATES = 200
-_DEAR_PASS = 2e5  # nanoseconds, from which a pass costs more than a predictor
 _PASSES_SAVED = 60  # by coordinate descent at each strength, at the least
 
 
@@ -179,7 +174,6 @@ class _WorkingSet:
         self._outside_scale[self.columns] = 0.0
         self._rule: StepRule | None = None
         self.point: Point | None = None
-        self._trail = Extrapolator(smooth=True)  # of the coefficients with the loss's gradient
 
     def holds(self, wanted: Array) -> bool:
         return bool(np.count_nonzero(wanted[self.columns]) == np.count_nonzero(wanted))
@@ -196,58 +190,32 @@ class _WorkingSet:
         rule = self._rule = self._rule if self._rule and type(self._rule) is type(rule) else rule
         goal = replace(goal, polish=goal.polish and rule.polishes)
         history = past.columns(self.columns)
-        is_dear = self.pass_cost > _DEAR_PASS and not goal.may_separate
-        predicts = is_dear and isinstance(rule, ProximalNewton)
         for strength in strengths:
             objective.penalise(terms := self.terms * strength)
             rule.new_penalty()
             passes, before = objective.passes, self.point
-            point = self._predicted(strength) if predicts else None
-            if point is None:
-                point = self._at(history.guess(strength) if history else coef[:, self.columns])
+            guess = history.guess(strength) if history else coef[:, self.columns]
+            guess = np.asfortranarray(np.minimum(np.maximum(guess, terms.lower), terms.upper))
+            point = objective.evaluate(guess, before)
             if before is not None:
                 rule.observe(before, point, 1.0)
             finish = minimise(objective, rule, point, goal)
-            self.point = point = finish.point
-            history.add(strength, point.coef)
-            if predicts:
-                loss_gradient = point.gradient - terms.l2 * point.coef
-                self._trail.add(strength, np.array([point.coef, loss_gradient]))
+            self.point = finish.point
+            history.add(strength, finish.point.coef)
             coef = np.zeros(coef.shape, order="F")
-            coef.T[self.columns] = point.coef.T
+            coef.T[self.columns] = finish.point.coef.T
             yield _Fit(coef, finish, rule.name, objective.passes - passes)
-
-    def _at(self, guess: Array) -> Point:
-        guess = np.minimum(np.maximum(guess, self.terms.lower), self.terms.upper)
-        return self._objective.evaluate(np.asfortranarray(guess), self.point)
-
-    def _predicted(self, strength: float) -> Point | None:
-        """A predictor and corrector, unless they do worse than the last solution.
-
-        The gradient is extrapolated with the coefficients. The pair stays consistent across the
-        path's kinks, so the quadratic model can then say which coefficients enter and leave.
-        """
-        if len(self._trail) < 2:
-            return None
-        assert self.point is not None and isinstance(self._rule, ProximalNewton)
-        coef, gradient = self._trail.guess(strength)
-        if (guess := self._rule.corrected(coef, gradient, self.point.value)) is None:
-            return None
-        point = self._at(guess)
-        return point if point.value <= self.point.value else None
 
     def gradients(self, coefs: list[Array]) -> list[Array]:
         """The loss's gradient in all the columns, at each of `coefs`."""
         if self.is_whole:
             return [np.zeros(coefs[0].shape)] * len(coefs)  # no column is left to verify or screen
-        with lent_to_blas() if self._data.for_blas else nullcontext():
-            stacked = self._data.map_sum(_whole_gradients, coefs)
-        return list(stacked.reshape(len(coefs), len(coefs[0]), -1))
+        return np.split(self._data.map_sum(_whole_gradients, coefs), len(coefs))
 
     def misses_columns(self, gradient: Array, strength: float) -> bool:
         """Whether any column outside the set should have a coefficient."""
         ratio, limit = gradient * self._outside_scale, strength * (1 + SLACK)
-        if abs(ratio.flat[idamax(ratio.ravel())]) <= limit:
+        if -limit <= ratio.min() and ratio.max() <= limit:
             return False
         return bool(self._unit.pull_from_zero(ratio).max() > limit)
 
