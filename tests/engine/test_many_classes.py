@@ -55,10 +55,22 @@ def test_a_probe_on_embeddings(dtype, weighted, tier):
     assert relative_gap(X.astype(float), y, weights, solution.coef, 1.0) < 1e-9
 
 
-def test_almost_separable_classes_on_raw_values():
+@pytest.mark.parametrize(("products", "guide"), [(costs.BLOCKS_FAIL, "block"), (40, "low-rank")])
+def test_almost_separable_classes_on_raw_values(products, guide, monkeypatch):
+    monkeypatch.setattr(costs, "BLOCKS_FAIL", products)
     X, y = embeddings(1500, 250, 6, noise=2.0)
     with thread_budget(1):
         solution = solve(make_dataset(300 * X, y, family_for(6)), SlopePenalty(l2=1.0))
-    assert solution.status is Status.CONVERGED and "low-rank" in solution.method
+    assert solution.status is Status.CONVERGED and guide in solution.method
     assert solution.passes <= 700
     assert relative_gap(300 * X, y, np.ones(len(y)), solution.coef, 1.0) < 1e-9
+
+
+def test_the_preconditioner_can_change_on_a_short_step(monkeypatch):
+    X, y = embeddings(1500, 250, 6, noise=2.0)
+    data = make_dataset(30 * X, y, family_for(6))
+    near = 0.9995 * solve(data, SlopePenalty(l2=1.0)).coef
+    monkeypatch.setattr(costs, "BLOCKS_FAIL", 0)
+    solution = solve(data, SlopePenalty(l2=1.0), near)
+    assert solution.status is Status.CONVERGED and "low-rank" in solution.method
+    assert relative_gap(30 * X, y, np.ones(len(y)), solution.coef, 1.0) < 1e-9

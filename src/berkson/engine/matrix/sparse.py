@@ -113,6 +113,8 @@ class SparseBlock(CsrBlock):
         kernels = self._kernels(20.0)
         if kernels and not kernels.has_repeats(self.indices, self.indptr, last_row):
             return self
+        if not kernels and self._matrix.tocsc().has_canonical_format:  # quicker than sorting
+            return self
         X = self.tocsr().astype(np.float64, copy=True)
         X.sum_duplicates()
         return SparseBlock(X.data, X.indices, X.indptr, X.shape[1])

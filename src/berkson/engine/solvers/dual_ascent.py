@@ -13,11 +13,11 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky
 from berkson.engine.dataset import Chunk
-from berkson.engine.matrix.block import total
 from berkson.engine.matrix.sparse import SparseBlock, by_length
-from berkson.engine.objective import Objective, inner
+from berkson.engine.objective import Objective, Point, inner
 from berkson.engine.solution import Solution, Status
 from berkson.engine.solvers import costs, starts
+from berkson.engine.solvers.stopping import Finish
 from berkson.engine.threads import stop_if_cancelled
 from berkson.engine.tiers import SPARSE
 
@@ -45,7 +45,7 @@ def _squared_lengths(chunk: Chunk) -> Array:
         return np.full(2, np.inf)
     X = block.tocsr()[:: 1 + block.n_rows // 256].astype(np.float64)
     mean = np.bincount(X.indices, X.data) / X.shape[0]
-    return block.n_rows * np.array([X.data @ X.data / X.shape[0], mean @ mean])
+    return np.array([X.data @ X.data / X.shape[0], mean @ mean], float) * float(block.n_rows)
 
 
 def fit(objective: Objective, tol: float, max_iter: int) -> Solution:
@@ -61,22 +61,14 @@ def fit(objective: Objective, tol: float, max_iter: int) -> Solution:
         coef -= np.full(len(coef), 1 / len(coef)) @ coef
     entropy, residuals = _dual_point(weights, y.T, held.T, data.intercept)
     held[order] = residuals[-len(coef) :].T  # its room is free
-    losses, pulls = zip(*data.map(_loss_and_pull, coef, held), strict=True)
-    loss, pull = sum(losses), total(pulls)[:, 1:]
+    pull = data.map_sum(lambda chunk: chunk.block.transposed_times(held[chunk.rows].T))[:, 1:]
+    loss = data.map_sum(lambda c: c.family.value_and_residuals(c.scores(coef), c.y, c.weights)[0])
     value = loss + 0.5 * ridge * inner(coef[:, 1:], coef[:, 1:])
-    gap = abs(value - ridge * (entropy - 0.5 * inner(pull, pull))) / value
-    return Solution(
-        coef=data.to_original(coef),
-        centred=coef,
-        objective=value,
-        loss=loss,
-        status=Status.CONVERGED if gap <= tol else Status.STALLED,
-        method="dual coordinate ascent",
-        iterations=n_sweeps,
-        passes=n_sweeps + 1,
-        gap=gap,
-        aliased=np.zeros(data.n_columns, bool),
-    )
+    gap = abs(value - ridge * (entropy - 0.5 * inner(pull, pull)))
+    status = Status.CONVERGED if gap <= tol * value < np.inf else Status.STALLED
+    finish = Finish(Point(coef, loss, value, np.empty(0), 0.0), status, n_sweeps, gap)
+    aliased = np.zeros(data.n_columns, bool)
+    return finish.solution(data, coef, "dual coordinate ascent", n_sweeps + 1, aliased)
 
 
 def _ascend(
@@ -95,11 +87,9 @@ def _ascend(
     def sweep(rows: Array) -> float:
         whole = len(rows) - len(rows) % _RUN
         runs = rows[:whole].reshape(-1, _RUN)[random.permutation(whole // _RUN)]
-        return np.float64(
-            kernel(csr, np.append(rows[whole:], runs), (weights, held, stiffness), model)
-        )
+        return np.float64(kernel(csr, np.append(rows[whole:], runs), by_row, model))
 
-    rows = np.arange(n_rows, dtype=np.uint32)
+    rows, by_row = np.arange(n_rows, dtype=np.uint32), (weights, held, stiffness)
     gaps = [np.inf] * 3 + [sweep(rows)]
     while gaps[-1] < gaps[-4] / 4 and len(gaps) - 3 < most:
         # A sweep leaves less of a gap than it met. The objective is seldom under twice the penalty.
@@ -127,8 +117,3 @@ def _dual_point(weights: Array, y: Array, held: Array, intercept: bool) -> tuple
         held *= np.subtract.outer(np.append(1, 1 + tilt), tilt @ held[1:], out=work)
     entropy = -np.multiply(np.log(held, out=work), held, out=work).dot(weights).sum()
     return entropy, np.multiply(np.subtract(held, y, out=held), weights, out=held)
-
-
-def _loss_and_pull(chunk: Chunk, coef: Array, residuals: Array) -> tuple[float, Array]:
-    loss = chunk.family.value_and_residuals(chunk.scores(coef), chunk.y, chunk.weights)[0]
-    return loss, chunk.block.transposed_times(residuals[chunk.rows].T)

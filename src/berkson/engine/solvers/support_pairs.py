@@ -32,7 +32,8 @@ class SupportPairs:
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self.diagonal = self._chosen = np.empty(0)  # of the former, only its precision is read
+        self.diagonal = np.empty(0)  # only its precision is read
+        self._chosen: Array = np.empty(0)
         self._room = np.zeros(LARGEST_FACTOR**2)  # pages that are never written take no memory
         # A row's squared length, measured against the ridge.
         self._length = float(np.sum(objective.data.moments()[1] ** 2 / objective.l2[1:]))
