@@ -30,7 +30,7 @@ def test_the_paired_test_and_the_calibration_index_match_r(pima):
     indices = [each.estimates["ici"].value for each in result.evaluations.values()]
     assert indices == pytest.approx([0.0745890189, 0.0574012517], abs=5e-5)
     assert "257 of 368 rows" in result.blocks[0]
-    assert "not scored by another model: 106" in result.notices[0]
+    assert "not scored by another model (106)" in result.notices[0]
     assert result.to_dict()["metrics"]["new"]["auc"] == pytest.approx(0.876546721661)
 
 

@@ -34,7 +34,7 @@ def test_new_data_match_r(pima):
     np.testing.assert_allclose(
         result.table.loc["auc", ["lower", "upper"]], expected["auc_ci"], 1e-8
     )
-    assert f"Left out: {len(new) - 159} of {len(new)} rows" in result.notices[0]
+    assert f"{len(new) - 159} of {len(new)} rows were left out" in result.notices[0]
     assert any("too low" in notice for notice in result.notices)
 
 
@@ -83,3 +83,15 @@ def test_a_multinomial_model_with_counts():
     assert totals.to_dict() == frame.groupby("Sat")["Freq"].sum().to_dict()
     with pytest.raises(berkson.InputError, match="two classes"):
         berkson.evaluate(model, frame, threshold=0.5)
+
+
+@pytest.mark.parametrize("shift", [0.0, 0.15])
+def test_the_calibration_indexs_interval_covers_a_known_error(shift):
+    random, found = np.random.default_rng(0), []
+    for _ in range(20):
+        risks = random.uniform(0.1, 0.7, 1000)
+        result = berkson.evaluate_risks(random.random(1000) < risks + shift, risks)
+        found.append(result.estimates["ici"])
+    _, lower, upper = np.transpose(found)
+    assert np.mean((lower <= shift) & (shift <= upper)) >= 0.95
+    assert (upper - lower).max() < 0.1 and (lower.min() > 0) == (shift > 0)

@@ -101,7 +101,7 @@ def test_differing_sites_are_not_called_overfitting():
     frame = cohort(4000, 1.0, np.array([-2.5, -0.5, 0.5, 1.5])[sites]).assign(site=sites)
     apart = berkson.validate(berkson.fit("y ~ x0", frame), frame, 5, site="site")
     clustered = berkson.validate(berkson.fit("y ~ x0", frame, cluster="site"), frame, 5)
-    assert "For site 0" in notices(apart) and "some clusters" in notices(clustered)
+    assert "For site = 0" in notices(apart) and "some clusters" in notices(clustered)
     assert "overfitting" not in (notices(apart) + notices(clustered)).lower()
     assert np.ptp(apart.estimates["calibration_in_the_large"]) > 2
 
@@ -146,3 +146,11 @@ def test_a_subgroup_has_a_held_out_slope_only_where_the_risks_rank_it():
     flat, steep = table.to_frame()["calibration_slope"]
     assert np.isnan(flat)
     assert abs(steep - 1) < 0.1
+
+
+def test_every_site_has_a_row_of_its_own():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=750), "site": np.arange(750) % 25})
+    frame["y"] = frame["x"] + random.logistic(size=750) > 0
+    sites = berkson.validate(berkson.fit("y ~ x", frame), frame, 5, site="site").tables["sites"]
+    assert len(sites.rows) == 25 and "others" not in str(sites)

@@ -17,7 +17,7 @@ def result_of(berkson, *arguments):
 
 def test_the_shipped_data_get_every_picture(berkson):
     result = berkson("descend")
-    assert result.stdout.startswith("Modelling the probability that diagnosis is malignant.")
+    assert result.stdout.startswith("The model is for the probability that diagnosis is malignant.")
     assert "Test       114" in result.stdout
     saved = {path.stem for path in Path("berkson-descent").glob("*.png")}
     assert saved == {"boundary", "convexity", "cost", "log-loss", "paths", "sigmoid"}

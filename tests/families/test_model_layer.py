@@ -38,7 +38,7 @@ def test_no_odds_are_printed_off_the_logit(link, ordered, penalty):
     assert "odds" not in (text + json.dumps(model.summary().to_dict())).lower()
     assert ("Hazard ratio" in text) == (link == "cloglog")
     assert penalty or f"{'observed' if ordered else 'expected'} information" in text
-    assert ordered or "P(low = 1)" in text
+    assert ordered or "probability that low = 1" in text
     for question in (model.odds_ratios, model.iqr_odds_ratios) if link == "probit" else ():
         with pytest.raises(InputError, match="probit model has no odds ratios"):
             question()

@@ -85,7 +85,7 @@ def test_a_far_value_does_not_hide_the_maximum():
 def test_a_probit_summary_leaves_blank_what_it_says_it_does():
     data = flagged(2).assign(x=np.arange(120) % 7, twice=lambda rows: 2 * rows.x)
     text = str(berkson.fit("y ~ x + twice", data, link="probit").summary())
-    assert "Left blank for 'x'" in text
+    assert "There are blanks for 'x'" in text
     assert " to " not in next(line for line in text.splitlines() if line.startswith("x "))
 
 

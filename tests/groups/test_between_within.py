@@ -68,4 +68,4 @@ def test_every_answer_uses_the_same_t(visits, tmp_path):
 def test_columns_that_use_up_the_groups_have_no_interval(visits):
     model = berkson.fit("y ~ x + C(region) + (1 | region)", visits)
     assert model.conf_int().lower.dropna().index.tolist() == ["x"]
-    assert "t on 0 df" in str(model.summary())
+    assert "t on 0 df" in " ".join(str(model.summary()).split())

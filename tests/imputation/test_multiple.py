@@ -138,7 +138,7 @@ def test_the_summary_and_what_a_pooled_model_lacks():
     model = fit("diabetes ~ insulin + age", PIMA, "auto")
     assert model.as_dict(PIMA)["imputations"] == 49  # the percentage of rows with a gap
     text = str(model.summary(PIMA))
-    assert "FMI" in text and "Wald test of all terms" in text
+    assert "FMI" in text and "Wald test of all the terms" in text
     assert "ikelihood-ratio" not in text and "eviance" not in text and "AIC" not in text
     assert np.isnan([model.loglik, model.aic, model.deviance, *model.pseudo_r2.values()]).all()
     for ask in (

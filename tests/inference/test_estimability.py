@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 import berkson
-from berkson.assess.effects import effects_of, partial_risks
+from berkson.assess.effects import partial_risks
+from berkson.model.effects import effects_of
 
 CELLS = [("control", "none", 20), ("A", "low", 40), ("A", "high", 70), ("B", "low", 30)]
 CELLS += [("B", "high", 50)]
@@ -101,7 +102,7 @@ def test_rows_that_obey_the_relation_keep_their_risk(origin, unit, outcome):
     for found in (model.marginal_effects(table).effect, model.odds_ratios().odds_ratio):
         assert [name[-1] for name in found.dropna().index] == ["w"] * len(found.filter(like="w"))
     assert model.iqr_odds_ratios().odds_ratio.notna().sum() == 1 + (outcome == "three")
-    assert {e.variable for e in effects_of(model) if np.isfinite(e.change.value)} == {"w"}
+    assert {e.move.variable for e in effects_of(model) if np.isfinite(e.change.value)} == {"w"}
 
 
 @pytest.mark.parametrize("origin", [0, 1.7e9])
@@ -149,7 +150,7 @@ def test_four_clusters_support_three_degrees_of_freedom(seed, method, tmp_path):
     assert model.term_tests().p.isna().to_dict() == {"job": True, "three": False}
     assert model.compare(fit("y ~ three", table, **options)).p.isna().all()
     text = " ".join(str(model.summary(table)).split())
-    assert "too few clusters" in text and "test of all terms:" not in text
+    assert "too few clusters" in text and "terms together gives" not in text
     assert fit("three ~ x + z", table, **options).term_tests().df.tolist() == [2, 2]
     with pytest.raises(berkson.InputError, match="singular"):
         model.vif()

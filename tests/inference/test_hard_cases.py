@@ -86,7 +86,7 @@ def test_offset():
 def test_the_event_opens_the_summary(labels):
     model = berkson.fit("y ~ x", TABLE.assign(y=[labels[y] for y in TABLE.y]))
     assert (model.coef["x"], model.positive) == (near(LN9), labels[1])
-    assert str(model.summary()).startswith(f"Modelling P(y = {labels[1]})")
+    assert str(model.summary()).startswith(f"The model is for the probability that y = {labels[1]}")
 
 
 def test_a_repeated_column_is_named():

@@ -101,7 +101,7 @@ def test_diagnostics_keep_the_index_of_the_rows_used():
     assert list(model.diagnostics(pima).index) == list(
         pima.dropna(subset=["glucose", "insulin"]).index
     )
-    assert "Used 393 of 768 rows" in str(model.summary())
+    assert "The fit used 393 of 768 rows" in str(model.summary())
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "firth"}, {"cluster": "family"}])

@@ -62,3 +62,12 @@ def test_the_command_reads_as_fit_does_and_makes_both_tables(cohort, tmp_path):
     model.save(tmp_path / "m.json")
     assert written("--by", "y") == expected(berkson.describe(gappy, by="y"))
     assert written("m.json", "--crude") == expected(berkson.table(model, gappy, crude=True))
+
+
+def test_an_estimate_gets_the_digits_that_tell_it_from_its_limits():
+    cells = pd.DataFrame(
+        {"y": [0, 1, 0, 1], "age": [30, 30, 60, 60], "n": [9e4, 1e4, 8.3e4, 1.7e4]}
+    )
+    model = berkson.fit("y ~ age", cells, counts="n")
+    expected = "{:.4f} ({:.4f} to {:.4f})".format(*model.odds_ratios().loc["age"])
+    assert berkson.table(model).rows[0][1] == expected

@@ -33,7 +33,7 @@ def test_imputed_values_are_named_and_counted(table, tmp_path):
     )
     notices = " ".join(berkson.evaluate(model, gaps).notices)
     assert "'x' was missing and imputed in 20 of the 390" in notices
-    assert "every predictor is missing: 10" in notices and "'shop'" not in notices
+    assert "every predictor is missing (10)" in notices and "'shop'" not in notices
 
 
 @pytest.mark.parametrize("outcome", ["y", "three"])

@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 import berkson
 from berkson import plot
-from berkson.assess.effects import effects_of
+from berkson.model.effects import effects_of
 from berkson.plot.style import offscreen_axes
 
 FRAME = read_data("birthwt")
@@ -63,6 +63,7 @@ def test_the_forest_sets_each_predictor_against_its_reference(model):
     coef, (low, middle, high) = model.coef, FRAME["lwt"].quantile([0.25, 0.5, 0.75])
     expected = {
         "lwt: 140 vs 110 (where smoke = 0)": coef["lwt"] * (high - low),
+        "lwt: 140 vs 110 (where smoke = 1)": (coef["lwt"] + coef["lwt:smoke"]) * (high - low),
         "smoke: 1 vs 0 (where lwt = 121)": coef["smoke"] + coef["lwt:smoke"] * middle,
         "race: other vs black": coef["race[T.other]"],
         "race: white vs black": coef["race[T.white]"],

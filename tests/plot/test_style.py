@@ -3,6 +3,7 @@ import io
 import matplotlib
 import pytest
 
+from berkson import plot
 from berkson.plot import style
 
 
@@ -26,3 +27,9 @@ def test_neighbouring_lines_differ_in_more_than_colour():
     first, second = style.line_style(0), style.line_style(1)
     assert first["color"] != second["color"]
     assert first["linestyle"] != second["linestyle"]
+
+
+def test_each_public_name_is_the_plot_of_that_name():
+    found = [getattr(plot, name) for name in plot.__all__]
+    assert [each.__name__ for each in found] == plot.__all__
+    assert all(each.__module__.startswith("berkson.plot.") for each in found)

@@ -64,3 +64,10 @@ def test_json_and_frames_hold_the_unrounded_values():
         {"term": "b", "odds": None, "p": None},
     ]
     assert document("a").tables["terms"].to_frame().loc["a", "odds_upper"] == np.inf
+
+
+def test_a_p_value_continues_with_its_estimate():
+    columns = [COLUMNS[0], *[Column("odds", "Odds ratio"), Column("p", "p", "p")] * 2]
+    cells = Estimate(12.25, 10.25, 14.75), 0.0001
+    panels = str(Table("t", "", columns, [["a_name_of_twenty_four___", *cells * 2]])).split("\n\n")
+    assert [(each.count("12.25"), each.count("<0.001")) for each in panels] == [(1, 1), (1, 1)]

@@ -81,6 +81,7 @@ def test_what_does_not_suit_an_effect_is_refused(tmp_path):
     for fitted, data, options, message in [
         (model, births, {"exposure": "race"}, "does not use"),
         (model, births, {"exposure": "smoke", "threshold": 0.2}, "threshold is for"),
+        (model, births, {"exposure": "smoke", "titel": "A"}, "Did you mean 'title'"),
         (model, births[:99], {"exposure": "smoke"}, "not the data"),
         (penalised, births, {"exposure": "smoke"}, "penalty"),
     ]:
@@ -89,9 +90,20 @@ def test_what_does_not_suit_an_effect_is_refused(tmp_path):
     assert not path.exists()
 
 
-def test_the_forest_plot_names_the_stratum():
+def test_the_forest_plot_has_the_strata_of_the_tables():
     model = berkson.fit("low ~ smoke * race + age", read_data("birthwt"))
     ax = berkson.plot.forest(model, matplotlib.figure.Figure().add_subplot())
     labels = [label.get_text() for label in ax.get_yticklabels()]
-    assert labels[0] == "smoke: 1 vs 0 (where race = white)"
+    ratios = model.contrast("smoke", by="race")["odds_ratio"]
+    assert labels[:3] == [f"smoke: 1 vs 0 (where race = {race})" for race, _ in ratios.index]
+    np.testing.assert_allclose(ax.lines[1].get_xdata()[:3], ratios)
     assert "where" not in labels[-1]
+
+
+def test_counted_rows_are_described_as_the_rows_that_they_stand_for(tmp_path):
+    births = read_data("birthwt")[["low", "smoke", "age", "race"]]
+    counted = births.value_counts().reset_index()
+    formula = "low ~ smoke + age + race"
+    shown = write(tmp_path, formula, counted, "smoke", counts="count")[1].tables["characteristics"]
+    expected = berkson.describe(births, "smoke", columns=["age", "race"])
+    assert [row[1:] for row in shown.rows] == [row[1:] for row in expected.rows]

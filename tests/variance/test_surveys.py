@@ -107,7 +107,7 @@ def test_a_domain_may_be_a_column_and_what_lies_outside_it_is_never_read():
 def test_units_are_nested_and_the_weights_scale_is_immaterial():
     model = fit(table=TABLE.assign(w=TABLE.w * 1e6))
     assert_allclose(model.se, fit().se, rtol=1e-9)
-    assert "30 primary units in 10 strata" in str(model.summary()) and np.isnan(model.aic)
+    assert "30 primary units in 10 strata" in model.summary().blocks[2] and np.isnan(model.aic)
     with pytest.raises(InputError, match="ignore the survey's design"):
         model.term_tests(TABLE, test="lr")
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from berkson.assess.cases import Predictions
 from berkson.assess.groups import kind_name
-from berkson.assess.metrics import leading_metric
 from berkson.assess.refitting import is_tuned
 from berkson.assess.views import Views
 from berkson.engine.arrays import Array
+from berkson.model.comparisons import wald_test
 from berkson.model.grouped import null_model_keeps_groups
 from berkson.model.model import Model
 from berkson.present.cells import format_cell
@@ -20,7 +20,6 @@ SLIGHT_OVERFITTING = 0.9  # a slope; Riley's criterion
 _LEAST_SHIFT = 0.25  # in log odds
 _LEAST_Z = 3.5  # so that chance seldom names one of even 100 sites
 
-_SHRINK = "A stronger penalty or fewer predictors should help."
 # What held-out rows may not share with the training rows, and the remedy.
 DIFFERENCES = {
     "new": (
@@ -51,8 +50,6 @@ def n_slopes(model: Model) -> int:
 def likelihood_ratio(model: Model) -> float:
     """The chi-squared of all the slopes, as if the rows were independent and equally sampled."""
     if not null_model_keeps_groups(model):
-        from berkson.model.comparisons import wald_test
-
         return float(np.nan_to_num(wald_test(model, model.is_slope).statistic))
     return max(2 * (model.statistics.loglik - model.statistics.null_loglik), 0.0)
 
@@ -67,10 +64,7 @@ def overfitting_slope(model: Model, share: float = 1.0) -> float:
         return 1.0
     size, signal = n_slopes(model) / share, likelihood_ratio(model)
     if model.settings.weights is not None and model.penalty is None:
-        from berkson.model.comparisons import wald_test
-
-        test = wald_test(model, model.is_slope)
-        signal = float(np.fmin(signal, test.statistic))
+        signal = float(np.fmin(signal, wald_test(model, model.is_slope).statistic))
     deviance = 2 * (model.statistics.log_arrangements - model.statistics.loglik)
     return max(1 - size / max(signal, 1e-9), 0) * max(1 - 1.5 * size / max(deviance, 1e-9), 0)
 
@@ -83,25 +77,17 @@ def performance_worries(
     share: float = 1.0,
 ) -> Iterator[str]:
     """`difference` is one of `DIFFERENCES`, or None if the rows were held out at random."""
-    auc, slope = estimates[leading_metric(views)], estimates["calibration_slope"]
+    auc, slope = estimates[views.leading_metric], estimates["calibration_slope"]
     what = views.judged
     stated = f"(calibration slope {slope.value:.2f}, where 1 is ideal)"
     if auc.lower <= 0.5:
-        name = "AUC" if leading_metric(views) == "auc" else "concordance"
+        name = "AUC" if views.leading_metric == "auc" else "concordance"
         yield (
             f"The {name} is {format_cell(auc, '.2f')}, so these data do not show that the model "
             "does better than chance."
         )
-    elif slope.value < GOOD_SLOPES[0] and model is None:
-        yield f"The {what} are too extreme {stated}."
-    elif slope.value < GOOD_SLOPES[0] and model is not None:
-        remedy = _SHRINK if model.groups is None else "Fewer predictors should help."
-        cause = _cause(overfitting_slope(model, share), slope, difference, remedy)
-        if kind_name(model) == "absorbed":
-            cause = (
-                ". A fixed effect rests on its own group's rows alone. Random effects, as in "
-                "(1 | group), are shrunk, and usually predict better."
-            )
+    elif slope.value < GOOD_SLOPES[0]:
+        cause = "." if model is None else _cause(model, share, slope, difference)
         yield f"The {what} are too extreme {stated}{cause}"
     elif slope.value > GOOD_SLOPES[1] and slope.lower > 1:
         yield f"The {what} are too cautious {stated}."
@@ -112,17 +98,24 @@ def performance_worries(
         )
 
 
-def _cause(expected: float, slope: Estimate, difference: str | None, shrink: str) -> str:
+def _cause(model: Model, share: float, slope: Estimate, difference: str | None) -> str:
+    if kind_name(model) == "absorbed":
+        return (
+            ". A fixed effect rests on its own group's rows alone. Random effects, as in "
+            "(1 | group), are shrunk, and usually predict better."
+        )
+    expected = overfitting_slope(model, share)
     is_lower = slope.upper < expected
     if difference is None or (expected < SLIGHT_OVERFITTING and not is_lower):
-        return f", the usual mark of overfitting. {shrink}"
+        remedy = "Fewer predictors" if model.groups else "A stronger penalty or fewer predictors"
+        return f", which is the usual mark of overfitting. {remedy} should help."
     what, remedy = DIFFERENCES[difference]
     if expected < SLIGHT_OVERFITTING:
         return (
             f". Overfitting accounts for a slope of about {expected:.2f}, and the rest suggests "
             f"that {what}. {remedy}"
         )
-    start = f". The model's size and strength would lead one to expect about {expected:.2f}"
+    start = f". A model of this size and strength should have a slope of about {expected:.2f}"
     if is_lower:
         return f"{start}, so it seems that {what}. {remedy}"
     return f"{start}. Either {what}, or this is chance: the interval reaches {slope.upper:.2f}."
@@ -132,7 +125,7 @@ def drift(predictions: Predictions, estimates: Mapping[str, Estimate]) -> Iterat
     shift = estimates.get("calibration_in_the_large")
     if shift is not None and shift.lower * shift.upper > 0 and abs(shift.value) > 0.1:
         direction = "low" if shift.value > 0 else "high"
-        yield f"The risks are too {direction} for these data: {_rates(predictions)}."
+        yield f"The risks are too {direction} for these data: they were {_rates(predictions)}."
 
 
 def worst_fold(predictions: Predictions, column: str, names: Sequence[str]) -> Iterator[str]:
@@ -154,8 +147,8 @@ def worst_fold(predictions: Predictions, column: str, names: Sequence[str]) -> I
     if n_off := np.count_nonzero(z > _LEAST_Z):
         worst = predictions.take(np.flatnonzero(folds == z.argmax()))
         yield (
-            f"The mean risk is clearly off in {n_off} of the {len(names)} held-out parts. For "
-            f"{column} {names[z.argmax()]}, the risks were {_rates(worst)}."
+            f"The mean risk is clearly off in {n_off} of the {len(names)} held-out sites or "
+            f"periods. For {column} = {names[z.argmax()]}, the risks were {_rates(worst)}."
         )
 
 
@@ -164,7 +157,7 @@ def _rates(predictions: Predictions) -> str:
     binary, name = predictions.by_view[view], predictions.views.names[view]
     event = "had the event" if predictions.is_binary else f"were {name}"
     predicted, observed = map(binary.cases.mean, (binary.risks, binary.cases.labels))
-    return f"{predicted:.1%} on average, where {observed:.1%} {event}"
+    return f"{predicted:.1%} on average, whereas {observed:.1%} {event}"
 
 
 def weighted_up(negative_rate: float) -> str:

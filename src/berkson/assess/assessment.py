@@ -1,14 +1,16 @@
 """The result of `validate` and `evaluate`, and the tables and notices that they share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from berkson.assess.cases import Cases, Predictions
 from berkson.assess.decisions import confusion_table, round_thresholds, threshold_table
+from berkson.assess.glossary import BINARY, Metric
 from berkson.assess.groups import independent_units
-from berkson.assess.metrics import BINARY, METRICS, describe, view_key
-from berkson.assess.subgroups import Groups, subgroup_table
+from berkson.assess.metrics import view_key
+from berkson.assess.stability import Stability
+from berkson.assess.subgroups import Subgroups, subgroup_table
 from berkson.assess.views import Views
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
@@ -18,9 +20,6 @@ from berkson.present.records import Column, Document, Estimate, Labelled, Table,
 from berkson.tables.recipe.fingerprint import Fingerprint
 from berkson.tables.recipe.recipe import HasRecipe, RowAccount
 from berkson.tables.sample import Sample
-
-if TYPE_CHECKING:
-    from berkson.assess.stability import Stability
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,7 +31,7 @@ class Assessment(Document):
     predictions: Predictions  # never those of a model for its own training rows
     basis: str  # what they are, as in "held-out predictions"
     thresholds: tuple[float, ...]  # those that the user chose
-    stability: "Stability | None"
+    stability: Stability | None
 
     @property
     def table(self) -> Any:
@@ -54,7 +53,7 @@ class Scored(NamedTuple):
     """A model's predictions for a table, and what is known of the table."""
 
     predictions: Predictions
-    groups: Mapping[str, Groups]
+    groups: Mapping[str, Subgroups]
     fingerprint: Fingerprint
     account: RowAccount
     notices: Sequence[str]
@@ -73,12 +72,17 @@ def cases_of(sample: Sample, views: Views) -> Cases:
     return Cases.of_rows(sample.y, *roles, views).in_population(sample.recipe.roles.negative_rate)
 
 
-def metric_keys(predictions: Predictions) -> list[str]:
-    return list(METRICS[predictions.views.kind])
-
-
-def metric_name(key: str, predictions: Predictions) -> Labelled:
-    return Labelled(key, describe(key, predictions.views).label)
+def performance_table(
+    title: str,
+    metrics: Mapping[str, Metric],
+    columns: Sequence[Column],
+    cells: Callable[[str], Sequence[Any]],
+    notes: Sequence[str],
+) -> Table:
+    """A row of `cells` for each metric, and a last note on how to read them."""
+    rows = [(Labelled(key, metric.label), *cells(key)) for key, metric in metrics.items()]
+    guide = " ".join(metric.meaning for metric in metrics.values() if metric.meaning)
+    return Table("performance", title, columns, rows, [*notes, guide])
 
 
 def metric_columns(predictions: Predictions, **labels: str) -> list[Column]:
@@ -118,10 +122,10 @@ def detail_tables(
     predictions: Predictions,
     estimates: Mapping[str, Estimate],
     thresholds: Sequence[float],
-    groups: Mapping[str, Groups],
+    groups: Mapping[str, Subgroups],
     basis: str,
 ) -> Iterator[Table]:
-    source = [f"From {basis}."]
+    source = [f"These figures come from {basis}."]
     if predictions.views.kind in ("multinomial", "ordinal"):
         yield _view_table(predictions, estimates)
         yield confusion_table(predictions, source)
@@ -135,7 +139,7 @@ def detail_tables(
 
 
 def _view_table(predictions: Predictions, estimates: Mapping[str, Estimate]) -> Table:
-    views, notes = predictions.views, ["In brackets: 95% intervals."]
+    views, notes = predictions.views, ["The brackets hold 95% intervals."]
     formats = {"auc": ".3f", "calibration_intercept": ".2f", "calibration_slope": ".2f"}
     rows = [
         (
@@ -149,7 +153,7 @@ def _view_table(predictions: Predictions, estimates: Mapping[str, Estimate]) -> 
     columns.insert(0, Column("n", "n", "count"))
     if views.kind == "multinomial":
         columns.insert(0, Column("class", "Class", "text"))
-        return Table("classes", "Each class against the rest", columns, rows, notes)
-    notes.append("Slopes that change from cut to cut suggest that the predictors' effects do too.")
+        return Table("classes", "Predicting each class against the rest", columns, rows, notes)
+    notes.append("If the slopes differ from cut to cut, the predictors' effects may differ too.")
     columns.insert(0, Column("cut", "Outcome", "text"))
-    return Table("cuts", "Exceeding each cut", columns, rows, notes)
+    return Table("cuts", "Predicting an outcome above each cut", columns, rows, notes)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berkson.assess.cases import Predictions, ratio, wilson_interval
+from berkson.assess.cases import Z_95, Predictions, ratio, wilson_interval
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families.links import sigmoid
@@ -69,7 +69,7 @@ def grouped_rates(predictions: Predictions, n_groups: int = 10) -> Rates:
     """The observed rate in groups of about equal size, from the lowest risk to the highest."""
     n_groups = int(np.clip(predictions.cases.counts.sum() // SMALLEST_GROUP, 1, n_groups))
     edges = predictions.cases.quantiles(predictions.risks, np.arange(1, n_groups) / n_groups)
-    mass, predicted, observed = _bin(predictions, edges)
+    mass, predicted, observed = _totals(predictions, np.searchsorted(edges, predictions.risks))
     size = mass / _design_effect(predictions)
     return Rates(predicted, observed, *wilson_interval(observed, size))
 
@@ -80,7 +80,7 @@ def smooth_rates(predictions: Predictions) -> Rates:
     low, high = cases.quantiles(risks, [0.005, 0.995])
     # Narrow bins stand in for the cases, so that the cost of smoothing does not grow with them.
     edges = np.union1d(cases.quantiles(risks, np.linspace(0, 1, 200)), np.linspace(low, high, 200))
-    mass, predicted, observed = _bin(predictions, edges)
+    mass, predicted, observed = _totals(predictions, np.searchsorted(edges, predictions.risks))
     grid = np.linspace(low, high, CURVE_POINTS)
     rarer_class = np.bincount(cases.labels, cases.counts, minlength=2).min()
     span = np.clip(1.7 * (1 + rarer_class) ** -0.2, 0.1, 0.75)
@@ -90,8 +90,14 @@ def smooth_rates(predictions: Predictions) -> Rates:
     reach = np.clip(reach, max(0.1, span / 2) * (high - low), 0.6 * (high - low)) + 1e-12
     shares = _local_linear(gaps, mass, reach)
     smooth = np.clip(shares @ observed, 0, 1)
-    size = 1 / (shares**2 @ (1 / mass)) / _design_effect(predictions)
-    return Rates(grid, smooth, *wilson_interval(smooth, size))
+    return Rates(grid, smooth, *_band(predictions, shares, mass, smooth))
+
+
+def _band(
+    predictions: Predictions, shares: Array, mass: Array, rates: Array
+) -> tuple[Array, Array]:
+    """Pointwise 95% limits of a smooth, at its effective sample sizes."""
+    return wilson_interval(rates, 1 / (shares**2 @ (1 / mass)) / _design_effect(predictions))
 
 
 def _local_linear(gaps: Array, mass: Array, reach: Array) -> Array:
@@ -104,15 +110,23 @@ def _local_linear(gaps: Array, mass: Array, reach: Array) -> Array:
     return shares
 
 
-def integrated_calibration_index(predictions: Predictions) -> float:
-    """The mean distance from a risk to a lowess of the outcome (span 2/3): Harrell's Eavg."""
+def integrated_calibration_index(predictions: Predictions) -> Estimate:
+    """The mean distance from a risk to a lowess of the outcome (span 2/3): Harrell's Eavg.
+
+    By the triangle inequality, its error is at most the lowess's own mean error. So the margin is
+    the mean half-width of the lowess's band, which holds near 0, where a bootstrap's fails.
+    """
     steps = np.round(np.arcsinh(np.clip(predictions.scores[0], -40, 40)) * 256).astype(np.intp)
     mass, predicted, observed = _totals(predictions, steps - steps.min())
     grid = predicted[np.unique(np.linspace(0, len(mass) - 1, 150).astype(np.intp))]
     gaps = predicted - grid[:, None]
     reach = np.quantile(np.abs(gaps), 2 / 3, axis=1, weights=mass, method="inverted_cdf")
-    smooth = np.interp(predicted, grid, _local_linear(gaps, mass, reach + 1e-12) @ observed)
-    return float(np.average(np.abs(smooth - predicted), weights=mass))
+    shares = _local_linear(gaps, mass, reach + 1e-12)
+    lower, upper = _band(predictions, shares, mass, np.clip(shares @ observed, 0, 1))
+    smooth, widths = (np.interp(predicted, grid, y) for y in (shares @ observed, upper - lower))
+    index = float(np.average(np.abs(smooth - predicted), weights=mass))
+    margin = float(np.average(widths, weights=mass)) / 2 * predictions.cases.critical_value / Z_95
+    return Estimate(index, float(np.maximum(index - margin, 0)), index + margin)
 
 
 def observed_over_expected(predictions: Predictions) -> tuple[Estimate, float]:
@@ -126,12 +140,8 @@ def observed_over_expected(predictions: Predictions) -> tuple[Estimate, float]:
     return Estimate(*points.tolist()), float(points[0] * error)
 
 
-def _bin(predictions: Predictions, edges: Array) -> tuple[Array, Array, Array]:
-    """The mass, mean risk and event rate of each bin that holds a case."""
-    return _totals(predictions, np.searchsorted(edges, predictions.risks))
-
-
 def _totals(predictions: Predictions, bins: Array) -> tuple[Array, Array, Array]:
+    """The mass, mean risk and event rate of each bin that holds a case."""
     cases = predictions.cases
     mass, risks, events = (
         np.bincount(bins, cases.mass * values) for values in (1, predictions.risks, cases.labels)

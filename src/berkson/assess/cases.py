@@ -144,17 +144,11 @@ class Predictions:
             return [self]
         events = self.views.events(self.cases.labels).astype(np.intp)
         weights = [None] * len(events) if self.fold_weights is None else self.fold_weights[:, None]
+        each = zip(events, self.views.log_odds(self.scores), weights, strict=True)
+        cases = replace(self.cases, ranks=None)
         return [
-            Predictions(
-                replace(self.cases, labels=labels, ranks=None),
-                own[None],
-                self.folds,
-                ONE_VIEW,
-                each,
-            )
-            for labels, own, each in zip(
-                events, self.views.log_odds(self.scores), weights, strict=True
-            )
+            Predictions(replace(cases, labels=labels), own[None], self.folds, ONE_VIEW, weight)
+            for labels, own, weight in each
         ]
 
 

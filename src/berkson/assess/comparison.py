@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from berkson.assess.assessment import Assessment, Scored, metric_columns, metric_keys, metric_name
+from berkson.assess.assessment import Assessment, Scored, metric_columns
 from berkson.assess.cases import Cases, Predictions, ratio
 from berkson.assess.metrics import influences
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.tails import two_sided_p
 from berkson.present.cells import format_cell
-from berkson.present.records import Block, Column, Document, Notice, Table
+from berkson.present.records import Block, Column, Document, Labelled, Notice, Table
 from berkson.tables.recipe.recipe import RowAccount
 
 
@@ -121,8 +121,8 @@ def compare(evaluations: Mapping[str, Assessment], outcome: str, account: RowAcc
     is_mixed = any(each.basis != base.basis for each in evaluations.values())
     basis = "the same rows" if is_mixed else base.basis
     blocks: list[Block] = [
-        f"Comparison of {len(evaluations)} models for {outcome}. Each is judged on the "
-        f"{account.n_used:,} of {account.n_read:,} rows that all of them score.",
+        f"This compares {len(evaluations)} models for {outcome}. Each is judged on the same "
+        f"{account.n_used:,} of {account.n_read:,} rows, those that all of them can score.",
         *map(Notice, _notices(evaluations)),
         _side_by_side(evaluations, basis),
         _differences(evaluations, first),
@@ -154,7 +154,7 @@ def _side_by_side(evaluations: Mapping[str, Assessment], basis: str) -> Table:
         (metric, *(each.estimates[metric.value] for each in evaluations.values()))
         for metric, *_ in own.rows
     ]
-    notes = ["In brackets: 95% intervals.", *own.notes]
+    notes = ["The brackets hold 95% intervals.", *own.notes]
     return Table("performance", f"Performance on {basis}", columns, rows, notes)
 
 
@@ -168,19 +168,21 @@ def _differences(evaluations: Mapping[str, Assessment], first: str) -> Table:
     rows, is_pair = [], len(values) == 1
     for name, own in values.items():
         on_own = influences(evaluations[name].predictions, own)
-        for key in filter(on_base.__contains__, metric_keys(predictions)):
+        for key, metric in predictions.views.metrics.items():
+            if key not in on_base:
+                continue
             test = _paired_test(own[key] - base[key], on_own[key] - on_base[key], cases)
-            rows.append((metric_name(key, predictions), *[name] * (not is_pair), *test))
-    metric, *numbers = metric_columns(predictions, difference="Difference", se="Std. error")
+            rows.append((Labelled(key, metric.label), *[name] * (not is_pair), *test))
+    label, *numbers = metric_columns(predictions, difference="Difference", se="Std. error")
     model = [] if is_pair else [Column("model", "Model", "text")]
     units = "" if cases.n_clusters is None else f", summed within {cases.n_clusters:,} clusters"
     note = (
-        f"The errors are paired: they come from each row's influence on the difference{units}. "
-        "For the AUC that is DeLong's test."
+        "The tests are paired, since the models are judged on the same rows. Their errors come "
+        f"from each row's influence on the difference{units}. For the AUC that is DeLong's test."
     )
     title = f"Differences: {name if is_pair else 'each model'} minus {first}"
     return Table(
-        "comparison", title, [metric, *model, *numbers, Column("p", "p", "p")], rows, [note]
+        "comparison", title, [label, *model, *numbers, Column("p", "p", "p")], rows, [note]
     )
 
 

@@ -135,7 +135,8 @@ def threshold_table(
     ]
     key = (
         "A risk at or above the threshold is flagged. PPV and NPV are the positive and negative "
-        "predictive values. In brackets: 95% Wilson intervals."
+        "predictive values. The brackets hold 95% Wilson intervals. Net benefit is the share of "
+        "true positives, less that of false positives times the threshold's odds."
     )
     return Table("thresholds", "Decisions at a threshold", columns, rows, [*notes, key])
 

@@ -1,131 +1,20 @@
-"""Each predictor's effect, on a scale that lets a reader compare one with another."""
+"""Partial effects: the risk along one variable, with the others held at typical values."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from berkson.assess.views import CutViews, views_of
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.model import estimates
-from berkson.model.labels import typical_stratum
-from berkson.model.linear import linear_scores
 from berkson.model.model import Model
 from berkson.model.ordinal_scoring import Question
 from berkson.model.scoring import score
-from berkson.present.cells import brief
-from berkson.present.records import Estimate
-from berkson.tables.recipe.variables import Variable
 
-_MOST_LEVELS, _LEADING_LEVELS = 1_000, 100
 CURVE_POINTS = 50
-
-
-class Effect(NamedTuple):
-    variable: str
-    compared: tuple[str, ...]  # a value and the one that it is set against; none if per unit
-    outcome: str | None  # the class, if the model is multinomial
-    change: Estimate  # in the linear predictor
-    stratum: str = ""  # as in " (where race = white)", if the variable interacts
-
-    @property
-    def strength(self) -> float:
-        """The change's size: at the end of its interval nearest to 0, if it has one."""
-        value, lower, upper = self.change
-        if np.isnan(value):
-            return -np.inf
-        return abs(value) if np.isnan(lower + upper) else max(lower, -upper)
-
-
-def effects_of(model: Model) -> list[Effect]:
-    """Where variables interact, the others are at their median or commonest level."""
-    design, found = model.design, estimates.coefficients(model, None, 0.95)
-    pairs = [(v.name, *pair) for v in design.predictors for pair in _comparisons(model, v)]
-    labels: list[tuple[str, tuple[str, ...]]] = [
-        (name, _texts(high, low)) for name, low, high in pairs
-    ]
-    changes = list(estimates.odds_ratios_between(found, pairs))
-    for position, (name, _, _) in enumerate(pairs):
-        quantiles = design.variables[name].quantiles
-        if quantiles and not len(changes[position].columns):  # a step outside the quartiles
-            ends = quantiles[0], quantiles[-1]
-            labels[position] = name, _texts(ends[1], ends[0])
-            changes[position] = next(estimates.odds_ratios_between(found, [(name, *ends)]))
-    for column in np.flatnonzero(model.scoring_coef[:, 1 : 1 + design.sparse_columns].any(axis=0)):
-        labels.append((design.column_names[int(column)], ()))
-        logs = np.where(model.is_estimable, found.values[[0, 4, 5]], np.nan)[:, :, 1 + column].T
-        changes.append(
-            estimates.Change(np.array([1 + column]), model.scale.ratios(logs.T).T, "", logs)
-        )
-    return [
-        Effect(
-            *label,
-            model.outcome.classes[k] if len(model.estimates) > 1 else None,
-            Estimate(*change.logs[k].tolist()),
-            typical_stratum(design, label[0]),
-        )
-        for k in np.flatnonzero(model.reported.any(axis=1)).tolist()
-        for label, change in zip(labels, changes, strict=True)
-        # A column that the lasso dropped has no effect to show.
-        if change.logs is not None
-        and (model.penalty is None or model.scoring_coef[k, change.columns].any())
-    ]
-
-
-def _leading_levels(model: Model, variable: Variable) -> Sequence[str]:
-    """All the levels, or of very many those that are furthest from the reference."""
-    if len(variable.levels) <= _MOST_LEVELS or model.has_errors:
-        return variable.levels
-    codes, design = np.arange(len(variable.levels)), model.design
-    values = {v.name: np.resize(v.encode(v.typical), len(codes)) for v in design.predictors}
-    X = design.matrix(values | {variable.name: codes}, len(codes))[0]
-    scores = linear_scores(X, model.scoring_coef[:, : model.n_columns])
-    sizes = np.abs(scores - scores[:, [variable.levels.index(variable.reference)]]).max(axis=0)
-    return [variable.levels[code] for code in np.sort(np.argsort(-sizes)[:_LEADING_LEVELS])]
-
-
-def _comparisons(model: Model, variable: Variable) -> Iterator[tuple[Any, Any]]:
-    if variable.quantiles is None:
-        levels = _leading_levels(model, variable)
-        yield from ((variable.reference, x) for x in levels if x != variable.reference)
-    elif variable.kind == "binary":
-        yield 0.0, 1.0
-    else:
-        low, first, median, third, high = variable.quantiles
-        # A variable that is mostly one value has no interquartile range.
-        yield (
-            (first, third) if first < third else (low, high) if low < high else (median, median + 1)
-        )
-
-
-def _texts(high: Any, low: Any) -> tuple[str, str]:
-    if isinstance(high, str):
-        return high, low
-    # Close values, such as years or times, need more digits to differ.
-    return (
-        (brief(high), brief(low)) if brief(high) != brief(low) else (f"{high:.10g}", f"{low:.10g}")
-    )
-
-
-def strongest(effects: Sequence[Effect], most: int) -> list[Effect]:
-    """At most `most` effects, in the model's order. One large factor cannot crowd out the rest."""
-    taken: Counter[str] = Counter()
-    is_extra = {}
-    for position in sorted(range(len(effects)), key=lambda each: -effects[each].strength):
-        taken[effects[position].variable] += 1
-        is_extra[position] = taken[effects[position].variable] > most / 6
-    return [
-        effects[position] for position in sorted(sorted(is_extra, key=is_extra.__getitem__)[:most])
-    ]
-
-
-def leading_variables(effects: Sequence[Effect]) -> list[str]:
-    """The variables that have an effect, the strongest first."""
-    ranked = sorted(effects, key=lambda effect: -effect.strength)
-    return list(dict.fromkeys(effect.variable for effect in ranked))
 
 
 def has_risk_intervals(model: Model) -> bool:

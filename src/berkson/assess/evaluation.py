@@ -12,11 +12,12 @@ from berkson.assess.calibration import integrated_calibration_index, observed_ov
 from berkson.assess.cases import Predictions
 from berkson.assess.comparison import Comparison
 from berkson.assess.decisions import chosen_thresholds
+from berkson.assess.glossary import FURTHER
 from berkson.assess.groups import kind_name
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.assess.population_stability import stability_blocks
 from berkson.assess.ranking import kolmogorov_smirnov
-from berkson.assess.scorer import Scorer
+from berkson.assess.scorer import SampleScorer
 from berkson.assess.streamed import score_stream
 from berkson.assess.subgroups import read_groups
 from berkson.engine.threads import thread_budget
@@ -25,19 +26,14 @@ from berkson.model.down_sampling import rate_of_rows
 from berkson.model.grouped import columns_to_score
 from berkson.model.model import Model
 from berkson.model.ordinal_scoring import Question
-from berkson.present.records import Block, Estimate, Labelled, Notice, Table
+from berkson.model.wording import left_out_sentence
+from berkson.present.records import Block, Estimate, Notice
 from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import HasRecipe, RowAccount
 from berkson.tables.rows import require_rows
 
 FEWEST_EVENTS = 100  # the usual floor for an external validation
-_FURTHER_METRICS = {
-    "gini": "Gini",
-    "ks": "Kolmogorov-Smirnov (KS)",
-    "observed_expected": "Observed / expected",
-    "ici": "Integrated calibration index",
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,13 +112,21 @@ def evaluate_scored(
         estimates = with_intervals(values, errors, predictions)
         details = list(assessment.detail_tables(predictions, estimates, thresholds, parts, basis))
         if predictions.is_binary:
-            estimates["observed_expected"], errors["observed_expected"] = observed_over_expected(
-                predictions
-            )
-            estimates["gini"] = Estimate(*(2 * point - 1 for point in estimates["auc"]))
-            errors["gini"] = 2 * errors["auc"]
-            estimates["ks"] = Estimate(kolmogorov_smirnov(predictions), np.nan, np.nan)
-            estimates["ici"] = Estimate(integrated_calibration_index(predictions), np.nan, np.nan)
+            ratio, error = observed_over_expected(predictions)
+            errors |= {"observed_expected": error, "gini": 2 * errors["auc"]}
+            estimates |= {
+                "observed_expected": ratio,
+                "gini": Estimate(*(2 * point - 1 for point in estimates["auc"])),
+                "ks": Estimate(kolmogorov_smirnov(predictions), np.nan, np.nan),
+                "ici": integrated_calibration_index(predictions),
+            }
+    performance = assessment.performance_table(
+        f"Performance on {basis}",
+        views.metrics | (FURTHER if predictions.is_binary else {}),
+        assessment.metric_columns(predictions, estimate="Estimate", se="Std. error"),
+        lambda key: (estimates[key].value, errors.get(key, np.nan), *estimates[key][1:]),
+        views.notes,
+    )
     notices = [
         *_data_worries(scored, is_training_data),
         *advice.performance_worries(model, views, estimates, None if is_training_data else "new"),
@@ -130,10 +134,10 @@ def evaluate_scored(
     ]
     outcome = assessment.describe_outcome(subject, predictions.cases)
     blocks: list[Block] = [
-        f"Evaluation of the {'model' if model else 'risks'} for {outcome}.",
+        f"This evaluates the {'model' if model else 'risks'} for {outcome}.",
         *(_scope(model, predictions, groups) if model else ()),
         *map(Notice, notices),
-        _performance_table(predictions, estimates, errors, basis),
+        performance,
         *details,
     ]
     return Evaluation(
@@ -155,7 +159,7 @@ def _score(model: Model, source: Source, by: list[str], groups: str | None) -> S
         source.require_in_memory("A model with groups")
     elif source.is_streamed:
         return score_stream(model, source, by)
-    scorer = Scorer(model, groups)
+    scorer = SampleScorer(model, groups)
     sample = scorer.pieces(source).only()
     predictions, account = scorer.predictions(sample)
     require_rows(account)
@@ -188,48 +192,24 @@ def _scope(model: Model, predictions: Predictions, groups: str | None) -> list[s
     if kind_name(model) != "mixed":
         return []
     risks = {
-        None: "A known group has its own effect, and a new one the risk averaged over groups.",
+        None: "A known group has its own effect, and a new group's risk is averaged over groups.",
         "average": "Every risk is averaged over groups.",
         "typical": "Every risk is for a group whose effects are 0.",
     }[groups or (None if model.groups and model.groups.factors[0].effects else "average")]
     if n_groups := predictions.cases.n_clusters:
         return [f"{risks} The intervals treat the {n_groups:,} groups as the independent units."]
-    return [f"{risks} The intervals treat the rows as independent, so are for these groups only."]
-
-
-def _performance_table(
-    predictions: Predictions,
-    estimates: Mapping[str, Estimate],
-    errors: Mapping[str, float],
-    basis: str,
-) -> Table:
-    names = [
-        assessment.metric_name(key, predictions) for key in assessment.metric_keys(predictions)
-    ]
-    names += [Labelled(*pair) for pair in _FURTHER_METRICS.items() if pair[0] in estimates]
-    rows = [
-        (name, value, errors.get(name.value, np.nan), lower, upper)
-        for name in names
-        for value, lower, upper in [estimates[name.value]]
-    ]
-    columns = assessment.metric_columns(predictions, estimate="Estimate", se="Std. error")
-    notes = predictions.views.notes
-    return Table("performance", f"Performance on {basis}", columns, rows, notes)
+    return [f"{risks} The intervals treat the rows as independent, so hold only for these groups."]
 
 
 def _data_worries(scored: Scored, is_training_data: bool) -> Iterator[str]:
     if is_training_data:
         yield (
-            "These are the data that the model was fitted to, so the figures flatter it. "
+            "These are the data that the model was fitted to, so the figures are too optimistic. "
             "Validation (berkson.validate, or berkson fit --report) corrects for that."
         )
     account = scored.account
     if account.n_used < account.n_read:
-        reasons = "; ".join(
-            f"{reason}: {rows:,}" for reason, rows in sorted(account.left_out.items())
-        )
-        lost = account.n_read - account.n_used
-        yield f"Left out: {lost:,} of {account.n_read:,} rows ({reasons})."
+        yield left_out_sentence(account)
     for what, rows in account.imputed.items():
         yield f"Column {what} in {rows:,} of the {account.n_used:,} rows used."
     yield from scored.notices
@@ -246,6 +226,6 @@ def _data_worries(scored: Scored, is_training_data: bool) -> Iterator[str]:
         yield f"No row has the class “{rarest}”, so its AUC and calibration cannot be estimated."
     elif sizes.min() < FEWEST_EVENTS and not is_training_data:
         yield (
-            f"The class “{rarest}” has only {sizes.min():.0f} of the {FEWEST_EVENTS} observations "
-            "that a precise evaluation needs. Read the intervals."
+            f"Only {sizes.min():.0f} observations are in the class “{rarest}”, and a precise "
+            f"evaluation needs about {FEWEST_EVENTS}. Go by the intervals, not the estimates."
         )

@@ -9,13 +9,14 @@ from berkson.assess.absent import average_levels
 from berkson.assess.assessment import cases_of
 from berkson.assess.cases import Predictions
 from berkson.assess.groups import constant_sets, grouped_scores, kind_name
-from berkson.assess.refitting import FEWEST_CELLS_FOR_THREADS, Refits, failure_cause
+from berkson.assess.refitting import FEWEST_CELLS_FOR_THREADS, Refitting
 from berkson.assess.views import views_of
 from berkson.engine.arrays import Array
-from berkson.errors import ConvergenceError, InputError
+from berkson.errors import InputError
 from berkson.model.fitted import Fitted
 from berkson.model.group_results import FactorResults, GroupEffects, GroupResults
 from berkson.model.grouped.kinds import kind_of
+from berkson.model.model import Model
 from berkson.tables.groups import GroupNames, Groups, is_nested
 from berkson.tables.sample import Sample
 
@@ -23,19 +24,17 @@ from berkson.tables.sample import Sample
 _WITHIN_COST, _RANDOM_EFFECT_COST = 4, 12
 
 
-class GroupRefitter:
+class GroupRefitter(Refitting):
     """Resamples the groups of the term `factor` whole or, if that is None, the rows.
 
     A mixed model's resampled groups, and those nested in them, are scored as new ones, by the
     model itself as by its refits. Any other group has its own effect if the refit saw it.
     """
 
-    batch_size = 1
-
-    def __init__(self, model: Fitted, sample: Sample, factor: int | None):
+    def __init__(self, model: Model, sample: Sample, factor: int | None):
         assert model.groups is not None
         self.model, self.sample, self.views = model, sample, views_of(model, sample)
-        self.factor, self.kind = factor, kind_name(model)
+        self.kind = kind_name(model)
         codes, units = [each.codes for each in sample.groups], sample.clusters
         if factor is not None:
             units = codes[factor] if units is None else units
@@ -47,7 +46,7 @@ class GroupRefitter:
         cheapest = "model" if sample.weights is None else "HC0"
         self._settings = replace(model.settings, cov=cheapest, cluster=None, quadrature=points)
         self._start: Any = None
-        scorer = model
+        scorer: Fitted = model
         lacks_effects = self.kind != "conditional" and not model.groups.factors[0].effects
         if is_mixed or lacks_effects:
             found = kind_of(model).maximise(sample, self._settings)
@@ -71,46 +70,19 @@ class GroupRefitter:
             )
         self.own = Predictions(self.cases, scores[:, self.cases.rows], views=self.views)
         self.gains_from_threads = len(sample.y) * model.n_columns > FEWEST_CELLS_FOR_THREADS
+        self.relative_cost = _WITHIN_COST * len(sample.groups)
+        if is_mixed:
+            n_effects = sum(len(term.effect_names(model.design)) for term in model.group_terms)
+            self.relative_cost = _RANDOM_EFFECT_COST * n_effects
+        self.has_known_groups = factor is None
+        self.target, self.explanation = self._in_words(factor)
 
-    @property
-    def relative_cost(self) -> float:
-        if self.kind != "mixed":
-            return _WITHIN_COST * len(self.sample.groups)
-        design = self.model.design
-        return _RANDOM_EFFECT_COST * sum(
-            len(t.effect_names(design)) for t in self.model.group_terms
-        )
-
-    def refit(self, counts: Array, whole: bool = False) -> Refits:
-        """`counts` is (resamples, cases). A refit may give NaN unless `whole` is set."""
-        succeeded, scores, failures = [], [], []
-        for resample, own in enumerate(counts):
-            try:
-                found = self._refit_alone(own)
-                if whole and np.isnan(found).any():
-                    raise InputError("The resample does not determine every row's prediction.")
-            except (InputError, ConvergenceError) as error:
-                failures.append(failure_cause(error))
-                continue
-            succeeded.append(resample)
-            scores.append(found)
-        shape = len(scores), len(self.views.names), len(self.cases)
-        stacked = np.reshape(scores, shape).swapaxes(0, 1)
-        return Refits(np.array(succeeded, dtype=np.intp), stacked, [], failures, 0)
-
-    def _refit_alone(self, counts: Array) -> Array:
-        cases, n_rows = self.cases, len(self.sample.y)
-        individuals = np.bincount(cases.rows, counts, n_rows)
-        rows, y = np.flatnonzero(individuals), self.sample.y
-        frequencies: Array = individuals
-        if self.sample.trials is not None:
-            events = np.bincount(cases.rows, counts * cases.labels, n_rows)
-            y = events / np.maximum(individuals, 1e-300)
-            frequencies = individuals / np.maximum(self.sample.trials, 1)
-        elif len(np.unique(y[rows])) < self.model.outcome.n_classes:
+    def _refit_alone(self, counts: Array) -> tuple[Array, Fitted]:
+        sample, individuals = self._relearnt(counts)
+        rows = np.flatnonzero(individuals)
+        if sample.trials is None and len(np.unique(sample.y[rows])) < self.model.outcome.n_classes:
             raise InputError("The resample lacks a class of the outcome.")
-        sample = self.sample.relearnt(frequencies)
-        drawn = self._drawn(replace(sample, y=y), rows, individuals)
+        drawn = self._drawn(sample, rows, individuals)
         found: Any = kind_of(self.model).maximise(drawn, self._settings, self._start)
         refit = self._scorer(drawn, found)
         shifts: Array | float = 0.0
@@ -119,7 +91,7 @@ class GroupRefitter:
                 raise InputError("The resample is separated.")
             shifts = average_levels(sample.X, refit.scoring_coef, rows)
         scored = grouped_scores(refit, sample, self.views, self._as_seen(rows), None, shifts)
-        return scored.scores[:, cases.rows]
+        return scored.scores[:, self.cases.rows], refit
 
     def _drawn(self, sample: Sample, rows: Array, individuals: Array) -> Sample:
         """A group of a mixed model that was drawn twice becomes two: a count would enlarge it."""
@@ -128,10 +100,8 @@ class GroupRefitter:
             once = np.bincount(self.cases.rows, self.cases.counts, len(individuals))
             copies = np.rint(sizes / once[rows]).astype(np.intp)
             rows = np.repeat(rows, copies)
-            sizes, copy = (
-                once[rows],
-                np.arange(len(rows)) - np.repeat(copies.cumsum() - copies, copies),
-            )
+            sizes = once[rows]
+            copy = np.arange(len(rows)) - np.repeat(copies.cumsum() - copies, copies)
         groups = []
         for each, is_new in zip(sample.groups, self.is_new, strict=True):
             codes, names = each.codes[rows], each.names
@@ -180,29 +150,26 @@ class GroupRefitter:
             found.append(Groups(np.where(is_seen[each.codes], each.codes, -1), each.names))
         return found
 
-    @property
-    def target(self) -> str:
-        """What the corrected figures are for, as in "in new groups of clinic"."""
+    def _in_words(self, factor: int | None) -> tuple[str, str]:
+        """The `target` and the `explanation`."""
         names = [term.name for term in self.model.group_terms]
         if self.kind == "conditional":
-            return f"within new sets of {names[0]}"
+            target = f"within new sets of {names[0]}"
+            return (
+                target,
+                f"Sets were resampled whole, and the figures are for comparisons {target}.",
+            )
         known = dict.fromkeys(n for n, new in zip(names, self.is_new, strict=True) if not new)
         seen = f"known groups of {' and '.join(known)}"
-        if self.factor is None:
-            return f"on new rows of {seen}"
-        return f"in new groups of {names[self.factor]}" + f" and {seen}" * bool(known)
-
-    @property
-    def explanation(self) -> str:
-        if self.kind == "conditional":
-            return f"Sets were resampled whole, and the figures are for comparisons {self.target}."
-        start = f"The figures are for predictions {self.target}."
+        target = f"on new rows of {seen}"
+        how = "Rows were held out, and scored with their groups' effects."
         if self.kind == "absorbed":
-            return f"{start} A fixed-effect model cannot score a new group, so rows were held out."
-        if self.factor is None:
-            return f"{start} Rows were held out, and scored with their groups' effects."
-        return (
-            f"{start} Those groups were resampled whole, and every figure, the apparent ones too, "
-            "is of the risk averaged over them. For new rows of known groups, pass groups='known'"
-            " (--groups)."
-        )
+            how = "A fixed-effect model cannot score a new group, so rows were held out."
+        elif factor is not None:
+            target = f"in new groups of {names[factor]}" + f" and {seen}" * bool(known)
+            how = (
+                "Those groups were resampled whole. All the figures, including the apparent ones, "
+                "judge the risk averaged over groups. For new rows of known groups, pass "
+                "groups='known' (--groups)."
+            )
+        return target, f"The figures are for predictions {target}. {how}"

@@ -1,11 +1,10 @@
 """The measures of performance, for many fits at once, and their standard errors."""
 
-from typing import TYPE_CHECKING, NamedTuple
-
 import numpy as np
 
 from berkson.assess.calibration import calibration_lines, line_influence
 from berkson.assess.cases import Z_95, Cases, Predictions, wilson_interval
+from berkson.assess.glossary import BINARY
 from berkson.assess.ranking import (
     Ranking,
     auc_influence,
@@ -13,76 +12,20 @@ from berkson.assess.ranking import (
     concordance_influence,
     concordance_within_folds,
 )
+from berkson.assess.sets import Sets
 from berkson.assess.views import ONE_VIEW, Views
 from berkson.engine.arrays import Array
 from berkson.present.records import Estimate
 
-if TYPE_CHECKING:
-    from berkson.assess.sets import Sets
-
 Measures = dict[str, Array]  # by metric, and by `view_key` for each view; a value for each fit
 
 
-class Metric(NamedTuple):
-    label: str
-    lowest: float = -np.inf
-    highest: float = np.inf
-
-
-BINARY = {
-    "auc": Metric("AUC", 0, 1),
-    "average_precision": Metric("Average precision", 0, 1),
-    "brier": Metric("Brier score", 0, 1),
-    "log_loss": Metric("Log loss", 0),
-    "calibration_in_the_large": Metric("Calibration in the large"),
-    "calibration_intercept": Metric("Calibration intercept"),
-    "calibration_slope": Metric("Calibration slope"),
-}
-MULTINOMIAL = {
-    "auc": Metric("Mean AUC", 0, 1),
-    "accuracy": Metric("Accuracy", 0, 1),
-    "brier": Metric("Brier score", 0, 2),
-    "log_loss": Metric("Log loss", 0),
-    "calibration_intercept": Metric("Mean calibration intercept"),
-    "calibration_slope": Metric("Mean calibration slope"),
-}
-ORDINAL = {
-    "concordance": Metric("Concordance", 0, 1),
-    "auc": MULTINOMIAL["auc"],
-    "ranked_probability_score": Metric("Ranked probability score", 0, 1),
-    "log_loss": Metric("Log loss", 0),
-    "calibration_in_the_large": Metric("Mean calibration in the large"),
-    "calibration_intercept": MULTINOMIAL["calibration_intercept"],
-    "calibration_slope": MULTINOMIAL["calibration_slope"],
-}
-CONDITIONAL = {
-    "concordance": Metric("Concordance within sets", 0, 1),
-    "accuracy": Metric("Top row is a case", 0, 1),
-    "log_loss": Metric("Log loss of a set", 0),
-    "calibration_slope": BINARY["calibration_slope"],
-}
-METRICS = {
-    "binary": BINARY,
-    "multinomial": MULTINOMIAL,
-    "ordinal": ORDINAL,
-    "conditional": CONDITIONAL,
-}
 _FEWEST_WRONG = 10  # as a proportion needs 10 failures for a normal interval
 _FEWEST_PAIRS = 50  # from here on the interval is DeLong's as R gives it, whatever the AUC
 
 
 def view_key(metric: str, view: int) -> str:
     return f"{metric}:{view}"
-
-
-def describe(key: str, views: Views) -> Metric:
-    metric, _, view = key.partition(":")
-    return (BINARY if view else METRICS[views.kind])[metric]
-
-
-def leading_metric(views: Views) -> str:
-    """The measure of discrimination that a reader should see first."""
-    return next(iter(METRICS[views.kind]))
 
 
 def measure(
@@ -96,7 +39,7 @@ def measure(
     if views.kind == "binary":
         return _measure_binary(scores[0], cases.labels, masses, factors[0], views)
     if views.kind == "conditional":
-        return _measure_sets(_sets(views, cases), scores[0], masses)
+        return Sets(views, cases).measure(scores[0], masses)
     results: list[Measures] = [{} for _ in masses]
     pairs = zip(views.log_odds(scores), views.events(cases.labels), strict=True)
     for view, (log_odds, events) in enumerate(pairs):
@@ -112,26 +55,12 @@ def measure(
     return results
 
 
-def _sets(views: Views, cases: Cases, folds: Array | None = None) -> "Sets":
-    from berkson.assess.sets import Sets
-
-    return Sets(views, cases, folds)
-
-
-def _measure_sets(sets: "Sets", scores: Array, masses: tuple[Array, ...]) -> list[Measures]:
-    fits = [sets.measure(*each) for each in zip(*np.broadcast_arrays(scores, *masses), strict=True)]
-    return [
-        {key: np.array([fit[key] for fit in of_mass]) for key in CONDITIONAL}
-        for of_mass in zip(*fits, strict=True)
-    ]
-
-
 def _means_over_views(views: Views, found: dict[str, Array]) -> dict[str, Array]:
     """The metrics that are not `found` yet, from those of each view."""
     numbers, weights = range(len(views.names)), views.weights[:, None]
     return {
         metric: known_mean(np.array([found[view_key(metric, k)] for k in numbers]), weights)
-        for metric in METRICS[views.kind]
+        for metric in views.metrics
         if metric not in found
     }
 
@@ -169,7 +98,10 @@ def known_mean(values: Array, weights: Array | float = 1.0) -> Array:
 def point_values(predictions: Predictions) -> dict[str, float]:
     cases, views = predictions.cases, predictions.views
     if views.kind == "conditional":
-        return _sets(views, cases, predictions.folds).measure(predictions.scores[0], cases.mass)[0]
+        (measures,) = Sets(views, cases, predictions.folds).measure(
+            predictions.scores, [cases.mass]
+        )
+        return {key: float(each[0]) for key, each in measures.items()}
     weights = predictions.fold_weights
     in_lines = (
         views.in_lines(predictions.scores) if weights is None else weights[:, predictions.folds]
@@ -199,7 +131,7 @@ def influences(predictions: Predictions, values: dict[str, float]) -> dict[str, 
     """Each case's influence on the metrics that have a standard error."""
     cases, views = predictions.cases, predictions.views
     if views.kind == "conditional":
-        sets = _sets(views, cases, predictions.folds)
+        sets = Sets(views, cases, predictions.folds)
         return sets.influences(predictions.scores[0], cases.mass, values)
     found = {
         name: (losses[0] - values[name]) / cases.mass.sum()
@@ -232,10 +164,10 @@ def with_intervals(
     steps = np.array([-1, 1]) * predictions.cases.critical_value
     estimates = {}
     for key, value in values.items():
-        metric = describe(key, predictions.views)
+        name, _, view = key.partition(":")
+        metric = (BINARY if view else predictions.views.metrics)[name]
         points = [value, *(value + steps * errors[key])]
-        if key.startswith("auc") and np.isfinite(points).all():
-            view = key.partition(":")[2]
+        if name == "auc" and np.isfinite(points).all():
             meant = [predictions.by_view[int(view)]] if view else predictions.by_view
             points[1:] = _auc_interval(value, errors[key], meant)
         estimates[key] = Estimate(*np.clip(points, metric.lowest, metric.highest).tolist())

@@ -80,8 +80,9 @@ def stability_blocks(
     columns = [variable, index, Column("shift", "Shift", "text")]
     columns += [Column("bin", "Bin that moved most", "text"), *shares]
     note = (
-        f"Every row counts, with or without an outcome or a score. A shift is small below "
-        f"{MODERATE} and large from {LARGE}, and unclear if so few rows could show it by chance."
+        f"The population stability index (PSI) measures how far all the rows, scored or not, have "
+        f"moved from the {origin} data. A shift is small below {MODERATE}, large from {LARGE}, and "
+        "unclear if chance could explain it in so few rows."
     )
     large = [str(name) for name, _, shift, *_ in rows if shift == "large"]
     worry = f"The population has shifted far from the {origin} data in {listing(large)}."

@@ -1,7 +1,7 @@
 """The whole fitting procedure, run again on resamples of the training data."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from berkson.errors import ConvergenceError, InputError
 from berkson.inference.maximum import Maximum
 from berkson.model.bounds import SeparatedWithinBounds
 from berkson.model.estimation import Estimate, estimate
+from berkson.model.fitted import Fitted
 from berkson.model.imputation.multiple import estimate_resample
 from berkson.model.linear import linear_scores
 from berkson.model.model import Model
@@ -49,10 +50,6 @@ def selected_columns(coef: Array, sample: Sample) -> Array:
     return selected
 
 
-def failure_cause(error: Exception) -> str:
-    return str(error).split(". ")[0].rstrip(".")
-
-
 def _linear(sample: Sample, coef: Array) -> Array:
     scores = linear_scores(sample.X, coef[:, : 1 + sample.design.n_columns])
     offset = sample.down_sampled(None).offset  # the population's scores are judged
@@ -60,7 +57,7 @@ def _linear(sample: Sample, coef: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Refits:
+class Refitted:
     succeeded: Array  # positions among the resamples asked for
     scores: Array  # (views, successes, cases)
     selected: list[Array]  # for each penalised success, the columns that it kept
@@ -68,25 +65,67 @@ class Refits:
     rescued: int  # fitted by Firth's method or, if ordinal and separated, with a weak ridge
 
 
-class Refitting(Protocol):
-    """What the resampling schemes need."""
+class Refitting(ABC):
+    """Refits a model to resamples, and scores every case with each refit."""
 
+    model: Model
+    sample: Sample
     views: Views
     cases: Cases
     own: Predictions  # the model's, for those cases
-    batch_size: int
     gains_from_threads: bool
+    batch_size = 1
+    relative_cost = 1.0  # of a refit, in ordinary ones of the same size
+    has_known_groups = False  # rows are resampled, and scored with their groups' effects
+    target = "on new data"  # what the corrected figures are for
+    explanation = ""  # of what is resampled
+    _batch: "_Batch | None" = None
 
-    def refit(self, counts: Array, whole: bool = ...) -> Refits: ...
+    def refit(self, counts: Array, whole: bool = False) -> Refitted:
+        """`counts` is (resamples, cases). A refit may give NaN unless `whole` is set."""
+        if self._batch is None:
+            scores = np.full((len(self.views.names), *counts.shape), np.nan)
+        else:
+            scores = self._batch.scores(counts * self.cases.weights)[None]
+        is_done, selected, failures, rescued = ~np.isnan(scores[0, :, 0]), [], [], 0
+        for resample in np.flatnonzero(~is_done):
+            try:
+                scores[:, resample], found = self._refit_alone(counts[resample])
+                if whole and np.isnan(scores[:, resample]).any():
+                    raise InputError("The resample does not determine every row's prediction.")
+            except (InputError, ConvergenceError) as error:
+                failures.append(str(error).split(". ")[0].rstrip("."))
+                continue
+            is_done[resample] = True
+            rescued += found.method == "firth" or found.method == "ridge" != self.model.method
+            if self.model.penalty is not None:
+                selected.append(selected_columns(found.scoring_coef, self.sample))
+        scores = scores[:, is_done] if failures else scores
+        return Refitted(np.flatnonzero(is_done), scores, selected, failures, rescued)
+
+    @abstractmethod
+    def _refit_alone(self, counts: Array) -> tuple[Array, Estimate | Fitted]:
+        """The (views, cases) scores of a fit to one resample, and that fit."""
+
+    def _relearnt(self, counts: Array) -> tuple[Sample, Array]:
+        """All the rows with a resample's design and outcomes, and its individuals in each."""
+        cases, sample = self.cases, self.sample
+        individuals = np.bincount(cases.rows, counts, len(sample.y))
+        if sample.trials is None:
+            return sample.relearnt(individuals), individuals
+        events = np.bincount(cases.rows, counts * cases.labels, len(sample.y))
+        sample = sample.relearnt(individuals / np.maximum(sample.trials, 1))
+        return replace(sample, y=events / np.maximum(individuals, 1e-300)), individuals
 
 
-class Refitter:
-    """Refits a model to resamples, and scores every case with each refit."""
+class Refitter(Refitting):
+    """For a model without groups."""
 
     def __init__(self, model: Model, sample: Sample):
         self.model, self.sample, self.views = model, sample, views_of(model)
         self.own = own = own_predictions(model, sample, self.views)
         self.cases = own.cases
+        self.explanation = "" if self.cases.clusters is None else "Clusters were resampled whole."
         self._batch = _Batch(model, sample, own) if _Batch.suits(model, own) else None
         can_resume = model.design.is_stateless and not is_infinite(model)
         self._start = model.scoring_coef if can_resume else None
@@ -97,47 +136,19 @@ class Refitter:
         cells = own.scores.size * (1 + model.design.n_columns)
         self.gains_from_threads = self._batch is not None or cells > FEWEST_CELLS_FOR_THREADS
 
-    def refit(self, counts: Array, whole: bool = True) -> Refits:
-        """`counts` is (resamples, cases). Every refit scores the `whole` of the cases."""
-        if self._batch is None:
-            scores = np.full((len(self.views.names), *counts.shape), np.nan)
-        else:
-            scores = self._batch.scores(counts * self.cases.weights)[None]
-        selected, failures, rescued = [], [], 0
-        for resample in np.flatnonzero(np.isnan(scores[0, :, 0])):
-            try:
-                scores[:, resample], found = self._refit_alone(counts[resample])
-            except (InputError, ConvergenceError) as error:
-                failures.append(failure_cause(error))
-                continue
-            is_ridge = found.method == "ridge" != self.model.method
-            rescued += found.method == "firth" or is_ridge
-            if self.model.penalty is not None:
-                selected.append(selected_columns(found.scoring_coef, self.sample))
-        succeeded = np.flatnonzero(~np.isnan(scores[0, :, 0]))
-        scores = scores[:, succeeded] if failures else scores
-        return Refits(succeeded, scores, selected, failures, rescued)
-
     def _refit_alone(self, counts: Array) -> tuple[Array, Estimate]:
-        cases, n_rows = self.cases, len(self.sample.y)
+        cases = self.cases
         present = np.bincount(cases.labels, counts, len(self.views.classes)) > 0
         if present.sum() < (2 if self.model.outcome.ordered else len(present)):
             raise InputError("The resample lacks a class of the outcome.")
-        individuals = np.bincount(cases.rows, counts, n_rows)
+        sample, individuals = self._relearnt(counts)
         rows = np.flatnonzero(individuals)
-        weights = np.bincount(cases.rows, counts * cases.weights, n_rows)[rows]
+        weights = np.bincount(cases.rows, counts * cases.weights)[rows]
         if self.sample.recipe.roles.negative_rate:  # the fit corrects by an offset instead
             weights = individuals[rows]
-        y = self.sample.y[rows]
-        frequencies: Array = individuals
-        if self.sample.trials is not None:
-            events = np.bincount(cases.rows, counts * cases.labels, n_rows)
-            y = events[rows] / individuals[rows]
-            frequencies = individuals / np.maximum(self.sample.trials, 1)
         if self.sample.weights is not None:
             weights *= counts.sum() / weights.sum()  # to mean 1, as in the first fit
-        sample = self.sample.relearnt(frequencies)
-        offset = None if sample.offset is None else sample.offset[rows]
+        y, offset = sample.y[rows], None if sample.offset is None else sample.offset[rows]
         family, start, totals = self.model.family, self._start, None
         if self.model.outcome.ordered:  # the thresholds lie between the classes that it has
             totals = np.bincount(y, weights, family.n_classes)
@@ -165,8 +176,7 @@ class Refitter:
         else:
             own = replace(sample, counts=individuals)
             if sample.trials is not None:  # a row's trials share one imputed value
-                shares = events / np.maximum(individuals, 1)
-                own = replace(sample, y=shares, trials=individuals, counts=np.sign(individuals))
+                own = replace(sample, trials=individuals, counts=np.sign(individuals))
             found = estimate_resample(own, family, settings.seed, fit)
         linear = _linear(sample, found.scoring_coef) + absent_level_shifts(sample, rows, found)
         return self.views.scores(linear[:, cases.rows], found.scoring_coef, totals), found

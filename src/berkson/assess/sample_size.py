@@ -70,6 +70,6 @@ def sample_size_table(parameters: int, event_rate: float, log_loss: float, n: fl
         (Labelled("needed", "Needed"), size.needed),
         (Labelled("available", "Available"), n),
     ]
-    note = f"Riley's criteria. Candidate parameters: {parameters:,}. Based on {basis}."
+    note = f"These are Riley's criteria for a {parameters:,}-parameter model. They use {basis}."
     columns = [Column("criterion", "Criterion", "text"), Column("size", "Sample size", "count")]
     return Table("sample_size", "Minimum sample size", columns, rows, [note])

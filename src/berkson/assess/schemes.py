@@ -11,9 +11,9 @@ import numpy as np
 from berkson.assess.cases import Predictions
 from berkson.assess.metrics import known_mean, measure
 from berkson.assess.plan import Plan
-from berkson.assess.refitting import Refits, Refitting
+from berkson.assess.refitting import Refitted, Refitting
 from berkson.assess.resampling import draw_bootstrap, draw_folds
-from berkson.assess.splits import Split
+from berkson.assess.splits import Holdout
 from berkson.assess.stability import Stability, watched_cases
 from berkson.engine.arrays import Array
 from berkson.engine.threads import parallel_map, thread_budget
@@ -34,7 +34,7 @@ class Tally:
 
     attempted: int
     failures: Counter[str]  # by cause
-    rescued: int  # see Refits
+    rescued: int  # see Refitted
 
     @property
     def failed(self) -> int:
@@ -60,29 +60,26 @@ class CrossValidation:
     unscored: float  # the share of held-out cases to which their refit gave no risk
 
 
-def bootstrap(
-    refitter: Refitting, apparent: Predictions, plan: Plan, random: np.random.Generator
-) -> Bootstrap:
+def bootstrap(refitter: Refitting, plan: Plan, random: np.random.Generator) -> Bootstrap:
     """Harrell's optimism: a refit's performance on its resample, less that on the original data."""
     cases = refitter.cases
     watched = watched_cases(cases, random)
 
-    def run(task: tuple[range, np.random.Generator]) -> tuple[Refits, dict[str, Array]]:
+    def run(task: tuple[range, np.random.Generator]) -> tuple[Refitted, dict[str, Array]]:
         batch, own_random = task
         counts = draw_bootstrap(cases, len(batch), own_random)
         refits = refitter.refit(counts, plan.method == "bootstrap")
         optimism = {}
         if plan.method == "bootstrap" and len(refits.succeeded):
             own_mass = counts[refits.succeeded] * cases.weights
-            own, original = measure(apparent.views, refits.scores, cases, own_mass, cases.mass)
+            own, original = measure(refitter.views, refits.scores, cases, own_mass, cases.mass)
             optimism = {key: own[key] - original[key] for key in own}
         kept = refits.scores[:, : max(0, plan.stability - batch.start), watched]
         return replace(refits, scores=kept), optimism
 
     batches = _batches(plan.resamples, refitter.batch_size)
-    results = _run_all(
-        run, list(zip(batches, random.spawn(len(batches)), strict=True)), "Bootstrap"
-    )
+    tasks = list(zip(batches, random.spawn(len(batches)), strict=True))
+    results = _run_all(run, tasks, "Bootstrap")
     refits = [each for each, _ in results]
     tally = _tally(refits, plan.resamples)
     measured = [optimism for _, optimism in results if optimism]
@@ -91,14 +88,14 @@ def bootstrap(
             key: float(known_mean(np.concatenate([each[key] for each in measured])))
             for key in (measured[0] if measured else ())
         },
-        Stability(apparent.take(watched), np.concatenate([r.scores for r in refits], axis=1)),
+        Stability(refitter.own.take(watched), np.concatenate([r.scores for r in refits], axis=1)),
         np.array([columns for each in refits for columns in each.selected]),
         tally,
     )
 
 
 def cross_validate(
-    refitter: Refitting, plan: Plan, random: np.random.Generator, split: Split | None
+    refitter: Refitting, plan: Plan, random: np.random.Generator, split: Holdout | None
 ) -> CrossValidation:
     """Over the folds of `split`, or else repeatedly over random ones."""
     cases, views = refitter.cases, refitter.views
@@ -108,12 +105,12 @@ def cross_validate(
 
     unscored: list[float] = []
 
-    def run(batch: range) -> tuple[Refits, Array, Array, Array, Array]:
+    def run(batch: range) -> tuple[Refitted, Array, Array, Array, Array]:
         if split is None:
             trained, tested = cases.counts - folds[batch], folds[batch]
         else:
             trained, tested = split.counts(cases, batch)
-        refits = refitter.refit(trained, False)
+        refits = refitter.refit(trained)
         tested = tested[refits.succeeded]
         unscored.append(float(np.sum(tested, where=np.isnan(refits.scores[0]))))
         fits, positions = np.nonzero(tested * ~np.isnan(refits.scores[0]))
@@ -181,7 +178,7 @@ def _run_all(run: Callable[[Task], Result], tasks: Sequence[Task], name: str) ->
         return [result for wave in track(waves, name) for result in parallel_map(run, wave)]
 
 
-def _tally(refits: Sequence[Refits], attempted: int) -> Tally:
+def _tally(refits: Sequence[Refitted], attempted: int) -> Tally:
     failures = Counter(cause for each in refits for cause in each.failures)
     if failures.total() == attempted:
         raise InputError(

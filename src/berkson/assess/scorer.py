@@ -20,7 +20,7 @@ from berkson.tables.recipe.variables import gaps_in
 from berkson.tables.sample import Pieces, Sample, new_pieces
 
 
-class Scorer:
+class SampleScorer:
     def __init__(self, model: Model, groups: str | None = None) -> None:
         self.views, self._groups = views_of(model), groups
         self.notices: list[str] = []  # on the groups of the last sample

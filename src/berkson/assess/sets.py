@@ -3,21 +3,21 @@
 Every measure is a ratio or an estimating equation over the sets, whose rows share one mass.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from berkson.assess.cases import Cases, ratio
+from berkson.assess.glossary import CONDITIONAL
 from berkson.assess.ranking import TIE, concordant_pairs
 from berkson.assess.views import SetViews, Views
 from berkson.engine.arrays import Array, runs
 from berkson.engine.dataset import make_dataset
 from berkson.engine.families.conditional import one_case, several_cases
 from berkson.errors import ConvergenceError, InputError
-from berkson.inference.grouped.conditional import fit_conditional
 
 _BATCH = 200_000  # numbers
-_RATIOS = ("concordance", "accuracy", "log_loss")
 
 
 class Sets:
@@ -37,16 +37,16 @@ class Sets:
         self.sizes, self.events = sizes[self.firsts], events[self.firsts]
         self._y = cases.labels[self.order]
 
-    def measure(self, scores: Array, *masses: Array) -> list[dict[str, float]]:
-        if not len(self.order):
-            return [dict.fromkeys((*_RATIOS, "calibration_slope"), np.nan) for _ in masses]
-        scores = scores[self.order]
-        parts = self._ratio_parts(scores)
-        return [
-            {key: float(ratio(*(both @ mass[self.firsts]))) for key, both in parts.items()}
-            | {"calibration_slope": self._slope(scores, mass[self.order])}
-            for mass in masses
-        ]
+    def measure(self, scores: Array, masses: Sequence[Array]) -> list[dict[str, Array]]:
+        """Under each of `masses`, a value of each metric for each of the (fits, cases) scores."""
+        found = np.full((len(masses), len(CONDITIONAL), len(scores)), np.nan)
+        for fit, own in enumerate(scores[:, self.order] if len(self.order) else ()):
+            parts = self._ratio_parts(own).values()
+            for values, mass in zip(found, masses, strict=True):
+                mass = np.broadcast_to(mass, scores.shape)[fit]
+                ratios = [ratio(*(both @ mass[self.firsts])) for both in parts]
+                values[:, fit] = *ratios, self._slope(own, mass[self.order])
+        return [dict(zip(CONDITIONAL, values, strict=True)) for values in found]
 
     def influences(self, scores: Array, mass: Array, values: dict[str, float]) -> dict[str, Array]:
         """Each set's influence on the measures, which its first case carries."""
@@ -91,6 +91,8 @@ class Sets:
 
     def _slope(self, scores: Array, mass: Array) -> float:
         """The coefficient of the score in a conditional logit."""
+        from berkson.inference.grouped.conditional import fit_conditional
+
         data = make_dataset(scores[:, None], self._y.astype(float), weights=mass)
         with suppress(InputError, ConvergenceError):
             if np.isfinite(slope := fit_conditional(data, self._codes).estimates[0, 1]):

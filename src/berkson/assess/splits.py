@@ -20,7 +20,7 @@ MOST_FOLDS = 200
 
 
 @dataclass(frozen=True)
-class Split:
+class Holdout:
     method: str  # "time" or "site"
     column: str
     codes: Array  # each row's fold; -1 for those that are only trained on
@@ -51,7 +51,7 @@ class Split:
 
 def read_split(
     source: Source, sample: Sample, time: str | None, site: str | None, folds: int | None
-) -> Split | None:
+) -> Holdout | None:
     if time is not None and site is not None:
         raise InputError("Give time or site, not both: each is a validation of its own.")
     for role, name in (("time", time), ("site", site)):
@@ -65,7 +65,7 @@ def read_split(
     return None if site is None else _sites(source, sample, site)
 
 
-def _sites(source: Source, sample: Sample, name: str) -> Split:
+def _sites(source: Source, sample: Sample, name: str) -> Holdout:
     column = _complete(source, sample, name, source.read([name], cluster=name)[name])
     column = column if isinstance(column, Factor) else column.as_factor()
     present, codes = np.unique(column.codes[sample.rows], return_inverse=True)
@@ -74,10 +74,10 @@ def _sites(source: Source, sample: Sample, name: str) -> Split:
             f"Leaving out one site at a time needs from 2 to {MOST_FOLDS} sites, and column "
             f"{name!r} has {len(present):,}. For many small groups, fit with cluster instead."
         )
-    return Split("site", name, codes, [column.levels[code] for code in present])
+    return Holdout("site", name, codes, [column.levels[code] for code in present])
 
 
-def _periods(source: Source, sample: Sample, name: str, n_periods: int) -> Split:
+def _periods(source: Source, sample: Sample, name: str, n_periods: int) -> Holdout:
     """The later half of the rows, in periods of about equal size. One time is never divided."""
     column = source.inspect([name])[name]
     cells: Array
@@ -102,7 +102,7 @@ def _periods(source: Source, sample: Sample, name: str, n_periods: int) -> Split
 
     spans = pairwise([*edges, len(distinct) - 1])
     names = [" to ".join(dict.fromkeys([text(end + 1), text(last)])) for end, last in spans]
-    return Split("time", name, np.searchsorted(distinct[edges], times) - 1, names)
+    return Holdout("time", name, np.searchsorted(distinct[edges], times) - 1, names)
 
 
 def _times_of_levels(name: str, column: Factor) -> Array:

@@ -47,19 +47,14 @@ class Stability:
         # A fixed-effect refit gives no risk in a group whose outcome no longer varies.
         moves = known_mean(np.abs(refitted - original).reshape(-1, len(cases)))
         cases = replace(cases, counts=cases.counts * ~np.isnan(moves))
-        moves, kind = np.nan_to_num(moves), self.original.views.kind
+        moves, views = np.nan_to_num(moves), self.original.views
+        worst = float(cases.quantiles(moves, [0.95])[0])
         rows = [
-            (
-                Labelled("mean", f"Mean change in {self.original.views.predicted}"),
-                cases.mean(moves),
-            ),
-            (
-                Labelled("worst_twentieth", "Change that one row in twenty exceeds"),
-                float(cases.quantiles(moves, [0.95])[0]),
-            ),
+            (Labelled("mean", f"Average change in {views.predicted}"), cases.mean(moves)),
+            (Labelled("worst_twentieth", "95th percentile of that change"), worst),
         ]
-        if kind in ("multinomial", "ordinal"):
-            chances = self.original.views.log_probabilities
+        if views.kind in ("multinomial", "ordinal"):
+            chances = views.log_probabilities
             changed = chances(self.refitted).argmax(0) != chances(self.original.scores).argmax(0)
             label = Labelled("changed", "Chance that the most probable class changes")
             rows.append((label, cases.mean(changed.mean(axis=0))))
@@ -68,7 +63,11 @@ class Stability:
             text = f"Chance that the decision at {threshold:.3g} changes"
             shares = np.nan_to_num(known_mean(np.where(np.isnan(refitted[0]), np.nan, changed)))
             rows.append((Labelled(f"changed:{threshold}", text), cases.mean(shares)))
-        note = f"The model against {refitted.shape[1]:,} refits to bootstrap resamples."
+        note = (
+            f"Another sample would give another model. Over {refitted.shape[1]:,} refits to "
+            f"bootstrap resamples, {views.predicted} changed by {rows[0][1]:.3g} on average, and "
+            f"for one row in twenty by {worst:.3g} or more."
+        )
         columns = [Column("measure", "", "text"), Column("value", "", ".4f")]
         return Table("stability", "Stability of individual predictions", columns, rows, [note])
 
@@ -92,14 +91,8 @@ def selection_table(names: Sequence[str], selected: Array, refitted: Array) -> T
     shares = refitted.mean(axis=0)
     listed = np.flatnonzero((shares > 0) | selected)
     listed = listed[np.argsort(-shares[listed], kind="stable")[:MOST_LISTED]]
-    rows = [
-        (
-            names[column],
-            Labelled(bool(selected[column]), "yes" if selected[column] else "no"),
-            share,
-        )
-        for column, share in zip(listed.tolist(), shares[listed], strict=True)
-    ]
+    marks = Labelled(False, "no"), Labelled(True, "yes")
+    rows = [(names[j], marks[bool(selected[j])], shares[j]) for j in listed.tolist()]
     columns = [
         Column("column", "Column", "text"),
         Column("selected", "In the model", "text"),
@@ -108,7 +101,7 @@ def selection_table(names: Sequence[str], selected: Array, refitted: Array) -> T
     low, high = np.quantile(refitted.sum(axis=1), [0.025, 0.975], method="nearest")
     note = (
         f"The model keeps {selected.sum():,} of {len(names):,} columns. Of {len(refitted):,} "
-        f"bootstrap refits, 95% kept from {low:,} to {high:,}. Listed: up to {MOST_LISTED} "
-        "columns, those most often selected."
+        f"bootstrap refits, 95% kept from {low:,} to {high:,}. The table lists up to "
+        f"{MOST_LISTED} columns, those most often selected."
     )
     return Table("selection", "Stability of the selection", columns, rows, [note])

@@ -1,16 +1,18 @@
 """A model's predictions for rows that are streamed. Only scores and outcomes come together."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
 from berkson.assess.assessment import Scored
 from berkson.assess.cases import Cases, Predictions
-from berkson.assess.scorer import Scorer
-from berkson.assess.subgroups import Groups, groups_of
+from berkson.assess.scorer import SampleScorer
+from berkson.assess.subgroups import Subgroups, groups_of
 from berkson.assess.views import MOST_UNMERGED, Views
 from berkson.engine.arrays import Array
-from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import ByKey, Several
 from berkson.model.model import Model
 from berkson.tables.reading.source import Source
@@ -37,7 +39,7 @@ def score_stream(model: Model, source: Source, by: Sequence[str]) -> Scored:
         source.require_in_memory("A model of a LIBSVM file")
     names = [*kinds_needed(design, outcome, roles), *roles.columns.values(), *roles.outer, *by]
     n_rows = source.load([source.resolve(name) for name in names]).n_rows
-    scorer = Scorer(model)
+    scorer = SampleScorer(model)
     views = scorer.views
     room = source.memory // _BYTES_PER_SCORE // len(views.names)
     room = max(room, _FEWEST_SCORES // len(model.scoring_coef))
@@ -56,45 +58,39 @@ def score_stream(model: Model, source: Source, by: Sequence[str]) -> Scored:
         marks, account, pooled = samples.map_sum(_pooled, scorer)
         require_rows(account)
         return Scored(_pools(pooled, views), {}, marks, account, [*source.notices, _POOLED])
-    marks, account, predictions, rows = _each(samples, scorer)
+    all_marks, accounts, pieces, places = zip(*samples.map(_predicted, scorer), strict=True)
+    marks, account = reduce(add, all_marks), reduce(add, accounts)
     require_rows(account)
+    rows = _end_to_end(places, [each.n_read for each in accounts])
     groups = {name: _groups(model, source, name, rows) for name in by}
+    predictions = _joined(pieces, [*map(len, places)], views)
     return Scored(predictions, groups, marks, account, source.notices, rows)
 
 
-def _each(
-    samples: Shards[Sample], scorer: Scorer
-) -> tuple[Fingerprint, RowAccount, Predictions, Array]:
-    """The predictions, and where in the table the rows in use are."""
-    marks, accounts, pieces, rows = zip(*samples.map(_predicted, scorer), strict=True)
-    read = np.cumsum([0, *(account.n_read for account in accounts)])
-    used = np.cumsum([0, *map(len, rows)])
+def _end_to_end(positions: Sequence[Array], sizes: Sequence[int]) -> Array:
+    """Positions within pieces of these sizes, as positions within the whole."""
+    starts = np.cumsum(sizes) - sizes
+    return np.concatenate([own + start for own, start in zip(positions, starts, strict=True)])
 
-    def joined(name: str) -> Array:
-        return np.concatenate([getattr(piece.cases, name) for piece in pieces])
 
-    cases = Cases(
-        np.concatenate([piece.cases.rows + n for piece, n in zip(pieces, used, strict=False)]),
-        joined("labels"),
-        joined("counts"),
-        joined("weights"),
-        None if pieces[0].cases.clusters is None else joined("clusters"),
-        None if pieces[0].cases.ranks is None else joined("ranks"),
-    )
-    scores = np.hstack([piece.scores for piece in pieces])
-    predictions = Predictions(cases, scores, views=scorer.views)
-    in_table = np.concatenate([own + n for own, n in zip(rows, read, strict=False)])
-    return sum(marks[1:], marks[0]), sum(accounts[1:], accounts[0]), predictions, in_table
+def _joined(pieces: Sequence[Predictions], sizes: Sequence[int], views: Views) -> Predictions:
+    def joined(name: str) -> Any:
+        parts = [getattr(piece.cases, name) for piece in pieces]
+        return None if parts[0] is None else np.concatenate(parts)
+
+    rows = _end_to_end([piece.cases.rows for piece in pieces], sizes)
+    cases = Cases(rows, *map(joined, ("labels", "counts", "weights", "clusters", "ranks")))
+    return Predictions(cases, np.hstack([piece.scores for piece in pieces]), views=views)
 
 
 def _predicted(
-    sample: Sample, scorer: Scorer
+    sample: Sample, scorer: SampleScorer
 ) -> tuple[Fingerprint, RowAccount, Predictions, Array]:
     predictions, account = scorer.predictions(sample)
     return sample.recipe.fingerprint, account, predictions, sample.rows
 
 
-def _pooled(sample: Sample, scorer: Scorer) -> Several:
+def _pooled(sample: Sample, scorer: SampleScorer) -> Several:
     marks, account, predictions, _ = _predicted(sample, scorer)
     cases, scores = predictions.cases, predictions.scores
     steps = np.round(np.arcsinh(scores[0]) / _STEP)
@@ -111,7 +107,7 @@ def _pools(pooled: ByKey, views: Views) -> Predictions:
     return Predictions(cases, scores, views=views)
 
 
-def _groups(model: Model, source: Source, name: str, rows: Array) -> Groups:
+def _groups(model: Model, source: Source, name: str, rows: Array) -> Subgroups:
     variable = model.design.variables.get(name)
     kind = source.read([name])[name].kind if variable is None else variable.as_kind()
     values = source.tables({name: kind}).map(lambda table: values_of(table[name]))

@@ -1,19 +1,13 @@
 """Performance within groups of rows, such as each sex or each quarter of the ages."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from berkson.assess.calibration import SMALLEST_GROUP
 from berkson.assess.cases import Predictions
-from berkson.assess.metrics import (
-    describe,
-    leading_metric,
-    point_values,
-    standard_errors,
-    with_intervals,
-)
+from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.engine.arrays import Array
 from berkson.present.records import Column, Table
 from berkson.tables.reading.columns import label
@@ -23,16 +17,16 @@ from berkson.tables.sample import Sample
 
 MOST_GROUPS = 20
 MOST_NUMBERS_AS_LEVELS = 10
-_NO_SLOPE = "Cross-validation gives no slope where the risks rank a group no better than chance."
+_NO_SLOPE = "A slope is left blank where the risks may rank a group no better than chance."
 
-Groups = tuple[Array, Sequence[str]]  # a code for each row of the sample, and the codes' names
+Subgroups = tuple[Array, Sequence[str]]  # a code for each row of the sample, and the codes' names
 
 
 def read_groups(
     source: Source, by: str | Sequence[str] | None, sample: Sample
-) -> dict[str, Groups]:
+) -> dict[str, Subgroups]:
     """The groups that the columns `by` make of the sample's rows."""
-    groups: dict[str, Groups] = {}
+    groups: dict[str, Subgroups] = {}
     for given in [by] if isinstance(by, str) else by or ():
         if given in sample.observed:  # a predictor, read as the model reads it
             values, levels = sample.observed[given], sample.design.variables[given].levels
@@ -44,12 +38,12 @@ def read_groups(
     return groups
 
 
-def groups_of(values: Array, levels: Sequence[str]) -> Groups:
+def groups_of(values: Array, levels: Sequence[str]) -> Subgroups:
     codes, names = (values, levels) if levels else _bands(values)
     return np.where(gaps_in(values), len(names), codes), [*names, "(missing)"]
 
 
-def _bands(values: Array) -> Groups:
+def _bands(values: Array) -> Subgroups:
     """Each distinct number if there are few, and otherwise the quarters."""
     known = values[~np.isnan(values)]
     cuts = np.unique(known)
@@ -63,21 +57,24 @@ def _bands(values: Array) -> Groups:
 
 def subgroup_table(
     predictions: Predictions,
-    groups: Mapping[str, Groups],
+    groups: Mapping[str, Subgroups],
     notes: Sequence[str] = (),
     key: str = "subgroups",
     title: str = "Performance by subgroup",
+    most: int = MOST_GROUPS,
 ) -> Table:
     if predictions.is_binary:
         rates = [Column("observed", "Observed", ".1%"), Column("predicted", "Predicted", ".1%")]
         last = Column("calibration_slope", "Calibration slope", ".2f")
     else:
         rates, last = [], Column("log_loss", "Log loss", ".3f")
-    ranking = leading_metric(predictions.views)
-    auc = Column(ranking, describe(ranking, predictions.views).label, ".3f")
-    rows, blanks = [], []
+    ranking = predictions.views.leading_metric
+    auc = Column(ranking, predictions.views.metrics[ranking].label, ".3f")
+    rows, blanks, is_pooled = [], [], False
     for variable, (codes, names) in groups.items():
-        for name, group in _split(predictions, codes, names):
+        shown, has_others = _split(predictions, codes, names, most)
+        is_pooled |= has_others
+        for name, group in shown:
             cases, values = group.cases, point_values(group)
             estimates = with_intervals(values, standard_errors(group, values), group)
             # Such risks differ mostly by refit, and a refit moves away from the rows it held out.
@@ -94,10 +91,10 @@ def subgroup_table(
             )
     columns = [Column("group", "Group", "text"), Column("n", "n", "count"), *rates, auc, last]
     pooled = (
-        f"Groups of fewer than {SMALLEST_GROUP}, and those past the largest {MOST_GROUPS}, are "
-        "pooled as “(others)”, or left out if still too few."
+        f"Groups with fewer than {SMALLEST_GROUP} observations, and any beyond the {most} "
+        "largest, are pooled as “(others)”, or left out if together they are still too few."
     )
-    return Table(key, title, columns, rows, [*notes, pooled, *blanks])
+    return Table(key, title, columns, rows, [*notes, *[pooled] * is_pooled, *blanks])
 
 
 def _spans_folds(group: Predictions) -> bool:
@@ -105,13 +102,14 @@ def _spans_folds(group: Predictions) -> bool:
 
 
 def _split(
-    predictions: Predictions, codes: Array, names: Sequence[str]
-) -> Iterator[tuple[str, Predictions]]:
+    predictions: Predictions, codes: Array, names: Sequence[str], most: int
+) -> tuple[list[tuple[str, Predictions]], bool]:
+    """The groups to show, and whether any were pooled or left out."""
     codes = codes[predictions.cases.rows]
     sizes = np.bincount(codes, predictions.cases.counts).round(6)
-    largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
+    largest = np.sort(np.argsort(-sizes, kind="stable")[:most])
     shown = largest[sizes[largest] >= SMALLEST_GROUP]
-    for code in shown:
-        yield names[code], predictions.take(np.flatnonzero(codes == code))
-    if sizes.sum() - sizes[shown].sum() >= SMALLEST_GROUP:
-        yield "(others)", predictions.take(np.flatnonzero(~np.isin(codes, shown)))
+    members = [(names[code], np.flatnonzero(codes == code)) for code in shown]
+    if (n_others := np.delete(sizes, shown).sum()) >= SMALLEST_GROUP:
+        members.append(("(others)", np.flatnonzero(~np.isin(codes, shown))))
+    return [(name, predictions.take(rows)) for name, rows in members], bool(n_others)

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from berkson.assess import advice, assessment, schemes, validation_notices
+from berkson.assess import advice, assessment, schemes
 from berkson.assess.assessment import Assessment
-from berkson.assess.cases import Cases, Predictions
+from berkson.assess.cases import Predictions
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.group_refitting import GroupRefitter
 from berkson.assess.groups import factor_to_resample, independent_units, kind_name, leading_factor
-from berkson.assess.metrics import leading_metric, point_values, standard_errors, with_intervals
+from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.assess.plan import Plan, Problem, check_whole, make_plan
 from berkson.assess.refitting import Refitter, Refitting, is_tuned, selected_columns
 from berkson.assess.resampling import n_independent
 from berkson.assess.sample_size import sample_size_table
-from berkson.assess.splits import Split, read_split
+from berkson.assess.splits import Holdout, read_split
 from berkson.assess.stability import selection_table
 from berkson.assess.subgroups import read_groups, subgroup_table
+from berkson.assess.validation_notices import worries
 from berkson.engine.arrays import Array
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
@@ -35,7 +36,7 @@ class Validation(Assessment):
     explanation: str  # which scheme was used, and why
     scheme: str  # behind the leading metric, in words
     target: str  # where the corrected figures are to be expected, as in "on new data"
-    split: Split | None
+    split: Holdout | None
     plan: Plan
     seed: int
     resamples: int  # refits behind the corrected figures
@@ -110,20 +111,14 @@ def validate(
         plan = make_plan(problem, method, resamples, folds, repeats, stability)
     folding = split.description if split else plan.cross_validation
     basis = f"held-out predictions ({folding})"
-
-    grouped = refitter if isinstance(refitter, GroupRefitter) else None
-    target = split.target if split else grouped.target if grouped else "on new data"
+    target, grouped = (split or refitter).target, model.groups is not None
 
     with thread_budget(n_jobs if refitter.gains_from_threads else 1):
         for_folds, for_bootstrap = np.random.default_rng(seed).spawn(2)
         folded = schemes.cross_validate(refitter, plan, for_folds, split)
-        resampled = schemes.bootstrap(resampler, resampler.own, plan, for_bootstrap)
-        if (
-            grouped
-            and method == "auto"
-            and resampled.tally.is_worrying
-            and not (plan.reason or split)
-        ):
+        resampled = schemes.bootstrap(resampler, plan, for_bootstrap)
+        is_free = method == "auto" and not (plan.reason or split)
+        if grouped and is_free and resampled.tally.is_worrying:
             # Those that fail are the most overfitted, and a fold is far less often separated.
             reason = "too many of its resamples could not be fitted"
             plan = replace(plan, method="cross-validation", reason=reason)
@@ -159,15 +154,10 @@ def validate(
     tables.append(_resampling_table(model, plan, split, resampled.tally, folded.tally, seed))
 
     tally = resampled.tally if plan.method == "bootstrap" else folded.tally
-    notices = [
-        *validation_notices.on_performance(model, held_out, cases, estimates, split),
-        *validation_notices.on_size_and_failures(problem, plan, tally, tables),
-        *validation_notices.on_separation(model, tally),
-        *validation_notices.on_folds(folded, split),
-    ]
+    notices = worries(refitter, problem, plan, split, folded, tally, estimates, tables)
     blocks: list[Block] = [
-        f"Validation of the model for {assessment.describe_outcome(model, cases)}.",
-        explanation := _describe_plan(plan, split, cases, grouped),
+        f"This validates the model for {assessment.describe_outcome(model, cases)}.",
+        explanation := _describe_plan(plan, split, refitter),
         *map(Notice, notices),
         *tables,
     ]
@@ -180,7 +170,7 @@ def validate(
         thresholds=thresholds,
         stability=resampled.stability,
         explanation=explanation,
-        scheme=plan.description if plan.bootstraps(leading_metric(views)) else folding,
+        scheme=plan.description if plan.bootstraps(views.leading_metric) else folding,
         target=target,
         split=split,
         plan=plan,
@@ -192,7 +182,7 @@ def validate(
 
 
 def _refitters(
-    model: Model, sample: Sample, groups: str | None, split: Split | None
+    model: Model, sample: Sample, groups: str | None, split: Holdout | None
 ) -> tuple[Refitting, Refitting]:
     """One for the folds, and one for the bootstrap."""
     factor = factor_to_resample(sample, groups)
@@ -209,7 +199,6 @@ def _refitters(
 
 def _problem(model: Model, refitter: Refitting) -> Problem:
     cases, views = refitter.cases, refitter.views
-    grouped = refitter if isinstance(refitter, GroupRefitter) else None
     sizes = np.bincount(cases.labels, cases.counts, len(views.classes))
     events = sizes.min()
     if model.outcome.ordered:  # the classes share their slopes, which the most even cut informs
@@ -224,10 +213,11 @@ def _problem(model: Model, refitter: Refitting) -> Problem:
         is_tuned=is_tuned(model),
         is_firth=model.method == "firth",
         selects=model.method in ("lasso", "elastic net"),
-        is_separated=model.separation is not None and (model.separation.complete or bool(grouped)),
+        is_separated=model.separation is not None
+        and (model.separation.complete or bool(model.groups)),
         has_clusters=cases.clusters is not None and views.has_risks,
-        relative_cost=grouped.relative_cost if grouped else 1.0,
-        has_known_groups=grouped is not None and grouped.factor is None,
+        relative_cost=refitter.relative_cost,
+        has_known_groups=refitter.has_known_groups,
     )
 
 
@@ -237,37 +227,34 @@ def _in_units(held_out: Predictions, units: Array | None) -> Predictions:
     return replace(held_out, cases=replace(held_out.cases, clusters=clusters))
 
 
-def _as_sample_of_sites(held_out: Predictions, split: Split | None) -> Predictions:
+def _as_sample_of_sites(held_out: Predictions, split: Holdout | None) -> Predictions:
     """What to expect at a new site is only as certain as the sites are many and alike."""
     if split is None or split.method != "site":
         return held_out
     return replace(held_out, cases=replace(held_out.cases, clusters=held_out.folds))
 
 
-def _describe_plan(
-    plan: Plan, split: Split | None, cases: Cases, grouped: GroupRefitter | None
-) -> str:
-    whole = "Each resample repeats the whole fit."
+def _describe_plan(plan: Plan, split: Holdout | None, refitter: Refitting) -> str:
+    whole = "The whole fit was repeated each time."
     if split is not None:
-        return f"Validated by {split.description}. {whole}"
+        return f"The model was tested by {split.description}. {whole}"
     why = f", and not by the bootstrap, because {plan.reason}" if plan.reason else ""
     if plan.method == "bootstrap" and plan.cross_validated:
         why = (
-            ". With so weak a signal that would flatter the ranking and the calibration line, so "
-            f"they come from {plan.cross_validation}"
+            ". The predictors are weak, so the bootstrap would overstate the ranking and the "
+            f"calibration slope. Those, and the intercept, come from {plan.cross_validation}"
         )
-    clusters = "" if cases.clusters is None else " Clusters were resampled whole."
-    if grouped is not None:
-        clusters = f" {grouped.explanation}"
-    return f"Corrected by {plan.description}{why}. {whole}{clusters}"
+    text = f"The figures are corrected for overfitting by {plan.description}{why}."
+    return f"{text} {whole} {refitter.explanation}".rstrip()
 
 
-def _split_table(held_out: Predictions, split: Split) -> Table:
+def _split_table(held_out: Predictions, split: Holdout) -> Table:
     if held_out.folds_are_clusters:  # one cluster has no variance of its own
         held_out = replace(held_out, cases=replace(held_out.cases, clusters=None))
     key, part = ("sites", "site") if split.method == "site" else ("periods", "period")
     groups = {split.column: (split.codes, split.names)}
-    return subgroup_table(held_out, groups, (), key, f"Performance in each held-out {part}")
+    title = f"Performance in each held-out {part}"
+    return subgroup_table(held_out, groups, (), key, title, len(split.names))
 
 
 def _performance_table(
@@ -275,35 +262,31 @@ def _performance_table(
     apparent: Mapping[str, float],
     estimates: Mapping[str, Estimate],
     target: str,
-    split: Split | None,
+    split: Holdout | None,
 ) -> Table:
-    rows = [
-        (
-            assessment.metric_name(key, own),
-            apparent[key],
-            apparent[key] - estimates[key].value,
-            *estimates[key],
-        )
-        for key in assessment.metric_keys(own)
-    ]
+    def cells(key: str) -> tuple[float, ...]:
+        return apparent[key], apparent[key] - estimates[key].value, *estimates[key]
+
     columns = assessment.metric_columns(
         own, apparent="Apparent", optimism="Optimism", corrected="Corrected"
     )
     note = (
-        f"Apparent: on the training data. Corrected: to be expected {target}. The intervals are "
-        "approximate and belong to the corrected figures."
+        "The apparent figures are those on the training data, and the corrected ones are what to "
+        f"expect {target}. Optimism is their difference. The intervals are approximate, and are "
+        "for the corrected figures."
     )
     if split is not None:
         note += " The corrected ranking compares only cases that were held out together."
     if split is not None and split.method == "site":
         note += " A single site may lie far outside the intervals, which are for the mean."
-    return Table("performance", "Performance", columns, rows, [note, *own.views.notes])
+    notes = [note, *own.views.notes]
+    return assessment.performance_table("Performance", own.views.metrics, columns, cells, notes)
 
 
 def _resampling_table(
     model: Model,
     plan: Plan,
-    split: Split | None,
+    split: Holdout | None,
     resampled: schemes.Tally,
     folded: schemes.Tally,
     seed: int,
@@ -319,16 +302,17 @@ def _resampling_table(
         Column("use", "Used for", "text"),
         Column("refits", "Refits", "count"),
         Column("failed", "Failed", "count"),
-        Column("firth", "Used Firth", "count")
+        Column("firth", "By Firth's method", "count")
         if model.family.has_firth
-        else Column("ridge", "Used ridge", "count"),
+        else Column("ridge", "With a ridge", "count"),
     ]
     rows: list[tuple[Any, ...]] = [
         (names.get(name, name), uses[name], t.attempted, t.failed, t.rescued)
         for name, t in tallies.items()
     ]
     causes = resampled.failures + folded.failures
-    failures = "".join(f" Failed {n:,} times: {cause}." for cause, n in causes.most_common(3))
+    failures = "".join(f" {why} (in {n:,} of the refits)." for why, n in causes.most_common(3))
     if model.groups is not None:  # nothing rescues its separated resamples
         columns, rows = columns[:-1], [row[:-1] for row in rows]
-    return Table("resampling", "Resampling", columns, rows, [f"Seed {seed}.{failures}"])
+    note = f"The random seed was {seed}.{failures}"
+    return Table("resampling", "Resampling", columns, rows, [note])

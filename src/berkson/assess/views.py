@@ -11,19 +11,17 @@ is rows by thresholds.
 """
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from berkson.assess.glossary import BINARY, CONDITIONAL, MULTINOMIAL, ORDINAL
 from berkson.engine.arrays import Array
 from berkson.engine.families import LINKS, LOGIT, Cumulative, Softmax
 from berkson.engine.families.binary import logit_terms
 from berkson.engine.families.cumulative import OPEN
 from berkson.engine.families.links import Link, sigmoid
-
-if TYPE_CHECKING:
-    from berkson.model.fitted import Fitted
-    from berkson.tables.sample import Sample
+from berkson.model.fitted import Fitted
+from berkson.tables.sample import Sample
 
 MOST_UNMERGED = 11  # classes, as in a scale from 0 to 10
 MOST_BANDS = 10
@@ -33,10 +31,12 @@ FEWEST_IN_A_BAND = 10
 class Views:
     """The one view of a binary model, and what the other models must supply."""
 
-    kind = "binary"
+    kind, metrics = "binary", BINARY
     is_merged = False
     has_risks = True  # if not, rows are only compared within sets, which are then the clusters
     predicted, judged = "a predicted risk", "risks"  # in messages
+    pair = "one case with the event and one without"  # what the leading metric ranks
+    highlights = "auc", "calibration_slope", "brier"
     notes: tuple[str, ...] = ()  # on the table of metrics
 
     def __init__(self, classes: tuple[str, ...] = ("0", "1"), link: Link = LINKS["logit"]):
@@ -44,6 +44,10 @@ class Views:
         self.classes = classes  # by a case's label
         self.names = classes[1:]  # of the views
         self.weights = np.ones(1)  # theirs in a mean
+
+    @property
+    def leading_metric(self) -> str:
+        return self.highlights[0]
 
     def scores(self, linear: Array, coef: Array, totals: Array | None = None) -> Array:
         """From a linear predictor. `totals` are those of the classes, if it is a refit's."""
@@ -80,7 +84,8 @@ ONE_VIEW = Views()
 
 
 class ClassViews(Views):
-    kind = "multinomial"
+    kind, metrics = "multinomial", MULTINOMIAL
+    pair, highlights = "one case in a class and one outside it", ("auc", "accuracy", "brier")
 
     def __init__(self, classes: tuple[str, ...]):
         super().__init__(classes)
@@ -117,17 +122,23 @@ class CutViews(Views):
         inner = (f"({low}, {high}]" for low, high in pairwise(edges))
         bands = (f"\N{LESS-THAN OR EQUAL TO} {edges[0]}", *inner, f"> {edges[-1]}")
         super().__init__(bands if self.is_merged else classes, link)
-        self.kind = "ordinal" if len(classes) > 2 else "binary"
         self.names = tuple(f"> {edge}" for edge in edges)
         # A cut that few rows pass says little, and its calibration line can be wild.
         below = np.cumsum(totals)[self.cuts] / totals.sum()
         self.weights = below * (1 - below)
-        note = "Means are over the cuts, and the more even cuts count for more."
+        if len(classes) == 2:
+            return
+        self.kind, self.metrics, self.pair = "ordinal", ORDINAL, "two cases with different outcomes"
+        self.highlights = "concordance", "calibration_slope", "ranked_probability_score"
+        note = (
+            "Each cut splits the classes into lower and higher ones. The means are over the cuts, "
+            "and one that splits the rows more evenly counts for more."
+        )
         merged = (
-            " The concordance uses every value of the outcome, and the other metrics "
+            " The concordance uses every value of the outcome, and the other metrics use "
             f"{len(self.classes)} bands of it."
         )
-        self.notes = (note + merged * self.is_merged,) * (self.kind == "ordinal")
+        self.notes = (note + merged * self.is_merged,)
 
     def scores(self, linear: Array, coef: Array, totals: Array | None = None) -> Array:
         n_thresholds = np.count_nonzero(totals) - 1 if totals is not None else self._n_thresholds
@@ -180,7 +191,9 @@ class CutViews(Views):
 class SetViews(Views):
     """`sets` holds the set of each row of the sample. The measures are in sets.py."""
 
-    kind, has_risks = "conditional", False
+    kind, metrics, has_risks = "conditional", CONDITIONAL, False
+    pair = "a case and a control from one set"
+    highlights = "concordance", "calibration_slope", "log_loss"
     predicted, judged = "a row's share of its set", "odds ratios"
     notes = ("Rows are compared only within their set, since the model estimates no risks.",)
 
@@ -193,7 +206,7 @@ class SetViews(Views):
         return log_odds
 
 
-def views_of(model: "Fitted", sample: "Sample | None" = None) -> Views:
+def views_of(model: Fitted, sample: Sample | None = None) -> Views:
     outcome, link = model.outcome, model.family.link
     if sample is not None and model.recipe.is_conditional:
         return SetViews(outcome.classes, sample.groups[0].codes)

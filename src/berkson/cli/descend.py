@@ -83,7 +83,7 @@ def descend(
     """
     import numpy as np
 
-    from berkson.cli.descent_run import Run
+    from berkson.cli.descent_run import Descent
     from berkson.estimators.descent import GradientDescentClassifier
     from berkson.output import check_folder, written_together
 
@@ -117,7 +117,7 @@ def descend(
     model.fit(train.X, train.y, slopes, intercepts, train.weights)
     distance = model.distance_from_optimum(train.X, train.y, train.weights)
 
-    run = Run(model, distance, sample, train, test)
+    run = Descent(model, distance, sample, train, test)
     with written_together():
         saved = run.save_pictures(output) if pictures else []
     if as_json:
@@ -143,6 +143,7 @@ def _sample(
     weights: str | None,
     positive: str | None,
 ) -> "Sample":
+    from berkson.model.wording import left_out_sentence
     from berkson.tables.recipe.recipe import Roles
     from berkson.tables.sample import make_sample
 
@@ -154,9 +155,8 @@ def _sample(
     formula = formula_for(data, target, features, exclude, [weights] if weights else [])
     sample = make_sample(formula, data, Roles(weights=weights), positive)
     notify(*sample.notices)
-    if left_out := sample.account.n_read - sample.account.n_used:
-        reasons = ", ".join(f"{why}: {n:,}" for why, n in sample.account.left_out.items())
-        notify(f"Left out {left_out:,} of {sample.account.n_read:,} rows ({reasons}).")
+    if sample.account.left_out:
+        notify(left_out_sentence(sample.account))
     if not sample.X.shape[1]:
         raise InputError("There is no predictor that varies. Name some with --features.")
     return sample

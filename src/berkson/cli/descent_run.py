@@ -29,7 +29,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Run:
+class Descent:
     model: GradientDescentClassifier
     distance: Distance
     sample: Sample
@@ -60,20 +60,10 @@ class Run:
         }
 
     def document(self) -> Document:
-        accuracy = Table(
-            "accuracy",
-            "",
-            [
-                Column("set", ""),
-                Column("rows", "Rows", "count"),
-                Column("right", "Accuracy", ".4f"),
-            ],
-            [
-                (label, len(rows.y), self._accuracy(rows))
-                for label, rows in (("Training", self.train), ("Test", self.test))
-                if rows
-            ],
-        )
+        parts = {"Training": self.train, "Test": self.test}
+        rows = [(name, len(own.y), self._accuracy(own)) for name, own in parts.items() if own]
+        columns = [Column("set", ""), Column("rows", "Rows", "count")]
+        accuracy = Table("accuracy", "", [*columns, Column("right", "Accuracy", ".4f")], rows)
         return Document([self._account(), accuracy, self._how_far(), self._coefficients()])
 
     def save_pictures(self, folder: Path) -> list[Path]:
@@ -108,14 +98,14 @@ class Run:
 
     def _account(self) -> str:
         model, outcome = self.model, self.sample.outcome
-        event = f"Modelling the probability that {outcome.label} is {outcome.positive}."
+        event = f"The model is for the probability that {outcome.label} is {outcome.positive}."
         if outcome.positive is None:
-            event = f"Modelling {outcome.label}, with {outcome.n_classes} classes."
+            event = f"The model is for the {outcome.n_classes} classes of {outcome.label}."
         size = model.batch_size
         kind = {None: "Batch", 1: "Per-sample"}.get(size, f"Mini-batch ({size} rows)")
         return (
             f"{event} {kind} descent at learning rate {model.learning_rate} ran for "
-            f"{model.n_iter_:,} epochs; outcome: {model.outcome_}."
+            f"{model.n_iter_:,} epochs, and its outcome was “{model.outcome_}”."
         )
 
     def _how_far(self) -> str:

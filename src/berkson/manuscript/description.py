@@ -3,20 +3,31 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from berkson.engine.arrays import Array
+from berkson.engine.storage.quantiles import quantiles
 from berkson.errors import InputError
 from berkson.manuscript.sheet import INDENT, Labels, Sheet, check_digits, fixed, make_sheet
+from berkson.present.cells import count_text
 from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Factor, Numbers
 from berkson.tables.reading.source import Source
+from berkson.tables.recipe.variables import gaps_in, values_of
 from berkson.tables.wording import listing
 
 MOST_GROUPS = 20
 MOST_LEVELS = 30  # of a column that was not asked for by name
+
+Part = tuple[Array, Array, Array]  # a group's known values, their counts and their weights
+
+
+class Characteristic(NamedTuple):
+    values: Array  # numbers with NaN for a gap, or the codes of `levels` with -1
+    levels: Sequence[str] = ()
+    unit: str = ""
 
 
 def describe(
@@ -56,59 +67,91 @@ def describe(
     table = source.read([name for name in names if name not in skipped], coded)
     words.tell_apart(table.columns)
     w = np.ones(table.n_rows) if weights is None else _weights(source, weights)
-    groups, compared = _groups(source, by, words, w > 0)
-    masks = [w > 0, *groups.values()]
+    described = {
+        name: Characteristic(values_of(own), own.kind.levels or (), own.kind.unit)
+        for name, own in table.columns.items()
+    }
+    weighted_by = None if weights is None else words.of(weights)
+    groups, n_compared = _groups(source, by, words, w > 0)
+    grid, notes = tabulate(
+        described, groups, n_compared, words, 1.0 * (w > 0), w, weighted_by, digits
+    )
+    if skipped:
+        notes.append(f"Identifiers, dates and free text are left out: {listing(skipped)}.")
+    return make_sheet(
+        "Characteristics" + (f" by {words.of(by)}" if by else ""), grid, notes, source
+    )
 
-    heads = ["Characteristic", "Overall", *groups, *["SMD"] * (len(compared) > 1)]
-    grid = [heads, ["Rows", *(f"{mask.sum():,}" for mask in masks)]]
-    if weights is not None:
+
+def tabulate(
+    columns: Mapping[str, Characteristic],
+    groups: Mapping[str, Array],
+    n_compared: int,
+    words: Labels,
+    counts: Array,
+    w: Array,
+    weighted_by: str | None,
+    digits: int = 1,
+    fewest: int = 1,
+) -> tuple[list[list[str]], list[str]]:
+    """The cells and the notes. `groups` are masks by heading, and the first few are compared.
+
+    A row stands for `counts` observations that weigh `w` in all. The numbers of a group with under
+    `fewest` observations are not described.
+    """
+    masks, has_smd = [counts > 0, *groups.values()], n_compared > 1
+
+    def sizes(among: Array | bool) -> Iterator[str]:
+        return (count_text(counts[mask & among].sum()) for mask in masks)
+
+    grid = [["Characteristic", "Overall", *groups, *["SMD"] * has_smd]]
+    grid.append(["Rows" if np.isin(counts, (0, 1)).all() else "Observations", *sizes(True)])
+    if weighted_by:
         grid.append(["Sum of weights", *(fixed(w[mask].sum(), digits) for mask in masks)])
-    for name, column in table.columns.items():
-        present = ~column.missing
-        if isinstance(column, Numbers) and np.isin(column.values[present], (0, 1)).all():
-            column = column.as_factor()
-        label, parts = words.of(name), [mask & present for mask in masks]
-        if isinstance(column, Factor):
-            levels = [words.level(name, level) for level in column.levels]
-            label, lines = f"{label}, n (%)", _level_lines(column, levels, w, parts, digits)
+    for name, (x, levels, unit) in columns.items():
+        gaps = gaps_in(x)
+        parts = [(x[rows], counts[rows], w[rows]) for rows in (mask & ~gaps for mask in masks)]
+        if not levels and np.isin(x[~gaps], (0, 1)).all():  # these are codes too
+            present = np.unique(x[~gaps])
+            levels = [f"{value:.0f}" for value in present]
+            parts = [(np.searchsorted(present, own), *rest) for own, *rest in parts]
+        if levels or gaps.all():
+            label = f"{words.of(name)}, n (%)"
+            lines = _level_lines([words.level(name, each) for each in levels], parts, digits)
         else:
-            label += f" ({column.kind.unit})" * bool(column.kind.unit)
-            lines = _number_lines(column.values, w, parts, digits)
+            label = words.of(name) + f" ({unit})" * bool(unit)
+            lines = _number_lines(parts, digits, fewest)
         grid.append([label])
-        if len(compared) > 1:
-            smd = standardised_difference(column, w, [mask & present for mask in compared])
+        if has_smd:
+            smd = standardised_difference(parts[1 : 1 + n_compared], len(levels))
             grid[-1] += [""] * len(masks) + ["" if math.isnan(smd) else fixed(smd, digits + 2)]
         grid += [[INDENT + first, *cells] for first, *cells in lines]
-        if not present.all():
-            grid.append([f"{INDENT}Missing", *(f"{(mask & ~present).sum():,}" for mask in masks)])
+        grid += [[f"{INDENT}Missing", *sizes(gaps)]] * bool(gaps.any())
 
     notes = ["SD, standard deviation; Q1 and Q3, quartiles. Percentages exclude missing values."]
-    if weights is not None:
+    if weighted_by:
         notes.append(
-            f"Means, quartiles, percentages and differences are weighted by {words.of(weights)}; "
-            "counts are not."
+            f"Means, quartiles, percentages and differences are weighted by {weighted_by}; counts "
+            "are not."
         )
-    if len(compared) > 1:
-        pairs = ", averaged over pairs of groups" * (len(compared) > 2)
+    if has_smd:
+        pairs = ", averaged over pairs of groups" * (n_compared > 2)
         notes.append(
             f"SMD, absolute standardised mean difference{pairs} (for categories, Yang and "
             "Dalton's)."
         )
-    if skipped:
-        notes.append(f"Left out as identifiers, dates or free text: {listing(skipped)}.")
-    title = "Characteristics" + (f" by {words.of(by)}" if by else "")
-    return make_sheet(title, grid, notes, source)
+    return grid, notes
 
 
-def standardised_difference(column: Factor | Numbers, w: Array, masks: list[Array]) -> float:
+def standardised_difference(parts: Sequence[Part], n_levels: int) -> float:
     """The Mahalanobis distance between two groups' means, under their mean covariance."""
     moments = []
-    for mask in filter(np.any, masks):
-        if isinstance(column, Factor):
-            shares = np.bincount(column.codes[mask], w[mask], len(column.levels)) / w[mask].sum()
+    for x, counts, w in (part for part in parts if len(part[0])):
+        if n_levels:
+            shares = np.bincount(x, w, n_levels) / w.sum()
             moments.append((shares, np.diag(shares) - np.outer(shares, shares)))
         else:
-            mean, variance = _moments(column.values[mask], w[mask])
+            mean, variance = _moments(x, counts, w)
             moments.append((np.array([mean]), np.array([[variance]])))
     distances = []
     for (first, one), (second, other) in combinations(moments, 2):
@@ -140,10 +183,10 @@ def _weights(source: Source, name: str) -> Array:
 
 def _groups(
     source: Source, by: str | None, words: Labels, used: Array
-) -> tuple[dict[str, Array], list[Array]]:
-    """A mask for each heading, and those of them that are compared."""
+) -> tuple[dict[str, Array], int]:
+    """A mask for each heading, and how many are of a value and not of the gaps."""
     if by is None:
-        return {}, []
+        return {}, 0
     column = source.read([by], [by])[by]
     assert isinstance(column, Factor)
     if len(column.levels) > MOST_GROUPS:
@@ -157,38 +200,40 @@ def _groups(
         text = words.level(by, level)
         groups[text if text[:1].isalpha() and text not in groups else f"{by} = {level}"] = mask
     groups[f"{by} missing"] = used & column.missing
-    return {head: mask for head, mask in groups.items() if mask.any()}, list(filter(np.any, masks))
+    n_values = sum(bool(mask.any()) for mask in masks)
+    return {head: mask for head, mask in groups.items() if mask.any()}, n_values
 
 
-def _moments(x: Array, w: Array) -> tuple[float, float]:
+def _moments(x: Array, counts: Array, w: Array) -> tuple[float, float]:
     """The mean and the variance, which is that of R's svyvar."""
-    mean = float(np.average(x, weights=w))
+    mean, n = float(np.average(x, weights=w)), float(counts.sum())
     spread = float(np.average((x - mean) ** 2, weights=w))
-    return mean, spread * len(x) / (len(x) - 1) if len(x) > 1 else math.nan
+    return mean, spread * n / (n - 1) if n > 1 else math.nan
 
 
-def _level_lines(
-    column: Factor, levels: list[str], w: Array, masks: list[Array], digits: int
-) -> Iterator[Sequence[str]]:
+def _level_lines(levels: list[str], parts: list[Part], digits: int) -> Iterator[Sequence[str]]:
     cells = []
-    for mask in masks:
-        counts, totals = (np.bincount(column.codes[mask], x, len(levels)) for x in (None, w[mask]))
-        percents = 100 * totals / (totals.sum() or 1)
-        cells.append([f"{n:,} ({fixed(p, digits)})" for n, p in zip(counts, percents, strict=True)])
+    for codes, *amounts in parts:
+        counts, totals = (np.bincount(codes, each, len(levels)) for each in amounts)
+        percents = (fixed(100 * total / (totals.sum() or 1), digits) for total in totals)
+        cells.append([f"{count_text(n)} ({p})" for n, p in zip(counts, percents, strict=True)])
     return zip(levels, *cells, strict=True)
 
 
-def _number_lines(x: Array, w: Array, masks: list[Array], digits: int) -> Iterator[Sequence[str]]:
-    spread = x[masks[0]].std() if masks[0].any() else 0.0
+def _number_lines(parts: list[Part], digits: int, fewest: int) -> Iterator[Sequence[str]]:
+    spread = parts[0][0].std() if len(parts[0][0]) else 0.0
     digits += max(0, -math.floor(math.log10(spread))) if spread > 1e-9 else 0
-    cells = []
-    for mask in masks:
-        if not mask.any():
+    cells, shares = [], [0.5, 0.25, 0.75]
+    is_weighted = len(np.unique((parts[0][2] / parts[0][1]).round(12))) > 1
+    for x, counts, w in parts:
+        if counts.sum() < fewest:
             cells.append(["", ""])
             continue
-        mean, variance = _moments(x[mask], w[mask])
-        options: Any = {"weights": w[mask], "method": "inverted_cdf"} if np.ptp(w) else {}
-        median, first, third = np.quantile(x[mask], [0.5, 0.25, 0.75], **options)
+        mean, variance = _moments(x, counts, w)
+        if is_weighted:
+            median, first, third = np.quantile(x, shares, weights=w, method="inverted_cdf")
+        else:
+            median, first, third = quantiles(x, shares, None if (counts == 1).all() else counts)
         sd = "" if math.isnan(variance) else f" ({fixed(math.sqrt(variance), digits)})"
         quartiles = f"{fixed(first, digits)} to {fixed(third, digits)}"
         cells.append([fixed(mean, digits) + sd, f"{fixed(median, digits)} ({quartiles})"])

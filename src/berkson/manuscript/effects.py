@@ -19,18 +19,17 @@ from berkson.manuscript.sheet import (
     Labels,
     Sheet,
     check_digits,
-    count_text,
     fixed,
     make_sheet,
 )
-from berkson.model.estimates import changes, coefficients, odds_ratio_label
+from berkson.model.estimates import changes, coefficients, compared_classes, odds_ratio_label
 from berkson.model.fitted import Fitted
 from berkson.model.fitting import fit_sample
 from berkson.model.imputation.multiple import completed_fits
 from berkson.model.imputation.pooling import combined
 from berkson.model.labels import feature_name
 from berkson.model.wording import is_flat
-from berkson.present.cells import format_cell
+from berkson.present.cells import count_text, decimals, format_cell
 from berkson.tables.formula.expression import columns_in
 from berkson.tables.opening import open_source
 from berkson.tables.reading.source import Source
@@ -131,9 +130,10 @@ def table(
     fits = [model for model in named.values() if model.nobs]  # a published model has no rows
     same_rows = all(_same_rows(fits[0], each) for each in fits)
     notes = wording.outcome_notes(named, words, same_rows)
-    notes += [
-        wording.CRUDE + wording.CRUDE_STRATA * any(", where " in n.heading for n in lines)
-    ] * bool(crude)
+    if crude:
+        notes.append(
+            wording.CRUDE + wording.CRUDE_STRATA * any(", where " in n.heading for n in lines)
+        )
     notes += wording.method_notes(named, level) + [note for each in panels for note in each.notes]
     weighted = any(model.settings.weights for model in named.values())
     notes += ["Counts are not weighted."] * (weighted and source is not None)
@@ -237,9 +237,7 @@ def _cells(
         method = None if needs_profile else default
     method = method if model.has_errors else None
     found = coefficients(model, None if is_stored else source, level, method, tests=True)
-    classes = [k for k in range(len(model.estimates)) if k != model.outcome.baseline]
-    classes = classes if len(model.estimates) > 1 else [0]
-    width, heads = 1 + model.has_errors, []
+    classes, width, heads = compared_classes(model), 1 + model.has_errors, []
     for k in classes:
         against = f"{model.classes[k]} vs {model.classes[model.outcome.baseline]}: "
         heads += [against * (len(model.estimates) > 1) + odds_ratio_label(found), "p"][:width]
@@ -272,6 +270,10 @@ def _cells(
 
 
 def _effect_text(model: Fitted, logs: Array, digits: int) -> str:
+    value, lower, upper = model.scale.ratios(logs) if model.scale.ratio else logs
+    if not model.scale.ratio or value >= 0.5 * 10**-digits:  # a smaller one is shown as "<0.01"
+        digits = decimals((value, lower, upper), digits)
+
     def text(value: float) -> str:
         if model.scale.ratio and 0 < value < 0.5 * 10**-digits:
             return f"<{fixed(10**-digits, digits)}"
@@ -279,7 +281,6 @@ def _effect_text(model: Fitted, logs: Array, digits: int) -> str:
             return f">{LARGEST_RATIO}"
         return "0" if model.scale.ratio and not value else fixed(value, digits)
 
-    value, lower, upper = model.scale.ratios(logs) if model.scale.ratio else logs
     has_limits = not np.isnan([lower, upper]).any()
     return f"{text(value)} ({text(lower)} to {text(upper)})" if has_limits else text(value)
 

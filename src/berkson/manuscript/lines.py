@@ -12,7 +12,6 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.manuscript.sheet import MOST_ROWS, Labels
 from berkson.model import labels
-from berkson.model.contrasts import usual_values
 from berkson.present.cells import brief
 from berkson.tables.formula.expression import Column, columns_in, evaluate
 from berkson.tables.recipe.design import Design, Feature, Values
@@ -114,7 +113,7 @@ def _predictors(design: Design, words: Labels, per: Mapping[str, float]) -> Iter
             users = (
                 f.label for f in design.features if name in used[f.label] and not f.is_indicator
             )
-            is_discrete, usual = variable.kind != "number", usual_values(variable)
+            is_discrete, usual = variable.kind != "number", labels.usual_values(variable)
             if is_discrete:
                 reference, texts = variable.reference or usual[0], map(str, usual)
             else:  # the ends show a curve that the quartiles miss

@@ -11,7 +11,7 @@ FIRTH_MARK, WALD_MARK = "\N{DOUBLE DAGGER}", "\N{DAGGER}"
 CI = "CI, confidence interval."
 CRUDE = "Crude effects are from a model of that predictor alone, fitted to the same rows."
 CRUDE_STRATA = " For a predictor that interacts, that model includes the interaction."
-WALD = f"{WALD_MARK} Combines several coefficients; its interval and p-value are Wald's."
+WALD = f"{WALD_MARK} This effect combines several coefficients, so its interval and p are Wald's."
 INFINITE = "An estimate at the end of its range is a limit: the data are separated by that term."
 SEPARATED = "The data are separated, so it has no finite estimate."
 
@@ -31,7 +31,7 @@ def outcome_notes(models: Mapping[str, Fitted], words: Labels, same_rows: bool) 
         text = wording.subject_sentence(model)
         if outcome.positive is not None and outcome.reason != "successes":
             event = words.level(outcome.label, outcome.positive)
-            text = f"Outcome: {words.of(outcome.label)} (event: {event})."
+            text = f"The event is {words.of(outcome.label)} = {event}."
         parts = [text, model.scale.sentence]
         if rows.n_used < rows.n_read:
             parts.append(f"{rows.n_read - rows.n_used:,} of {rows.n_read:,} rows were left out.")
@@ -66,7 +66,7 @@ def interval_notes(found: Coefficients) -> list[str]:
     why = ", as the data are separated" * (model.separation is not None)
     how = "from its profile" if found.profiled else "Wald's"
     name = f"{model.scale.firth} penalised likelihood"
-    return [CI, f"{FIRTH_MARK} By {name}{why}; the interval and p-value are {how}."]
+    return [CI, f"{FIRTH_MARK} Estimated by {name}{why}; the interval and p-value are {how}."]
 
 
 def _by_model(said: Mapping[str, str]) -> list[str]:

@@ -121,10 +121,6 @@ def fixed(value: float, digits: int) -> str:
     return f"{value:z,.{digits}f}".replace("-", MINUS).replace("inf", "\N{INFINITY}")
 
 
-def count_text(value: float) -> str:
-    return f"{value:,.1f}".removesuffix(".0")
-
-
 def _html(sheet: Sheet) -> bytes:
     table = markup.table(sheet.title, sheet.columns, sheet.rows, sheet.notes)
     return _PAGE.format(title=escape(sheet.title), table=table).encode()

@@ -25,6 +25,7 @@ from berkson.present.records import Column, Table
 from berkson.tables.sample import training_sample
 
 RESULT = (Column("df", "df", "count"), Column("statistic", "Chi-squared"), Column("p", "p", "p"))
+_ROLES = ("counts", "weights", "trials", "offset", "cluster")
 _HIGHER_PEAK = (
     "The penalised likelihood has a higher peak than the estimate's. With so many terms for "
     "these data, a penalty is the safer fit."
@@ -67,7 +68,7 @@ def term_tests(model: Fitted, data: Any, test: str | None) -> Tests:
     if any(math.isfinite(found.error_df) for found in results) and (
         model.settings.cov != "model" or model.between_within
     ):
-        notes.append("The p-values are from F, which allows for the errors' own uncertainty.")
+        notes.append("The p-values are from F tests, since the errors are themselves uncertain.")
     columns, reasons = [Column("term", "Term", "text"), *RESULT], [each.reason for each in results]
     return Tests("term_tests", title, columns, rows, notes, reasons)
 
@@ -176,17 +177,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
 def _check_comparable(small: Fitted, large: Fitted) -> None:
     for model in (small, large):
         require_unpenalised(model, "Tests")
-    for name in (
-        "survey",
-        "link",
-        "counts",
-        "weights",
-        "trials",
-        "offset",
-        "cluster",
-        "cov",
-        "negative_rate",
-    ):
+    for name in ("survey", "link", *_ROLES, "cov", "negative_rate"):
         if getattr(small.settings, name) != getattr(large.settings, name):
             raise InputError(f"The models differ in {name}=. Fit both with the same one.")
     if small.outcome.ordered != large.outcome.ordered:

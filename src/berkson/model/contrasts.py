@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from berkson.errors import InputError
-from berkson.model.estimates import changes, coefficients
+from berkson.model.estimates import changes, coefficients, compared_classes
 from berkson.model.fitted import Fitted
+from berkson.model.labels import partners, usual_values
 from berkson.tables.formula.definitions import text_of
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.variables import Variable
@@ -49,8 +50,7 @@ def contrast_frame(
         differences = np.nan_to_num(high - low, nan=np.nan, posinf=np.nan, neginf=np.nan)
     each = list(changes(found, np.column_stack([np.zeros(len(rows)), differences])))
 
-    kept = [k for k in range(len(model.estimates)) if k != model.outcome.baseline]
-    kept = kept if len(model.estimates) > 1 else [0]
+    kept = compared_classes(model)
     pairs = [(k, change) for k in kept for change in each]
     moves = np.array([len(change.columns) > 0 for _, change in pairs])
     logs = np.where(moves, np.array([change.logs[k] for k, change in pairs]).T, 0.0)
@@ -99,16 +99,6 @@ def compared_values(
     return against, others
 
 
-def usual_values(variable: Variable) -> list[Any]:
-    """The levels, or a number's quartiles; a wider range if those are all one."""
-    if variable.kind != "number":
-        return list(variable.levels or (0, 1))
-    if variable.quantiles is None or variable.quantiles[0] == variable.quantiles[-1]:
-        return [variable.typical, float(variable.typical) + 1]
-    low, *quartiles, high = variable.quantiles
-    return sorted(set(quartiles if quartiles[0] < quartiles[-1] else (low, high)))
-
-
 def checked_values(variable: Variable, given: Any) -> list[Any]:
     """One value or several, as a list."""
     values: list[Any] = np.ravel(np.asarray(given, dtype=object)).tolist()
@@ -155,8 +145,7 @@ def _strata(
     strata |= {other: own for other, own in given.items() if other in strata or len(own) > 1}
     if name in strata or name in given:
         raise InputError(f"{name!r} is the variable that changes, so it cannot be in by or at.")
-    partners = [n for names in design.term_variables.values() if name in names for n in names]
-    held = {other: design.variables[other].typical for other in partners if other != name}
+    held = {other: design.variables[other].typical for other in partners(design, name)}
     held |= {other: own[0] for other, own in given.items()}
     return strata, {other: value for other, value in held.items() if other not in strata}
 

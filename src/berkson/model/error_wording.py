@@ -25,24 +25,26 @@ def errors_sentence(model: Fitted) -> str:
     settings, count = model.settings, model.statistics.n_clusters
     if settings.survey is not None:
         return _survey_sentence(model)
-    text = f"Errors are robust ({settings.cov})"
+    text = f"The standard errors are robust ({settings.cov})"
     if count is not None:
-        text = f"Errors allow for {count:,} clusters of {' and '.join(settings.cluster_columns)}"
+        names = " and ".join(settings.cluster_columns)
+        text = f"The standard errors allow for {count:,} clusters of {names}"
         text += " (CR2)" * (settings.cov == "CR2")
-    return text + ", with t and F tests on Satterthwaite's df" * (settings.cov == "CR2") + "."
+    tests = ", and the t and F tests use Satterthwaite's degrees of freedom"
+    return text + tests * (settings.cov == "CR2") + "."
 
 
 def _survey_sentence(model: Fitted) -> str:
     survey, counts = model.settings.survey, model.survey_counts
     assert survey is not None and counts is not None
     if survey.replicates:
-        text = f"Errors come from the survey's {len(survey.replicates):,} replicate weights."
-        rule = "their rank less 1"
+        text = f"The standard errors come from {len(survey.replicates):,} replicate weights."
+        rule = "the replicates' rank, minus 1"
     else:
         strata = f" in {counts.n_strata:,} strata of {survey.strata}" if survey.strata else ""
-        text = f"Errors are linearised over the survey's {counts.n_units:,} primary units{strata}"
+        text = f"The standard errors are linearised over {counts.n_units:,} primary units{strata}"
         text += ", with a finite-population correction." if survey.fpc else "."
-        rule = "units less strata"
+        rule = "units minus strata"
     if counts.n_lonely:
         how = (
             "add no variance" if survey.lonely == "certainty" else "are centred on the mean of all"
@@ -51,13 +53,14 @@ def _survey_sentence(model: Fitted) -> str:
     if survey.domain is not None:
         text += f" The domain is {survey.domain}; the other rows stay in the design."
     return (
-        f"{text} Intervals and tests use t and F on {model.error_df:,.0f} df: the design's "
-        f"{counts.df:,} ({rule}), less one for each column but the intercept."
+        f"{text} Intervals and tests use t and F on {model.error_df:,.0f} df. That is the "
+        f"design's {counts.df:,} ({rule}), minus one for each column other than the intercept."
     )
 
 
 def f_note(test: JointTest) -> str:
-    return "" if math.isinf(test.error_df) else f" (by F with {test.error_df:,.4g} denominator df)"
+    note = f" (from an F test with {test.error_df:,.4g} denominator df)"
+    return "" if math.isinf(test.error_df) else note
 
 
 def errors_content(model: Fitted) -> dict[str, Any]:

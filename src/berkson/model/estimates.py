@@ -16,10 +16,7 @@ from berkson.inference.hypotheses import profile_table
 from berkson.inference.tails import check_level, two_sided_p
 from berkson.model.fitted import Fitted
 from berkson.model.grouped.refits import Refits
-from berkson.model.labels import typical_stratum
 from berkson.model.training import is_infinite, require_likelihood, require_unpenalised, revisit
-from berkson.present.records import Column, Estimate, Labelled, Table
-from berkson.tables import limits
 from berkson.tables.wording import listing
 
 FIELDS = ("estimate", "se", "z", "p", "lower", "upper")
@@ -143,46 +140,18 @@ def odds_ratios(model: Fitted, data: Any, level: float) -> Any:
     return frame_by_term(values, model.names[: len(values)], (model.scale.key, "lower", "upper"))
 
 
-def iqr_table(model: Fitted, found: Coefficients) -> Table:
-    """Each continuous variable's upper quartile against its lower, through all of its terms."""
-    design, ratio, key, rows = model.design, model.scale.ratio, model.scale.key, []
-    in_terms = {name for names in design.term_variables.values() for name in names}
-    quartiles = {
-        name: (variable.quantiles[1], variable.quantiles[3])
-        for name, variable in design.variables.items()
-        if variable.kind == "number" and variable.quantiles is not None and name in in_terms
-    }
-    quartiles = {name: pair for name, pair in quartiles.items() if pair[0] < pair[1]}
-    moves = list(odds_ratios_between(found, [(name, *pair) for name, pair in quartiles.items()]))
-    for k in np.flatnonzero(model.reported.any(axis=1)).tolist():
-        for (name, pair), change in zip(quartiles.items(), moves, strict=True):
-            shown = change.ratios if ratio else change.logs
-            key_name = qualified(model, k, name)
-            label = Labelled(key_name, key_name + typical_stratum(design, name))
-            rows.append((label, *pair, Estimate(*shown[k].tolist())))
-    columns_shown = [
-        Column("variable", "Variable", "text"),
-        Column("q1", "From"),
-        Column("q3", "To"),
-        Column(key, odds_ratio_label(found)),
-    ]
-    title = f"{ratio.capitalize()}s" if ratio else f"Changes in the {model.scale.score}"
-    title += " per interquartile range"
-    reasons = zip(quartiles, (change.reason for change in moves), strict=True)
-    notes = reason_notes(reasons)
-    return Table(f"iqr_{key}s", title, columns_shown, rows, notes)
-
-
 def reason_notes(reasons: Iterable[tuple[str, str]]) -> list[str]:
     """A note for each reason why some of a table's named rows have blanks."""
     names = defaultdict(list)
     for name, reason in reasons:
         names[reason].append(name)
-    return [f"Left blank for {listing(own)}. {reason}" for reason, own in names.items() if reason]
+    return [f"There are blanks for {listing(own)}. {why}" for why, own in names.items() if why]
 
 
-def qualified(model: Fitted, k: int, name: str) -> str:
-    return name if len(model.estimates) == 1 else f"{model.outcome.classes[k]}:{name}"
+def compared_classes(model: Fitted) -> list[int]:
+    """The rows of coefficients that are set against the baseline class."""
+    count = len(model.estimates)
+    return [k for k in range(count) if count == 1 or k != model.outcome.baseline]
 
 
 def odds_ratio_label(found: Coefficients) -> str:
@@ -195,37 +164,12 @@ def with_level(found: Coefficients, heading: str) -> str:
 
 
 class Change(NamedTuple):
-    """What moving one variable between two values does, with the others typical."""
+    """What moving from one row of the design to another does."""
 
     columns: Array  # those that move, among the 1 + p
-    ratios: Array  # (K, 3): the link's ratio and its limits
     reason: str  # for any that are NaN
     logs: Array  # (K, 3): the change in the linear predictor, and its limits
     tests: Array = np.empty((0, 3))  # (K, 3): its standard error, p-value and degrees of freedom
-
-
-def odds_ratios_between(found: Coefficients, pairs: list[tuple[str, Any, Any]]) -> Iterator[Change]:
-    """For each variable and two of its values."""
-    design = found.model.design
-    for first in range(0, len(pairs), 200):  # so that a wide design is never square
-        batch = pairs[first : first + 200]
-        settings = {name: [design.variables[name].typical] * 2 * len(batch) for name, _, _ in batch}
-        for position, (name, low, high) in enumerate(batch):
-            settings[name][2 * position : 2 * position + 2] = low, high
-        coded = design.matrix_at(settings)
-        if design.n_columns > limits.PARAMETERS and not found.model.has_errors:
-            yield from _sparse_changes(found.model, coded.tocoo().tocsr())
-            continue
-        X = coded.toarray()
-        yield from changes(found, np.column_stack([np.zeros(len(batch)), X[1::2] - X[::2]]))
-
-
-def _sparse_changes(model: Fitted, X: Any) -> Iterator[Change]:
-    """From each even row of a CSR matrix to the next, for a model that has no errors."""
-    for difference in (X[[row + 1]] - X[[row]] for row in range(0, X.shape[0], 2)):
-        columns = 1 + difference.indices
-        logs = np.outer(model.scoring_coef[:, columns] @ difference.data, [1, np.nan, np.nan])
-        yield Change(columns, model.scale.ratios(logs.T).T, "", logs, logs * np.nan)
 
 
 def changes(found: Coefficients, differences: Array) -> Iterator[Change]:
@@ -253,4 +197,4 @@ def changes(found: Coefficients, differences: Array) -> Iterator[Change]:
             test[:, :2] = found.values[[1, 3], :, columns[0]].T * [abs(size), 1]
         elif (unbounded := infinite[:, columns].any(axis=1)).any():
             logs[unbounded], test[unbounded], reason = np.nan, np.nan, reason or NOT_FINITE
-        yield Change(columns, model.scale.ratios(logs.T).T, reason, logs, test)
+        yield Change(columns, reason, logs, test)

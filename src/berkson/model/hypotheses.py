@@ -68,10 +68,10 @@ def hypothesis(model: Fitted, text: str, level: float) -> Hypothesis:
     if len(_independent(np.array(equations))) > len(needed):
         raise InputError(f"The equations in {text!r} contradict each other. Drop one.")
     test = joint_test(model.inference, value[needed], jacobian[needed])
-    note = test.reason or f"Wald test: {result_in_words(*test[:3])}."
+    note = test.reason or f"Wald's test gives {result_in_words(*test[:3])}."
     columns = [
         Column("equation", "Equation", "text"),
-        Column("estimate", f"Left less right ({100 * level:g}% CI)"),
+        Column("estimate", f"Left minus right ({100 * level:g}% CI)"),
         Column("se", "SE"),
         Column("p", "p", "p"),
     ]

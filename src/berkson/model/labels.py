@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from berkson.engine.arrays import Array
 from berkson.tables.formula.bands import band_call
 from berkson.tables.formula.expression import Column, basis_names, columns_in, is_comparison
 from berkson.tables.recipe.design import Design, Feature
+from berkson.tables.recipe.variables import Variable
 
 Parts = dict[str, str | int]  # by feature: a factor's level, or which of a number's columns
 
@@ -93,15 +94,15 @@ def column_meanings(design: Design, columns: Array | None = None) -> list[Meanin
     meanings = []
     for parts, in_full in column_parts(design, columns):
         wider = [other for other in joint if parts.keys() < set(other.features)]
-        partners = [f for other in wider for f in other.features if f not in parts]
+        linked = [f for other in wider for f in other.features if f not in parts]
         # A factor with no reference names a stratum; with nothing else, the column is a baseline.
         compared = [f for f in parts if f not in in_full]
-        has_ratio = bool(compared) and curved.isdisjoint([*parts, *partners])
+        has_ratio = bool(compared) and curved.isdisjoint([*parts, *linked])
         pieces = [piece(features[f], parts[f], bool(compared)) for f in compared or parts]
         several = len(pieces) > 1
         label = " x ".join(f"({text})" if several and ": " in text else text for text in pieces)
         held = {f: parts[f] for f in in_full if compared}
-        held |= {f: features[f].reference or 0 for f in partners if has_ratio}
+        held |= {f: features[f].reference or 0 for f in linked if has_ratio}
         where = ", ".join(f"{feature_name(features[f])} = {value}" for f, value in held.items())
         label += f" (where {where})" * bool(held)
         unit = math.prod(readable_unit(design, features[f]) for f in parts)
@@ -109,13 +110,20 @@ def column_meanings(design: Design, columns: Array | None = None) -> list[Meanin
     return meanings
 
 
-def typical_stratum(design: Design, name: str) -> str:
-    """Such as " (where race = white)": the partners of a variable, when they are held typical."""
+def partners(design: Design, name: str) -> list[str]:
+    """The variables that share a term with this one."""
     joint = (names for names in design.term_variables.values() if name in names)
-    partners = dict.fromkeys(other for names in joint for other in names if other != name)
-    typical = {other: design.variables[other].typical for other in partners}
-    held = (f"{n} = {v if isinstance(v, str) else unit_text(v)}" for n, v in typical.items())
-    return f" (where {', '.join(held)})" if partners else ""
+    return list(dict.fromkeys(other for names in joint for other in names if other != name))
+
+
+def usual_values(variable: Variable) -> list[Any]:
+    """The levels, or a number's quartiles; a wider range if those are all one."""
+    if variable.kind != "number":
+        return list(variable.levels or (0, 1))
+    if variable.quantiles is None or variable.quantiles[0] == variable.quantiles[-1]:
+        return [variable.typical, float(variable.typical) + 1]
+    low, *quartiles, high = variable.quantiles
+    return sorted(set(quartiles if quartiles[0] < quartiles[-1] else (low, high)))
 
 
 def unit_text(unit: float) -> str:

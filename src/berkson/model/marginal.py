@@ -34,14 +34,14 @@ from berkson.tables.sample import Sample
 _IMPOSSIBLE = "Some row would need a value for which the formula has no result."
 
 
-class Effect(NamedTuple):
+class Average(NamedTuple):
     label: str
     kind: str
     sums: Array  # (K, 1 + parameters): for every class, the value and then its gradient
     reason: str = ""  # why it does not exist
 
 
-Ask = Callable[["Averager"], Iterable[Effect]]
+Ask = Callable[["Averager"], Iterable[Average]]
 
 
 def marginal_effects(model: Fitted, data: Any, level: float, discrete: bool) -> Any:
@@ -91,7 +91,7 @@ def with_null_space(model: Fitted, data: Any) -> Fitted:
     return replace(model, null_space=null_space_of(basis))
 
 
-def averaged(model: Fitted, sample: Sample, coef: Array, ask: Ask) -> list[Effect]:
+def averaged(model: Fitted, sample: Sample, coef: Array, ask: Ask) -> list[Average]:
     """What `ask` wants, for every class of any kind of model."""
     sample = sample.in_population()
     with thread_budget(), np.errstate(invalid="ignore"):
@@ -103,7 +103,7 @@ def averaged(model: Fitted, sample: Sample, coef: Array, ask: Ask) -> list[Effec
 
 
 def judged(model: Fitted, tables: Array, level: float) -> tuple[Contrast, list[str]]:
-    """The delta method on `Effect.sums` (imputed tables, count, ...), and reasons for blanks."""
+    """The delta method on `Average.sums` (imputed tables, count, ...), and reasons for blanks."""
     table, size = tables.mean(axis=0), model.estimates.size
     found = contrast(model.inference, table[:, 0], table[:, 1 : 1 + size], level)
     se, df = found.se, found.df
@@ -117,7 +117,7 @@ def judged(model: Fitted, tables: Array, level: float) -> tuple[Contrast, list[s
     return found, np.where(np.isnan(table[:, 0]), _IMPOSSIBLE, found.reasons).tolist()
 
 
-def _population_effects(model: Fitted, sample: Sample, ask: Ask) -> list[Effect]:
+def _population_effects(model: Fitted, sample: Sample, ask: Ask) -> list[Average]:
     """Averaged over the random intercepts too. Each gradient ends with that in their variance."""
     assert model.groups is not None
     terms = [factor.random for factor in model.groups.factors if factor.random]
@@ -134,7 +134,7 @@ def _population_effects(model: Fitted, sample: Sample, ask: Ask) -> list[Effect]
     return [e._replace(sums=mean[None]) for e, mean in zip(by_node[0], means, strict=True)]
 
 
-def _ordinal_effects(model: Fitted, sample: Sample, coef: Array, ask: Ask) -> Iterator[Effect]:
+def _ordinal_effects(model: Fitted, sample: Sample, coef: Array, ask: Ask) -> Iterator[Average]:
     """A class's effect is the difference of those on its two limits, each a binary model."""
     slopes, thresholds = np.split(coef[0], [model.n_columns])
     offset = None if sample.offset is None else -sample.offset
@@ -164,7 +164,7 @@ class Averager:
             for name in names:
                 self.terms_of[name].append(term)
 
-    def effects(self, discrete: bool) -> Iterator[Effect]:
+    def effects(self, discrete: bool) -> Iterator[Average]:
         design, terms_of = self.design, self.terms_of
         stops = {
             name: np.arange(len(variable.levels)) if variable.levels else np.array([0.0, 1.0])
@@ -180,7 +180,7 @@ class Averager:
         slopes = dict(zip(linear, mean_slopes(self.observed, self.coef, columns), strict=True))
         for name in track(design.variables, "Marginal effects"):
             if name in slopes:
-                yield Effect(name, "slope", slopes[name])
+                yield Average(name, "slope", slopes[name])
             elif name in stops:
                 yield from self._of_levels(name, means.get(name))
             elif banded := steps.only_bands(design, name):
@@ -190,22 +190,22 @@ class Averager:
                 yield from recorded._of_number(name, numbers)
                 gaps = recorded._mean(recorded.sample.with_value(name, np.nan))
                 label = f"missing({quote_name(name)})"
-                yield Effect(label, "change", gaps - recorded._mean(recorded.sample.X))
+                yield Average(label, "change", gaps - recorded._mean(recorded.sample.X))
             else:
                 yield from self._of_number(name, numbers)
 
-    def risks(self, name: str, values: list[Any]) -> Iterator[Effect]:
+    def risks(self, name: str, values: list[Any]) -> Iterator[Average]:
         """The mean risks, had every row had each of these values in turn."""
         if self._is_alone(name):
             means = self._means_alone({name: self.design.variables[name].encode(values)})[name]
         else:
             means = np.array([self._mean(self.sample.with_value(name, v)) for v in values])
-        return (Effect(name, "risk", mean) for mean in means)
+        return (Average(name, "risk", mean) for mean in means)
 
     def _is_alone(self, name: str) -> bool:
         return all(self.design.term_variables[term] == (name,) for term in self.terms_of[name])
 
-    def _of_levels(self, name: str, means: Array | None) -> Iterator[Effect]:
+    def _of_levels(self, name: str, means: Array | None) -> Iterator[Average]:
         variable = self.design.variables[name]
         levels = variable.levels or (0.0, 1.0)
         if means is None:
@@ -214,9 +214,9 @@ class Averager:
         for code, level in enumerate(levels):
             if code != reference:
                 label = f"{name}[T.{level}]" if variable.levels else name
-                yield Effect(label, "change", means[code] - means[reference])
+                yield Average(label, "change", means[code] - means[reference])
 
-    def _of_bands(self, name: str, feature: Feature) -> Iterator[Effect]:
+    def _of_bands(self, name: str, feature: Feature) -> Iterator[Average]:
         """As a factor's. Any row of a band gives a value that stands for it."""
         with np.errstate(all="ignore"):
             bands = evaluate(feature.expression, self.design.operands(self.sample.values))
@@ -231,7 +231,7 @@ class Averager:
         for level in (level for level in feature.levels if level != feature.reference):
             label = f"{feature.label}[T.{level}]"
             if level in means and feature.reference in means:
-                yield Effect(label, "change", means[level] - means[feature.reference])
+                yield Average(label, "change", means[level] - means[feature.reference])
             else:
                 yield self._absent(label, "change", "No row is in one of the two bands.")
 
@@ -247,21 +247,21 @@ class Averager:
         )
         return Averager(recorded, self.observed.family, self.coef)
 
-    def _of_number(self, name: str, numbers: list[str]) -> Iterator[Effect]:
+    def _of_number(self, name: str, numbers: list[str]) -> Iterator[Average]:
         """Its slope between any steps, then the change across each of them."""
         sample, own_steps = self.sample, steps.steps_in(self.design, name)
         if vertical := steps.infinite_slope(self.design, sample.values, name):
             yield self._absent(name, "slope", f"The slope of {vertical} is infinite in some rows.")
         elif self._moves(derivative := sample.derivative(name)):
             slope = mean_slope(self.observed, self.coef, self._dataset(derivative, centre=False))
-            yield Effect(name, "slope", slope[0])
+            yield Average(name, "slope", slope[0])
         elif not own_steps:
             yield self._absent(name, "slope", "Its columns have no slope in any row.")
         for step in own_steps:  # one such as x > z is crossed once, by its first number
             if name == next(each for each in columns_in(step.call) if each in numbers):
                 yield from self._across(name, *step)
 
-    def _across(self, name: str, label: str, step: Call) -> Iterator[Effect]:
+    def _across(self, name: str, label: str, step: Call) -> Iterator[Average]:
         sides = steps.sides(self.design, self.sample.values, name, step)
         if np.isnan(sides).any():
             yield self._absent(label, "change", f"No value of {name} takes some rows across it.")
@@ -272,14 +272,14 @@ class Averager:
         scales = np.where(spreads > 0, spreads, np.abs(means) + 1.0)
         mix = np.r_[0.0, np.random.default_rng(0).uniform(1, 2, len(scales)) / scales][None]
         if not (np.abs(linear_scores(high, mix) - linear_scores(low, mix)) < 1e-4).all():
-            yield Effect(label, "change", self._mean(high) - self._mean(low))
+            yield Average(label, "change", self._mean(high) - self._mean(low))
 
     @staticmethod
     def _moves(derivative: Any) -> bool:
         return bool(derivative.numeric.any() or any(t.values.any() for t in derivative.terms))
 
-    def _absent(self, label: str, kind: str, reason: str) -> Effect:
-        return Effect(label, kind, np.full((len(self.coef), 1 + self.coef.size), np.nan), reason)
+    def _absent(self, label: str, kind: str, reason: str) -> Average:
+        return Average(label, kind, np.full((len(self.coef), 1 + self.coef.size), np.nan), reason)
 
     def _dataset(self, X: Any, centre: bool = True) -> Dataset:
         sample = self.sample

@@ -164,10 +164,10 @@ class Model(Fitted):
 
     def iqr_odds_ratios(self, data: Any = None, level: float = 0.95) -> "pd.DataFrame":
         """Odds ratios of each continuous variable's upper quartile against its lower one."""
-        from berkson.model import estimates
+        from berkson.model import effects, estimates
 
         self.scale.require_ratios()
-        return estimates.iqr_table(self, estimates.coefficients(self, data, level)).to_frame()
+        return effects.iqr_table(estimates.coefficients(self, data, level)).to_frame()
 
     def contrast(
         self,

@@ -54,7 +54,7 @@ def adjusted_risks(
         sums = []
         for key, rows in _subgroups(source, sample, names):
             sizes.setdefault(key, []).append(_size(rows))
-            sums.append([effect.sums for effect in averaged(model, rows, coef, ask)])
+            sums.append([risk.sums for risk in averaged(model, rows, coef, ask)])
         by_table.append(sums)
     if any(len(own) != len(by_table) for own in sizes.values()):
         raise InputError("Some subgroup of by is empty in an imputed table. Merge rare values.")
@@ -100,8 +100,9 @@ def adjusted_risks(
     weights += ["negative_rate"] * bool(sample.recipe.roles.negative_rate)
     account = sample.account
     frame.attrs["note"] = (
-        f"Averaged over {account.n_used:,} of the {account.n_read:,} rows given"
-        f"{', weighted by ' * bool(weights)}{' and '.join(weights)}. The rows count as fixed."
+        f"The risks are averaged over {account.n_used:,} of the {account.n_read:,} rows given"
+        f"{', weighted by ' * bool(weights)}{' and '.join(weights)}. The intervals allow for error "
+        "in the coefficients, and treat those rows as fixed."
     )
     return frame
 

@@ -25,21 +25,21 @@ _VERTICAL_AT = {"sqrt": 0.0, "cbrt": 0.0, "**": 0.0, "power": 0.0, "arcsin": 1.0
 _HALVINGS = 64
 
 
-class Step(NamedTuple):
+class Jump(NamedTuple):
     label: str
     call: Call  # flat between its jumps
 
 
-def steps_in(design: Design, name: str) -> list[Step]:
+def steps_in(design: Design, name: str) -> list[Jump]:
     """The steps that a variable moves, each named after its feature."""
-    found: dict[Call, Step] = {}
+    found: dict[Call, Jump] = {}
     for feature in design.features:
         banded = band_call(feature.expression)
         parts = dict.fromkeys(_stepwise_parts(banded or feature.expression))
         calls = [call for call in parts if Call("missing", (Column(name),)) not in nodes(call)]
         for call in (call for call in calls if name in columns_in(call)):
             label = feature.label if len(calls) == 1 else f"{feature.label} at {text_of(call)}"
-            found.setdefault(call, Step(label, call))
+            found.setdefault(call, Jump(label, call))
     return list(found.values())
 
 

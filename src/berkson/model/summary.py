@@ -9,11 +9,11 @@ from berkson.engine.arrays import Array
 from berkson.inference.contrasts import NO_VARIANCE
 from berkson.model import grouped, wording
 from berkson.model.comparisons import ratio_test, term_tests, wald_test
+from berkson.model.effects import iqr_table
 from berkson.model.error_wording import errors_content, f_note
 from berkson.model.estimates import (
     Coefficients,
     coefficients,
-    iqr_table,
     odds_ratio_label,
     reason_notes,
     with_level,
@@ -53,10 +53,10 @@ def summarise(model: Fitted, data: Any, level: float) -> Document:
         *groups.tables,
     ]
     if model.reported[:, : model.n_columns].sum() <= MOST_PENALISED_ROWS or model.has_errors:
-        blocks.append(iqr_table(model, found))
+        blocks.append(iqr_table(found))
     if data is not None and model.has_errors:
         blocks.append(term_tests(model, data, None))
-    blocks.append(fit_table(model))
+    blocks += _overall_test(model) if model.pooling else [fit_table(model)]
     return Document([block for block in blocks if not isinstance(block, Table) or block.rows])
 
 
@@ -90,15 +90,10 @@ def coefficient_table(found: Coefficients) -> Table:
         Column("se", "SE"),
         Column("p", "p", "p"),
         Column(scale.key, odds_ratio_label(found)),
-        *[Column("fmi", "FMI")] * bool(model.pooling),
+        *[Column("fmi", "FMI", ".3f")] * bool(model.pooling),
     ]
-    return Table(
-        "coefficients",
-        "Coefficients",
-        columns,
-        rows,
-        [*_reading_notes(model, meanings), *_coefficient_notes(found), *reason_notes(reasons)],
-    )
+    notes = [*_reading_notes(model, meanings), *_coefficient_notes(found), *reason_notes(reasons)]
+    return Table("coefficients", "Coefficients", columns, rows, notes)
 
 
 def _terms(
@@ -140,7 +135,7 @@ def _reading_notes(model: Fitted, meanings: list[Meaning]) -> list[str]:
             "of its own. model.contrast compares any two values."
         )
     if ratio and any(meaning.is_interaction and meaning.has_ratio for meaning in meanings):
-        notes.append(f"An interaction, marked x, has a ratio of {ratio}s.")
+        notes.append(f"A term marked x is an interaction, and its figure is a ratio of {ratio}s.")
     return notes
 
 
@@ -151,16 +146,17 @@ def threshold_table(found: Coefficients) -> Table:
     names = model.names if count else []
     shown = np.arange(count)
     notes = [
-        f"P({model.outcome.label} <= the lower class) is F(threshold - x b), for the link's F."
+        f"A threshold, minus the sum of each coefficient times its column, is the "
+        f"{model.scale.score} of {model.outcome.label} being in the lower class or below."
     ]
     if count > MOST_THRESHOLDS_SHOWN:
         shares = np.cumsum(model.statistics.class_totals) / sum(model.statistics.class_totals)
         shown = np.unique(np.searchsorted(shares, np.arange(1, 10) / 10).clip(max=count - 1))
         notes.append(f"These are {len(shown)} of {count:,}, at the deciles; model.coef has all.")
     if found.profiled:
-        notes.append("Their intervals are Wald's.")
+        notes.append("The thresholds' intervals are Wald's.")
     if model.has_errors and not model.has_joint_covariance and model.settings.cov != "model":
-        notes.append("So many thresholds have no robust errors.")
+        notes.append("With so many thresholds, they are given no robust errors.")
     values = found.values[:, 0, model.n_columns + shown].T.tolist()
     rows = [
         (names[k - count], Estimate(estimate, lower, upper), se)[: 2 + model.has_errors]
@@ -193,9 +189,6 @@ def fit_table(model: Fitted) -> Table:
         for key, label, value in rows
         if value is not None and not math.isnan(value)
     ]
-    if model.pooling is not None:
-        count = model.pooling.imputations
-        shown = [(Labelled("imputations", "Imputations"), Labelled(count, f"{count:,}"))]
     columns = [Column("statistic", "", "text"), Column("value", "")]
     return Table("fit", "Fit", columns, shown, _overall_test(model))
 
@@ -262,9 +255,7 @@ def _penalised_table(model: Fitted) -> Table:
     if zeros := len(values) - len(kept):
         notes.append(f"{zeros:,} of {slope.sum():,} coefficients are 0, and are not shown.")
     if len(kept) > MOST_PENALISED_ROWS:
-        notes.append(
-            f"The largest {MOST_PENALISED_ROWS} of {len(kept):,}; model.coef has them all."
-        )
+        notes.append(f"Of {len(kept):,}, the largest are shown; model.coef has them all.")
         largest = np.argpartition(-np.abs(values[kept]), MOST_PENALISED_ROWS)
         kept = np.sort(kept[largest[:MOST_PENALISED_ROWS]])
     terms, meanings = _terms(model, kept)
@@ -299,10 +290,10 @@ def _coefficient_notes(found: Coefficients) -> list[str]:
                 "the estimate's. With so many terms for these data, a penalty is the safer fit."
             )
     elif model.settings.cov == "model":
-        notes.append("Intervals and p-values are Wald's; summary(data) profiles them, slowly.")
+        notes.append("Intervals and p-values are Wald's. summary(data) gives better ones, slowly.")
     if model.design.intercept:
         intercepts = ", ".join(map(format_cell, model.scoring_coef[model.reported[:, 0], 0]))
-        notes.append(f"Intercept used for predictions: {intercepts}.")
+        notes.append(f"For predictions, the intercept is {intercepts}.")
     return notes
 
 
@@ -312,8 +303,9 @@ def _overall_test(model: Fitted) -> list[str]:
     name, found = "Wald", wald_test(model, model.is_slope)
     # The null model of absorbed or random effects lacks those too.
     if model.tests_by_likelihood and grouped.null_model_keeps_groups(model):
-        name = "Likelihood-ratio"
+        name = "likelihood-ratio"
         found = ratio_test(max(2 * (model.loglik - model.null_loglik), 0.0), found.df)
     if found.reason:
         return [f"There is no test of all terms. {found.reason}"] if found.df else []
-    return [f"{name} test of all terms: {wording.result_in_words(*found[:3])}{f_note(found)}."]
+    result = wording.result_in_words(*found[:3]) + f_note(found)
+    return [f"The {name} test of all the terms together gives {result}."]

@@ -6,9 +6,10 @@ from berkson.engine.arrays import Array
 from berkson.inference.records import Separation
 from berkson.model.error_wording import error_notices, errors_sentence
 from berkson.model.fitted import Fitted
-from berkson.present.cells import format_cell
+from berkson.present.cells import count_text, format_cell
 from berkson.tables.formula.bands import band_call, band_names
 from berkson.tables.recipe.design import Design
+from berkson.tables.recipe.recipe import RowAccount
 from berkson.tables.wording import listing
 
 WORRYING_LOSS = 0.1  # of the rows, to gaps in the predictors
@@ -19,6 +20,7 @@ _WHY = {
     "larger": " (the larger number)",
     "rarer": " (the rarer class; choose another with positive=)",
 }
+_LIMITS = "The results are the limits that the estimates approach."
 PLATEAU = (
     "The data are within rounding of being separated: some coefficients rest only on rows that "
     "are predicted with certainty. Their estimates mean nothing, and their errors are vast or, if "
@@ -33,21 +35,20 @@ def event_sentence(model: Fitted) -> str:
 
 def subject_sentence(model: Fitted) -> str:
     outcome = model.outcome
-    link = "" if model.scale.is_logit else f" with the {model.settings.link} link"
+    link = "" if model.scale.is_logit else f", with the {model.settings.link} link"
     if outcome.ordered:
         order = outcome.declared or outcome.classes
         shown = order if len(order) <= MOST_CLASSES_NAMED else (*order[:3], "...", *order[-2:])
-        return (
-            f"Modelling the {len(order):,} ordered classes of {outcome.label}{link}: "
-            f"{' < '.join(shown)}."
-        )
-    if outcome.reason == "successes":
-        return f"Modelling the chance that a trial counts in {outcome.label}{link}."
-    if outcome.positive is not None:
+        subject = f"the {len(order):,} ordered classes of {outcome.label} ({' < '.join(shown)})"
+    elif outcome.reason == "successes":
+        subject = f"the chance that a trial counts in {outcome.label}"
+    elif outcome.positive is not None:
         why = _WHY.get(outcome.reason or "", "")
-        return f"Modelling P({outcome.label} = {outcome.positive}){why}{link}."
-    against = "" if model.baseline is None else f", each against {outcome.label} = {model.baseline}"
-    return f"Modelling the {outcome.n_classes} classes of {outcome.label}{against}."
+        subject = f"the probability that {outcome.label} = {outcome.positive}{why}"
+    else:
+        against = "" if model.baseline is None else f", each against {model.baseline}"
+        subject = f"the {outcome.n_classes} classes of {outcome.label}{against}"
+    return f"The model is for {subject}{link}."
 
 
 def method_sentence(model: Fitted, how: str = "") -> str:
@@ -62,7 +63,7 @@ def method_sentence(model: Fitted, how: str = "") -> str:
             "are none; the bootstrap (berkson.validate) shows how stable the model is."
         )
     name = f"{scale.firth} penalised" if model.method == "firth" else "maximum"
-    parts = [how or f"Fitted by {name} likelihood."]
+    parts = [how or f"The model was fitted by {name} likelihood."]
     if model.outcome.ordered or not scale.is_logit:
         parts.append(f"Standard errors use the {model.information} information.")
     if settings.weights is not None:
@@ -87,9 +88,9 @@ def interval_sentence(model: Fitted, profiled: bool) -> str:
     freedom = model.between_within
     if freedom is not None and len(df := np.unique(freedom.df[np.isfinite(freedom.df)])):
         text += (
-            " Terms that vary only between groups, or have a random slope, use Wald's t on "
-            f"{' or '.join(f'{each:,.0f}' for each in df)} df (the between-within rule), widened "
-            "for the bias of the groups' variance."
+            " The exceptions are terms that vary only between groups or have a random slope. They "
+            f"use Wald's t on {' or '.join(f'{each:,.0f}' for each in df)} df (the "
+            "between-within rule), and are widened since the groups' variance is underestimated."
         )
     return text
 
@@ -101,25 +102,23 @@ def is_flat(model: Fitted, logs: Array) -> bool:
 
 def rows_sentence(model: Fitted) -> str:
     rows, totals, settings = model.rows, model.statistics.class_totals, model.settings
-    used = (
-        f"all {rows.n_used:,}"
-        if rows.n_used == rows.n_read
-        else f"{rows.n_used:,} of {rows.n_read:,}"
-    )
-    text = f"Used {used} rows"
+    share = "all" if rows.n_used == rows.n_read else f"{rows.n_used:,} of"
+    text = f"The fit used {share} {rows.n_read:,} rows"
     if settings.trials is not None or settings.counts is not None:
         unit = "observations" if settings.trials is None else "trials"
-        text += f", which stand for {_count(sum(totals))} {unit}"
+        text += f", which stand for {count_text(sum(totals))} {unit}"
     weighted = "weighted " if settings.weights is not None else ""
     if model.outcome.ordered and len(totals) > MOST_CLASSES_NAMED:
         text += f", with {len(totals):,} different outcomes."
     elif model.positive is not None:
-        text += f", with {_count(totals[1])} {weighted}events ({totals[1] / sum(totals):.1%})."
+        text += f", with {count_text(totals[1])} {weighted}events ({totals[1] / sum(totals):.1%})."
     else:
         sizes = zip(model.outcome.classes, totals, strict=True)
-        text += f", with {weighted}class sizes {', '.join(f'{_count(t)} ({n})' for n, t in sizes)}."
+        text += (
+            f", with {weighted}class sizes {', '.join(f'{count_text(t)} ({n})' for n, t in sizes)}."
+        )
     if rows.left_out:
-        text += f" Left out {rows.n_read - rows.n_used:,}: {_tally(rows.left_out)}."
+        text += f" It left out {rows.n_read - rows.n_used:,}: {_tally(rows.left_out)}."
     if rate := model.recipe.roles.negative_rate:
         text += (
             f" They keep {100 * rate:.4g}% of the non-events. The intercept and the risks are "
@@ -129,34 +128,40 @@ def rows_sentence(model: Fitted) -> str:
     return text + _about_gaps(model)
 
 
+def left_out_sentence(rows: RowAccount) -> str:
+    lost = rows.n_read - rows.n_used
+    verb = "was" if lost == 1 else "were"
+    return f"{lost:,} of {rows.n_read:,} rows {verb} left out: {_tally(rows.left_out)}."
+
+
 def _about_gaps(model: Fitted) -> str:
     rows, pooling = model.rows, model.pooling
     if pooling is not None:
         how = f" Fits to {pooling.imputations:,} imputed tables are pooled by Rubin's rules."
-        imputed = f" Gaps imputed by chained equations, with seed {model.settings.seed}"
+        imputed = f" Gaps were imputed by chained equations, with seed {model.settings.seed}"
         return f"{imputed}: {_tally(rows.imputed)}.{how}" if rows.imputed else how
     could_pool = model.has_errors and model.groups is None
     if rows.imputed and model.settings.missing == "indicator":
         text = f" Gaps have an indicator or a level of their own: {_tally(rows.imputed)}."
         text += " That suits prediction, and may bias the effects."
-        return text + " missing='multiple' is for those." * could_pool
+        return text + " To estimate effects, use missing='multiple'." * could_pool
     if rows.imputed:
-        text = f" Gaps filled with the median or commonest level: {_tally(rows.imputed)}."
+        text = f" Gaps were filled with the median or commonest level: {_tally(rows.imputed)}."
         if model.has_errors:
             text += " The errors treat those values as known, so they are too small."
-        return text + " missing='multiple' gives honest ones." * could_pool
+        return text + " missing='multiple' allows for the gaps." * could_pool
     others = dict(rows.left_out)
     gaps = sum(others.pop(f"missing {name}", 0) for name in model.design.variables)
     lost = min(gaps, rows.n_read - rows.n_used - max(others.values(), default=0))
     if could_pool and lost > WORRYING_LOSS * rows.n_in_domain:
-        return " Dropping so many loses precision and may bias; missing='multiple' keeps them."
+        return " Dropping so many rows may bias the results; missing='multiple' keeps them."
     return ""
 
 
 def result_in_words(statistic: float, df: int, p: float) -> str:
     shown = format_cell(p, "p")
     relation = shown.replace("<", "< ") if shown.startswith("<") else f"= {shown}"
-    return f"{statistic:,.2f} on {df:,} df, p {relation}"
+    return f"a chi-squared of {statistic:,.2f} on {df:,} df, p {relation}"
 
 
 def notices(model: Fitted) -> list[str]:
@@ -214,11 +219,11 @@ def _separation(model: Fitted) -> str:
         )
     text += ", so maximum likelihood has no finite estimate. "
     if model.recipe.grouping is not None:
-        return text + "The results are its limits; drop the term or merge levels for finite ones."
+        return f"{text}{_LIMITS} For finite ones, drop the term or merge levels."
     if not model.family.has_firth:
-        return text + "The results are its limits; penalty='ridge' gives finite estimates."
+        return f"{text}{_LIMITS} penalty='ridge' gives finite estimates."
     if model.method == "ml":
-        text += "The results are its limits; method='firth' gives finite estimates."
+        text += f"{_LIMITS} method='firth' gives finite estimates."
     else:
         text += (
             "These are Firth's estimates."
@@ -226,7 +231,7 @@ def _separation(model: Fitted) -> str:
             else "These estimates have Jeffreys's penalty."
         )
         if model.settings.cov != "model":
-            text += " A sandwich misses the separating terms' variance, so the model's is added."
+            text += " Robust errors miss those terms' variance, so the model's own is added."
     if separation.complete:
         text += " For prediction, penalty='ridge' usually does better."
     return text
@@ -269,7 +274,3 @@ def _repeats(model: Fitted, sources: tuple[str, ...]) -> str:
 
 def _tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
-
-
-def _count(total: float) -> str:
-    return f"{total:,.1f}".removesuffix(".0")

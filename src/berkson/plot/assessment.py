@@ -5,19 +5,22 @@ A comparison gets a curve for each model.
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from berkson.assess.assessment import Assessment
+from berkson.assess.calibration import grouped_rates, smooth_rates
+from berkson.assess.cases import Predictions
+from berkson.assess.decisions import net_benefit
+from berkson.assess.metrics import view_key
+from berkson.assess.ranking import operating_points
+from berkson.assess.sets import Sets
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.plot import style
 from berkson.present.cells import format_cell
-
-if TYPE_CHECKING:
-    from berkson.assess.assessment import Assessment
-    from berkson.assess.cases import Predictions
 
 MOST_CLASSES = 10
 MOST_ORDERED = 5  # classes or cuts; their neighbours would look alike
@@ -25,10 +28,8 @@ CURVE_POINTS = 300
 GUIDE: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 1}
 
 
-def roc(result: "Assessment", ax: Axes | None = None) -> Axes:
+def roc(result: Assessment, ax: Axes | None = None) -> Axes:
     """The ROC curve, with the user's thresholds marked; or a curve for each class or cut."""
-    from berkson.assess.ranking import operating_points
-
     ax = _axes(result, ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
     name = _metric_name(result, "AUC")
@@ -47,10 +48,8 @@ def roc(result: "Assessment", ax: Axes | None = None) -> Axes:
     )
 
 
-def precision_recall(result: "Assessment", ax: Axes | None = None) -> Axes:
+def precision_recall(result: Assessment, ax: Axes | None = None) -> Axes:
     """The share of flagged cases that are events, against the share of events that are flagged."""
-    from berkson.assess.ranking import operating_points
-
     ax = _axes(result, ax)
     name = _metric_name(result, "Average precision")
     for predictions, look in _curves(result, "average_precision", name):
@@ -66,10 +65,8 @@ def precision_recall(result: "Assessment", ax: Axes | None = None) -> Axes:
     return _finish(result, ax, "Precision-recall", *labels, name)
 
 
-def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
+def calibration(result: Assessment, ax: Axes | None = None) -> Axes:
     """Observed rates against predicted risks: a smooth curve, and ten groups with 95% intervals."""
-    from berkson.assess.calibration import grouped_rates, smooth_rates
-
     ax = _axes(result, ax, takes_shares=has_calibration_curve(result))
     is_single = len(result.predictions.views.names) == len(_models(result)) == 1
     ax.plot([0, 1], [0, 1], label="Ideal" if is_single else None, **GUIDE)
@@ -93,26 +90,22 @@ def calibration(result: "Assessment", ax: Axes | None = None) -> Axes:
     return _finish(result, ax, "Calibration", xlabel, "Observed rate", name, "upper left")
 
 
-def has_calibration_curve(result: "Assessment") -> bool:
+def has_calibration_curve(result: Assessment) -> bool:
     """A row's share of its set is its chance of being the case only if the set has just one."""
-    if not hasattr(result, "predictions") or result.predictions.views.kind != "conditional":
+    if not isinstance(result, Assessment) or result.predictions.views.has_risks:
         return True
-    from berkson.assess.sets import Sets
-
     predictions = result.predictions
     sets = Sets(predictions.views, predictions.cases, predictions.folds)
     whole = np.add.reduceat(np.exp(predictions.scores[0, sets.order]), sets.starts)
     return bool(len(sets.order) and (sets.events == 1).all() and np.allclose(whole, 1))
 
 
-def _quantity(result: "Assessment") -> str:
-    return "share of the set" if result.predictions.views.kind == "conditional" else "risk"
+def _quantity(result: Assessment) -> str:
+    return "risk" if result.predictions.views.has_risks else "share of the set"
 
 
-def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
+def decision_curve(result: Assessment, ax: Axes | None = None) -> Axes:
     """The net benefit of acting on the model, against acting on everyone or on no one."""
-    from berkson.assess.decisions import net_benefit
-
     ax = _axes(result, ax)
     predictions = result.predictions
     if not predictions.is_binary:
@@ -131,7 +124,7 @@ def decision_curve(result: "Assessment", ax: Axes | None = None) -> Axes:
     return _finish(result, ax, "Decision curve", "Threshold risk", "Net benefit")
 
 
-def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
+def risk_distribution(result: Assessment, ax: Axes | None = None) -> Axes:
     """Predicted risks by observed class.
 
     If multinomial, the risk is that of the observed class; if ordinal, of exceeding the middle cut.
@@ -165,7 +158,7 @@ def risk_distribution(result: "Assessment", ax: Axes | None = None) -> Axes:
     return _finish(result, ax, "Risks by outcome", xlabel, "Share of the class (%)")
 
 
-def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
+def stability(result: Assessment, ax: Axes | None = None) -> Axes:
     """The risks that refits to bootstrap resamples give, against the model's own."""
     ax = _axes(result, ax, takes_shares=True)
     if result.stability is None:
@@ -182,7 +175,7 @@ def stability(result: "Assessment", ax: Axes | None = None) -> Axes:
     return style.finish(ax, title, f"{what} from the model", f"{what} from a refit", "upper left")
 
 
-def legend_height(result: "Assessment") -> float:
+def legend_height(result: Assessment) -> float:
     """The inches that a list of the classes takes below the axes."""
     if len(result.predictions.views.names) == 1:
         return 0.0
@@ -190,14 +183,14 @@ def legend_height(result: "Assessment") -> float:
     return 0.35 + 0.18 * math.ceil(min(len(result.classes), most) / 2)
 
 
-def _models(result: "Assessment") -> Mapping[str, "Assessment"]:
+def _models(result: Assessment) -> Mapping[str, Assessment]:
     return getattr(result, "evaluations", {"": result})
 
 
-def _axes(result: "Assessment", ax: Axes | None, takes_shares: bool = False) -> Axes:
-    if not hasattr(result, "predictions"):
+def _axes(result: Assessment, ax: Axes | None, takes_shares: bool = False) -> Axes:
+    if not isinstance(result, Assessment):
         raise InputError("This plot takes the result of berkson.validate or berkson.evaluate.")
-    if result.predictions.views.kind == "conditional" and not takes_shares:
+    if not (result.predictions.views.has_risks or takes_shares):
         raise InputError(
             "A conditional model estimates no risks, so this plot has no meaning for it. Use "
             "plot.forest, or plot.calibration if every set has one case."
@@ -213,7 +206,7 @@ def _axes(result: "Assessment", ax: Axes | None, takes_shares: bool = False) -> 
 
 
 def _finish(
-    result: "Assessment",
+    result: Assessment,
     ax: Axes,
     title: str,
     xlabel: str,
@@ -224,10 +217,9 @@ def _finish(
     title = f"{title}: {result.basis.partition(' (')[0]}"
     if len(result.classes) > MOST_CLASSES and result.predictions.views.kind == "multinomial":
         title += f"\nThe {MOST_CLASSES} largest classes"
-    if not ax.get_legend_handles_labels()[1]:
-        return style.finish(ax, title, xlabel, ylabel)
-    if len(result.predictions.views.names) == 1:
-        return style.finish(ax, title, xlabel, ylabel, corner)
+    has_labels = bool(ax.get_legend_handles_labels()[1])
+    if len(result.predictions.views.names) == 1 or not has_labels:
+        return style.finish(ax, title, xlabel, ylabel, has_labels and corner)
     # A curve for each class leaves no corner free.
     ax.legend(
         title=heading,
@@ -242,7 +234,7 @@ def _finish(
     return style.finish(ax, title, xlabel, ylabel)
 
 
-def _shown_classes(result: "Assessment") -> Array:
+def _shown_classes(result: Assessment) -> Array:
     sizes = np.bincount(result.predictions.cases.labels, result.predictions.cases.mass)
     if result.predictions.views.kind == "ordinal":
         present = np.flatnonzero(sizes)
@@ -252,10 +244,9 @@ def _shown_classes(result: "Assessment") -> Array:
 
 
 def _curves(
-    result: "Assessment", metric: str, name: str
-) -> Iterator[tuple["Predictions", dict[str, Any]]]:
+    result: Assessment, metric: str, name: str
+) -> Iterator[tuple[Predictions, dict[str, Any]]]:
     """For each curve: its predictions, and its line's style with a label that gives `metric`."""
-    from berkson.assess.metrics import view_key
 
     def look(index: int, start: str, key: str, of: "Assessment" = result) -> dict[str, Any]:
         value = format_cell(of.estimates[key].value, ".3f") or "not estimable"
@@ -273,7 +264,7 @@ def _curves(
         yield result.predictions.by_view[view], look(index, start, view_key(metric, view))
 
 
-def _metric_name(result: "Assessment", name: str) -> str:
+def _metric_name(result: Assessment, name: str) -> str:
     """A validation's figure is that of its table, and only near the curve's own."""
     return name if result.stability is None else f"{name}, corrected"
 
@@ -285,14 +276,14 @@ def _thinned(x: Array, y: Array) -> tuple[Array, Array]:
     return x[kept], y[kept]
 
 
-def _highest_risk(result: "Assessment") -> float:
+def _highest_risk(result: Assessment) -> float:
     """Where an axis of risks should end, so that those of a rare event still fill it."""
     cases = result.predictions.cases
     high = max(cases.quantiles(m.predictions.risks, [0.999])[0] for m in _models(result).values())
     return float(np.clip(1.1 * max([high, *result.thresholds]), 1e-6, 1))
 
 
-def _mark_thresholds(result: "Assessment", ax: Axes) -> None:
+def _mark_thresholds(result: Assessment, ax: Axes) -> None:
     for index, threshold in enumerate(result.thresholds):
         label = None if index else "Threshold"
         ax.axvline(threshold, color=style.RED, linewidth=0.8, linestyle=":", label=label)

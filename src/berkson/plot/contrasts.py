@@ -1,26 +1,23 @@
 """The odds ratio along one variable, against a reference value."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from berkson.errors import InputError
+from berkson.model.model import Model
 from berkson.plot import style
 from berkson.plot.effects import MOST_CLASSES, forest_quantity
 from berkson.present.cells import brief
-
-if TYPE_CHECKING:
-    from berkson.model.model import Model
 
 CURVE_POINTS = 200
 WIDEST_BAND = 10  # times beyond the curves; the rest of a band runs off the axes
 
 
 def contrast(
-    model: "Model",
+    model: Model,
     variable: str,
     values: Any = None,
     against: float | None = None,
@@ -65,10 +62,7 @@ def contrast(
         low, high = ax.get_ylim()
         low, high = max(low, ratios.min() / WIDEST_BAND), min(high, ratios.max() * WIDEST_BAND)
         ax.set_ylim(low, high)
-        steps = LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,))
-        ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]) if high / low < 8 else steps)
-        ax.yaxis.set_minor_locator(NullLocator())
-        ax.yaxis.set_major_formatter("{x:g}")
+        style.ratio_ticks(ax.yaxis, high / low)
     title = f"At {table['at'].iloc[0]}" if "at" in table else ""
     ylabel = forest_quantity(scale).capitalize() + " (95% band)" * bool(has_band)
     xlabel = f"{style.plain(variable)}, against {brief(reference)}"

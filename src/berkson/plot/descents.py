@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset, make_dataset
@@ -62,8 +61,7 @@ def cost_history(
     if gap or (high > 30 * low and low > 0 and (optimal_cost or low) > 1e-3 * low):
         ax.set_yscale("log")
     if ax.get_yscale() == "log" and not gap and high < 300 * low:
-        ax.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
-        ax.yaxis.set_major_formatter("{x:g}")
+        style.ratio_ticks(ax.yaxis, high / low)
     if ax.dataLim.x1 > 200:
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
     else:

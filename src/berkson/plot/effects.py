@@ -1,22 +1,21 @@
 """What each predictor does to the linear predictor and to the risk."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len
 
+from berkson.assess.effects import partial_risks
+from berkson.assess.views import views_of
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
+from berkson.model.effects import Effect, effects_of, strongest
+from berkson.model.model import Model
+from berkson.model.scale import Scale
 from berkson.plot import style
-from berkson.present.cells import format_cell
-
-if TYPE_CHECKING:
-    from berkson.assess.effects import Effect
-    from berkson.model.model import Model
-    from berkson.model.scale import Scale
+from berkson.present.cells import brief, decimals, format_cell
 
 MOST_ROWS = 30
 MOST_CLASSES = 7
@@ -24,35 +23,33 @@ MOST_CUTS = 5
 WIDEST_RATIO = 1e3  # an interval that goes further ends in an arrow
 
 
-def forest(model: "Model", ax: Axes | None = None, *, most: int = MOST_ROWS) -> Axes:
+def forest(model: Model, ax: Axes | None = None, *, most: int = MOST_ROWS) -> Axes:
     """Effects: a number's upper quartile against its lower, a level against the reference.
 
     They are odds or hazard ratios, or under the probit link changes in the score. A model with
     more than `most` of them shows the strongest.
     """
-    from berkson.assess.effects import effects_of, strongest
-
     effects = strongest(effects_of(model), most)
     return draw_forest(effects, model.scale, style.axes(ax, forest_size(effects, model.scale)))
 
 
-def forest_quantity(scale: "Scale") -> str:
+def forest_quantity(scale: Scale) -> str:
     return scale.ratio or f"change in the {scale.score}"
 
 
-def forest_size(effects: Sequence["Effect"], scale: "Scale") -> tuple[float, float]:
+def forest_size(effects: Sequence[Effect], scale: Scale) -> tuple[float, float]:
     sizes = zip(effects, _sizes(effects, scale), strict=True)
     texts = [_forest_label(effect) + _size_text(size) for effect, size in sizes]
     return 2.8 + 0.066 * max([25, *map(cell_len, texts)]), 0.8 + 0.23 * max(len(effects), 2)
 
 
-def _sizes(effects: Sequence["Effect"], scale: "Scale") -> Array:
+def _sizes(effects: Sequence[Effect], scale: Scale) -> Array:
     """(effects, 3): each value as it is shown, with its limits."""
     changes = np.reshape([effect.change for effect in effects], (-1, 3))
     return scale.ratios(changes.T).T if scale.ratio else changes
 
 
-def draw_forest(effects: Sequence["Effect"], scale: "Scale", ax: Axes) -> Axes:
+def draw_forest(effects: Sequence[Effect], scale: Scale, ax: Axes) -> Axes:
     sizes = _sizes(effects, scale)
     low, high = (_ratio_axis if scale.ratio else _change_axis)(ax, sizes[np.isfinite(sizes)])
     rows, (middle, left, right) = np.arange(len(effects)), np.clip(sizes, low, high).T
@@ -88,19 +85,18 @@ def _ratio_axis(ax: Axes, values: Array) -> tuple[float, float]:
     low = max(values[values > 0].min(initial=0.8), 1 / WIDEST_RATIO) / 1.1
     high = min(values.max(initial=1.25), WIDEST_RATIO) * 1.1
     ax.set_xscale("log")
-    steps = (1, 2, 5) if high / low < 100 else (1, 3) if high / low < 1000 else (1,)
-    ax.xaxis.set_major_locator(
-        MaxNLocator(4) if high / low < 5 else LogLocator(subs=steps, numticks=5)
-    )
-    ax.xaxis.set_minor_locator(NullLocator())
-    ax.xaxis.set_major_formatter("{x:g}")
+    style.ratio_ticks(ax.xaxis, high / low)
     return low, high
 
 
-def _forest_label(effect: "Effect") -> str:
+def _forest_label(effect: Effect) -> str:
     within = "" if effect.outcome is None else f"[{_inline(effect.outcome, 14)}] "
-    compared = " vs ".join(_inline(value, 18) for value in effect.compared) or "per unit"
-    return f"{within}{_inline(effect.variable, 28)}: {compared}{_inline(effect.stratum, 64)}"
+    variable, values, _ = effect.move
+    texts = [value if isinstance(value, str) else brief(value) for value in values[::-1]]
+    if len(set(texts)) == 1:  # close values, such as years or times, need more digits to differ
+        texts = [f"{value:.10g}" for value in values[::-1]]
+    compared = " vs ".join(_inline(text, 18) for text in texts) or "per unit"
+    return f"{within}{_inline(variable, 28)}: {compared}{_inline(effect.move.stratum, 64)}"
 
 
 def _inline(name: str, width: int) -> str:
@@ -111,19 +107,17 @@ def _inline(name: str, width: int) -> str:
 def _size_text(size: Array) -> str:
     if np.isnan(size[0]):
         return "not estimable"
-    formats = (".2f" if 0.1 <= x < 100 else ",.0f" if 100 <= x < 1e5 else ".2g" for x in abs(size))
+    digits = f".{decimals(size, 2)}f"
+    formats = (digits if 0.1 <= x < 100 else ",.0f" if 100 <= x < 1e5 else ".2g" for x in abs(size))
     value, lower, upper = map(format_cell, size.tolist(), formats)
     return f"{value} ({lower} to {upper})" if lower and upper else value
 
 
-def partial_effect(model: "Model", variable: str, ax: Axes | None = None) -> Axes:
+def partial_effect(model: Model, variable: str, ax: Axes | None = None) -> Axes:
     """The risk along one variable, with every other at its median or commonest level.
 
     An ordinal model has a line for the risk of exceeding each of a few cuts.
     """
-    from berkson.assess.effects import partial_risks
-    from berkson.assess.views import views_of
-
     values, risks, lower, upper = partial_risks(model, variable)
     is_curve = model.design.variable(variable).kind == "number"
     ax = style.axes(ax)
@@ -154,15 +148,8 @@ def partial_effect(model: "Model", variable: str, ax: Axes | None = None) -> Axe
         _mark_gaps(ax, gaps, is_curve)
     ax.set_ylim(bottom=0)
     if len(risks) > 1:
-        tight: dict[str, Any] = {"columnspacing": 0.8, "handletextpad": 0.3, "handlelength": 1.5}
-        ax.legend(
-            loc="lower center",
-            bbox_to_anchor=(0.5, 0.98),
-            ncols=3,
-            frameon=False,
-            fontsize=8,
-            **tight,
-        )
+        look = {"columnspacing": 0.8, "handletextpad": 0.3, "handlelength": 1.5, "fontsize": 8}
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=3, frameon=False, **look)
     return style.finish(ax, "", style.plain(variable, 28), "Predicted risk")
 
 

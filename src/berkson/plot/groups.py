@@ -1,23 +1,19 @@
 """How a model's groups differ."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from berkson.errors import InputError
+from berkson.model.model import Model
 from berkson.plot import style
 from berkson.tables.wording import listing
-
-if TYPE_CHECKING:
-    from berkson.model.model import Model
 
 MOST_NAMED = 40
 MOST_DRAWN = 200
 
 
 def caterpillar(
-    model: "Model",
+    model: Model,
     group: str | None = None,
     term: str | None = None,
     ax: Axes | None = None,

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from berkson.engine.arrays import Array
 
@@ -54,6 +56,14 @@ def line_style(index: int) -> dict[str, Any]:
 def spread_evenly(total: int, most: int) -> Array:
     """At most `most` of `total` positions, from the first to the last."""
     return np.linspace(0, total - 1, min(total, most)).round().astype(np.intp)
+
+
+def ratio_ticks(axis: Axis, span: float) -> None:
+    """Round values in plain digits, for a log axis whose ends differ by the factor `span`."""
+    steps = (1, 2, 5) if span < 100 else (1, 3) if span < 1000 else (1,)
+    axis.set_major_locator(MaxNLocator(4) if span < 5 else LogLocator(subs=steps, numticks=5))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:g}")
 
 
 def band(fill: str) -> dict[str, Any]:

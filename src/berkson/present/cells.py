@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -55,9 +55,22 @@ def format_cell(cell: Any, format: str = "number") -> str:
     return _format_number(float(cell), format)
 
 
+def decimals(estimate: Iterable[float], least: int) -> int:
+    """At least `least`, and up to four more where an estimate would look like one of its limits."""
+    points = {point for point in estimate if math.isfinite(point)}
+    enough = (
+        n for n in range(least, least + 5) if len({round(x, n) for x in points}) == len(points)
+    )
+    return next(enough, least)
+
+
 def brief(value: float) -> str:
     """A value of the user's data, to about three digits and without trailing zeros."""
     return f"{value:.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def count_text(value: float) -> str:
+    return f"{value:,.1f}".removesuffix(".0")
 
 
 def _format_number(value: float, format: str) -> str:

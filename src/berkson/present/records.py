@@ -26,17 +26,14 @@ __all__ = [
 class _Displayed:
     """Prints as terminal text, and shows as HTML in a notebook."""
 
-    def __str__(self) -> str:
-        return to_text(self._blocks())
-
     def __repr__(self) -> str:
-        return str(self)
+        return to_text(self._blocks())
 
     def _repr_html_(self) -> str:
         return markup.for_notebook(to_html(self._blocks()))
 
-    def _blocks(self) -> "Sequence[Block]":
-        raise NotImplementedError
+    def _blocks(self) -> Any:
+        return self.blocks if isinstance(self, Document) else [self]
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,9 +65,6 @@ class Table(_Displayed):
                 yield f"{column.key}_lower", cell.lower
                 yield f"{column.key}_upper", cell.upper
 
-    def _blocks(self) -> "Sequence[Block]":
-        return [self]
-
 
 @dataclass(frozen=True)
 class Notice:
@@ -98,15 +92,12 @@ class Document(_Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything in the document, ready for `json.dumps`."""
-        content = {
+        content: dict[str, Any] = {
             "text": [block for block in self.blocks if isinstance(block, str)],
             "notices": self.notices,
             "tables": {key: table.records() for key, table in self.tables.items()},
         }
         return {key: json_ready(value) for key, value in content.items()}
-
-    def _blocks(self) -> Sequence[Block]:
-        return self.blocks
 
 
 def to_text(blocks: Sequence[Block], width: int = 80) -> str:

@@ -74,7 +74,9 @@ def _table_lines(columns: Sequence[Column], rows: Rows, width: int) -> Iterator[
     for position in range(1, len(columns)):
         column = _TextColumn(columns, rows, position, room)
         if sum(each.least + len(GAP) for each in panels[-1]) + column.least > width:
-            panels.append([_TextColumn(columns, rows, 0, width)])
+            is_p = columns[position].label == "p" and len(panels[-1]) > 2
+            estimate = [panels[-1].pop()] if is_p else []  # a p-value alone would mean nothing
+            panels.append([_TextColumn(columns, rows, 0, width), *estimate])
         panels[-1].append(column)
     for number, panel in enumerate(panels):
         if number:

@@ -1,33 +1,49 @@
-"""The rows that were used, and the predictors by outcome."""
+"""The rows that were used, and their characteristics by outcome or by exposure."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from berkson.assess.assessment import cases_of
 from berkson.assess.cases import Cases
-from berkson.assess.views import Views
+from berkson.assess.subgroups import groups_of
+from berkson.assess.views import ONE_VIEW, Views
 from berkson.engine.arrays import Array
-from berkson.engine.storage.quantiles import quantiles
-from berkson.present.cells import brief, format_cell
-from berkson.present.records import Column, Labelled, Table
-from berkson.report_page.layout import Part, Section
-from berkson.tables.recipe.variables import Variable, gaps_in
+from berkson.manuscript.description import Characteristic, tabulate
+from berkson.manuscript.sheet import INDENT, Labels, make_sheet
+from berkson.present.records import Column, Table
+from berkson.report_page.layout import Section, shortened
+from berkson.tables.recipe.variables import Variable
 from berkson.tables.sample import Sample
 
 MOST_VARIABLES = 40
 MOST_LEVELS = 12
-MOST_CLASSES = 5
+MOST_GROUPS = 6
 FEWEST_TO_DESCRIBE = 5  # the quartiles of fewer would be individuals' own values
-INDENT = "\N{EM SPACE}"
 
 
-def section(sample: Sample, views: Views, leading: Sequence[str]) -> Section:
-    parts: list[Part] = [rows_table(sample)]
+def by_outcome(sample: Sample, views: Views, leading: Sequence[str], words: Labels) -> Section:
+    cases, outcome, parts = cases_of(sample, views), sample.outcome, [rows_table(sample)]
+    is_clear = outcome.values_are == "text" or views.is_merged
+    heads = [name if is_clear else f"{outcome.label} = {name}" for name in views.classes]
+    heads = heads if len(heads) <= MOST_GROUPS else []
     if sample.design.variables:
-        parts.append(_predictor_table(sample, views, leading))
+        names = list(dict.fromkeys([*leading, *sample.design.variables]))
+        table = _characteristics(sample, cases, names, outcome.label, cases.labels, heads, words)
+        parts.append(table)
     return Section("data", "Data", parts)
+
+
+def by_exposure(sample: Sample, exposure: str, words: Labels) -> Section:
+    cases, levels = cases_of(sample, ONE_VIEW), sample.design.variables[exposure].levels
+    codes, values = groups_of(sample.observed[exposure], levels)
+    sign = " " if "\N{LESS-THAN OR EQUAL TO}" in values[0] and not levels else " = "
+    heads = [words.level(exposure, value) for value in values]
+    heads = [text if text[:1].isalpha() else exposure + sign + text for text in heads]
+    names = [name for name in sample.design.variables if name != exposure]
+    table = _characteristics(sample, cases, names, exposure, codes[cases.rows], heads, words)
+    return Section("data", "Participants", [rows_table(sample), shortened(table)])
 
 
 def rows_table(sample: Sample) -> Table:
@@ -44,74 +60,55 @@ def rows_table(sample: Sample) -> Table:
     ]
     notes = ["A row may be left out for several reasons."] * (len(reasons) > 1)
     if max(len(reasons), len(filled)) > MOST_VARIABLES:
-        notes.append(f"Only the {MOST_VARIABLES} commonest entries of a kind are listed.")
+        notes.append(f"Only the {MOST_VARIABLES} commonest reasons, and columns, are listed.")
     columns = [Column("step", "", "text"), Column("rows", "", "count")]
     return Table("rows", "Rows used and left out", columns, rows, [*notes, *sample.notices])
 
 
-def _predictor_table(sample: Sample, views: Views, leading: Sequence[str]) -> Table:
-    cases, outcome, variables = cases_of(sample, views), sample.outcome, sample.design.variables
-    notes = ["Median (quartiles) for numbers, and count (share of the column) for categories."]
-    groups = {"all": ("All", cases)}
-    if len(views.classes) <= MOST_CLASSES:
-        for label, name in enumerate(views.classes):
-            is_clear = outcome.values_are == "text" or views.is_merged
-            heading = name if is_clear else f"{outcome.label} = {name}"
-            groups[f"class:{name}"] = heading, cases.take(np.flatnonzero(cases.labels == label))
-    else:
-        notes.append(f"With {outcome.n_classes:,} classes, only their total is shown.")
-    shown = set(list(dict.fromkeys([*leading, *variables]))[:MOST_VARIABLES])
-    if len(shown) < len(variables):
-        notes.append(
-            f"The {len(shown)} of {len(variables):,} predictors with the strongest effects."
-        )
+def _characteristics(
+    sample: Sample,
+    cases: Cases,
+    names: Sequence[str],
+    by: str,
+    codes: Array,
+    heads: Sequence[str],
+    words: Labels,
+) -> Table:
+    """Table 1 of the first `names`, before any gap was filled. `codes` index the `heads`."""
+    sizes = np.bincount(codes, cases.counts)[: len(heads)]
+    largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
+    largest = largest[sizes[largest] >= FEWEST_TO_DESCRIBE]
+    groups = {heads[code]: codes == code for code in largest} if len(largest) > 1 else {}
+    counts = cases.counts * (np.isin(codes, largest) if groups else 1)
+    shown = set(names[:MOST_VARIABLES])
+    columns = {
+        name: _with_few_levels(variable, sample.observed[name][cases.rows], cases.mass)
+        for name, variable in sample.design.variables.items()
+        if name in shown
+    }
+    weighted_by = "the sampling weights" if np.ptp(cases.weights) else None
+    grid, notes = tabulate(
+        columns, groups, len(groups), words, counts, cases.mass, weighted_by, 1, FEWEST_TO_DESCRIBE
+    )
+    if weighted_by:
+        del grid[2]  # their sum says nothing, as the fit rescaled them
+    if len(shown) < len(names):
+        notes.append(f"The table shows {len(shown)} of the {len(names):,} predictors.")
     if sample.account.n_used < len(sample.y):
         notes.append("The rows that were left out for their groups are included here.")
-    if sample.weights is not None:
-        notes.append("Counts are of observations; shares and quartiles use the sampling weights.")
-    members = [group for _, group in groups.values()]
-    rows: list[Sequence[Any]] = [("Observations", *(group.counts.sum() for group in members))]
-    for name in filter(shown.__contains__, variables):
-        rows += _variable_rows(variables[name], sample.observed[name], members)
-    columns = [Column(key, label, "count") for key, (label, _) in groups.items()]
-    columns.insert(0, Column("predictor", "Predictor", "text"))
-    title = f"Predictors by {outcome.label}" if len(groups) > 1 else "Predictors"
-    return Table("predictors", title, columns, rows, notes)
+    if lost := (cases.counts - counts).sum():
+        notes.append(f"This table leaves out {lost:,.0f} observations at rare values of {by}.")
+    title = "Characteristics" + f" by {words.of(by)}" * bool(groups)
+    return replace(make_sheet(title, grid, notes, None), key="characteristics")
 
 
-def _variable_rows(
-    variable: Variable, values: Array, groups: Sequence[Cases]
-) -> Iterator[Sequence[Any]]:
-    gaps = gaps_in(values)
-    if variable.kind == "number":
-        yield variable.name, *(_quartiles(group, values) for group in groups)
-    elif variable.kind == "binary":
-        yield variable.name, *(_share(group, values == 1) for group in groups)
-    else:
-        yield variable.name, *[None] * len(groups)
-        known = groups[0].take(np.flatnonzero(~gaps[groups[0].rows]))
-        sizes = np.bincount(values[known.rows], known.mass, len(variable.levels))
-        commonest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_LEVELS])
-        for code in (code for code in commonest if variable.levels[code] != variable.missing_as):
-            yield INDENT + variable.levels[code], *(_share(g, values == code) for g in groups)
-        if others := len(variable.levels) - len(commonest):
-            rest = ~gaps & ~np.isin(values, commonest)
-            yield f"{INDENT}({others:,} more)", *(_share(group, rest) for group in groups)
-    if gaps.any():
-        yield f"{INDENT}(missing)", *(_share(group, gaps) for group in groups)
-
-
-def _quartiles(group: Cases, values: Array) -> Labelled | None:
-    known = group.take(np.flatnonzero(~np.isnan(values[group.rows])))
-    if known.counts.sum() < FEWEST_TO_DESCRIBE:
-        return None
-    points = quantiles(values[known.rows], (0.5, 0.25, 0.75), known.mass).tolist()
-    median, first, third = map(brief, points)
-    return Labelled(points[0], f"{median} ({first} to {third})")
-
-
-def _share(group: Cases, hits: Array) -> Labelled | None:
-    if not len(group):
-        return None
-    count = float(group.counts @ hits[group.rows])
-    return Labelled(count, f"{format_cell(count, 'count')} ({group.mean(hits[group.rows]):.0%})")
+def _with_few_levels(variable: Variable, values: Array, mass: Array) -> Characteristic:
+    """The commonest levels that occur, and one for all the others."""
+    if not variable.levels:
+        return Characteristic(values, (), variable.unit)
+    sizes = np.bincount(values + 1, mass)[1:]
+    kept = np.sort(np.argsort(-sizes, kind="stable")[: min(MOST_LEVELS, np.count_nonzero(sizes))])
+    codes = np.where(np.isin(values, kept), np.searchsorted(kept, values), len(kept))
+    others = np.count_nonzero(sizes) - len(kept)
+    names = [variable.levels[code] for code in kept] + [f"({others:,} more)"] * bool(others)
+    return Characteristic(np.where(values < 0, -1, codes), names)

@@ -53,7 +53,7 @@ def section(model: Model, summary: Document) -> Section:
 def _caption(model: Model, group: str, term: str) -> str:
     what = "effects" if term == "Intercept" else f"slopes in {term}"
     how = "They have no standard errors." if model.is_within_groups else "Each is shrunk toward 0."
-    return f"The {what} of the groups of {group}, in order. {how}"
+    return f"The points are the {what} of the groups of {group}, in order of size. {how}"
 
 
 def score_lines(model: Model) -> Iterator[str]:

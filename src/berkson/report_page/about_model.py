@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from berkson.assess.effects import Effect, has_risk_intervals, partial_risks, strongest
+from berkson.assess.effects import has_risk_intervals, partial_risks
 from berkson.assess.groups import kind_name
 from berkson.model import grouped, wording
 from berkson.model.comparisons import term_tests
+from berkson.model.effects import Effect, strongest
 from berkson.model.model import Model
 from berkson.model.proportional import MOST_CLASSES, nominal_tests
 from berkson.model.training import is_infinite
@@ -45,10 +46,8 @@ def effects_section(
     if effects:
         parts.append(_forest(model, effects))
     if coefficients := summary.tables.get("coefficients"):
-        notes = filter(
-            None, [_baseline_note(model, "before the colon").strip(), *coefficients.notes]
-        )
-        parts.append(shortened(replace(coefficients, notes=list(notes))))
+        notes = [note for note in (_baseline_note(model).strip(), *coefficients.notes) if note]
+        parts.append(shortened(replace(coefficients, notes=notes)))
     if "thresholds" in summary.tables:
         parts.append(shortened(summary.tables["thresholds"]))
     variables = model.design.variables
@@ -60,22 +59,22 @@ def effects_section(
     return Section("effects", "Effects of the predictors", parts)
 
 
-def _baseline_note(model: Model, where: str) -> str:
+def _baseline_note(model: Model) -> str:
     if len(model.estimates) == 1:
         return ""
     if model.baseline is None:
-        return f" The class is {where}. None is a baseline: to compare two, divide their ratios."
-    return f" The class {where} is compared with “{model.baseline}”."
+        return " The class is in brackets. None is a baseline: to compare two, divide their ratios."
+    return f" The class in brackets is compared with “{model.baseline}”."
 
 
 def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
     shown = strongest(effects, plots.MOST_ROWS)
     caption = (
-        f"The {plots.forest_quantity(model.scale)} for each predictor. A number's upper quartile "
-        "is compared with its lower (values further out if those are equal), and a level with the "
-        "reference level."
+        f"Each point is a predictor's {plots.forest_quantity(model.scale)}. A level is compared "
+        "with the reference level, and a number's upper quartile with its lower, or values further "
+        "out if those are equal."
     )
-    caption += _baseline_note(model, "in brackets")
+    caption += _baseline_note(model)
     if model.scale.sentence:
         caption += f" {model.scale.sentence}"
     if any(len(names) > 1 for names in model.design.term_variables.values()):
@@ -88,7 +87,7 @@ def _forest(model: Model, effects: Sequence[Effect]) -> Figure:
     elif model.penalty is not None:
         caption += " The penalty shrinks the effects, and they have no valid intervals."
     if len(shown) < len(effects):
-        caption += f" Shown: the strongest {len(shown)} of {len(effects):,}."
+        caption += f" These are the strongest {len(shown)} of {len(effects):,}."
     draw = partial(plots.draw_forest, shown, model.scale)
     return Figure([Picture(draw, plots.forest_size(shown, model.scale), caption)])
 
@@ -101,8 +100,8 @@ def _partial_effects(model: Model, names: Sequence[str]) -> Figure:
         plots.partial_effect(model, name, ax).set_ylim(0, min(1.02, 1.05 * max(peaks)))
 
     caption = (
-        "Partial effects: the risk along each predictor (for a number, the middle 95% of its "
-        "values), with the others at their median or commonest level."
+        "Each panel shows the risk along one predictor, with the others at their median or "
+        "commonest level. A number runs over the middle 95% of its values."
     )
     if model.outcome.ordered:
         caption += " Each line is the risk of an outcome above one cut."
@@ -112,35 +111,28 @@ def _partial_effects(model: Model, names: Sequence[str]) -> Figure:
         caption += " Bands and bars are 95% intervals."
     if model.settings.offset is not None:
         caption += " The offset is 0."
-    if len(ordered) < len(model.design.variables):
-        total = len(model.design.variables)
-        caption += (
-            f" Shown: {len(ordered)} of {total:,} predictors, the strongest that fit a panel."
-        )
+    if len(ordered) < (total := len(model.design.variables)):
+        caption += f" Of {total:,} predictors, these are the {len(ordered)} strongest that fit."
     return Figure([Picture(partial(draw, name), PANEL, name) for name in ordered], caption)
 
 
 def diagnostics_section(model: Model, summary: Document, data: Any, sample: Sample) -> Section:
     """`data` is the training data, or None if the report is on other data."""
-    parts: list[Part] = [replace(summary.tables["fit"], title="Fit to the training data")]
+    fit = summary.tables.get("fit")
+    parts: list[Part] = [replace(fit, title="Fit to the training data")] if fit else []
     if model.penalty is not None and model.penalty.tuning is not None:
-        caption = "The choice of the penalty's strength by cross-validation."
-        parts.append(
-            Figure([Picture(lambda ax: cross_validation(model, ax=ax), (5.6, 3.8), caption)])
-        )
+        caption = "The penalty's strength was chosen by its loss on held-out rows."
+        parts.append(Figure([Picture(partial(cross_validation, model), (5.6, 3.8), caption)]))
     if model.penalty is None and not is_infinite(model) and model.design.n_columns:
         work = len(sample.y) * (model.statistics.n_parameters - model.family.n_thresholds) ** 2
         small = work <= SMALL_ENOUGH_FOR_RATIO_TESTS
         parts.append(shortened(term_tests(model, data if small else None, None)))
         if model.pooling or model.groups:  # the checks below are of one table of independent rows
             data = None
-        if data is not None:
-            n_thresholds = model.family.n_thresholds
-            if (
-                1 < n_thresholds < MOST_CLASSES
-                and work * n_thresholds <= SMALL_ENOUGH_FOR_SLOPE_TESTS
-            ):
-                parts.append(shortened(nominal_tests(model, data)))
+        n_thresholds = model.family.n_thresholds
+        can_test = data is not None and 1 < n_thresholds < MOST_CLASSES
+        if can_test and work * n_thresholds <= SMALL_ENOUGH_FOR_SLOPE_TESTS:
+            parts.append(shortened(nominal_tests(model, data)))
         parts.append(_inflation_table(model))
         if data is not None and work <= SMALL_ENOUGH_FOR_INFLUENCE and not model.outcome.ordered:
             parts.append(_influence_table(model, data, sample))
@@ -157,8 +149,8 @@ def _inflation_table(model: Model) -> Table:
         Column("vif", "VIF", ",.2f"),
     ]
     note = (
-        "The largest variance inflation factors, per degree of freedom. Above about 5, a term "
-        "overlaps so much with others that its own coefficient is poorly determined."
+        "These are the largest variance inflation factors (VIF), per degree of freedom. Above 5, a "
+        "term overlaps so much with others that its own coefficient is poorly determined."
     )
     return Table("inflation", "Collinearity", columns, rows if len(rows) > 1 else [], [note])
 
@@ -213,9 +205,7 @@ def equation_section(model: Model) -> Section:
     if not model.scoring_coef[model.reported & model.is_slope].all():
         link += " Columns with a coefficient of 0 are left out."
     if model.method == "firth" and model.design.intercept:
-        link += (
-            " The intercept is the refitted one (FLIC), so it differs from Firth's in the table."
-        )
+        link += " The intercept was refitted (FLIC), so it differs from Firth's in the table."
     if is_infinite(model):
         link += (
             " The data are separated: this is the finite part, for the rows that they determine."

@@ -9,12 +9,6 @@ from berkson.plot import assessment as plots
 from berkson.report_page.layout import Figure, Part, Picture, Section
 
 ALONE = (5.2, 3.5)
-_FURTHER_METRICS = (
-    " Gini is twice the AUC, less 1. KS is the widest gap between the shares of events and of "
-    "non-events that a threshold flags. Observed over expected events should be near 1. The "
-    "integrated calibration index is the mean distance from a risk to the smoothed rate observed "
-    "at that risk."
-)
 
 
 def sections(result: Assessment) -> list[Section]:
@@ -26,7 +20,7 @@ def sections(result: Assessment) -> list[Section]:
     def picture(
         plot: Callable[..., object], caption: str, size: tuple[float, float] = paired
     ) -> Picture:
-        return Picture(partial(plot, result), size, f"{caption} From {result.basis}.")
+        return Picture(partial(plot, result), size, f"{caption} It is drawn from {result.basis}.")
 
     is_binary = result.predictions.is_binary
     kind = result.predictions.views.kind
@@ -34,22 +28,23 @@ def sections(result: Assessment) -> list[Section]:
         "multinomial": " Each class is taken against the rest.",
         "ordinal": " Each curve is for an outcome above one cut.",
     }.get(kind, "")
-    roc = picture(plots.roc, f"ROC curve. The higher the curve, the better the ranking.{each}")
+    roc = picture(plots.roc, f"The higher the ROC curve, the better the ranking.{each}")
     calibration = picture(
-        plots.calibration, f"Calibration. Accurate risks lie on the diagonal.{each}"
+        plots.calibration, f"Accurate risks put the calibration curve on the diagonal.{each}"
     )
     risks = picture(
-        plots.risk_distribution, "Distribution of the predictions in each observed class."
+        plots.risk_distribution, "This shows how the predictions spread within each observed class."
     )
-    precision = picture(plots.precision_recall, "Precision against recall, as the threshold falls.")
+    precision = picture(
+        plots.precision_recall, "As the threshold falls, recall rises at some cost in precision."
+    )
     figures = [Figure([roc, calibration]), Figure([risks, precision])]
     if kind == "conditional":
-        caption = "Calibration of each row's share of its set. Accurate shares lie on the diagonal."
+        caption = "If each row's share of its set is accurate, the curve lies on the diagonal."
         figures = [Figure([picture(plots.calibration, caption)])]
         figures *= plots.has_calibration_curve(result)
     performance: list[Part] = [
         *tables("performance"),
-        _reading_guide(kind) + _FURTHER_METRICS * ("ici" in result.estimates),
         *tables("sites", "periods", "classes", "cuts"),
         *figures,
         *tables("subgroups", "population_stability"),
@@ -57,52 +52,22 @@ def sections(result: Assessment) -> list[Section]:
     decisions = tables("thresholds", "confusion")
     if is_binary:
         caption = (
-            "Decision curve. Net benefit is true positives per case, less false positives weighted "
-            "by the threshold's odds. The model helps where its curve is above both others."
+            "The model helps at the thresholds where its net benefit is above that of acting on "
+            "everyone, and that of acting on no one."
         )
         decisions.append(Figure([picture(plots.decision_curve, caption, ALONE)]))
     stability: list[Part] = []
     if isinstance(result, Validation):
         performance.insert(0, result.explanation)
         caption = (
-            "Stability. Another sample of the same size would give another model. The bands show "
+            "Another sample of the same size would give another model. The bands show "
             f"how far a predicted {'share' if kind == 'conditional' else 'risk'} could then move."
         )
         stability = [Figure([Picture(partial(plots.stability, result), ALONE, caption)])]
         stability += tables("stability", "selection", "sample_size", "resampling")
+    title = "Stability and sample size" if "sample_size" in result.tables else "Stability"
     return [
         Section("performance", "Performance", performance),
         Section("decisions", "Decisions", decisions),
-        Section(
-            "stability",
-            "Stability" + " and sample size" * ("sample_size" in result.tables),
-            stability,
-        ),
+        Section("stability", title, stability),
     ]
-
-
-def _reading_guide(kind: str) -> str:
-    if kind == "conditional":
-        return (
-            "The concordance is the chance that a case outranks a control of its own set: 0.5 for "
-            "a coin toss, and 1 for a perfect ranking. The log loss is minus a set's conditional "
-            "log-likelihood, so lower is better. A calibration slope below 1 means odds ratios "
-            "that are too extreme, and above 1 ones that are too cautious."
-        )
-    shift = (
-        " Calibration in the large is the shift in log odds that would make the mean risk right; "
-        "it and the intercept should be near 0."
-    )
-    ranking, error = "The AUC is", "Brier score"
-    if kind == "ordinal":
-        ranking = (
-            "The concordance is over all pairs with different outcomes, and an AUC over those on "
-            "either side of one cut. Each is"
-        )
-        error = "ranked probability score (the cuts' mean Brier score)"
-    return (
-        f"{ranking} 0.5 for a coin toss and 1 for a perfect ranking. The {error} and the log "
-        "loss measure the error of the probabilities, so lower is better. A calibration slope "
-        "below 1 means risks that are too extreme, and above 1 risks that are too cautious."
-        + ("" if kind == "multinomial" else shift)
-    )

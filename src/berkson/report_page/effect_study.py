@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from berkson.assess.subgroups import groups_of
 from berkson.errors import InputError
-from berkson.manuscript.description import describe
 from berkson.manuscript.effects import table
 from berkson.manuscript.notes import FIRTH_MARK, WALD_MARK
 from berkson.manuscript.sheet import INDENT, Labels
 from berkson.model import wording
+from berkson.model.error_wording import errors_sentence
+from berkson.model.labels import partners
 from berkson.model.model import Model
 from berkson.plot.contrasts import contrast
 from berkson.plot.effects import MOST_CLASSES, forest_quantity
@@ -27,7 +27,6 @@ from berkson.tables.reading.source import Source
 from berkson.tables.sample import Sample
 
 MOST_HIGHLIGHTS = 9
-MOST_GROUPS = 6  # of the exposure, in Table 1
 
 
 def sections(
@@ -35,30 +34,31 @@ def sections(
 ) -> list[Section]:
     design, words = model.design, Labels(None, source)
     effects = replace(table(model, source, crude=True, only=[exposure]), key="effects")
-    joint = (names for names in design.term_variables.values() if exposure in names)
-    partners = [n for n in dict.fromkeys(n for names in joint for n in names) if n != exposure]
-    strata = [name for name in partners if design.variables[name].kind != "number"]
+    strata = [
+        name for name in partners(design, exposure) if design.variables[name].kind != "number"
+    ]
     risks = _risk_parts(model, source, exposure, strata if by is None else by, words)
     others = [words.of(name) for name in design.variables if name != exposure]
     listed = ", ".join(others) if len(others) <= 12 else f"{len(others):,} other variables"
     lead = (
-        f"The association of {words.of(exposure)} with {words.of(model.outcome.label)}, "
-        f"{f'adjusted for {listed}' if others else 'with no adjustment'}. "
+        f"This page estimates the association of {words.of(exposure)} with "
+        f"{words.of(model.outcome.label)}, {f'adjusted for {listed}' if others else 'unadjusted'}. "
         f"{wording.subject_sentence(model)} {wording.rows_sentence(model)} {model.scale.sentence}"
     )
+    if model.settings.cov != "model":
+        lead = f"{lead.strip()} {errors_sentence(model)}"
     caution = (
-        "It is the effect of the exposure only if the adjustment removes all confounding, and "
+        "This is the exposure's effect only if the adjustment removes all confounding, and "
         "includes nothing that the exposure itself affects. The data cannot show that."
     )
     summary: list[Part] = [lead.strip(), *_highlights(model, effects, risks), caution]
     summary += map(Notice, opening.notices(model, sample, ()))
     estimate: list[Part] = [shortened(effects), *_curve(model, exposure, strata)]
-    people: list[Part] = [about_data.rows_table(sample), _table_one(sample, exposure, words)]
     return [
         Section("summary", "Summary", summary),
         Section("estimate", "Crude and adjusted", estimate),
         Section("risks", "Standardised risks", risks),
-        Section("data", "Participants", people),
+        about_data.by_exposure(sample, exposure, words),
     ]
 
 
@@ -104,8 +104,8 @@ def _curve(model: Model, exposure: str, strata: list[str]) -> list[Figure]:
     if variables[exposure].kind != "number" or is_straight or n_curves > MOST_CLASSES:
         return []
     caption = (
-        f"The adjusted {forest_quantity(model.scale)} along {exposure}, against its median, with "
-        "a pointwise Wald band."
+        f"The curve is the adjusted {forest_quantity(model.scale)} for each value of {exposure} "
+        "against its median. The band holds Wald's 95% interval at each value."
     )
     draw = partial(contrast, model, exposure, None, None, strata, None)
     return [Figure([Picture(draw, (5.6, 3.6), caption)])]
@@ -117,7 +117,7 @@ def _risk_parts(
     try:
         frames = [model.adjusted_risks(source, exposure)]
     except InputError as error:
-        return [f"This model gives none. {error}"]
+        return [f"This model gives no standardised risks. {error}"]
     frames += [model.adjusted_risks(source, exposure, by=by)] if by else []
     columns = [
         Column("value", "If all had", "text"),
@@ -135,7 +135,11 @@ def _risk_parts(
     titles = {"risks": "Standardised risks", "subgroup_risks": "Within subgroups"}
     for (key, title), frame in zip(titles.items(), frames, strict=False):
         reasons = filter(None, dict.fromkeys(frame.get("reason", ())))
-        notes = [f"{frame.attrs['note']} In brackets: 95% intervals by the delta method.", *reasons]
+        notes = [
+            frame.attrs["note"],
+            "The brackets hold 95% intervals, by the delta method.",
+            *reasons,
+        ]
         rows = list(_risk_rows(frame, words, model.positive is None))
         parts.append(shortened(Table(key, title, columns, rows, notes)))
     return parts
@@ -156,40 +160,3 @@ def _risk_rows(frame: pd.DataFrame, words: Labels, has_classes: bool) -> Iterato
         compared = ["Reference"] * 2 if values[-1] == reference else [difference, ratio]
         outcome = f"; risk of {within.pop(0).partition(' = ')[2]}" if has_classes else ""
         yield own + f", where {' and '.join(within)}" * bool(within) + outcome, risk, *compared
-
-
-def _table_one(sample: Sample, exposure: str, words: Labels) -> Table:
-    """Of the rows that the fit used, before any gap was filled."""
-    variables = sample.design.variables
-    shown = [name for name in variables if name != exposure][: about_data.MOST_VARIABLES]
-    frame = pd.DataFrame(index=range(len(sample.y)))
-    for name in shown:
-        values, levels = sample.observed[name], variables[name].levels
-        frame[name] = pd.Categorical.from_codes(values, list(levels)) if levels else values
-    codes, names = groups_of(sample.observed[exposure], variables[exposure].levels)
-    sizes = np.bincount(codes)
-    largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
-    kept = np.isin(codes, largest[sizes[largest] >= about_data.FEWEST_TO_DESCRIBE])
-    if not variables[exposure].levels:  # bands, as in "age > 30"
-        names = [
-            f"{exposure} {name}" if name[0] in "(>\N{LESS-THAN OR EQUAL TO}" else name
-            for name in names
-        ]
-    frame[exposure] = pd.Categorical.from_codes(codes, list(names))
-    roles = sample.recipe.roles.columns
-    weights = " x ".join(roles[role] for role in ("counts", "weights", "trials") if role in roles)
-    if weights:
-        frame[weights := f"the rows' {weights}"] = sample.case_weights
-    labels = {name: words.of(name) for name in variables}
-    sheet = describe(
-        frame[kept] if kept.any() else frame,
-        exposure if kept.any() else None,
-        weights or None,
-        labels,
-    )
-    notes = list(sheet.notes)
-    if sample.account.n_used < len(sample.y):
-        notes.append("The rows that were left out for their groups are included here.")
-    if kept.any() and not kept.all():
-        notes.append(f"This table leaves out {(~kept).sum():,} rows at rare values of {exposure}.")
-    return shortened(replace(sheet, key="characteristics", notes=notes))

@@ -65,7 +65,7 @@ class Section:
 def shortened(table: Table) -> Table:
     if len(table.rows) <= MOST_ROWS:
         return table
-    note = f"The first {MOST_ROWS} of {len(table.rows):,} rows."
+    note = f"These are the first {MOST_ROWS} of {len(table.rows):,} rows."
     return replace(table, rows=table.rows[:MOST_ROWS], notes=[note, *table.notes])
 
 
@@ -89,7 +89,7 @@ def render(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     return environment.get_template("page.html").render(
         title=title,
         subtitle=subtitle,
-        sections=sections,
+        sections=[section for section in sections if section.parts],
         stylesheet=Markup((files(__package__) / "page.css").read_text(encoding="utf-8")),
         figure_number=count(1).__next__,
     )

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from berkson import __version__
 from berkson.assess.assessment import Assessment
 from berkson.assess.groups import kind_name
-from berkson.assess.metrics import describe, leading_metric
 from berkson.assess.validation import Validation
 from berkson.model import wording
 from berkson.model.model import Model
@@ -16,12 +15,11 @@ from berkson.report_page.layout import Highlights, Part, Section
 from berkson.tables.sample import Sample
 
 WORRYING_SHARE_LEFT_OUT = 0.1
+_LINKS = {"logit": "logistic", "cloglog": "complementary log-log"}
 
 
 def subtitle(model: Model, result: Assessment | None = None) -> str:
-    link = {"logit": "logistic", "cloglog": "complementary log-log"}.get(
-        model.settings.link, "probit"
-    )
+    link = _LINKS.get(model.settings.link, model.settings.link)
     family = "" if model.family.name == "binary" else f"{model.family.name} "
     groups = {"conditional": "conditional ", "absorbed": "fixed-effect ", "mixed": "mixed-effects "}
     kind = f"{groups.get(str(kind_name(model)), '')}{family}{link}".capitalize()
@@ -36,7 +34,7 @@ def subtitle(model: Model, result: Assessment | None = None) -> str:
 def section(model: Model, sample: Sample, result: Assessment) -> Section:
     worries = notices(model, sample, result.notices)
     parts: list[Part] = [
-        f"{_target(model)} {wording.rows_sentence(model).replace('Used', 'Its fit used', 1)}",
+        f"{_target(model)} {wording.rows_sentence(model)}",
         _performance(sample, result),
         _highlights(result),
         *map(Notice, worries),
@@ -80,49 +78,33 @@ def _target(model: Model) -> str:
 
 
 def _performance(sample: Sample, result: Assessment) -> str:
-    auc = result.estimates[leading_metric(result.predictions.views)]
+    views = result.predictions.views
+    auc = result.estimates[views.leading_metric]
     if math.isnan(auc.value):
         return "These data do not show how well it ranks the cases."
-    if result.predictions.is_binary:
-        name, pair = "an AUC", "given one case with the event and one without, it ranks them"
-    elif result.predictions.views.kind == "conditional":
-        name, pair = "a concordance", "given a case and a control from one set, it ranks them"
-    elif result.predictions.views.kind == "ordinal":
-        name, pair = "a concordance", "given two cases with different outcomes, it ranks them"
-    else:
-        name, pair = "a mean AUC", "given one case in a class and one outside it, it ranks them"
+    name = "an AUC" if views.kind == "binary" else "a mean AUC"
+    name = name if views.leading_metric == "auc" else "a concordance"
     digits = 3 if auc.value > 0.95 else 2
     value = format_cell(auc.value, f".{digits}f")
-    meaning = f"{pair} correctly {auc.value:.{digits - 2}%} of the time"
-    if isinstance(result, Validation) and result.split is not None:
-        return (
-            f"{result.target.capitalize()} it should reach {name} of about {value}: "
-            f"{meaning}. This figure comes from {result.scheme}."
-        )
-    if isinstance(result, Validation):
-        where = result.target[0].upper() + result.target[1:]
-        return (
-            f"{where} from the same population it should reach {name} of about {value}: "
-            f"{meaning}. This figure is corrected for overfitting by {result.scheme}; "
-            "it says nothing of other places or times."
-        )
-    rows = sample.account.n_used
-    return f"On {rows:,} rows of {result.basis} it reached {name} of {value}: {meaning}."
+    share = f"{auc.value:.{digits - 2}%}"
+    reach = f"{value}: given {views.pair}, it ranks them correctly {share} of the time"
+    if not isinstance(result, Validation):
+        return f"On {sample.account.n_used:,} rows of {result.basis} it reached {name} of {reach}."
+    where = result.target[0].upper() + result.target[1:]
+    source = f"comes from {result.scheme}"
+    if result.split is None:
+        where += " from the same population"
+        source = f"is corrected for overfitting by {result.scheme}; it says nothing of other places"
+        source += " or times"
+    return f"{where} it should reach {name} of about {reach}. This figure {source}."
 
 
 def _highlights(result: Assessment) -> Highlights:
-    views = result.predictions.views
-    keys = {
-        "binary": ("auc", "calibration_slope", "brier"),
-        "multinomial": ("auc", "accuracy", "brier"),
-        "ordinal": ("concordance", "calibration_slope", "ranked_probability_score"),
-        "conditional": ("concordance", "calibration_slope", "log_loss"),
-    }[views.kind]
-    values = []
-    for key in keys:
-        digits = result.predictions.cases.number_format if key == keys[-1] else ".3f"
+    views, values = result.predictions.views, []
+    for key in views.highlights:
+        digits = result.predictions.cases.number_format if key == views.highlights[-1] else ".3f"
         value, lower, upper = (format_cell(part, digits) for part in result.estimates[key])
         interval = f"95% CI {lower} to {upper}" if lower else ""
-        name = describe(key, views).label + ", corrected" * isinstance(result, Validation)
+        name = views.metrics[key].label + ", corrected" * isinstance(result, Validation)
         values.append((name, value or "\N{EM DASH}", interval))
     return Highlights(values)

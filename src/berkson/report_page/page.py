@@ -1,15 +1,17 @@
 """`berkson.report`: assess a model, and write the page."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from berkson.assess.assessment import check_model
-from berkson.assess.effects import effects_of, leading_variables
 from berkson.assess.evaluation import Evaluation, evaluate
 from berkson.assess.groups import kind_name, recipe_for
 from berkson.assess.validation import validate
 from berkson.errors import InputError
+from berkson.manuscript.sheet import Labels
+from berkson.model.effects import effects_of, leading_variables
 from berkson.model.model import Model
 from berkson.model.training import require_own_fit
 from berkson.output import PathLike, check_extension, check_output, write_text
@@ -19,14 +21,16 @@ from berkson.report_page import (
     about_groups,
     about_model,
     about_performance,
+    checklists,
+    effect_study,
     opening,
     reproduction,
-    strobe,
 )
 from berkson.report_page.layout import Section, render
 from berkson.tables.opening import open_source
 from berkson.tables.reading.source import Source
 from berkson.tables.sample import new_sample, training_sample
+from berkson.tables.wording import did_you_mean
 
 AUTOMATIC_SUBGROUPS = 3
 MOST_AUTOMATIC_LEVELS = 6
@@ -58,6 +62,10 @@ def report(
     source = open_source(data)
     check_output(path, source.paths)
     check_extension(path, "a report")
+    known = inspect.signature(evaluate if external else validate).parameters
+    if unknown := [name for name in options if name not in known]:
+        advice = did_you_mean(unknown[0], ["exposure", "title", *list(known)[2:]], "Its options")
+        raise InputError(f"This report has no option {unknown[0]!r}. {advice}")
     own_options = {"exposure": exposure, "external": external or None, "by": by, "title": title}
     given: dict[str, Any] = options | {
         name: value for name, value in own_options.items() if value is not None
@@ -76,19 +84,18 @@ def report(
     summary = model.summary()
     sections = [
         opening.section(model, sample, result),
-        about_data.section(sample, result.predictions.views, leading),
+        about_data.by_outcome(sample, result.predictions.views, leading, Labels(None, source)),
         about_model.effects_section(model, summary, effects, leading),
         about_groups.section(model, summary),
         *about_performance.sections(result),
         about_model.diagnostics_section(model, summary, None if external else source, sample),
         about_model.equation_section(model),
         code,
-        reproduction.checklist_section(result, external),
+        checklists.tripod(result.tables, external),
     ]
     kind = "conditional" if kind_name(model) == "conditional" else "prediction"
     heading = title or f"A {kind} model for {model.outcome.label}"
-    page = render(heading, opening.subtitle(model, result), [s for s in sections if s.parts])
-    write_text(path, page)
+    write_text(path, render(heading, opening.subtitle(model, result), sections))
     return result
 
 
@@ -102,8 +109,6 @@ def _report_effect(
     title: str | None = None,
     **others: Any,
 ) -> Document:
-    from berkson.report_page import effect_study
-
     if others:
         raise InputError(
             f"{next(iter(others))} is for a report on predictions, and exposure asks for one on an "
@@ -122,10 +127,10 @@ def _report_effect(
         about_groups.section(model, summary),
         about_model.diagnostics_section(model, summary, source, sample),
         code,
-        strobe.section(),
+        checklists.strobe(),
     ]
     heading = title or f"The association of {exposure} with {model.outcome.label}"
-    write_text(path, render(heading, opening.subtitle(model), [s for s in sections if s.parts]))
+    write_text(path, render(heading, opening.subtitle(model), sections))
     return Document([part for s in sections for part in s.parts if isinstance(part, Block)])
 
 

@@ -1,4 +1,4 @@
-"""How to make the report again, and what a paper still needs."""
+"""How to make the report again."""
 
 import platform
 import shlex
@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from berkson import __version__
-from berkson.assess.assessment import Assessment
 from berkson.model.model import Model
 from berkson.model.ordinal_scoring import declared
 from berkson.model.settings import chosen_covariance
 from berkson.output import PathLike
 from berkson.present.records import json_ready
 from berkson.report_page.layout import Listing, Section
-from berkson.report_page.tripod import tripod_table
 
 
 def section(
@@ -28,8 +26,8 @@ def section(
     lines = [shlex.join(command)] if command else list(_python(model, paths, options))
     libraries = ", ".join(f"{name} {version(name)}" for name in ("NumPy", "SciPy"))
     note = (
-        f"Made with Berkson {__version__}, Python {platform.python_version()}, {libraries}. "
-        "The same data give the same figures."
+        f"This page was made with Berkson {__version__}, Python {platform.python_version()}, "
+        f"{libraries}. The same data give the same figures."
     )
     return Section("reproduce", "How to reproduce this", [Listing(lines), note])
 
@@ -72,12 +70,3 @@ def _changed(record: Any) -> dict[str, Any]:
 
 def _keywords(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={json_ready(value)!r}" for name, value in values.items())
-
-
-def checklist_section(result: Assessment, is_external: bool) -> Section:
-    introduction = (
-        "TRIPOD+AI (Collins and others, BMJ, 2024) is the reporting guideline for studies of "
-        "clinical prediction models. This report supplies the parts that come from the data."
-    )
-    table = tripod_table(is_external, result.tables)
-    return Section("tripod", "Reporting checklist", [introduction, table])
