@@ -28,7 +28,7 @@ _MANY_LEVELS, _TINY_LEVEL = 20, 10
 
 def fit_grouped(sample: "Sample", settings: Settings) -> Fitted:
     grouping, kind = sample.recipe.grouping, kind_of(sample)
-    refuse_unsupported(settings, grouping and grouping.kind, sample.outcome)
+    refuse_unsupported(settings, grouping.kind if grouping else None, sample.outcome)
     model = kind.record(sample, settings, kind.maximise(sample, settings))
     return replace(model, notices=(*wording.notices(model), *model.notices, *sample.notices))
 
