@@ -57,6 +57,13 @@ def _blas_libraries(per_thread: bool) -> list[Any]:
     return [library for library in _all_blas_libraries() if _is_per_thread(library) == per_thread]
 
 
+@cache
+def has_small_products() -> bool:
+    """Whether BLAS multiplies small matrices without repacking them. OpenBLAS needs AVX-512."""
+    repacks = {"Haswell", "Zen"}
+    return not any(getattr(each, "architecture", "") in repacks for each in _all_blas_libraries())
+
+
 def _is_per_thread(library: Any) -> bool:
     if library.internal_api == "openblas":
         return bool(library.threading_layer == "openmp" and os.name != "nt")

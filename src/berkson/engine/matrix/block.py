@@ -13,6 +13,7 @@ from berkson.engine.arrays import Array, runs
 from berkson.engine.families import Curvature
 from berkson.engine.families.binary import logit_terms
 from berkson.engine.matrix.pairs import ColumnPairs
+from berkson.engine.threads import has_small_products
 
 ALL_ROWS = slice(None)
 
@@ -157,12 +158,13 @@ class ArrayBlock(Block):
 
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
         chosen = self.array if rows is None else self.array.T.take(rows, axis=1).T
-        if self.n_columns <= _NARROW:
+        is_narrow = self.n_columns <= _NARROW
+        if is_narrow and has_small_products():
             scaled = chosen.T * weights
             parts = runs(len(weights), _SMALL_PRODUCT // self.n_columns**2)
             gram: Array = total([scaled[:, part] @ chosen[part] for part in parts])
             return gram
-        if float32:
+        if float32 and not is_narrow:
             scaled = chosen.T.astype(np.float32)
             scaled *= np.sqrt(weights).astype(np.float32)
         else:
