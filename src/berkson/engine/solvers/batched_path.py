@@ -11,7 +11,6 @@ import numpy as np
 
 from berkson.engine.arrays import Array, runs
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.families.binary import logit_terms
 from berkson.engine.matrix.pairs import ColumnPairs
 from berkson.engine.penalty import PenaltyArrays
 from berkson.engine.solution import Solution, Status
@@ -22,7 +21,7 @@ from berkson.engine.solvers.stopping import AT_REST, Goal
 
 _FEWEST_STRENGTHS, _MOST_COLUMNS, _MOST_ROWS, _MOST_PRODUCTS = 8, 32, 4000, 800_000
 _SPACING = 6  # of the strengths that are solved first
-_SCORES = 1 << 15  # in a batch, so that its arrays stay in cache
+_SCORES = 1 << 16  # in a batch, so that its arrays stay in cache
 _MOST_STEPS, _MOST_EXCHANGES, _IN_BLOCKS = 20, 12, 4
 
 
@@ -80,39 +79,49 @@ class _Batch:
         self._pairs = ColumnPairs(self._columns * np.sqrt(chunk.row_weights()))
 
     def losses(self, coef: Array) -> Array:
-        losses = logit_terms(self._scores(coef), self._chunk.y, np)[0]
+        scores = self._scores(coef)
+        losses = np.log1p(_lesser_odds(scores))
+        scores *= (scores > 0) - self._chunk.y
+        losses += scores
         return np.asarray(losses @ self._weighted[:, 0])
 
     def newton(self, coef: Array, l1: Array, l2: Array, target: float) -> tuple[Array, Array]:
         """Moves `coef`. Gives each fit's gap, infinite unless it met `target`, and its steps."""
         gaps, steps = np.full(len(coef), np.inf), np.zeros(len(coef), int)
-        fits, diagonal = np.arange(len(coef)), np.arange(coef.shape[1])
+        fits = np.arange(len(coef))
         for _ in range(self._steps):
             start = coef[fits]
             gradient, hessians = self._derivatives(start)
-            gradient += l2[fits] * start
-            hessians[:, diagonal, diagonal] += l2[fits]
+            gradient += l2 * start
+            np.einsum("kii->ki", hessians)[:] += l2
             hessians, scale = as_correlations(hessians)
-            ends, solved = _pivot(hessians, gradient / scale, start * scale, l1[fits] / scale)
-            step = ends - start * scale
+            ends, solved = _pivot(hessians, gradient / scale, scaled := start * scale, l1 / scale)
+            step, reached = ends - scaled, ends / scale
             energy = np.vecdot(step, (hessians @ step[..., None])[..., 0])
-            movement = np.abs((step / scale) @ self._columns).max(axis=1)
+            movement = self._largest_scores(step / scale)
             # There is no line search, but no step may move a score much further than it has come.
-            reach = 4 + np.abs(start @ self._columns).max(axis=1) if movement.max() > 4 else 4
-            length = np.minimum(1.0, reach / movement)[:, None]
-            coef[fits] = (1 - length) * start + length * ends / scale
+            if not movement.max() <= 4:
+                length = np.minimum(1.0, (4 + self._largest_scores(start)) / movement)[:, None]
+                reached = (1 - length) * start + length * reached
+            coef[fits] = reached
             steps[fits] += 1
             # Along a step, no row's curvature changes by more than a factor exp(movement).
             gap = energy * movement**2
             done = solved & (gap <= target) & (movement < AT_REST)
-            # A coefficient no larger than the error that is left may belong at zero.
-            done &= ((ends == 0) | (l1[fits] == 0) | (ends**2 > 1e3 * gap[:, None])).all(axis=1)
             if done.any():
+                # A coefficient no larger than the error that is left may belong at zero.
+                done &= ((ends == 0) | (l1 == 0) | (ends**2 > 1e3 * gap[:, None])).all(axis=1)
                 unique = is_well_conditioned(_restricted(hessians[done], ends[done] != 0))
                 gaps[fits[done][unique]] = gap[done][unique]
-            if not len(fits := fits[~done & np.isfinite(gap)]):
+            if not len(going := (~done & np.isfinite(gap)).nonzero()[0]):
                 break
+            fits, l1, l2 = fits[going], l1[going], l2[going]
         return gaps, steps
+
+    def _largest_scores(self, coef: Array) -> Array:
+        scores = coef @ self._columns
+        largest: Array = np.abs(scores, out=scores).max(axis=1)
+        return largest
 
     def _scores(self, coef: Array) -> Array:
         scores: Array = coef @ self._columns
@@ -120,12 +129,20 @@ class _Batch:
 
     def _derivatives(self, coef: Array) -> tuple[Array, Array]:
         scores = self._scores(coef)
-        lesser = np.exp(-np.abs(scores))
-        lesser /= 1 + lesser  # the smaller probability, which keeps its digits in the tails
-        residuals = np.subtract(~np.signbit(scores), self._chunk.y, dtype=np.float64)
-        residuals -= np.copysign(lesser, scores)
-        lesser *= 1 - lesser
-        return residuals @ self._weighted, self._pairs.grams(lesser)
+        lesser = _lesser_odds(scores)
+        likelier = 1 + lesser
+        np.reciprocal(likelier, out=likelier)
+        lesser *= likelier  # the smaller probability, which keeps its digits in the tails
+        likelier *= lesser
+        hessians = self._pairs.grams(likelier)
+        residuals = np.subtract(~np.signbit(scores), self._chunk.y, out=likelier)
+        residuals -= np.copysign(lesser, scores, out=lesser)
+        return residuals @ self._weighted, hessians
+
+
+def _lesser_odds(scores: Array) -> Array:
+    odds = np.abs(scores)  # then in place, since each new array of this size costs page faults
+    return np.asarray(np.exp(np.negative(odds, out=odds), out=odds))
 
 
 def _pivot(hessians: Array, gradient: Array, start: Array, l1: Array) -> tuple[Array, Array]:
@@ -135,19 +152,20 @@ def _pivot(hessians: Array, gradient: Array, start: Array, l1: Array) -> tuple[A
     at_zero = gradient - (hessians @ start[..., None])[..., 0]
     ends, fits = np.empty_like(start), np.arange(len(start))
     for exchange in range(_MOST_EXCHANGES):
-        own, free = hessians[fits], (sign != 0) | smooth[fits]
-        pull = -(at_zero[fits] + sign * l1[fits]) * free
-        found = np.linalg.solve(_restricted(own, free), pull[..., None])
-        ends[fits], slope = found[..., 0], at_zero[fits] + (own @ found)[..., 0]
-        leaves = (found[..., 0] * sign < 0) & ~smooth[fits]
-        enters = ~free & (np.abs(slope) > threshold[fits])
+        free = (sign != 0) | smooth
+        pull = (at_zero + sign * l1) * free
+        found = np.linalg.solve(_restricted(hessians, free), -pull[..., None])
+        ends[fits], slope = found[..., 0], at_zero + (hessians @ found)[..., 0]
+        leaves = (found[..., 0] * sign < 0) & ~smooth
+        enters = ~free & (np.abs(slope) > threshold)
         if exchange >= _IN_BLOCKS:  # they may cycle, which Murty's rule of one at a time does not
             first = (leaves | enters).cumsum(axis=1) == 1
             leaves, enters = leaves & first, enters & first
-        changed = (leaves | enters).any(axis=1)
-        fits, sign = fits[changed], (sign * ~leaves - np.sign(slope) * enters)[changed]
-        if not len(fits):
+        changed = (leaves | enters).any(axis=1).nonzero()[0]
+        if not len(fits := fits[changed]):
             break
+        each = hessians, sign * ~leaves - np.sign(slope) * enters, at_zero, l1, threshold, smooth
+        hessians, sign, at_zero, l1, threshold, smooth = (part.take(changed, 0) for part in each)
     return ends, np.bincount(fits, minlength=len(start)) == 0
 
 
