@@ -17,8 +17,8 @@ class Extrapolator:
         self._smooth = smooth
         self._past: list[tuple[float, Array]] = []  # the latest first
 
-    def __bool__(self) -> bool:
-        return bool(self._past)
+    def __len__(self) -> int:
+        return len(self._past)
 
     def add(self, strength: float, coef: Array) -> None:
         falling = self._past and self._past[0][0] > strength > 0

@@ -16,6 +16,7 @@ from berkson.engine.penalty import PenaltyArrays
 from berkson.engine.solvers import costs
 from berkson.engine.solvers.active_set import Quadratic
 from berkson.engine.solvers.driver import StepRule
+from berkson.engine.solvers.extrapolation import Extrapolator
 from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.newton_cg import NewtonCG
 from berkson.engine.solvers.pivoting import SLACK
@@ -59,6 +60,7 @@ class ProximalNewton(ProximalRule):
         self._sampling = Sampling.worth(objective, 1.0, fewest_per_column=30)
         self._hessian: _Hessian | None = None
         self._decrease = self._last_decrease = math.inf  # of the steps proposed and taken
+        self._trail = Extrapolator(smooth=True)
 
     def new_penalty(self) -> None:
         self._decrease = self._last_decrease = math.inf
@@ -86,6 +88,24 @@ class ProximalNewton(ProximalRule):
                 self._hessian.model.least_pivot
             ):
                 return step
+
+    def predicted(self, last: Point, before: float, strength: float) -> Array | None:
+        """A guess at `strength` that takes no pass, given the `last` solution, at `before`.
+
+        The gradient is extrapolated with the coefficients. The pair stays consistent across the
+        path's kinks, so the quadratic model can correct it for those that enter and leave.
+        """
+        terms, hessian = self.terms, self._hessian
+        loss_gradient = last.gradient - terms.l2 * (before / strength) * last.coef
+        self._trail.add(before, np.array([last.coef, loss_gradient]))
+        if hessian is None or len(self._trail) < 2:
+            return None
+        coef, gradient = self._trail.guess(strength)
+        coef = np.clip(coef, terms.lower, terms.upper)
+        estimated = replace(last, coef=coef, gradient=gradient + terms.l2 * coef)
+        coef += self._step(hessian, estimated).direction
+        self._decrease = math.inf
+        return np.asarray(coef if hessian.outside is None else coef * ~hessian.outside)
 
     def _reuse(self, point: Point, target: float) -> Step | None:
         """A step from the Hessian in hand, unless a new one would be better."""

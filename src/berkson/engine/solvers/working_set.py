@@ -1,25 +1,27 @@
 """Fits with an L1 penalty or bounds: screen the columns, fit a few strengths, verify every column.
 
 No solution leaves here until the gradient of every column outside the working set has been
-computed at it and found within that column's threshold.
+computed or bounded at it, and found within that column's threshold.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
+from scipy.linalg.blas import idamax
 
 from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset
-from berkson.engine.families.binary import logit_terms
 from berkson.engine.objective import Objective, Point
 from berkson.engine.penalty import PenaltyArrays
 from berkson.engine.solution import Solution, Status
-from berkson.engine.solvers import coordinates
+from berkson.engine.solvers import coordinates, safe_screening
 from berkson.engine.solvers.driver import StepRule, minimise
 from berkson.engine.solvers.extrapolation import Extrapolator
 from berkson.engine.solvers.pivoting import SLACK
+from berkson.engine.solvers.proximal import ProximalNewton
 from berkson.engine.solvers.rules import proximal_rule
 from berkson.engine.solvers.starts import null_model
 from berkson.engine.solvers.stopping import Finish, Goal
@@ -29,6 +31,7 @@ _FIRST_STRETCH, _LONGEST_STRETCH = 10, 25  # strengths to a working set, verifie
 _STRETCH_ENTRIES = 1 << 22
 _CANDIDATE = 0.45  # of its threshold: a column whose gradient is below this is unlikely to enter
 _FEWEST_CANDIDATES = 200
+_DEAR_PASS = 2e5  # nanoseconds, from which a pass costs more than a predictor
 _PASSES_SAVED = 60  # by coordinate descent at each strength, at the least
 
 
@@ -58,9 +61,10 @@ class ProximalProblem:
             coef[:, self._free] -= coef[baseline, self._free]
         unit.lower[held] = unit.upper[held] = 0.0
         self.coef = np.asfortranarray(np.clip(coef, unit.lower, unit.upper))
-        # The loss's, and the strength that it belongs to.
+        # The loss's, with the strength and the coefficients that it belongs to.
         self._gradient = Objective(data, np.zeros(data.n_columns)).first_point(self.coef).gradient
         self._latest: float | None = None
+        self._anchor: Array | None = self.coef
         self._suits_coordinates = coordinates.suits(data, self._gradient)
         self._by_coordinates = False
         self._history, self._working = Extrapolator(), cast("_WorkingSet | None", None)
@@ -103,10 +107,12 @@ class ProximalProblem:
             trials = list(working.fit(stretch, self.coef, self._history, wanted, support))
             if self._suits_coordinates and not self._by_coordinates:
                 COORDINATES.forgo(working.pass_cost * sum(trial.passes for trial in trials))
-            gradients = working.gradients([trial.finish.point.coef for trial in trials])
+            gradients = self._gradients(working, trials, stretch)
             for strength, trial, gradient in zip(stretch, trials, gradients, strict=True):
-                self.coef, self._gradient, self._latest = trial.coef, gradient, strength
-                finish = trial.finish
+                self.coef, finish = trial.coef, trial.finish
+                if gradient is not None:
+                    self._gradient, self._latest = gradient, strength
+                    self._anchor = None if working.is_whole else trial.coef
                 iterations += finish.iterations
                 passes += trial.passes + (not working.is_whole)
                 optimal_so_far = finish.status in (Status.CONVERGED, Status.SEPARATED)
@@ -119,6 +125,26 @@ class ProximalProblem:
                 finish = Finish(finish.point, finish.status, iterations, finish.gap)
                 yield finish.solution(data, self._balanced(), trial.method, passes, self._aliased)
                 done, iterations, passes, tried = done + 1, 0, 0, False
+
+    def _gradients(
+        self, working: "_WorkingSet", trials: list[_Fit], stretch: Sequence[float]
+    ) -> Sequence[Array | None]:
+        """The loss's in all the columns, or None where a bound shows that none is missed."""
+        coefs = [trial.finish.point.coef for trial in trials]
+        is_run = len(coefs) > 3 and min(stretch) > 0 and self._anchor is self.coef
+        if working.is_whole or not is_run or self._lengths is None:
+            return working.gradients(coefs)
+        (last,), run = working.gradients(coefs[-1:]), [self.coef[:, working.columns], *coefs]
+        residuals = np.hstack(working.data.map(safe_screening.logit_residuals, run))
+        strengths = np.array([self._latest or stretch[0], *stretch])
+        bounds = np.concatenate([self._gradient, last]), self._lengths, working.outside_scale
+        doubtful = safe_screening.may_miss(self._data, residuals, strengths, *bounds)[1:-1]
+        clear = int(np.argmax([*doubtful, True]))
+        return [*[None] * clear, *(working.gradients(coefs[clear:]) if doubtful.any() else [last])]
+
+    @cached_property
+    def _lengths(self) -> Array | None:
+        return safe_screening.column_lengths(self._data)
 
     def _working_set(
         self, stretch: Sequence[float], keep: Array, alone: bool
@@ -166,14 +192,15 @@ class _WorkingSet:
         self._unit, self._suits_coordinates = unit, suits_coordinates
         self.is_whole = len(columns) > 0.6 * data.n_columns or data.n_columns <= 32
         self.columns = np.arange(data.n_columns) if self.is_whole else columns
-        self._data = data if self.is_whole else data.columns(columns)
+        self.data = data if self.is_whole else data.columns(columns)
         self.terms = unit.columns(self.columns)
-        self._objective = Objective(self._data, self.terms.l2)
+        self._objective = Objective(self.data, self.terms.l2)
         self.pass_cost = self._objective.pass_cost
-        self._outside_scale = 1 / unit.l1
-        self._outside_scale[self.columns] = 0.0
+        self.outside_scale = 1 / unit.l1
+        self.outside_scale[self.columns] = 0.0
         self._rule: StepRule | None = None
         self.point: Point | None = None
+        self._strength = 0.0  # the point's
 
     def holds(self, wanted: Array) -> bool:
         return bool(np.count_nonzero(wanted[self.columns]) == np.count_nonzero(wanted))
@@ -184,47 +211,56 @@ class _WorkingSet:
         objective = self._objective
         by_coordinates = self._suits_coordinates and COORDINATES.repay()
         rule = proximal_rule(objective, support, self._suits_coordinates)
-        waits = self._suits_coordinates and self._data.cost.is_sparse and not by_coordinates
+        waits = self._suits_coordinates and self.data.cost.is_sparse and not by_coordinates
         if waits and rule.guesses_gap:
             rule = coordinates.UntilCompiled(objective, rule)
         rule = self._rule = self._rule if self._rule and type(self._rule) is type(rule) else rule
         goal = replace(goal, polish=goal.polish and rule.polishes)
         history = past.columns(self.columns)
+        predicts = self.pass_cost > _DEAR_PASS and not goal.may_separate
         for strength in strengths:
-            objective.penalise(terms := self.terms * strength)
+            objective.penalise(self.terms * strength)
             rule.new_penalty()
-            passes, before = objective.passes, self.point
-            guess = history.guess(strength) if history else coef[:, self.columns]
-            guess = np.asfortranarray(np.minimum(np.maximum(guess, terms.lower), terms.upper))
-            point = objective.evaluate(guess, before)
+            passes, before, point = objective.passes, self.point, None
+            goes_on = predicts and 0 < strength < self._strength
+            if goes_on and before and isinstance(rule, ProximalNewton):
+                guess = rule.predicted(before, self._strength, strength)
+                point = None if guess is None else self._at(guess)
+            if point is None or (before and not point.value <= before.value):
+                point = self._at(history.guess(strength) if history else coef[:, self.columns])
             if before is not None:
                 rule.observe(before, point, 1.0)
             finish = minimise(objective, rule, point, goal)
-            self.point = finish.point
+            self.point, self._strength = finish.point, strength
             history.add(strength, finish.point.coef)
             coef = np.zeros(coef.shape, order="F")
             coef.T[self.columns] = finish.point.coef.T
             yield _Fit(coef, finish, rule.name, objective.passes - passes)
 
+    def _at(self, guess: Array) -> Point:
+        guess = np.minimum(np.maximum(guess, self.terms.lower), self.terms.upper)
+        return self._objective.evaluate(np.asfortranarray(guess), self.point)
+
     def gradients(self, coefs: list[Array]) -> list[Array]:
         """The loss's gradient in all the columns, at each of `coefs`."""
         if self.is_whole:
             return [np.zeros(coefs[0].shape)] * len(coefs)  # no column is left to verify or screen
-        return np.split(self._data.map_sum(_whole_gradients, coefs), len(coefs))
+        stacked = self.data.map_sum(_whole_gradients, coefs)
+        return list(stacked.reshape(len(coefs), len(coefs[0]), -1))
 
-    def misses_columns(self, gradient: Array, strength: float) -> bool:
+    def misses_columns(self, gradient: Array | None, strength: float) -> bool:
         """Whether any column outside the set should have a coefficient."""
-        ratio, limit = gradient * self._outside_scale, strength * (1 + SLACK)
-        if -limit <= ratio.min() and ratio.max() <= limit:
+        if gradient is None:
+            return False
+        ratio, limit = gradient * self.outside_scale, strength * (1 + SLACK)
+        if abs(ratio.flat[idamax(ratio.ravel())]) <= limit:
             return False
         return bool(self._unit.pull_from_zero(ratio).max() > limit)
 
 
 def _whole_gradients(chunk: Chunk, coefs: list[Array]) -> Array:
     assert chunk.whole is not None
-    y, weights, _ = chunk.placed()
-    xp = namespace(y)
-    if len(coefs) > 1 and chunk.family.is_logit and xp is np:  # one pass gives every fit's scores
-        residuals = logit_terms(chunk.scores(np.concatenate(coefs)), y, np)[1]
-        return chunk.whole.transposed_times(residuals if weights is None else residuals * weights)
+    xp = namespace(chunk.placed().y)
+    if len(coefs) > 1 and chunk.family.is_logit and xp is np:
+        return chunk.whole.transposed_times(safe_screening.logit_residuals(chunk, coefs))
     return chunk.whole.transposed_times(xp.concat([chunk.residuals(coef) for coef in coefs]))
