@@ -89,7 +89,7 @@ class Chunk:
             return memory[1], memory[2]
         if self.earlier is not None and self.earlier[0] is coef:
             return self.earlier[1], None
-        self.memory = None  # makes room
+        self.memory = self.earlier = None  # makes room
         return self.block.place(self.scores(coef)), None
 
     def curvature(self, coef: Array, keep: bool = False) -> Curvature:

@@ -47,10 +47,11 @@ class SoftmaxCurvature(Curvature):
         return result
 
     @cached_property
-    def groups(self) -> list[tuple[Array, Array, "SoftmaxCurvature"]]:
+    def groups(self) -> list[tuple[Array, Array, Array, Array]]:
         """An estimate in float32: rows that favour one class, with the few classes that rival it.
 
-        The rows that matter are all there, with a sample of the rest.
+        Each has its rows, classes, probabilities and the rows' weights. The rows that matter are
+        all there, with a sample of the rest.
         """
         probability, weighted = self.probability, self.weighted_probability
         sizes = weighted.sum(axis=0) - np.einsum("ki,ki->i", weighted, probability)
@@ -67,9 +68,9 @@ class SoftmaxCurvature(Curvature):
                 heavy = (own if weighted is probability else weighted[:, rows[run]]) * boosts[run]
                 rivals = heavy.sum(axis=1) > least * len(run)
                 rivals[favoured[run]] = True
-                own = own[rivals] / own[rivals].sum(axis=0)
-                parts = (part.astype(np.float32) for part in (own, heavy[rivals]))
-                groups.append((rows[run], np.flatnonzero(rivals), SoftmaxCurvature(*parts)))
+                own = (own[rivals] / own[rivals].sum(axis=0)).astype(np.float32)
+                weights = (rivals @ heavy).astype(np.float32)
+                groups.append((rows[run], np.flatnonzero(rivals), own, weights))
         return groups
 
 

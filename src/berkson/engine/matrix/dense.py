@@ -88,7 +88,10 @@ class DenseBlock(Block):
         return ArrayBlock.centring(X, self._shift, "F" if X.strides[0] < X.strides[1] else "C")
 
     def times(self, coef: Array) -> Array:
-        return np.concatenate([tile.times(coef) for _, tile in self.tiles(len(coef))], axis=1)
+        scores = np.empty((len(coef), self.n_rows))
+        for rows, tile in self.tiles(len(coef)):
+            scores[:, rows] = tile.times(coef)
+        return scores
 
     def transposed_times(self, values: Array) -> Array:
         tiles = self.tiles(len(values))
@@ -114,14 +117,14 @@ class DenseBlock(Block):
         if direction.dtype != np.float32 or not isinstance(curvature, SoftmaxCurvature) or small:
             return super().hessian_times(curvature, direction)
         by_class, result = np.ascontiguousarray(direction), np.zeros(direction.shape, np.float32)
-        longest = max(len(rows) for rows, _, _ in curvature.groups)
+        longest = max(len(rows) for rows, *_ in curvature.groups)
         buffer, ones = np.empty((longest, self.n_columns), np.float32), np.ones(longest)
-        for rows, classes, group in curvature.groups:
+        for rows, classes, probability, weights in curvature.groups:
             tile = buffer[: len(rows)]
             self._scale_into(tile, rows, ones[: len(rows)])
-            result[classes] += np.dot(
-                group.times(np.dot(by_class[classes], tile.T), ALL_ROWS), tile
-            )
+            change = np.dot(by_class[classes], tile.T)
+            response = SoftmaxCurvature(probability, probability).times(change, ALL_ROWS)
+            result[classes] += np.dot(np.multiply(response, weights, out=response), tile)
         return result
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:
