@@ -19,7 +19,7 @@ from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solution import Status
 from berkson.engine.solvers.choice import examine, solve
 from berkson.engine.solvers.path import solve_path
-from berkson.engine.tuning import PenaltySearch, log_loss_judge
+from berkson.engine.tuning import LogLoss, PenaltySearch
 
 PENALTIES = {
     "ridge": (0.0, 1.0, np.inf),
@@ -83,7 +83,7 @@ def test_along_a_path(design, l1_ratio):
 def test_in_each_fold(l1):
     problem = nearly_equal("dense", 1500, 6, seed=1)
     data = make_dataset(problem.X, problem.y)
-    folds, judge = deal_folds(data, 3, 0), log_loss_judge(data, None)
+    folds, judge = deal_folds(data, 3, 0), LogLoss(data, None)
     search = PenaltySearch(data, [PenaltyRecipe(l1)], folds, np.ones(3), judge, keep=np.copy)
     trials = search.run(np.array([10.0, 1.0]))
     assert trials.converged.all()

@@ -42,7 +42,9 @@ def test_every_kind_of_variable_by_definition(n_classes):
 
     # Under a covariance of rank 1, an error is the size of the derivative along its one axis.
     axis = model.covariance_root @ random.normal(size=model.covariance_root.shape[1])
-    errors = replace(model, covariance_root=axis[:, None]).marginal_effects(table)["se"]
+    errors = replace(
+        model, covariance=replace(model.covariance, root=axis[:, None])
+    ).marginal_effects(table)["se"]
     step = 1e-3 * axis.reshape(model.scoring_coef.shape)
     change = (effects(model.scoring_coef + step) - effects(model.scoring_coef - step)) / 2e-3
     np.testing.assert_allclose(errors[expected.index], change.abs(), rtol=1e-4)

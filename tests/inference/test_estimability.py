@@ -175,7 +175,7 @@ def test_a_singular_block_in_a_covariance_of_high_rank():
 def test_degrees_of_freedom_reach_every_interval_and_test():
     table = noise()
     normal = fit("y ~ x + job", table, cov="HC0")
-    model = replace(normal, error_df=7.0)
+    model = replace(normal, covariance=replace(normal.covariance, df=7.0))
     for found, value in (
         (model.coefficients(), "estimate"),
         (model.marginal_effects(table), "effect"),

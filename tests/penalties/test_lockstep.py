@@ -12,7 +12,7 @@ from berkson.engine.penalty import SlopePenalty
 from berkson.engine.recipe import PenaltyRecipe
 from berkson.engine.solvers import lockstep
 from berkson.engine.solvers.choice import solve
-from berkson.engine.tuning import PenaltySearch, log_loss_judge
+from berkson.engine.tuning import LogLoss, PenaltySearch
 
 TROUBLES = {
     "none": lambda X, y: X,
@@ -58,7 +58,7 @@ def test_cross_validation_takes_a_few_shared_steps_for_each_strength(l1_ratio, n
         monkeypatch.setattr(owner, name, lambda *_: pytest.fail("The folds were fitted apart."))
     data = make_dataset(*simulate(n_rows, 12))
     recipes, folds = [PenaltyRecipe(l1_ratio)], deal_folds(data, 5, 0)
-    trials = PenaltySearch(data, recipes, folds, np.ones(5), log_loss_judge(data, None)).sweep()
+    trials = PenaltySearch(data, recipes, folds, np.ones(5), LogLoss(data, None)).sweep()
     assert trials.converged.all()
     assert 1 <= trials.iterations.mean() <= 4
 

@@ -14,7 +14,7 @@ from berkson.engine.dataset import make_dataset
 from berkson.engine.folds import deal_folds, folds_worth_fitting
 from berkson.engine.grid import tuning_range
 from berkson.engine.recipe import PenaltyRecipe
-from berkson.engine.tuning import PenaltySearch, log_loss_judge
+from berkson.engine.tuning import LogLoss, PenaltySearch
 
 
 def visits(n_rows, seconds, effect=1.5, noise=1):
@@ -82,7 +82,7 @@ def test_the_walk_does_as_well_as_the_whole_grid_in_half_the_fits(l1_ratio, unit
     X, y = simulate(1000, 30)
     noise = np.random.default_rng(0).normal(size=(1000, 20))
     data = make_dataset(np.hstack([X * units, noise]), y)
-    folds, judge = deal_folds(data, 3, 0), log_loss_judge(data, None)
+    folds, judge = deal_folds(data, 3, 0), LogLoss(data, None)
     plan = PenaltySearch(data, [PenaltyRecipe(l1_ratio)], folds, np.ones(3), judge)
     walked, whole = (plan.best_curve(trials)[1] for trials in (plan.walk(), plan.sweep()))
     assert min(walked.mean) == pytest.approx(min(whole.mean), rel=3e-5)

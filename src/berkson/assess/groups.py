@@ -11,7 +11,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.model.fitted import Fitted
 from berkson.model.grouped.kinds import kind_of
-from berkson.model.grouped.protocol import Rows
+from berkson.model.grouped.protocol import RowsToScore
 from berkson.model.linear import linear_scores
 from berkson.model.ordinal_scoring import Question
 from berkson.tables.groups import Groups, is_nested
@@ -53,7 +53,7 @@ def grouped_scores(
     """By the rules of `predict`, whose `groups` is `which`. `shifts` add to the linear score."""
     linear = linear_scores(sample.X, model.scoring_coef[:, : model.n_columns]) + shifts
     linear = linear[0] if sample.offset is None else linear[0] + sample.offset
-    rows = Rows(sample.X, linear, sample.values, groups)
+    rows = RowsToScore(sample.X, linear, sample.values, groups)
     with np.errstate(all="ignore"):
         found = kind_of(model).score(model, rows, Question(groups=which), None)
         if isinstance(views, SetViews):

@@ -81,7 +81,7 @@ class PenaltySearch:
         """Try strengths derived from the data."""
         is_large = self.data.n_rows * self.data.n_columns > _WHOLE_GRID
         # Other scores, such as the accuracy, have plateaus and many dips.
-        has_one_curve = len(self.recipes) == 1 and isinstance(self.judge, _LogLoss)
+        has_one_curve = len(self.recipes) == 1 and isinstance(self.judge, LogLoss)
         few_folds = len(self.folds) <= lockstep.MOST_FOLDS  # a walk keeps them all at hand
         return self.walk() if is_large and has_one_curve and few_folds else self.sweep()
 
@@ -263,13 +263,10 @@ class _FoldPath:
         return solution
 
 
-def log_loss_judge(data: Dataset, weights: Array | None) -> Judge:
-    """Judges by the mean log loss, with `weights` for the rows of `data`."""
-    return _LogLoss(data, weights)
-
-
 @dataclass(frozen=True)
-class _LogLoss:
+class LogLoss:
+    """A `Judge` by the mean log loss, with `weights` for the rows of `data`."""
+
     data: Dataset
     weights: Array | None
 

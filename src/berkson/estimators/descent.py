@@ -105,16 +105,7 @@ class GradientDescentClassifier(LinearClassifier):
         shuffle: bool = True,
         random_state: Any = None,
     ) -> None:
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.max_iter = max_iter
-        self.tol = tol
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.shuffle = shuffle
-        self.random_state = random_state
+        settings.keep_arguments(locals())
 
     def fit(
         self,
@@ -126,8 +117,7 @@ class GradientDescentClassifier(LinearClassifier):
     ) -> Self:
         """Descend from `coef_init` and `intercept_init`, in the columns' own units, or from 0."""
         settings.check_settings(self, _RULES)
-        if hasattr(self, "coef_"):
-            del self.coef_  # a fit that fails must not leave the last one's behind
+        vars(self).pop("coef_", None)  # a fit that fails must not leave the last one's behind
         begin_fit()
         with thread_budget(), working("Fitting"):
             data, self.classes_ = self._dataset(X, y, sample_weight, None, reset=True)
@@ -231,12 +221,11 @@ class GradientDescentClassifier(LinearClassifier):
     def _plan(self, data: Dataset) -> DescentPlan:
         is_whole = (self.batch_size or data.n_rows) >= data.n_rows
         default_tol = 1e-8 if self._rate() else 1e-9 if is_whole else 1e-5
+        default_epochs = 20_000 if is_whole else 1000
         return DescentPlan(
             batch_size=self.batch_size,
             rate=self._rate(),
-            epochs=(20_000 if is_whole else 1000)
-            if self.max_iter == "auto"
-            else int(self.max_iter),
+            epochs=default_epochs if self.max_iter == "auto" else int(self.max_iter),
             tol=default_tol if self.tol == "auto" else float(self.tol),
             random=self._random,
             is_separated=(lambda: has_no_optimum(data)) if np.inf == self.C else None,

@@ -1,6 +1,7 @@
 """Likelihood-ratio tests and profile intervals."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -11,7 +12,7 @@ from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Status
 from berkson.errors import ConvergenceError
 from berkson.inference.ascent import HigherPeak, check_below, climb, constrained_falls, profile
-from berkson.inference.basis import inverse_root
+from berkson.inference.basis import Basis, inverse_root
 from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.tails import critical_value, two_sided_p
 
@@ -62,6 +63,27 @@ def _ratio_by_refitting(maximum: Maximum, dropped: Array, held: Array) -> tuple[
     return (max(2 * (maximum.loglik - loglik), 0.0) if df else 0.0), df
 
 
+def coefficient_falls(maximum: Maximum) -> Array:
+    """How far the log-likelihood falls with each at 0, shaped like the estimates. Not Firth's."""
+    basis, wanted = maximum.basis, _profiled(maximum.basis)
+    falls = np.full(wanted.shape, np.nan)
+    if maximum.likelihood.limit is None and basis.is_complete:
+        functions = basis.to_original(np.eye(basis.size))[:, wanted].T
+        falls[wanted] = constrained_falls(maximum.likelihood, maximum.top, list(functions[:, None]))
+    for row, column in np.argwhere(wanted & np.isnan(falls)).tolist():
+        held = np.zeros((len(falls), basis.data.n_columns), dtype=bool)
+        held[row, column] = True
+        with suppress(ConvergenceError):
+            loglik, _ = _restricted(_holding(basis.data, held), basis.baseline, held)
+            falls[row, column] = maximum.loglik - loglik
+    return falls
+
+
+def _profiled(basis: Basis) -> Array:
+    """Marks the coefficients that were estimated, but not thresholds."""
+    return basis.estimated & (np.arange(basis.estimated.shape[1]) < basis.data.n_columns)
+
+
 def highest_peak(maximum: Maximum) -> tuple[Maximum, Array | None]:
     """Firth's estimate and its 95% `profile_table`, if that takes about a second at most.
 
@@ -94,7 +116,7 @@ def profile_table(maximum: Maximum, level: float) -> Array:
 def _profile_table(maximum: Maximum, level: float) -> Array:
     basis, firth = maximum.basis, maximum.likelihood.firth
     drop = critical_value(level) ** 2 / 2
-    wanted = basis.estimated & (np.arange(maximum.estimates.shape[1]) < basis.data.n_columns)
+    wanted = _profiled(basis)
     batched = wanted & np.isfinite(maximum.estimates) & basis.is_complete
     functions = basis.to_original(np.eye(basis.size))[:, batched].T
     likelihood = replace(maximum.likelihood, basis=basis.for_many_grams() if firth else basis)
@@ -118,9 +140,8 @@ def _restricted(
 ) -> tuple[float, Array]:
     """The supremum of the log-likelihood with some coefficients held, and the aliased columns."""
     if not data.intercept and held[..., 1:].all():  # nothing is left to fit
-        return -loss_at(
-            data, np.zeros((data.n_scores, data.n_columns)) if start is None else start
-        ), held
+        coef = np.zeros((data.n_scores, data.n_columns)) if start is None else start
+        return -loss_at(data, coef), held
     solution = solve_holding(data, baseline, held, start)
     if solution.status not in (Status.CONVERGED, Status.SEPARATED):
         raise ConvergenceError(f"A restricted fit ended with {solution.status.name.lower()}.")

@@ -10,9 +10,8 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.inference.coefficient_tests import coefficient_falls
 from berkson.inference.contrasts import NOT_FINITE, Selection, contrast
-from berkson.inference.hypotheses import profile_table
+from berkson.inference.hypotheses import coefficient_falls, profile_table
 from berkson.inference.tails import check_level, two_sided_p
 from berkson.model.fitted import Fitted
 from berkson.model.grouped.refits import Refits

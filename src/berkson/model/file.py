@@ -13,7 +13,8 @@ from berkson import __version__
 from berkson.errors import InputError
 from berkson.model.fitted import Fitted
 from berkson.model.format import NAME, VERSION
-from berkson.model.format.conversion import LEAST_BYTES_PER_NUMBER, from_file, to_file
+from berkson.model.format.conversion import from_file, to_file
+from berkson.model.format.covariance import LEAST_BYTES_PER_NUMBER
 from berkson.model.format.migration import from_format_1
 from berkson.model.format.records import ModelFile
 from berkson.output import PathLike, check_extension, write_text

@@ -1,7 +1,7 @@
 """The record of a fit, which holds no training rows, and what follows from it at once."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -42,17 +42,14 @@ class Fitted(HasRecipe):
     method: str  # "ml", "firth", "ridge", "lasso", "elastic net", "bounded", or "given"
     estimates: Array  # as reported: NaN if aliased; infinite or NaN if no finite estimate exists
     scoring_coef: Array  # what predictions use; always finite
-    covariance_root: Array | None  # (K * (1 + p), r); the covariance is root @ root.T
     statistics: Statistics
     aliased: dict[str, tuple[str, ...]]  # each aliased column, and the columns that it repeats
+    covariance: Covariance | None = None  # with K * (1 + p) rows; see `has_errors`
     separation: Separation | None = None
     profile: Array | None = None  # (3, K, 1 + p): Firth's 95% limits and p-values
     penalty: PenaltyRecord | None = None
     notices: tuple[str, ...] = ()
     null_space: NullSpace | None = None  # if a column is aliased
-    covariance_null_root: Array | None = None  # see Covariance
-    error_df: float = math.inf
-    satterthwaite: Satterthwaite | None = None  # under CR2, in place of `error_df`
     survey_counts: SurveyCounts | None = None
     averages_unseen_levels: bool = False
     refuses_blank_rows: bool = False  # those in which every predictor would be imputed
@@ -142,33 +139,40 @@ class Fitted(HasRecipe):
     @property
     def inference(self) -> Estimates:
         """What `contrast` needs to judge a function of the coefficients."""
-        root, n_clusters = self.covariance_root, self.statistics.n_clusters
-        df, null_root = self.error_df, self.covariance_null_root
-        freedom = self.rubin or self.satterthwaite or self.between_within
-        return Estimates(
-            None if root is None else Covariance(root, df, null_root, freedom),
-            self.null_space,
-            math.inf if n_clusters is None else n_clusters - 1,
-            self.family.n_thresholds,
-        )
+        covariance, n_clusters = self.covariance, self.statistics.n_clusters
+        if covariance is not None and self.pooling is not None:
+            covariance = replace(covariance, freedom=self.rubin)
+        max_rank = math.inf if n_clusters is None else n_clusters - 1
+        return Estimates(covariance, self.null_space, max_rank, self.family.n_thresholds)
+
+    @property
+    def covariance_root(self) -> Array | None:
+        return None if self.covariance is None else self.covariance.root
+
+    @property
+    def error_df(self) -> float:
+        return math.inf if self.covariance is None else self.covariance.df
 
     @property
     def between_within(self) -> BetweenWithin | None:
-        return None if self.groups is None else self.groups.freedom
+        freedom = self.covariance and self.covariance.freedom
+        return freedom if isinstance(freedom, BetweenWithin) else None
+
+    @property
+    def satterthwaite(self) -> Satterthwaite | None:
+        freedom = self.covariance and self.covariance.freedom
+        return freedom if isinstance(freedom, Satterthwaite) else None
 
     @property
     def rubin(self) -> Rubin | None:
-        root = self.covariance_root
-        return (
-            None
-            if self.pooling is None or root is None
-            else Rubin(root, self.pooling, self.satterthwaite or self.between_within)
-        )
+        if self.pooling is None or self.covariance is None:
+            return None
+        return Rubin(self.covariance.root, self.pooling, self.covariance.freedom)
 
     @property
     def has_errors(self) -> bool:
         """False under a penalty, and if the coefficients were given, recalibrated or shrunk."""
-        return self.covariance_root is not None
+        return self.covariance is not None
 
     @property
     def tests_by_likelihood(self) -> bool:

@@ -9,27 +9,24 @@ from typing import Any
 import numpy as np
 
 from berkson.engine import sentinels
-from berkson.engine.dataset import Dataset
 from berkson.engine.solution import Solution
 from berkson.engine.storage.stored import first_sentinel
 from berkson.engine.tiers import begin_fit
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 from berkson.inference.hypotheses import highest_peak
 from berkson.inference.maximum import Maximum, find_maximum
-from berkson.inference.records import Statistics
 from berkson.inference.relations import null_space_of
 from berkson.inference.variance import VARIANCES
-from berkson.inference.variance.protocol import Units
-from berkson.inference.variance.satterthwaite import satterthwaite_of
 from berkson.inference.variance.scores import covariance_of
 from berkson.model import wording
 from berkson.model.combinations import idle_options, refuse_unsupported, unstreamable
 from berkson.model.down_sampling import chosen_rate
 from berkson.model.error_wording import renumbered_units
-from berkson.model.estimation import estimate
+from berkson.model.estimation import Estimate, estimate
+from berkson.model.fitted import Fitted
 from berkson.model.grouped import fit_grouped, tiny_levels
 from berkson.model.imputation.multiple import fit_multiple
-from berkson.model.model import Model
+from berkson.model.model import Model, as_model
 from berkson.model.penalised import Penalty
 from berkson.model.population_bins import with_population
 from berkson.model.settings import (
@@ -39,7 +36,7 @@ from berkson.model.settings import (
     chosen_penalty,
     chosen_survey,
 )
-from berkson.model.statistics import aliased_columns, pearson_dispersion, statistics_of
+from berkson.model.statistics import pearson_dispersion, record_of, statistics_of, units_of
 from berkson.model.survey_design import Survey
 from berkson.model.surveys import strata_notices, survey_covariance
 from berkson.present.cells import printable
@@ -50,7 +47,6 @@ from berkson.tables.learning.request import predictors_named
 from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.columns import exact_label
 from berkson.tables.reading.source import Source
-from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import Sample, make_sample
 from berkson.tables.streamed_sample import StreamedSample, stream_sample
 
@@ -149,7 +145,9 @@ def fit(
         for part in unstreamable(formula, missing, survey, trials, settings.penalty):
             source.require_in_memory(part)
     with in_use(source), working("Fitting"):
-        sample = _sample(source, settings, roles, positive, baseline, ordered)
+        learn = stream_sample if source.is_streamed else make_sample
+        unpenalised = not settings.is_penalised
+        sample = learn(formula, source, roles, positive, baseline, ordered, unpenalised)
         if sample.outcome.n_classes > 2:
             _refuse_sentinels(sample, source)
         try:
@@ -163,23 +161,7 @@ def fit(
     if method != "firth" and (model.separation is not None or wording.PLATEAU in model.notices):
         warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
     model = replace(model, notices=(*model.notices, *idle_options(settings)))
-    return with_population(model, sample.row_sample)
-
-
-def _sample(
-    source: Source,
-    settings: Settings,
-    roles: Roles,
-    positive: object,
-    baseline: object,
-    ordered: Order,
-) -> Sample | StreamedSample:
-    unpenalised = not settings.is_penalised
-    if not source.is_streamed:
-        return make_sample(
-            settings.formula, source, roles, positive, baseline, ordered, unpenalised
-        )
-    return stream_sample(settings.formula, source, roles, positive, baseline, ordered, unpenalised)
+    return as_model(with_population(model, sample.row_sample))
 
 
 def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:
@@ -192,37 +174,19 @@ def _refuse_sentinels(sample: Sample | StreamedSample, source: Source) -> None:
         raise InputError(f"Column {name!r} holds {cell.value:g} in {place}, {sentinels.REMEDY}")
 
 
-def fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Source) -> Model:
+def fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Source) -> Fitted:
     if sample.n_clusters == 1 and settings.survey is None:
         raise InputError(
             f"Column {settings.cluster!r} has one value in every row used, and clusters need at "
             "least two. Choose the column that tells the independent groups apart."
         )
     if isinstance(sample, Sample) and sample.groups:
-        return Model(**vars(fit_grouped(sample, settings)))
-    found, profile = estimate(sample, settings), None
+        return fit_grouped(sample, settings)
+    found = estimate(sample, settings)
     if isinstance(found.details, Maximum):
-        maximum, profile = highest_peak(found.details)
-        found = replace(found, details=maximum, scoring_coef=maximum.scoring_coef)
-    model = Model(
-        settings=settings,
-        recipe=sample.recipe,
-        rows=sample.account,
-        method=found.method,
-        estimates=found.scoring_coef,
-        scoring_coef=found.scoring_coef,
-        covariance_root=None,
-        statistics=_statistics(sample, found.data, found.details),
-        aliased={},
-        profile=profile if settings.cov == "model" else None,
-        penalty=found.penalty,
-        averages_unseen_levels=settings.is_penalised,
-        refuses_blank_rows=sample.design.imputes and not sample.account.n_blank,
-    )
-    if isinstance(found.details, Maximum):
-        model = _with_inference(model, sample, found.details, source)
-    elif settings.is_bounded:
-        model = _with_aliases(model, found.data)
+        model = _unpenalised(sample, settings, found.details, source)
+    else:
+        model = _penalised(sample, settings, found, found.details)
     notices = [
         *wording.notices(model),
         *tiny_levels(model),
@@ -236,50 +200,54 @@ def fit_sample(sample: Sample | StreamedSample, settings: Settings, source: Sour
     return replace(model, notices=tuple(notices))
 
 
-def _with_inference(
-    model: Model, sample: Sample | StreamedSample, maximum: Maximum, source: Source
-) -> Model:
-    settings, space = model.settings, null_space_of(maximum.basis)
-    units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters, sample.weights)
+def _unpenalised(
+    sample: Sample | StreamedSample, settings: Settings, maximum: Maximum, source: Source
+) -> Fitted:
+    maximum, profile = highest_peak(maximum)
     if settings.survey is None:
-        covariance, counts = covariance_of(maximum, VARIANCES[settings.cov], units), None
+        covariance, counts = covariance_of(maximum, VARIANCES[settings.cov], units_of(sample)), None
     else:
         assert isinstance(sample, Sample)
         covariance, counts = survey_covariance(settings.survey, source, sample, maximum)
-    return replace(
-        model,
+    basis, size = maximum.basis, int(maximum.basis.estimated.sum())
+    statistics = statistics_of(
+        sample, basis.data, maximum.loglik, size, maximum.iterations, maximum.penalised_loglik
+    )
+    return record_of(
+        sample,
+        settings,
+        null_space_of(basis),
+        method=maximum.method,
         estimates=maximum.estimates,
-        covariance_root=covariance.root,
-        covariance_null_root=covariance.null_root,
-        error_df=covariance.df,
-        satterthwaite=satterthwaite_of(covariance),
-        survey_counts=counts,
-        statistics=replace(model.statistics, dispersion=pearson_dispersion(sample, maximum)),
-        null_space=space,
-        aliased=aliased_columns(sample.design, space),
+        scoring_coef=maximum.scoring_coef,
+        statistics=replace(statistics, dispersion=pearson_dispersion(sample, maximum)),
+        covariance=covariance,
         separation=maximum.separation,
+        profile=profile if settings.cov == "model" else None,
+        survey_counts=counts,
     )
 
 
-def _with_aliases(model: Model, data: Dataset) -> Model:
-    """With bounds alone, no penalty settles what the rows leave open."""
-    space = null_space_of(find_maximum(data, "ml", start=model.scoring_coef).basis)
+def _penalised(
+    sample: Sample | StreamedSample, settings: Settings, found: Estimate, solution: Solution
+) -> Fitted:
+    coef, size, space = solution.coef, int(np.count_nonzero(solution.coef)), None
+    if settings.is_bounded:  # no penalty settles what the rows leave open
+        space = null_space_of(find_maximum(found.data, "ml", start=coef).basis)
+    model = record_of(
+        sample,
+        settings,
+        space,
+        method=found.method,
+        estimates=coef,
+        scoring_coef=coef,
+        statistics=statistics_of(sample, found.data, -solution.loss, size, solution.iterations),
+        penalty=found.penalty,
+    )
     if space is None:
         return model
     # A bound may have made the fit use an aliased column in place of one that it repeats.
-    unused = space.columns[model.estimates[0, space.columns] == 0]
-    estimates, names = model.estimates.copy(), {model.design.column_names[j - 1] for j in unused}
+    unused = space.columns[coef[0, space.columns] == 0]
+    estimates, names = coef.copy(), [model.design.column_names[j - 1] for j in unused]
     estimates[:, unused] = np.nan
-    aliased = {k: v for k, v in aliased_columns(model.design, space).items() if k in names}
-    return replace(model, estimates=estimates, null_space=space, aliased=aliased)
-
-
-def _statistics(
-    sample: Sample | StreamedSample, data: Dataset, details: Maximum | Solution
-) -> Statistics:
-    if isinstance(details, Maximum):
-        loglik, n_parameters = details.loglik, int(details.basis.estimated.sum())
-        penalised = details.penalised_loglik
-    else:
-        loglik, n_parameters, penalised = -details.loss, int(np.count_nonzero(details.coef)), None
-    return statistics_of(sample, data, loglik, n_parameters, details.iterations, penalised)
+    return replace(model, estimates=estimates, aliased={k: model.aliased[k] for k in names})

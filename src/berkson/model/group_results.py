@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from berkson.engine.arrays import Array
-from berkson.inference.grouped.between_within import BetweenWithin
 from berkson.inference.grouped.mixed_records import TermFit
 from berkson.tables.groups import GroupNames
 
@@ -34,7 +33,6 @@ class GroupResults:
     laplace_loglik: float | None = None  # the maximum with one point, if it is known
     # (1 + p,): with the effects' null values, a random direction that moves no fitted score.
     null_coef: Array | None = None
-    freedom: BetweenWithin | None = None  # of a mixed model
 
     def anonymous(self) -> Self:
         return replace(self, factors=tuple(replace(each, effects=None) for each in self.factors))

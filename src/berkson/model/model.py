@@ -4,7 +4,7 @@ Inference is imported when it is asked for: it brings SciPy, which loading and s
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from berkson.model import file, scoring
@@ -280,13 +280,13 @@ class Model(Fitted):
         """
         from berkson.model import recalibration
 
-        return Model(**vars(recalibration.recalibrate(self, data, slope, negative_rate)))
+        return as_model(recalibration.recalibrate(self, data, slope, negative_rate))
 
     def shrink(self, factor: float, data: Any, negative_rate: float | None = None) -> "Model":
         """A new model with every slope times `factor`, and the intercept fitted to `data`."""
         from berkson.model import recalibration
 
-        return Model(**vars(recalibration.shrink(self, factor, data, negative_rate)))
+        return as_model(recalibration.shrink(self, factor, data, negative_rate))
 
     def diagnostics(self, data: Any) -> "pd.DataFrame":
         """Fitted values, residuals, leverage and Cook's distance for each row used."""
@@ -306,6 +306,11 @@ class Model(Fitted):
         return printable(f"<berkson.Model{how} {subject_sentence(self)}>")
 
 
+def as_model(record: Fitted) -> Model:
+    """The record with its verbs, which the modules that make records cannot import."""
+    return Model(**{field.name: getattr(record, field.name) for field in fields(record)})
+
+
 def load(path: PathLike) -> Model:
     """Read a model that `Model.save` or `berkson fit -o` wrote."""
-    return Model(**vars(file.read(path)))
+    return as_model(file.read(path))

@@ -73,7 +73,6 @@ def from_coefficients(
         method="given",
         estimates=coef,
         scoring_coef=coef,
-        covariance_root=None,
         statistics=Statistics(0.0, 0.0, 0.0, 0, len(names), (0.0, 0.0), 0),
         aliased={},
         derivation=("The coefficients were given, not fitted.",),

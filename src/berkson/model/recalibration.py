@@ -90,7 +90,6 @@ def _rescaled(
         method="given",
         estimates=np.where(np.isnan(model.estimates) & model.is_slope, np.nan, coef),
         scoring_coef=coef,
-        covariance_root=None,
         statistics=replace(
             statistics,
             n_parameters=model.statistics.n_parameters,

@@ -1,4 +1,6 @@
-"""A fit's log-likelihoods, counts and aliased columns, alike for every kind of model."""
+"""The record of a fit, with its statistics and aliased columns, alike for every kind of model."""
+
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +12,30 @@ from berkson.inference.estimability import NullSpace
 from berkson.inference.leverage import saturated_loss
 from berkson.inference.maximum import Maximum, loss_at, solve_holding
 from berkson.inference.records import Statistics
+from berkson.inference.variance.protocol import Units
+from berkson.model.fitted import Fitted
+from berkson.model.settings import Settings
 from berkson.tables.recipe.design import Design
 from berkson.tables.sample import Sample
 from berkson.tables.streamed_sample import StreamedSample
+
+
+def record_of(
+    sample: Sample | StreamedSample, settings: Settings, space: NullSpace | None, **results: Any
+) -> Fitted:
+    """`results` are fields of `Fitted`. They outrank those that follow from the arguments."""
+    implied = {
+        "rows": sample.account,
+        "method": "ml",
+        "aliased": aliased_columns(sample.design, space),
+        "averages_unseen_levels": settings.is_penalised,
+        "refuses_blank_rows": sample.design.imputes and not sample.account.n_blank,
+    }
+    return Fitted(settings, sample.recipe, null_space=space, **implied | results)
+
+
+def units_of(sample: Sample | StreamedSample) -> Units:
+    return Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters, sample.weights)
 
 
 def statistics_of(

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.inference.variance.protocol import Covariance, Jacobian
+from berkson.inference.variance.protocol import Jacobian
 
 MOST_EXACT = 12  # parameters, for which the quartic form has 3,081 numbers
 _MOST_UNSEEN = 0.05  # of a contrast's variance that may lie where the sandwich sees none
@@ -80,10 +80,6 @@ class Satterthwaite:
 
     def _freedom(self, spread: Array) -> Array:
         return np.asarray(1 / np.clip(spread + self.floor, 1 / self.most, 1.0))
-
-
-def satterthwaite_of(covariance: Covariance) -> Satterthwaite | None:
-    return covariance.freedom if isinstance(covariance.freedom, Satterthwaite) else None
 
 
 def unit_rows(rows: Array) -> Array:

@@ -21,7 +21,7 @@ from berkson.inference.variance.protocol import (
     Variance,
     bands,
 )
-from berkson.inference.variance.satterthwaite import satterthwaite_of
+from berkson.inference.variance.satterthwaite import Satterthwaite
 from berkson.inference.variance.shares import row_roots
 
 
@@ -99,14 +99,14 @@ def covariance_of(maximum: Maximum, variance: Variance, units: Units) -> Covaria
     """With roots of shape (K * (1 + p), r), class by class, in the columns' own units."""
     bread, scores = inverse_root(maximum.information), RowScores(maximum)
     found = variance.estimate(bread, scores, units)
-    root, freedom = found.root, satterthwaite_of(found)
+    root, freedom = found.root, found.freedom
     if root is not bread and maximum.cone is not None and maximum.likelihood.firth:
         # Separated rows have next to no residuals, so a sandwich would call their
         # coefficients precise. Across the cone, the model's own variance is added.
         directions = maximum.cone.basis.to_centred(maximum.cone.span.T)
         span = np.column_stack([maximum.basis.from_centred(each) for each in directions])
         root = np.hstack([root, span @ inverse_root(span.T @ maximum.information @ span)])
-        if freedom is not None and units.clusters is None:
+        if isinstance(freedom, Satterthwaite) and units.clusters is None:
             freedom = replace(freedom, unseen=freedom.unseen[:, :0])  # a lone row is separated
     own = replace(found, root=root, freedom=freedom).mapped(scores.in_own_units)
     if isinstance(maximum.basis, OrdinalBasis) and not maximum.basis.is_complete:

@@ -12,35 +12,22 @@ import msgspec
 import numpy as np
 
 from berkson import __version__
-from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.records import Separation
 from berkson.model.fitted import Fitted
 from berkson.model.format import NAME, VERSION, records
-from berkson.model.format.freedom import freedom_from_file, freedom_to_file
+from berkson.model.format.covariance import covariance_from_file, covariance_to_file
 from berkson.model.format.groups import groups_from_file, groups_to_file
 from berkson.model.format.layout import Layout
-from berkson.model.format.records import ModelFile, Root
+from berkson.model.format.records import ModelFile
 from berkson.model.population import LazyPopulation, Population
-from berkson.tables import limits
 from berkson.tables.recipe.checks import check_recipe
 from berkson.tables.recipe.recipe import Recipe
 
-_CONVERTED = {
-    "estimates",
-    "scoring_coef",
-    "separation",
-    "profile",
-    "null_space",
-    "error_df",
-    "satterthwaite",
-    "groups",
-    "population",
-}
-_ROOTS = ("covariance_root", "covariance_null_root")
-COPIED = {f.name: f.type for f in fields(Fitted) if f.name not in {*_CONVERTED, *_ROOTS}}
+_ARRAYS = ("estimates", "scoring_coef", "profile")
+_CONVERTED = (*_ARRAYS, "covariance", "separation", "null_space", "groups", "population")
+COPIED = {f.name: f.type for f in fields(Fitted) if f.name not in _CONVERTED}
 _PACKED = np.dtype("<f8")
-LEAST_BYTES_PER_NUMBER = 12  # half of a triangular root is zeros; the rest take 20 or more
 
 
 def to_file(model: Fitted) -> ModelFile:
@@ -56,10 +43,9 @@ def to_file(model: Fitted) -> ModelFile:
         "coefficients": {} if is_packed else layout.named(model.estimates, reported),
         "scoring_coefficients": {} if is_packed else layout.named(model.scoring_coef, differs),
         "packed_coefficients": model.scoring_coef.astype(_PACKED).tobytes() if is_packed else None,
-        "error_df": None if math.isinf(model.error_df) else model.error_df,
-        **{name: _rows(getattr(model, name)) for name in _ROOTS},
     }
-    if model.covariance_root is not None:
+    if model.covariance is not None:
+        content |= covariance_to_file(model.covariance)
         content["standard_errors"] = layout.named(model.errors, reported)
     if found := model.separation:
         content["separation"] = records.Separation(
@@ -75,10 +61,8 @@ def to_file(model: Fitted) -> ModelFile:
         content["profile"] = records.Profile(*parts)
     if model.null_space is not None:
         content["estimability"] = layout.estimability(model.null_space)
-    if model.satterthwaite is not None:
-        content["satterthwaite"] = freedom_to_file(model.satterthwaite)
     if model.groups is not None:
-        content["groups"] = groups_to_file(model.groups)
+        content["groups"] = groups_to_file(model.groups, model.between_within)
     if model.population is not None:
         content["population"] = model.population.get()
     stored: ModelFile = _recast(content, ModelFile)
@@ -104,14 +88,7 @@ def from_file(stored: ModelFile) -> Fitted:
     thresholds = scoring_coef[0, 1 + recipe.design.n_columns :]
     if (thresholds[1:] < thresholds[:-1]).any():
         raise InputError("the thresholds are out of order")
-    root, null_root = stored.covariance_root, stored.covariance_null_root
     n_root_rows = 0 if stored.penalty or stored.derivation else estimates.size
-    if len(root or ()) != n_root_rows or (
-        null_root is not None and not 0 < len(null_root) == n_root_rows
-    ):
-        raise InputError("the covariance does not match the coefficients")
-    if stored.pooling and stored.pooling.n_within > max(len(row or ()) for row in root or [None]):
-        raise InputError("the covariance does not match the pooling")
     if stored.estimability and stored.penalty and stored.penalty.strength:
         raise InputError("a penalised model has no aliased columns")
     separation = profile = None
@@ -130,10 +107,7 @@ def from_file(stored: ModelFile) -> Fitted:
         separation=separation,
         profile=profile,
         null_space=None if stored.estimability is None else layout.null_space(stored.estimability),
-        error_df=math.inf if stored.error_df is None else stored.error_df,
-        satterthwaite=freedom_from_file(stored.satterthwaite, n_root_rows),
-        covariance_root=_matrix(root),
-        covariance_null_root=_matrix(null_root),
+        covariance=covariance_from_file(stored, n_root_rows),
         groups=groups_from_file(stored, recipe),
         population=_population(stored.population, recipe, len(estimates)),
     )
@@ -156,24 +130,6 @@ def _recast(value: object, kind: Any) -> Any:
     """`value` as another type with the same fields."""
     plain = msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=lambda scalar: scalar.item())
     return msgspec.convert(plain, kind)
-
-
-def _rows(root: Array | None) -> Root | None:
-    if root is None:
-        return None
-    unknown = np.isnan(root).sum(axis=1).tolist()
-    return [None if gap else row for row, gap in zip(root.tolist(), unknown, strict=True)]
-
-
-def _matrix(rows: Root | None) -> Array | None:
-    if not rows:
-        return None
-    width = max(len(row or ()) for row in rows)
-    # Null rows cost a file nothing, so a small one could ask for a large allocation.
-    if None in rows and len(rows) * width * LEAST_BYTES_PER_NUMBER > limits.MODEL_FILE_BYTES:
-        raise InputError("the covariance is too large")
-    unknown = [math.nan] * width
-    return np.array([unknown if row is None else row for row in rows])
 
 
 def _check_counts(stored: ModelFile, recipe: Recipe) -> None:

@@ -19,7 +19,7 @@ from berkson.tables.recipe.recipe import Recipe
 _AXES = {"sd": 1, "correlation": 2, "variance_se": 1, "sampling_variance": 1, "correlation_se": 2}
 
 
-def groups_to_file(results: GroupResults) -> records.Groups:
+def groups_to_file(results: GroupResults, freedom: BetweenWithin | None) -> records.Groups:
     factors = []
     for factor in results.factors:
         random = effects = None
@@ -37,7 +37,7 @@ def groups_to_file(results: GroupResults) -> records.Groups:
         factors.append(records.GroupFactor(*counts, random, effects))
     logliks = results.ordinary_loglik, results.laplace_loglik
     between = None
-    if freedom := results.freedom:
+    if freedom is not None:
         pairs = zip(freedom.df, freedom.n_groups, strict=True)
         between = [None if math.isinf(df) else (int(df), int(count)) for df, count in pairs]
     return records.Groups(factors, results.points, *logliks, _listed(results.null_coef), between)
@@ -81,13 +81,7 @@ def groups_from_file(file: records.ModelFile, recipe: Recipe) -> GroupResults | 
         factors.append(FactorResults(*counts, random, effects))
     null_coef = _array(stored.null_coefficients, 1 + recipe.design.n_columns)
     logliks = stored.ordinary_loglik, stored.laplace_loglik
-    freedom = None
-    if stored.between_within is not None:
-        pairs = [pair or (math.inf, math.inf) for pair in stored.between_within]
-        _require(is_mixed and len(pairs) == len(file.covariance_root))
-        _require(all(df <= count for df, count in pairs))
-        freedom = BetweenWithin(*np.array(pairs, float).T)
-    return GroupResults(tuple(factors), stored.points, *logliks, null_coef, freedom)
+    return GroupResults(tuple(factors), stored.points, *logliks, null_coef)
 
 
 def _require(holds: object) -> None:

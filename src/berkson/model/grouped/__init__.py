@@ -1,6 +1,6 @@
 """Conditional, fixed-effect and mixed models, behind the calls that other models share.
 
-To add a kind, write a module that is a `Kind`, and list it in kinds.py and combinations.py.
+To add a kind, write a module that is a `GroupedKind`, and list it in kinds.py and combinations.py.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from berkson.model import wording
 from berkson.model.combinations import refuse_unsupported
 from berkson.model.fitted import Fitted
 from berkson.model.grouped.kinds import kind_of
-from berkson.model.grouped.protocol import Description, GroupScores, Rows
+from berkson.model.grouped.protocol import Description, GroupScores, RowsToScore
 from berkson.model.grouped.within import small_group_bias
 from berkson.model.ordinal_scoring import Question
 from berkson.model.settings import Settings
@@ -84,7 +84,7 @@ def score(
 ) -> GroupScores:
     terms = model.group_terms if columns else ()
     groups = [groups_of([columns[name] for name in term.columns]) for term in terms]
-    return kind_of(model).score(model, Rows(X, scores, values, groups), question, level)
+    return kind_of(model).score(model, RowsToScore(X, scores, values, groups), question, level)
 
 
 def describe(model: Fitted, level: float) -> Description:

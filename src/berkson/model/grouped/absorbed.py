@@ -9,7 +9,7 @@ from berkson.errors import InputError
 from berkson.model.fitted import Fitted
 from berkson.model.grouped import within
 from berkson.model.grouped.effects import rows_among
-from berkson.model.grouped.protocol import Description, GroupScores, Held, Rows
+from berkson.model.grouped.protocol import Description, GroupScores, Held, RowsToScore
 from berkson.model.ordinal_scoring import Question
 from berkson.model.settings import Settings
 
@@ -59,7 +59,7 @@ def needs_groups(model: Fitted, question: Question, has_interval: bool) -> bool:
     return True
 
 
-def score(model: Fitted, rows: Rows, question: Question, level: float | None) -> GroupScores:
+def score(model: Fitted, rows: RowsToScore, question: Question, level: float | None) -> GroupScores:
     assert model.groups is not None
     scores, moves, reasons = rows.scores.copy(), within.null_scores(model, rows.X), {}
     for term, factor, groups in zip(

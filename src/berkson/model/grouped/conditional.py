@@ -9,7 +9,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.model.fitted import Fitted
 from berkson.model.grouped import within
-from berkson.model.grouped.protocol import Description, GroupScores, Held, Rows
+from berkson.model.grouped.protocol import Description, GroupScores, Held, RowsToScore
 from berkson.model.ordinal_scoring import Question
 from berkson.model.settings import Settings
 
@@ -51,7 +51,7 @@ def needs_groups(model: Fitted, question: Question, has_interval: bool) -> bool:
     return not question
 
 
-def score(model: Fitted, rows: Rows, question: Question, level: float | None) -> GroupScores:
+def score(model: Fitted, rows: RowsToScore, question: Question, level: float | None) -> GroupScores:
     if question:
         if model.separation is not None:
             raise InputError("These data are separated, so the scores have no finite estimate.")

@@ -11,6 +11,7 @@ import numpy as np
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.grouped.between_within import BetweenWithin, between_within
 from berkson.inference.grouped.mixed_records import MixedFit, RandomTerm, SeparatedError
+from berkson.inference.variance.protocol import Covariance
 from berkson.model.fitted import Fitted
 from berkson.model.group_results import FactorResults, GroupEffects, GroupResults
 from berkson.model.grouped import mixed_scoring, variances
@@ -37,13 +38,7 @@ def maximise(
 ) -> MixedFit:
     from berkson.inference.grouped.mixed import fit_mixed
 
-    effects = []
-    for term, groups in zip(sample.group_terms, sample.groups, strict=True):
-        columns = mixed_scoring.columns_of(term, sample.design, sample.values, len(sample.y))
-        effects.append(
-            RandomTerm(groups.codes, len(groups.names), columns, term.correlated, term.name)
-        )
-    data = sample.dataset(settings.family(sample.outcome))
+    data, effects = sample.dataset(settings.family(sample.outcome)), _random_terms(sample)
     try:
         return fit_mixed(data, effects, settings.quadrature, start=start, held=held)
     except SeparatedError as error:
@@ -55,10 +50,20 @@ def maximise(
         ) from None
 
 
+def _random_terms(sample: "Sample") -> list[RandomTerm]:
+    terms = []
+    for term, groups in zip(sample.group_terms, sample.groups, strict=True):
+        columns = mixed_scoring.columns_of(term, sample.design, sample.values, len(sample.y))
+        terms.append(
+            RandomTerm(groups.codes, len(groups.names), columns, term.correlated, term.name)
+        )
+    return terms
+
+
 def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:
     from berkson.inference.maximum import find_maximum
     from berkson.inference.relations import null_space_of
-    from berkson.model.statistics import aliased_columns, statistics_of
+    from berkson.model.statistics import record_of, statistics_of
 
     data = sample.dataset(settings.family(sample.outcome))
     statistics = statistics_of(sample, data, found.loglik, found.n_parameters, found.iterations)
@@ -79,34 +84,28 @@ def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:
         for term, groups in zip(found.terms, sample.groups, strict=True)
     )
     ordinary = found.ordinary_loglik + statistics.log_arrangements
-    model = Fitted(
-        settings=settings,
-        recipe=sample.recipe,
-        rows=sample.account,
-        method="ml",
+    model = record_of(
+        sample,
+        settings,
+        space,
         estimates=found.coef[None],
         scoring_coef=found.scoring_coef[None],
-        covariance_root=found.covariance_root,
+        covariance=Covariance(found.covariance_root, freedom=_freedom(sample, found)),
         statistics=statistics,
-        aliased=aliased_columns(sample.design, space),
-        null_space=space,
         separation=found.separation,
-        refuses_blank_rows=sample.design.imputes and not sample.account.n_blank,
-        groups=GroupResults(
-            factors, found.points, ordinary, laplace, freedom=_freedom(sample, found)
-        ),
+        groups=GroupResults(factors, found.points, ordinary, laplace),
     )
     return replace(model, notices=tuple(dict.fromkeys(_notices(model, found, sample.groups))))
 
 
 def _freedom(sample: "Sample", found: MixedFit) -> BetweenWithin:
-    design, ones, effects = sample.design, np.ones(len(sample.y)), []
-    for term, groups, own in zip(sample.group_terms, sample.groups, found.terms, strict=True):
-        columns = mixed_scoring.columns_of(term, design, sample.values, len(ones))
-        for column in [ones] if columns is None else columns.T:
-            effects.append((groups.codes, column, own.n_groups))
-    is_fitted = ~found.aliased[: 1 + design.n_columns]
-    is_fitted[0] = design.intercept or sample.outcome.ordered
+    effects = [
+        (term.codes, column, own.n_groups)
+        for term, own in zip(_random_terms(sample), found.terms, strict=True)
+        for column in ([np.ones(len(sample.y))] if term.columns is None else term.columns.T)
+    ]
+    is_fitted = ~found.aliased[: 1 + sample.design.n_columns]
+    is_fitted[0] = sample.design.intercept or sample.outcome.ordered
     return between_within(sample.X, effects, is_fitted, len(found.coef) - len(is_fitted))
 
 

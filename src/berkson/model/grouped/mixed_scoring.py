@@ -8,7 +8,7 @@ from berkson.inference.contrasts import contrast
 from berkson.inference.grouped.mixed_records import average_risk
 from berkson.model.fitted import Fitted
 from berkson.model.grouped.effects import rows_among
-from berkson.model.grouped.protocol import GroupScores, Rows
+from berkson.model.grouped.protocol import GroupScores, RowsToScore
 from berkson.model.linear import times
 from berkson.model.ordinal_scoring import Question, threshold_above
 from berkson.tables.recipe.design import Design, Values
@@ -41,7 +41,7 @@ def needs_groups(model: Fitted, question: Question, has_interval: bool) -> bool:
     return is_own
 
 
-def score(model: Fitted, rows: Rows, question: Question, level: float | None) -> GroupScores:
+def score(model: Fitted, rows: RowsToScore, question: Question, level: float | None) -> GroupScores:
     assert model.groups is not None and model.covariance_root is not None
     scores, n_rows, notes = rows.scores.copy(), len(rows.scores), {}
     variances, variance_root = np.zeros(n_rows), 0.0

@@ -26,9 +26,7 @@ class Optimum(Protocol):
     def n_parameters(self) -> int: ...
 
 
-class Rows(NamedTuple):
-    """Rows to score."""
-
+class RowsToScore(NamedTuple):
     X: Any
     scores: Array  # x b with the offset; NaN for a row that is unusable
     values: Values
@@ -51,7 +49,7 @@ class Description:
     content: dict[str, Any] = field(default_factory=dict)  # for as_dict
 
 
-class Kind(Protocol):
+class GroupedKind(Protocol):
     """Each is a module. They import their solvers late, since scoring does without them."""
 
     def maximise(
@@ -66,7 +64,7 @@ class Kind(Protocol):
         """Whether scoring reads the groups' names. Refuses a question that has no answer."""
 
     def score(
-        self, model: Fitted, rows: Rows, question: Question, level: float | None
+        self, model: Fitted, rows: RowsToScore, question: Question, level: float | None
     ) -> GroupScores: ...
 
     def describe(self, model: Fitted, level: float) -> Description: ...

@@ -9,8 +9,6 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.inference.estimability import NullSpace
 from berkson.inference.variance import VARIANCES
-from berkson.inference.variance.protocol import Units
-from berkson.inference.variance.satterthwaite import satterthwaite_of
 from berkson.model.fitted import Fitted
 from berkson.model.group_results import FactorResults, GroupEffects, GroupResults
 from berkson.model.grouped.protocol import Description, GroupScores
@@ -30,27 +28,17 @@ UNDETERMINED = "not estimable, as the training data do not determine it"
 
 def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str) -> Fitted:
     """`noun` is what a group is called."""
-    from berkson.model.statistics import aliased_columns, statistics_of
-    from berkson.tables.sample import whole_if_it_can_be
+    from berkson.model.statistics import aliased_columns, record_of, statistics_of, units_of
 
-    units = Units(sample.nobs, sample.counts, sample.clusters, sample.n_clusters, sample.weights)
+    units = units_of(sample)
     covariance = found.covariance(VARIANCES[settings.cov], units)
     n_used = int(found.used.sum())
     kept = replace(sample, counts=found.used * (1.0 if sample.counts is None else sample.counts))
     data = (sample if n_used == len(sample.y) else kept).dataset(settings.family(sample.outcome))
-    statistics = replace(
-        statistics_of(
-            sample,
-            data,
-            found.loglik,
-            found.n_parameters,
-            found.iterations,
-            None,
-            found.null_loglik,
-        ),
-        nobs=whole_if_it_can_be(kept.nobs),
-        n_clusters=sample.n_clusters and (found.units(units).n_clusters or sample.n_clusters),
+    statistics = statistics_of(
+        sample, data, found.loglik, found.n_parameters, found.iterations, None, found.null_loglik
     )
+    n_clusters = sample.n_clusters and (found.units(units).n_clusters or sample.n_clusters)
     factors = [FactorResults(n_groups) for n_groups in found.n_groups]
     left_out, notices = dict(sample.account.left_out), []
     for lost in found.left_out:
@@ -70,23 +58,18 @@ def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str)
     estimates[0, 0] = 0.0
     space = _null_space(data, found)
     aliased = dict.fromkeys((names[column] for column in found.aliased), tuple[str, ...]())
-    return Fitted(
-        settings=settings,
-        recipe=sample.recipe,
+    return record_of(
+        sample,
+        settings,
+        space,
         rows=msgspec.structs.replace(sample.account, n_used=n_used, left_out=left_out),
-        method="ml",
         estimates=estimates,
         scoring_coef=found.finite_part,
-        covariance_root=covariance.root,
-        covariance_null_root=covariance.null_root,
-        error_df=covariance.df,
-        satterthwaite=satterthwaite_of(covariance),
-        statistics=statistics,
+        covariance=covariance,
+        statistics=replace(statistics, nobs=kept.nobs, n_clusters=n_clusters),
         aliased=aliased | aliased_columns(sample.design, space),
-        null_space=space,
         separation=found.separation,
         notices=tuple(notices),
-        refuses_blank_rows=sample.design.imputes and not sample.account.n_blank,
         groups=GroupResults(
             tuple(factors), null_coef=found.null_coef if found.null_coef.any() else None
         ),

@@ -40,8 +40,6 @@ def pool(models: Iterable[M]) -> M:
 
 def check_poolable(fit: Fitted, number: int) -> None:
     require_unpenalised(fit, "Rubin's rules")
-    if fit.covariance_root is None:
-        raise InputError(f"Fit {number} has no standard errors, which Rubin's rules need.")
     if not fit.has_joint_covariance:
         raise InputError(
             f"Pooling takes at most {MOST_JOINT_THRESHOLDS + 1} ordered classes, and "
@@ -78,7 +76,7 @@ def combined(fits: Sequence[M]) -> M:
         first,
         estimates=np.mean([fit.estimates for fit in fits], axis=0),
         scoring_coef=np.mean([fit.scoring_coef for fit in fits], axis=0),
-        covariance_root=root,
+        covariance=first.covariance and replace(first.covariance, root=root),
         pooling=pooling,
         groups=first.groups and pooled_groups([f.groups for f in fits if f.groups], of_variances),
         profile=None,
