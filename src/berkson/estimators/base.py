@@ -60,28 +60,19 @@ class LinearClassifier(linear_model.LogisticRegression):
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The log-odds of `classes_[1]`, or with more classes a score for each."""
-        if is_partitioned(X):
-            return self._lazily("decision_function", X, offset)
-        return beside(X, self._predicted(X, offset, _log_odds))
+        return self._answer("decision_function", X, offset, _log_odds)
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The most probable class of each row."""
-        if is_partitioned(X):
-            return self._lazily("predict", X, offset)
-        codes = self._predicted(X, offset, _likeliest)
-        return beside(X, labels(self.classes_, codes))
+        return self._answer("predict", X, offset, _likeliest)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Probabilities, with a column for each of `classes_`."""
-        if is_partitioned(X):
-            return self._lazily("predict_proba", X, offset)
-        return beside(X, self._predicted(X, offset, self._family().probabilities))
+        return self._answer("predict_proba", X, offset, self._family().probabilities)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Log-probabilities, exact even where a probability is too small to represent."""
-        if is_partitioned(X):
-            return self._lazily("predict_log_proba", X, offset)
-        return beside(X, self._predicted(X, offset, self._family().log_probabilities))
+        return self._answer("predict_log_proba", X, offset, self._family().log_probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose class is predicted correctly."""
@@ -144,11 +135,14 @@ class LinearClassifier(linear_model.LogisticRegression):
         # Column-major, or SciPy would copy every slope to score even one sparse row.
         self.intercept_, self.coef_ = coef[:, 0].copy(), coef[:, 1:].copy("F")
 
-    def _lazily(self, method: str, X: Any, offset: Any) -> Array:
-        from berkson.estimators.partitioned import lazily
+    def _answer(self, method: str, X: Any, offset: Any, convert: Callable[[Array], Array]) -> Any:
+        """What `method` returns, where X lives. For a Dask collection it is worked out later."""
+        if is_partitioned(X):
+            from berkson.estimators.partitioned import lazily
 
-        predictions: Array = lazily(self._frozen(offset), method, X, offset)
-        return predictions
+            return lazily(self._frozen(offset), method, X, offset)
+        found = self._predicted(X, offset, convert)
+        return beside(X, labels(self.classes_, found) if method == "predict" else found)
 
     def _frozen(self, offset: Any) -> "LinearClassifier":
         """A copy of the fit for Dask's tasks, which a later fit does not change."""

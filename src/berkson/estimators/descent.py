@@ -117,7 +117,7 @@ class GradientDescentClassifier(LinearClassifier):
     ) -> Self:
         """Descend from `coef_init` and `intercept_init`, in the columns' own units, or from 0."""
         settings.check_settings(self, _RULES)
-        vars(self).pop("coef_", None)  # a fit that fails must not leave the last one's behind
+        self.__dict__.pop("coef_", None)  # a fit that fails must not leave the last one's behind
         begin_fit()
         with thread_budget(), working("Fitting"):
             data, self.classes_ = self._dataset(X, y, sample_weight, None, reset=True)
@@ -236,7 +236,7 @@ class GradientDescentClassifier(LinearClassifier):
         return None if self.learning_rate == "auto" else float(self.learning_rate)
 
     def _penalty(self) -> SlopePenalty:
-        return SlopePenalty(self.l1_ratio, 1 - self.l1_ratio) * (1 / self.C)
+        return SlopePenalty(self.l1_ratio, 1 - self.l1_ratio) * (1 / float(self.C))
 
     def _stored(self) -> Array:
         return np.column_stack([self.intercept_, self._dense_coef()])

@@ -20,7 +20,7 @@ from berkson.engine.dataset import Dataset
 from berkson.engine.folds import check_room_for_folds, rare_notice, train_on_every_class
 from berkson.engine.recipe import check_grid
 from berkson.engine.solvers.choice import MAX_ITER, TOLERANCE, solve
-from berkson.engine.tuning import LogLoss, PenaltySearch, Trials
+from berkson.engine.tuning import Judge, LogLoss, PenaltySearch, Trials
 from berkson.errors import InputError
 from berkson.estimators import inputs, outcomes, pairing, settings
 from berkson.estimators.logistic import SHARED_RULES, LogisticRegression
@@ -225,7 +225,7 @@ class LogisticRegressionCV(LogisticRegression, linear_model.LogisticRegressionCV
         if self.scoring in (None, "neg_log_loss"):
             # As in scikit-learn, class weights shape the fit but not the score.
             weights = inputs.check_weights(to_scorer.get("sample_weight"), data.y, self.classes_)
-            judge = LogLoss(data, weights)
+            judge: Judge = LogLoss(data, weights)
         else:
             judge = scorer_judge(get_scorer(self.scoring), data.X, labels, self.classes_, to_scorer)
         sizes, limits = np.ones(len(folds)), (self.tol, self.max_iter)

@@ -24,7 +24,7 @@ def record_of(
     sample: Sample | StreamedSample, settings: Settings, space: NullSpace | None, **results: Any
 ) -> Fitted:
     """`results` are fields of `Fitted`. They outrank those that follow from the arguments."""
-    implied = {
+    implied: dict[str, Any] = {
         "rows": sample.account,
         "method": "ml",
         "aliased": aliased_columns(sample.design, space),

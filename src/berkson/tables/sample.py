@@ -39,6 +39,7 @@ from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
 from berkson.tables.rows import Selection, require_rows
 
+_BY_ROW = ("X", "y", "counts", "weights", "trials", "offset", "clusters", "rows")
 _STEP = 1e-100  # for complex-step derivatives, which lose nothing to a small step
 
 
@@ -99,6 +100,13 @@ class Sample(HasRecipe):
             offset=self.offset,
             intercept=self.design.intercept,
         )
+
+    def take(self, rows: Array, **changes: Any) -> "Sample":
+        """Some rows, which may repeat. `changes` replace fields, and must cover any `groups`."""
+        own = {name: getattr(self, name) for name in _BY_ROW if name not in changes}
+        taken = {name: values[rows] for name, values in own.items() if values is not None}
+        taken["observed"] = {name: values[rows] for name, values in self.observed.items()}
+        return replace(self, **taken | changes)
 
     def down_sampled(self, rate: float | None) -> "Sample":
         """The same rows, known to keep this share of the non-events, which raises their odds."""

@@ -17,7 +17,7 @@ from berkson.engine.storage.sums import ByKey, Several
 from berkson.inference.variance.protocol import (
     Contributions,
     Covariance,
-    Scores,
+    ScoreSums,
     Sum,
     Units,
     bands,
@@ -56,7 +56,7 @@ class _Slight(NamedTuple):
 class _Whitened(NamedTuple):
     """Contributions in the parameters that `bread` whitens, their information times `weights`."""
 
-    scores: Scores
+    scores: ScoreSums
     bread: Array
     weights: "PerRow | None" = None
 
@@ -71,7 +71,7 @@ class _Whitened(NamedTuple):
 
 
 class BiasReduced:
-    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: ScoreSums, units: Units) -> Covariance:
         if not len(bread):
             return Covariance(bread)
         plain, is_weighted = _Whitened(scores, bread), units.weights is not None

@@ -6,13 +6,13 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.inference.variance.protocol import Covariance, Scores, Units, sandwich
+from berkson.inference.variance.protocol import Covariance, ScoreSums, Units, sandwich
 
 
 class ModelBased:
     """The inverse of the Fisher information."""
 
-    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: ScoreSums, units: Units) -> Covariance:
         return Covariance(bread)
 
 
@@ -23,7 +23,7 @@ class Robust:
     leverage_power: float = 0.0  # each score is divided by 1 - h to this power: 0, 0.5 or 1
     corrects_size: bool = False  # by n / (n - k)
 
-    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: ScoreSums, units: Units) -> Covariance:
         meat = scores.outer_sum(units.counts, self.leverage_power)
         if np.isnan(meat).any():
             raise InputError(
@@ -40,7 +40,7 @@ class Robust:
 class Clustered:
     """Liang and Zeger's sandwich times G / (G - 1), as R's sandwich::vcovCL has for a glm."""
 
-    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: ScoreSums, units: Units) -> Covariance:
         assert units.clusters is not None and units.n_clusters is not None
         count = units.n_clusters
         meat = sum(totals.T @ totals for totals in scores.totals_by(units.clusters, count))

@@ -7,7 +7,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.storage.sums import ByKey
-from berkson.inference.variance.protocol import Covariance, Scores, Units, sandwich
+from berkson.inference.variance.protocol import Covariance, ScoreSums, Units, sandwich
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Stratified:
         is_lonely = (self.sizes == 1) & (self.fractions < 1)
         return np.asarray(self.present[is_lonely[self.present]])
 
-    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: ScoreSums, units: Units) -> Covariance:
         totals = np.vstack(list(scores.totals_by(units.clusters, len(self.strata))))
         sizes, member = self.sizes[self.present], self.present.searchsorted(self.strata)
         means = ByKey(member, totals).result()[1] / sizes[:, None]

@@ -76,7 +76,7 @@ class Contributions(NamedTuple):
     of: Callable[[Any, str], Array]  # their part of a per-row vector, which errors call by a name
 
 
-class Scores(Protocol):
+class ScoreSums(Protocol):
     """Each row's gradient in the working parameters (R's estfun)."""
 
     @property
@@ -97,7 +97,7 @@ class Scores(Protocol):
 
 
 class Variance(Protocol):
-    def estimate(self, bread: Array, scores: Scores, units: Units) -> Covariance:
+    def estimate(self, bread: Array, scores: ScoreSums, units: Units) -> Covariance:
         """`bread` is a root of the inverse information. All is in the whitened parameters."""
 
 

@@ -27,7 +27,7 @@ from berkson.inference.variance.shares import row_roots
 
 @dataclass(frozen=True)
 class RowScores:
-    """The `Scores` of a maximum, in its whitened parameters. Only sums are ever held."""
+    """The `ScoreSums` of a maximum, in its whitened parameters. Only sums are ever held."""
 
     maximum: Maximum
 

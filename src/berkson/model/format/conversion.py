@@ -18,20 +18,20 @@ from berkson.model.fitted import Fitted
 from berkson.model.format import NAME, VERSION, records
 from berkson.model.format.covariance import covariance_from_file, covariance_to_file
 from berkson.model.format.groups import groups_from_file, groups_to_file
-from berkson.model.format.layout import Layout
+from berkson.model.format.layout import CoefficientLayout
 from berkson.model.format.records import ModelFile
 from berkson.model.population import LazyPopulation, Population
 from berkson.tables.recipe.checks import check_recipe
 from berkson.tables.recipe.recipe import Recipe
 
 _ARRAYS = ("estimates", "scoring_coef", "profile")
-_CONVERTED = (*_ARRAYS, "covariance", "separation", "null_space", "groups", "population")
-COPIED = {f.name: f.type for f in fields(Fitted) if f.name not in _CONVERTED}
+_HOLD_ARRAYS = ("covariance", "separation", "null_space", "groups", "population")
+COPIED = {f.name: f.type for f in fields(Fitted) if f.name not in (*_ARRAYS, *_HOLD_ARRAYS)}
 _PACKED = np.dtype("<f8")
 
 
 def to_file(model: Fitted) -> ModelFile:
-    layout, reported = Layout(model.recipe), model.reported
+    layout, reported = CoefficientLayout(model.recipe), model.reported
     is_packed = model.design.is_wide and not model.has_errors
     differs = model.scoring_coef != np.where(reported, model.estimates, 0.0)
     content = {name: getattr(model, name) for name in COPIED} | {
@@ -76,7 +76,7 @@ def from_file(stored: ModelFile) -> Fitted:
     copied["settings"].family(recipe.outcome)  # refuses a link that the outcome cannot have
     _check_counts(stored, recipe)
 
-    layout = Layout(recipe)
+    layout = CoefficientLayout(recipe)
     if stored.packed_coefficients is None:
         estimates = layout.array(stored.coefficients)
     else:

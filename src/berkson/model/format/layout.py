@@ -21,7 +21,7 @@ class _Group(NamedTuple):
     names: tuple[str, ...]
 
 
-class Layout:
+class CoefficientLayout:
     """Names the entries of arrays that have the shape of `Fitted.estimates`."""
 
     def __init__(self, recipe: Recipe) -> None:

@@ -68,19 +68,10 @@ def _individuals(sample: Sample) -> Sample:
             f"Multiple imputation holds at most {MOST_CELLS:,} numbers, one for each individual "
             f"and column, and this would take {cells:,.0f}. Use a sample, or fewer terms."
         )
-    roles = {role: getattr(sample, role) for role in ("weights", "trials", "offset", "clusters")}
-    roles = {role: column for role, column in roles.items() if column is not None}
-    rows = np.lexsort([*roles.values(), sample.y, *sample.observed.values()])
+    roles = sample.weights, sample.trials, sample.offset, sample.clusters
+    rows = np.lexsort([*(r for r in roles if r is not None), sample.y, *sample.observed.values()])
     rows = rows if counts is None else rows.repeat(counts[rows].round().astype(np.intp))
-    return replace(
-        sample,
-        **{role: column[rows] for role, column in roles.items()},
-        X=sample.X[rows],
-        y=sample.y[rows],
-        counts=None,
-        rows=sample.rows[rows],
-        observed={name: column[rows] for name, column in sample.observed.items()},
-    )
+    return sample.take(rows, counts=None)
 
 
 def estimate_resample(
