@@ -97,3 +97,13 @@ def test_fixed_knots_pool_and_other_arguments_do_not():
             berkson.pool(wrong)
     with pytest.raises(InputError, match="imputed elsewhere"):
         berkson.validate(model, TABLES[0])
+
+
+def test_tables_and_the_effect_report_take_the_list_of_tables(tmp_path):
+    model, crude = pooled(), pooled("diabetes ~ insulin").odds_ratios().loc["insulin"]
+    sheet = berkson.table(model, TABLES, crude=True, only=["insulin"], per={"insulin": 1}, digits=5)
+    assert sheet.rows[0][1] == "{:.5f} ({:.5f} to {:.5f})".format(*crude)
+    shown = berkson.report(model, TABLES, tmp_path / "effect.html", exposure="insulin")
+    risks = model.adjusted_risks(TABLES, "insulin")["risk"]
+    np.testing.assert_allclose(shown.tables["risks"].to_frame()["risk"], risks)
+    assert "first imputed table" in str(shown)

@@ -1,7 +1,7 @@
 """The result of `validate` and `evaluate`, and the tables and notices that they share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from berkson.assess.cases import Cases, Predictions
@@ -26,12 +26,15 @@ from berkson.tables.sample import Sample
 class Assessment(Document):
     """Tables and notices on a model's performance, with the predictions that the plots need."""
 
-    classes: tuple[str, ...]
     estimates: Mapping[str, Estimate]  # the performance to expect, by metric
     predictions: Predictions  # never those of a model for its own training rows
     basis: str  # what they are, as in "held-out predictions"
     thresholds: tuple[float, ...]  # those that the user chose
-    stability: Stability | None
+    stability: Stability | None = field(default=None, kw_only=True)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.predictions.views.classes
 
     @property
     def table(self) -> Any:

@@ -5,6 +5,7 @@ A case is a row of the data with one class, so a row of successes out of trials 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -136,6 +137,9 @@ class Predictions:
         folds = None if self.folds is None else self.folds[positions]
         cases = self.cases.take(positions)
         return replace(self, cases=cases, scores=self.scores[:, positions], folds=folds)
+
+    def with_cases(self, **changes: Any) -> "Predictions":
+        return replace(self, cases=replace(self.cases, **changes))
 
     @cached_property
     def by_view(self) -> list["Predictions"]:

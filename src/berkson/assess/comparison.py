@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from berkson.assess.assessment import Assessment, Scored, metric_columns
+from berkson.assess.assessment import Assessment, Scored, describe_outcome, metric_columns
 from berkson.assess.cases import Cases, Predictions, ratio
 from berkson.assess.metrics import influences
 from berkson.engine.arrays import Array
@@ -19,7 +19,7 @@ from berkson.errors import InputError
 from berkson.inference.tails import two_sided_p
 from berkson.present.cells import format_cell
 from berkson.present.records import Block, Column, Document, Labelled, Notice, Table
-from berkson.tables.recipe.recipe import RowAccount
+from berkson.tables.recipe.recipe import HasRecipe, RowAccount
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +77,7 @@ def on_shared_rows(scored: Mapping[str, Scored]) -> dict[str, Scored]:
         own, predictions = each.account, kept[name]
         lost = {"not scored by another model": n} if (n := own.n_used - len(shared)) else {}
         results[name] = each._replace(
-            predictions=replace(predictions, cases=replace(predictions.cases, **design)),
+            predictions=predictions.with_cases(**design),
             account=RowAccount(own.n_read, len(shared), own.left_out | lost, own.imputed),
         )
     return results
@@ -116,8 +116,11 @@ def _shared_role(predictions: Mapping[str, Predictions], role: str) -> Any:
     return base
 
 
-def compare(evaluations: Mapping[str, Assessment], outcome: str, account: RowAccount) -> Comparison:
+def compare(
+    evaluations: Mapping[str, Assessment], subject: HasRecipe, account: RowAccount
+) -> Comparison:
     first, base = next(iter(evaluations.items()))
+    outcome = describe_outcome(subject, base.predictions.cases)
     is_mixed = any(each.basis != base.basis for each in evaluations.values())
     basis = "the same rows" if is_mixed else base.basis
     blocks: list[Block] = [
@@ -130,9 +133,7 @@ def compare(evaluations: Mapping[str, Assessment], outcome: str, account: RowAcc
     for key in ("thresholds", "subgroups"):
         if key in base.tables and (key != "thresholds" or base.thresholds):
             blocks.append(_stacked({name: each.tables[key] for name, each in evaluations.items()}))
-    return Comparison(
-        blocks, base.classes, {}, base.predictions, basis, base.thresholds, None, evaluations
-    )
+    return Comparison(blocks, {}, base.predictions, basis, base.thresholds, evaluations)
 
 
 def _notices(evaluations: Mapping[str, Assessment]) -> Iterator[str]:

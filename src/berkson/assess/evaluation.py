@@ -85,16 +85,14 @@ def evaluate(  # type: ignore[misc]
         scored, rate = _in_population(scored, models, negative_rate)
         if not isinstance(model, Mapping):
             stability, _ = stability_blocks(model, source, reference, rate)
-    if not isinstance(model, Mapping):
-        result = evaluate_scored(scored[""], model, thresholds, groups)
-        return replace(result, blocks=[*result.blocks, *stability])
+            result = evaluate_scored(scored[""], model, thresholds, groups)
+            return replace(result, blocks=[*result.blocks, *stability])
     results = {
         name: evaluate_scored(each, models[name], thresholds, asked[name])
         for name, each in comparison.on_shared_rows(scored).items()
     }
     name, first = next(iter(results.items()))
-    outcome = assessment.describe_outcome(models[name], first.predictions.cases)
-    return comparison.compare(results, outcome, first.account)
+    return comparison.compare(results, models[name], first.account)
 
 
 def evaluate_scored(
@@ -103,8 +101,8 @@ def evaluate_scored(
     """`subject` is the model or, for risks that came from elsewhere, the sample of outcomes."""
     model = subject if isinstance(subject, Model) else None
     predictions, parts = scored.predictions, scored.groups
-    is_training_data = model is not None and model.recipe.fingerprint.matches(scored.fingerprint)
-    basis = "the training data" if is_training_data else "new data" if model else "the given data"
+    is_training = model is not None and model.recipe.fingerprint.matches(scored.fingerprint)
+    basis = "the training data" if is_training else "new data" if model else "the given data"
     views = predictions.views
     with thread_budget():
         values = point_values(predictions)
@@ -128,8 +126,8 @@ def evaluate_scored(
         views.notes,
     )
     notices = [
-        *_data_worries(scored, is_training_data),
-        *advice.performance_worries(model, views, estimates, None if is_training_data else "new"),
+        *_data_worries(scored, is_training),
+        *advice.performance_worries(model, views, estimates, None if is_training else "new"),
         *advice.drift(predictions, estimates),
     ]
     outcome = assessment.describe_outcome(subject, predictions.cases)
@@ -140,17 +138,8 @@ def evaluate_scored(
         performance,
         *details,
     ]
-    return Evaluation(
-        blocks,
-        views.classes,
-        estimates,
-        predictions,
-        basis,
-        thresholds,
-        None,
-        is_training_data,
-        scored.account,
-    )
+    account = scored.account
+    return Evaluation(blocks, estimates, predictions, basis, thresholds, is_training, account)
 
 
 def _score(model: Model, source: Source, by: list[str], groups: str | None) -> Scored:
@@ -201,8 +190,8 @@ def _scope(model: Model, predictions: Predictions, groups: str | None) -> list[s
     return [f"{risks} The intervals treat the rows as independent, so hold only for these groups."]
 
 
-def _data_worries(scored: Scored, is_training_data: bool) -> Iterator[str]:
-    if is_training_data:
+def _data_worries(scored: Scored, is_training: bool) -> Iterator[str]:
+    if is_training:
         yield (
             "These are the data that the model was fitted to, so the figures are too optimistic. "
             "Validation (berkson.validate, or berkson fit --report) corrects for that."
@@ -224,7 +213,7 @@ def _data_worries(scored: Scored, is_training_data: bool) -> Iterator[str]:
     rarest = classes[sizes.argmin()]
     if sizes.min() == 0:
         yield f"No row has the class “{rarest}”, so its AUC and calibration cannot be estimated."
-    elif sizes.min() < FEWEST_EVENTS and not is_training_data:
+    elif sizes.min() < FEWEST_EVENTS and not is_training:
         yield (
             f"Only {sizes.min():.0f} observations are in the class “{rarest}”, and a precise "
             f"evaluation needs about {FEWEST_EVENTS}. Go by the intervals, not the estimates."

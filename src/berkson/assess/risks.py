@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from berkson.assess import comparison
-from berkson.assess.assessment import Assessment, Scored, cases_of, describe_outcome
+from berkson.assess.assessment import Assessment, Scored, cases_of
 from berkson.assess.cases import Predictions
 from berkson.assess.decisions import chosen_thresholds
 from berkson.assess.evaluation import evaluate_scored
@@ -93,7 +93,7 @@ def evaluate_risks(
     if not isinstance(risks, Mapping):
         return results[""]
     with np.errstate(invalid="ignore"):
-        return comparison.compare(results, describe_outcome(sample, cases), sample.account)
+        return comparison.compare(results, sample, sample.account)
 
 
 def _vector(name: str, given: Any) -> "pd.Series[Any]":

@@ -21,7 +21,6 @@ from berkson.assess.splits import Holdout, read_split
 from berkson.assess.stability import selection_table
 from berkson.assess.subgroups import read_groups, subgroup_table
 from berkson.assess.validation_notices import worries
-from berkson.engine.arrays import Array
 from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.model.model import Model
@@ -126,14 +125,18 @@ def validate(
         apparent = {key: round(value, 13) + 0.0 for key, value in point_values(own).items()}
         held_out = folded.held_out
         if grouped and (cases.clusters is None or cases.counts_copy_clusters):
-            held_out = _in_units(held_out, independent_units(sample))
+            units = independent_units(sample)  # which need not be what was resampled
+            held_out = held_out.with_cases(
+                clusters=None if units is None else units[held_out.cases.rows]
+            )
         tested = point_values(held_out)
         corrected = {
             key: apparent[key] - resampled.optimism[key] if plan.bootstraps(key) else tested[key]
             for key in apparent
         }
-        errors = standard_errors(judged := _as_sample_of_sites(held_out, split), tested)
-        estimates = with_intervals(corrected, errors, judged)
+        # What to expect at a new site is only as certain as the sites are many and alike.
+        judged = held_out if site is None else held_out.with_cases(clusters=held_out.folds)
+        estimates = with_intervals(corrected, standard_errors(judged, tested), judged)
         tables = [
             _performance_table(own, apparent, estimates, target, split),
             *([_split_table(held_out, split)] if split else []),
@@ -163,7 +166,6 @@ def validate(
     ]
     return Validation(
         blocks=blocks,
-        classes=views.classes,
         estimates=estimates,
         predictions=held_out,
         basis=basis,
@@ -221,19 +223,6 @@ def _problem(model: Model, refitter: Refitting) -> Problem:
     )
 
 
-def _in_units(held_out: Predictions, units: Array | None) -> Predictions:
-    """What is independent need not be what was resampled."""
-    clusters = None if units is None else units[held_out.cases.rows]
-    return replace(held_out, cases=replace(held_out.cases, clusters=clusters))
-
-
-def _as_sample_of_sites(held_out: Predictions, split: Holdout | None) -> Predictions:
-    """What to expect at a new site is only as certain as the sites are many and alike."""
-    if split is None or split.method != "site":
-        return held_out
-    return replace(held_out, cases=replace(held_out.cases, clusters=held_out.folds))
-
-
 def _describe_plan(plan: Plan, split: Holdout | None, refitter: Refitting) -> str:
     whole = "The whole fit was repeated each time."
     if split is not None:
@@ -250,7 +239,7 @@ def _describe_plan(plan: Plan, split: Holdout | None, refitter: Refitting) -> st
 
 def _split_table(held_out: Predictions, split: Holdout) -> Table:
     if held_out.folds_are_clusters:  # one cluster has no variance of its own
-        held_out = replace(held_out, cases=replace(held_out.cases, clusters=None))
+        held_out = held_out.with_cases(clusters=None)
     key, part = ("sites", "site") if split.method == "site" else ("periods", "period")
     groups = {split.column: (split.codes, split.names)}
     title = f"Performance in each held-out {part}"

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from berkson.cli import options
 from berkson.cli.console import notify, print_document, print_json
-from berkson.cli.options import Json, formula_for, option, reads_data, split_names
+from berkson.cli.options import Json, Names, formula_for, option, reads_data, split_names
 from berkson.data import BREAST_CANCER
 from berkson.errors import InputError
 
@@ -36,17 +37,15 @@ EXAMPLES = [
 SHIPPED_FEATURES = ["mean_radius", "worst_concave_points"]
 PICTURES = ["cost", "boundary", "paths", "sigmoid", "log-loss", "convexity"]
 
-Names = list[str] | None
-
 
 @reads_data
 def descend(
     data: DataOrShipped = str(BREAST_CANCER),
-    target: Annotated[str | None, option("COLUMN", "The outcome.", "--target", "-t")] = None,
-    features: Annotated[Names, option("A,B", "The predictors, if not all usable columns.")] = None,
-    exclude: Annotated[Names, option("A,B", "Columns that are not predictors.")] = None,
-    categorical: Annotated[Names, option("A,B", "Columns whose values name categories.")] = None,
-    positive: Annotated[str | None, option("LABEL", "The class that is the event.")] = None,
+    target: options.Target = None,
+    features: options.Features = None,
+    exclude: options.Exclude = None,
+    categorical: options.Categorical = None,
+    positive: options.Positive = None,
     weights: Annotated[str | None, option("COLUMN", "A weight for each row.")] = None,
     batch_size: Annotated[
         int | None, option("N", "The rows in a step, if not all; 1 is per-sample descent.")

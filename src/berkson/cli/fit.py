@@ -6,20 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from berkson.cli import surveys
+from berkson.cli import options, surveys
 from berkson.cli.console import notify
 from berkson.cli.evaluate import By, Costs, Site, Threshold, Time, assessment_options
-from berkson.cli.options import (
-    Data,
-    Json,
-    Level,
-    NegativeRate,
-    Report,
-    formula_for,
-    option,
-    reads_data,
-    split_names,
-)
+from berkson.cli.options import Data, Json, Names, formula_for, option, reads_data, split_names
 from berkson.cli.placing import Memory, Scheduler, Workers, placing
 from berkson.cli.show import model_printer
 from berkson.cli.shown_command import shown_command
@@ -40,21 +30,19 @@ EXAMPLES = [
 
 L1_RATIOS = {"ridge": 0.0, "lasso": 1.0, "elastic-net": 0.5}
 
-Names = list[str] | None
-
 
 @reads_data
 def fit(
     context: typer.Context,
     data: Data,
-    target: Annotated[str | None, option("COLUMN", "The outcome.", "--target", "-t")] = None,
+    target: options.Target = None,
     formula: Annotated[
         str | None, option("FORMULA", 'The model, as in "y ~ age + sex".', "--formula", "-f")
     ] = None,
-    features: Annotated[Names, option("A,B", "The predictors, if not all usable columns.")] = None,
-    exclude: Annotated[Names, option("A,B", "Columns that are not predictors.")] = None,
-    categorical: Annotated[Names, option("A,B", "Columns whose values name categories.")] = None,
-    positive: Annotated[str | None, option("LABEL", "The class that is the event.")] = None,
+    features: options.Features = None,
+    exclude: options.Exclude = None,
+    categorical: options.Categorical = None,
+    positive: options.Positive = None,
     baseline: Annotated[
         str | None, option("LABEL", "Of three or more classes, the one to compare with.")
     ] = None,
@@ -72,7 +60,7 @@ def fit(
     output: Annotated[
         Path | None, option("MODEL.json", "Save the model to this file.", "--output", "-o")
     ] = None,
-    report: Report = None,
+    report: options.Report = None,
     exposure: Annotated[
         str | None, option("COLUMN", "Make --report one on this variable's effect.")
     ] = None,
@@ -89,7 +77,7 @@ def fit(
         option("WHICH", "For --report on a mixed model: new or known groups, or the new factor."),
     ] = None,
     as_json: Json = False,
-    level: Level = 0.95,
+    level: options.Level = 0.95,
     profile: Annotated[
         bool,
         option(None, "Give profile-likelihood intervals, and a test of each term.", "--profile"),
@@ -140,7 +128,7 @@ def fit(
     offset: Annotated[
         str | None, option("COLUMN", "Added to the linear predictor as it is.")
     ] = None,
-    negative_rate: NegativeRate = None,
+    negative_rate: options.NegativeRate = None,
     cov: Annotated[
         str | None, option("KIND", "Standard errors: model, HC0, HC1, HC2, HC3, cluster or CR2.")
     ] = None,
@@ -197,6 +185,8 @@ def fit(
     }
     bounds = {"lower": _bounds("--lower", lower), "upper": _bounds("--upper", upper)}
     shrinkage = _penalty(penalty, tuning, bounds, seed)
+    if profile and shrinkage is not None and (shrinkage.strength != 0 or any(bounds.values())):
+        raise InputError("--penalty and bounds leave no intervals or tests. Drop --profile.")
     roles = dict(counts=counts, weights=weights, trials=trials, offset=offset)  # noqa: C408
     data.options = replace(data.options, categorical=tuple(split_names(categorical, data)))
     clusters = split_names(cluster, data)
@@ -231,7 +221,7 @@ def fit(
             cov=cov,
             missing=missing,
             imputations=int(imputations) if imputations.isdecimal() else imputations,
-            seed=seed if missing == "multiple" else 0,
+            seed=seed if missing == "multiple" or not report else 0,
             link=link,
             ordered=_classes(order) if order else ordered,
             quadrature=int(quadrature) if quadrature.isdecimal() else quadrature,

@@ -31,6 +31,16 @@ def option(metavar: str | None, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help)
 
 
+Names = list[str] | None
+Target = Annotated[str | None, option("COLUMN", "The outcome.", "--target", "-t")]
+Features = Annotated[Names, option("A,B", "The predictors, if not all usable columns.")]
+Exclude = Annotated[Names, option("A,B", "Columns that are not predictors.")]
+Categorical = Annotated[Names, option("A,B", "Columns whose values name categories.")]
+Positive = Annotated[str | None, option("LABEL", "The class that is the event.")]
+TableFile = Annotated[
+    Path | None,
+    option("FILE", "Write to this .csv, .csv.gz, .tsv or .parquet file.", "--output", "-o"),
+]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by `fit -o`.")]
 Json = Annotated[bool, option(None, "Print the result as one JSON object.", "--json")]
 Report = Annotated[Path | None, option("REPORT.html", "Write a report, with plots, to this file.")]

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from berkson.cli import options
 from berkson.cli.console import notify
 from berkson.cli.options import Data, Json, Level, ModelFile, option, reads_data, split_names
 from berkson.errors import InputError
@@ -27,10 +27,7 @@ EXAMPLES = [
 def predict(
     model: ModelFile,
     data: Data,
-    output: Annotated[
-        Path | None,
-        option("FILE", "Write to this .csv, .csv.gz, .tsv or .parquet file.", "--output", "-o"),
-    ] = None,
+    output: options.TableFile = None,
     keep: Annotated[list[str] | None, option("A,B", "Columns to copy to the output.")] = None,
     threshold: Annotated[
         float | None, option("P", "Predict the event from this probability up, if not 0.5.")

@@ -1,8 +1,8 @@
 """berkson scorecard"""
 
-from pathlib import Path
 from typing import Annotated, Any
 
+from berkson.cli import options
 from berkson.cli.console import notify
 from berkson.cli.options import ModelFile, option, reads_data, split_names
 from berkson.errors import InputError
@@ -16,10 +16,7 @@ EXAMPLES = [
 @reads_data
 def scorecard(
     model: ModelFile,
-    output: Annotated[
-        Path | None,
-        option("FILE", "Write to this .csv, .csv.gz, .tsv or .parquet file.", "--output", "-o"),
-    ] = None,
+    output: options.TableFile = None,
     points: Annotated[float, option("N", "The score at --odds.")] = 600,
     odds: Annotated[float, option("N", "The odds against the event, to 1, at --points.")] = 50,
     doubling: Annotated[float, option("N", "The points that double those odds.")] = 20,

@@ -78,7 +78,8 @@ def table(
         intervals: "wald" or "profile"; the p-values come from the same method.
     """
     check_digits(digits)
-    named, source = _named(models, crude), None if data is None else open_source(data)
+    named = _named(models, crude)
+    source = None if data is None else open_source(first_table(named.values(), data))
     if crude and source is None:
         raise InputError("Crude effects need the rows, and a model keeps none. Pass the data.")
     if crude and all(model.derivation for model in named.values()):
@@ -118,7 +119,7 @@ def table(
             twin = next((each for each in crudes if _is_alike(each.model, model)), None)
             known = twin.cells if twin else {}
             new = [line for line in listed[name] if line[:2] not in known]
-            found = panel("Crude", list(_crude_fits(model, source, new)), blank)
+            found = panel("Crude", list(_crude_fits(model, data, source, new)), blank)
             if twin:
                 twin.cells.update(found.cells)
                 twin.notes.extend(found.notes)
@@ -137,8 +138,15 @@ def table(
     notes += wording.method_notes(named, level) + [note for each in panels for note in each.notes]
     weighted = any(model.settings.weights for model in named.values())
     notes += ["Counts are not weighted."] * (weighted and source is not None)
+    notes += [wording.FIRST_TABLE] * (first_table(named.values(), data) is not data)
     counts = _level_counts(panels, listed) if same_rows else {}
     return make_sheet(wording.title(named, words), _grid(panels, lines, counts), notes, source)
+
+
+def first_table(models: Iterable[Fitted], data: Any) -> Any:
+    """`data`, unless it is the list of tables behind `pool`. The first holds the model's rows."""
+    is_listed = isinstance(data, list | tuple) and len(data) > 0
+    return data[0] if is_listed and any(m.pooling and not m.rows.imputed for m in models) else data
 
 
 def _named(models: Any, crude: bool) -> dict[str, Fitted]:
@@ -198,10 +206,11 @@ def _is_alike(first: Fitted, second: Fitted) -> bool:
 
 
 def _crude_fits(
-    model: Fitted, source: Source, lines: list[Line]
+    model: Fitted, data: Any, source: Source, lines: list[Line]
 ) -> Iterator[tuple[Fitted, list[Line]]]:
     """The model with each predictor's terms alone. It keeps all its variables, and so its rows."""
-    samples = [sample for sample, _ in completed_fits(model, source)]
+    tables = source if first_table([model], data) is data else data
+    samples = [sample for sample, _ in completed_fits(model, tables)]
     settings, full = replace(model.settings, penalty=None), model.design
     for labels in dict.fromkeys(line.terms for line in lines):
         terms = tuple(term for term in full.terms if term.label in labels)

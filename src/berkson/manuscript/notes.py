@@ -13,6 +13,7 @@ CRUDE = "Crude effects are from a model of that predictor alone, fitted to the s
 CRUDE_STRATA = " For a predictor that interacts, that model includes the interaction."
 WALD = f"{WALD_MARK} This effect combines several coefficients, so its interval and p are Wald's."
 INFINITE = "An estimate at the end of its range is a limit: the data are separated by that term."
+FIRST_TABLE = "Counts and characteristics are those of the first imputed table."
 SEPARATED = "The data are separated, so it has no finite estimate."
 
 

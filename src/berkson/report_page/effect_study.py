@@ -23,21 +23,20 @@ from berkson.present.records import Column, Estimate, Notice, Table
 from berkson.report_page import about_data, opening
 from berkson.report_page.layout import Figure, Highlights, Part, Picture, Section, shortened
 from berkson.tables.formula.expression import columns_in
-from berkson.tables.reading.source import Source
 from berkson.tables.sample import Sample
 
 MOST_HIGHLIGHTS = 9
 
 
 def sections(
-    model: Model, source: Source, sample: Sample, exposure: str, by: str | Sequence[str] | None
+    model: Model, data: Any, sample: Sample, exposure: str, by: Any, words: Labels
 ) -> list[Section]:
-    design, words = model.design, Labels(None, source)
-    effects = replace(table(model, source, crude=True, only=[exposure]), key="effects")
+    design = model.design
+    effects = replace(table(model, data, crude=True, only=[exposure]), key="effects")
     strata = [
         name for name in partners(design, exposure) if design.variables[name].kind != "number"
     ]
-    risks = _risk_parts(model, source, exposure, strata if by is None else by, words)
+    risks = _risk_parts(model, data, exposure, strata if by is None else by, words)
     others = [words.of(name) for name in design.variables if name != exposure]
     listed = ", ".join(others) if len(others) <= 12 else f"{len(others):,} other variables"
     lead = (
@@ -112,13 +111,13 @@ def _curve(model: Model, exposure: str, strata: list[str]) -> list[Figure]:
 
 
 def _risk_parts(
-    model: Model, source: Source, exposure: str, by: str | Sequence[str], words: Labels
+    model: Model, data: Any, exposure: str, by: str | Sequence[str], words: Labels
 ) -> list[Part]:
     try:
-        frames = [model.adjusted_risks(source, exposure)]
+        frames = [model.adjusted_risks(data, exposure)]
     except InputError as error:
         return [f"This model gives no standardised risks. {error}"]
-    frames += [model.adjusted_risks(source, exposure, by=by)] if by else []
+    frames += [model.adjusted_risks(data, exposure, by=by)] if by else []
     columns = [
         Column("value", "If all had", "text"),
         Column("risk", "Risk", ".1%"),

@@ -1,7 +1,7 @@
 """`berkson.report`: assess a model, and write the page."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from berkson.assess.evaluation import Evaluation, evaluate
 from berkson.assess.groups import kind_name, recipe_for
 from berkson.assess.validation import validate
 from berkson.errors import InputError
+from berkson.manuscript.effects import first_table
 from berkson.manuscript.sheet import Labels
 from berkson.model.effects import effects_of, leading_variables
 from berkson.model.model import Model
@@ -26,9 +27,8 @@ from berkson.report_page import (
     opening,
     reproduction,
 )
-from berkson.report_page.layout import Section, render
+from berkson.report_page.layout import render
 from berkson.tables.opening import open_source
-from berkson.tables.reading.source import Source
 from berkson.tables.sample import new_sample, training_sample
 from berkson.tables.wording import did_you_mean
 
@@ -59,21 +59,26 @@ def report(
     """
     check_model(model)
     require_own_fit(model, "A report")
-    source = open_source(data)
+    source = open_source(first := first_table([model], data))
     check_output(path, source.paths)
     check_extension(path, "a report")
-    known = inspect.signature(evaluate if external else validate).parameters
-    if unknown := [name for name in options if name not in known]:
-        advice = did_you_mean(unknown[0], ["exposure", "title", *list(known)[2:]], "Its options")
-        raise InputError(f"This report has no option {unknown[0]!r}. {advice}")
+    _check_options(model, exposure, external, options)
     own_options = {"exposure": exposure, "external": external or None, "by": by, "title": title}
-    given: dict[str, Any] = options | {
-        name: value for name, value in own_options.items() if value is not None
-    }
+    given = options | {name: value for name, value in own_options.items() if value is not None}
     hidden = {"reference": ...} if "reference" in given else {}  # its repr would show rows
     code = reproduction.section(model, source.paths, command, given | hidden)
+    summary, words = model.summary(), Labels(None, source)
+    groups = about_groups.section(model, summary)
     if exposure is not None:
-        return _report_effect(model, source, path, code, **given)
+        exposure = model.design.variable(exposure).name
+        sample = replace(training_sample(model.recipe, source), account=model.rows)
+        tables = source if first is data else data
+        sections = effect_study.sections(model, tables, sample, exposure, by, words)
+        diagnostics = about_model.diagnostics_section(model, summary, source, sample)
+        sections += [groups, diagnostics, code, checklists.strobe()]
+        heading = title or f"The association of {exposure} with {model.outcome.label}"
+        write_text(path, render(heading, opening.subtitle(model), sections))
+        return Document([part for s in sections for part in s.parts if isinstance(part, Block)])
     effects = effects_of(model)
     leading = leading_variables(effects)
     subgroups = _automatic_subgroups(model, leading) if by is None else by
@@ -81,12 +86,11 @@ def report(
     sample = new_sample(recipe_for(model, source), source)
     account = result.account if isinstance(result, Evaluation) else model.rows
     sample = replace(sample, account=account) if model.groups else sample
-    summary = model.summary()
     sections = [
         opening.section(model, sample, result),
-        about_data.by_outcome(sample, result.predictions.views, leading, Labels(None, source)),
+        about_data.by_outcome(sample, result.predictions.views, leading, words),
         about_model.effects_section(model, summary, effects, leading),
-        about_groups.section(model, summary),
+        groups,
         *about_performance.sections(result),
         about_model.diagnostics_section(model, summary, None if external else source, sample),
         about_model.equation_section(model),
@@ -99,39 +103,23 @@ def report(
     return result
 
 
-def _report_effect(
-    model: Model,
-    source: Source,
-    path: PathLike,
-    code: Section,
-    exposure: str,
-    by: str | Sequence[str] | None = None,
-    title: str | None = None,
-    **others: Any,
-) -> Document:
-    if others:
+def _check_options(
+    model: Model, exposure: str | None, external: bool, given: Iterable[str]
+) -> None:
+    known = list(inspect.signature(evaluate if external else validate).parameters)[2:]
+    if unknown := [name for name in given if name not in known]:
+        advice = did_you_mean(unknown[0], ["exposure", "title", *known], "Its options")
+        raise InputError(f"This report has no option {unknown[0]!r}. {advice}")
+    if exposure is not None and (others := [*given, *["external"] * external]):
         raise InputError(
-            f"{next(iter(others))} is for a report on predictions, and exposure asks for one on an "
-            "effect. Leave out one of the two."
+            f"{others[0]} is for a report on predictions, and exposure asks for one on an effect. "
+            "Leave out one of the two."
         )
-    if model.penalty is not None:
+    if exposure is not None and model.penalty is not None:
         raise InputError(
             "A penalty shrinks the exposure's effect and, like a bound, leaves it no valid "
             "interval. Fit without one for a report on an effect."
         )
-    exposure = model.design.variable(exposure).name
-    sample, summary = training_sample(model.recipe, source), model.summary()
-    sample = replace(sample, account=model.rows)
-    sections = [
-        *effect_study.sections(model, source, sample, exposure, by),
-        about_groups.section(model, summary),
-        about_model.diagnostics_section(model, summary, source, sample),
-        code,
-        checklists.strobe(),
-    ]
-    heading = title or f"The association of {exposure} with {model.outcome.label}"
-    write_text(path, render(heading, opening.subtitle(model), sections))
-    return Document([part for s in sections for part in s.parts if isinstance(part, Block)])
 
 
 def _automatic_subgroups(model: Model, leading: Sequence[str]) -> list[str]:
