@@ -29,7 +29,8 @@ _CYCLE = 4  # sweeps to an exact solve
 _MOST_CYCLES = 30
 _FEWEST_MOVERS, _MOST_MOVERS = 120, 1000
 _GROWTH = 1.07  # of the exact solve, with each cycle that fails to finish
-_FAR = 1e-5  # a step that gains this share of the objective needs no exact solve
+_FLATTER = 0.75  # of the curvature, while Newton's steps keep stopping short
+_FAR = 3e-3  # a step that gains this share of the objective needs no exact solve
 
 
 def suits(data: Dataset, gradient: Array) -> bool:
@@ -56,13 +57,17 @@ class CoordinateNewton(ProximalRule):
 
     def new_penalty(self) -> None:
         self._decrease, self._gap = 0.0, math.inf  # of the last step, and what it left
+        self._is_far: bool | None = None  # whether the curvature is likely to fall along the next
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._stuck = not length
         self._reach = min(self._reach * 1.2, _REACH) if length == 1 else max(self._reach / 3, 1.0)
         # The model's curvature errs by the faint entries, and by a factor e for each unit of score.
         error = 10 * _FAINT + math.expm1(min(after.movement, 50.0)) ** 2
-        self._gap += error * self._decrease if length == 1 else math.inf
+        self._gap += error * self._decrease if length == 1 and not self._is_far else math.inf
+        if self._decrease:  # a gain above the promise shows that the curvature fell
+            least = max(self._decrease * (0.85 if self._is_far else 1.1), _FAR * after.value)
+            self._is_far = length == 1 and before.value - after.value > least
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
         terms, exact = self.terms, exact or self._stuck
@@ -71,7 +76,13 @@ class CoordinateNewton(ProximalRule):
             return Step(np.zeros_like(point.coef), 0.0, self._gap, False)
         self._likely: Array = (point.coef != 0) | (pull >= _NEARLY * terms.l1)
         faint = 0.0 if exact or self._reach < _REACH else _FAINT
-        model = _Model(self._objective, self._columns, point, self._likely, faint, self._reach)
+        data = self._objective.data
+        if self._is_far is None:  # at even odds, curvature can only fall
+            is_even = data.class_weights.min() > 0.15 * data.total_weight
+            self._is_far = bool(is_even and not point.coef[:, 1:].any())
+        flatten = _FLATTER if self._is_far and data.n_scores == 1 and not exact else 1.0
+        options = self._likely, faint, self._reach, flatten
+        model = _Model(self._objective, self._columns, point, *options)
         self._decrease, self._gap = model.minimise(0.0 if exact else target)
         limits = terms.lower, terms.upper
         # Where rare columns creep along the loss's tail, the gap is up to five such steps.
@@ -163,11 +174,13 @@ class _Model:
         likely: Array,
         faint: float,
         reach: float,
+        flatten: float,
     ) -> None:
         terms, data = objective.terms, objective.data
         assert terms is not None
         parts = zip(*data.map(_curvatures, point.coef), strict=True)
         roots, u, v = (np.ascontiguousarray(np.hstack(part)) for part in parts)
+        roots *= math.sqrt(flatten)
         centred = data.n_scores == 1 and data.intercept
         ranked = likely.T.take(columns.order, axis=0)
         ranked[columns.order == 0] = not centred
