@@ -202,3 +202,13 @@ def test_a_bootstrap_that_often_fails_gives_way_to_folds():
     data["rare"] = data.index.isin([*data.index[data.y == 1][::30], data.index[data.y == 0][5]])
     result = berkson.validate(berkson.fit("y ~ x + rare + strata(g)", data), data, 30)
     assert result.method == "cross-validation" and "could not be fitted" in result.explanation
+
+
+def test_sites_that_are_the_groups_have_apparent_figures_of_the_averaged_risk():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=400), "clinic": np.arange(400) % 8})
+    frame["y"] = frame["x"] + frame["clinic"] / 2 - 2 + random.logistic(size=400) > 0
+    model = berkson.fit("y ~ x + (1 | clinic)", frame)
+    apparent = berkson.validate(model, frame, 3, site="clinic").table["apparent"]
+    averaged = berkson.evaluate(model, frame, groups="average").table["estimate"]
+    np.testing.assert_allclose(apparent[["auc", "brier"]], averaged[["auc", "brier"]], rtol=1e-6)

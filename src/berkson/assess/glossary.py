@@ -48,7 +48,12 @@ ORDINAL = {
     "calibration_slope": MULTINOMIAL["calibration_slope"],
 }
 CONDITIONAL = {
-    "concordance": Metric("Concordance within sets", f"The concordance {_RANKS}", 0, 1),
+    "concordance": Metric(
+        "Concordance within sets",
+        f"The concordance, the chance that a case outranks a control of its set, {_RANKS}",
+        0,
+        1,
+    ),
     "accuracy": Metric("Sets with a case ranked first", "", 0, 1),
     "log_loss": Metric("Log loss of a set", "A lower log loss is better.", 0),
     "calibration_slope": Metric("Calibration slope", _SLOPE.format("odds ratios")),
@@ -58,7 +63,7 @@ FURTHER = {
     "gini": Metric("Gini", "Gini is twice the AUC, less 1."),
     "ks": Metric(
         "Kolmogorov-Smirnov (KS)",
-        "KS is the most by which sensitivity + specificity differs from 1.",
+        "KS is the widest gap between the shares of events and of non-events above a threshold.",
     ),
     "observed_expected": Metric(
         "Observed / expected", "The ratio of observed to expected events should be near 1."

@@ -109,20 +109,9 @@ class GroupRefitter(Refitting):
                 distinct, codes = np.unique(copy * len(names) + codes, return_inverse=True)
                 names = GroupNames(([""] * len(distinct),))
             groups.append(Groups(codes, names))
-        has_trials = sample.trials is not None
-        return replace(
-            sample,
-            X=sample.X[rows],
-            y=sample.y[rows],
-            counts=None if has_trials or (sizes == 1).all() else sizes,
-            trials=sizes if has_trials else None,
-            weights=None if sample.weights is None else sample.weights[rows],
-            offset=None if sample.offset is None else sample.offset[rows],
-            clusters=None,
-            rows=sample.rows[rows],
-            observed={name: values[rows] for name, values in sample.observed.items()},
-            groups=tuple(groups),
-        )
+        trials = None if sample.trials is None else sizes
+        counts = sizes if trials is None and (sizes != 1).any() else None
+        return sample.take(rows, counts=counts, trials=trials, clusters=None, groups=tuple(groups))
 
     def _scorer(self, drawn: Sample, found: Any) -> Fitted:
         """Enough of a model to score rows. A mixed model's whole record would cost another fit."""

@@ -26,6 +26,7 @@ from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.model.training import require_own_fit
 from berkson.present.records import Block, Column, Estimate, Notice, Table
+from berkson.tables.groups import is_nested
 from berkson.tables.opening import open_source
 from berkson.tables.sample import Sample, training_sample
 
@@ -100,6 +101,9 @@ def validate(
     split = read_split(source, sample, time, site, folds)
     refitter, resampler = _refitters(model, sample, groups, split)
     own, cases, views = refitter.own, refitter.cases, refitter.views
+    units = resampler.cases.clusters
+    if split and units is not None and is_nested(units, 1 + split.codes[resampler.cases.rows]):
+        own = resampler.own  # every held-out group is new, so the apparent risks are averaged too
     problem = _problem(model, refitter)
     if split:
         if method != "auto" or repeats is not None:
@@ -291,9 +295,9 @@ def _resampling_table(
         Column("use", "Used for", "text"),
         Column("refits", "Refits", "count"),
         Column("failed", "Failed", "count"),
-        Column("firth", "By Firth's method", "count")
+        Column("firth", "Used Firth", "count")
         if model.family.has_firth
-        else Column("ridge", "With a ridge", "count"),
+        else Column("ridge", "Used ridge", "count"),
     ]
     rows: list[tuple[Any, ...]] = [
         (names.get(name, name), uses[name], t.attempted, t.failed, t.rescued)
@@ -304,4 +308,7 @@ def _resampling_table(
     if model.groups is not None:  # nothing rescues its separated resamples
         columns, rows = columns[:-1], [row[:-1] for row in rows]
     note = f"The random seed was {seed}.{failures}"
+    if resampled.rescued or folded.rescued:
+        how = "Firth's method" if model.family.has_firth else "a ridge penalty"
+        note += f" The last column counts the refits that used {how}, as separated data need."
     return Table("resampling", "Resampling", columns, rows, [note])

@@ -1,7 +1,6 @@
 """Marginal standardisation (g-computation): risks averaged over a population, then compared."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -197,10 +196,8 @@ def _subgroups(
             "Add a column of bands, and pass its name."
         )
     for _, rows in sorted(subgroups.indices.items()):
-        roles = {role: own[rows] for role in _ROLES if (own := getattr(sample, role)) is not None}
-        observed = {name: own[rows] for name, own in sample.observed.items()}
         key = tuple(own[codes[rows[0]]] for own, codes in zip(labels, columns, strict=True))
-        yield key, replace(sample, X=sample.X[rows], y=sample.y[rows], observed=observed, **roles)
+        yield key, sample.take(rows)
 
 
 def _number(value: float) -> Any:
