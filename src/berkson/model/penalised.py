@@ -96,13 +96,13 @@ class PenaltyRecord:
             signs = ((">=", asked.lower), ("<=", asked.upper))
             bounds = [f"{k} {sign} {v:g}" for sign, own in signs for k, v in own.items()]
             more = f" and {len(bounds) - 10:,} more" * (len(bounds) > 10)
-            return f"Fitted by maximum likelihood within bounds: {', '.join(bounds[:10])}{more}."
+            listed = ", ".join(bounds[:10]) + more
+            return f"The model was fitted by maximum likelihood within bounds: {listed}."
         mix = f" (L1 ratio {asked.l1_ratio:g})" if 0 < asked.l1_ratio < 1 else ""
         scale = "standardised" if asked.standardize else "unstandardised"
-        text = f"{self.name.capitalize()} penalty{mix} of strength {self.strength:.4g}"
-        text += f" on {scale} columns" + " (indicators left as they are)" * (
-            asked.standardize == "auto"
-        )
+        text = f"The {self.name} penalty{mix} has a strength of {self.strength:.4g}"
+        scope = " (indicators left as they are)" if asked.standardize == "auto" else ""
+        text += f" on {scale} columns{scope}"
         if self.tuning is not None:
             rule = "least log loss" if asked.rule == "min" else "one-standard-error rule"
             fitted = self.tuning.n_folds

@@ -83,5 +83,6 @@ def score(model: Fitted, rows: RowsToScore, question: Question, level: float | N
 
 def describe(model: Fitted, level: float) -> Description:
     names = " and ".join(term.name for term in model.group_terms)
-    method = f"Fitted by maximum likelihood, absorbing a fixed effect for each group of {names}."
+    how = f"absorbing a fixed effect for each group of {names}"
+    method = f"The model was fitted by maximum likelihood, {how}."
     return within.describe(model, method, "Absorbed groups")

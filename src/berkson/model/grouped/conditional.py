@@ -79,7 +79,7 @@ def shares_of_sets(scores: Array, sets: Array) -> Array:
 
 def describe(model: Fitted, level: float) -> Description:
     name = model.group_terms[0].name
-    method = f"Fitted by the exact conditional likelihood, within the sets of {name}."
+    method = f"The model was fitted by the exact conditional likelihood, within the sets of {name}."
     if model.settings.counts is not None:
         method += f" Each set stands for as many as {model.settings.counts} says."
     return within.describe(model, method, "Sets")

@@ -55,14 +55,16 @@ def describe(model: Fitted, level: float) -> Description:
     notes.append("Coefficients compare rows whose groups have the same effects.")
     if model.pooling is None:
         notes.append(
-            "Likelihood-ratio test against no random effect, allowing for the boundary: "
-            f"{result_in_words(statistic, df, p)}."
+            "To test whether the groups differ at all, the likelihood ratio (allowing for the "
+            f"boundary) gives {result_in_words(statistic, df, p)}."
         )
     interval = f"({100 * level:g}% CI)"
     names = [Column("group", "Group", "text"), Column("term", "Term", "text")]
     columns = [*names, Column("n_groups", "Groups", "count"), Column("sd", f"SD {interval}")]
     extras = [Column("icc", "ICC"), Column(_median_key(model), f"Median {model.scale.ratio}")]
     extras = [c for c in extras if any(not math.isnan(e.get(c.key, math.nan)) for e in effects)]
+    if any(column.key == "icc" for column in extras):
+        notes.append("The ICC is the share of the latent variance that lies between groups.")
     rows = [
         (
             *(each[key] for key in ("group", "term", "n_groups")),
@@ -93,7 +95,7 @@ def describe(model: Fitted, level: float) -> Description:
         "test": {"statistic": statistic, "df": df, "p": p} if model.pooling is None else None,
     }
     return Description(
-        f"Fitted by maximum likelihood, using {method}.", tables, {"groups": content}
+        f"The model was fitted by maximum likelihood, using {method}.", tables, {"groups": content}
     )
 
 

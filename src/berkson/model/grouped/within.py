@@ -48,7 +48,7 @@ def record(sample: "Sample", settings: Settings, found: "GroupedFit", noun: str)
         counts: dict[str, Any] = {key: lost.n_groups}
         factors[lost.factor] = replace(factors[lost.factor], **counts)
         notices.append(
-            f"Left out {_some(lost.n_groups, noun)} of {name!r} with {lost.reason} "
+            f"The fit left out {_some(lost.n_groups, noun)} of {name!r} with {lost.reason} "
             f"({_some(lost.n_rows, 'row')}): where the outcome never varies, nothing is compared."
         )
     for k, (values, nulls) in enumerate(zip(found.effects, found.null_effects, strict=True)):
