@@ -18,16 +18,12 @@ from berkson.tables.domain import domain_columns, outside_domain
 from berkson.tables.encoding import Encoded, Totals, encode
 from berkson.tables.formula.terms import outline
 from berkson.tables.groups import Groups, groups_of, read_groups
-from berkson.tables.learning.census import take_census
-from berkson.tables.learning.crosses import with_occurring_cells
-from berkson.tables.learning.design import check_names, learn_design, learn_grouping, relearn_design
-from berkson.tables.learning.indicators import with_indicators
-from berkson.tables.learning.outcome import Choices, Order, learn_outcome
+from berkson.tables.learning.design import relearn_design
+from berkson.tables.learning.learner import learn, worries
+from berkson.tables.learning.outcome import Choices, Order
 from berkson.tables.learning.rare_levels import pooled_again
 from berkson.tables.learning.request import read_for_fit
 from berkson.tables.learning.row_sample import RowSample, row_sample
-from berkson.tables.learning.slips import check_size
-from berkson.tables.learning.variables import learn_variables
 from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Kind, Table
 from berkson.tables.reading.source import Source
@@ -207,24 +203,11 @@ def training_pieces(
     groups, remarks = read_groups(source, outline(text).group_columns)
     outside = outside_domain(source, roles.domain)
     pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome, groups, outside)
-    census = take_census(pieces, formula.predictors)
-    outcome, notices = learn_outcome(formula.outcome, table, pieces, census, choices)
-    if roles.offset is not None and outcome.n_classes > 2 and not outcome.ordered:
-        raise InputError(
-            f"An offset needs two classes or ordered ones, and {outcome.label!r} is multinomial. "
-            "Give positive or ordered, or write the column as a term."
-        )
-    variables = learn_variables(formula, table, pieces, census)
-    formula, variables = with_indicators(formula, variables, roles.missing)
-    design = learn_design(formula, variables, pieces, roles.fills_gaps, table.sparse)
-    if roles.missing == "multiple":  # knots come from the observed values; scoring fills gaps
-        design = msgspec.structs.replace(design, imputes=True)
-    if penalised:
-        design = with_occurring_cells(design, pieces)
-    check_size(design, outcome, census, bool(unpenalised), not source.is_streamed)
-    check_names(design)
+    design, outcome, grouping, notices = learn(
+        formula, table, pieces, roles, choices, unpenalised, not source.is_streamed
+    )
     encoded = pieces.apply(encode, design, outcome, True)
-    grouping, notices = learn_grouping(formula, design), [*table.notices, *remarks, *notices]
+    notices = [*table.notices, *remarks, *notices]
     assembled = _assembled(encoded, design, outcome, roles, grouping, source, notices, True)
     return assembled._replace(kinds={name: column.kind for name, column in table.columns.items()})
 
@@ -362,29 +345,3 @@ def _product(*factors: Array | None) -> Array | None:
 
 def whole_if_it_can_be(total: float) -> int | float:
     return int(total) if total == int(total) else float(total)
-
-
-def worries(recipe: Recipe, has_fractional_counts: bool) -> list[str]:
-    outcome, notices = recipe.outcome, []
-    if outcome.pooled:
-        notices.append(
-            f"The outcome {outcome.label!r} has {len(outcome.pooled) + 1} classes, and "
-            f"{outcome.positive!r} is modelled against all the others together. "
-            "Leave out positive for a model of every class."
-        )
-    if has_fractional_counts:
-        notices.append(
-            f"The counts in {recipe.roles.counts!r} are not all whole numbers. If they are "
-            "sampling weights, give them as weights, or the standard errors will be wrong."
-        )
-    for name, variable in recipe.design.variables.items():
-        if variable.min_count and not variable.is_pooled:
-            notices.append(
-                f"No level of {name!r} has fewer than {variable.min_count:,} rows, so there is no "
-                "pool for an unseen level to join."
-            )
-        if len(variable.levels) == 1:
-            notices.append(
-                f"Column {name!r} is {variable.levels[0]!r} in every row used, so it has no effect."
-            )
-    return notices

@@ -13,17 +13,13 @@ from berkson.engine.matrix.layout import readable
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.stored import StoredChunk, StoredDataset
 from berkson.engine.storage.sums import Several
+from berkson.tables.learning.learner import worries
 from berkson.tables.learning.outcome import Choices, Order
 from berkson.tables.learning.row_sample import RowSample, sampled_names
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
-from berkson.tables.sample import (
-    Sample,
-    training_pieces,
-    whole_if_it_can_be,
-    worries,
-)
+from berkson.tables.sample import Sample, training_pieces, whole_if_it_can_be
 
 _BYTES_PER_ENTRY = 200  # of the allowance, for each entry of a chunk that is being worked on
 _STORED = ("counts", "weights", "trials", "clusters")
