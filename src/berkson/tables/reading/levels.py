@@ -41,6 +41,9 @@ UNNAMED_LEVEL = "(the unnamed level)"  # stands for one label
 OTHER_LEVELS = "(any other level)"
 POOLED = "(rare levels)"  # of a factor with a min_count; it takes unseen ones too
 
+# Pairs of labels for false and true. DuckDB and other readers turn such a column into booleans.
+ANSWERS = (("no", "yes"), ("n", "y"), ("f", "t"))
+
 Codes = NDArray[np.int32]
 
 
@@ -110,6 +113,15 @@ class Levels(tuple[str, ...]):
         if len(found) != 1 or (self.labeller is not label and "." in min(found)):
             return -1  # where a last 0 counts, 3.2 must not find 3.20
         return self.positions[found.pop()]
+
+    @cached_property
+    def booleans(self) -> dict[str, int]:
+        """The positions of a pair such as no and yes, under "false" and "true"."""
+        for pair in ANSWERS:
+            no, yes = map(self.alike, pair)
+            if len(no) == len(yes) == 1:
+                return {"false": self.positions[no[0]], "true": self.positions[yes[0]]}
+        return {}
 
     @cached_property
     def _by_fold(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -217,6 +229,8 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
         bare = name(with_decimal_point(text) if decimal == "," else unwrapped(text))
         if (found := find(bare)) < 0:
             found = levels.with_value(value_of(raw, decimal))
+        if found < 0 and not alike:
+            found = levels.booleans.get(text.lower(), -1)
         if found >= 0 or text in markers:
             new_codes[code] = found
         elif len(alike) == 1 and (
