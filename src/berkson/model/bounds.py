@@ -34,7 +34,7 @@ def bounds_notice(
         raise SeparatedWithinBounds(
             f"The data are separated within the bounds. {listing(blamed)} can grow without limit, "
             "so there is no finite estimate. Bound that side too, drop the term or merge levels, "
-            "or add a ridge penalty."
+            "or add a ridge penalty: l1_ratio=0 with no strength, or --penalty ridge."
         )
     if solution.status is not Status.CONVERGED:
         raise ConvergenceError(

@@ -1,8 +1,9 @@
 """Coefficients by the method that the settings choose, with no errors or intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import islice
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from berkson.model.penalised import FOLDS, Penalty, PenaltyRecord
 from berkson.model.penalised_scales import indicator_scales
 from berkson.model.settings import Settings
 from berkson.tables.recipe.products import ordered
+from berkson.tables.recipe.variables import MISSING
 from berkson.tables.sample import Sample
 from berkson.tables.streamed_sample import StreamedSample
 
@@ -145,25 +147,34 @@ def _recipe(
             return None
         positions = dict(terms)
         if not values.keys() <= terms.keys():  # only then are the columns named
-            positions = {name: [j] for j, name in enumerate(columns)} | positions
+            positions |= {name: [j] for j, name in enumerate(columns) if name not in terms}
+        values = {_known_name(name, positions, argument): x for name, x in values.items()}
         vector = np.full(len(columns), default)
-        for name in sorted(
-            values, key=lambda name: name not in terms
-        ):  # a column outranks its term
-            if name not in positions:
-                known = [*columns[:10_000], *terms]
-                near = get_close_matches(name, dict.fromkeys(known), n=3) or known[:3]
-                raise InputError(
-                    f"The penalty's {argument} names {name!r}, which is no column or term of the "
-                    f"model. Use a name such as {' or '.join(map(repr, near))}."
-                )
-            vector[list(positions[name])] = values[name]
+        for name in sorted(values, key=lambda name: name not in terms):  # a column outranks a term
+            # A bound says how the recorded values act, and a gap is none of them.
+            gaps = () if argument == "factors" else (f"{name}[T.{MISSING}]", f"{name}[{MISSING}]")
+            vector[[j for j in positions[name] if columns[j] not in gaps]] = values[name]
         return vector
 
     vectors = by_column("factors", 1.0), by_column("lower", -np.inf), by_column("upper", np.inf)
     checked = check_columnwise(columns, *vectors)
     return PenaltyRecipe(
         penalty.l1_ratio, *checked, standardize=bool(penalty.standardize), mean_loss=True
+    )
+
+
+def _known_name(name: str, known: Collection[str], argument: str) -> str:
+    """The model's name for a term or column, which may be spaced otherwise in the formula."""
+    if name in known:
+        return name
+    bare = "".join(name.split())
+    if len(same := [each for each in known if "".join(each.split()) == bare]) == 1:
+        return same[0]
+    some = list(islice(known, 10_000))
+    near = get_close_matches(name, some, n=3) or some[:3]
+    raise InputError(
+        f"The penalty's {argument} names {name!r}, which is no column or term of the model. Use a "
+        f"name such as {' or '.join(map(repr, near))}."
     )
 
 
