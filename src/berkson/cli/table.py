@@ -42,6 +42,7 @@ def table(
     by: Annotated[str | None, option("COLUMN", "Table 1's groups.")] = None,
     weights: Annotated[str | None, option("COLUMN", "Table 1's weights.")] = None,
     categorical: Annotated[list[str] | None, option("A,B", "Table 1's coded numbers.")] = None,
+    domain: Annotated[str | None, option("CONDITION", "Table 1's rows: 'age >= 20'.")] = None,
 ) -> None:
     """Tabulate saved models' effects, or describe the data, for a manuscript."""
     import berkson
@@ -56,8 +57,10 @@ def table(
     shared: dict[str, Any] = {"data": data, "labels": _pairs("--label", label)}
     shared |= {} if digits is None else {"digits": digits}
     if models:
-        if by or weights or categorical:
-            raise InputError("--by, --weights and --categorical are for Table 1. Drop the models.")
+        if by or weights or categorical or domain:
+            raise InputError(
+                "--by, --weights, --categorical and --domain are for Table 1. Drop the models."
+            )
         names = [name.strip() for text in only or () for name in text.split(",")] or None
         fitted = list(map(berkson.load, models))
         sheet = berkson.table(
@@ -68,7 +71,7 @@ def table(
     else:
         columns, coded = (split_names(each, shared["data"]) for each in (only, categorical))
         sheet = berkson.describe(
-            by=by, weights=weights, columns=columns, categorical=coded, **shared
+            by=by, weights=weights, columns=columns, categorical=coded, domain=domain, **shared
         )
     if output is None:
         print_document(Document([sheet]))

@@ -12,6 +12,7 @@ from berkson.engine.storage.quantiles import quantiles
 from berkson.errors import InputError
 from berkson.manuscript.sheet import INDENT, Labels, Sheet, check_digits, fixed, make_sheet
 from berkson.present.cells import count_text
+from berkson.tables.domain import outside_domain
 from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Factor, Numbers
 from berkson.tables.reading.source import Source
@@ -39,6 +40,7 @@ def describe(
     columns: Sequence[str] | None = None,
     categorical: Sequence[str] = (),
     digits: int = 1,
+    domain: str | None = None,
 ) -> Sheet:
     """Table 1: each column's distribution and gaps, with standardised differences between groups.
 
@@ -50,6 +52,7 @@ def describe(
         columns: Those to describe, in order. By default all.
         categorical: Columns whose numbers are codes.
         digits: Decimal places. A column of small numbers gets more.
+        domain: The rows to describe, as in a Survey: a condition such as "age >= 20".
     """
     check_digits(digits)
     source = open_source(data)
@@ -66,7 +69,9 @@ def describe(
     skipped = [] if chosen else many
     table = source.read([name for name in names if name not in skipped], coded)
     words.tell_apart(table.columns)
-    w = np.ones(table.n_rows) if weights is None else _weights(source, weights)
+    outside = outside_domain(source, domain)
+    inside = np.ones(table.n_rows, bool) if outside is None else ~outside
+    w = 1.0 * inside if weights is None else _weights(source, weights, inside)
     described = {
         name: Characteristic(values_of(own), own.kind.levels or (), own.kind.unit)
         for name, own in table.columns.items()
@@ -76,6 +81,8 @@ def describe(
     grid, notes = tabulate(
         described, groups, n_compared, words, 1.0 * (w > 0), w, weighted_by, digits
     )
+    if domain is not None:
+        notes.append(f"The table describes the domain {domain}.")
     if skipped:
         notes.append(f"Identifiers, dates and free text are left out: {listing(skipped)}.")
     return make_sheet(
@@ -111,11 +118,12 @@ def tabulate(
     for name, (x, levels, unit) in columns.items():
         gaps = gaps_in(x)
         parts = [(x[rows], counts[rows], w[rows]) for rows in (mask & ~gaps for mask in masks)]
-        if not levels and np.isin(x[~gaps], (0, 1)).all():  # these are codes too
-            present = np.unique(x[~gaps])
-            levels = [f"{value:.0f}" for value in present]
+        known = parts[0][0]
+        if levels or any(np.isin(known, codes).all() for codes in ((0, 1), (1, 2))):
+            present = np.unique(known)
+            levels = [levels[int(k)] if levels else f"{k:.0f}" for k in present]
             parts = [(np.searchsorted(present, own), *rest) for own, *rest in parts]
-        if levels or gaps.all():
+        if levels or not len(known):
             label = f"{words.of(name)}, n (%)"
             lines = _level_lines([words.level(name, each) for each in levels], parts, digits)
         else:
@@ -126,7 +134,7 @@ def tabulate(
             smd = standardised_difference(parts[1 : 1 + n_compared], len(levels))
             grid[-1] += [""] * len(masks) + ["" if math.isnan(smd) else fixed(smd, digits + 2)]
         grid += [[INDENT + first, *cells] for first, *cells in lines]
-        grid += [[f"{INDENT}Missing", *sizes(gaps)]] * bool(gaps.any())
+        grid += [[f"{INDENT}Missing", *sizes(gaps)]] * bool(gaps[masks[0]].any())
 
     notes = ["SD, standard deviation; Q1 and Q3, quartiles. Percentages exclude missing values."]
     if weighted_by:
@@ -168,10 +176,11 @@ def _is_unfit(column: Factor) -> bool:
     return bool(column.unusable) or len(column.levels) > MOST_LEVELS
 
 
-def _weights(source: Source, name: str) -> Array:
+def _weights(source: Source, name: str, inside: Array) -> Array:
     table = source.read([name], quantities=[name])
     column = table[name]
     values = column.values if isinstance(column, Numbers) else np.full(table.n_rows, np.nan)
+    values = np.where(inside, values, 0.0)
     bad = ~(np.isfinite(values) & (values >= 0))
     if bad.any() or not values.any():
         raise InputError(

@@ -135,6 +135,7 @@ def table(
         notes.append(
             wording.CRUDE + wording.CRUDE_STRATA * any(", where " in n.heading for n in lines)
         )
+    notes += [wording.CURVES] * any(line.is_point for line in lines)
     notes += wording.method_notes(named, level) + [note for each in panels for note in each.notes]
     weighted = any(model.settings.weights for model in named.values())
     notes += ["Counts are not weighted."] * (weighted and source is not None)

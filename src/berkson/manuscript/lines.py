@@ -38,6 +38,7 @@ class Line(NamedTuple):
     setting: dict[Predictor, Any] | None  # the values that its rows have, if they can be counted
     difference: Array | None  # (p,) between two rows of the design; None for the reference
     terms: tuple[str, ...]  # of the model that has only this predictor and its strata
+    is_point: bool  # on a number's curve
 
 
 def lines_of(
@@ -80,7 +81,8 @@ def lines_of(
                 countable = all(p.is_discrete for p in setting)
                 difference = None if value == predictor.reference else moved
                 counted = setting if countable else None
-                yield Line(heading, text, predictor.name, counted, difference, terms)
+                is_point = not predictor.is_discrete and predictor.step is None
+                yield Line(heading, text, predictor.name, counted, difference, terms, is_point)
 
 
 def rows_with(design: Design, values: Values, setting: Mapping[Predictor, Any]) -> Array:

@@ -15,6 +15,12 @@ WALD = f"{WALD_MARK} This effect combines several coefficients, so its interval 
 INFINITE = "An estimate at the end of its range is a limit: the data are separated by that term."
 FIRST_TABLE = "Counts and characteristics are those of the first imputed table."
 SEPARATED = "The data are separated, so it has no finite estimate."
+CURVES = "For a number with a curved effect, each line is one point on the curve and not a band."
+_GROUPS = {
+    "conditional": "The model is conditional on",
+    "absorbed": "The model has fixed effects for",
+    "mixed": "The model has random effects for",
+}
 
 
 def title(models: Mapping[str, Fitted], words: Labels) -> str:
@@ -33,7 +39,7 @@ def outcome_notes(models: Mapping[str, Fitted], words: Labels, same_rows: bool) 
         if outcome.positive is not None and outcome.reason != "successes":
             event = words.level(outcome.label, outcome.positive)
             text = f"The event is {words.of(outcome.label)} = {event}."
-        parts = [text, model.scale.sentence]
+        parts = [text, model.scale.sentence, _groups_sentence(model, words)]
         if rows.n_used < rows.n_read:
             parts.append(f"{rows.n_read - rows.n_used:,} of {rows.n_read:,} rows were left out.")
         if model.pooling is not None:
@@ -46,6 +52,13 @@ def outcome_notes(models: Mapping[str, Fitted], words: Labels, same_rows: bool) 
         said[name] = " ".join(filter(None, parts))
     differ = "The models differ in their rows, weights or outcome, so their effects may too."
     return _by_model(said) + [differ] * (not same_rows)
+
+
+def _groups_sentence(model: Fitted, words: Labels) -> str:
+    if (grouping := model.recipe.grouping) is None:
+        return ""
+    factors = dict.fromkeys(":".join(map(words.of, term.columns)) for term in grouping.terms)
+    return f"{_GROUPS[grouping.kind]} {' and '.join(factors)}, so effects are within groups."
 
 
 def method_notes(models: Mapping[str, Fitted], level: float) -> list[str]:

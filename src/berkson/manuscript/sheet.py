@@ -226,12 +226,14 @@ def _word(sheet: Sheet) -> bytes:
     table.autofit = False
     for column, width in zip(table.columns, widths, strict=True):
         column.width = Pt(width * min(1, _LANDSCAPE / sum(widths)))
+    continued = [texts[0].startswith(INDENT) for texts in sheet.grid[1:]] + [False]
     for number, texts in enumerate(sheet.grid):
         for position, (cell, text) in enumerate(zip(table.add_row().cells, texts, strict=True)):
             (line,) = cell.paragraphs
             line.add_run(text.removeprefix(INDENT)).bold = not number
             line.alignment = WD_ALIGN_PARAGRAPH.CENTER if position else None
             line.paragraph_format.left_indent = Pt(10) if text.startswith(INDENT) else None
+            line.paragraph_format.keep_with_next = continued[number]  # a variable stays on one page
     # python-docx has no call for rules or a repeated heading, so they go in its XML.
     layout, head = (document.element.xpath(f"//w:{tag}")[0] for tag in ("tblLayout", "tr"))
     layout.addprevious(rules("tblBorders", "top", "bottom"))
