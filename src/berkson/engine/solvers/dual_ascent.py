@@ -45,7 +45,7 @@ def _squared_lengths(chunk: Chunk) -> Array:
         return np.full(2, np.inf)
     X = block.tocsr()[:: 1 + block.n_rows // 256].astype(np.float64)
     mean = np.bincount(X.indices, X.data) / X.shape[0]
-    return np.array([X.data @ X.data / X.shape[0], mean @ mean], float) * float(block.n_rows)
+    return np.array([block.n_rows * sum_ for sum_ in (X.data @ X.data / X.shape[0], mean @ mean)])
 
 
 def fit(objective: Objective, tol: float, max_iter: int) -> Solution:
