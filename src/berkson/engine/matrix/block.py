@@ -84,6 +84,12 @@ class Block(ABC):
     def columns(self, chosen: Array) -> "Block":
         """A compact copy of some columns of A, given in ascending order and starting with 0."""
 
+    def to_sparse(self) -> Any:
+        """A itself, in CSR form."""
+        from scipy.sparse import csr_array
+
+        return csr_array(self.toarray())
+
     def binary_pass(
         self, coef: Array, y: Array, weights: Array | None, offset: Array | None
     ) -> tuple[Array, float, Array] | None:

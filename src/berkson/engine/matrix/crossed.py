@@ -112,6 +112,9 @@ class CrossedBlock(Block):
     def toarray(self) -> Array:
         return self._to_columns(self._cells.toarray())
 
+    def to_sparse(self) -> Any:
+        return self._cells.to_sparse() @ self._members
+
     def columns(self, chosen: Array) -> Block:
         members = self._members[:, chosen]
         used = np.flatnonzero(np.diff(members.indptr))

@@ -1,8 +1,10 @@
 """Numeric columns beside category codes."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.block import ArrayBlock, Block, Cost
@@ -122,6 +124,13 @@ class JoinedBlock(Block):
         array = self._sparse.toarray()
         array[:, self._positions] = self._numeric.T
         return array
+
+    def to_sparse(self) -> Any:
+        X, shape = self._sparse.tocsr(), (self.n_rows, self.n_columns)
+        full = np.c_[np.ones(self.n_rows), self._numeric.T]
+        places = np.tile(np.r_[0, self._positions], self.n_rows)
+        numbers = csr_array((full.ravel(), places, np.r_[0 : full.size + 1 : full.shape[1]]), shape)
+        return numbers + csr_array((X.data, X.indices + 1, X.indptr), shape)
 
     def columns(self, chosen: Array) -> Block:
         kept = np.isin(self._positions, chosen)

@@ -35,6 +35,7 @@ class UnitScores(ABC):
     to_columns: Array  # (1 + p, q): from the working parameters to the columns' own units
     n_absorbed = 0, True  # free parameters beside the slopes, and whether that count is exact
     memory: int | None = None
+    sparse = None
 
     @abstractmethod
     def contributions(self) -> Array:

@@ -12,19 +12,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
 from berkson.engine.storage.sums import ByKey, Several
 from berkson.inference.variance.protocol import (
     Contributions,
     Covariance,
     ScoreSums,
+    SparseRows,
     Sum,
     Units,
     bands,
     sandwich,
 )
-from berkson.inference.variance.satterthwaite import QuarticSums
-from berkson.inference.variance.shares import SharesByCluster
+from berkson.inference.variance.satterthwaite import QuarticSums, unit_rows
+from berkson.inference.variance.shares import IN_CACHE, INFLUENTIAL, SERIES, WIDE, SharesByCluster
+from berkson.inference.variance.sparse_units import SparseUnits
 
 if TYPE_CHECKING:
     from berkson.engine.dataset import PerRow
@@ -33,7 +35,6 @@ if TYPE_CHECKING:
 # At most 1,000 units for each parameter can exceed it, however many rows there are.
 _SLIGHT = 1e-3
 _FEW_UNITS = 2000  # of which none is called slight
-_INFLUENTIAL = 0.02  # below this leverage, a series does for an eigendecomposition
 _ALONE = 1 - 1e-8  # an eigenvalue of 1: no other unit informs this direction
 
 
@@ -43,7 +44,7 @@ class _UnitBatch(NamedTuple):
     copies: Array
     sizes: Array | None = None  # (units, r): M's eigenvalues, if the roots' rows are orthogonal
 
-    def take(self, chosen: Array) -> "_UnitBatch":
+    def take(self, chosen: Array | slice) -> "_UnitBatch":
         return _UnitBatch(self.scores[chosen], self.roots[chosen], self.copies[chosen])
 
 
@@ -51,6 +52,7 @@ class _Slight(NamedTuple):
     meat: Array
     squared_leverage: float
     n_influential: int  # among the others
+    quartic: tuple[Array, Array] | None = None  # of any others that `meat` includes
 
 
 class _Whitened(NamedTuple):
@@ -69,14 +71,27 @@ class _Whitened(NamedTuple):
 
         return self.scores.map_sum(of_part, self.bread)
 
+    def sparse(self) -> SparseRows | None:
+        rows = self.scores.sparse
+        if rows is None or self.weights is None:
+            return rows
+        return rows._replace(information=rows.information * np.asarray(self.weights))
+
+    def information(self) -> Array:
+        if (rows := self.sparse()) is None:
+            return self.map_sum(_information)
+        X, lift = rows.design, rows.lift @ self.bread
+        return np.asarray(lift.T @ (X.T @ X.multiply(rows.information[:, None]).tocsr() @ lift))
+
 
 class BiasReduced:
     def estimate(self, bread: Array, scores: ScoreSums, units: Units) -> Covariance:
         if not len(bread):
             return Covariance(bread)
         plain, is_weighted = _Whitened(scores, bread), units.weights is not None
-        slight, batches = _units(plain, units)
-        meat, sums = slight.meat, QuarticSums(scores.in_own_units(bread), slight.n_influential)
+        axes = scores.in_own_units(bread)
+        slight, batches = _units(plain, units, axes[:0] if is_weighted else axes)
+        meat, sums = slight.meat, QuarticSums(axes, slight.n_influential, slight.quartic)
         for batch in batches:
             meat += _outer_sum(_adjusted(batch), batch.copies)
             if not is_weighted:
@@ -85,25 +100,36 @@ class BiasReduced:
             # A sampling weight enters the information once, but the score's variance twice.
             # Shares of the information would overstate how many units the estimate rests on.
             twice = _Whitened(scores, bread, units.weights)
-            spread = np.linalg.cholesky(twice.map_sum(_information) + 1e-10 * np.eye(len(bread)))
-            slight, batches = _units(twice._replace(bread=bread @ np.linalg.inv(spread).T), units)
-            sums = QuarticSums(scores.in_own_units(bread @ spread), slight.n_influential)
+            spread = np.linalg.cholesky(twice.information() + 1e-10 * np.eye(len(bread)))
+            twice = twice._replace(bread=bread @ np.linalg.inv(spread).T)
+            axes = scores.in_own_units(bread @ spread)
+            slight, batches = _units(twice, units, axes)
+            sums = QuarticSums(axes, slight.n_influential, slight.quartic)
             for batch in batches:
                 _count(batch, sums)
         freedom = sums.result(slight.squared_leverage / len(bread), units.n_clusters or units.nobs)
         return replace(sandwich(bread, meat, is_whitened=True), freedom=freedom)
 
 
-def _units(source: _Whitened, units: Units) -> tuple[_Slight, Iterator[_UnitBatch]]:
+def _units(source: _Whitened, units: Units, axes: Array) -> tuple[_Slight, Iterator[_UnitBatch]]:
     """Sums over the slight units, and the others in batches that are influential or not."""
     least = _SLIGHT if (units.n_clusters or units.nobs) > _FEW_UNITS else 0.0
-    if units.clusters is None or units.n_clusters is None:
+    if (units.counts is None or units.clusters is not None) and (rows := source.sparse()):
+        codes = np.arange(len(rows.residuals)) if units.clusters is None else units.clusters
+        found = SparseUnits(rows, source.bread, np.asarray(codes), least)
+        (meat, form, quartic), each = found.sums(unit_rows(axes)), found.leverages
+        squares, n_influential = each**2 @ (each < least), (each >= INFLUENTIAL).sum()
+        slight = _Slight(meat, float(squares), int(n_influential), (form, quartic))
+        batches: Iterator[_UnitBatch] = (_UnitBatch(s, r, np.ones(len(s))) for s, r in found.rest())
+    elif units.clusters is None or units.n_clusters is None:
         slight, batches = _rows(source, units.counts, least)
     else:
         slight, batches = _clusters(source, units.clusters, units.n_clusters, least)
 
     def split(batch: _UnitBatch) -> Iterator[_UnitBatch]:
-        influential = _leverages(batch.roots) >= _INFLUENTIAL
+        influential = _leverages(batch.roots) >= INFLUENTIAL
+        if len(source.bread) > WIDE and influential.any():  # Frobenius's norm is a closer bound
+            influential = _leverages(batch.roots @ batch.roots.mT) >= INFLUENTIAL**2
         if not influential.all():
             yield batch.take(~influential) if influential.any() else batch
         if influential.any():
@@ -111,7 +137,12 @@ def _units(source: _Whitened, units: Units) -> tuple[_Slight, Iterator[_UnitBatc
             sizes, turn = np.linalg.eigh(roots @ roots.swapaxes(1, 2))
             yield _UnitBatch(scores, turn.swapaxes(1, 2) @ roots, copies, sizes)
 
-    return slight, (part for batch in batches for part in split(batch))
+    def pieces(batch: _UnitBatch) -> Iterator[_UnitBatch]:
+        return map(
+            batch.take, runs(len(batch.roots), IN_CACHE // math.prod(batch.roots.shape[1:]) + 1)
+        )
+
+    return slight, (part for batch in batches for piece in pieces(batch) for part in split(piece))
 
 
 def _rows(
@@ -172,10 +203,10 @@ def _clusters(
     return _Slight(*slight), batches()
 
 
-def _slight_sums(scores: Array, leverages: Array, copies: Array, least: float) -> _Slight:
+def _slight_sums(scores: Array, leverages: Array, copies: Array, least: float) -> Several:
     counted = np.where(leverages < least, copies, 0.0)
     meat = _outer_sum(scores, counted / (1 - np.minimum(leverages, least)))
-    return _Slight(meat, float(counted @ leverages**2), int((leverages >= _INFLUENTIAL).sum()))
+    return Several([meat, float(counted @ leverages**2), int((leverages >= INFLUENTIAL).sum())])
 
 
 def _adjusted(batch: _UnitBatch) -> Array:
@@ -191,8 +222,8 @@ def _adjusted(batch: _UnitBatch) -> Array:
     if sizes is not None:
         return np.asarray(scores + through_roots(scores, _step(sizes)))
     total, term = scores.copy(), scores
-    for k in range(1, math.ceil(-10 / math.log10(_INFLUENTIAL))):  # the binomial series
-        term = through_roots(term, 1 - 0.5 / k)
+    for factor in SERIES:
+        term = through_roots(term, factor)
         total += term
     return total
 

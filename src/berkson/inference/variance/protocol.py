@@ -76,12 +76,31 @@ class Contributions(NamedTuple):
     of: Callable[[Any, str], Array]  # their part of a per-row vector, which errors call by a name
 
 
+class SparseRows(NamedTuple):
+    """All the rows of a model with one linear predictor, if they are wide, sparse and in memory."""
+
+    design: Any  # CSR
+    lift: Array  # (columns, size): the design times this is in the working parameters
+    residuals: Array
+    information: Array
+    quadratic_forms: Callable[[Array], Array]  # of the design's rows
+
+    def totals(self, factors: Array, codes: Array) -> Any:
+        """The sparse (groups, columns) sums of the rows times `factors`."""
+        from scipy.sparse import csc_array
+
+        return csc_array((factors, codes, np.arange(len(codes) + 1))).tocsr() @ self.design
+
+
 class ScoreSums(Protocol):
     """Each row's gradient in the working parameters (R's estfun)."""
 
     @property
     def memory(self) -> int | None:
         """The bytes allowed, if the rows are streamed."""
+
+    @property
+    def sparse(self) -> SparseRows | None: ...
 
     def outer_sum(self, counts: Any, leverage_power: float = 0.0) -> Array:
         """(size, size), over the copies of every row; NaN if a leverage of 1 is divided out."""

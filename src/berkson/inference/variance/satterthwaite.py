@@ -90,14 +90,15 @@ def unit_rows(rows: Array) -> Array:
 class QuarticSums:
     """Builds a `Satterthwaite` from batches of units. `copies` counts identical ones."""
 
-    def __init__(self, axes: Array, n_influential: int) -> None:
+    def __init__(self, axes: Array, n_influential: int, start: tuple[Array, Array] | None) -> None:
+        """A wide model may `start` from other units' sums of M^2 and of (c'Mc)^2."""
         self._axes, self._directions = axes, unit_rows(axes)
         size = axes.shape[1]
         self._is_wide = size > MOST_EXACT
         cost = n_influential * size**2 * min(n_influential, size)
         self._can_pair = not self._is_wide or cost < _MOST_PAIRING
         width = size if self._is_wide else size * (size + 1) // 2
-        self._form, self._by_coefficient = np.zeros((width, width)), np.zeros(len(axes))
+        self._form, self._by_coefficient = start or (np.zeros((width, width)), np.zeros(len(axes)))
         self._pulls = [np.empty((0, size, size))]  # U_g
         self._copies = [np.empty(0)]
         self.unseen = [np.empty((0, size))]
@@ -114,7 +115,7 @@ class QuarticSums:
             inflated = roots
         count, _, size = roots.shape
         if self._is_wide:
-            squares = np.einsum("gri,gsi->grs", roots, roots, optimize=True) @ roots
+            squares = roots @ roots.mT @ roots
             squares *= copies[:, None, None]
             self._form += squares.reshape(-1, size).T @ roots.reshape(-1, size)
             # Unpaired, the sum of (c'Uc)^2 bounds both of Q's sums.

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse import vstack
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, PerRow
-from berkson.engine.matrix.block import total
+from berkson.engine.matrix.block import Cost, total
 from berkson.engine.storage.sums import ByKey
 from berkson.inference.basis import DenseRows, Rows, inverse_root, tiles
 from berkson.inference.leverage import Leverage, copies_in
@@ -16,13 +18,14 @@ from berkson.inference.ordinal_basis import OrdinalBasis
 from berkson.inference.variance.protocol import (
     Contributions,
     Covariance,
+    SparseRows,
     Sum,
     Units,
     Variance,
     bands,
 )
 from berkson.inference.variance.satterthwaite import Satterthwaite
-from berkson.inference.variance.shares import row_roots
+from berkson.inference.variance.shares import WIDE, row_roots
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,26 @@ class RowScores:
     @property
     def memory(self) -> int | None:
         return self.maximum.basis.data.memory
+
+    @cached_property
+    def sparse(self) -> SparseRows | None:
+        basis, data = self.maximum.basis, self.maximum.basis.data
+        if basis.size <= WIDE or basis.ill_conditioned or len(basis.free_scores) > 1:
+            return None
+        if not data.in_memory or 2 * data.cost.sweep > Cost.dense(basis.size).sweep:
+            return None
+
+        def parts(chunk: Chunk) -> tuple[object, Array, Array]:
+            rows = Rows(chunk, basis.transform)
+            terms = self.maximum.likelihood.terms(rows, self.maximum.theta[None])
+            return chunk.block.to_sparse(), terms.residuals[0, 0], terms.information[0, 0, 0]
+
+        def forms(matrix: Array) -> Array:
+            return np.concatenate(data.map(lambda chunk: chunk.block.quadratic_forms(matrix)))
+
+        designs, *vectors = zip(*data.map(parts), strict=True)
+        residuals, information = map(np.concatenate, vectors)
+        return SparseRows(vstack(designs, "csr"), basis.transform, residuals, information, forms)
 
     def outer_sum(self, counts: PerRow | None, leverage_power: float = 0.0) -> Array:
         basis = self.maximum.basis
@@ -52,6 +75,9 @@ class RowScores:
 
     def totals_by(self, groups: PerRow, count: int) -> Iterator[Array]:
         basis = self.maximum.basis
+        if (whole := self.sparse) is not None and not isinstance(groups, str):
+            yield whole.totals(whole.residuals, groups) @ whole.lift
+            return
 
         def group_sums(chunk: Chunk, first: int, stop: int) -> ByKey:
             sums = ByKey(np.empty(0, np.intp), np.empty((0, basis.size)))

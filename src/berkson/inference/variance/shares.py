@@ -1,5 +1,6 @@
 """Each unit's share M of the information, held as a short root F with M = F'F."""
 
+import math
 from collections.abc import Iterator
 from typing import Self
 
@@ -7,6 +8,11 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 
+INFLUENTIAL = 0.02  # where no eigenvalue of M is this large, a series does for a decomposition
+# The ratios of successive terms in the binomial series of (I - M)^(-1/2), to ten digits.
+SERIES = [1 - 0.5 / k for k in range(1, math.ceil(-10 / math.log10(INFLUENTIAL)))]
+WIDE = 40  # parameters, past which a unit's trace much overstates its eigenvalues
+IN_CACHE = 250_000  # numbers
 _BACKLOG = 4_000_000  # numbers, before it is worth shortening the roots
 
 
