@@ -87,10 +87,11 @@ def interval_sentence(model: Fitted, profiled: bool) -> str:
         text = "Intervals and p-values are Wald's."
     freedom = model.between_within
     if freedom is not None and len(df := np.unique(freedom.df[np.isfinite(freedom.df)])):
+        counts = "at most " * bool(model.pooling) + " or ".join(f"{each:,.0f}" for each in df)
         text += (
             " The exceptions are terms that vary only between groups or have a random slope. They "
-            f"use Wald's t on {' or '.join(f'{each:,.0f}' for each in df)} df (the "
-            "between-within rule), and are widened since the groups' variance is underestimated."
+            f"use Wald's t on {counts} df (the between-within rule), and are widened since the "
+            "groups' variance is underestimated."
         )
     return text
 
@@ -131,7 +132,8 @@ def rows_sentence(model: Fitted) -> str:
 def left_out_sentence(rows: RowAccount) -> str:
     lost = rows.n_read - rows.n_used
     verb = "was" if lost == 1 else "were"
-    return f"{lost:,} of {rows.n_read:,} rows {verb} left out: {_tally(rows.left_out)}."
+    reasons = dict(sorted(rows.left_out.items()))  # a stream meets them in another order
+    return f"{lost:,} of {rows.n_read:,} rows {verb} left out: {_tally(reasons)}."
 
 
 def _about_gaps(model: Fitted) -> str:
