@@ -68,7 +68,9 @@ class CacheFiles:
     def seal(self) -> None:
         """Record the checksum, after Numba may have written."""
         with suppress(OSError):
-            if not self._is_sealed():
+            if self._is_sealed():
+                self._seal.touch()  # for `holds`, if the source was rewritten unchanged
+            else:
                 self._seal.write_bytes(self._checksum())
 
     def _is_sealed(self) -> bool:

@@ -113,7 +113,7 @@ _this, _process = _ThisThread(), Ledger(_setting())
 
 def begin_fit() -> None:
     """Called as a user's fit starts, so that a repeat can be recognised."""
-    if _this.ledger is None:
+    if _this.ledger is None and (_process.last or _process.forgone):
         _process.last, _process.forgone = _process.forgone, Counter()
         _process.before = _process.before + _process.last.copy()
 

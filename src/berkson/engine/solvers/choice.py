@@ -317,7 +317,8 @@ def _guess(
     if is_ridge and not data.has_offset and costs.suits_discriminant(objective):
         return discriminant_start(objective)
     if penalty.is_smooth and (row_space := starts.RowSpace.of(data, penalty)):
-        return row_space.expand(solve(row_space.data, SlopePenalty(l2=1.0)).coef)
+        # To the last digit, so that a duality gap can accept it without another step.
+        return row_space.expand(solve(row_space.data, SlopePenalty(l2=1.0), tol=1e-17).coef)
     return None
 
 

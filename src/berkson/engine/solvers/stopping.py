@@ -107,7 +107,7 @@ class StoppingRule:
     def before(self, point: Point, step: Step) -> Finish | None:
         is_met, in_doubt = self._is_met(point, step), self.existence.in_doubt
         if is_met and not in_doubt:
-            if step.gap <= self._polished < math.inf:
+            if self._polishes(step):
                 point = replace(point, coef=step.from_(point.coef))  # too small to need checking
             return self._finish(point, Status.CONVERGED, self._proven or step.gap)
         if self.iterations >= self._goal.max_iter:
@@ -137,7 +137,18 @@ class StoppingRule:
     def _is_met(self, point: Point, step: Step) -> bool:
         # Where the gap has stopped shrinking although nothing moves, it is rounding error.
         at_floor = self._last_gap <= 2 * step.gap <= 2 * self._enough and point.movement < 1e-5
-        return (step.gap <= self._target or at_floor) and not self._moving
+        is_near = step.gap <= min(self._goal.tol * point.value, self._ceiling)
+        is_last = step.gap <= self._target or at_floor or (is_near and self._polishes(step))
+        return is_last and not self._moving
+
+    def _polishes(self, step: Step) -> bool:
+        """Whether it would reach POLISHED, at a hundredth of the last step's rate of progress.
+
+        Without a penalty no rate is counted on, since those fits are read to the most digits.
+        """
+        is_quick = not self._goal.may_separate and 100 * step.gap < self._last_gap < math.inf
+        shrinks = max(100 * step.gap / self._last_gap, 1e-3) if is_quick else 1.0
+        return shrinks * step.gap <= self._polished < math.inf
 
     def _finish(self, point: Point, status: Status, gap: float) -> Finish:
         return Finish(point, status, self.iterations, gap)
