@@ -100,7 +100,7 @@ class PenaltyRecord:
             return f"The model was fitted by maximum likelihood within bounds: {listed}."
         mix = f" (L1 ratio {asked.l1_ratio:g})" if 0 < asked.l1_ratio < 1 else ""
         scale = "standardised" if asked.standardize else "unstandardised"
-        text = f"The {self.name} penalty{mix} has a strength of {self.strength:.4g}"
+        text = f"The {self.name} penalty{mix} has strength {self.strength:.4g}"
         scope = " (indicators left as they are)" if asked.standardize == "auto" else ""
         text += f" on {scale} columns{scope}"
         if self.tuning is not None:

@@ -82,11 +82,12 @@ def pearson_dispersion(sample: Sample | StreamedSample, maximum: Maximum) -> flo
 
 def aliased_columns(design: Design, space: NullSpace | None) -> dict[str, tuple[str, ...]]:
     """Each aliased column, and the columns that it repeats."""
+    if space is None:  # a wide design must not be asked for all its names
+        return {}
     names = ("Intercept", *design.column_names)
-    repeats = () if space is None else zip(space.columns.tolist(), space.members, strict=True)
     return {
         names[column]: tuple(names[j] for j in np.flatnonzero(members) if j != column)
-        for column, members in repeats
+        for column, members in zip(space.columns.tolist(), space.members, strict=True)
     }
 
 
