@@ -36,10 +36,9 @@ class Sampling:
         sampling.widen(1)
         # From a sample's fit, two steps reach the optimum only on the tallest data. Three need
         # fewer rows.
-        if (
-            objective.terms is None
-            and 1 / _TALLEST < one_per_column < 1 / _MOST_ROWS_PER_COLUMN / 2
-        ):
+        takes_three = 1 / _TALLEST < one_per_column < 1 / _MOST_ROWS_PER_COLUMN / 2
+        is_dear = costs.hessian(objective, sampling.share) > costs.NEGLIGIBLE
+        if objective.terms is None and takes_three and is_dear:
             sampling.next_share = 1.5 * sampling.share
             sampling.share = min(sampling.share, one_per_column * _MOST_ROWS_PER_COLUMN / 3)
         return sampling
