@@ -117,3 +117,13 @@ def test_streamed_files_agree(tmp_path):
     streamed = berkson.evaluate(model, tmp_path / "new.parquet", memory="4MB")
     found = streamed.tables["population_stability"].to_frame().psi
     np.testing.assert_allclose(found, indexes(model, new).psi, rtol=1e-9)
+
+
+def test_new_identifiers_from_a_stable_population_are_no_shift():
+    random = np.random.default_rng(0)
+    past, new = (
+        {"user": random.integers(6000, size=6000), "y": random.integers(2, size=6000)} for _ in "ab"
+    )
+    model = berkson.fit("y ~ C(user)", past, penalty=berkson.Penalty(0, 0.01))
+    table = berkson.population_stability(model, new).tables["population_stability"].to_frame()
+    assert table.loc["user", "shift"] == "small"

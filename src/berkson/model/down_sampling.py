@@ -53,6 +53,6 @@ def rate_of_rows(
             f"These rows look down-sampled: they have {events:,.0f} events where the model expects "
             f"{whole:,.0f}. Give their negative_rate (--negative-rate): "
             f"{settings.negative_rate:g} if they were sampled as the training rows were, or 1 if "
-            "they are complete."
+            "they are complete and the event has become commoner."
         )
     return None

@@ -23,6 +23,7 @@ from berkson.tables.recipe.variables import values_of
 
 _DECILES = np.arange(1, 10) / 10
 _MOST_LEVELS = 30
+_LONG_TAIL = 1_000  # levels, past which even a stable population keeps bringing new ones
 
 
 def with_population(model: AnyModel, rows: RowSample | None) -> AnyModel:
@@ -100,5 +101,5 @@ def _totals(bins: Bins, column: Column, weights: Array | None) -> Array:
     else:
         codes = np.searchsorted(bins.edges, column.values)
     codes[column.missing] = n_listed + 2
-    codes[list(column.problems)] = n_listed + 1
+    codes[list(column.problems)] = n_listed + (len(column.kind.levels or ()) <= _LONG_TAIL)
     return np.bincount(codes, weights, n_listed + 3).astype(np.float64)
