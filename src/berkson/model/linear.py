@@ -46,10 +46,12 @@ def times(X: Any, matrix: Array) -> Array:
     return product
 
 
-def limit_of(scores: Array, moves: Array, constants: Array) -> Array:
-    """The scores, infinite where a separating direction `moves` them.
+def rounding_of(constants: Array) -> float:
+    """In a separating direction with these intercepts or thresholds, which hold a timestamp's."""
+    return float(_UNMOVED + 1e-14 * np.abs(constants).max())
 
-    `constants` are the direction's intercepts or thresholds, which hold a timestamp's rounding.
-    """
-    rounding = _UNMOVED + 1e-14 * np.abs(constants).max()
-    return np.asarray(scores + np.where(np.abs(moves) > rounding, np.copysign(np.inf, moves), 0.0))
+
+def limit_of(scores: Array, moves: Array, constants: Array) -> Array:
+    """The scores, infinite where a separating direction with these `constants` `moves` them."""
+    is_moved = np.abs(moves) > rounding_of(constants)
+    return np.asarray(scores + np.where(is_moved, np.copysign(np.inf, moves), 0.0))

@@ -35,7 +35,7 @@ _FOLDED: dict[str, Callable[..., Any]] = {
     "known": lambda x: x == x,
     "pow": lambda base, exponent, _: np.power(base, exponent),
 }
-_RUN = 64  # operands in a row, since databases limit an expression's depth
+_RUN = 256  # operands in a row: databases limit depth, and DuckDB plans many steps slowly
 _HOLE = re.compile("\0([0-9]+)\0")
 
 

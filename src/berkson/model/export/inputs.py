@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import pairwise, product
-from typing import NamedTuple
+from itertools import filterfalse, pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,16 +35,17 @@ from berkson.tables.formula.expression import (
     level_number,
 )
 from berkson.tables.reading.columns import Factor, Kind, label, labeller
-from berkson.tables.reading.levels import OTHER_LEVELS, POOLED, UNNAMED_LEVEL, match_levels
+from berkson.tables.reading.levels import OTHER_LEVELS, POOLED, UNNAMED_LEVEL, Levels, match_levels
 from berkson.tables.reading.markers import GAPS_IN_NUMBERS, WORDS_FOR_MISSING, text_markers
 from berkson.tables.reading.numerals import parse_numeral
 from berkson.tables.recipe.design import Design, Feature
-from berkson.tables.recipe.variables import Variable
+from berkson.tables.recipe.variables import MISSING, Variable
 
 GAP_WORDS = sorted({marker.lower() for marker in GAPS_IN_NUMBERS | WORDS_FOR_MISSING})
 _CATCH_ALLS = (OTHER_LEVELS, POOLED, UNNAMED_LEVEL)
 _FEW_LEVELS = 1_000
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?")
+_CODE = re.compile(r"(?=.*[a-z])(?=.*[0-9])[-\w]+|-?[0-9]{16,}", re.IGNORECASE)
+_GAP_KEY = math.inf  # a gap, among labels that are numbers
 _WHOLE = COMPARISONS | {"floor", "ceil", "round", "sign", "//", "cut", "bands"}
 
 
@@ -52,14 +53,14 @@ _WHOLE = COMPARISONS | {"floor", "ceil", "round", "sign", "//", "cut", "bands"}
 class Input:
     name: str
     variable: Variable | None  # None for an offset or a group
-    labels: Sequence[str] = ()  # if it is read as text
-    labels_are_numbers: bool = False  # so that 2.0 must find 2
+    labels: Sequence[str] = ()  # of a factor or a group
 
     @property
     def may_be_boolean(self) -> bool:
         """A published model's numbers have no spread, and nothing is known of them."""
-        own = self.variable
-        return own is not None and (own.kind == "binary" or len({*(own.quantiles or ())}) == 1)
+        if self.labels or (own := self.variable) is None:
+            return len(self.labels) < 3 and any(level_number(x) in (0, 1) for x in self.labels)
+        return own.kind == "binary" or len({*(own.quantiles or ())}) == 1
 
 
 class Block(NamedTuple):
@@ -117,26 +118,34 @@ class Row:
 
     def code(self, name: str, kind: Kind, gap: float = math.nan, unseen: float = math.nan) -> Node:
         """A label's position among the levels. The model's own reader judges likely spellings."""
-        levels = tuple(kind.levels or ())
-        named = [level for level in levels if level not in _CATCH_ALLS]
-        own = self.inputs.setdefault(name, Input(name, None))
-        own.labels = named or levels
-        own.labels_are_numbers = bool(named) and all(map(_NUMBER.fullmatch, named))
-        table: dict[str, float] = dict(zip(levels, range(len(levels)), strict=True))
-        spelt = {text: table[level] for text, level in kind.spellings.items() if level in table}
-        table = dict.fromkeys(text_markers(kind.na), gap) | spelt | table
-        if len(levels) <= _FEW_LEVELS:
-            texts = sorted({text for level in [*named, *spelt] for text in _spellings(level)})
-            open_ended = tuple(OTHER_LEVELS if each == UNNAMED_LEVEL else each for each in levels)
-            rows = np.arange(len(texts), dtype=np.int32)
-            found = match_levels(rows, texts, replace(kind, levels=open_ended)).codes.tolist()
-            has_rest = len(named) < len(levels)  # which must not take a refused look-alike
-            pairs = zip(texts, found, strict=True)
-            table = {t: c if c >= 0 else math.nan for t, c in pairs if c >= 0 or has_rest} | table
-        if own.labels_are_numbers:
-            table = {"NaN": gap, "nan": gap} | table
-        rest = next((table[level] for level in _CATCH_ALLS if level in table), unseen)
-        return lookup(self._texts.setdefault(name, Node("text", data=name)), table, rest)
+        levels = Levels.of(kind.levels or ())
+        named = [level for level in levels if level not in (*_CATCH_ALLS, MISSING)]
+        self.inputs.setdefault(name, Input(name, None)).labels = named or levels
+        known: dict[str, float] = {**levels.positions}
+        spelt = {text: known[level] for text, level in kind.spellings.items() if level in known}
+        rest = next((known[level] for level in _CATCH_ALLS if level in known), unseen)
+        table = dict.fromkeys(text_markers(kind.na), gap) | spelt | known
+        cell = self._texts.setdefault(name, Node("text", data=name))
+        if named and not spelt and all(map(_is_number, named)):
+            numbers = {x: k for text, k in table.items() if (x := level_number(text)) is not None}
+            numbers = {x: k for x, k in numbers.items() if math.isfinite(x)}
+            if len(numbers) >= len(named):  # so True is not there beside 1
+                narrow = {_as_float32(x): k for x, k in numbers.items()}
+                words = (*text_markers(kind.na), "NaN", "nan")
+                number, marked = Node("number", data=name), dict.fromkeys(words, _GAP_KEY)
+                key = select(apply("known", number), number, lookup(cell, marked))
+                return lookup(key, narrow | numbers | {_GAP_KEY: gap}, rest)
+        # Codes such as u123 are spelt in one way, and there may be millions.
+        varied = named if len(named) <= _FEW_LEVELS else filterfalse(_CODE.fullmatch, named)
+        texts = {text for level in [*varied, *spelt] for text in _spellings(level)}
+        ordered = sorted(texts | {"True", "true", "False", "false"})
+        open_ended = Levels(OTHER_LEVELS if each == UNNAMED_LEVEL else each for each in levels)
+        rows = np.arange(len(ordered), dtype=np.int32)
+        found = match_levels(rows, ordered, replace(kind, levels=open_ended)).codes.tolist()
+        # A look-alike that the reader refuses must not pass for a published model's other level.
+        pairs, has_others = zip(ordered, found, strict=True), OTHER_LEVELS in open_ended
+        judged = {t: k if k >= 0 else math.nan for t, k in pairs if k >= 0 or has_others}
+        return lookup(cell, {t: k for t, k in judged.items() if k != rest} | table, rest)
 
     def _level(self, variable: Variable, fills: bool, is_averaged: bool) -> Node:
         name, levels = variable.name, variable.levels
@@ -191,18 +200,22 @@ class Row:
             return self._values[expression]
         assert isinstance(expression, Call)
         function, parts = expression.function, expression.arguments
+        operands = (self._lowered(part)[0] for part in parts)
+        if function in COMPARISONS and isinstance(parts[-1], float):
+            operands = (_widened(x, parts[-1:]) for x in operands)
         if function == "missing":
             found = [self.gaps.get(names[0], node_of(0))]
         elif function in TRANSFORMS:
             state = expression.learnt or [evaluate(constant, {}) for constant in parts[1:]]
-            found = functions.transformed(function, self._lowered(parts[0])[0], state)
+            edges = state if function in ("cut", "bands") else ()
+            found = functions.transformed(function, _widened(next(operands), edges), state)
         elif function in ("==", "!=") and all(levels) and parts == tuple(map(Column, names)):
             name = labeller(both := [*levels[0], *levels[1]])
             ids = {name(level): k for k, level in enumerate(both)}
             tables = ({k: ids[name(level)] for k, level in enumerate(own)} for own in levels)
             found = [functions.FUNCTIONS[function](*map(lookup, codes, tables))]
         else:
-            found = [functions.FUNCTIONS[function](*(self._lowered(part)[0] for part in parts))]
+            found = [functions.FUNCTIONS[function](*operands)]
         return self._values.setdefault(expression, found)
 
     def blocks(self, design: Design) -> Iterator[Block]:
@@ -231,10 +244,31 @@ def joint_code(
     return key, np.ravel_multi_index(tuple(known), sizes, order="F").tolist()
 
 
+def _is_number(level: str) -> bool:
+    """Written as a database would write it, and exact as a double."""
+    x = level_number(level)
+    return level in ("True", "False") or (x is not None and abs(x) < 2**53 and label(x) == level)
+
+
+def _as_float32(x: float) -> float:
+    """What a float32 column holds for a short decimal, which the model's reader restores."""
+    return float(np.float32(x)) if x % 1 and float(str(np.float32(x))) == x else x
+
+
+def _widened(x: Node, edges: Sequence[Any]) -> Node:
+    """So that a float32's 0.7 is not below the edge 0.7."""
+    narrow = {y: edge for edge in map(float, edges) if (y := _as_float32(edge)) != edge}
+    if x.op == "constant" or not narrow:
+        return x
+    return select(apply("known", edge := lookup(x, narrow)), edge, x)
+
+
 def _spellings(level: str) -> set[str]:
     """How a person or a database might write a level."""
-    found = {level.lower(), level.upper(), level.capitalize(), level.title()}
+    found = {level.lower(), level.upper(), level.capitalize(), level.title(), f"{level}."}
+    found |= {level.removesuffix("."), level.replace(" ", "  "), " ".join(level.split())}
+    if level[4::3] == "--":  # a day, which may be stored as its midnight
+        found |= {f"{level} 00:00:00", f"{level} 00:00:00.000000", f"{level}T00:00:00"}
     if (number := level_number(level)) is not None and math.isfinite(number):
         found |= {label(number), repr(number), f"{number:.15g}"}
-        found |= {str(bool(number)), str(bool(number)).lower()} if number in (0, 1) else set()
     return found

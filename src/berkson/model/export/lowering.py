@@ -31,6 +31,7 @@ from berkson.model.group_results import GroupEffects
 from berkson.model.grouped import absorbed
 from berkson.model.grouped.mixed_scoring import LARGEST_SD
 from berkson.model.grouped.within import UNDETERMINED, UNMOVED
+from berkson.model.linear import rounding_of
 from berkson.model.ordinal_scoring import Question, declared
 from berkson.model.scoring import NO_PREDICTOR
 from berkson.tables.reading.columns import Kind
@@ -247,5 +248,5 @@ def _relative(scores: Sequence[Node]) -> list[Node]:
 
 def _limit(score: Node, move: Node, constants: Array) -> Node:
     """As `limit_of`."""
-    rounding = float(1e-6 + 1e-14 * np.abs(constants).max())
+    rounding = rounding_of(constants)
     return select(move > rounding, math.inf, select(move < -rounding, -math.inf, score))

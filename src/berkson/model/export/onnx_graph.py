@@ -10,7 +10,6 @@ from onnx import TensorProto, helper, numpy_helper
 from berkson.errors import InputError
 from berkson.model.export.graph import Node, walk
 from berkson.model.export.lowering import Scorer
-from berkson.tables.formula.expression import level_number
 
 _OPERATORS = {
     **{op: op.capitalize() for op in ("neg", "abs", "floor", "sqrt", "log", "exp", "sin", "cos")},
@@ -39,7 +38,7 @@ def write(scorer: Scorer) -> bytes:
     outputs = [info(output, TensorProto.DOUBLE, ["rows", len(columns)])]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "berkson", inputs, outputs, list(graph.constants.values())),
-        opset_imports=[helper.make_opsetid("", 19), helper.make_opsetid("ai.onnx.ml", 4)],
+        opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 4)],
         ir_version=9,
         producer_name="berkson",
         doc_string=scorer.model.formula,
@@ -58,13 +57,8 @@ class _Graph:
         while any(name.startswith(self.prefix) for name in scorer.inputs):
             self.prefix += "_"
         order = walk(scorer.outputs)
-        numbers = {node.data for node in order if node.op == "number"}
-        self.strings = {
-            name
-            for name, own in scorer.inputs.items()
-            if own.labels and not own.labels_are_numbers and name not in numbers
-            if not {*own.labels} <= {"True", "False"}
-        }
+        self.strings = {name for name, own in scorer.inputs.items() if own.labels}
+        self.strings -= {node.data for node in order if node.op == "number"}
         self.reach = {
             inner: node.args[0]
             for node in order
@@ -93,7 +87,7 @@ class _Graph:
             case "constant":
                 return node.data
             case "text":
-                return node.data
+                return self._trimmed(node.data) if node.data in self.strings else node.data
             case "number":
                 return emit(
                     "Where", emit("Less", emit("Abs", node.data), math.inf), node.data, math.nan
@@ -121,18 +115,20 @@ class _Graph:
                 return emit("ReduceSum", args[1], emit("Constant", value_ints=[-1]))
         return emit(_OPERATORS[node.op], *args)
 
-    def _lookup(self, node: Node, key: str) -> str:
-        table, default = node.data
-        if node.args[0].op == "text" and key not in self.strings:
-            numbers = ((level_number(label or "nan"), value) for label, value in table.items())
-            gap = table[""]
-            table = {x: value for x, value in numbers if x is not None and not math.isnan(x)}
-            found = self._encoded(key, table, default)
-            return self.emit("Where", self.emit("IsNaN", key), gap, found)
-        return self._encoded(key, table, default)
+    def _trimmed(self, text: str) -> str:
+        """Splitting 0 times drops the outer spaces. A blank yields no piece, so one is added."""
+        emit, last = self.emit, self.emit("Constant", value_ints=[2])
+        pieces = emit("StringSplit", text, maxsplit=0)
+        self.nodes[-1].output.append(f"{pieces}_counts")
+        blanks = emit("Expand", emit("Constant", value_string=""), emit("Shape", text))
+        padded = emit("Concat", pieces, emit("Unsqueeze", blanks, last), axis=2)
+        return emit("Gather", padded, emit("Constant", value_int=0), axis=2)
 
-    def _encoded(self, key: str, table: dict[Any, float], default: float) -> str:
-        keys = np.array(list(table), object if key in self.strings else np.float64)
+    def _lookup(self, node: Node, key: str) -> str:
+        (table, default), is_text = node.data, node.args[0].op == "text"
+        if is_text and node.args[0].data not in self.strings:  # a double's one word is its gap
+            return self.emit("Where", self.emit("IsNaN", key), table[""], default)
+        keys = np.array(list(table), object if is_text else np.float64)
         return self.emit(
             "LabelEncoder",
             key,

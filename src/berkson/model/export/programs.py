@@ -48,8 +48,7 @@ def _filled(template: str, scorer: Scorer, forms: dict[str, str], **more: Any) -
             case "constant":
                 return repr(node.data)
             case "number" | "gap" | "text":
-                is_numeral = node.op == "text" and scorer.inputs[node.data].labels_are_numbers
-                return f"{'numeral' if is_numeral else node.op}(cells[{places[node.data]}])"
+                return f"{node.op}(cells[{places[node.data]}])"
             case "lookup":
                 table, default = node.data
                 values = [x if math.isfinite(x) else str(x) for x in table.values()]

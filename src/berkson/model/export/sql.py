@@ -51,6 +51,11 @@ _FORMS = {
     "series": "CASE WHEN {0} > 0 THEN (SELECT sum({1}) FROM {P}steps"
     " WHERE {P}steps.k BETWEEN - {0} AND {0}) END",
 }
+_BLANKS = " \t\r\n\xa0"
+_IS_NUMERAL = (
+    "rtrim({0}, '-+.eE') <> '' AND rtrim(ltrim(ltrim(ltrim(ltrim({0}, '-+'), {1}), '.'), {1}), {1})"
+    " IN ('', 'e', 'e+', 'e-', 'E', 'E+', 'E-')"
+)
 _MARK = re.compile("\0([a-z][0-9]+)\0")  # a named value (v) or a table of levels (t)
 
 
@@ -162,21 +167,20 @@ class _Query:
         own, huge = self.scorer.inputs[node.data], _literal(_HUGE)
         cell = f"{self.source}.{_quoted(node.data)}"
         text = f"trim(CAST({cell} AS TEXT))"
+        is_translated, number = self.dialect not in NATIVE, f"CAST({cell} AS {_DOUBLE})"
         if node.op == "text":
-            if own.labels_are_numbers:
-                bare = f"rtrim(rtrim({text}, '0'), '.')"
-                is_decimal = f"{text} LIKE '%.%' AND {text} NOT LIKE '%e%'"
-                text = f"CASE WHEN {is_decimal} THEN {bare} ELSE {text} END"
-            return f"COALESCE({text}, '')"
-        # The casts make SQLite read text as a number, if it is one. NaN is beyond them elsewhere.
-        limits = f"BETWEEN CAST(-{huge} AS {_DOUBLE}) AND CAST({huge} AS {_DOUBLE})"
-        number = f"CASE WHEN {cell} {limits} THEN CAST({cell} AS {_DOUBLE}) END"
-        if own.may_be_boolean:  # PostgreSQL casts one only to text
-            number = (
-                f"CASE WHEN lower({text}) = 'true' THEN 1 WHEN lower({text}) = 'false' THEN 0"
-                f" WHEN ltrim({text}, '-.0123456789e+') = '' AND ltrim({text}, '-.e+') <> ''"
-                f" THEN CAST({text} AS {_DOUBLE}) END"
-            )
+            trimmed = text if is_translated else f"trim(CAST({cell} AS TEXT), '{_BLANKS}')"
+            return f"COALESCE({trimmed}, '')"
+        if self.dialect == "duckdb":
+            test, number = f"isfinite(TRY_{number})", f"TRY_{number}"
+        elif self.dialect == "sqlite" or (is_translated and not own.may_be_boolean):
+            # The casts make SQLite read text as a number, if it is one.
+            test = f"{cell} BETWEEN CAST(-{huge} AS {_DOUBLE}) AND CAST({huge} AS {_DOUBLE})"
+        else:  # the one test that suits every type. PostgreSQL casts a boolean only to text.
+            test = _IS_NUMERAL.format(text, "'0123456789'")
+            number = f"CAST({text} AS {_DOUBLE})" if own.may_be_boolean else number
+        words = f"WHEN lower({text}) = 'true' THEN 1 WHEN lower({text}) = 'false' THEN 0 "
+        number = f"CASE WHEN {test} THEN {number} {words * own.may_be_boolean}END"
         if node.op == "number":
             return number
         gaps = _list(GAP_WORDS)
