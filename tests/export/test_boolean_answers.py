@@ -21,11 +21,13 @@ def test_duckdb_scores_the_training_file_as_predict_does(pair, penalty, tmp_path
     data = answers(*pair)
     data.to_csv(tmp_path / "data.csv", index=False)
     model = berkson.fit("y ~ owes", data, penalty=penalty)
+    model.export(tmp_path / "score.sql")
     with duckdb.connect() as database:
         database.read_csv(str(tmp_path / "data.csv")).to_table("data")
-        scored = database.sql("SELECT * FROM data").df()
+        scored = database.sql((tmp_path / "score.sql").read_text()).df()
     assert scored["owes"].dtype == bool
     labels = {"owes": np.where(scored["owes"], pair[1], pair[0])}
+    np.testing.assert_allclose(scored["probability"], model.predict(labels), rtol=1e-12)
     np.testing.assert_array_equal(model.predict(scored), model.predict(labels))
     np.testing.assert_allclose(
         berkson.evaluate(model, scored).table["estimate"],
