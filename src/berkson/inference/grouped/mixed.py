@@ -34,7 +34,10 @@ def fit_mixed(
     start: MixedFit | None = None,
     held: Mapping[int, float] | None = None,
 ) -> MixedFit:
-    """`start` is a fit of the same model to any rows. `held` fixes coefficients, by position."""
+    """`held` fixes coefficients, by position.
+
+    `start` is a fit of the same model to any rows. Such a refit's covariance is only rough.
+    """
     _check_size(data)
     used = slice(None) if data.weights is None else np.flatnonzero(data.weights > 0)
     structure = Structure(effects, used, data.y[used])
@@ -68,7 +71,7 @@ def fit_mixed(
         if start is not None and start.separation is None and not held:
             coefficients = fixed.whitened(data.to_centred(start.scoring_coef[None])[0])
         first = evaluate([(rows, None) for rows in parts], np.append(coefficients, entries), points)
-        search = Search(first, adaptive=points > 1 and quadrature == "auto")
+        search = Search(first, points > 1 and quadrature == "auto", errors=start is None)
         if points == 1 and quadrature == "auto":
             _check_approximation(search.top, data.total_weight)
         terms = describe_terms(effects, structure, chunks, search)

@@ -57,9 +57,13 @@ def evaluate(
 
 
 class Search:
-    """Finds `top` and a `root` of its covariance, adding quadrature points if `adaptive`."""
+    """Finds `top` and a `root` of its covariance, adding quadrature points if `adaptive`.
 
-    def __init__(self, start: MixedPoint, adaptive: bool) -> None:
+    Unless `errors` are wanted, the root is only good enough to steer by.
+    """
+
+    def __init__(self, start: MixedPoint, adaptive: bool, errors: bool = True) -> None:
+        self._errors = errors
         self.top, self.iterations, self.settled = start, 0, not adaptive
         self._adaptive, self._width = adaptive, len(start.parts[0].rows.design)
         steering = np.sum(parallel_map(Laplace.average_information, start.parts), axis=0)
@@ -167,7 +171,7 @@ class Search:
         hessian = block_diag(own.T @ block @ own, np.eye(len(reach)))
         # Louis's identity holds only as far as the quadrature is exact.
         inexact = top.points > 1 and not (self._adaptive and self.settled)
-        unknown = np.append((shares > _TRUSTED) | inexact, np.ones(len(reach), bool))
+        unknown = np.r_[((shares > _TRUSTED) | inexact) & self._errors, np.ones(len(reach), bool)]
         for i in np.flatnonzero(unknown):
             change = top.moved(_DIFFERENCE * axes[:, i]).gradient - top.gradient
             hessian[i] = hessian[:, i] = change @ axes / _DIFFERENCE
