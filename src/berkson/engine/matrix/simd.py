@@ -99,3 +99,17 @@ def added_up(_: Any, lanes: Any) -> Any:
         return reduce(partial(builder.fadd, flags=["reassoc", "nsz"]), numbers)
 
     return lanes.dtype(lanes), add
+
+
+@_operation
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Hint that `array.flat[position]` will be read soon."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, _INT(0), _INT(3), _INT(1)])  # read, keep, data
+
+    return types.void(array, types.intp), generate

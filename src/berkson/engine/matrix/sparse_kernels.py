@@ -10,7 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
-from berkson.engine.matrix.simd import WIDTH, added_up, load, plus_scaled, store, times
+from berkson.engine.matrix.simd import WIDTH, added_up, load, plus_scaled, prefetch, store, times
 
 # A dual step is Newton's, but shorter for a row that barely moves its own score, and longer for one
 # that does. Together they save a third of the sweeps, and over a half neither can diverge.
@@ -181,7 +181,18 @@ def binary_dual_sweep(csr: Any, rows: Array, by_row: Any, model: Any) -> float:
     data, indices, indptr = csr
     weights, held, stiffness = by_row
     slopes, intercept, lift, gap = model[0][:, 0], model[1][0, 0], model[1][1, 0], 0.0
-    for i in rows:
+    for step, i in enumerate(rows):
+        # Shuffled rows and a million slopes would leave it waiting for memory half of the time.
+        last = len(rows) - 1
+        near, far = rows[min(step + 8, last)], rows[min(step + 24, last)]
+        prefetch(indptr, rows[min(step + 40, last)])
+        prefetch(held, far)
+        prefetch(weights, far)
+        prefetch(stiffness, far)
+        prefetch(data, indptr[far])
+        prefetch(indices, indptr[far])
+        for entry in range(indptr[near], indptr[near + 1]):
+            prefetch(model[0], indices[entry])
         square = score = np.float32(0)
         for entry in range(indptr[i], indptr[i + 1]):
             score += data[entry] * slopes[indices[entry]]

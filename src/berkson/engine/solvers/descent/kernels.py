@@ -12,15 +12,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from berkson.engine import penalty, vector_maths
 from berkson.engine.arrays import Array
 from berkson.engine.compiled import inlined, kernel
 from berkson.engine.families.binary import logit_terms
+from berkson.engine.matrix.simd import prefetch
 
 # A slope's fields lie side by side, so that an entry of a sparse row costs one cache miss.
 # From COEF on, each score has a coefficient and then its pull.
@@ -235,39 +232,22 @@ def _fetch_ahead(
     _fetch_row(values, starts, indices, order[min(place + 6, last)])
     _fetch_slopes(slopes, starts, indices, order[min(place + 2, last)])
     soon = order[min(place + 12, last)]
-    _prefetch(starts, soon)
-    _prefetch(y, soon)
-    _prefetch(weights, soon)
-    _prefetch(anchors, soon)
+    prefetch(starts, soon)
+    prefetch(y, soon)
+    prefetch(weights, soon)
+    prefetch(anchors, soon)
 
 
 @inlined
 def _fetch_row(values: Array, starts: Array, indices: Array | None, row: int) -> None:
     for position in range(starts[row], starts[row + 1], 8):
-        _prefetch(values, position)
+        prefetch(values, position)
         if indices is not None:
-            _prefetch(indices, position)
+            prefetch(indices, position)
 
 
 @inlined
 def _fetch_slopes(slopes: Array, starts: Array, indices: Array | None, row: int) -> None:
     if indices is not None:
         for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-            _prefetch(slopes, np.intp(indices[entry]) * slopes.shape[1])
-
-
-def _prefetch_hint(typing_context: Any, array: Any, position: Any) -> Any:
-    """Hint that `array.flat[position]` will be read soon."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        integer = cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, integer, integer, integer])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [address, integer(0), integer(3), integer(1)])  # read, keep, data
-
-    return types.void(array, types.intp), generate
-
-
-_prefetch: Any = intrinsic(_prefetch_hint)
+            prefetch(slopes, np.intp(indices[entry]) * slopes.shape[1])
