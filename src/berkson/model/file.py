@@ -127,9 +127,10 @@ def _readable(value: Any, indent: str = "") -> str:
         return _one_line(value)
     if indent and _size(value, _LINE) < _LINE and len(line := _one_line(value) + inner) <= _LINE:
         return line[: -len(inner)]
-    if is_list and isinstance(value[0], str) and len(value) >= _LINE:  # levels, in one call
+    first = value[0] if is_list else next(iter(value.values()))
+    if len(value) >= _LINE and isinstance(first, str | float):  # levels or estimates, in one call
         listed = json.dumps(value, ensure_ascii=False, separators=(f",\n{inner}", ": "))
-        return f"[\n{inner}{listed[1:-1]}\n{indent}]"
+        return f"{listed[0]}\n{inner}{listed[1:-1]}\n{indent}{listed[-1]}"
     each = partial(_readable, indent=inner) if len(value) < _LINE or not is_list else _one_line
     if is_list:
         return f"[\n{inner}" + f",\n{inner}".join(map(each, value)) + f"\n{indent}]"

@@ -42,6 +42,7 @@ from berkson.tables.reading.numerals import (
     BOOLEANS,
     Numeral,
     are_choices,
+    are_names,
     decimal_mark,
     parse_numeral,
     unwrapped,
@@ -152,7 +153,7 @@ def _judge_texts(counts: Counts, conventions: Conventions, use: Use) -> Verdict:
         verdict = _factor(counts, replace(conventions, decimal="."), use)
         return verdict.remarking(f"{why}read as a category. If they are decimals, wrap it in I().")
 
-    numerals = {text: parse_numeral(text) for text in filled}
+    numerals = {} if are_names(filled) else {text: parse_numeral(text) for text in filled}
     padding = _padding(filter(numerals.get, filled)) if use.may_be_codes else None
     if padding and padding[0]:
         codes = totals(map(unwrapped, counts), counts.values())

@@ -20,6 +20,7 @@ _ONE_READING = re.compile(r"-?[0-9]+(\.(?![0-9]{3}$)[0-9]+)?")
 # The ways to make a spreadsheet keep digits as text: '007 and ="007".
 _AS_TEXT = re.compile('\'(.+)|="(.+)"')
 _INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
+_UNLIKE_A_NAME = re.compile(r"\n(?:[^a-z]|inf)|[^-\w\n]", re.ASCII | re.IGNORECASE)
 _CHOICES = re.compile(r"[12]?[0-9](, ?[12]?[0-9])*")
 _LONGEST = 400  # The largest float has 309 digits.
 
@@ -88,6 +89,11 @@ def _options(text: str) -> list[int]:
 def unwrapped(text: str) -> str:
     wrapped = text[:1] in "'=" and _AS_TEXT.fullmatch(text)
     return wrapped[1] or wrapped[2] if wrapped else text
+
+
+def are_names(texts: Iterable[str]) -> bool:
+    """Whether all are like "u17", so that none is a numeral. It is one search, however many."""
+    return not _UNLIKE_A_NAME.search("\n" + "\n".join(texts))
 
 
 def parse_numeral(text: str) -> Numeral | None:
