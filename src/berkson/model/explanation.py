@@ -6,7 +6,7 @@ is applied term by term, and a term of one variable is simply its change from th
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import product
 from numbers import Integral
@@ -66,21 +66,18 @@ _summands: WeakKeyDictionary[Fitted, list[Summand]] = WeakKeyDictionary()
 
 def summands(model: Fitted) -> list[Summand]:
     """One for each of the design's runs of columns."""
-    if model not in _summands:
-        _summands[model] = list(_split(model))
-    return _summands[model]
-
-
-def _split(model: Fitted) -> Iterator[Summand]:
-    design, features = model.design, {feature.label: feature for feature in model.design.features}
-    parts = (part for term in design.terms for part in term.products)
-    for run, part in zip(design.runs, parts, strict=True):
-        own = tuple(features[label] for label in part.features)
+    if model in _summands:
+        return _summands[model]
+    design, found = model.design, []
+    features = {feature.label: feature for feature in design.features}
+    for run in design.runs:
+        own = tuple(features[label] for label in run.part.features)
         used = dict.fromkeys(name for feature in own for name in columns_in(feature.expression))
-        predictors, terms = tuple(map(design.variable, used)), (Term(run.term, (part,)),)
+        predictors, terms = tuple(map(design.variable, used)), (Term(run.term, (run.part,)),)
         slopes = model.scoring_coef[0, 1 + run.start :][: run.n_codes * run.n_numbers]
         alone = replace(design, predictors=predictors, features=own, terms=terms)
-        yield Summand(alone, np.append(0.0, slopes)[None])
+        found.append(Summand(alone, np.append(0.0, slopes)[None]))
+    return _summands.setdefault(model, found)
 
 
 class Share(NamedTuple):
@@ -121,23 +118,21 @@ def explain(model: Fitted, data: Any, top: int | None, groups: str | None) -> An
             return top_reasons(model, table, scores, top)
         return {name: from_numpy(s.values) for name, s in shares(model, table, scores).items()}
 
-    return frame_by_chunks(model, data, question, top is not None, columns)
+    return frame_by_chunks(model, question, top is not None, columns, data)
 
 
 def frame_by_chunks(
     model: Fitted,
-    data: Any,
     question: Question,
     needs_cells: bool,
     columns: Callable[[Table, Scores], dict[str, Any]],
+    data: Any,
 ) -> Any:
     """A frame of the Arrow `columns` of each scored chunk, with the data's index."""
     if is_dask_frame(data):
         from dask.dataframe.dispatch import make_meta
 
-        each = partial(
-            frame_by_chunks, model, question=question, needs_cells=needs_cells, columns=columns
-        )
+        each = partial(frame_by_chunks, model, question, needs_cells, columns)
         return data.map_partitions(each, meta=each(make_meta(data)))
     source = open_source(data)
     keep = cells_needed(model, source, question) if needs_cells else []
@@ -197,9 +192,7 @@ def _add_shapley_values(
         mixed = {n: (values if own else held)[n] for n, own in zip(names, members, strict=True)}
         change, size = summand(mixed, n_rows) - centre, sum(members)
         for gain, own in zip(gains, members, strict=True):
-            gain += change / (
-                k * math.comb(k - 1, size - 1) if own else -k * math.comb(k - 1, size)
-            )
+            gain += (change if own else -change) / (k * math.comb(k - 1, size - own))
     # A mixture may have no value, as log(a - b) may. The whole change is then shared equally.
     gains = np.where(np.isfinite(gains).all(axis=0), gains, change / k) if k > 1 else gains
     for name, gain in zip(names, gains, strict=True):
@@ -247,9 +240,7 @@ def top_reasons(model: Fitted, table: Table, scores: Scores, top: int) -> dict[s
         largest, left[rows, best] = left[rows, best], 0.0
         best[none := largest < _NEGLIGIBLE] = -1
         members = [np.flatnonzero(best == k) for k in range(len(found))]
-        texts = [
-            _cells(table, s.columns, own) for s, own in zip(found.values(), members, strict=True)
-        ]
+        texts = list(map(partial(_cells, table), found.values(), members))
         places = np.zeros_like(rows)
         places[np.concatenate(members)] = rows[: np.count_nonzero(~none)]
         columns[f"reason_{rank}"] = names.take(from_numpy(best, none))
@@ -258,10 +249,10 @@ def top_reasons(model: Fitted, table: Table, scores: Scores, top: int) -> dict[s
     return columns
 
 
-def _cells(table: Table, names: Sequence[str], rows: Array) -> Any:
+def _cells(table: Table, share: Share, rows: Array) -> Any:
     """The cells as the data have them, so that a pooled or unseen level keeps its own name."""
     (colon, gap), texts = from_strings([":", MISSING]), []
-    for name in (name for name in names if name in table.kept):
+    for name in (name for name in share.columns if name in table.kept):
         cells = table.kept[name].take(from_numpy(rows))
         cells = (cells if pa.types.is_floating(cells.type) else to_strings(cells)).cast(pa.string())
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells

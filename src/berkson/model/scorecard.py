@@ -13,14 +13,8 @@ import pyarrow as pa
 
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.model import unseen
-from berkson.model.explanation import (
-    Summand,
-    frame_by_chunks,
-    require_one_score,
-    summands,
-    unused_name,
-)
+from berkson.model import explanation, unseen
+from berkson.model.explanation import Summand, require_one_score, summands, unused_name
 from berkson.model.fitted import Fitted
 from berkson.model.scoring import CLASSES, Scores, linear_part
 from berkson.tables.formula.bands import band_call
@@ -48,9 +42,8 @@ class Scorecard:
         model, is_ordinal = self.model, self.model.outcome.ordered
         require_one_score(model, "Points")
         for name, least in (("points", -math.inf), ("odds", 0), ("doubling", 0)):
-            if not (
-                isinstance(value := getattr(self, name), Real) and least < float(value) < math.inf
-            ):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and least < float(value) < math.inf):
                 raise InputError(f"{name} is {value!r}. Give a number{' above 0' * (not least)}.")
         if not model.scale.is_logit or is_ordinal or model.groups is not None:
             kind = "an ordinal" if is_ordinal else f"a {model.family.link.name}"
@@ -77,7 +70,7 @@ class Scorecard:
 
     def frame(self, data: Any) -> Any:
         if data is not None:
-            return frame_by_chunks(self.model, data, CLASSES, False, self.of_rows)
+            return explanation.frame_by_chunks(self.model, CLASSES, False, self.of_rows, data)
         table, error = self.table()
         frame = table.to_pandas()
         frame.attrs["rounding_error"] = error
@@ -89,9 +82,8 @@ class Scorecard:
         card: dict[str, dict[_Entry, float]] = {"base": {((), ""): self._base}}
         for name, run, summand in _named(model):
             entries = card.setdefault(name, defaultdict(float))
-            for entry, log_odds in (
-                [(((), PER_UNIT), 1.0)] if run is None else (_entries(model, run, summand))
-            ):
+            listed = [(((), PER_UNIT), 1.0)] if run is None else _entries(model, run, summand)
+            for entry, log_odds in listed:
                 entries[entry] += self._per_log_odds * log_odds
         names, levels, columns, error = [], [], [], 0.0
         for name, unsorted in card.items():
@@ -162,9 +154,8 @@ def _entries(model: Fitted, run: Run, summand: Summand) -> Iterator[tuple[_Entry
     fillers = [_at_filler(design, features[factor.label]) for factor in run.factors]
     unit, gap = PER_UNIT * bool(run.numbers), None
     if run.numbers and design.imputes:
-        used = [
-            design.variables[c] for n in run.numbers for c in columns_in(features[n].expression)
-        ]
+        names = (name for label in run.numbers for name in columns_in(features[label].expression))
+        used = list(map(design.variable, names))
         gap = _at_filler(design, features[run.numbers[0]]) if len(used) == 1 else None
         if gap is None:
             fills = (f"a missing {v.name} counts as {text_of(v.filler)}" for v in used)

@@ -45,7 +45,7 @@ def export(model: Fitted, path: PathLike, dialect: str | None = None) -> None:
     elif target == ".sql":
         content = sql.write(lower(model), dialect)
     else:
-        content = (programs.write_python if target == ".py" else programs.write_page)(lower(model))
+        content = programs.write(lower(model), is_page=target == ".html")
     with writing(path) as file:
         file.write(content)
 

@@ -233,7 +233,7 @@ def average_probability(link: str, variance: Node, largest_sd: float, score: Nod
     sd = at_most(sqrt(variance), largest_sd)
     spacing = node_of(0.35) / select(sd < 0.5, 0.5, sd)
     count = select(sd > 0, -floor(-(at_most(sd, 8) + 7.5) / spacing), 0)
-    z = Node("index") * spacing
+    z = Node("index", [count]) * spacing
     moved = z * sd + score
     term = select(moved < -400, 0, exp(z * z * -0.5) * probability(link, moved))
     most = math.ceil((7.5 + min(largest_sd, 8)) * max(largest_sd, 0.5) / 0.35) + 1

@@ -127,12 +127,12 @@ class Row:
         table = dict.fromkeys(text_markers(kind.na), gap) | spelt | known
         cell = self._texts.setdefault(name, Node("text", data=name))
         if named and not spelt and all(map(_is_number, named)):
-            numbers = {x: k for text, k in table.items() if (x := level_number(text)) is not None}
-            numbers = {x: k for x, k in numbers.items() if math.isfinite(x)}
+            keyed = ((level_number(text), k) for text, k in table.items())
+            numbers = {x: k for x, k in keyed if x is not None and math.isfinite(x)}
             if len(numbers) >= len(named):  # so True is not there beside 1
                 narrow = {_as_float32(x): k for x, k in numbers.items()}
-                words = (*text_markers(kind.na), "NaN", "nan")
-                number, marked = Node("number", data=name), dict.fromkeys(words, _GAP_KEY)
+                marked = dict.fromkeys((*text_markers(kind.na), "NaN", "nan"), _GAP_KEY)
+                number = Node("number", data=name)
                 key = select(apply("known", number), number, lookup(cell, marked))
                 return lookup(key, narrow | numbers | {_GAP_KEY: gap}, rest)
         # Codes such as u123 are spelt in one way, and there may be millions.
@@ -177,10 +177,8 @@ class Row:
             numbers = sorted(x for x in codes if x is not None)
             place = functions.count_below(value, [a / 2 + b / 2 for a, b in pairwise(numbers)])
             nearest = lookup(place, dict(enumerate(numbers)))
-            is_close = joined(
-                "all", [abs(value - nearest) <= abs(nearest) * 3e-7, abs(value) < 1e3]
-            )
-            code = lookup(select(is_close, nearest, value), codes)
+            is_close = [abs(value - nearest) <= abs(nearest) * 3e-7, abs(value) < 1e3]
+            code = lookup(select(joined("all", is_close), nearest, value), codes)
         self.checks.append((apply("known", code), f"{feature.label}: unseen level"))
         return [code]
 
@@ -258,9 +256,8 @@ def _as_float32(x: float) -> float:
 def _widened(x: Node, edges: Sequence[Any]) -> Node:
     """So that a float32's 0.7 is not below the edge 0.7."""
     narrow = {y: edge for edge in map(float, edges) if (y := _as_float32(edge)) != edge}
-    if x.op == "constant" or not narrow:
-        return x
-    return select(apply("known", edge := lookup(x, narrow)), edge, x)
+    edge = lookup(x, {} if x.op == "constant" else narrow)
+    return select(apply("known", edge), edge, x)
 
 
 def _spellings(level: str) -> set[str]:

@@ -1,10 +1,10 @@
 """The whole of scoring as one graph, which follows model/scoring.py and model/grouped/."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -48,6 +48,12 @@ class Scorer:
     classes: Sequence[str]  # empty if there is one output
     checks: list[tuple[Node, str]]
     notes: list[tuple[Node, str]]
+
+    @property
+    def prefix(self) -> str:
+        """For a target's own names. No input starts with it."""
+        folded = " ".join(self.inputs).lower()
+        return next(p for k in count(1) if (p := "berkson" + "_" * k) not in folded)
 
     def output_name(self, wanted: str = "probability") -> str:
         """One that no input has."""
@@ -169,14 +175,15 @@ class _Lowering:
                 still_leads = joined("all", [other[k] >= -rounding for other in others])
                 yield joined("any", [lead < -rounding, still_leads])
 
-    def _position(self, term: GroupTerm, effects: GroupEffects) -> tuple[Node, list[int]]:
-        """The row's group, and each known one, as a number."""
+    def _lookups(self, term: GroupTerm, effects: GroupEffects) -> Callable[[Array, float], Node]:
+        """From a value for each known group and one for any other, to the row's."""
         levels = [{x: k for k, x in enumerate(dict.fromkeys(own))} for own in effects.names.labels]
         pairs = zip(term.columns, levels, strict=True)
         codes = [self.row.code(name, Kind(tuple(own))) for name, own in pairs]
         labelled = zip(levels, effects.names.labels, strict=True)
         known = [np.array([own[x] for x in labels]) for own, labels in labelled]
-        return joint_code(codes, known, list(map(len, levels)))
+        key, cells = joint_code(codes, known, list(map(len, levels)))
+        return lambda own, other: lookup(key, dict(zip(cells, own.tolist(), strict=True)), other)
 
     def _within_groups(self, score: Node) -> Node:
         model, groups = self.model, self.model.groups
@@ -194,14 +201,12 @@ class _Lowering:
         absorbed.needs_groups(model, Question(), False)  # refuses if none were saved
         for term, factor in zip(model.group_terms, groups.factors, strict=True):
             assert factor.effects is not None
-            key, cells = self._position(term, factor.effects)
-            effect = lookup(
-                key, dict(zip(cells, factor.effects.values[:, 0].tolist(), strict=True))
-            )
+            of_group = self._lookups(term, factor.effects)
+            effect = of_group(factor.effects.values[:, 0], math.nan)
             self.require([is_finite(effect)], f"{term.name}: no finite effect is known for it")
             score = add(score, effect)
             if (null := factor.effects.null_values) is not None:
-                move = add(move, lookup(key, dict(zip(cells, null[:, 0].tolist(), strict=True))))
+                move = add(move, of_group(null[:, 0], math.nan))
         self.require([abs(move) < UNMOVED], UNDETERMINED)
         return probability(self.link, score)
 
@@ -222,11 +227,10 @@ class _Lowering:
             largest += math.inf if term.terms else covariance[0, 0]
             is_new = node_of(True)
             if factor.effects is not None:
-                key, cells = self._position(term, factor.effects)
-                is_new = lookup(key, dict.fromkeys(cells, 0), 1) > 0
-                for column, values in zip(columns, factor.effects.values.T.tolist(), strict=True):
-                    effect = lookup(key, dict(zip(cells, values, strict=True)), 0)
-                    score = add(score, multiply(column, effect))
+                of_group = self._lookups(term, factor.effects)
+                is_new = of_group(np.zeros(len(factor.effects.values)), 1) > 0
+                for column, values in zip(columns, factor.effects.values.T, strict=True):
+                    score = add(score, multiply(column, of_group(values, 0)))
             self.row.notes.append((is_new, f"{term.name}: the risk is averaged over groups"))
             variance = add(variance, select(is_new, own, select(is_finite(own), 0)))
         self.require([variance <= LARGEST_SD**2], _TOO_LARGE)
@@ -248,5 +252,4 @@ def _relative(scores: Sequence[Node]) -> list[Node]:
 
 def _limit(score: Node, move: Node, constants: Array) -> Node:
     """As `limit_of`."""
-    rounding = rounding_of(constants)
-    return select(move > rounding, math.inf, select(move < -rounding, -math.inf, score))
+    return select(abs(move) > rounding_of(constants), select(move > 0, math.inf, -math.inf), score)

@@ -44,8 +44,7 @@ def write(scorer: Scorer) -> bytes:
         doc_string=scorer.model.formula,
     )
     helper.set_model_props(model, {f"class_{k}": name for k, name in enumerate(scorer.classes)})
-    content: bytes = model.SerializeToString()
-    return content
+    return bytes(model.SerializeToString())
 
 
 class _Graph:
@@ -53,19 +52,10 @@ class _Graph:
         self.nodes: list[Any] = []
         self.constants: dict[str, Any] = {}
         self.names: dict[Node, str] = {}
-        self.prefix = "berkson_"
-        while any(name.startswith(self.prefix) for name in scorer.inputs):
-            self.prefix += "_"
+        self.prefix = scorer.prefix
         order = walk(scorer.outputs)
         self.strings = {name for name, own in scorer.inputs.items() if own.labels}
         self.strings -= {node.data for node in order if node.op == "number"}
-        self.reach = {
-            inner: node.args[0]
-            for node in order
-            if node.op == "series"
-            for inner in walk(node.args[1:])
-            if inner.op == "index"
-        }
         for node in order:
             self.names[node] = self._value(node, [self.names[arg] for arg in node.args])
 
@@ -77,8 +67,7 @@ class _Graph:
 
     def _constant(self, value: float) -> str:
         name = f"{self.prefix}={float(value)!r}"
-        if name not in self.constants:
-            self.constants[name] = numpy_helper.from_array(np.array(value, np.float64), name)
+        self.constants[name] = numpy_helper.from_array(np.array(value, np.float64), name)
         return name
 
     def _value(self, node: Node, args: list[str]) -> Any:
@@ -89,9 +78,8 @@ class _Graph:
             case "text":
                 return self._trimmed(node.data) if node.data in self.strings else node.data
             case "number":
-                return emit(
-                    "Where", emit("Less", emit("Abs", node.data), math.inf), node.data, math.nan
-                )
+                is_finite = emit("Less", emit("Abs", node.data), math.inf)
+                return emit("Where", is_finite, node.data, math.nan)
             case "gap":
                 return emit("Where", emit("IsNaN", node.data), 1, 0)
             case "known":
@@ -108,7 +96,7 @@ class _Graph:
             case "atan":
                 return self._arctangent(args[0])
             case "index":  # along the second axis, as far as any row needs
-                count = emit("ReduceMax", emit("Max", self.names[self.reach[node]], 0), keepdims=0)
+                count = emit("ReduceMax", emit("Max", args[0], 0), keepdims=0)
                 count = emit("Max", count, 0)  # of no rows, it is minus infinity
                 return emit("Range", emit("Neg", count), emit("Add", count, 1), 1)
             case "series":
@@ -141,9 +129,7 @@ class _Graph:
     def _arctangent(self, x: str) -> str:
         """Atan is in single precision only, so the tangent of its error is added."""
         emit = self.emit
-        x = emit(
-            "Where", emit("Less", 1e30, x), 1e30, emit("Where", emit("Less", x, -1e30), -1e30, x)
-        )
+        x = emit("Where", emit("Less", 1e30, emit("Abs", x)), emit("Mul", emit("Sign", x), 1e30), x)
         rough = emit("Atan", emit("Cast", x, to=TensorProto.FLOAT))
         angle = emit("Cast", rough, to=TensorProto.DOUBLE)
         sine, cosine = emit("Sin", angle), emit("Cos", angle)

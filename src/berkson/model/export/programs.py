@@ -28,17 +28,9 @@ _JAVASCRIPT = _FORMS | {"select": "({0} ? {1} : {2})", "series": "series({0}, k 
 _JAVASCRIPT |= {"all": " && ", "any": " || "}
 
 
-def write_python(scorer: Scorer) -> bytes:
-    classes = list(declared(scorer.model.outcome).values) if scorer.classes else []
-    return _filled("module.py.jinja", scorer, _PYTHON, classes=ascii(classes))
-
-
-def write_page(scorer: Scorer) -> bytes:
-    return _filled("calculator.html", scorer, _JAVASCRIPT, classes=scorer.classes, average=AVERAGE)
-
-
-def _filled(template: str, scorer: Scorer, forms: dict[str, str], **more: Any) -> bytes:
+def write(scorer: Scorer, is_page: bool) -> bytes:
     """Users' text is in JSON data only, and the code refers to it by position."""
+    template, forms = ("calculator.html", _JAVASCRIPT) if is_page else ("module.py.jinja", _PYTHON)
     statements: list[tuple[str, str]] = []
     tables: list[Any] = []
     places = {name: k for k, name in enumerate(scorer.inputs)}
@@ -69,7 +61,7 @@ def _filled(template: str, scorer: Scorer, forms: dict[str, str], **more: Any) -
     texts = render([*scorer.outputs, *(condition for condition, _ in remarks)], form, bind)
     environment = Environment(
         loader=PackageLoader(__package__, "."),
-        autoescape=template.endswith(".html"),
+        autoescape=is_page,
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
@@ -77,7 +69,9 @@ def _filled(template: str, scorer: Scorer, forms: dict[str, str], **more: Any) -
     environment.filters |= {"ascii": ascii, "json": json.dumps}
     page = environment.get_template(template).render(
         model=scorer.model,
-        outcome=scorer.model.outcome,
+        outcome=declared(scorer.model.outcome),
+        classes=scorer.classes,
+        average=AVERAGE,
         inputs=list(scorer.inputs.values()),
         markers=GAP_WORDS,
         tables=tables,
@@ -85,6 +79,5 @@ def _filled(template: str, scorer: Scorer, forms: dict[str, str], **more: Any) -
         outputs=[texts[node] for node in scorer.outputs],
         checks=[(texts[node], reason) for node, reason in scorer.checks],
         notes=[(texts[node], note) for node, note in scorer.notes],
-        **more,
     )
     return page.encode()

@@ -60,25 +60,21 @@ _MARK = re.compile("\0([a-z][0-9]+)\0")  # a named value (v) or a table of level
 
 
 def write(scorer: Scorer, dialect: str | None) -> bytes:
-    names = list(scorer.inputs)
-    if dialect != "postgres" and len({name.lower() for name in names}) < len(names):
-        twins = [n for n in names if [other.lower() for other in names].count(n.lower()) > 1]
+    spelt = {name.lower(): name for name in scorer.inputs}
+    if dialect != "postgres" and (twins := [n for n in scorer.inputs if spelt[n.lower()] != n]):
         raise InputError(
-            f"The columns {twins[0]!r} and {twins[1]!r} differ only in case, which most databases "
-            "ignore. Rename one and fit again, or give the dialect 'postgres'."
+            f"The columns {twins[0]!r} and {spelt[twins[0].lower()]!r} differ only in case, which "
+            "most databases ignore. Rename one and fit again, or give the dialect 'postgres'."
         )
     query = _Query(scorer, dialect).text()
     if dialect not in NATIVE:
-        import sqlglot
+        from sqlglot import ErrorLevel, errors, transpile
 
         try:
-            (query,) = sqlglot.transpile(
-                query, "postgres", dialect, pretty=True, unsupported_level=sqlglot.ErrorLevel.RAISE
-            )
-        except sqlglot.errors.SqlglotError as error:
-            raise InputError(
-                f"The dialect {dialect!r} cannot express this model: {error}"
-            ) from None
+            strict = ErrorLevel.RAISE
+            (query,) = transpile(query, "postgres", dialect, pretty=True, unsupported_level=strict)
+        except errors.SqlglotError as why:
+            raise InputError(f"The dialect {dialect!r} cannot express this model: {why}") from None
     return (
         f"-- Scores the table `data` by the model {json.dumps(scorer.model.formula[:200])}.\n"
         f"-- A row with no score gets NULL. {_literal(_HUGE)} stands for infinity.\n{query}\n"
@@ -113,9 +109,7 @@ def _all(conditions: Sequence[str]) -> str:
 
 class _Query:
     def __init__(self, scorer: Scorer, dialect: str | None) -> None:
-        self.scorer, self.dialect, self.prefix = scorer, dialect, "berkson_"
-        while any(name.lower().startswith(self.prefix) for name in scorer.inputs):
-            self.prefix += "_"
+        self.scorer, self.dialect, self.prefix = scorer, dialect, scorer.prefix
         # Two databases can carry a whole row as one value, under a name that no column has.
         self.source = f"{self.prefix}row" if dialect in ("postgres", "duckdb") else "data"
         self.cells: dict[str, tuple[Node, str]] = {}  # the named values that read the row
@@ -180,14 +174,10 @@ class _Query:
             test = _IS_NUMERAL.format(text, "'0123456789'")
             number = f"CAST({text} AS {_DOUBLE})" if own.may_be_boolean else number
         words = f"WHEN lower({text}) = 'true' THEN 1 WHEN lower({text}) = 'false' THEN 0 "
-        number = f"CASE WHEN {test} THEN {number} {words * own.may_be_boolean}END"
         if node.op == "number":
-            return number
-        gaps = _list(GAP_WORDS)
-        return (
-            f"CASE WHEN {number} IS NOT NULL THEN 0 WHEN lower({text}) NOT IN {gaps} THEN 0"
-            " ELSE 1 END"
-        )
+            return f"CASE WHEN {test} THEN {number} {words * own.may_be_boolean}END"
+        is_word = f"lower({text}) NOT IN {_list(GAP_WORDS)}"
+        return f"CASE WHEN {test} THEN 0 WHEN {is_word} THEN 0 ELSE 1 END"
 
     def _lookup(self, node: Node, key: str) -> str:
         table, default = node.data
@@ -228,10 +218,8 @@ class _Query:
                 outputs[k] = "(WITH " + ",\n".join(chain) + f"\nSELECT {output} FROM {last})"
             end += "\nORDER BY row_number() OVER ()" * (self.dialect is None)
         else:  # each row is joined to the result for its values
-            gaps = {
-                n: "''" if node.op == "text" else _literal(_HUGE)
-                for n, (node, _) in self.cells.items()
-            }
+            huge = _literal(_HUGE)
+            gaps = {n: "''" if node.op == "text" else huge for n, (node, _) in self.cells.items()}
             keys = {f"COALESCE(\0{n}\0, {gap})": n for n, gap in gaps.items()}
             steps, last = self._steps(cells or [f"1 AS {p}one"], "data", [*outputs, *keys], [])
             columns = [f"{key} AS k{n}" for key, n in keys.items()]
@@ -264,9 +252,8 @@ class _Query:
         fence = " OFFSET 0" if self.dialect == "postgres" else fence
         steps = []
         for number in range(count, 0, -1):
-            new = {
-                n: self.named[n] for n in needed if n in self.named and ahead[n] == count - number
-            }
+            due = (n for n in needed if n in self.named and ahead[n] == count - number)
+            new = {n: self.named[n] for n in due}
             columns = [f"{new[n]} AS \0{n}\0" if n in new else f"\0{n}\0" for n in needed]
             used = dict.fromkeys(name for text in new.values() for name in _MARK.findall(text))
             joins = "".join(
@@ -288,11 +275,8 @@ class _Query:
                 f"{_MOST_COLUMNS:,}. Give the dialect 'duckdb', or export it as .py or .onnx."
             )
         listed = "".join((",\n    " if " AS " in text else ", ") + text for text in columns)[1:]
-        return (
-            f"{self.prefix}{name} AS (\n  SELECT{listed}"
-            + f"\n  FROM {source}" * bool(source)
-            + f"{fence})"
-        )
+        origin = f"\n  FROM {source}" if source else ""
+        return f"{self.prefix}{name} AS (\n  SELECT{listed}{origin}{fence})"
 
     def _table(self, key: Node, name: str, lookups: list[Node]) -> str:
         tables = [node.data for node in lookups]
@@ -312,10 +296,8 @@ class _Query:
     def _output_names(self) -> list[str]:
         """Distinct even to a database that ignores case and keeps 63 bytes."""
         found: dict[bytes, str] = {}
-        for k, name in enumerate(
-            [f"probability_{c}" for c in self.scorer.classes] or ["probability"]
-        ):
-            name = self.scorer.output_name(name)
+        wanted = [f"probability_{c}" for c in self.scorer.classes] or ["probability"]
+        for k, name in enumerate(map(self.scorer.output_name, wanted)):
             while (key := name.lower().encode()[:63]) in found:
                 name = f"{name.encode()[:55].decode(errors='ignore')}_{k + 1}"
                 k += 1
