@@ -12,7 +12,7 @@ from berkson.tables.learning.predictors import choose_predictors, target_formula
 from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Factor, Kind
 from berkson.tables.reading.numerals import parse_numeral
-from berkson.tables.reading.options import ReadOptions
+from berkson.tables.reading.options import ReadOptions, Use
 
 MEASURED = [str(50 + i) for i in range(40)]
 
@@ -228,7 +228,7 @@ def test_listed_levels_stay_apart():
     data = pd.DataFrame({"y": np.arange(58) % 2, "x": cells})
     model = berkson.fit("y ~ C(x, levels=['left', 'Left', 'right'])", data)
     assert model.design.variables["x"].levels == ("left", "Left", "right")
-    outcome = open_source(data.astype("category")).read(["x"], outcome="x")["x"]
+    outcome = open_source(data.astype("category")).read({"x": Use(is_outcome=True)})["x"]
     assert len(outcome.levels) == 4
 
 
@@ -246,7 +246,7 @@ def test_scoring_keeps_a_new_code_apart(column):
     ],
 )
 def test_the_classes_of_an_outcome(column, cells, n_classes):
-    assert len(column(cells).read(["x"], outcome="x")["x"].levels) == n_classes
+    assert len(column(cells).read({"x": Use(is_outcome=True)})["x"].levels) == n_classes
 
 
 def test_a_row_alone_is_read_with_the_marks_of_the_fit(column):
@@ -259,7 +259,7 @@ def test_a_row_alone_is_read_with_the_marks_of_the_fit(column):
 
 
 def test_the_outcome_merges_every_spelling(column):
-    table = column(["yes", "Yes", "no", "no"]).read(["x"], outcome="x")
+    table = column(["yes", "Yes", "no", "no"]).read({"x": Use(is_outcome=True)})
     assert len(table["x"].levels) == 2
     assert "variant spellings" in table.notices[0]
 

@@ -12,6 +12,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables.formula.expression import level_number
 from berkson.tables.reading.columns import Column, Factor, Numbers, label
+from berkson.tables.reading.options import CLUSTERS
 from berkson.tables.reading.source import Source
 from berkson.tables.sample import Sample
 
@@ -66,7 +67,7 @@ def read_split(
 
 
 def _sites(source: Source, sample: Sample, name: str) -> Holdout:
-    column = _complete(source, sample, name, source.read([name], cluster=name)[name])
+    column = _complete(source, sample, name, source.read({name: CLUSTERS})[name])
     column = column if isinstance(column, Factor) else column.as_factor()
     present, codes = np.unique(column.codes[sample.rows], return_inverse=True)
     if not 2 <= len(present) <= MOST_FOLDS:

@@ -15,6 +15,7 @@ from berkson.present.cells import count_text
 from berkson.tables.domain import outside_domain
 from berkson.tables.opening import open_source
 from berkson.tables.reading.columns import Factor, Numbers
+from berkson.tables.reading.options import QUANTITY
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.variables import gaps_in, values_of
 from berkson.tables.wording import listing
@@ -177,7 +178,7 @@ def _is_unfit(column: Factor) -> bool:
 
 
 def _weights(source: Source, name: str, inside: Array) -> Array:
-    table = source.read([name], quantities=[name])
+    table = source.read({name: QUANTITY})
     column = table[name]
     values = column.values if isinstance(column, Numbers) else np.full(table.n_rows, np.nan)
     values = np.where(inside, values, 0.0)

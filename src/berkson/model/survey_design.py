@@ -14,6 +14,7 @@ from berkson.inference.variance.linearised import Stratified
 from berkson.tables.domain import constant_columns
 from berkson.tables.groups import Groups, groups_of, read_groups
 from berkson.tables.reading.columns import Numbers
+from berkson.tables.reading.options import QUANTITY
 from berkson.tables.reading.source import Source
 
 _SCALES = (
@@ -132,7 +133,7 @@ def replicate_weights(survey: Survey, source: Source, rows: Array) -> Array:
 
 
 def _amounts(names: Sequence[str], source: Source, rows: Array) -> Array:
-    table, found = source.read(names, quantities=names), []
+    table, found = source.read(dict.fromkeys(names, QUANTITY)), []
     for name in names:
         if not isinstance(column := table[name], Numbers):
             raise InputError(f"Column {name!r} holds categories, but it must hold numbers.")

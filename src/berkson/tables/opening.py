@@ -54,22 +54,15 @@ def placed(
     """
     if source.is_streamed or (connect is None and source.fits_in_memory(n_columns)):
         return source
-    if (
-        connect is None
-        and source.options.memory is None
-        and not all(p.stream_from for p in source.parts)
-    ):
+    if (unfit := next((part for part in source.parts if not part.stream_from), None)) is None:
+        return StreamedFiles(source, connect)
+    if connect is None and source.options.memory is None:
         return source  # nobody set a limit, and the estimate is too rough to refuse on
-    for part in source.parts:
-        if part.stream_from is None:
-            otherwise = (
-                "raise --memory" if connect is None else "leave out --scheduler and --workers"
-            )
-            raise InputError(
-                f"{part.title} cannot stream, as only Parquet and delimited text files can. "
-                f"Convert it to one of those, or {otherwise}."
-            )
-    return StreamedFiles(source, connect)
+    otherwise = "raise --memory" if connect is None else "leave out --scheduler and --workers"
+    raise InputError(
+        f"{unfit.title} cannot stream, as only Parquet and delimited text files can. "
+        f"Convert it to one of those, or {otherwise}."
+    )
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from berkson.tables.formula.expression import (
     nodes,
 )
 from berkson.tables.formula.syntax import Written
-from berkson.tables.reading.columns import Factor, Numbers, Table
+from berkson.tables.reading.columns import Factor, Kind, Numbers, Table
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import OUTSIDE_DOMAIN, Roles, RowAccount
 from berkson.tables.recipe.variables import Variable, values_of
@@ -28,20 +28,16 @@ _MIX = np.uint64(0xBF58476D1CE4E5B9)  # SplitMix64's odd multiplier
 
 
 def require_rows(account: RowAccount, predictors: Collection[str] = ()) -> None:
-    if not account.n_used:
-        causes = commonest(account.left_out)
-        remedy = remedy_for(account.left_out, predictors)
-        raise InputError(
-            f"No row can be used: {causes}. {remedy}" if causes else "The data have no rows."
-        )
-
-
-def remedy_for(left_out: Mapping[str, int], predictors: Collection[str]) -> str:
-    """Only a predictor can be imputed: not a cluster, an offset or the outcome."""
-    worst = max(left_out, key=left_out.__getitem__, default="")
-    if worst.removeprefix("missing ") in predictors:
-        return "Leave out the column at fault, or impute it."
-    return "Correct the column at fault, or do without it."
+    if account.n_used:
+        return
+    if not (left_out := account.left_out):
+        raise InputError("The data have no rows.")
+    # Only a predictor can be imputed: not a cluster, an offset or the outcome.
+    worst = max(left_out, key=left_out.__getitem__).removeprefix("missing ")
+    remedy = "Correct the column at fault, or do without it."
+    if worst in predictors:
+        remedy = "Leave out the column at fault, or impute it."
+    raise InputError(f"No row can be used: {commonest(left_out)}. {remedy}")
 
 
 def commonest(left_out: dict[str, int]) -> str:
@@ -220,7 +216,7 @@ def computed_column(outcome: Written | Outcome, table: Table) -> Numbers | Facto
         check_levels(expression, operands)
         values = evaluate(expression, operands)
     missing = np.any([column.missing for column in columns.values()], axis=0) | ~np.isfinite(values)
-    return Numbers(np.where(missing, np.nan, values), boolean=is_comparison(expression))
+    return Numbers(np.where(missing, np.nan, values), Kind(boolean=is_comparison(expression)))
 
 
 def joint_names(columns: Sequence[Array]) -> Array:

@@ -12,6 +12,10 @@ def listing(names: Sequence[str], most: int = 10) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
 def closest(name: str, choices: Sequence[str]) -> str | None:
     # Two letters that have changed places are the commonest slip.
     close = get_close_matches(name, choices)

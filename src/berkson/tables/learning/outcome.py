@@ -99,7 +99,7 @@ def learn_outcome(
         return Outcome(name, expression, sources, classes, "text", 0, "successes"), []
 
     column = table[expression.name] if isinstance(expression, Column) else None
-    boolean = is_comparison(expression) if column is None else getattr(column, "boolean", False)
+    boolean = is_comparison(expression) if column is None else column.kind.boolean
     stored: Literal["text", "numbers", "booleans"] = "booleans" if boolean else "numbers"
     is_said = written.is_factor or choices.is_ordinal
     is_chosen = is_said or choices.positive is not None

@@ -10,6 +10,7 @@ from berkson.tables.formula.terms import quote_name
 from berkson.tables.reading.columns import Column, Factor, FactorDigest, Numbers, Table
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.kinds import rarely_repeat
+from berkson.tables.reading.options import Use
 from berkson.tables.reading.source import Source
 from berkson.tables.reading.summary import ROWS_PER_LEVEL
 
@@ -51,7 +52,7 @@ def target_formula(
         source.load([*features, *taken])  # one pass over the file, not two
         # A column that was asked for by name is used even if it looks like dates or identifiers.
         # Digits may also be amounts, and the fit will ask which they are.
-        table = source.inspect([target, *features], outcome=target)
+        table = source.inspect({target: Use(is_outcome=True)} | dict.fromkeys(features, Use()))
         factors.update(n for n in features if why_unusable(table[n]) not in (None, "codes"))
     elif source.sparse and taken == {target} and not factors:
         return f"{quote_name(target)} ~ .", []
@@ -74,8 +75,7 @@ def choose_predictors(
     declared = source.declared()
     source.load([*names, *taken])  # one pass over the file, not two
     table = source.inspect(names)
-    if not table.n_rows:
-        raise InputError(f"There are no rows of data in {source.parts[0].title}.")
+    source.require_rows(table.n_rows)
     chosen, large, left_out = [], [], defaultdict(list)
     for name, column in table.columns.items():
         reason = None if name in declared else _why_left_out(name, column, table)
@@ -161,7 +161,7 @@ def _why_not_factor(words: list[str], column: Factor, n_present: int) -> str | N
     if n_levels == 1:
         return "one value only"
     if (
-        (n_levels > 3 and rows_per_level < 1.25)
+        (n_levels > 3 and rows_per_level < ROWS_PER_LEVEL)
         or (n_levels > 20 and (rows_per_level < 3 or not _IDENTIFIER_WORDS.isdisjoint(words)))
         or (n_levels > 100 and rows_per_level < 10)
     ):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import msgspec
 import numpy as np
@@ -19,6 +18,7 @@ from berkson.tables.learning.predictors import (
     why_unusable,
 )
 from berkson.tables.reading.columns import Numbers, Table, zero_twins
+from berkson.tables.reading.options import CLUSTERS, Use
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
 
@@ -73,35 +73,18 @@ def read_for_fit(
         declared = [name for name in declared if name not in numeric]
     if penalised and dot:
         declared += numbered_factors(source, [spelt.get(name, name) for name in dot])
-    names = [*outcome_columns, *formula.predictors, *roles.columns.values(), *roles.outer]
     plain_outcome = isinstance(shape.outcome.expression, Column) and roles.trials is None
     if plain_outcome and outcomes <= source.declared():  # which says as much as C() does
         formula = replace(formula, outcome=msgspec.structs.replace(shape.outcome, is_factor=True))
+    uses = _uses(formula, roles, outcome_columns[0] if plain_outcome else None, classes)
     spellings: dict[str, str] = {}
-    for name in names:
+    for name in uses:
         if (other := spellings.setdefault(source.resolve(name), name)) != name:
             raise InputError(f"{other!r} and {name!r} name the same column. Spell it in one way.")
     if shape.group_columns:  # one pass over the file, not two
         source.load([*spellings, *map(source.resolve, shape.group_columns)])
     categorical = [*declared, *(name for name in roles.outer if name not in formula.predictors)]
-    read = partial(
-        source.read,
-        dict.fromkeys(names),
-        outcome=outcome_columns[0] if plain_outcome else None,
-        quantities=[
-            *_quantities([*formula.features, shape.outcome]),
-            *(name for role, name in roles.columns.items() if role != "cluster"),
-            *(outcome_columns if roles.trials else ()),
-        ],
-        cluster=None if roles.cluster in formula.predictors else roles.cluster,
-        listed={
-            written.expression.name: written.levels
-            for written in (*formula.features, formula.outcome)
-            if written.levels and isinstance(written.expression, Column)
-        }
-        | ({outcome_columns[0]: classes} if classes and plain_outcome else {}),
-    )
-    table = read(categorical=categorical)
+    table = source.read(uses, categorical)
     twins = _zero_twins(source, table, outcome_columns[0]) if plain_outcome else ()
     if twins and is_ranked:
         notices.append(
@@ -109,16 +92,13 @@ def read_for_fit(
             "are different codes, list the classes in order."
         )
     elif twins:
-        table = read(categorical=[*categorical, *outcome_columns])
+        table = source.read(uses, [*categorical, *outcome_columns])
     table.notices = [*table.notices, *notices]
     allowed = {*dot, *source.declared(declared)}
     for name in formula.predictors:
         if source.resolve(name) not in allowed and (what := why_unusable(table[name])):
-            if (
-                penalised
-                and what == "identifier"
-                and large_factor_levels(source, name, table, what)
-            ):
+            may_be_large = penalised and what == "identifier"
+            if may_be_large and large_factor_levels(source, name, table, what):
                 continue
             as_numbers = " If they are quantities, wrap it in I()." if what == "codes" else ""
             raise InputError(
@@ -128,6 +108,25 @@ def read_for_fit(
             )
     table.sparse = table.sparse if whole_sparse else None  # named features are ordinary columns
     return formula, table
+
+
+def _uses(
+    formula: Formula, roles: Roles, outcome: str | None, classes: tuple[str, ...]
+) -> dict[str, Use]:
+    """Each column that the fit reads. `outcome` is the one that holds the classes, if one does."""
+    left, written = columns_in(formula.outcome.expression), [*formula.features, formula.outcome]
+    quantities = {*_quantities(written), *roles.amounts, *(left if roles.trials else ())}
+    listing = (each for each in written if each.levels)
+    listed = {w.expression.name: w.levels for w in listing if isinstance(w.expression, Column)}
+    if classes and outcome is not None:
+        listed[outcome] = classes
+    uses = {
+        name: Use(False, name == outcome, name in quantities, False, listed.get(name, ()))
+        for name in (*left, *formula.predictors, *roles.columns.values(), *roles.outer)
+    }
+    if roles.cluster is not None and roles.cluster not in formula.predictors:
+        uses[roles.cluster] = CLUSTERS
+    return uses
 
 
 def _zero_twins(source: Source, table: Table, name: str) -> tuple[str, ...]:

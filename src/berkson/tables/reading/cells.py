@@ -37,9 +37,7 @@ class Texts(NamedTuple):
 
     codes: Codes
     texts: list[str]
-    orders: tuple[
-        tuple[str, ...], ...
-    ] = ()  # a category's levels, as each of its chunks lists them
+    orders: tuple[tuple[str, ...], ...] = ()  # a category's levels, as each chunk lists them
     is_ordinal: bool = False
 
     def counts(self) -> list[int]:
@@ -66,20 +64,8 @@ def is_text(cells: Cells) -> bool:
     return _is(cells, _TEXT_TYPES.__contains__)
 
 
-def is_category(cells: Cells) -> bool:
-    return _is(cells, pa.types.is_dictionary)
-
-
-def is_boolean(cells: Cells) -> bool:
-    return _is(cells, pa.types.is_boolean)
-
-
 def is_duration(cells: Cells) -> bool:
     return _is(cells, pa.types.is_duration)
-
-
-def is_nested(cells: Cells) -> bool:
-    return _is(cells, pa.types.is_nested)
 
 
 def are_gaps(cells: Cells) -> bool:
@@ -106,7 +92,7 @@ def to_strings(cells: Cells) -> Any:
     array = to_arrow(cells)
     if is_text(array):
         return array
-    if is_category(array):
+    if pa.types.is_dictionary(array.type):
         return to_strings(array.cast(array.type.value_type))
     kind, types = array.type, pa.types
     if types.is_integer(kind) or types.is_date(kind):
@@ -155,7 +141,7 @@ def distinct_texts(cells: Cells, for_levels: bool = False) -> Texts:
     if isinstance(cells, Texts):
         return cells
     array = to_arrow(cells.values if isinstance(cells, Plain) else cells)
-    if not is_category(array):
+    if not pa.types.is_dictionary(array.type):
         is_hashable = not pa.types.is_nested(array.type) and not pa.types.is_null(array.type)
         encoded = pc.dictionary_encode(array if is_hashable else to_strings(array))
         return Texts(*_codes_and_texts(encoded, for_levels))
@@ -230,12 +216,8 @@ def _widened(values: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def is_number(cells: Cells) -> bool:
-    return (
-        _is(cells, _is_native)
-        or is_boolean(cells)
-        or is_duration(cells)
-        or _is(cells, pa.types.is_decimal)
-    )
+    tests = _is_native, pa.types.is_boolean, pa.types.is_duration, pa.types.is_decimal
+    return any(_is(cells, test) for test in tests)
 
 
 def are_small(values: NDArray[np.float64]) -> bool:

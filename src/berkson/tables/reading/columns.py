@@ -85,7 +85,8 @@ class Kind:
     unit: str = ""  # what its numbers were written with, such as "%" or "kg"
     decimal: str = ""  # "," if that was their decimal mark
     largest: float | None = None  # that a number among percentages can be, if it has no % sign
-    # A model saves neither of these.
+    # A model saves none of these.
+    boolean: bool = False  # its numbers were written as true and false
     order: tuple[str, ...] = ()  # an ordered category's levels from low to high, even unused ones
     labelled: bool = False  # the levels are value labels, in the order of their codes
 
@@ -143,7 +144,6 @@ class Numbers(_Counted):
     values: NDArray[np.float64]
     kind: Kind = field(default_factory=Kind)
     problems: dict[int, str] = field(default_factory=dict)
-    boolean: bool = False
     markers: Mapping[str, int] = field(default_factory=dict)
 
     @property
@@ -156,11 +156,15 @@ class Numbers(_Counted):
 
     def as_factor(self) -> Factor:
         """One level for each distinct number."""
-        present = ~self.missing
-        distinct = np.unique(self.values[present])
-        codes = np.where(present, np.searchsorted(distinct, self.values), -1).astype(np.int32)
-        kind = Kind(labels_of(distinct, self.boolean), na=self.kind.na)
-        return Factor(codes, kind, self.problems)
+        ones = self.values == 1
+        if 0 < np.count_nonzero(ones) == np.count_nonzero(self.values) < len(ones):  # saves a sort
+            distinct, codes = np.array([0.0, 1.0]), ones
+        else:
+            present = ~self.missing
+            distinct = np.unique(self.values[present])
+            codes = np.where(present, np.searchsorted(distinct, self.values), -1)
+        kind = Kind(labels_of(distinct, self.kind.boolean), na=self.kind.na)
+        return Factor(codes.astype(np.int32), kind, self.problems)
 
 
 Column = Numbers | Factor
@@ -218,7 +222,7 @@ def joined(pieces: Sequence[Any]) -> Column:
         for position, reason in piece.problems.items()
     }
     markers = sum((Counter(piece.markers) for piece in pieces), Counter[str]())
-    return type(first)(np.concatenate(arrays), first.kind, problems, markers=markers)
+    return type(first)(np.concatenate(arrays), first.kind, problems, markers)
 
 
 def _stack(matrices: Sequence[Any]) -> Any:

@@ -24,14 +24,7 @@ from berkson.tables.reading.columns import (
     zero_twins,
 )
 from berkson.tables.reading.dates import are_durations, holds_dates
-from berkson.tables.reading.levels import (
-    Levels,
-    learn_levels,
-    lookalikes,
-    quoted,
-    recode,
-    with_decimal_point,
-)
+from berkson.tables.reading.levels import Levels, learn_levels, recode, with_decimal_point
 from berkson.tables.reading.markers import (
     USUAL_MARKERS,
     WORDS_FOR_MISSING,
@@ -49,9 +42,10 @@ from berkson.tables.reading.numerals import (
 )
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import LabelledCodes
+from berkson.tables.reading.spellings import lookalikes
 from berkson.tables.reading.summary import Form, TextCounts, is_refused, totals
 from berkson.tables.reading.values import DAYS, Numerals, largest_fraction, numbers_of
-from berkson.tables.wording import listing
+from berkson.tables.wording import listing, quoted
 
 # More distinct numbers than this are measurements rather than the names of categories.
 FEW_NUMBERS = 10
@@ -74,7 +68,6 @@ class Verdict(NamedTuple):
     kind: Kind
     conventions: Conventions  # with the decimal mark that all the rows chose
     remarks: tuple[str, ...] = ()  # sentences that follow the column's name
-    boolean: bool = False
     digest: FactorDigest | None = None  # of a factor
     numerals: Numerals | None = None  # the texts that were parsed on the way
 
@@ -89,7 +82,8 @@ def judge(
     if tally is None:
         if "durations" in forms:
             return Verdict(replace(conventions.plain, unit=DAYS), conventions, (_IN_DAYS,))
-        return Verdict(conventions.plain, conventions, (), "booleans" in forms)
+        kind = replace(conventions.plain, boolean=True) if "booleans" in forms else None
+        return Verdict(kind or conventions.plain, conventions)
     if is_refused(forms, use):
         return _unlisted(Kind(()), conventions, 1, {}, "lists or records")
     counts = tally.settled()
@@ -145,7 +139,7 @@ def _judge_texts(counts: Counts, conventions: Conventions, use: Use) -> Verdict:
     if not conventions.has_types and markers.issuperset(counts):
         return Verdict(conventions.plain, conventions)  # an empty column
     if names := _truth_values(filled):
-        return Verdict(conventions.plain, conventions, boolean="1" not in names.values())
+        return Verdict(replace(conventions.plain, boolean="1" not in names.values()), conventions)
     if are_durations(filled):
         return judge(["durations"], None, conventions, use)
     if use.may_be_codes and not conventions.decimal_is_given and are_choices(filled):
@@ -313,13 +307,10 @@ def read_labelled(
     factor = numbers.as_factor()
     labelled = [code for code in factor.levels if code in names]
     if categorical or len(labelled) == len(factor.levels):
-        texts, markers = (
-            [names.get(c, c) for c in factor.levels],
-            text_markers(conventions.na or ()),
-        )
-        levels = tuple(text for text in dict.fromkeys(texts) if text not in markers)
-        positions = {level: code for code, level in enumerate(levels)}
-        codes = recode(factor.codes, [positions.get(text, -1) for text in texts])
+        texts = [names.get(code, code) for code in factor.levels]
+        markers = text_markers(conventions.na or ())
+        levels = Levels(text for text in dict.fromkeys(texts) if text not in markers)
+        codes = recode(factor.codes, levels.codes(texts))
         # With the codes as spellings, the model also scores data that has lost its labels.
         spellings = {code: names[code] for code in labelled if code not in levels}
         kind = Kind(levels, spellings, conventions.na, labelled=True)

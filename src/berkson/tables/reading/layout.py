@@ -7,12 +7,12 @@ from itertools import compress, filterfalse, zip_longest
 from typing import Any
 
 from berkson.errors import InputError
-from berkson.tables.reading.levels import quoted
 from berkson.tables.reading.markers import USUAL_MARKERS, WORDS_FOR_MISSING, marks_missing_number
 from berkson.tables.reading.numerals import are_choices, decimal_mark, parse_numeral
 from berkson.tables.reading.options import ReadOptions
 from berkson.tables.reading.part import Part
 from berkson.tables.reading.surveys import holds_import_tags, survey_header
+from berkson.tables.wording import quoted
 
 # The header and the file's conventions are judged from this many rows.
 HEAD_ROWS = 200

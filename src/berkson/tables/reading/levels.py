@@ -1,7 +1,6 @@
 """From distinct texts to the levels of a factor."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,21 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berkson.errors import InputError
-from berkson.tables import limits
 from berkson.tables.reading.columns import Factor, Kind, label, labeller
 from berkson.tables.reading.dates import in_days
 from berkson.tables.reading.markers import text_markers
 from berkson.tables.reading.numerals import BOOLEANS, parse_numeral, unwrapped
 from berkson.tables.reading.options import Use
+from berkson.tables.reading.spellings import (
+    are_words,
+    by_fold,
+    fold,
+    look_like_codes,
+    same_case,
+    variant_spellings,
+)
+from berkson.tables.wording import quoted
 
-# A spelling is a slip if another is at least this many times as common.
-RARE_RATIO = 10
-
-# AA, Aa, a/a, AaBb: here letter case is the information, however rare a spelling is.
-_GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
-# Two letters are as often a symbol, as Co and CO are.
-_WORDS = re.compile(r"(?i:no\.?)|[^\W\d_]{2}(?:\D| \d+\b)+")
-_LETTERS = re.compile(r"[^\W\d_]+")
 _WITH_COMMA = re.compile(r"(-?[0-9]+),([0-9]+)")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 # What identifiers look like: a whole number as Python writes it, or a word that is no number.
@@ -82,7 +81,7 @@ class Levels(tuple[str, ...]):
 
     @cached_property
     def are_codes(self) -> bool:
-        return _are_codes(self)
+        return look_like_codes(self)
 
     @cached_property
     def _irregular(self) -> list[str]:
@@ -127,7 +126,7 @@ class Levels(tuple[str, ...]):
     def _by_fold(self) -> tuple[dict[str, str], dict[str, str]]:
         folds = list(map(str.lower, self))
         for level in self._irregular:
-            folds[self.positions[level]] = _fold(level)
+            folds[self.positions[level]] = fold(level)
         last = dict(zip(folds, self, strict=True))
         is_unique = len(last) == len(self)
         return last if is_unique else dict(zip(folds[::-1], self[::-1], strict=True)), last
@@ -170,10 +169,6 @@ def problems_by_row(codes: Codes, reasons: Mapping[int, str]) -> dict[int, str]:
     return dict(zip(rows.tolist(), map(reasons.__getitem__, codes[rows].tolist()), strict=True))
 
 
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
 def with_decimal_point(text: str) -> str:
     found = _WITH_COMMA.fullmatch(text)
     return f"{found[1]}.{found[2]}" if found else text
@@ -181,7 +176,7 @@ def with_decimal_point(text: str) -> str:
 
 def learn_levels(counts: Mapping[str, int], use: Use, order: Sequence[str] | None) -> Kind:
     """The labels that occur, less variant spellings, sorted unless they have an order."""
-    spellings = _variants(counts, use)
+    spellings = variant_spellings(counts, use)
     levels = [level for level in order or () if level in counts]
     if not order:
         names = dict.fromkeys(map(spellings.get, counts, counts)) if spellings else counts
@@ -225,7 +220,7 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
         if (found := find(raw)) >= 0 or (found := find(text)) >= 0 or raw in markers:
             new_codes[code] = found
             continue
-        alike = levels.alike(_fold(raw))
+        alike = levels.alike(fold(raw))
         bare = name(with_decimal_point(text) if decimal == "," else unwrapped(text))
         if (found := find(bare)) < 0:
             found = levels.with_value(value_of(raw, decimal))
@@ -234,7 +229,7 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
         if found >= 0 or text in markers:
             new_codes[code] = found
         elif len(alike) == 1 and (
-            _same_case([text, *alike]) or (_are_words([text, *alike]) and not levels.are_codes)
+            same_case([text, *alike]) or (are_words([text, *alike]) and not levels.are_codes)
         ):
             new_codes[code], spellings[text] = positions[alike[0]], alike[0]
         elif POOLED in positions:
@@ -247,7 +242,7 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
             hint = f" (the model has {quoted(alike[0])})" if alike else ""
             reasons[code] = f"unseen level {quoted(text)}{hint}"
     unnamed = [text for text, level in spellings.items() if level == UNNAMED_LEVEL]
-    if len(distinct := [group[0] for group in _by_fold(unnamed).values()]) > 1:
+    if len(distinct := [group[0] for group in by_fold(unnamed).values()]) > 1:
         raise InputError(
             f"Beside {quoted(levels[-1])}, the model expects one label that it does not name, and "
             f"the data have both {quoted(distinct[0])} and {quoted(distinct[1])}. Correct the "
@@ -256,11 +251,6 @@ def match_levels(codes: Codes, texts: Sequence[str], kind: Kind, decimal: str = 
     if spellings:
         kind = replace(kind, spellings={**kind.spellings, **spellings})
     return Factor(recode(codes, new_codes), kind, problems_by_row(codes, reasons))
-
-
-def lookalikes(levels: Sequence[str]) -> list[str]:
-    """The first levels that differ only as variant spellings do, genotypes aside."""
-    return next((group for key, group in _alike(levels) if not _GENOTYPE.fullmatch(key)), [])
 
 
 def value_of(text: str, decimal: str) -> float | None:
@@ -272,81 +262,3 @@ def value_of(text: str, decimal: str) -> float | None:
     return (
         float(str(np.float32(value))) if value % 1 and float(np.float32(value)) == value else value
     )
-
-
-def _tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).removesuffix(".").split())
-
-
-def _fold(text: str) -> str:
-    return _tidy(text).casefold()
-
-
-def _by_fold(texts: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for text in texts:
-        groups[_fold(text)].append(text)
-    return groups
-
-
-def _alike(texts: Collection[str]) -> list[tuple[str, list[str]]]:
-    joined = "".join(texts)
-    # This spares work on a million identifiers.
-    is_tidy = joined.isascii() and joined.isprintable() and " " not in joined and "." not in joined
-    if is_tidy and joined in (joined.lower(), joined.upper()):
-        return []
-    if len(set(map(str.lower if is_tidy else _fold, texts))) == len(texts):
-        return []
-    return [(key, group) for key, group in _by_fold(texts).items() if len(group) > 1]
-
-
-def _variants(counts: Mapping[str, int], use: Use) -> dict[str, str]:
-    """Other ways to type a listed or commoner level: in case, width, spacing or a full stop."""
-    listed, spellings = set(use.listed), {}
-    groups = _alike({*counts, *listed} if listed else counts)
-    are_codes = bool(groups) and _are_codes(counts)
-    has_two_classes = use.is_outcome and len(_by_fold(counts)) == 2
-    for key, group in groups:
-        main, *others = sorted(group, key=lambda t: (t not in listed, -counts.get(t, 0), t))
-        if listed.intersection(others):
-            continue
-        # Beside "no", "y" and "yES" are slips and not classes of their own.
-        are_answers = has_two_classes and len(key) != 2 and not _GENOTYPE.fullmatch(key)
-        odd = [text for text in group if _has_odd_case(text)]
-        for text in others:
-            # One "nO" stays apart, but is no reason to take "no" and "No" for codes.
-            common = [t for t in odd if counts.get(t, 0) * RARE_RATIO > counts[text]]
-            are_words = not are_codes and _are_words([main, text, *common])
-            is_typed = are_words or (are_answers and key.isalpha())
-            is_rare = counts[text] * RARE_RATIO <= counts.get(main, 0)
-            is_slip = (is_rare or use.is_outcome) and _same_case([text, main])
-            # A model keeps no spellings of its clusters, so saved ones depend on this rule.
-            if is_slip or (is_typed and (is_rare or not use.names_clusters)):
-                spellings[text] = main
-    return dict(sorted(spellings.items()))
-
-
-def is_code(text: str) -> bool:
-    """Like xA or Aa, whose case means something even in an outcome."""
-    return _has_odd_case(text) or _GENOTYPE.fullmatch(_fold(text)) is not None
-
-
-def _same_case(group: Sequence[str]) -> bool:
-    return len(set(map(_tidy, group))) == 1
-
-
-def _are_words(group: Sequence[str]) -> bool:
-    """Like no, No or NO. In a letter or code, such as m, xA or CDe, the case may have a meaning."""
-    return not _GENOTYPE.fullmatch(_fold(group[0])) and all(
-        _WORDS.fullmatch(text) and not _has_odd_case(text) for text in group
-    )
-
-
-def _has_odd_case(text: str) -> bool:
-    return any(w not in (w.lower(), w.upper(), w.capitalize()) for w in _LETTERS.findall(text))
-
-
-def _are_codes(levels: Collection[str]) -> bool:
-    """Whether so many are like xQz that abc and Abc are codes too, and words only by chance."""
-    sample = list(levels)[:: len(levels) // limits.LABELS + 1]
-    return sum(map(_has_odd_case, sample)) >= max(2, len(sample) / 4)

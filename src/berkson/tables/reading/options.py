@@ -45,7 +45,7 @@ class Conventions:
     has_types: bool = True
     na: tuple[str, ...] | None = None
 
-    @property
+    @cached_property
     def markers(self) -> frozenset[str]:
         """Among categories. A source with types has nulls of its own, so there "NA" is a value."""
         return text_markers(() if self.has_types and self.na is None else self.na)
@@ -69,3 +69,7 @@ class Use(NamedTuple):
     def may_be_codes(self) -> bool:
         """Whether digits can be taken for the names of categories."""
         return not (self.is_outcome or self.is_quantity)
+
+
+CLUSTERS = Use(categorical=True, names_clusters=True)
+QUANTITY = Use(is_quantity=True)

@@ -71,11 +71,9 @@ def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
             return digest, verdict.remarks
         else:
             cells = texts
-    kind, written, remarks, boolean, digest, numerals = verdict
+    kind, written, remarks, digest, numerals = verdict
     column = joined([read_as(each, kind, written, numerals) for each in cells])
-    if isinstance(column, Numbers):
-        column.boolean = boolean
-    elif digest is not None:
+    if digest is not None:
         column.markers = digest.markers
     return column, remarks
 

@@ -15,22 +15,18 @@ from berkson.errors import InputError
 from berkson.progress import track
 from berkson.tables import limits
 from berkson.tables.reading import cells as convert
-from berkson.tables.reading.columns import (
-    Column,
-    Factor,
-    FactorDigest,
-    Kind,
-    Table,
-)
+from berkson.tables.reading.columns import Column, FactorDigest, Kind, Table
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.levels import UNNAMED_LEVEL
-from berkson.tables.reading.options import Conventions, ReadOptions, Use
+from berkson.tables.reading.options import CLUSTERS, Conventions, ReadOptions, Use
 from berkson.tables.reading.part import Batch, Cells, Part
 from berkson.tables.reading.runs import Inferred, Run, infer, merged
 from berkson.tables.reading.values import numbers_of, read_as
 
-ReadingKey = tuple[str, Use]
+ReadingKey = tuple[str, Use]  # a column as the header spells it
+Wanted = Iterable[str] | Mapping[str, Use]  # columns, perhaps with what the user has said of each
 
+_NO_CELLS = pa.nulls(0, pa.string())
 _ROWS_FOR_THREADS = 50_000
 _COPIES_IN_A_FIT = 4  # of the cells: as read, as numbers, of the rows in use, and in the design
 _PROGRAM_BYTES = 300e6
@@ -68,15 +64,11 @@ class Source:
     def memory(self) -> int:
         return self.options.memory or default_memory()
 
-    def fits_in_memory(
-        self, n_columns: int | None = None, copies: float = _COPIES_IN_A_FIT
-    ) -> bool:
+    def fits_in_memory(self, n_columns: int | None = None, copies: int = _COPIES_IN_A_FIT) -> bool:
         """A rough guess, for so many of the columns, or all."""
-        share = (
-            1.0
-            if n_columns is None or self.sparse
-            else min(1.0, n_columns / max(1, len(self.names)))
-        )
+        share = 1.0
+        if n_columns is not None and not self.sparse:
+            share = min(1.0, n_columns / max(1, len(self.names)))
         needed = copies * share * sum(part.n_bytes for part in self.parts)
         if self.options.memory is None and needed < _SURELY_FITS:
             return True
@@ -110,58 +102,35 @@ class Source:
         """The name as the header spells it."""
         return self._header.spelling(name)
 
-    def read(
-        self,
-        names: Iterable[str],
-        categorical: Collection[str] = (),
-        outcome: str | None = None,
-        quantities: Collection[str] = (),
-        cluster: str | None = None,
-        listed: Mapping[str, Sequence[str]] | None = None,
-    ) -> Table:
-        """These columns for a fit, with their kinds inferred from all the rows.
-
-        `cluster` is a column that only names clusters, and `listed` gives the levels of some.
-        """
-        table = self.inspect(names, categorical, outcome, quantities, cluster, listed)
-        declared = self.declared(categorical)
-        if not table.n_rows:
-            raise InputError(f"There are no rows of data in {self.parts[0].title}.")
+    def read(self, names: Wanted, categorical: Collection[str] = ()) -> Table:
+        """These columns for a fit, with their kinds inferred from all the rows."""
+        keys = self._keys_of(names, categorical)
+        table = self._table_of(keys)
+        self.require_rows(table.n_rows)
         for name, column in table.columns.items():
             _refuse_problems(name, column, table.place)
-            if isinstance(column, FactorDigest) and name != cluster:
-                _refuse_unlisted(name, column, name == outcome)
-            is_text = isinstance(column, Factor) and name not in (outcome, cluster)
-            if (
-                is_text
-                and self.resolve(name) not in declared
-                and holds_dates(column.kind.levels or ())
-            ):
-                raise InputError(
-                    f"Column {name!r} holds dates. Turn it into a number, such as an age or a "
-                    "year, or declare it categorical to give each date its own level."
-                )
+            if column.kind.levels is not None:
+                _refuse_unusable_factor(name, column, keys[name][1])
         return table
 
-    def inspect(
-        self,
-        names: Iterable[str],
-        categorical: Collection[str] = (),
-        outcome: str | None = None,
-        quantities: Collection[str] = (),
-        cluster: str | None = None,
-        listed: Mapping[str, Sequence[str]] | None = None,
-    ) -> Table:
+    def inspect(self, names: Wanted, categorical: Collection[str] = ()) -> Table:
         """Like `read`, but unusable cells are listed in their columns and nothing is refused."""
-        spelt = {name: self.resolve(name) for name in names}
-        factors, quantities = self.declared(categorical), set(quantities)
-        plain, keys = Use(), {}
-        for name, own in spelt.items():
-            is_cluster = name == cluster
-            said = own in factors or is_cluster, name == outcome, name in quantities, is_cluster
-            levels = tuple(listed.get(name, ())) if listed else ()
-            keys[name] = own, Use(*said, levels) if any(said) or levels else plain
-        rows = self.load(list(spelt.values()))
+        return self._table_of(self._keys_of(names, categorical))
+
+    def require_rows(self, n_rows: int) -> None:
+        if not n_rows:
+            raise InputError(f"There are no rows of data in {self.parts[0].title}.")
+
+    def _keys_of(self, names: Wanted, categorical: Collection[str]) -> dict[str, ReadingKey]:
+        uses = names if isinstance(names, Mapping) else dict.fromkeys(names, Use())
+        spelt, factors = list(map(self.resolve, uses)), self.declared(categorical)
+        return {
+            name: (own, use._replace(categorical=True) if own in factors else use)
+            for own, (name, use) in zip(spelt, uses.items(), strict=True)
+        }
+
+    def _table_of(self, keys: Mapping[str, ReadingKey]) -> Table:
+        rows = self.load([own for own, _ in keys.values()])
         new = [key for key in keys.values() if key not in self._readings]
         self._readings.update(zip(new, self._infer(new, rows.n_rows), strict=True))
         readings = {name: self._readings[key] for name, key in keys.items()}
@@ -201,13 +170,12 @@ class Source:
             positions = header.positions(list(kinds))
             # Where a file holds nothing but predictors, an empty row is a case with all missing.
             every_row = len(positions) == len(header.names)
-            conventions = self._conventions(part)
             for batch in part.batches([*positions, *map(header.position, keep)], every_row):
                 is_empty = False
-                yield self._chunk(part, batch, kinds, keep, conventions)
+                yield self._chunk(part, batch, kinds, keep)
         if is_empty:
-            nothing = Batch([pa.nulls(0, pa.string())] * (len(kinds) + len(keep)), [])
-            yield self._chunk(part, nothing, kinds, keep, conventions)
+            nothing = Batch([_NO_CELLS] * (len(kinds) + len(keep)), [])
+            yield self._chunk(part, nothing, kinds, keep)
 
     def read_as(self, kinds: Mapping[str, Kind]) -> Table:
         """All of `chunks` as one table."""
@@ -218,7 +186,7 @@ class Source:
         """Each piece of the data read as `kinds` dictate, with the column that names clusters."""
         table = self.read_as(kinds)
         if cluster is not None and cluster not in kinds:
-            table.columns |= self.read([cluster], cluster=cluster).columns
+            table.columns |= self.read({cluster: CLUSTERS}).columns
         return Whole(table)
 
     def pieces_of(self, table: Table, cluster: str | None) -> Shards[Table]:
@@ -226,13 +194,9 @@ class Source:
         return Whole(table)
 
     def _chunk(
-        self,
-        part: Part,
-        batch: Batch,
-        kinds: Mapping[str, Kind],
-        keep: Sequence[str],
-        conventions: Conventions,
+        self, part: Part, batch: Batch, kinds: Mapping[str, Kind], keep: Sequence[str]
     ) -> Table:
+        conventions = self._conventions(part)
         cells = dict(zip(kinds, batch.cells, strict=False))
         numbers = {name: cells[name] for name, kind in kinds.items() if kind.levels is None}
         cells |= convert.parsed_together(numbers, conventions)
@@ -266,9 +230,7 @@ class Source:
         written = {part: self._written_in(part) for part in self.parts}
         for position, name in enumerate(wanted):
             runs = [(batch.cells[position], written[part]) for part, batch in batches]
-            self._cells[name] = merged(runs) or [
-                (pa.nulls(0, pa.string()), self._common_conventions)
-            ]
+            self._cells[name] = merged(runs or [(_NO_CELLS, self._common_conventions)])
         self._rows = Table.concatenate(
             [Table({}, len(b.rows), self._placer(p, b.rows), sparse=b.sparse) for p, b in batches]
         )
@@ -280,11 +242,13 @@ class Source:
         return [cells for cells, _ in self._cells[own]]
 
     def _placer(self, part: Part, rows: Any) -> Callable[[int], str]:
-        where = f" of {part.title}" if len(self.parts) > 1 else ""
-        if self.index is not None:
-            index = self.index
+        where, index = self._where(part), self.index
+        if index is not None:
             return lambda position: f"row {rows[position]} (index {index[position]})"
         return lambda position: f"row {rows[position]}{where}"
+
+    def _where(self, part: Part) -> str:
+        return f" of {part.title}" if len(self.parts) > 1 else ""
 
     def _conventions(self, part: Part) -> Conventions:
         given = self.options.decimal
@@ -305,23 +269,29 @@ class Source:
         return Conventions(decimal, bool(self.options.decimal), has_types, self.options.na)
 
 
-def _refuse_unlisted(name: str, column: FactorDigest, is_outcome: bool) -> None:
-    if column.unusable:
+def _refuse_unusable_factor(name: str, column: Column, use: Use) -> None:
+    if isinstance(column, FactorDigest) and not use.names_clusters:
+        if column.unusable:
+            raise InputError(
+                f"Column {name!r} holds {column.unusable}, and a model needs one value in each "
+                "cell. Give each item its own column, or leave it out."
+            )
+        if not column.is_complete and use.is_outcome:
+            raise InputError(
+                f"The outcome {name!r} has over {limits.LABELS:,} different values, which look "
+                "like identifiers, dates or free text, and logistic regression needs classes. "
+                "Check that it is the column you meant."
+            )
+        if not column.is_complete:
+            raise InputError(
+                f"Too many levels in column {name!r}: the limit is {limits.LEVELS:,}, or "
+                f"{limits.LABELS:,} if nearly every row has its own and it is not in C(). If it "
+                "holds identifiers, dates or free text, leave it out."
+            )
+    if not (use.categorical or use.is_outcome) and holds_dates(column.kind.levels or ()):
         raise InputError(
-            f"Column {name!r} holds {column.unusable}, and a model needs one value in each cell. "
-            "Give each item its own column, or leave it out."
-        )
-    if not column.is_complete and is_outcome:
-        raise InputError(
-            f"The outcome {name!r} has over {limits.LABELS:,} different values, which look like "
-            "identifiers, dates or free text, and logistic regression needs classes. Check that "
-            "it is the column you meant."
-        )
-    if not column.is_complete:
-        raise InputError(
-            f"Too many levels in column {name!r}: the limit is {limits.LEVELS:,}, or "
-            f"{limits.LABELS:,} if nearly every row has its own and it is not in C(). If it holds "
-            "identifiers, dates or free text, leave it out."
+            f"Column {name!r} holds dates. Turn it into a number, such as an age or a year, or "
+            "declare it categorical to give each date its own level."
         )
 
 

@@ -1,13 +1,14 @@
 """What a column is judged from. It adds up over runs of rows, so no route has rules of its own."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import compress, repeat
 from operator import add
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from zlib import crc32
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from berkson.tables import limits
@@ -24,6 +25,12 @@ _SAMPLE = 5_000  # texts that are kept of a column that has more
 
 # How a run of cells is stored. A blank run has no values, and so suits any column.
 Form = Literal["blank", "numbers", "booleans", "durations", "text", "category", "lists"]
+_SPECIAL_TYPES: dict[Form, Callable[[Any], bool]] = {
+    "booleans": pa.types.is_boolean,
+    "durations": pa.types.is_duration,
+    "category": pa.types.is_dictionary,
+    "lists": pa.types.is_nested,
+}
 _NUMERIC = ({"numbers"}, {"booleans"}, {"durations"})
 
 
@@ -48,14 +55,8 @@ def form_of(cells: Cells, conventions: Conventions) -> Form:
         return "blank" if is_blank else "booleans" if cells.dtype.kind == "b" else "numbers"
     if cells.null_count == len(cells) or (not conventions.has_types and convert.are_gaps(cells)):
         return "blank"
-    if convert.is_number(cells):
-        is_duration = convert.is_duration(cells)
-        return (
-            "durations" if is_duration else "booleans" if convert.is_boolean(cells) else "numbers"
-        )
-    if convert.is_nested(cells):
-        return "lists"
-    return "category" if convert.is_category(cells) else "text"
+    form = next((form for form, test in _SPECIAL_TYPES.items() if test(cells.type)), None)
+    return form or ("numbers" if convert.is_number(cells) else "text")
 
 
 def needs_texts(forms: Collection[Form], use: Use) -> bool:

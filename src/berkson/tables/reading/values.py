@@ -13,11 +13,12 @@ from berkson.tables.reading import cells as convert
 from berkson.tables.reading.arrow_arrays import from_strings, to_numpy
 from berkson.tables.reading.columns import Column, Kind, Numbers, exact_label, label
 from berkson.tables.reading.dates import in_days
-from berkson.tables.reading.levels import match_levels, problems_by_row, quoted
+from berkson.tables.reading.levels import match_levels, problems_by_row
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
 from berkson.tables.reading.numerals import BOOLEANS, Numeral, decimal_mark, parse_numeral
 from berkson.tables.reading.options import Conventions
 from berkson.tables.reading.part import Cells, LabelledCodes
+from berkson.tables.wording import quoted
 
 DAYS = "days"  # the one unit of durations, so that any two can be compared
 
@@ -62,7 +63,7 @@ def numbers_of(values: NDArray[np.float64], kind: Kind, met: Mapping[str, int]) 
         rows = np.flatnonzero(unusable).tolist()
         problems = {row: _too_large(values[row]) for row in rows}
         values = np.where(unusable, np.nan, values)
-    return Numbers(values, kind, problems, markers=met)
+    return Numbers(values, kind, problems, met)
 
 
 def largest_fraction(numerals: Iterable[Numeral | None], decimal: str) -> float | None:

@@ -12,7 +12,8 @@ from berkson.engine.arrays import Array
 from berkson.tables.formula.expression import Call, Column, positions_in, sorted_numbers
 from berkson.tables.reading.columns import Column as Cells
 from berkson.tables.reading.columns import Factor, Kind, Numbers, label
-from berkson.tables.reading.levels import is_code, value_of
+from berkson.tables.reading.levels import value_of
+from berkson.tables.reading.spellings import is_code
 from berkson.tables.recipe.variables import Reading
 from berkson.tables.record import Record
 
@@ -78,7 +79,7 @@ class Outcome(Record, frozen=True, dict=True, gc=True):
         """Each row's class, or -1 where it is none of them."""
         if self.ordered and self.values_are == "numbers" and isinstance(column, Numbers):
             return positions_in(self._sorted, column.values)  # labels would be far slower
-        factor = column if isinstance(column, Factor) else _as_factor(column)
+        factor = column if isinstance(column, Factor) else column.as_factor()
         known = {name: code for code, name in enumerate(self.classes)}
         known |= dict.fromkeys(self.pooled, 0)
         names = list(known)
@@ -103,15 +104,6 @@ class Outcome(Record, frozen=True, dict=True, gc=True):
             return codes
         beyond = np.arctan((values - np.clip(values, known[0], known[-1])) / np.ptp(known)) / np.pi
         return np.where(unseen, np.interp(values, known, np.arange(len(known))) + beyond, codes)
-
-
-def _as_factor(column: Numbers) -> Factor:
-    ones = column.values == 1
-    if 0 < np.count_nonzero(ones) == np.count_nonzero(column.values) < len(ones):  # saves a sort
-        return Factor(
-            ones.astype(np.int32), Kind(("False", "True") if column.boolean else ("0", "1"))
-        )
-    return column.as_factor()
 
 
 def find_class(wanted: str, levels: Sequence[str]) -> str | None:

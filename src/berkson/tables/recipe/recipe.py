@@ -51,6 +51,11 @@ class Roles(Record, frozen=True, omit_defaults=False):
         roles = ("counts", "weights", "trials", "offset", "cluster")
         return {role: name for role in roles if (name := getattr(self, role)) is not None}
 
+    @property
+    def amounts(self) -> list[str]:
+        """Those of the columns that hold numbers."""
+        return [name for role, name in self.columns.items() if role != "cluster"]
+
 
 OUTSIDE_DOMAIN = "outside the domain"
 

@@ -1,59 +1,55 @@
 """A stand-in for a whole column of numbers, from sums over its pieces."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from berkson.tables.reading.columns import Numbers
-from berkson.tables.reading.kinds import Verdict
-from berkson.tables.streaming.pieces import Piece
+from berkson.engine.arrays import Array
+from berkson.tables.reading.columns import Kind, Numbers
 
 _PROBLEMS_KEPT = 1000
 
 
 @dataclass
 class NumbersDigest(Numbers):
-    """The extreme values and a fraction, if there is one, with the whole column's counts."""
+    """What is needed of a column to choose it as a predictor, or refuse it.
+
+    Its values are a fraction or else NaN, and the extremes. Its counts are the whole column's.
+    """
 
     n_present: int = 0
     n_problems: int = 0
+    places: dict[int, str] = field(default_factory=dict)  # of the problems
     count_distinct: Callable[[], int] = int
+
+    @classmethod
+    def of(cls, column: Numbers, place: Callable[[int], str], start: int) -> Self:
+        """`start` counts the rows of earlier pieces."""
+        rows = sorted(column.problems)[:_PROBLEMS_KEPT]
+        problems = {start + row: column.problems[row] for row in rows}
+        places = {start + row: place(row) for row in rows}
+        counts = column.markers, column.n_present, column.n_problems
+        return cls(_telling_values(column.values), Kind(), problems, *counts, places)
+
+    def __iadd__(self, other: "NumbersDigest") -> Self:
+        self.values = _telling_values(np.r_[self.values, other.values])
+        self.markers = Counter(self.markers) + Counter(other.markers)
+        self.n_present += other.n_present
+        self.n_problems += other.n_problems
+        self.problems = dict(sorted((self.problems | other.problems).items())[:_PROBLEMS_KEPT])
+        self.places = {row: self.places.get(row) or other.places[row] for row in self.problems}
+        return self
 
     @property
     def n_distinct(self) -> int:
         return self.count_distinct()
 
 
-class Profile:
-    """What is needed of a column of numbers to choose it as a predictor, or refuse it."""
-
-    def __init__(self, column: Numbers, piece: Piece, start: int) -> None:
-        """`start` counts the rows of earlier pieces."""
-        values = column.values
-        self.n_present, self.n_problems = column.n_present, column.n_problems
-        self.low = float(np.fmin.reduce(values, initial=math.inf))
-        self.high = float(np.fmax.reduce(values, initial=-math.inf))
-        fractions = values[:1000][np.floor(values[:1000]) < values[:1000]]
-        self.fraction = float(fractions[0]) if len(fractions) else math.nan
-        self.markers = Counter(column.markers)
-        first = sorted(column.problems.items())[:_PROBLEMS_KEPT]
-        self.problems = {start + row: (piece.place(row), reason) for row, reason in first}
-
-    def __iadd__(self, other: "Profile") -> Self:
-        self.n_present += other.n_present
-        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-        self.fraction = float(np.fmax(self.fraction, other.fraction))
-        self.markers += other.markers
-        self.n_problems += other.n_problems
-        self.problems = dict(sorted((self.problems | other.problems).items())[:_PROBLEMS_KEPT])
-        return self
-
-    def digest(self, verdict: Verdict, count_distinct: Callable[[], int]) -> NumbersDigest:
-        values = np.array([self.fraction, self.low, self.high] if self.n_present else [])
-        problems = {row: reason for row, (_, reason) in self.problems.items()}
-        counts = self.markers, self.n_present, self.n_problems, count_distinct
-        return NumbersDigest(values, verdict.kind, problems, verdict.boolean, *counts)
+def _telling_values(values: Array) -> Array:
+    first = values[:1000]
+    fraction = np.fmax.reduce(first[np.floor(first) < first], initial=np.nan)
+    extremes = (extreme.reduce(values, initial=np.nan) for extreme in (np.fmin, np.fmax))
+    return np.array([fraction, *extremes])

@@ -87,7 +87,7 @@ def _compact(cells: Cells) -> Cells:
     """A copy that holds nothing but its own rows; a slice would be stored with all its buffer."""
     if isinstance(cells, np.ndarray):
         return cells
-    if convert.is_number(cells) or convert.is_nested(cells):
+    if convert.is_number(cells) or pa.types.is_nested(cells.type):
         return pa.concat_arrays(getattr(cells, "chunks", [cells]))
     column = convert.distinct_texts(cells)
     return column._replace(codes=column.codes.astype(np.min_scalar_type(-2 - len(column.texts))))

@@ -48,11 +48,10 @@ class StreamedFiles(StreamedSource):
     def __init__(self, source: Source, connect: Callable[[], Any] | None = None) -> None:
         super().__init__(source.parts, source.options, source.paths)
         self._connect = connect and cache(connect)
-        where = [f" of {part.title}" * (len(self.parts) > 1) for part in self.parts]
         self._files = [
-            _File(part, part.stream_from, of, _stamp(part.stream_from), self._written_in(part))
-            for part, of in zip(self.parts, where, strict=True)
-            if part.stream_from
+            _File(part, path, self._where(part), _stamp(path), self._written_in(part))
+            for part in self.parts
+            if (path := part.stream_from)
         ]
 
     def _why(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -13,11 +13,10 @@ import numpy as np
 
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import ByKey, Several
-from berkson.errors import InputError
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.columns import FactorDigest, Kind, Numbers, Table
 from berkson.tables.reading.kinds import Verdict, judge
-from berkson.tables.reading.options import Conventions, ReadOptions
+from berkson.tables.reading.options import CLUSTERS, Conventions, ReadOptions
 from berkson.tables.reading.part import Part
 from berkson.tables.reading.runs import Inferred
 from berkson.tables.reading.source import ReadingKey, Source
@@ -30,7 +29,7 @@ from berkson.tables.reading.summary import (
     needs_texts,
 )
 from berkson.tables.reading.values import hashed, read_as
-from berkson.tables.streaming.digests import Profile
+from berkson.tables.streaming.digests import NumbersDigest
 from berkson.tables.streaming.pieces import Piece
 
 _MANY_LEVELS = 5_000
@@ -51,7 +50,7 @@ class StreamedSource(Source, ABC):
     @abstractmethod
     def _read_pieces(self, names: dict[str, bool]) -> Shards[Piece]: ...
 
-    def fits_in_memory(self, n_columns: int | None = None, copies: float = 1) -> bool:
+    def fits_in_memory(self, n_columns: int | None = None, copies: int = 1) -> bool:
         return False
 
     def load(self, names: list[str], as_text: Collection[str] = ()) -> Table:
@@ -62,31 +61,26 @@ class StreamedSource(Source, ABC):
         outlines = pieces.map(_outline)
         self._pieces = pieces.subset(i for i, outline in enumerate(outlines) if len(outline.rows))
         self._outlines = [outline for outline in outlines if len(outline.rows)]
-        if not self._outlines:
-            raise InputError(f"There are no rows of data in {self.parts[0].title}.")
+        self.require_rows(n_rows := sum(len(outline.rows) for outline in outlines))
         for notice in (notice for outline in outlines for notice in outline.notices):
             self.note(notice)
-        n_rows = sum(len(outline.rows) for outline in outlines)
         self._as_text, self._rows = wanted, Table({}, n_rows, self._places.__getitem__)
         return self._rows
 
     def pieces_of(self, table: Table, cluster: str | None) -> Shards[Table]:
-        columns = {name: column for name, column in table.columns.items() if name != cluster}
-        booleans = [name for name, c in columns.items() if isinstance(c, Numbers) and c.boolean]
-        return self.tables({name: c.kind for name, c in columns.items()}, cluster, booleans)
+        kinds = {name: column.kind for name, column in table.columns.items() if name != cluster}
+        return self.tables(kinds, cluster)
 
-    def tables(
-        self, kinds: Mapping[str, Kind], cluster: str | None = None, booleans: Collection[str] = ()
-    ) -> Shards[Table]:
+    def tables(self, kinds: Mapping[str, Kind], cluster: str | None = None) -> Shards[Table]:
         own = {name: self.resolve(name) for name in [*kinds, *filter(None, [cluster])]}
         self.load(list(own.values()))
         factors = [own[name] for name, kind in kinds.items() if kind.levels is not None]
         self.load([], [name for name in factors if self._has_lost_text(name, for_names=True)])
-        readers = {n: self._reader(own[n], kind, n in booleans) for n, kind in kinds.items()}
+        readers = {name: self._reader(own[name], kind) for name, kind in kinds.items()}
         # Numbers that are still text take far longer to parse than to store.
         is_slow = any("text" in self._forms(own[n]) for n, k in kinds.items() if not k.levels)
         if cluster is not None and cluster not in kinds:
-            labels = self.inspect([cluster], cluster=cluster)[cluster]
+            labels = self.inspect({cluster: CLUSTERS})[cluster]
             assert isinstance(labels, FactorDigest)
             readers[cluster] = self._reader(own[cluster], labels.kind)
             if not labels.is_complete:
@@ -126,14 +120,13 @@ class StreamedSource(Source, ABC):
     def _digests(self, verdicts: Mapping[ReadingKey, Verdict]) -> dict[ReadingKey, Numbers]:
         readers = [self._reader(name, verdict.kind) for (name, _), verdict in verdicts.items()]
         starts = list(accumulate((len(o.rows) for o in self._outlines[:-1]), initial=0))
-        profiles = self._pieces.paired(partial(_profiles, readers), starts)
-        digests: dict[ReadingKey, Numbers] = {}
-        sums = profiles.map_sum(Several) if readers else []
-        for key, read, profile in zip(verdicts, readers, sums, strict=True):
-            self._places.update({row: place for row, (place, _) in profile.problems.items()})
-            count = partial(_n_distinct, self._pieces, read, profile.n_present)
-            digests[key] = profile.digest(verdicts[key], count)
-        return digests
+        each = self._pieces.paired(partial(_digests, readers), starts)
+        digests = each.map_sum(Several) if readers else Several()
+        for verdict, read, digest in zip(verdicts.values(), readers, digests, strict=True):
+            self._places.update(digest.places)
+            digest.kind = verdict.kind
+            digest.count_distinct = partial(_n_distinct, self._pieces, read, digest.n_present)
+        return dict(zip(verdicts, digests, strict=True))
 
     def _forms(self, name: str) -> set[Form]:
         return {outline.forms[name] for outline in self._outlines}
@@ -142,9 +135,9 @@ class StreamedSource(Source, ABC):
         kept = [each.keeps_names[name] for each in self._outlines if name in each.keeps_names]
         return not all(kept) if for_names else bool(kept)
 
-    def _reader(self, name: str, kind: Kind, boolean: bool = False) -> Any:
+    def _reader(self, name: str, kind: Kind) -> Callable[[Piece], Any]:
         conventions = self._conventions_of.get(name, self._common_conventions)
-        return partial(_read_as, name, kind, conventions, boolean)
+        return lambda piece: read_as(piece.cells[name], kind, conventions)
 
 
 def _outline(piece: Piece) -> Piece:
@@ -160,8 +153,8 @@ def _tallies(piece: Piece, wanted: list[tuple[str, int]]) -> Several:
     return tallies
 
 
-def _profiles(readers: list[Any], piece: Piece, start: int) -> list[Profile]:
-    return [Profile(read(piece), piece, start) for read in readers]
+def _digests(readers: list[Any], piece: Piece, start: int) -> list[NumbersDigest]:
+    return [NumbersDigest.of(read(piece), piece.place, start) for read in readers]
 
 
 def _n_distinct(pieces: Shards[Piece], read: Any, n_present: int) -> int:
@@ -183,13 +176,6 @@ def _table(piece: Piece, readers: Mapping[str, Any]) -> Table:
 def _with_kinds(table: Table, kinds: Mapping[str, Kind]) -> Table:
     changed = {name: replace(table[name], kind=kind) for name, kind in kinds.items()}
     return replace(table, columns=table.columns | changed)
-
-
-def _read_as(name: str, kind: Kind, conventions: Conventions, boolean: bool, piece: Piece) -> Any:
-    column = read_as(piece.cells[name], kind, conventions)
-    if isinstance(column, Numbers):
-        column.boolean = boolean
-    return column
 
 
 def _hashed(name: str, conventions: Conventions, piece: Piece) -> Numbers:
