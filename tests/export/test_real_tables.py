@@ -74,3 +74,13 @@ def test_the_usual_loaders(fitted, named, tmp_path):
         found.append(database.sql(path.read_text(encoding="utf-8")).df())
     for each in (each.sort_values("id") for each in found):
         np.testing.assert_allclose(each["probability"], model.predict(rows), 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:.*is read as")
+@pytest.mark.parametrize("target", ["sqlite", "duckdb", "postgres", "portable-sqlite", "py"])
+def test_numbers_that_are_written_with_their_unit(agrees):
+    rates, fees = [f"{k * 0.37:.2f}%" for k in range(60)], [f"${k * k % 47}" for k in range(60)]
+    rows = pd.DataFrame({"rate": rates, "fee": fees, "y": np.arange(60) % 7 % 2})
+    model = berkson.fit("y ~ cut(rate, [0.0703]) + rate + fee", rows, missing="impute")
+    rows.loc[:4, "rate"] = ["NA", "%", "0.12", "12", "7.03 %"]
+    assert np.isnan(agrees(model, rows)).ravel().nonzero()[0].tolist() == [1, 3]

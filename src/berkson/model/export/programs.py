@@ -74,6 +74,7 @@ def write(scorer: Scorer, is_page: bool) -> bytes:
         average=AVERAGE,
         inputs=list(scorer.inputs.values()),
         markers=GAP_WORDS,
+        units={v.name: v.unit for v in scorer.model.design.predictors if v.decimal != ","},
         tables=tables,
         statements=statements,
         outputs=[texts[node] for node in scorer.outputs],

@@ -53,8 +53,8 @@ _FORMS = {
 }
 _BLANKS = " \t\r\n\xa0"
 _IS_NUMERAL = (
-    "rtrim({0}, '-+.eE') <> '' AND rtrim(ltrim(ltrim(ltrim(ltrim({0}, '-+'), {1}), '.'), {1}), {1})"
-    " IN ('', 'e', 'e+', 'e-', 'E', 'E+', 'E-')"
+    "rtrim({0}, '-+.eE') <> '' AND rtrim(ltrim(ltrim(ltrim(ltrim({0}, '-+'), '0123456789'), '.'),"
+    " '0123456789'), '0123456789') IN ('', 'e', 'e+', 'e-', 'E', 'E+', 'E-')"
 )
 _MARK = re.compile("\0([a-z][0-9]+)\0")  # a named value (v) or a table of levels (t)
 
@@ -171,11 +171,16 @@ class _Query:
             # The casts make SQLite read text as a number, if it is one.
             test = f"{cell} BETWEEN CAST(-{huge} AS {_DOUBLE}) AND CAST({huge} AS {_DOUBLE})"
         else:  # the one test that suits every type. PostgreSQL casts a boolean only to text.
-            test = _IS_NUMERAL.format(text, "'0123456789'")
+            test = _IS_NUMERAL.format(text)
             number = f"CAST({text} AS {_DOUBLE})" if own.may_be_boolean else number
         words = f"WHEN lower({text}) = 'true' THEN 1 WHEN lower({text}) = 'false' THEN 0 "
+        words *= own.may_be_boolean
+        if own.variable and (unit := own.variable.unit) and own.variable.decimal != ",":
+            bare = f"trim(replace({text}, {_literal(unit)}, ''))"
+            value = f"CAST({bare} AS {_DOUBLE})" + " / 100" * (unit == "%")
+            words += f"WHEN {_IS_NUMERAL.format(bare)} THEN {value} "
         if node.op == "number":
-            return f"CASE WHEN {test} THEN {number} {words * own.may_be_boolean}END"
+            return f"CASE WHEN {test} THEN {number} {words}END"
         is_word = f"lower({text}) NOT IN {_list(GAP_WORDS)}"
         return f"CASE WHEN {test} THEN 0 WHEN {is_word} THEN 0 ELSE 1 END"
 
