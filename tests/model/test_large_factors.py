@@ -21,6 +21,7 @@ from berkson.tables.learning import crosses
 from berkson.tables.reading import summary
 from berkson.tables.reading.levels import POOLED
 from berkson.tables.recipe.design import Design
+from berkson.tables.recipe.products import Run
 from berkson.tables.sample import training_sample
 
 STRENGTH = 0.002
@@ -124,7 +125,7 @@ def test_a_wide_model_is_saved_packed_and_never_names_its_columns(
     data, path = clicks(500).assign(k=lambda d: d.y + (d.x > 0)), tmp_path / "model.json"
     new = clicks(200, users=600, seed=1)
     with monkeypatch.context() as patch:
-        patch.setattr(Design, "_names", None)
+        patch.setattr(Run, "names", None)
         model = berkson.fit(f"{outcome} ~ user + ad*site", data, penalty=RIDGE, ordered=ordered)
         model.save(path)
         loaded = berkson.load(path)

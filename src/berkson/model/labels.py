@@ -27,14 +27,13 @@ def column_parts(
     design: Design, columns: Array | None = None
 ) -> Iterator[tuple[Parts, tuple[str, ...]]]:
     """What each column, or each of these, is the product of; and its factors with no reference."""
-    features = {feature.label: feature for feature in design.features}
     for run, own in design.by_run(np.arange(design.n_columns) if columns is None else columns):
         numbers, codes = np.divmod(own, run.n_codes)
         choices: dict[str, Sequence[str | int]] = {}
         for factor, levels in zip(run.factors, run.level_codes(codes), strict=True):
             choices[factor.label] = [factor.levels[level] for level in levels.tolist()]
-        for label in run.numbers:
-            numbers, which = np.divmod(numbers, len(basis_names(features[label].expression) or [0]))
+        for label, basis in zip(run.numbers, run.bases, strict=True):
+            numbers, which = np.divmod(numbers, len(basis or [0]))
             choices[label] = which.tolist()
         for chosen in zip(*map(choices.__getitem__, run.part.features), strict=True):
             yield dict(zip(run.part.features, chosen, strict=True)), run.part.all_levels

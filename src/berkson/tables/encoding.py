@@ -10,7 +10,7 @@ from berkson.engine.storage.sums import ByKey
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.recipe.design import Design, Values
-from berkson.tables.recipe.outcome import Outcome
+from berkson.tables.recipe.recipe import Recipe
 from berkson.tables.rows import Selection
 
 
@@ -22,15 +22,15 @@ class Encoded:
     observed: Values  # the variables before imputation
 
 
-def encode(chosen: Selection, design: Design, outcome: Outcome, is_training: bool) -> Encoded:
+def encode(chosen: Selection, recipe: Recipe, is_training: bool) -> Encoded:
+    outcome = recipe.outcome
     code = outcome.codes if is_training else outcome.ranks
     classes = None if chosen.roles.trials is not None else code(chosen.outcome)
     if classes is not None and not is_training:
         chosen.drop(f"unseen class of {outcome.label}", (classes == -1) & ~chosen.outcome.missing)
-    X, observed = usable_matrix(chosen, design, is_training)
-    return Encoded(
-        chosen, X, chosen.shares() if classes is None else classes[chosen.rows], observed
-    )
+    X, observed = usable_matrix(chosen, recipe.design, is_training)
+    y = chosen.shares() if classes is None else classes[chosen.rows]
+    return Encoded(chosen, X, y, observed)
 
 
 def usable_matrix(chosen: Selection, design: Design, is_training: bool) -> tuple[Any, Values]:

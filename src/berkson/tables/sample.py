@@ -30,7 +30,6 @@ from berkson.tables.reading.source import Source
 from berkson.tables.reading.values import AMOUNT
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.fingerprint import fingerprint
-from berkson.tables.recipe.grouping import Grouping
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
 from berkson.tables.rows import Selection, require_rows
@@ -158,10 +157,9 @@ class Pieces(NamedTuple):
     """A sample for each piece of the data, weighted and clustered as in the whole."""
 
     samples: Shards[Sample]
-    design: Design
-    outcome: Outcome
+    recipe: Recipe  # each sample has its own fingerprint
     n_clusters: int | None
-    notices: Sequence[str]  # from reading the table
+    notices: Sequence[str] = ()  # from reading the table
     kinds: Mapping[str, Kind] = {}  # as the training columns were read
 
     def only(self) -> Sample:
@@ -203,13 +201,12 @@ def training_pieces(
     groups, remarks = read_groups(source, outline(text).group_columns)
     outside = outside_domain(source, roles.domain)
     pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome, groups, outside)
-    design, outcome, grouping, notices = learn(
-        formula, table, pieces, roles, choices, unpenalised, not source.is_streamed
+    in_memory = not source.is_streamed
+    recipe, notices = learn(formula, table, pieces, roles, choices, unpenalised, in_memory)
+    return _encoded(pieces, recipe, source.index, is_training=True)._replace(
+        notices=[*table.notices, *remarks, *notices],
+        kinds={name: column.kind for name, column in table.columns.items()},
     )
-    encoded = pieces.apply(encode, design, outcome, True)
-    notices = [*table.notices, *remarks, *notices]
-    assembled = _assembled(encoded, design, outcome, roles, grouping, source, notices, True)
-    return assembled._replace(kinds={name: column.kind for name, column in table.columns.items()})
 
 
 def new_sample(recipe: Recipe, data: Any) -> Sample:
@@ -232,8 +229,8 @@ def new_pieces(
     groups, _ = read_groups(source, recipe.grouping.columns if recipe.grouping else ())
     outside = outside_domain(source, roles.domain)
     pieces = tables.apply(Selection, roles, list(design.variables), outcome, groups, outside)
-    encoded = pieces.apply(encode, design, outcome, False)
-    return _assembled(encoded, design, outcome, roles, recipe.grouping, source)
+    recipe = msgspec.structs.replace(recipe, roles=roles)
+    return _encoded(pieces, recipe, source.index, is_training=False)
 
 
 def roles_in(source: Source, recipe: Recipe) -> Roles:
@@ -254,8 +251,7 @@ def roles_in(source: Source, recipe: Recipe) -> Roles:
 
 def kinds_needed(design: Design, outcome: Outcome, roles: Roles) -> dict[str, Kind]:
     """How to read every column but the one that names the clusters."""
-    kinds = {name: AMOUNT for role, name in roles.columns.items() if role != "cluster"}
-    return kinds | design.kinds | outcome.kinds()
+    return dict.fromkeys(roles.amounts, AMOUNT) | design.kinds | outcome.kinds()
 
 
 def training_sample(recipe: Recipe, data: Any) -> Sample:
@@ -274,33 +270,19 @@ def training_sample(recipe: Recipe, data: Any) -> Sample:
     return replace(sample.down_sampled(recipe.roles.negative_rate), recipe=recipe)
 
 
-def _assembled(
-    encoded: Shards[Encoded],
-    design: Design,
-    outcome: Outcome,
-    roles: Roles,
-    grouping: Grouping | None,
-    source: Source,
-    notices: Sequence[str] = (),
-    is_training: bool = False,
-) -> Pieces:
+def _encoded(pieces: Shards[Selection], recipe: Recipe, index: Any, is_training: bool) -> Pieces:
+    encoded = pieces.apply(encode, recipe, is_training)
     totals = n_clusters = None
-    if roles.weights is not None or roles.cluster is not None:
+    if recipe.roles.weights is not None or recipe.roles.cluster is not None:
         totals = encoded.map_sum(Totals)
         n_clusters = None if totals.clusters is None else len(totals.clusters.result()[0])
-    samples = encoded.apply(_sample, design, outcome, grouping, totals, source.index, is_training)
-    return Pieces(samples, design, outcome, n_clusters, notices)
+    return Pieces(encoded.apply(_sample, recipe, totals, index, is_training), recipe, n_clusters)
 
 
 def _sample(
-    encoded: Encoded,
-    design: Design,
-    outcome: Outcome,
-    grouping: Grouping | None,
-    totals: Totals | None,
-    index: Any,
-    is_training: bool,
+    encoded: Encoded, recipe: Recipe, totals: Totals | None, index: Any, is_training: bool
 ) -> Sample:
+    design, grouping = recipe.design, recipe.grouping
     chosen, X, y, observed = encoded.chosen, encoded.X, encoded.y, encoded.observed
     counts, weights, trials, offset = map(chosen.role, ("counts", "weights", "trials", "offset"))
     others = [] if offset is None else [offset]
@@ -320,7 +302,7 @@ def _sample(
     if rate := chosen.roles.negative_rate:
         offset = (np.zeros(len(y)) if offset is None else offset) - np.log(rate)
     return Sample(
-        Recipe(design, outcome, chosen.roles, marks, grouping),
+        msgspec.structs.replace(recipe, fingerprint=marks),
         X,
         y,
         counts=counts,
@@ -334,7 +316,7 @@ def _sample(
         observed=observed,
         table_index=index,
         groups=tuple(groups[factor] for factor in factors),
-        row_sample=row_sample(chosen, design, outcome) if is_training else None,
+        row_sample=row_sample(chosen, recipe) if is_training else None,
     )
 
 

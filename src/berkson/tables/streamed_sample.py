@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from berkson.engine.dataset import Dataset
@@ -15,7 +16,8 @@ from berkson.engine.storage.stored import StoredChunk, StoredDataset
 from berkson.engine.storage.sums import Several
 from berkson.tables.learning.learner import worries
 from berkson.tables.learning.outcome import Choices, Order
-from berkson.tables.learning.row_sample import RowSample, sampled_names
+from berkson.tables.learning.row_sample import RowSample
+from berkson.tables.reading.columns import Kind
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
@@ -62,8 +64,8 @@ def stream_sample(
     stored = pieces.samples.apply(_stored).kept()
     sums = stored.map_sum(lambda pair: Several(pair[1]))
     marks, rows, account, nobs, n_trials, fractional = sums
-    rows.kinds = {name: pieces.kinds[name] for name in sampled_names(pieces.design, roles)}
-    recipe = Recipe(pieces.design, pieces.outcome, roles, marks)
+    rows.kinds = {name: pieces.kinds[name] for name in rows.kinds}
+    recipe = msgspec.structs.replace(pieces.recipe, fingerprint=marks)
     given = zip(_STORED, (roles.counts, roles.weights, roles.trials, roles.cluster), strict=True)
     counts, weights, trials, clusters = (column and name for name, column in given)
     return StreamedSample(
@@ -123,5 +125,6 @@ def _stored(sample: Sample) -> tuple[StoredChunk, tuple[object, ...]]:
     chunk = StoredChunk(readable(sample.X), y, sample.case_weights, sample.offset, vectors)
     sizes = sample.account, sample.nobs, sample.n_trials, int(sample.has_fractional_counts)
     assert sample.row_sample is not None
-    rows = replace(sample.row_sample, kinds={})  # or every pass would load all the levels again
+    # Without the kinds, or every pass would load all the levels again.
+    rows = replace(sample.row_sample, kinds=dict.fromkeys(sample.row_sample.kinds, Kind()))
     return chunk, (sample.recipe.fingerprint, rows, *sizes)

@@ -11,11 +11,11 @@ from berkson.tables import limits
 
 EXAMPLE = "A formula looks like: outcome ~ age + group"
 
-Term = tuple[int, ...]  # the numbers of features multiplied together; () is the intercept
-_Terms = dict[frozenset[int], Term]  # an ordered set, in which a:b and b:a are one term
+Monomial = tuple[int, ...]  # the numbers of features multiplied together; () is the intercept
+_Sum = dict[frozenset[int], Monomial]  # an ordered set, in which a:b and b:a are one term
 
 
-def expand(tokens: Sequence[str | int], dot: Sequence[int]) -> list[Term]:
+def expand(tokens: Sequence[str | int], dot: Sequence[int]) -> list[Monomial]:
     """The terms of a formula's right side, main effects first. `dot` is what "." stands for."""
     parser = _Parser(tokens, dot)
     terms = parser.sum(_distinct([()]), depth=0)
@@ -32,7 +32,7 @@ class _Parser:
         self.dot = dot
         self.steps = 0
 
-    def sum(self, terms: _Terms, depth: int) -> _Terms:
+    def sum(self, terms: _Sum, depth: int) -> _Sum:
         limits.refuse_past(limits.NESTING, depth, "brackets inside one another")
         while True:
             adding = True
@@ -49,7 +49,7 @@ class _Parser:
             if self.ahead[-1:] not in (["+"], ["-"]):
                 return terms
 
-    def _product(self, depth: int) -> _Terms:
+    def _product(self, depth: int) -> _Sum:
         left = self._interaction(depth)
         while operator := self._take("*", "/", "%in%"):
             right = self._interaction(depth)
@@ -63,13 +63,13 @@ class _Parser:
             left = _distinct([*left.values(), *added])
         return left
 
-    def _interaction(self, depth: int) -> _Terms:
+    def _interaction(self, depth: int) -> _Sum:
         terms = self._power(depth)
         while self._take(":"):
             terms = self._cross(terms, self._power(depth))
         return terms
 
-    def _power(self, depth: int) -> _Terms:
+    def _power(self, depth: int) -> _Sum:
         terms = base = self._operand(depth)
         if not self._take("**", "^"):
             return base
@@ -86,7 +86,7 @@ class _Parser:
             terms = self._cross(terms, base)
         return terms
 
-    def _operand(self, depth: int) -> _Terms:
+    def _operand(self, depth: int) -> _Sum:
         if not self.ahead:
             raise InputError(f"The formula ends too soon. {EXAMPLE}")
         token = self.ahead.pop()
@@ -105,7 +105,7 @@ class _Parser:
     def _take(self, *operators: str) -> str | int | None:
         return self.ahead.pop() if self.ahead and self.ahead[-1] in operators else None
 
-    def _cross(self, left: _Terms, right: _Terms) -> _Terms:
+    def _cross(self, left: _Sum, right: _Sum) -> _Sum:
         self._count(len(left) * len(right))
         pairs = product(left.values(), right.values())
         terms = _distinct(tuple(dict.fromkeys(first + second)) for first, second in pairs)
@@ -118,8 +118,8 @@ class _Parser:
         limits.refuse_past(limits.EXPANSION_STEPS, self.steps, what, remedy)
 
 
-def _distinct(terms: Iterable[Term]) -> _Terms:
-    found: _Terms = {}
+def _distinct(terms: Iterable[Monomial]) -> _Sum:
+    found: _Sum = {}
     for term in terms:
         found.setdefault(frozenset(term), term)
     return found

@@ -10,10 +10,10 @@ from berkson.engine.storage.quantiles import quantiles
 from berkson.errors import InputError
 from berkson.tables.formula.observed import Observed
 
-Numbers = Sequence[float]
+State = Sequence[float]  # the numbers that a transform learns, or is given
 
 
-def learn_scale(x: Observed, centre: float, scale: float, ddof: float) -> Numbers:
+def learn_scale(x: Observed, centre: float, scale: float, ddof: float) -> State:
     mean = float(x.sum(np.positive) / x.total) if centre else 0.0
     if not scale:
         return mean, 1.0
@@ -22,12 +22,12 @@ def learn_scale(x: Observed, centre: float, scale: float, ddof: float) -> Number
     return mean, float(spread) if spread > 0 and not constant else 1.0
 
 
-def scaled(x: Array, learnt: Numbers) -> Array:
+def scaled(x: Array, learnt: State) -> Array:
     mean, spread = learnt
     return (x - mean) / spread
 
 
-def learn_polynomial(x: Observed, degree: float) -> Numbers:
+def learn_polynomial(x: Observed, degree: float) -> State:
     """The three-term recurrence of orthogonal polynomials: `degree` centres, then squared norms."""
     _require_distinct(x, int(degree) + 1)
     centres: list[float] = []
@@ -39,13 +39,13 @@ def learn_polynomial(x: Observed, degree: float) -> Numbers:
     return centres[:-1] + norms
 
 
-def polynomial(x: Array, learnt: Numbers) -> Array:
+def polynomial(x: Array, learnt: State) -> Array:
     degree = len(learnt) // 2
     centres, norms = learnt[:degree], learnt[degree:]
     return np.asarray(_recurrence(x, centres, norms)[1:] / np.sqrt(norms[1:])[:, None])
 
 
-def _recurrence(x: Array, centres: Numbers, norms: Numbers) -> list[Array]:
+def _recurrence(x: Array, centres: State, norms: State) -> list[Array]:
     """The polynomials of degree 0 to len(centres)."""
     found = [np.zeros_like(x), np.ones_like(x)]
     for k, centre in enumerate(centres):
@@ -53,12 +53,12 @@ def _recurrence(x: Array, centres: Numbers, norms: Numbers) -> list[Array]:
     return found[1:]
 
 
-def _last_squared(centres: Numbers, norms: Numbers, x: Array) -> Array:
+def _last_squared(centres: State, norms: State, x: Array) -> Array:
     squares = _recurrence(x, centres, norms)[-1] ** 2
     return np.array([squares, x * squares])
 
 
-def learn_knots(x: Observed, n_knots: float) -> Numbers:
+def learn_knots(x: Observed, n_knots: float) -> State:
     """Evenly spaced quantiles, as in Harrell's Regression Modeling Strategies, section 2.4.6."""
     n_knots = int(n_knots)
     _require_distinct(x, n_knots)
@@ -73,7 +73,7 @@ def learn_knots(x: Observed, n_knots: float) -> Numbers:
     return list(knots)
 
 
-def spline(x: Array, knots: Numbers) -> Array:
+def spline(x: Array, knots: State) -> Array:
     """The restricted cubic spline basis: x, then one column for each knot but the last two."""
     first, next_to_last, last = knots[0], knots[-2], knots[-1]
     # Past the last knot the cubes cancel only on paper, so the straight line is added apart.
@@ -92,7 +92,7 @@ def _cube_past(x: Array, knot: float) -> Array:
     return np.asarray(excess * excess * excess)
 
 
-def learn_edges(x: Observed, n_bands: float) -> Numbers:
+def learn_edges(x: Observed, n_bands: float) -> State:
     """Evenly spaced quantiles, less those that would start an empty band."""
     last = max(x.total - 1, 1)
     ranks = np.arange(1, n_bands) * last / n_bands
@@ -110,7 +110,7 @@ def learn_edges(x: Observed, n_bands: float) -> Numbers:
     return list(np.where(moves_no_row, tidy, below)[np.flatnonzero(sizes)[1:] - 1])
 
 
-def band_of(x: Array, edges: Numbers) -> Array:
+def band_of(x: Array, edges: State) -> Array:
     """How many edges lie at or below each value."""
     return np.where(np.isfinite(x), np.searchsorted(edges, np.real(x), "right"), np.nan)
 

@@ -66,6 +66,12 @@ def _where(condition: Any, if_true: Any, if_false: Any) -> Any:
     return np.where(np.isnan(condition), np.nan, np.where(np.real(condition), if_true, if_false))
 
 
+# These serve as they are, under their own names.
+_UFUNCS: tuple[np.ufunc, ...] = (
+    np.arccos, np.arcsin, np.arcsinh, np.arctan, np.cos, np.cosh, np.exp, np.exp2, np.expm1,
+    np.log, np.log10, np.log1p, np.log2, np.maximum, np.minimum, np.negative, np.power, np.sin,
+    np.sinh, np.sqrt, np.square, np.tan, np.tanh,
+)  # fmt: skip
 # name -> (number of arguments, function)
 ARITHMETIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "+": (2, np.add),
@@ -87,37 +93,15 @@ ARITHMETIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "I": (1, np.positive),
     "abs": (1, _absolute),
     "absolute": (1, _absolute),
-    "arccos": (1, np.arccos),
-    "arcsin": (1, np.arcsin),
-    "arcsinh": (1, np.arcsinh),
-    "arctan": (1, np.arctan),
     "cbrt": (1, lambda x: np.sign(np.real(x)) * _absolute(x) ** (1 / 3)),
     "ceil": (1, _stepwise(np.ceil)),
     "clip": (3, lambda x, low, high: np.minimum(np.maximum(x, low), high)),
-    "cos": (1, np.cos),
-    "cosh": (1, np.cosh),
-    "exp": (1, np.exp),
-    "exp2": (1, np.exp2),
-    "expm1": (1, np.expm1),
     "floor": (1, _stepwise(np.floor)),
-    "log": (1, np.log),
-    "log10": (1, np.log10),
-    "log1p": (1, np.log1p),
-    "log2": (1, np.log2),
-    "maximum": (2, np.maximum),
-    "minimum": (2, np.minimum),
     "missing": (1, lambda x: np.isnan(x) * 1.0),
-    "negative": (1, np.negative),
-    "power": (2, np.power),
     "round": (1, _stepwise(np.round)),
     "sign": (1, _stepwise(np.sign)),
-    "sin": (1, np.sin),
-    "sinh": (1, np.sinh),
-    "sqrt": (1, np.sqrt),
-    "square": (1, np.square),
-    "tan": (1, np.tan),
-    "tanh": (1, np.tanh),
     "where": (3, _where),
+    **{ufunc.__name__: (ufunc.nin, ufunc) for ufunc in _UFUNCS},
 }
 COMPARISONS = frozenset(["<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "missing"])
 
@@ -125,8 +109,8 @@ COMPARISONS = frozenset(["<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "
 class Transform(NamedTuple):
     """A function of one expression and some constants. Without `learn`, they are its state."""
 
-    apply: Callable[[Array, bases.Numbers], Array]
-    learn: Callable[..., bases.Numbers] | None = None
+    apply: Callable[[Array, bases.State], Array]
+    learn: Callable[..., bases.State] | None = None
 
 
 TRANSFORMS = {

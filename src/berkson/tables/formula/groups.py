@@ -9,7 +9,7 @@ from berkson.tables.formula.expression import Column
 from berkson.tables.formula.syntax import Written
 
 Token = str | Written
-Kind = Literal["conditional", "absorbed", "mixed"]
+GroupingKind = Literal["conditional", "absorbed", "mixed"]
 
 STRATA = "strata"  # strata(a, b) is read as the tokens of (strata | a:b)
 BARS = ("|", "||")
@@ -24,7 +24,7 @@ class WrittenGroup(NamedTuple):
 
 class Split(NamedTuple):
     ordinary: tuple[Token, ...]
-    kind: Kind | None
+    kind: GroupingKind | None
     groups: tuple[WrittenGroup, ...]
 
 
@@ -32,7 +32,7 @@ def split_groups(tokens: Sequence[Token]) -> Split:
     """The right of a formula, parted into its ordinary terms and its groups."""
     if not any(token in BARS for token in tokens):
         return Split(tuple(tokens), None, ())
-    found: dict[Kind, list[WrittenGroup]] = {}
+    found: dict[GroupingKind, list[WrittenGroup]] = {}
     if (bar := _bar(tokens)) is not None:
         if tokens[bar] == "||":
             raise InputError("|| belongs inside a random term's brackets, as in (1 + x || group).")

@@ -19,6 +19,8 @@ class Observed:
     def __init__(self, pieces: Shards[WeightedColumns]) -> None:
         self._pieces = pieces.apply(_finite)
         self.total = float(self.sum(np.ones_like))
+        if not self.total:
+            raise InputError("no row has a finite value.")
 
     def sum(self, function: Callable[[Array], Array]) -> Array:
         """The sum of `function(values)` along its last axis."""

@@ -36,7 +36,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.NotEq: "!=", ast.BitAnd: "and", ast.And: "and", ast.BitOr: "or", ast.Or: "or",
     ast.UAdd: "I", ast.USub: "negative", ast.Not: "not", ast.Invert: "not",
 }  # fmt: skip
-_KEYWORDS_IN_USE = {"and", "or", "not", "in", "True", "False", "None"}
+KEYWORDS = {"and", "or", "not", "in", "True", "False", "None"}  # of Python's, those in use
 _R_FLAGS = {"TRUE": True, "FALSE": False, "T": True, "F": False}
 _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 # The arguments of each special function after the first, with their defaults.
@@ -108,7 +108,7 @@ class _Reader:
         token = match[0]
         if token == "^":
             return "**"
-        reserved = keyword.iskeyword(token) and token not in _KEYWORDS_IN_USE
+        reserved = keyword.iskeyword(token) and token not in KEYWORDS
         if token[0] in "'\"" or (token[0] != "`" and token.isascii() and not reserved):
             return token
         stand_in = f"{self.prefix}{len(self.stand_ins)}_"
@@ -198,7 +198,7 @@ class _Reader:
                 if name in _OPTIONS:
                     return self._special(name, node, depth)
                 if name not in ARITHMETIC:
-                    names = (f for f in [*_OPTIONS, *ARITHMETIC] if f not in _KEYWORDS_IN_USE)
+                    names = (f for f in _OPTIONS | ARITHMETIC if f not in KEYWORDS)
                     known = [f for f in names if f.isidentifier()]
                     advice = _ADVICE.get(name) or did_you_mean(name, known, "Known functions")
                     raise InputError(f"{name} is not a function that formulas may use. {advice}")

@@ -3,30 +3,37 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from berkson.errors import InputError
 from berkson.tables import limits
-from berkson.tables.formula.algebra import EXAMPLE, Term, expand
+from berkson.tables.formula.algebra import EXAMPLE, Monomial, expand
 from berkson.tables.formula.bands import band_call
 from berkson.tables.formula.expression import Column, basis_names, columns_in
-from berkson.tables.formula.groups import BARS, STRATA, Kind, Split, Token, split_groups
-from berkson.tables.formula.syntax import BACKTICKED, QUOTED, Written, parse_feature, unquote
+from berkson.tables.formula.groups import BARS, STRATA, GroupingKind, Split, Token, split_groups
+from berkson.tables.formula.syntax import (
+    BACKTICKED,
+    KEYWORDS,
+    QUOTED,
+    Written,
+    parse_feature,
+    unquote,
+)
 
 _TOKEN = re.compile(rf"\s*({BACKTICKED}|[\w.]+|%in%|\*\*|\|\||\S)")
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}]")
 _OPERATORS = frozenset(["~", "+", "-", "*", ":", "/", "%in%", "**", "^", "(", ")", ".", *BARS])
 
 
-Terms = tuple[tuple[str, ...], ...]  # labels of features; main effects first
+TermLabels = tuple[tuple[str, ...], ...]  # labels of features; main effects first
 
 
 class GroupFormula(NamedTuple):
     """The columns that name some groups, and the terms that vary between them."""
 
     columns: tuple[str, ...]
-    terms: Terms
+    terms: TermLabels
     intercept: bool
     correlated: bool
 
@@ -35,9 +42,9 @@ class GroupFormula(NamedTuple):
 class Formula:
     outcome: Written
     features: tuple[Written, ...]  # with those that only random terms use
-    terms: Terms
+    terms: TermLabels
     intercept: bool
-    kind: Kind | None = None
+    kind: GroupingKind | None = None
     groups: tuple[GroupFormula, ...] = ()
 
     @cached_property
@@ -47,7 +54,7 @@ class Formula:
 
 def quote_name(name: str) -> str:
     """A column's name as it must be written in a formula."""
-    plain = name.isidentifier() and name not in ("and", "or", "not", "in", "True", "False", "None")
+    plain = name.isidentifier() and name not in KEYWORDS
     return name if plain else f"`{name.replace('`', '``')}`"
 
 
@@ -59,14 +66,20 @@ class Outline:
     named: tuple[str, ...]  # every column written on the right, but for those that name groups
     subtracted: tuple[str, ...]  # those that "." need not even read
     has_dot: bool
-    kind: Kind | None
+    kind: GroupingKind | None
     group_columns: tuple[str, ...]
+    split: Split
 
 
 def outline(text: str) -> Outline:
     if not isinstance(text, str):
         raise InputError(f"The formula must be text, not {type(text).__name__}. {EXAMPLE}")
     limits.refuse_past(limits.FORMULA_CHARACTERS, len(text), "characters in the formula")
+    return _outline(text)
+
+
+@lru_cache(maxsize=16)
+def _outline(text: str) -> Outline:
     tokens = _tokens(text)
     if tokens.count("~") != 1:
         raise InputError(f"The formula needs one ~ between outcome and predictors. {EXAMPLE}")
@@ -84,28 +97,19 @@ def outline(text: str) -> Outline:
                 f"The formula has no + after {first.label!r}. "
                 "Put backticks around a column name that has spaces: `mean radius`."
             )
-    right, kind, groups = _split(text)
+    right, kind, groups = split = split_groups(right)
     written = [*right, *(token for group in groups for token in group.effects)]
-    named = [
-        c for each in written if isinstance(each, Written) for c in columns_in(each.expression)
-    ]
+    used = (columns_in(each.expression) for each in written if isinstance(each, Written))
+    named = tuple(dict.fromkeys(chain.from_iterable(used)))
     subtracted = []
     if "." in right and all(t in ("+", "-", ".", "0", "1") for t in right if isinstance(t, str)):
         after_minus = [token for sign, token in pairwise(right) if sign == "-"]
         expressions = [token.expression for token in after_minus if isinstance(token, Written)]
         subtracted = [column.name for column in expressions if isinstance(column, Column)]
     columns = tuple(dict.fromkeys(name for group in groups for name in group.columns))
-    return Outline(
-        outcome, tuple(dict.fromkeys(named)), tuple(subtracted), "." in right, kind, columns
-    )
+    return Outline(outcome, named, tuple(subtracted), "." in right, kind, columns, split)
 
 
-@lru_cache(maxsize=16)
-def _split(text: str) -> Split:
-    return split_groups(_tokens(text)[2:])
-
-
-@lru_cache(maxsize=16)
 def _tokens(text: str) -> tuple[Token, ...]:
     tokens: list[Token] = []
     position = 0
@@ -148,26 +152,26 @@ def _closing(text: str, start: int) -> int:
 @lru_cache(maxsize=16)
 def parse_formula(text: str, dot: tuple[str, ...] = ()) -> Formula:
     """`dot` holds the columns that "." stands for."""
-    outcome = outline(text).outcome
+    shape = outline(text)
     numbers: dict[Written, int] = {}
 
     def number(feature: Written) -> int:
         return numbers.setdefault(feature, len(numbers))
 
     everything = [number(Written(c, Column(c))) for c in dot]
-    right, kind, groups = _split(text)
+    right, kind, groups = shape.split
     ordinary, *varying = (
         expand([t if isinstance(t, str) else number(t) for t in tokens], everything)
         for tokens in (right, *(group.effects for group in groups))
     )
     written = list(numbers)
 
-    def labelled(terms: list[Term]) -> Terms:
+    def labelled(terms: list[Monomial]) -> TermLabels:
         return tuple(tuple(written[k].label for k in term) for term in terms if term)
 
     used = (k for terms in (ordinary, *varying) for term in terms for k in term)
     return Formula(
-        outcome,
+        shape.outcome,
         features=tuple(written[k] for k in dict.fromkeys(used)),
         terms=labelled(ordinary),
         # Sets and absorbed factors hold an intercept, so factors are coded as under one.

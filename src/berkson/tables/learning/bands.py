@@ -6,7 +6,6 @@ from functools import reduce
 import numpy as np
 from msgspec.structs import replace
 
-from berkson.errors import InputError
 from berkson.tables.formula.bands import band_call, band_names, edges_of
 from berkson.tables.formula.bases import band_of
 from berkson.tables.formula.expression import Call, Column, columns_in
@@ -24,8 +23,6 @@ def banded_feature(
     edges, names = edges_of(call), band_names(call)
     filled = np.flatnonzero(x.band_sizes(edges)).tolist()
     levels, expression = {names[band]: float(band) for band in filled}, call
-    if not levels:
-        raise InputError("no row has a finite value.")
     own = (variables[name] for name in columns_in(call))
     if gaps := [Call("missing", (Column(v.name),)) for v in own if v.has_indicator]:
         levels[MISSING] = float(len(names))

@@ -129,8 +129,6 @@ def _feature(written: Written, design: Design, observe: _Observer) -> Feature:
             x = observe(expression.arguments[0])
             return banded_feature(written, expression, design.variables, x)
         numbers = observe(expression).distinct(limits.LEVELS + 1)
-        if not len(numbers):
-            raise InputError("no row has a finite value.")
     kind = Kind(labels_of(numbers, is_comparison(expression)))
     levels = present_levels(label, kind, np.ones(len(numbers)), written.levels)[0].levels or ()
     return Feature(label, expression, reference_level(written, levels), levels)
@@ -143,8 +141,6 @@ def _learnt(call: Call, observe: _Observer) -> Call:
     if transform is None or transform.learn is None:
         return Call(call.function, arguments)
     x = observe(arguments[0])  # rows with no finite value are reported once the matrix is built
-    if not x.total:
-        raise InputError("no row has a finite value.")
     state = transform.learn(x, *arguments[1:])
     if not np.isfinite(state).all():
         raise InputError("the values are too large. Divide them by a constant first.")

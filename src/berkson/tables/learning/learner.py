@@ -13,9 +13,7 @@ from berkson.tables.learning.outcome import Choices, learn_outcome
 from berkson.tables.learning.slips import check_size
 from berkson.tables.learning.variables import learn_variables
 from berkson.tables.reading.columns import Table
-from berkson.tables.recipe.design import Design
-from berkson.tables.recipe.grouping import Grouping
-from berkson.tables.recipe.outcome import Outcome
+from berkson.tables.recipe.fingerprint import Fingerprint
 from berkson.tables.recipe.recipe import Recipe, Roles
 from berkson.tables.rows import Selection
 
@@ -28,8 +26,8 @@ def learn(
     choices: Choices,
     unpenalised: bool | None,
     in_memory: bool,
-) -> tuple[Design, Outcome, Grouping | None, list[str]]:
-    """The parts of a recipe, and notices. `unpenalised` is None if it is not for `fit`."""
+) -> tuple[Recipe, list[str]]:
+    """A recipe, as yet with no fingerprint, and notices. `unpenalised` is None but for `fit`."""
     census = take_census(pieces, formula.predictors)
     outcome, notices = learn_outcome(formula.outcome, table, pieces, census, choices)
     if roles.offset is not None and outcome.n_classes > 2 and not outcome.ordered:
@@ -46,7 +44,8 @@ def learn(
         design = with_occurring_cells(design, pieces)
     check_size(design, outcome, census, bool(unpenalised), in_memory)
     check_names(design)
-    return design, outcome, learn_grouping(formula, design), notices
+    blank = Fingerprint(0, 0.0, {}, 0.0)
+    return Recipe(design, outcome, roles, blank, learn_grouping(formula, design)), notices
 
 
 def worries(recipe: Recipe, has_fractional_counts: bool) -> list[str]:

@@ -8,9 +8,8 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.tables.reading.columns import Factor, Kind, Numbers, Table
-from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.outcome import Outcome
-from berkson.tables.recipe.recipe import OUTSIDE_DOMAIN, Roles
+from berkson.tables.recipe.recipe import OUTSIDE_DOMAIN, Recipe, Roles
 from berkson.tables.recipe.variables import Variable, values_of
 from berkson.tables.rows import Selection, computed_column
 
@@ -75,14 +74,10 @@ class RowSample:
         return table
 
 
-def row_sample(chosen: Selection, design: Design, outcome: Outcome) -> RowSample:
-    table, roles = chosen.table, chosen.roles
-    weights = row_weights(table, roles, outcome, chosen.left_out.get(OUTSIDE_DOMAIN))
-    return RowSample.of(table, sampled_names(design, roles), weights)
-
-
-def sampled_names(design: Design, roles: Roles) -> list[str]:
-    return [*design.variables, *filter(None, [roles.offset])]
+def row_sample(chosen: Selection, recipe: Recipe) -> RowSample:
+    table, roles = chosen.table, recipe.roles
+    weights = row_weights(table, roles, recipe.outcome, chosen.left_out.get(OUTSIDE_DOMAIN))
+    return RowSample.of(table, [*recipe.design.variables, *filter(None, [roles.offset])], weights)
 
 
 def _thinned(columns: list[Array], weights: Array | None, n_rows: int) -> tuple[list[Array], Array]:

@@ -22,24 +22,24 @@ from berkson.tables.reading.summary import (
 )
 from berkson.tables.reading.values import hashed, read_as
 
-Run = tuple[Cells, Conventions]
+StoredRun = tuple[Cells, Conventions]
 Inferred = tuple[Column, tuple[str, ...]]  # with sentences that follow the column's name
 
 _MANY_CLUSTERS = 5000
 
 
-def merged(runs: list[Run]) -> list[Run]:
+def merged(runs: list[StoredRun]) -> list[StoredRun]:
     if len(runs) == 1:
         return runs
 
-    def storage(run: Run) -> tuple[object, Conventions]:
+    def storage(run: StoredRun) -> tuple[object, Conventions]:
         return getattr(run[0], "type", getattr(run[0], "dtype", None)), run[1]
 
     alike = groupby(runs, storage)
     return [(convert.concatenate([run[0] for run in each]), key[1]) for key, each in alike]
 
 
-def infer(runs: list[Run], conventions: Conventions, use: Use) -> Inferred:
+def infer(runs: list[StoredRun], conventions: Conventions, use: Use) -> Inferred:
     """Sum up the runs, judge the sum, and read each run by the verdict, as streaming does."""
     cells = [each for each, _ in runs]
     if any(isinstance(each, LabelledCodes) for each in cells):

@@ -20,7 +20,7 @@ from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.levels import UNNAMED_LEVEL
 from berkson.tables.reading.options import CLUSTERS, Conventions, ReadOptions, Use
 from berkson.tables.reading.part import Batch, Cells, Part
-from berkson.tables.reading.runs import Inferred, Run, infer, merged
+from berkson.tables.reading.runs import Inferred, StoredRun, infer, merged
 from berkson.tables.reading.values import numbers_of, read_as
 
 ReadingKey = tuple[str, Use]  # a column as the header spells it
@@ -43,7 +43,7 @@ class Source:
         self.sparse = parts[0].is_sparse
         self.index = parts[0].index
         self._header = parts[0].header
-        self._cells: dict[str, list[Run]] = {}
+        self._cells: dict[str, list[StoredRun]] = {}
         self._readings: dict[ReadingKey, Inferred] = {}
         self._rows: Table | None = None
 

@@ -1,8 +1,8 @@
 """A learnt design: it turns variables into the engine's matrix, row by row, learning nothing."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
-from itertools import accumulate, pairwise, product, starmap
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -145,15 +145,14 @@ class Design(Record, frozen=True, dict=True, gc=True):
         return codings
 
     def run(self, term: str, part: Product, start: int = 0) -> Run:
-        factors, numbers, n_numbers = [], [], 1
+        factors, bases = [], {}
         for label in part.features:
             feature = self._features[label]
             if feature.reference is None:
-                numbers.append(label)
-                n_numbers *= len(basis_names(feature.expression) or [0])
+                bases[label] = basis_names(feature.expression)
             else:
                 factors.append(self._codings[label, label in part.all_levels])
-        return Run(term, part, start, tuple(factors), tuple(numbers), n_numbers)
+        return Run(term, part, start, tuple(factors), tuple(bases), tuple(bases.values()))
 
     @cached_property
     def term_columns(self) -> dict[str, range]:
@@ -167,7 +166,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
 
     @cached_property
     def n_columns(self) -> int:
-        return self.sparse_columns or sum(run.n_codes * run.n_numbers for run in self.runs)
+        return self.sparse_columns or (self.runs[-1].stop if self.runs else 0)
 
     @cached_property
     def n_numeric_columns(self) -> int:
@@ -180,7 +179,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
             return tuple(f"x{index}" for index in self._sparse_indices)
         if self.is_wide:
             return _ColumnNames(self)
-        return tuple(name for run in self.runs for name in self._names(run))
+        return tuple(name for run in self.runs for name in run.names())
 
     @property
     def is_wide(self) -> bool:
@@ -191,10 +190,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
         """The names of these columns, which are in ascending order."""
         if not self.is_wide:
             return [self.column_names[column] for column in columns.tolist()]
-        names = []
-        for run, own in self.by_run(columns):
-            names += self._names(run, own)
-        return names
+        return [name for run, own in self.by_run(columns) for name in run.names(own)]
 
     def by_run(self, columns: Array) -> Iterator[tuple[Run, Array]]:
         """The runs that hold these ascending columns, each with its own, counted from its first."""
@@ -202,15 +198,6 @@ class Design(Record, frozen=True, dict=True, gc=True):
         for run, (first, last) in zip(self.runs, pairwise(edges), strict=True):
             if first < last:
                 yield run, columns[first:last] - run.start
-
-    def _names(self, run: Run, columns: Array | None = None) -> list[str]:
-        bases = {}
-        for label in run.numbers:
-            basis = basis_names(self._features[label].expression)
-            bases[label] = [f"{label}[{k}]" for k in basis] if basis else [label]
-        if columns is None and len(run.part.features) == len(bases) == 1:
-            return bases[run.numbers[0]]
-        return run.names(bases, columns)
 
     @cached_property
     def term_variables(self) -> dict[str, tuple[str, ...]]:
@@ -255,7 +242,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
             own = values[v.name]
             found[v.name] = Factor(own, Kind(v.levels)) if v.levels else own
             if fill and v.has_indicator:
-                found |= {v.name: np.where(np.isnan(own), v.typical, own), RAW + v.name: own}
+                found |= {v.name: v.unmarked(own), RAW + v.name: own}
         return found
 
     def matrix(self, values: Values, n_rows: int) -> tuple[CodedMatrix, dict[str, Array]]:
@@ -273,18 +260,17 @@ class Design(Record, frozen=True, dict=True, gc=True):
         numeric = np.empty((sum(run.n_numbers for run in runs if not run.factors), n_rows), dtype)
         numeric_columns: list[int] = []
         coded = []
-        position = 0
         for run in runs:
             codes, is_new = run.codes(evaluated) if run.factors else (None, None)
             if is_new is not None and is_new.any():
                 unseen[run.term] = is_new | unseen.get(run.term, False)
-            for column in _products([evaluated[label] for label in run.numbers]):
+            for k, column in enumerate(run.numeric_columns(evaluated)):
+                position = run.start + k * run.n_codes
                 if codes is None:
                     numeric[len(numeric_columns)] = column
                     numeric_columns.append(position)
                 elif run.n_codes:
                     coded.append(CodedTerm(position, run.n_codes, codes, column))
-                position += run.n_codes
         X = CodedMatrix(numeric.T, np.array(numeric_columns, np.intp), tuple(coded))
         return X, unusable, unseen
 
@@ -293,10 +279,8 @@ class Design(Record, frozen=True, dict=True, gc=True):
         operands = None
         for feature in self.features:
             if isinstance(feature.expression, Column):
-                own = values[name := feature.expression.name]
-                if self.variables[name].has_indicator:
-                    own = np.where(np.isnan(own), self.variables[name].typical, own)
-                evaluated[feature.label] = own
+                name = feature.expression.name
+                evaluated[feature.label] = self.variables[name].unmarked(values[name])
                 continue
             operands = operands or self.operands(values)
             with np.errstate(all="ignore"):
@@ -304,9 +288,8 @@ class Design(Record, frozen=True, dict=True, gc=True):
             if feature.reference is None:
                 bad = ~np.isfinite(np.atleast_2d(result)).all(axis=0)
             else:
-                result = positions_in(
-                    sorted_numbers(feature.numbers or feature.levels), result.real
-                )
+                known = sorted_numbers(feature.numbers or feature.levels)
+                result = positions_in(known, result.real)
                 bad = result < 0
             evaluated[feature.label] = result
             if bad.any():
@@ -360,20 +343,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
     def definitions(self) -> list[str]:
         """What a reader needs, beside the coefficients, to work out a score by hand."""
         lines = [line for f in self.features for line in definitions_in(f.label, f.expression)]
-        filled = self.predictors if self.imputes else ()
-        for v in filled:
+        for v in self.predictors if self.imputes else ():
             mark = ", and marked by its indicator or a band of its own" * v.has_indicator
             lines.append(f"A missing {v.name} is replaced by {text_of(v.filler)}{mark}.")
         return lines
-
-
-def _products(numbers: list[Array]) -> Iterable[Array | None]:
-    """Every product of one column from each feature, the first varying fastest."""
-    if not numbers or (len(numbers) == 1 and numbers[0].ndim == 1):
-        return numbers or [None]
-    return map(_product, product(*map(np.atleast_2d, reversed(numbers))))
-
-
-@np.errstate(all="ignore")
-def _product(columns: tuple[Array, ...]) -> Array:
-    return reduce(np.multiply, columns)

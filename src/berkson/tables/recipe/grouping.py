@@ -4,7 +4,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from berkson.tables.formula.groups import Kind
+from berkson.tables.formula.groups import GroupingKind
 from berkson.tables.recipe.design import Design, Term
 from berkson.tables.record import Record
 
@@ -29,7 +29,7 @@ class GroupTerm(Record, frozen=True):
 
 
 class Grouping(Record, frozen=True, dict=True, gc=True):
-    kind: Kind
+    kind: GroupingKind
     terms: tuple[GroupTerm, ...]
 
     @cached_property

@@ -1,7 +1,9 @@
 """The columns of one product of features: which they are, their names, and which a row fills."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from itertools import product
 from typing import NamedTuple
 
 import msgspec
@@ -56,11 +58,14 @@ class Run(msgspec.Struct, gc=False):
     start: int  # its first column
     factors: tuple[Coding, ...]
     numbers: tuple[str, ...]
-    n_numbers: int
+    bases: tuple[range | None, ...]  # for each of those, what names its columns if it has several
+    n_numbers: int = 1
     n_codes: int = 1
     cell_columns: Array | None = None  # by cell: its column, or -1 if it has a reference level
 
     def __post_init__(self) -> None:
+        for basis in filter(None, self.bases):
+            self.n_numbers *= len(basis)
         if self.part.cells:
             pairs = zip(self.factors, self.levels_in(self.cells), strict=True)
             has_column = np.all([codes != factor.reference for factor, codes in pairs], axis=0)
@@ -117,8 +122,21 @@ class Run(msgspec.Struct, gc=False):
         is_known = np.all([codes >= 0 for codes in levels], axis=0)
         return np.where(is_known, joint.clip(min=-1), -1), is_known & (joint == -2)
 
-    def names(self, bases: Mapping[str, list[str]], columns: Array | None = None) -> list[str]:
-        """Of all its columns, or of these. `bases` names the columns of each of its numbers."""
+    def numeric_columns(self, values: Mapping[str, Array]) -> Iterable[Array | None]:
+        """Every product of one column from each of its numbers, the first varying fastest."""
+        numbers = [values[label] for label in self.numbers]
+        if not numbers or (len(numbers) == 1 and numbers[0].ndim == 1):
+            return numbers or [None]
+        return map(_product, product(*map(np.atleast_2d, reversed(numbers))))
+
+    def names(self, columns: Array | None = None) -> list[str]:
+        """Of all its columns, or of these."""
+        bases = {
+            label: [f"{label}[{k}]" for k in basis] if basis else [label]
+            for label, basis in zip(self.numbers, self.bases, strict=True)
+        }
+        if columns is None and len(self.part.features) == len(bases) == 1:
+            return bases[self.numbers[0]]
         columns = np.arange(self.stop - self.start) if columns is None else columns
         numbers, codes = np.divmod(columns, max(self.n_codes, 1))
         chosen = _digits(numbers, [len(bases[label]) for label in self.numbers])
@@ -144,6 +162,11 @@ def distinct(cells: Array) -> Array:
     """As `np.unique`, which hashes integers and is then many times slower."""
     cells = np.sort(cells)
     return np.concatenate([cells[:1], cells[1:][cells[1:] != cells[:-1]]])
+
+
+@np.errstate(all="ignore")
+def _product(columns: tuple[Array, ...]) -> Array:
+    return reduce(np.multiply, columns)
 
 
 def _digits(numbers: Array, radices: Sequence[int]) -> list[Array]:

@@ -98,6 +98,10 @@ class Variable(Reading, frozen=True, kw_only=True):
         filler = self.levels.index(str(self.filler)) if self.levels else self.typical
         return np.where(gaps, filler, values)
 
+    def unmarked(self, values: Array) -> Array:
+        """With the gaps filled that were kept for an indicator."""
+        return np.where(np.isnan(values), self.typical, values) if self.has_indicator else values
+
     @property
     def gap_note(self) -> str:
         """What scoring does with a gap."""
