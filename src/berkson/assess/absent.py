@@ -6,13 +6,13 @@ from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.inference.maximum import Maximum
 from berkson.inference.relations import null_space_of
-from berkson.model.estimation import Estimate
+from berkson.model.estimation import Estimation
 from berkson.model.linear import linear_scores
 from berkson.tables.recipe.design import Design
 from berkson.tables.sample import Sample
 
 
-def absent_level_shifts(sample: Sample, rows: Array, found: Estimate) -> Array | float:
+def absent_level_shifts(sample: Sample, rows: Array, found: Estimation) -> Array | float:
     """What to add to the (K, rows) linear predictor of a fit to some `rows` of the sample."""
     design, coef = sample.design, found.scoring_coef[:, : 1 + sample.design.n_columns]
     if not isinstance(sample.X, CodedMatrix) or not sample.X.terms:

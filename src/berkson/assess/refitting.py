@@ -16,7 +16,7 @@ from berkson.engine.solvers.batch import SharedDesign, solve_batch
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.maximum import Maximum
 from berkson.model.bounds import SeparatedWithinBounds
-from berkson.model.estimation import Estimate, estimate
+from berkson.model.estimation import Estimation, estimate
 from berkson.model.fitted import Fitted
 from berkson.model.imputation.multiple import estimate_resample
 from berkson.model.linear import linear_scores
@@ -104,17 +104,17 @@ class Refitting(ABC):
         return Refitted(np.flatnonzero(is_done), scores, selected, failures, rescued)
 
     @abstractmethod
-    def _refit_alone(self, counts: Array) -> tuple[Array, Estimate | Fitted]:
+    def _refit_alone(self, counts: Array) -> tuple[Array, Estimation | Fitted]:
         """The (views, cases) scores of a fit to one resample, and that fit."""
 
     def _relearnt(self, counts: Array) -> tuple[Sample, Array]:
         """All the rows with a resample's design and outcomes, and its individuals in each."""
         cases, sample = self.cases, self.sample
         individuals = np.bincount(cases.rows, counts, len(sample.y))
+        sample = sample.relearnt(individuals)
         if sample.trials is None:
-            return sample.relearnt(individuals), individuals
+            return sample, individuals
         events = np.bincount(cases.rows, counts * cases.labels, len(sample.y))
-        sample = sample.relearnt(individuals / np.maximum(sample.trials, 1))
         return replace(sample, y=events / np.maximum(individuals, 1e-300)), individuals
 
 
@@ -136,7 +136,7 @@ class Refitter(Refitting):
         cells = own.scores.size * (1 + model.design.n_columns)
         self.gains_from_threads = self._batch is not None or cells > FEWEST_CELLS_FOR_THREADS
 
-    def _refit_alone(self, counts: Array) -> tuple[Array, Estimate]:
+    def _refit_alone(self, counts: Array) -> tuple[Array, Estimation]:
         cases = self.cases
         present = np.bincount(cases.labels, counts, len(self.views.classes)) > 0
         if present.sum() < (2 if self.model.outcome.ordered else len(present)):
@@ -157,7 +157,7 @@ class Refitter(Refitting):
             start = None if start is None else start[:, np.r_[:width, width + classes[:-1]]]
         settings, groups = self.model.settings, self._tuning_groups(counts, rows)
 
-        def fit(data: Dataset) -> Estimate:
+        def fit(data: Dataset) -> Estimation:
             # The limit calls some outcomes impossible, and dropping the resample would flatter.
             ridge = Penalty(0.0, strength=1 / (PRIOR_SD**2 * weights.sum()))
             try:

@@ -42,7 +42,7 @@ _TOLERANCE = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class Estimation:
     method: str
     scoring_coef: Array
     data: Dataset
@@ -57,7 +57,7 @@ def estimate(
     data: Dataset | None = None,
     groups: PerRow | None = None,
     start: Array | None = None,
-) -> Estimate:
+) -> Estimation:
     """Fit `sample`, or `data`: its dataset reweighted, or some of its rows, as in a resample.
 
     When a penalty is tuned, rows of `data` with one code in `groups` stay in one fold.
@@ -69,13 +69,13 @@ def estimate(
         data, groups = sample.dataset(settings.family(sample.outcome)), sample.clusters
     if settings.penalty is None:
         maximum = find_maximum(data, settings.method, sample.outcome.baseline, start)
-        return Estimate(maximum.method, maximum.scoring_coef, data, maximum)
+        return Estimation(maximum.method, maximum.scoring_coef, data, maximum)
     return _penalised(sample, settings.penalty, data, groups)
 
 
 def _penalised(
     sample: Sample | StreamedSample, penalty: Penalty, data: Dataset, groups: PerRow | None
-) -> Estimate:
+) -> Estimation:
     """Its strength is chosen by cross-validation if none is given."""
     if not len(columns := sample.design.column_names):
         raise InputError("The model has no predictors to penalise. Add some, or drop the penalty.")
@@ -100,7 +100,7 @@ def _penalised(
             f"The {record.name} fit at strength {record.strength:.4g} ended short of its optimum "
             f"({solution.status}). Use a stronger penalty."
         )
-    return Estimate(record.name, solution.coef, data, solution, record, notices)
+    return Estimation(record.name, solution.coef, data, solution, record, notices)
 
 
 def _tune(

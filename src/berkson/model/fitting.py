@@ -22,7 +22,7 @@ from berkson.model import wording
 from berkson.model.combinations import idle_options, refuse_unsupported, unstreamable
 from berkson.model.down_sampling import chosen_rate
 from berkson.model.error_wording import renumbered_units
-from berkson.model.estimation import Estimate, estimate
+from berkson.model.estimation import Estimation, estimate
 from berkson.model.fitted import Fitted
 from berkson.model.grouped import fit_grouped, tiny_levels
 from berkson.model.imputation.multiple import fit_multiple
@@ -229,7 +229,7 @@ def _unpenalised(
 
 
 def _penalised(
-    sample: Sample | StreamedSample, settings: Settings, found: Estimate, solution: Solution
+    sample: Sample | StreamedSample, settings: Settings, found: Estimation, solution: Solution
 ) -> Fitted:
     coef, size, space = solution.coef, int(np.count_nonzero(solution.coef)), None
     if settings.is_bounded:  # no penalty settles what the rows leave open

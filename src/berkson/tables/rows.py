@@ -113,6 +113,11 @@ class Selection:
             return joint_names([self.values(each) for each in (*self.roles.outer, name)])
         return None if name is None else self.values(name)
 
+    def individuals(self) -> Array | None:
+        """How many each row in use stands for, by its count and its trials. None means 1."""
+        counts, trials = self.role("counts"), self.role("trials")
+        return counts if trials is None else trials if counts is None else counts * trials
+
     def shares(self) -> Array:
         """Successes over trials, in the rows in use."""
         assert self.roles.trials is not None

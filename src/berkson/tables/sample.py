@@ -119,14 +119,13 @@ class Sample(HasRecipe):
             return self
         return replace(self.down_sampled(None), weights=self.y + (1 - self.y) / rate)
 
-    def relearnt(self, frequencies: Array) -> "Sample":
-        """All the rows, under the design that a resample with these multiplicities would teach."""
+    def relearnt(self, individuals: Array) -> "Sample":
+        """All the rows, under the design that a resample with so many of each would teach."""
         if self.design.is_stateless:
             return self
         design = msgspec.structs.replace(self.design, imputes=self.recipe.roles.fills_gaps)
-        sizes = frequencies if self.trials is None else frequencies * self.trials
-        observed = pooled_again(design, self.observed, sizes)
-        design = relearn_design(design, observed, np.asarray(frequencies, np.float64))
+        observed = pooled_again(design, self.observed, individuals)
+        design = relearn_design(design, observed, np.asarray(individuals, np.float64))
         design = msgspec.structs.replace(design, imputes=self.design.imputes)
         X, unusable = design.matrix(design.filled(observed), len(self.y))
         if unusable:

@@ -13,7 +13,7 @@ from berkson.engine.families import Family
 from berkson.engine.threads import thread_budget
 from berkson.errors import ConvergenceError, InputError
 from berkson.inference.maximum import Maximum
-from berkson.model.estimation import Estimate, estimate
+from berkson.model.estimation import Estimation, estimate
 from berkson.model.fitted import Fitted
 from berkson.model.imputation.chain import completions
 from berkson.model.imputation.pooling import M, check_poolable, combined
@@ -75,8 +75,8 @@ def _individuals(sample: Sample) -> Sample:
 
 
 def estimate_resample(
-    sample: Sample, family: Family, seed: int, fit: Callable[[Dataset], Estimate]
-) -> Estimate:
+    sample: Sample, family: Family, seed: int, fit: Callable[[Dataset], Estimation]
+) -> Estimation:
     """The mean `fit` to imputations of a resample. No row with a count of 0 is looked at."""
     own = _individuals(sample)
     if own.weights is not None:

@@ -22,9 +22,8 @@ class Census:
     outcomes: ByKey  # the frequency of each value, or of each share of successes
     left_out: ByKey  # likewise, of the rows that are not used
     n_trials: float
-    levels: dict[str, Array]  # for each factor, the frequency of each level
+    levels: dict[str, Array]  # for each factor, the individuals in each level
     binary: set[str]  # the other predictors that hold only 0 and 1
-    trials: dict[str, Array]  # if rows have trials, the number in each level
 
     def __iadd__(self, other: "Census") -> Self:
         self.account += other.account
@@ -32,7 +31,6 @@ class Census:
         self.left_out += other.left_out
         self.n_trials += other.n_trials
         self.levels = {name: totals + other.levels[name] for name, totals in self.levels.items()}
-        self.trials = {name: totals + other.trials[name] for name, totals in self.trials.items()}
         self.binary &= other.binary
         return self
 
@@ -53,22 +51,16 @@ def _census(chosen: Selection, predictors: list[str]) -> Census:
         unused = outcome_values(chosen)[~(chosen.keep | chosen.outcome.missing)]
         unused = unused[np.isfinite(unused)]
     left_out = ByKey(unused, np.ones(len(unused)), limits.CLASSES)
-    levels, numbers = {}, []
+    levels, numbers, sizes = {}, [], chosen.individuals()
     for name in predictors:
         if isinstance(column := chosen.table[name], Factor):
-            levels[name] = np.bincount(chosen.values(name) + 1, counts, len(column.levels) + 1)[1:]
+            levels[name] = np.bincount(chosen.values(name) + 1, sizes, len(column.levels) + 1)[1:]
         else:
             numbers.append(name)
     # The first rows rule out nearly every column that is not binary.
     binary = _binary(chosen, _binary(chosen, numbers, 20), None)
     n_trials = 0.0 if trials is None else float(trials.sum())
-    sizes = trials if trials is None or counts is None else trials * counts
-    tried = {
-        name: np.bincount(chosen.values(name) + 1, sizes, len(totals) + 1)[1:]
-        for name, totals in levels.items()
-        if sizes is not None
-    }
-    return Census(chosen.account(), outcomes, left_out, n_trials, levels, set(binary), tried)
+    return Census(chosen.account(), outcomes, left_out, n_trials, levels, set(binary))
 
 
 @np.errstate(all="ignore")

@@ -107,7 +107,7 @@ def relearn_design(design: Design, values: Values, frequencies: Array) -> Design
 def _in_piece(chosen: Selection, design: Design, expression: Expression) -> WeightedColumns:
     values = chosen.observed(design.variables[name] for name in columns_in(expression))
     x = evaluate(expression, design.operands(design.filled(values), fill=False))
-    return WeightedColumns([x], chosen.role("counts"))
+    return WeightedColumns([x], chosen.individuals())
 
 
 def _feature(written: Written, design: Design, observe: _Observer) -> Feature:

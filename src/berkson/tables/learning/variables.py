@@ -42,9 +42,7 @@ def learn_variables(
         written = declared.get(name) or Written(name, Column(name))
         kind, totals = present_levels(name, table[name].kind, totals, written.levels)
         if name in least:
-            tried = census.trials.get(name, census.levels[name])
-            sizes = present_levels(name, table[name].kind, tried, written.levels)[1]
-            kind, totals = pooled(kind, totals, sizes < least[name])
+            kind, totals = pooled(kind, totals, totals < least[name])
         reference = reference_level(written, kind.levels or ())
         found[name] = _factor(name, kind, totals, reference, name in imputed)
         found[name] = msgspec.structs.replace(found[name], min_count=least.get(name, 0))
@@ -98,7 +96,7 @@ def reference_level(written: Written, levels: Sequence[str]) -> str | None:
 
 
 def _columns(chosen: Selection, names: list[str]) -> WeightedColumns:
-    return WeightedColumns([chosen.values(name) for name in names], chosen.role("counts"))
+    return WeightedColumns([chosen.values(name) for name in names], chosen.individuals())
 
 
 def _factor(name: str, kind: Kind, totals: Array, reference: str | None, imputed: bool) -> Variable:
