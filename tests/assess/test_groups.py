@@ -79,7 +79,7 @@ def test_counted_sets_are_so_many_sets():
     short, long = berkson.fit(MATCHED, pairs, counts="n"), berkson.fit(MATCHED, full)
     found, expected = berkson.evaluate(short, pairs).table, berkson.evaluate(long, full).table
     assert found.estimate.tolist() == pytest.approx(expected.estimate)
-    assert found.se.tolist() == pytest.approx(expected.se * (77 / 78) ** 0.5)
+    assert found.se.tolist() == pytest.approx(expected.se)
     ends = [
         berkson.validate(*each, 60).table.iloc[0, 2:] for each in ((short, pairs), (long, full))
     ]

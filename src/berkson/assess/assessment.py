@@ -1,7 +1,7 @@
 """The result of `validate` and `evaluate`, and the tables and notices that they share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from berkson.assess.cases import Cases, Predictions
@@ -72,7 +72,9 @@ def check_model(model: object) -> None:
 
 def cases_of(sample: Sample, views: Views) -> Cases:
     roles = sample.counts, sample.weights, sample.trials, independent_units(sample)
-    return Cases.of_rows(sample.y, *roles, views).in_population(sample.recipe.roles.negative_rate)
+    cases = Cases.of_rows(sample.y, *roles, views).in_population(sample.recipe.roles.negative_rate)
+    are_sets = sample.recipe.is_conditional and sample.clusters is None
+    return replace(cases, counts_copy_clusters=are_sets)
 
 
 def performance_table(

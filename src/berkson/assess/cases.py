@@ -24,7 +24,7 @@ class Cases:
     weights: Array  # the sampling weight of each of them
     clusters: Array | None = None
     ranks: Array | None = None  # an ordinal outcome's order, which is finer than merged labels
-    counts_copy_clusters: bool = False  # as a matched set's count does; only resampling reads it
+    counts_copy_clusters: bool = False  # as a matched set's count does
 
     @classmethod
     def of_rows(
@@ -93,8 +93,18 @@ class Cases:
         return f".{3 + sum(1e-9 < minority < rate for rate in (0.02, 0.002, 0.0002))}f"
 
     @cached_property
+    def _copies(self) -> Array:
+        """How many independent clusters each code stands for."""
+        assert self.clusters is not None
+        copies = np.zeros(self.clusters.max(initial=-1) + 1)
+        copies[self.clusters] = (  # a row that was held out more than once is several cases
+            np.bincount(self.rows, self.counts)[self.rows] if self.counts_copy_clusters else 1
+        )
+        return copies
+
+    @cached_property
     def n_clusters(self) -> int | None:
-        return None if self.clusters is None else int(np.count_nonzero(np.bincount(self.clusters)))
+        return None if self.clusters is None else round(float(self._copies.sum()))
 
     @property
     def critical_value(self) -> float:
@@ -106,7 +116,8 @@ class Cases:
         if self.clusters is None or (present := self.n_clusters) is None:
             return float(self.counts @ (self.weights * influence) ** 2)
         totals = np.bincount(self.clusters, self.mass * influence)
-        return float(totals @ totals * present / (present - 1)) if present > 1 else np.nan
+        squares = totals @ (totals / np.where(self._copies > 0, self._copies, 1))
+        return float(squares * present / (present - 1)) if present > 1 else np.nan
 
 
 @dataclass(frozen=True)

@@ -57,11 +57,7 @@ class GroupRefitter(Refitting):
         if self.kind == "conditional":
             is_judged &= ~np.any(list(constant_sets(sample).values()), axis=0)
         cases = cases_of(sample, self.views)
-        cases = replace(
-            cases,
-            clusters=None if units is None else units[cases.rows],
-            counts_copy_clusters=self.kind == "conditional" and sample.clusters is None,
-        )
+        cases = replace(cases, clusters=None if units is None else units[cases.rows])
         self.cases = cases.take(np.flatnonzero(is_judged[cases.rows]))
         if not len(self.cases):
             raise InputError(

@@ -119,7 +119,6 @@ def independent_units(sample: Sample) -> Array | None:
     if sample.clusters is not None or kind_name(sample) in (None, "absorbed"):
         return sample.clusters
     if kind_name(sample) == "conditional":
-        # One case carries each set's influence, so that a count makes independent copies of it.
-        return sample.groups[0].codes if sample.counts is None else None
+        return sample.groups[0].codes
     factor = leading_factor(sample)
     return None if factor is None else sample.groups[factor].codes

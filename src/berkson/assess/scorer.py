@@ -12,6 +12,7 @@ from berkson.assess.refitting import own_predictions
 from berkson.assess.views import views_of
 from berkson.engine.arrays import Array
 from berkson.model import unseen
+from berkson.model.grouped.conditional import require_whole_sets
 from berkson.model.model import Model
 from berkson.model.scoring import undetermined_rows
 from berkson.tables.reading.source import Source
@@ -72,6 +73,7 @@ class SampleScorer:
         groups = () if self._groups else sample.groups
         scores, reasons, notes = grouped_scores(self._model, sample, views, groups, self._groups)
         if not views.has_risks:
+            require_whole_sets(sample)
             reasons = constant_sets(sample) | reasons
         cases = cases_of(sample, views)
         return Predictions(cases, scores[:, cases.rows], views=views), reasons, notes

@@ -33,6 +33,7 @@ from berkson.tables.sample import Sample, training_sample
 
 @dataclass(frozen=True, repr=False)
 class Validation(Assessment):
+    model: Model
     explanation: str  # which scheme was used, and why
     scheme: str  # behind the leading metric, in words
     target: str  # where the corrected figures are to be expected, as in "on new data"
@@ -139,7 +140,8 @@ def validate(
             for key in apparent
         }
         # What to expect at a new site is only as certain as the sites are many and alike.
-        judged = held_out if site is None else held_out.with_cases(clusters=held_out.folds)
+        by_site = {"clusters": held_out.folds, "counts_copy_clusters": False}
+        judged = held_out if site is None else held_out.with_cases(**by_site)
         estimates = with_intervals(corrected, standard_errors(judged, tested), judged)
         tables = [
             _performance_table(own, apparent, estimates, target, split),
@@ -175,6 +177,7 @@ def validate(
         basis=basis,
         thresholds=thresholds,
         stability=resampled.stability,
+        model=model,
         explanation=explanation,
         scheme=plan.description if plan.bootstraps(views.leading_metric) else folding,
         target=target,

@@ -111,7 +111,12 @@ def check(model: Fitted, top: object) -> None:
 def explain(model: Fitted, data: Any, top: int | None, groups: str | None) -> Any:
     check(model, top)
     above = model.classes[0] if model.outcome.ordered else None  # spares a column for each class
-    question = Question(above, "score" if model.recipe.is_conditional else None, groups)
+    question = Question(above, None, groups)
+    if model.recipe.is_conditional:
+        # Only its set shows whether a row has a share, so use the sets if they are at hand.
+        data = data if is_dask_frame(data) else open_source(data)
+        if is_dask_frame(data) or not all(map(data.has, model.group_terms[0].columns)):
+            question = Question(above, "score", groups)
 
     def columns(table: Table, scores: Scores) -> dict[str, Any]:
         if top is not None:

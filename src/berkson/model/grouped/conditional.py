@@ -23,19 +23,29 @@ def maximise(
 ) -> "GroupedFit":
     from berkson.inference.grouped.conditional import fit_conditional
 
-    sets = sample.groups[0].codes
-    for role in ("counts", "weights") if start is None else ():
-        if (values := getattr(sample, role)) is not None:
-            one = np.empty(len(sample.groups[0].names))
-            one[sets] = values
-            if len(odd := np.flatnonzero(one[sets] != values)):
-                labels = ", ".join(each[sets[odd[0]]] for each in sample.groups[0].names.labels)
-                raise InputError(
-                    f"The {role} in {getattr(settings, role)!r} vary within the set {labels!r} of "
-                    f"{sample.group_terms[0].name!r}. With strata() they apply to whole sets: give "
-                    "a set's rows one value, and repeat any row that stands for several."
-                )
-    return fit_conditional(sample.dataset(settings.family(sample.outcome)), sets, start, held)
+    if start is None:
+        require_whole_sets(sample)
+    data = sample.dataset(settings.family(sample.outcome))
+    return fit_conditional(data, sample.groups[0].codes, start, held)
+
+
+def require_whole_sets(sample: "Sample") -> None:
+    """A set is one observation, so it has one count, one weight and one cluster."""
+    sets, roles = sample.groups[0], sample.recipe.roles
+    columns = {"counts": roles.counts, "weights": roles.weights, "clusters": roles.cluster}
+    for role, column in columns.items():
+        if (values := getattr(sample, role)) is None:
+            continue
+        one = np.empty(len(sets.names))
+        one[sets.codes] = values
+        if len(odd := np.flatnonzero(one[sets.codes] != values)):
+            labels = ", ".join(each[sets.codes[odd[0]]] for each in sets.names.labels)
+            repeat = ", and repeat any row that stands for several" * (role != "clusters")
+            raise InputError(
+                f"The {role} in {column!r} vary within the set {labels!r} of "
+                f"{sample.group_terms[0].name!r}. With strata() they apply to whole sets: give "
+                f"a set's rows one value{repeat}."
+            )
 
 
 def record(sample: "Sample", settings: Settings, found: Any) -> Fitted:
