@@ -11,3 +11,8 @@ class ConvergenceError(RuntimeError):
 
 class SeparationWarning(UserWarning):
     """The predictors separate the classes, so the likelihood has no finite maximum."""
+
+
+def install_hint(extra: str) -> str:
+    """Berkson is on no registry. The double quotes work in every shell, as single ones do not."""
+    return f'To install it, run pip install ".[{extra}]" in your clone of Berkson.'

@@ -257,7 +257,7 @@ def test_a_model_too_large_is_refused_before_any_work(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[onnx\]'"):
+    with pytest.raises(InputError, match=r'pip install "\.\[onnx\]"'):
         model_files.fitted("plain").export(tmp_path / "model.onnx")
 
 

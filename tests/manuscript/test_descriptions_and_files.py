@@ -85,7 +85,7 @@ def test_text_stays_text_in_every_format(sheet, tmp_path):
 def test_a_file_that_cannot_be_written_leaves_the_old_one(sheet, tmp_path, monkeypatch):
     (path := tmp_path / "table.docx").write_text("old")
     monkeypatch.setitem(sys.modules, "docx", None)
-    with pytest.raises(InputError, match=r"berkson\[word\]"):
+    with pytest.raises(InputError, match=r'pip install "\.\[word\]"'):
         sheet.save(path)
     assert path.read_text() == "old"
     with pytest.raises(InputError, match=r"\.docx, \.tex"):

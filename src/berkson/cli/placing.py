@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import Annotated, Any
 
 from berkson.cli.options import Data, option
-from berkson.errors import InputError
+from berkson.errors import InputError, install_hint
 
 Memory = Annotated[
     str | None,
@@ -56,7 +56,7 @@ def _check_cluster_options(scheduler: str | None, workers: int | None) -> None:
         raise InputError(f"--workers is {workers}. Give a number from 1 to {MOST_WORKERS}.")
     for package in ["distributed"] + ["cryptography"] * (workers is not None):
         if find_spec(package) is None:
-            raise InputError(f'A cluster needs {package}. Install it: pip install "berkson[dask]"')
+            raise InputError(f"A cluster needs {package}. {install_hint('dask')}")
 
 
 def _client(

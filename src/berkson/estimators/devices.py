@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from berkson.engine.arrays import Array, namespace
-from berkson.errors import InputError
+from berkson.errors import InputError, install_hint
 
 _SHORT = 100_000  # labels
 
@@ -91,6 +91,6 @@ def moved(X: Any, device: str | None) -> Any:
     if find_spec("torch") and (torch := import_module("torch")).cuda.is_available():
         return DeviceMatrix(torch.tensor(X, device="cuda"))
     raise InputError(
-        'device="cuda" needs an NVIDIA GPU, and CuPy or a CUDA build of PyTorch. '
-        "Install berkson[gpu], or leave out device."
+        'device="cuda" needs an NVIDIA GPU, and a CUDA build of PyTorch or else CuPy. '
+        f"{install_hint('gpu')} Or leave out device."
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from textwrap import wrap
 from typing import Any
 
-from berkson.errors import InputError
+from berkson.errors import InputError, install_hint
 from berkson.manuscript.spreadsheets import inert
 from berkson.output import PathLike, check_output, writing
 from berkson.present import markup
@@ -204,8 +204,8 @@ def _word(sheet: Sheet) -> bytes:
         from docx.shared import Inches, Pt
     except ImportError:
         raise InputError(
-            "Writing Word files needs python-docx. Install it with pip install 'berkson[word]', "
-            "or save as .html, which Word opens."
+            f"Writing Word files needs python-docx. {install_hint('word')} "
+            "Or save as .html, which Word opens."
         ) from None
 
     def rules(element: str, *sides: str) -> Any:

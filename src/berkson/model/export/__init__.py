@@ -6,7 +6,7 @@ Scoring is lowered once into a graph (lowering.py), and each target only prints 
 from importlib.util import find_spec
 from pathlib import Path
 
-from berkson.errors import InputError
+from berkson.errors import InputError, install_hint
 from berkson.model.export import programs, sql
 from berkson.model.export.lowering import lower
 from berkson.model.fitted import Fitted
@@ -52,10 +52,7 @@ def export(model: Fitted, path: PathLike, dialect: str | None = None) -> None:
 
 def _require(package: str, what: str, extra: str) -> None:
     if find_spec(package) is None:
-        raise InputError(
-            f"{what} needs {package}. Install it with pip install {package}, or with "
-            f"pip install '.[{extra}]' in Berkson's folder."
-        )
+        raise InputError(f"{what} needs {package}. {install_hint(extra)}")
 
 
 def _refuse_inexpressible(model: Fitted, target: str, most: int) -> None:

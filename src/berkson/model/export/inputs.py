@@ -63,7 +63,7 @@ class Input:
         return own.kind == "binary" or len({*(own.quantiles or ())}) == 1
 
 
-class Block(NamedTuple):
+class ColumnBlock(NamedTuple):
     """Adjacent columns. A row has `value` in the one whose cell equals its `key`."""
 
     columns: slice  # counting the intercept
@@ -216,7 +216,7 @@ class Row:
             found = [functions.FUNCTIONS[function](*operands)]
         return self._values.setdefault(expression, found)
 
-    def blocks(self, design: Design) -> Iterator[Block]:
+    def blocks(self, design: Design) -> Iterator[ColumnBlock]:
         """The columns of the design, or of a random term's, in order."""
         for run in (run for run in design.runs if run.n_codes):
             key, cells = None, list[int]()
@@ -226,7 +226,7 @@ class Row:
             start = 1 + run.start
             for values in product(*(self._features[name] for name in reversed(run.numbers))):
                 value = reduce(multiply, values) if values else None
-                yield Block(slice(start, start + run.n_codes), value, key, cells)
+                yield ColumnBlock(slice(start, start + run.n_codes), value, key, cells)
                 start += run.n_codes
 
 

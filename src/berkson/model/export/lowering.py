@@ -25,7 +25,7 @@ from berkson.model.export.graph import (
     select,
     weighted_sum,
 )
-from berkson.model.export.inputs import Block, Input, Row, joint_code
+from berkson.model.export.inputs import ColumnBlock, Input, Row, joint_code
 from berkson.model.fitted import Fitted
 from berkson.model.group_results import GroupEffects
 from berkson.model.grouped import absorbed
@@ -237,7 +237,7 @@ class _Lowering:
         return score, variance, min(math.sqrt(largest), LARGEST_SD)
 
 
-def _columns(block: Block) -> list[Node]:
+def _columns(block: ColumnBlock) -> list[Node]:
     value = block.value or node_of(1)
     return [select(equal(block.key, c), value, 0) for c in block.cells] if block.key else [value]
 
