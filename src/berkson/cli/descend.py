@@ -82,7 +82,7 @@ def descend(
     """
     import numpy as np
 
-    from berkson.cli.descent_run import Descent
+    from berkson.cli.descent_run import DescentReport
     from berkson.estimators.descent import GradientDescentClassifier
     from berkson.output import check_folder, written_together
 
@@ -116,7 +116,7 @@ def descend(
     model.fit(train.X, train.y, slopes, intercepts, train.weights)
     distance = model.distance_from_optimum(train.X, train.y, train.weights)
 
-    run = Descent(model, distance, sample, train, test)
+    run = DescentReport(model, distance, sample, train, test)
     with written_together():
         saved = run.save_pictures(output) if pictures else []
     if as_json:

@@ -29,7 +29,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Descent:
+class DescentReport:
     model: GradientDescentClassifier
     distance: Distance
     sample: Sample

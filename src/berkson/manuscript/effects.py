@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -12,9 +12,9 @@ from msgspec import structs
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.manuscript import notes as wording
-from berkson.manuscript.lines import Line, lines_of, rows_with
+from berkson.manuscript.lines import Line, lines_of
+from berkson.manuscript.panels import Key, Panel, lay_out, level_counts
 from berkson.manuscript.sheet import (
-    INDENT,
     MOST_ROWS,
     Labels,
     Sheet,
@@ -29,27 +29,14 @@ from berkson.model.imputation.multiple import completed_fits
 from berkson.model.imputation.pooling import combined
 from berkson.model.labels import feature_name
 from berkson.model.wording import is_flat
-from berkson.present.cells import count_text, decimals, format_cell
+from berkson.present.cells import decimals, format_cell
 from berkson.tables.formula.expression import columns_in
 from berkson.tables.opening import open_source
 from berkson.tables.reading.source import Source
-from berkson.tables.sample import Sample, training_sample
+from berkson.tables.sample import training_sample
 from berkson.tables.wording import did_you_mean
 
 LARGEST_RATIO = 1000
-
-Key = tuple[str, str]  # a line's heading and text
-
-
-class Panel(NamedTuple):
-    """The columns of one model, or of the crude fits to its rows."""
-
-    name: str
-    model: Fitted
-    sample: Sample | None
-    heads: list[str]
-    cells: dict[Key, list[str]]
-    notes: list[str]
 
 
 def table(
@@ -140,8 +127,8 @@ def table(
     weighted = any(model.settings.weights for model in named.values())
     notes += ["Counts are not weighted."] * (weighted and source is not None)
     notes += [wording.FIRST_TABLE] * (first_table(named.values(), data) is not data)
-    counts = _level_counts(panels, listed) if same_rows else {}
-    return make_sheet(wording.title(named, words), _grid(panels, lines, counts), notes, source)
+    counts = level_counts(panels, listed) if same_rows else {}
+    return make_sheet(wording.title(named, words), lay_out(panels, lines, counts), notes, source)
 
 
 def first_table(models: Iterable[Fitted], data: Any) -> Any:
@@ -293,68 +280,3 @@ def _effect_text(model: Fitted, logs: Array, digits: int) -> str:
 
     has_limits = not np.isnan([lower, upper]).any()
     return f"{text(value)} ({text(lower)} to {text(upper)})" if has_limits else text(value)
-
-
-def _sizes(sample: Sample) -> tuple[Array, Array]:
-    """How many individuals each row stands for, and how many events, without sampling weights."""
-    sizes = np.ones(len(sample.y))
-    for factor in (sample.counts, sample.trials):
-        sizes = sizes if factor is None else sizes * factor
-    return sizes, sizes * sample.y
-
-
-def _uses_all(model: Fitted, sample: Sample) -> bool:
-    """Not if groups whose outcome never varies were left out."""
-    return model.rows.n_used == len(sample.y)
-
-
-def _level_counts(panels: list[Panel], listed: Mapping[str, list[Line]]) -> dict[Key, str]:
-    counts = {}
-    for name, model, sample, *_ in panels:
-        if sample is None or name not in listed or not _uses_all(model, sample):
-            continue
-        sizes, events = _sizes(sample)
-        for line in listed[name]:
-            if line.setting is not None:
-                rows = rows_with(model.design, sample.observed, line.setting)
-                size, hits = sizes[rows].sum(), events[rows].sum()
-                share = f" ({100 * hits / size:.0f}%)" if size else ""
-                both = f"{count_text(hits)}/{count_text(size)}{share}"
-                counts[line[:2]] = count_text(size) if model.positive is None else both
-    return counts
-
-
-def _grid(panels: list[Panel], lines: list[Line], counts: Mapping[Key, str]) -> list[list[str]]:
-    def row(first: str, count: str, cells: Sequence[Sequence[str]]) -> list[str]:
-        filled = (
-            [*own, *[""] * (len(each.heads) - len(own))]
-            for each, own in zip(panels, cells, strict=True)
-        )
-        return [first, *[count] * bool(counts), *(cell for own in filled for cell in own)]
-
-    heads = [
-        [h if h == "p" or not each.name else f"{each.name}: {h}" for h in each.heads]
-        for each in panels
-    ]
-    is_binary = [each.model.positive is not None for each in panels]
-    grid = [row("Predictor", "Events/rows" if is_binary[0] else "Rows", heads)]
-    blocks: dict[str, dict[str, dict[str, None]]] = {}  # a predictor's lines stay together
-    for line in lines:
-        blocks.setdefault(line.name, {}).setdefault(line.heading, {})[line.text] = None
-    for heading, texts in (block for own in blocks.values() for block in own.items()):
-        grid += [[heading]] * ("" not in texts)
-        for key in ((heading, text) for text in texts):
-            cells = [each.cells.get(key, ()) for each in panels]
-            grid.append(row(INDENT + key[1] if key[1] else heading, counts.get(key, ""), cells))
-
-    sizes, events = [], []
-    for each, binary in zip(panels, is_binary, strict=True):
-        totals = each.model.statistics.class_totals
-        size, hits, weighted = sum(totals), totals[-1], each.model.settings.weights is not None
-        if each.sample is not None and _uses_all(each.model, each.sample):
-            size, hits, weighted = *(own.sum() for own in _sizes(each.sample)), False
-        is_known = size > 0 and each.model.nobs > 0  # not for a published model
-        sizes.append([count_text(size)] * is_known)
-        events.append([count_text(hits) + " (weighted)" * weighted] * (binary and is_known))
-    footer = {"Rows": sizes, "Events": events}
-    return [*grid, *(row(first, "", cells) for first, cells in footer.items() if any(cells))]
