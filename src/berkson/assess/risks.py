@@ -20,6 +20,11 @@ from berkson.tables.recipe.recipe import Roles
 from berkson.tables.sample import make_sample
 
 CERTAIN = 750.0  # log odds beyond those of any other float, which stand for a risk of 0 or 1
+_THE_EVENT = " From predict_proba, pass the event's column, such as [:, 1]."
+_EACH_CLASS = (
+    " Judge each class against the rest: pass its column and name the class, as in "
+    "evaluate_risks(y, probabilities[:, k], positive=classes[k])."
+)
 
 
 class GivenRisks(Views):
@@ -101,7 +106,7 @@ def _vector(name: str, given: Any) -> "pd.Series[Any]":
     if len(shape) != 1 and shape[1:] != (1,):
         raise InputError(
             f"{name} must have one value for each row, but its shape is {shape}."
-            + " From predict_proba, pass the event's column, such as [:, 1]." * ("risks" in name)
+            + (_EACH_CLASS if shape[-1:] > (2,) else _THE_EVENT) * ("risks" in name)
         )
     vector = pd.Series(
         given if isinstance(given, pd.Series | list) and len(shape) == 1 else np.ravel(given)

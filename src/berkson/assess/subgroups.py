@@ -90,9 +90,12 @@ def subgroup_table(
                 )
             )
     columns = [Column("group", "Group", "text"), Column("n", "n", "count"), *rates, auc, last]
+    are_many = any(len(names) > most for _, names in groups.values())
     pooled = (
-        f"Groups with fewer than {SMALLEST_GROUP} observations, and any beyond the {most} "
-        "largest, are pooled as “(others)”, or left out if together they are still too few."
+        f"A group of fewer than {SMALLEST_GROUP} observations is too small to judge alone, and its "
+        "figures could reveal individuals. Such groups"
+        + f", and any beyond the {most} largest," * are_many
+        + " are pooled as “(others)”, or left out if together they are still too few."
     )
     return Table(key, title, columns, rows, [*notes, *[pooled] * is_pooled, *blanks])
 

@@ -34,10 +34,8 @@ Costs = Annotated[
     option("FP,FN", "The costs of a false positive and a false negative; they imply a threshold."),
 ]
 By = Annotated[list[str] | None, option("A,B", "Show performance in these columns' subgroups.")]
-Time = Annotated[
-    str | None, option("COLUMN", "For --report, predict later rows from earlier ones.")
-]
-Site = Annotated[str | None, option("COLUMN", "For --report, leave out one site at a time.")]
+Time = Annotated[str | None, option("COLUMN", "To validate, predict later rows from earlier ones.")]
+Site = Annotated[str | None, option("COLUMN", "To validate, leave out one site at a time.")]
 
 
 @reads_data

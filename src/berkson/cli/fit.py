@@ -61,11 +61,14 @@ def fit(
         Path | None, option("MODEL.json", "Save the model to this file.", "--output", "-o")
     ] = None,
     report: options.Report = None,
+    validate: Annotated[
+        bool, option(None, "Print how the model should do on new data.", "--validate")
+    ] = False,
     exposure: Annotated[
         str | None, option("COLUMN", "Make --report one on this variable's effect.")
     ] = None,
     resamples: Annotated[
-        int | None, option("N", "The number of bootstrap resamples for --report.")
+        int | None, option("N", "The number of bootstrap resamples for validation.")
     ] = None,
     threshold: Threshold = None,
     costs: Costs = None,
@@ -74,7 +77,7 @@ def fit(
     site: Site = None,
     groups: Annotated[
         str | None,
-        option("WHICH", "For --report on a mixed model: new or known groups, or the new factor."),
+        option("WHICH", "To validate a mixed model: new or known groups, or the new factor."),
     ] = None,
     as_json: Json = False,
     level: options.Level = 0.95,
@@ -166,13 +169,16 @@ def fit(
     asked = {"resamples": resamples, "threshold": threshold, "costs": costs, "by": by}
     split = {role: name for role, name in (("time", time), ("site", site)) if name is not None}
     asked |= split | {"groups": groups, "exposure": exposure}
-    if report is None and (unused := [name for name in asked if asked[name] is not None]):
-        raise InputError(f"--{unused[0]} has no effect without --report.")
+    if exposure is not None and (report is None or validate):
+        raise InputError("--exposure has no effect without --report, or with --validate.")
+    is_assessed = validate or report is not None
+    if not is_assessed and (unused := [name for name in asked if asked[name] is not None]):
+        raise InputError(f"--{unused[0]} has no effect without --report or --validate.")
     if proportional_odds_test and (penalty or lower or upper or not (ordered or order)):
         raise InputError(
             "--proportional-odds-test needs --ordered or --order, and no --penalty or bounds."
         )
-    checks = assessment_options(data, threshold, costs, by) if report else {}
+    checks = assessment_options(data, threshold, costs, by) if is_assessed else {}
     checks |= {name: asked[name] for name in ("resamples", "groups") if asked[name] is not None}
     checks |= {role: data.resolve(name) for role, name in split.items()}
     checks |= {"seed": seed} if exposure is None else {"exposure": data.resolve(exposure)}
@@ -202,7 +208,9 @@ def fit(
         )
     n_named = len(split_names(features, data)) if formula is None else predictors_named(formula)
     n_columns = 1 + n_named + len(reserved) if n_named else None
-    in_memory_only = ["--report"] * bool(report) + ["--profile"] * profile
+    in_memory_only = ["--report" if report else "--validate"] * is_assessed + [
+        "--profile"
+    ] * profile
     in_memory_only += ["--proportional-odds-test"] * proportional_odds_test
     in_memory_only += unstreamable(formula, missing, survey, trials, shrinkage)
     place = placing(data, n_columns, memory, scheduler, workers, in_memory_only)
@@ -221,7 +229,7 @@ def fit(
             cov=cov,
             missing=missing,
             imputations=int(imputations) if imputations.isdecimal() else imputations,
-            seed=seed if missing == "multiple" or not report else 0,
+            seed=seed if missing == "multiple" or not is_assessed else 0,
             link=link,
             ordered=_classes(order) if order else ordered,
             quadrature=int(quadrature) if quadrature.isdecimal() else quadrature,
@@ -238,13 +246,15 @@ def fit(
             command = shown_command(context.params)
             shown = berkson.report(model, data, report, command=command, **checks)
             validation = None if exposure else shown
+        elif validate:
+            validation = berkson.validate(model, data, **checks)
         tests = []
         if proportional_odds_test:
             from berkson.model.proportional import nominal_tests
 
             tests.append(nominal_tests(model, data))
         print_model = model_printer(
-            model, level, as_json, validation, data if profile else None, tests
+            model, level, as_json, validation, data if profile else None, tests, in_full=validate
         )
     # Files come first: a reader that closes the pipe early must not cost the user the model.
     print_model()

@@ -107,7 +107,8 @@ def _scored(
 
         explanation.check(model, top)
         quoted = explanation.cells_needed(model, data, question)
-    n_rows = n_unscored = n_filled = 0
+    n_rows = n_unscored = n_noted = 0
+    are_fills = True
     for chunk, scores in scored_chunks(model, data, level, question, [*keep, *quoted]):
         columns = _columns(model, scores, threshold, question)
         if top is not None:
@@ -124,14 +125,17 @@ def _scored(
             example = f"{chunk.place(int(unscored[0]))} ({scores.reasons[unscored[0]]})"
         n_rows += chunk.n_rows
         n_unscored += len(unscored)
-        n_filled += len(columns["reason"].drop_null()) - len(unscored)
+        n_noted += len(columns["reason"].drop_null()) - len(unscored)
+        are_fills &= all(
+            ": missing, filled with " in note or not rows.any()
+            for note, rows in scores.notes.items()
+        )
         yield table
     if n_unscored:
         notify(f"No probability for {n_unscored:,} of {n_rows:,} rows, starting with {example}.")
-    if n_filled:
-        is_filled = model.groups is None and model.settings.missing != "indicator"
-        what = "Filled in a value" if is_filled else "There is a note"
-        notify(f"{what} for {n_filled:,} of {n_rows:,} rows. The reason column names it.")
+    if n_noted:
+        what = "Filled in a value" if are_fills else "There is a note"
+        notify(f"{what} for {n_noted:,} of {n_rows:,} rows. The reason column names it.")
 
 
 def _columns(

@@ -29,10 +29,12 @@ def model_printer(
     validation: "Assessment | None" = None,
     data: Any = None,
     tables: "Sequence[Table]" = (),
+    in_full: bool = False,
 ) -> Callable[[], None]:
     """Work out what to show, which may fail, and give the function that prints it.
 
     With the training `data`, the intervals are profile intervals and terms are tested.
+    The validation's further tables are shown only `in_full`.
     """
     from berkson.present.records import Document, json_ready
 
@@ -54,6 +56,6 @@ def model_printer(
         print_document(summary)
         if validation:
             print()
-            print_document(validation.headline())
+            print_document(validation if in_full else validation.headline())
 
     return print_model

@@ -157,6 +157,7 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
             large, data, [dropped], f"Tests that involve {large.scale.firth} estimate"
         )
     name = _test_name(large, test) + ", allowing for the boundary" * bool(n_variances)
+    models = {"smaller": small, "larger": large}
     outcomes = [(None,) * 4, (found.df, found.statistic, found.p, name)]
     columns = [
         Column("model", "Model", "text"),
@@ -167,8 +168,8 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
         Column("test", "Test", "text"),
     ]
     rows = [
-        (m.formula, m.statistics.n_parameters, loglik, m.aic + 2 * (m.loglik - loglik), *outcome)
-        for m, loglik, outcome in zip((small, large), logliks, outcomes, strict=True)
+        (label, m.statistics.n_parameters, loglik, m.aic + 2 * (m.loglik - loglik), *outcome)
+        for (label, m), loglik, outcome in zip(models.items(), logliks, outcomes, strict=True)
     ]
     notes = [found.reason] * bool(found.reason)
     return Tests("comparison", "Nested models", columns, rows, notes, ["", found.reason])

@@ -1,6 +1,6 @@
 """The sections of a report on one exposure's effect, led by the estimate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,10 +29,16 @@ MOST_HIGHLIGHTS = 9
 
 
 def sections(
-    model: Model, data: Any, sample: Sample, exposure: str, by: Any, words: Labels
+    model: Model,
+    data: Any,
+    sample: Sample,
+    exposure: str,
+    by: Any,
+    words: Labels,
+    labels: Mapping[str, str] | None,
 ) -> list[Section]:
     design = model.design
-    effects = replace(table(model, data, crude=True, only=[exposure]), key="effects")
+    effects = replace(table(model, data, crude=True, labels=labels, only=[exposure]), key="effects")
     strata = [
         name for name in partners(design, exposure) if design.variables[name].kind != "number"
     ]
@@ -149,7 +155,8 @@ def _risk_rows(frame: pd.DataFrame, words: Labels, has_classes: bool) -> Iterato
     for key, row in frame.iterrows():
         values: Any = key if isinstance(key, tuple) else (key,)
         *within, own = (
-            f"{words.of(str(name))} = {value if isinstance(value, str) else brief(value)}"
+            f"{words.of(str(name))} = "
+            + words.level(str(name), value if isinstance(value, str) else brief(value))
             for name, value in zip(frame.index.names, values, strict=True)
         )
         risk, difference, ratio = (

@@ -1,14 +1,14 @@
 """`berkson.report`: assess a model, and write the page."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from berkson.assess.assessment import check_model
 from berkson.assess.evaluation import Evaluation, evaluate
 from berkson.assess.groups import kind_name, recipe_for
-from berkson.assess.validation import validate
+from berkson.assess.validation import Validation, validate
 from berkson.errors import InputError
 from berkson.manuscript.effects import first_table
 from berkson.manuscript.sheet import Labels
@@ -45,6 +45,8 @@ def report(
     external: bool = False,
     by: str | Sequence[str] | None = None,
     title: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    validation: Validation | None = None,
     command: Sequence[str] | None = None,
     **options: Any,
 ) -> Any:
@@ -53,6 +55,7 @@ def report(
     `data` is the training data and `options` are those of `validate`; or, with `external=True`,
     it is new data and they are those of `evaluate`. Without `by`, the subgroups are those of a few
     categorical predictors. `command` is the command line to show in place of Python code.
+    `labels` are as in `table`. A `validation` of this model is shown as it is, and not repeated.
 
     With an `exposure`, the page is on that variable's effect, and its tables are returned. `by`
     then names the subgroups of the standardised risks.
@@ -63,27 +66,34 @@ def report(
     check_output(path, source.paths)
     check_extension(path, "a report")
     _check_options(model, exposure, external, options)
+    own_options: dict[str, Any]
     own_options = {"exposure": exposure, "external": external or None, "by": by, "title": title}
+    own_options |= {"labels": labels, "validation": validation}
     given = options | {name: value for name, value in own_options.items() if value is not None}
-    hidden = {"reference": ...} if "reference" in given else {}  # its repr would show rows
+    if validation is not None:
+        _check_validation(model, validation, given)
+    hidden = {name: ... for name in ("reference", "validation") if name in given}  # they hold rows
     code = reproduction.section(model, source.paths, command, given | hidden)
-    summary, words = model.summary(), Labels(None, source)
+    summary, words = model.summary(), Labels(labels, source)
+    named = Labels(labels, None).of  # a file's own labels may be too long for a title
+    outcome = named(model.outcome.label)
     groups = about_groups.section(model, summary)
     if exposure is not None:
         exposure = model.design.variable(exposure).name
         sample = replace(training_sample(model.recipe, source), account=model.rows)
         tables = source if first is data else data
-        sections = effect_study.sections(model, tables, sample, exposure, by, words)
+        sections = effect_study.sections(model, tables, sample, exposure, by, words, labels)
         diagnostics = about_model.diagnostics_section(model, summary, source, sample)
         sections += [groups, diagnostics, code, checklists.strobe()]
-        heading = title or f"The association of {exposure} with {model.outcome.label}"
+        heading = title or f"The association of {named(exposure)} with {outcome}"
         write_text(path, render(heading, opening.subtitle(model), sections))
         return Document([part for s in sections for part in s.parts if isinstance(part, Block)])
     effects = effects_of(model)
     leading = leading_variables(effects)
     subgroups = _automatic_subgroups(model, leading) if by is None else by
-    result = (evaluate if external else validate)(model, source, by=subgroups, **options)
-    sample = new_sample(recipe_for(model, source), source)
+    assess = evaluate if external else validate
+    result = validation or assess(model, source, by=subgroups, **options)
+    sample = (training_sample if validation else new_sample)(recipe_for(model, source), source)
     account = result.account if isinstance(result, Evaluation) else model.rows
     sample = replace(sample, account=account) if model.groups else sample
     sections = [
@@ -98,7 +108,7 @@ def report(
         checklists.tripod(result.tables, external),
     ]
     kind = "conditional" if kind_name(model) == "conditional" else "prediction"
-    heading = title or f"A {kind} model for {model.outcome.label}"
+    heading = title or f"A {kind} model for {outcome}"
     write_text(path, render(heading, opening.subtitle(model, result), sections))
     return result
 
@@ -108,7 +118,7 @@ def _check_options(
 ) -> None:
     known = list(inspect.signature(evaluate if external else validate).parameters)[2:]
     if unknown := [name for name in given if name not in known]:
-        advice = did_you_mean(unknown[0], ["exposure", "title", *known], "Its options")
+        advice = did_you_mean(unknown[0], ["exposure", "title", "labels", *known], "Its options")
         raise InputError(f"This report has no option {unknown[0]!r}. {advice}")
     if exposure is not None and (others := [*given, *["external"] * external]):
         raise InputError(
@@ -119,6 +129,15 @@ def _check_options(
         raise InputError(
             "A penalty shrinks the exposure's effect and, like a bound, leaves it no valid "
             "interval. Fit without one for a report on an effect."
+        )
+
+
+def _check_validation(model: Model, validation: object, given: Iterable[str]) -> None:
+    if not isinstance(validation, Validation) or validation.model is not model:
+        raise InputError("validation must be what berkson.validate returned for this very model.")
+    if others := [name for name in given if name not in ("validation", "title", "labels")]:
+        raise InputError(
+            f"The validation is done, so {others[0]} cannot apply. Leave out one of the two."
         )
 
 

@@ -65,6 +65,11 @@ def describe(model: Fitted, level: float) -> Description:
     extras = [c for c in extras if any(not math.isnan(e.get(c.key, math.nan)) for e in effects)]
     if any(column.key == "icc" for column in extras):
         notes.append("The ICC is the share of the latent variance that lies between groups.")
+    if any(math.isinf(each["upper"]) for each in effects):
+        notes.append(
+            "An upper limit of inf means that the variance's standard error is too large for "
+            "Wald's interval to have an end. Too few groups inform that SD to say how large it is."
+        )
     rows = [
         (
             *(each[key] for key in ("group", "term", "n_groups")),
