@@ -277,19 +277,20 @@ def in_r(feature: Feature, inputs: Inputs) -> tuple[float, float]:
         "cat('', sum(system.time(eval(call))[1:2]))"
     )
     printed, _, memory = _process(["Rscript", "-e", script])
-    return float(printed.split()[-1]), memory
+    return float(printed[-1]), memory
 
 
-def _process(words: list[str]) -> tuple[str, float, float]:
-    """What it printed, its CPU seconds and its peak bytes."""
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-        resource.prlimit(child.pid, resource.RLIMIT_CPU, (LIMIT, LIMIT))
-        assert child.stdout
-        printed = child.stdout.read().decode()
-        _, status, used = os.wait4(child.pid, 0)
-    if status:
-        raise TimeoutError if os.WIFSIGNALED(status) else ChildProcessError("failed")
-    return printed, used.ru_utime + used.ru_stime, 1024 * used.ru_maxrss
+def _process(words: list[str]) -> tuple[list[str], float, float]:
+    """The words that it printed, its CPU seconds and its peak bytes."""
+    launcher = (  # a child of this large process would inherit its peak memory
+        f"import resource as r, subprocess, sys; r.setrlimit(r.RLIMIT_CPU, ({LIMIT}, {LIMIT}));"
+        "print('', subprocess.call(sys.argv[1:]), *r.getrusage(r.RUSAGE_CHILDREN)[:3])"
+    )
+    ran = subprocess.run([sys.executable, "-c", launcher, *words], capture_output=True, text=True)
+    *printed, status, user, system, kilobytes = ran.stdout.split()
+    if int(status):
+        raise TimeoutError if int(status) < 0 else ChildProcessError(ran.stderr.strip())
+    return printed, float(user) + float(system), 1024 * int(kilobytes)
 
 
 def _stop(*_: object) -> None:
