@@ -24,6 +24,8 @@ Entries = dict[tuple[int, int], Array]  # of a symmetric matrix, by pair of effe
 
 _TILE = 250_000  # numbers of a sparse matrix that are made dense at once
 _PAIRS_AT_ONCE = 4_000_000
+# Crossed effects. With fewer, BLAS's threads gain little, and spin if another process has a core.
+_WORTH_THREADS = 2000
 _PAIR_COST = 150  # in multiplications of a dense product
 
 
@@ -132,7 +134,7 @@ class Pattern:
         return np.concatenate(sums, axis=-1)
 
     def threads(self) -> AbstractContextManager[None]:
-        return lent_to_blas() if self.n_crossed > 300 else nullcontext()
+        return lent_to_blas() if self.n_crossed > _WORTH_THREADS else nullcontext()
 
 
 class Elimination:
