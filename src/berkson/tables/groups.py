@@ -13,7 +13,7 @@ from berkson.engine.arrays import Array
 from berkson.tables import limits
 from berkson.tables.reading.cells import distinct_texts
 from berkson.tables.reading.columns import Factor, Kind, Table, are_labels, exact_label, zero_twins
-from berkson.tables.reading.levels import count_codes, learn_levels, match_levels, recode
+from berkson.tables.reading.levels import Levels, count_codes, learn_levels, match_levels, recode
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.source import Source
 
@@ -139,7 +139,7 @@ def _stacked(arrays: list[Any]) -> Any:
 def _factor(source: Source, runs: list[Any]) -> Factor:
     has_types = all(part.has_types for part in source.parts)
     markers = Conventions(has_types=has_types, na=source.options.na).markers
-    pieces = list(map(distinct_texts, runs))
+    pieces = [distinct_texts(run, for_levels=True) for run in runs]
     labels = [_labels(piece.texts) for piece in pieces]
     distinct = dict.fromkeys(chain(*labels))  # not a set: files' own order is quick to sort
     for marker in (*markers, ""):
@@ -147,14 +147,11 @@ def _factor(source: Source, runs: list[Any]) -> Factor:
     levels = sorted(distinct)
     if "".join(levels).isdigit():
         levels.sort(key=len)
-    positions = dict(zip(levels, range(len(levels)), strict=True))
-    codes = np.concatenate(
-        [
-            recode(piece.codes, [positions.get(text, -1) for text in own])
-            for piece, own in zip(pieces, labels, strict=True)
-        ]
-    )
-    return Factor(codes, Kind(tuple(levels)))
+    known = Levels(levels)
+    codes = [
+        recode(piece.codes, known.codes(own)) for piece, own in zip(pieces, labels, strict=True)
+    ]
+    return Factor(np.concatenate(codes), Kind(known))
 
 
 def _without_variants(column: Factor) -> Factor:

@@ -110,7 +110,7 @@ class CrossedBlock(Block):
         return self._cells.quadratic_forms(self._to_cells(self._members @ matrix))
 
     def toarray(self) -> Array:
-        return self._to_columns(self._cells.toarray())
+        return np.asarray(self.to_sparse().toarray())  # the cells are many more than the columns
 
     def to_sparse(self) -> Any:
         return self._cells.to_sparse() @ self._members

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from berkson.engine.arrays import Array, in_blocks
+from berkson.engine.arrays import Array, in_blocks, runs
 from berkson.tables.reading.levels import Levels
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.record import Record
+
+_ROWS_IN_CACHE = 2**16
 
 
 class Fingerprint(Record, frozen=True):
@@ -52,27 +54,31 @@ def fingerprint(
     design: Design, values: Values, y: Array, weights: Array | None, others: list[Array]
 ) -> Fingerprint:
     """`others` are further numbers of each row, such as offsets."""
-    tie = 1.0 + 0.618 * y if weights is None else (1.0 + 0.618 * y) * np.sqrt(weights)
-    joint = tie + sum(others)
-    totals = np.zeros(len(design.predictors))
-    for positions, marks in _marks(design, values):
-        totals[positions] = np.einsum("ji,i->j", marks, tie)
-        joint += np.einsum("j,ji->i", np.sin(positions + 1.0), marks)
-    by_name = dict(zip(design.variables, totals.tolist(), strict=True))
-    return Fingerprint(len(y), float(tie.sum()), by_name, float(np.sqrt(1 + joint * joint).sum()))
+
+    def of(rows: slice) -> Fingerprint:
+        tie = (1.0 + 0.618 * y[rows]) * (1.0 if weights is None else np.sqrt(weights[rows]))
+        joint = tie + sum(each[rows] for each in others)
+        totals = np.zeros(len(design.predictors))
+        for positions, marks in _marks(design, values, rows):
+            totals[positions] = np.einsum("ji,i->j", marks, tie)
+            joint += np.einsum("j,ji->i", np.sin(positions + 1.0), marks)
+        by_name = dict(zip(design.variables, totals.tolist(), strict=True))
+        return Fingerprint(len(tie), float(tie.sum()), by_name, float(np.sqrt(1 + joint**2).sum()))
+
+    first, *rest = map(of, runs(len(y), _ROWS_IN_CACHE))
+    return sum(rest, first)
 
 
-def _marks(design: Design, values: Values) -> Iterator[tuple[Array, Array]]:
+def _marks(design: Design, values: Values, rows: slice) -> Iterator[tuple[Array, Array]]:
     """Some predictors' positions, and for each row a number near 1 in size, whatever the units."""
     positions, columns, spreads = [], [], []
     for position, variable in enumerate(design.predictors):
+        own = values[variable.name][rows]
         if variable.quantiles is None:
-            marks = Levels.of(variable.levels).checksums / 2**32
-            yield np.array([position]), marks.take(values[variable.name])[None]
+            yield np.array([position]), Levels.of(variable.levels).checksums.take(own)[None] / 2**32
         else:
             low, _, median, _, high = variable.quantiles
             positions.append(position)
-            own = values[variable.name]
             columns.append(np.where(np.isnan(own), median, own) if variable.has_indicator else own)
             spreads.append((median, high - low or 1.0))
     for run, block in in_blocks(columns):
