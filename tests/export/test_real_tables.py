@@ -39,6 +39,7 @@ def test_labels_in_another_case_or_with_stray_spaces(fitted, agrees):
     model, rows = fitted
     homes = ["OWN HOUSE", " Own house ", "own  house", "Rent.", "NA", "", "  ", "boat", None, "x"]
     agrees(model, rows.assign(town=rows["town"].str.upper(), home=homes * 3))
+    agrees(model, rows.assign(home=["rent.", "own House", "OWN  house."] * 10))
     agrees(model, rows.assign(home="", day=rows["day"] + " 00:00:00"))
 
 

@@ -138,6 +138,8 @@ class Row:
         # Codes such as u123 are spelt in one way, and there may be millions.
         varied = named if len(named) <= _FEW_LEVELS else filterfalse(_CODE.fullmatch, named)
         texts = {text for level in [*varied, *spelt] for text in _spellings(level)}
+        if not math.isnan(rest) and len(named) <= 100:  # a miss would be scored as unseen
+            texts |= {text for level in named for text in _slips(level)}
         ordered = sorted(texts | {"True", "true", "False", "false"})
         open_ended = Levels(OTHER_LEVELS if each == UNNAMED_LEVEL else each for each in levels)
         rows = np.arange(len(ordered), dtype=np.int32)
@@ -258,6 +260,13 @@ def _widened(x: Node, edges: Sequence[Any]) -> Node:
     narrow = {y: edge for edge in map(float, edges) if (y := _as_float32(edge)) != edge}
     edge = lookup(x, {} if x.op == "constant" else narrow)
     return select(apply("known", edge), edge, x)
+
+
+def _slips(level: str) -> Iterator[str]:
+    """Every mixture of its first few words' cases, doubled spaces and a last full stop."""
+    words = level.removesuffix(".").split(" ", 2)
+    cases = product(*({word, word.lower(), word.upper(), word.capitalize()} for word in words))
+    return (space.join(own) + end for own, space, end in product(cases, (" ", "  "), ("", ".")))
 
 
 def _spellings(level: str) -> set[str]:
