@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from berkson.present.cells import format_cell
-from berkson.present.records import Column, Document, Estimate, Labelled, Notice, Table
+from berkson.present.records import Document, Estimate, Heading, Labelled, Notice, Table
 
-COLUMNS = [Column("term", "Term", "text"), Column("odds", "Odds ratio"), Column("p", "p", "p")]
+COLUMNS = [Heading("term", "Term", "text"), Heading("odds", "Odds ratio"), Heading("p", "p", "p")]
 
 
 def document(name):
@@ -45,7 +45,7 @@ def test_any_name_fits_80_columns_and_holds_no_control_codes(name):
 
 
 def test_a_wide_table_continues_in_panels_and_keeps_every_number():
-    columns = [COLUMNS[0], *(Column(f"c{j}", f"Heading {j}", ".5f") for j in range(20))]
+    columns = [COLUMNS[0], *(Heading(f"c{j}", f"Heading {j}", ".5f") for j in range(20))]
     text = str(Table("wide", "Wide", columns, [["名前" * 30, *range(100, 120)]]))
     assert max(map(cell_len, text.splitlines())) <= 80
     assert all(f"{value}.00000" in text for value in range(100, 120))
@@ -67,7 +67,7 @@ def test_json_and_frames_hold_the_unrounded_values():
 
 
 def test_a_p_value_continues_with_its_estimate():
-    columns = [COLUMNS[0], *[Column("odds", "Odds ratio"), Column("p", "p", "p")] * 2]
+    columns = [COLUMNS[0], *[Heading("odds", "Odds ratio"), Heading("p", "p", "p")] * 2]
     cells = Estimate(12.25, 10.25, 14.75), 0.0001
     panels = str(Table("t", "", columns, [["a_name_of_twenty_four___", *cells * 2]])).split("\n\n")
     assert [(each.count("12.25"), each.count("<0.001")) for each in panels] == [(1, 1), (1, 1)]

@@ -16,7 +16,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.present.cells import format_cell
-from berkson.present.records import Column, Document, Estimate, Labelled, Table, json_ready
+from berkson.present.records import Document, Estimate, Heading, Labelled, Table, json_ready
 from berkson.tables.recipe.fingerprint import Fingerprint
 from berkson.tables.recipe.recipe import HasRecipe, RowAccount
 from berkson.tables.sample import Sample
@@ -80,7 +80,7 @@ def cases_of(sample: Sample, views: Views) -> Cases:
 def performance_table(
     title: str,
     metrics: Mapping[str, Metric],
-    columns: Sequence[Column],
+    columns: Sequence[Heading],
     cells: Callable[[str], Sequence[Any]],
     notes: Sequence[str],
 ) -> Table:
@@ -90,11 +90,13 @@ def performance_table(
     return Table("performance", title, columns, rows, [*notes, guide])
 
 
-def metric_columns(predictions: Predictions, **labels: str) -> list[Column]:
+def metric_columns(predictions: Predictions, **labels: str) -> list[Heading]:
     """The metric's name, a column for each of `labels`, and the interval."""
     labels |= {"lower": "Lower 95%", "upper": "Upper 95%"}
-    numbers = (Column(key, label, predictions.cases.number_format) for key, label in labels.items())
-    return [Column("metric", "Metric", "text"), *numbers]
+    numbers = (
+        Heading(key, label, predictions.cases.number_format) for key, label in labels.items()
+    )
+    return [Heading("metric", "Metric", "text"), *numbers]
 
 
 def describe_outcome(model: HasRecipe, cases: Cases) -> str:
@@ -154,11 +156,11 @@ def _view_table(predictions: Predictions, estimates: Mapping[str, Estimate]) -> 
         )
         for view, (name, binary) in enumerate(zip(views.names, predictions.by_view, strict=True))
     ]
-    columns = [Column(key, BINARY[key].label, format) for key, format in formats.items()]
-    columns.insert(0, Column("n", "n", "count"))
+    columns = [Heading(key, BINARY[key].label, format) for key, format in formats.items()]
+    columns.insert(0, Heading("n", "n", "count"))
     if views.kind == "multinomial":
-        columns.insert(0, Column("class", "Class", "text"))
+        columns.insert(0, Heading("class", "Class", "text"))
         return Table("classes", "Predicting each class against the rest", columns, rows, notes)
     notes.append("If the slopes differ from cut to cut, the predictors' effects may differ too.")
-    columns.insert(0, Column("cut", "Outcome", "text"))
+    columns.insert(0, Heading("cut", "Outcome", "text"))
     return Table("cuts", "Predicting an outcome above each cut", columns, rows, notes)

@@ -18,7 +18,7 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.inference.tails import two_sided_p
 from berkson.present.cells import format_cell
-from berkson.present.records import Block, Column, Document, Labelled, Notice, Table
+from berkson.present.records import Block, Document, Heading, Labelled, Notice, Table
 from berkson.tables.recipe.recipe import HasRecipe, RowAccount
 
 
@@ -150,7 +150,7 @@ def _notices(evaluations: Mapping[str, Assessment]) -> Iterator[str]:
 def _side_by_side(evaluations: Mapping[str, Assessment], basis: str) -> Table:
     first = next(iter(evaluations.values()))
     digits, own = first.predictions.cases.number_format, first.tables["performance"]
-    columns = [own.columns[0], *(Column(f"model:{name}", name, digits) for name in evaluations)]
+    columns = [own.columns[0], *(Heading(f"model:{name}", name, digits) for name in evaluations)]
     rows = [
         (metric, *(each.estimates[metric.value] for each in evaluations.values()))
         for metric, *_ in own.rows
@@ -175,7 +175,7 @@ def _differences(evaluations: Mapping[str, Assessment], first: str) -> Table:
             test = _paired_test(own[key] - base[key], on_own[key] - on_base[key], cases)
             rows.append((Labelled(key, metric.label), *[name] * (not is_pair), *test))
     label, *numbers = metric_columns(predictions, difference="Difference", se="Std. error")
-    model = [] if is_pair else [Column("model", "Model", "text")]
+    model = [] if is_pair else [Heading("model", "Model", "text")]
     units = "" if cases.n_clusters is None else f", summed within {cases.n_clusters:,} clusters"
     note = (
         "The tests are paired, since the models are judged on the same rows. Their errors come "
@@ -183,7 +183,7 @@ def _differences(evaluations: Mapping[str, Assessment], first: str) -> Table:
     )
     title = f"Differences: {name if is_pair else 'each model'} minus {first}"
     return Table(
-        "comparison", title, [label, *model, *numbers, Column("p", "p", "p")], rows, [note]
+        "comparison", title, [label, *model, *numbers, Heading("p", "p", "p")], rows, [note]
     )
 
 

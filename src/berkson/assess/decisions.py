@@ -9,7 +9,7 @@ from berkson.assess.calibration import SMALLEST_GROUP
 from berkson.assess.cases import Cases, Predictions, ratio, wilson_interval
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
-from berkson.present.records import Column, Estimate, Labelled, Table
+from berkson.present.records import Estimate, Heading, Labelled, Table
 
 ROUND_THRESHOLDS = (1e-4, 2e-4, 5e-4, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4)
 ROUND_THRESHOLDS_HIGH = (0.5, 0.7, 0.9, 0.95, 0.99, 0.999)
@@ -125,13 +125,13 @@ def threshold_table(
             )
         )
     columns = [
-        Column("threshold", "Threshold"),
-        Column("flagged", "Flagged", ".1%"),
-        Column("sensitivity", "Sensitivity", ".3f"),
-        Column("specificity", "Specificity", ".3f"),
-        Column("ppv", "PPV", cases.number_format),
-        Column("npv", "NPV", cases.number_format),
-        Column("net_benefit", "Net benefit", cases.number_format),
+        Heading("threshold", "Threshold"),
+        Heading("flagged", "Flagged", ".1%"),
+        Heading("sensitivity", "Sensitivity", ".3f"),
+        Heading("specificity", "Specificity", ".3f"),
+        Heading("ppv", "PPV", cases.number_format),
+        Heading("npv", "NPV", cases.number_format),
+        Heading("net_benefit", "Net benefit", cases.number_format),
     ]
     key = (
         "A risk at or above the threshold is flagged. PPV and NPV are the positive and negative "
@@ -151,9 +151,9 @@ def confusion_table(predictions: Predictions, notes: Sequence[str] = ()) -> Tabl
     matrix = np.bincount(cells, cases.mass, size * size).reshape(size, size)
     recalls = ratio(matrix.diagonal(), matrix.sum(axis=1))
     columns = [
-        Column("observed", "Observed", "text"),
-        *(Column(f"predicted:{name}", name, ",.0f") for name in classes),
-        Column("recall", "Correct", ".1%"),
+        Heading("observed", "Observed", "text"),
+        *(Heading(f"predicted:{name}", name, ",.0f") for name in classes),
+        Heading("recall", "Correct", ".1%"),
     ]
     rows = [(name, *matrix[label], recalls[label]) for label, name in enumerate(classes)]
     return Table("confusion", "Observed class by most probable class", columns, rows, notes)

@@ -13,7 +13,7 @@ from berkson.model.explanation import unused_name
 from berkson.model.model import Model
 from berkson.model.population import Bins, Population
 from berkson.model.population_bins import bin_totals, learn_population, rows_of, weighted_tables
-from berkson.present.records import Block, Column, Document, Notice, Table
+from berkson.present.records import Block, Document, Heading, Notice, Table
 from berkson.tables.learning.row_sample import RowSample
 from berkson.tables.opening import in_use, placed, with_memory
 from berkson.tables.reading.source import Source
@@ -75,10 +75,10 @@ def stability_blocks(
         most = int(parts.argmax())
         moved = (labels[most], expected[most], actual[most]) if psi > 5e-4 else (None,) * 3
         rows.append((name, psi, shift, *moved))
-    shares = [Column("expected", origin.title(), ".1%"), Column("actual", "Now", ".1%")]
-    variable, index = Column("variable", "Variable", "text"), Column("psi", "PSI", ".3f")
-    columns = [variable, index, Column("shift", "Shift", "text")]
-    columns += [Column("bin", "Bin that moved most", "text"), *shares]
+    shares = [Heading("expected", origin.title(), ".1%"), Heading("actual", "Now", ".1%")]
+    variable, index = Heading("variable", "Variable", "text"), Heading("psi", "PSI", ".3f")
+    columns = [variable, index, Heading("shift", "Shift", "text")]
+    columns += [Heading("bin", "Bin that moved most", "text"), *shares]
     note = (
         f"The population stability index (PSI) measures how far all the rows, scored or not, have "
         f"moved from the {origin} data. A shift is small below {MODERATE}, large from {LARGE}, and "
@@ -87,7 +87,7 @@ def stability_blocks(
     large = [str(name) for name, _, shift, *_ in rows if shift == "large"]
     worry = f"The population has shifted far from the {origin} data in {listing(large)}."
     table = Table("population_stability", "Population stability", columns, rows, [note])
-    columns = [variable, Column("bin", "Bin", "text"), *shares, index]
+    columns = [variable, Heading("bin", "Bin", "text"), *shares, index]
     notices: list[Block] = [Notice(worry)] * bool(large)
     return [*notices, table], Table("population_bins", "Shares by bin", columns, bin_rows)
 

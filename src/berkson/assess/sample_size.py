@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from berkson.errors import InputError
-from berkson.present.records import Column, Labelled, Table
+from berkson.present.records import Heading, Labelled, Table
 
 SHRINKAGE = 0.9
 MARGIN = 0.05
@@ -71,5 +71,5 @@ def sample_size_table(parameters: int, event_rate: float, log_loss: float, n: fl
         (Labelled("available", "Available"), n),
     ]
     note = f"These are Riley's criteria for a {parameters:,}-parameter model. They use {basis}."
-    columns = [Column("criterion", "Criterion", "text"), Column("size", "Sample size", "count")]
+    columns = [Heading("criterion", "Criterion", "text"), Heading("size", "Sample size", "count")]
     return Table("sample_size", "Minimum sample size", columns, rows, [note])

@@ -11,7 +11,7 @@ from berkson.assess.plan import check_whole
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables.formula.expression import level_number
-from berkson.tables.reading.columns import Column, Factor, Numbers, label
+from berkson.tables.reading.columns import Factor, Numbers, TypedColumn, label
 from berkson.tables.reading.options import CLUSTERS
 from berkson.tables.reading.source import Source
 from berkson.tables.sample import Sample
@@ -123,7 +123,7 @@ def _times_of_levels(name: str, column: Factor) -> Array:
     return np.asarray(dates.tz_localize(None)).astype(np.int64)
 
 
-def _complete(source: Source, sample: Sample, name: str, column: Column) -> Column:
+def _complete(source: Source, sample: Sample, name: str, column: TypedColumn) -> TypedColumn:
     if len(gaps := sample.rows[column.missing[sample.rows]]):
         raise InputError(
             f"Column {name!r}, {source.load([]).place(int(gaps[0]))} ({len(gaps):,} in all): the "

@@ -10,7 +10,7 @@ from berkson.assess.cases import Cases, Predictions
 from berkson.assess.metrics import known_mean
 from berkson.engine.arrays import Array
 from berkson.engine.families.links import sigmoid
-from berkson.present.records import Column, Labelled, Table
+from berkson.present.records import Heading, Labelled, Table
 
 MOST_WATCHED = 1000
 MOST_LISTED = 30
@@ -68,7 +68,7 @@ class Stability:
             f"bootstrap resamples, {views.predicted} changed by {rows[0][1]:.3g} on average, and "
             f"for one row in twenty by {worst:.3g} or more."
         )
-        columns = [Column("measure", "", "text"), Column("value", "", ".4f")]
+        columns = [Heading("measure", "", "text"), Heading("value", "", ".4f")]
         return Table("stability", "Stability of individual predictions", columns, rows, [note])
 
     def spread(self, n_groups: int = 20) -> Spread:
@@ -94,9 +94,9 @@ def selection_table(names: Sequence[str], selected: Array, refitted: Array) -> T
     marks = Labelled(False, "no"), Labelled(True, "yes")
     rows = [(names[j], marks[bool(selected[j])], shares[j]) for j in listed.tolist()]
     columns = [
-        Column("column", "Column", "text"),
-        Column("selected", "In the model", "text"),
-        Column("frequency", "Selected in refits", ".0%"),
+        Heading("column", "Column", "text"),
+        Heading("selected", "In the model", "text"),
+        Heading("frequency", "Selected in refits", ".0%"),
     ]
     low, high = np.quantile(refitted.sum(axis=1), [0.025, 0.975], method="nearest")
     note = (

@@ -9,7 +9,7 @@ from berkson.assess.calibration import SMALLEST_GROUP
 from berkson.assess.cases import Predictions
 from berkson.assess.metrics import point_values, standard_errors, with_intervals
 from berkson.engine.arrays import Array
-from berkson.present.records import Column, Table
+from berkson.present.records import Heading, Table
 from berkson.tables.reading.columns import label
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.variables import gaps_in, values_of
@@ -64,12 +64,12 @@ def subgroup_table(
     most: int = MOST_GROUPS,
 ) -> Table:
     if predictions.is_binary:
-        rates = [Column("observed", "Observed", ".1%"), Column("predicted", "Predicted", ".1%")]
-        last = Column("calibration_slope", "Calibration slope", ".2f")
+        rates = [Heading("observed", "Observed", ".1%"), Heading("predicted", "Predicted", ".1%")]
+        last = Heading("calibration_slope", "Calibration slope", ".2f")
     else:
-        rates, last = [], Column("log_loss", "Log loss", ".3f")
+        rates, last = [], Heading("log_loss", "Log loss", ".3f")
     ranking = predictions.views.leading_metric
-    auc = Column(ranking, predictions.views.metrics[ranking].label, ".3f")
+    auc = Heading(ranking, predictions.views.metrics[ranking].label, ".3f")
     rows, blanks, is_pooled = [], [], False
     for variable, (codes, names) in groups.items():
         shown, has_others = _split(predictions, codes, names, most)
@@ -89,7 +89,7 @@ def subgroup_table(
                     values[last.key],
                 )
             )
-    columns = [Column("group", "Group", "text"), Column("n", "n", "count"), *rates, auc, last]
+    columns = [Heading("group", "Group", "text"), Heading("n", "n", "count"), *rates, auc, last]
     are_many = any(len(names) > most for _, names in groups.values())
     pooled = (
         f"A group of fewer than {SMALLEST_GROUP} observations is too small to judge alone, and its "

@@ -25,7 +25,7 @@ from berkson.engine.threads import thread_budget
 from berkson.errors import InputError
 from berkson.model.model import Model
 from berkson.model.training import require_own_fit
-from berkson.present.records import Block, Column, Estimate, Notice, Table
+from berkson.present.records import Block, Estimate, Heading, Notice, Table
 from berkson.tables.groups import is_nested
 from berkson.tables.opening import open_source
 from berkson.tables.sample import Sample, training_sample
@@ -294,13 +294,13 @@ def _resampling_table(
         uses["cross-validation"] = "ranking, calibration line, held-out predictions"
     names = {"cross-validation": f"by {split.method}"} if split else {}
     columns = [
-        Column("scheme", "Scheme", "text"),
-        Column("use", "Used for", "text"),
-        Column("refits", "Refits", "count"),
-        Column("failed", "Failed", "count"),
-        Column("firth", "Used Firth", "count")
+        Heading("scheme", "Scheme", "text"),
+        Heading("use", "Used for", "text"),
+        Heading("refits", "Refits", "count"),
+        Heading("failed", "Failed", "count"),
+        Heading("firth", "Used Firth", "count")
         if model.family.has_firth
-        else Column("ridge", "Used ridge", "count"),
+        else Heading("ridge", "Used ridge", "count"),
     ]
     rows: list[tuple[Any, ...]] = [
         (names.get(name, name), uses[name], t.attempted, t.failed, t.rescued)

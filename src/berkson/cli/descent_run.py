@@ -15,7 +15,7 @@ from berkson.errors import InputError
 from berkson.estimators.descent import GradientDescentClassifier
 from berkson.estimators.distance import Distance
 from berkson.output import writing
-from berkson.present.records import Column, Document, Table
+from berkson.present.records import Document, Heading, Table
 from berkson.tables.sample import Sample
 
 MOST_TERMS = 40
@@ -62,8 +62,8 @@ class DescentReport:
     def document(self) -> Document:
         parts = {"Training": self.train, "Test": self.test}
         rows = [(name, len(own.y), self._accuracy(own)) for name, own in parts.items() if own]
-        columns = [Column("set", ""), Column("rows", "Rows", "count")]
-        accuracy = Table("accuracy", "", [*columns, Column("right", "Accuracy", ".4f")], rows)
+        columns = [Heading("set", ""), Heading("rows", "Rows", "count")]
+        accuracy = Table("accuracy", "", [*columns, Heading("right", "Accuracy", ".4f")], rows)
         return Document([self._account(), accuracy, self._how_far(), self._coefficients()])
 
     def save_pictures(self, folder: Path) -> list[Path]:
@@ -123,7 +123,7 @@ class DescentReport:
     def _coefficients(self) -> Table:
         result = self.as_dict()
         shown = {"coef": "Descent"} | ({"optimum": "Optimum"} if result["optimum"] else {})
-        columns = [Column("term", "Term"), *(Column(*names, ".6g") for names in shown.items())]
+        columns = [Heading("term", "Term"), *(Heading(*names, ".6g") for names in shown.items())]
         rows = [(term, *(result[key][term] for key in shown)) for term in result["coef"]]
         cut = f"These are the first {MOST_TERMS} of {len(rows):,}; --json gives them all."
         return Table(

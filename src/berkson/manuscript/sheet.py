@@ -15,7 +15,7 @@ from berkson.errors import InputError, install_hint
 from berkson.manuscript.spreadsheets import inert
 from berkson.output import PathLike, check_output, writing
 from berkson.present import markup
-from berkson.present.cells import Column, printable
+from berkson.present.cells import Heading, printable
 from berkson.present.records import Table
 from berkson.tables.reading.arrow_arrays import from_strings
 from berkson.tables.reading.source import Source
@@ -85,7 +85,7 @@ def make_sheet(
     """`grid` starts with the headings. Short rows are filled with blanks."""
     heads, *rows = ([*map(printable, row), *[""] * (len(grid[0]) - len(row))] for row in grid)
     keys = [head + f" {k}" * (head in heads[:k]) for k, head in enumerate(heads)]
-    columns = list(map(Column, keys, heads))
+    columns = list(map(Heading, keys, heads))
     said = [printable(note) for note in dict.fromkeys(notes) if note]
     return Sheet("table", printable(title), columns, rows, said, source.paths if source else ())
 

@@ -21,10 +21,10 @@ from berkson.model.grouped.refits import Refits
 from berkson.model.grouped.variances import boundary_p
 from berkson.model.training import require_likelihood, require_unpenalised, revisit, rows_again
 from berkson.model.wording import subject_sentence
-from berkson.present.records import Column, Table
+from berkson.present.records import Heading, Table
 from berkson.tables.sample import training_sample
 
-RESULT = (Column("df", "df", "count"), Column("statistic", "Chi-squared"), Column("p", "p", "p"))
+RESULT = (Heading("df", "df", "count"), Heading("statistic", "Chi-squared"), Heading("p", "p", "p"))
 _ROLES = ("counts", "weights", "trials", "offset", "cluster")
 _HIGHER_PEAK = (
     "The penalised likelihood has a higher peak than the estimate's. With so many terms for "
@@ -69,7 +69,7 @@ def term_tests(model: Fitted, data: Any, test: str | None) -> Tests:
         model.settings.cov != "model" or model.between_within
     ):
         notes.append("The p-values are from F tests, since the errors are themselves uncertain.")
-    columns, reasons = [Column("term", "Term", "text"), *RESULT], [each.reason for each in results]
+    columns, reasons = [Heading("term", "Term", "text"), *RESULT], [each.reason for each in results]
     return Tests("term_tests", title, columns, rows, notes, reasons)
 
 
@@ -160,12 +160,12 @@ def compare(first: Fitted, second: Fitted, data: Any) -> Tests:
     models = {"smaller": small, "larger": large}
     outcomes = [(None,) * 4, (found.df, found.statistic, found.p, name)]
     columns = [
-        Column("model", "Model", "text"),
-        Column("parameters", "Parameters", "count"),
-        Column("loglik", "Log-likelihood"),
-        Column("aic", "AIC"),
+        Heading("model", "Model", "text"),
+        Heading("parameters", "Parameters", "count"),
+        Heading("loglik", "Log-likelihood"),
+        Heading("aic", "AIC"),
         *RESULT,
-        Column("test", "Test", "text"),
+        Heading("test", "Test", "text"),
     ]
     rows = [
         (label, m.statistics.n_parameters, loglik, m.aic + 2 * (m.loglik - loglik), *outcome)

@@ -19,7 +19,7 @@ from berkson.model.estimates import (
 from berkson.model.fitted import Fitted
 from berkson.model.labels import partners, unit_text, usual_values
 from berkson.model.linear import linear_scores
-from berkson.present.records import Column, Estimate, Labelled, Table
+from berkson.present.records import Estimate, Heading, Labelled, Table
 from berkson.tables import limits
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.variables import Variable
@@ -72,10 +72,10 @@ def iqr_table(found: Coefficients) -> Table:
         shown = Estimate(*scale.ratios(np.array(change)).tolist()) if scale.ratio else change
         rows.append((Labelled(name, name + move.stratum), *move.values, shown))
     columns = [
-        Column("variable", "Variable", "text"),
-        Column("q1", "From"),
-        Column("q3", "To"),
-        Column(scale.key, odds_ratio_label(found)),
+        Heading("variable", "Variable", "text"),
+        Heading("q1", "From"),
+        Heading("q3", "To"),
+        Heading(scale.key, odds_ratio_label(found)),
     ]
     title = f"{scale.ratio.capitalize()}s" if scale.ratio else f"Changes in the {scale.score}"
     notes = reason_notes((m.variable, c.reason) for m, c in zip(moves, results, strict=True))

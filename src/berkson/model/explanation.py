@@ -33,7 +33,7 @@ from berkson.tables.groups import GroupColumns, groups_of
 from berkson.tables.opening import is_dask_frame, open_source
 from berkson.tables.reading.arrow_arrays import from_numpy, from_strings
 from berkson.tables.reading.cells import to_strings
-from berkson.tables.reading.columns import Table
+from berkson.tables.reading.columns import TypedTable
 from berkson.tables.recipe.design import Design, Term, Values
 from berkson.tables.recipe.variables import MISSING
 
@@ -118,7 +118,7 @@ def explain(model: Fitted, data: Any, top: int | None, groups: str | None) -> An
         if is_dask_frame(data) or not all(map(data.has, model.group_terms[0].columns)):
             question = Question(above, "score", groups)
 
-    def columns(table: Table, scores: Scores) -> dict[str, Any]:
+    def columns(table: TypedTable, scores: Scores) -> dict[str, Any]:
         if top is not None:
             return top_reasons(model, table, scores, top)
         return {name: from_numpy(s.values) for name, s in shares(model, table, scores).items()}
@@ -130,7 +130,7 @@ def frame_by_chunks(
     model: Fitted,
     question: Question,
     needs_cells: bool,
-    columns: Callable[[Table, Scores], dict[str, Any]],
+    columns: Callable[[TypedTable, Scores], dict[str, Any]],
     data: Any,
 ) -> Any:
     """A frame of the Arrow `columns` of each scored chunk, with the data's index."""
@@ -154,7 +154,7 @@ def cells_needed(model: Fitted, source: Any, question: Question) -> list[str]:
     return list(dict.fromkeys([*model.recipe.scoring_kinds(), *groups]))
 
 
-def shares(model: Fitted, table: Table, scores: Scores) -> dict[str, Share]:
+def shares(model: Fitted, table: TypedTable, scores: Scores) -> dict[str, Share]:
     """By the name of each output column, with "baseline" last."""
     linear, n_rows = linear_part(model, table), table.n_rows
     variables = model.design.variables
@@ -233,7 +233,7 @@ def _group_effects(
     return effects, centre
 
 
-def top_reasons(model: Fitted, table: Table, scores: Scores, top: int) -> dict[str, Any]:
+def top_reasons(model: Fitted, table: TypedTable, scores: Scores, top: int) -> dict[str, Any]:
     """Arrow columns for the largest shares above 0. `table` has kept the `cells_needed`."""
     found = shares(model, table, scores)
     del found["baseline"]
@@ -254,7 +254,7 @@ def top_reasons(model: Fitted, table: Table, scores: Scores, top: int) -> dict[s
     return columns
 
 
-def _cells(table: Table, share: Share, rows: Array) -> Any:
+def _cells(table: TypedTable, share: Share, rows: Array) -> Any:
     """The cells as the data have them, so that a pooled or unseen level keeps its own name."""
     (colon, gap), texts = from_strings([":", MISSING]), []
     for name in (name for name in share.columns if name in table.kept):

@@ -19,7 +19,7 @@ from berkson.model.contrasts import explained_frame
 from berkson.model.fitted import Fitted
 from berkson.model.training import require_unpenalised
 from berkson.model.wording import result_in_words
-from berkson.present.records import Column, Estimate, Table
+from berkson.present.records import Estimate, Heading, Table
 from berkson.tables.formula import expression as formulas
 from berkson.tables.recipe.design import Design
 from berkson.tables.wording import did_you_mean
@@ -70,10 +70,10 @@ def hypothesis(model: Fitted, text: str, level: float) -> Hypothesis:
     test = joint_test(model.inference, value[needed], jacobian[needed])
     note = test.reason or f"Wald's test gives {result_in_words(*test[:3])}."
     columns = [
-        Column("equation", "Equation", "text"),
-        Column("estimate", f"Left minus right ({100 * level:g}% CI)"),
-        Column("se", "SE"),
-        Column("p", "p", "p"),
+        Heading("equation", "Equation", "text"),
+        Heading("estimate", f"Left minus right ({100 * level:g}% CI)"),
+        Heading("se", "SE"),
+        Heading("p", "p", "p"),
     ]
     numbers = np.column_stack([found.value, *found.limits, found.se, found.p]).tolist()
     rows = [(name, Estimate(*n[:3]), *n[3:]) for name, n in zip(labels, numbers, strict=True)]

@@ -15,7 +15,7 @@ from berkson.model.scoring import linear_part
 from berkson.model.unseen import AnyModel
 from berkson.tables.domain import domain_columns, outside_domain
 from berkson.tables.learning.row_sample import RowSample, row_weights
-from berkson.tables.reading.columns import Column, Factor, Numbers, Table
+from berkson.tables.reading.columns import Factor, Numbers, TypedColumn, TypedTable
 from berkson.tables.reading.levels import Levels
 from berkson.tables.reading.source import Source
 from berkson.tables.reading.values import AMOUNT
@@ -34,7 +34,7 @@ def with_population(model: AnyModel, rows: RowSample | None) -> AnyModel:
 
 def weighted_tables(
     model: Fitted, source: Source, negative_rate: float | None = None
-) -> Shards[tuple[Table, Array | None]]:
+) -> Shards[tuple[TypedTable, Array | None]]:
     """Each piece of any data with its rows' weights, for which it need have no columns."""
     roles = msgspec.structs.replace(model.recipe.roles, negative_rate=negative_rate)
     amounts = [name for name in (roles.counts, roles.weights, roles.trials) if name]
@@ -58,14 +58,14 @@ def learn_population(model: Fitted, rows: RowSample) -> Population:
 
 
 def bin_totals(
-    model: Fitted, population: Population, table: Table, weights: Array | None
+    model: Fitted, population: Population, table: TypedTable, weights: Array | None
 ) -> list[Array]:
     """The weight in each bin of the scores, and then of the predictors."""
     bins = [*population.scores, *map(population.predictors.__getitem__, model.design.variables)]
     return [_totals(*pair, weights) for pair in zip(bins, _columns(model, table), strict=True)]
 
 
-def _columns(model: Fitted, table: Table) -> Iterator[Column]:
+def _columns(model: Fitted, table: TypedTable) -> Iterator[TypedColumn]:
     scores = linear_part(model, table).scores
     with np.errstate(all="ignore"):
         scores = scores if len(scores) == 1 else model.family.risks(scores)
@@ -73,7 +73,7 @@ def _columns(model: Fitted, table: Table) -> Iterator[Column]:
     yield from map(table.__getitem__, model.design.variables)
 
 
-def _learnt(column: Column, weights: Array) -> Bins:
+def _learnt(column: TypedColumn, weights: Array) -> Bins:
     present = ~column.missing & (weights > 0)
     distinct, member = np.unique(values_of(column)[present], return_inverse=True)
     totals = np.bincount(member, weights[present])
@@ -92,7 +92,7 @@ def _learnt(column: Column, weights: Array) -> Bins:
     return Bins(tuple((totals / totals.sum()).tolist()), bins.edges, bins.levels)
 
 
-def _totals(bins: Bins, column: Column, weights: Array | None) -> Array:
+def _totals(bins: Bins, column: TypedColumn, weights: Array | None) -> Array:
     n_listed = len(bins.edges) + len(bins.levels)
     if isinstance(column, Factor):
         places = np.full(len(column.levels) + 1, n_listed, np.int16)

@@ -15,7 +15,7 @@ from berkson.model.comparisons import RESULT, Tests, ratio_test
 from berkson.model.estimates import reason_notes
 from berkson.model.fitted import Fitted
 from berkson.model.training import require_unpenalised
-from berkson.present.records import Column
+from berkson.present.records import Heading
 from berkson.progress import track
 from berkson.tables.recipe.design import Design, Term
 from berkson.tables.sample import training_sample
@@ -58,7 +58,7 @@ def nominal_tests(model: Fitted, data: Any) -> Tests:
         *reason_notes(blanks),
         *scored[:1],
     ]
-    columns = [Column("term", "Term", "text"), *RESULT, Column("test", "Test", "text")]
+    columns = [Heading("term", "Term", "text"), *RESULT, Heading("test", "Test", "text")]
     title = f"Tests of {'proportional odds' if model.scale.is_logit else 'equal slopes'}"
     reasons = [found.reason for found in results.values()]
     return Tests("proportional_odds_test", title, columns, cells, notes, reasons)

@@ -21,7 +21,7 @@ from berkson.tables.formula.bands import band_call
 from berkson.tables.formula.definitions import text_of
 from berkson.tables.formula.expression import Call, Column, basis_names, columns_in, evaluate, nodes
 from berkson.tables.reading.arrow_arrays import from_numpy, from_strings
-from berkson.tables.reading.columns import Table
+from berkson.tables.reading.columns import TypedTable
 from berkson.tables.recipe.design import Design, Feature
 from berkson.tables.recipe.products import Run
 from berkson.tables.recipe.variables import MISSING
@@ -97,7 +97,7 @@ class Scorecard:
         points = from_numpy(np.concatenate(columns))
         return pa.table(texts | {"points": points}), float(error) * self.whole
 
-    def of_rows(self, table: Table, scores: Scores) -> dict[str, Any]:
+    def of_rows(self, table: TypedTable, scores: Scores) -> dict[str, Any]:
         """Arrow columns: the base, the points from each of the table's variables, and their sum."""
         linear = linear_part(self.model, table)
         found: dict[str, Any] = {"base": np.full(table.n_rows, self._base)}

@@ -19,7 +19,7 @@ from berkson.model.linear import CELLS_AT_ONCE, limit_of, linear_scores, times
 from berkson.model.ordinal_scoring import Distribution, Question, declared, with_empty_classes
 from berkson.tables.groups import GroupColumns, chunks_with_groups
 from berkson.tables.opening import is_dask_frame, open_source
-from berkson.tables.reading.columns import Table
+from berkson.tables.reading.columns import TypedTable
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.design import Values
 from berkson.tables.recipe.variables import values_of
@@ -118,7 +118,7 @@ def scored_chunks(
     question: Question,
     keep: Sequence[str] = (),
     whole: bool = False,
-) -> Iterator[tuple[Table, Scores]]:
+) -> Iterator[tuple[TypedTable, Scores]]:
     """The rows in order, a few at a time unless a row's result depends on others."""
     names = grouped.columns_to_score(model, source, question, interval is not None)
     kinds, are_sets = model.recipe.scoring_kinds(), grouped.scores_rows_together(model, question)
@@ -130,7 +130,7 @@ def scored_chunks(
 
 def score_table(
     model: Fitted,
-    table: Table,
+    table: TypedTable,
     interval: float | None = None,
     question: Question = CLASSES,
     groups: GroupColumns | None = None,
@@ -171,7 +171,7 @@ class LinearPart(NamedTuple):
     notes: dict[str, Array]
 
 
-def linear_part(model: Fitted, table: Table) -> LinearPart:
+def linear_part(model: Fitted, table: TypedTable) -> LinearPart:
     names = [name for name in unseen.averageable(model) if table[name].problems]
     if names:
         model = unseen.with_average_levels(model, unseen.averageable(model))
@@ -252,7 +252,7 @@ def _interval_level(model: Fitted, interval: Any) -> float:
 
 
 def _encode(
-    model: Fitted, table: Table
+    model: Fitted, table: TypedTable
 ) -> tuple[Any, Values, dict[int, str], dict[str, Array], dict[str, Array]]:
     """The matrix, the values, what is wrong with some rows, the filled gaps and unseen cells."""
     design = model.design

@@ -26,7 +26,7 @@ from berkson.tables.reading.columns import Factor, Numbers
 from berkson.tables.reading.source import Source
 from berkson.tables.reading.values import AMOUNT
 from berkson.tables.recipe.variables import values_of
-from berkson.tables.rows import Selection, require_rows
+from berkson.tables.rows import ChosenRows, require_rows
 from berkson.tables.sample import Sample, roles_in, training_sample, whole_if_it_can_be
 
 MOST_SUBGROUPS = 1000
@@ -153,7 +153,7 @@ def _population(model: Fitted, source: Source, name: str, value: Any) -> Sample:
         filler: Any = variable.encode(value).repeat(table.n_rows)
         table.columns[name] = (Factor if variable.levels else Numbers)(filler, kinds[name])
     outside = outside_domain(source, roles.domain)
-    chosen = Selection(
+    chosen = ChosenRows(
         table, roles, list(design.variables), Written(name, Column(name)), None, outside
     )
     X, observed = usable_matrix(chosen, design, is_training=False)

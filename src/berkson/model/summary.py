@@ -24,9 +24,9 @@ from berkson.model.ordinal_scoring import declared
 from berkson.present.cells import format_cell
 from berkson.present.records import (
     Block,
-    Column,
     Document,
     Estimate,
+    Heading,
     Labelled,
     Notice,
     Table,
@@ -85,12 +85,12 @@ def coefficient_table(found: Coefficients) -> Table:
         if model.pooling:
             rows[-1] += (float(found.of_pooling["fmi"][k, column]),)
     columns = [
-        Column("term", "Term", "text"),
-        Column("estimate", "Estimate"),
-        Column("se", "SE"),
-        Column("p", "p", "p"),
-        Column(scale.key, odds_ratio_label(found)),
-        *[Column("fmi", "FMI", ".3f")] * bool(model.pooling),
+        Heading("term", "Term", "text"),
+        Heading("estimate", "Estimate"),
+        Heading("se", "SE"),
+        Heading("p", "p", "p"),
+        Heading(scale.key, odds_ratio_label(found)),
+        *[Heading("fmi", "FMI", ".3f")] * bool(model.pooling),
     ]
     notes = [*_reading_notes(model, meanings), *_coefficient_notes(found), *reason_notes(reasons)]
     return Table("coefficients", "Coefficients", columns, rows, notes)
@@ -163,9 +163,9 @@ def threshold_table(found: Coefficients) -> Table:
         for k, (estimate, se, _, _, lower, upper) in zip(shown.tolist(), values, strict=True)
     ]
     columns = [
-        Column("threshold", "Between", "text"),
-        Column("estimate", with_level(found, "Cut point")),
-        Column("se", "SE"),
+        Heading("threshold", "Between", "text"),
+        Heading("estimate", with_level(found, "Cut point")),
+        Heading("se", "SE"),
     ]
     return Table("thresholds", "Thresholds", columns[: 2 + model.has_errors], rows, notes)
 
@@ -189,7 +189,7 @@ def fit_table(model: Fitted) -> Table:
         for key, label, value in rows
         if value is not None and not math.isnan(value)
     ]
-    columns = [Column("statistic", "", "text"), Column("value", "")]
+    columns = [Heading("statistic", "", "text"), Heading("value", "")]
     return Table("fit", "Fit", columns, shown, _overall_test(model))
 
 
@@ -268,9 +268,9 @@ def _penalised_table(model: Fitted) -> Table:
         shown = Labelled(plain.value, cell.label) if isinstance(cell, Labelled) else plain
         rows.append((term, float(values[i]), shown)[:width])
     columns = [
-        Column("term", "Term", "text"),
-        Column("estimate", "Estimate"),
-        Column(scale.key, (scale.ratio or "").capitalize()),
+        Heading("term", "Term", "text"),
+        Heading("estimate", "Estimate"),
+        Heading(scale.key, (scale.ratio or "").capitalize()),
     ]
     return Table("coefficients", "Coefficients", columns[:width], rows, notes)
 

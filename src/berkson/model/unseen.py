@@ -16,7 +16,7 @@ import numpy as np
 from berkson.engine.arrays import Array
 from berkson.model.fitted import Fitted
 from berkson.tables.formula.expression import Column, columns_in
-from berkson.tables.reading.columns import Factor, Table
+from berkson.tables.reading.columns import Factor, TypedTable
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.products import CELL, Run
 
@@ -66,7 +66,7 @@ def notes(design: Design, codes: Values, new_cells: Mapping[str, Array]) -> dict
     return {note: rows for note, rows in found.items() if rows.any()}
 
 
-def pool_unseen(design: Design, names: Collection[str], table: Table) -> Table:
+def pool_unseen(design: Design, names: Collection[str], table: TypedTable) -> TypedTable:
     """The table with these factors' unseen levels coded as `AVERAGE`, which `design` has."""
     columns = dict(table.columns)
     for name in names:

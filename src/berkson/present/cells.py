@@ -29,7 +29,7 @@ class Labelled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Column:
+class Heading:
     """`format` is "number", "count", "p", "text", or a format specification such as ".3f"."""
 
     key: str

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from berkson.present.cells import Column, Rows, format_cell, printable
+from berkson.present.cells import Heading, Rows, format_cell, printable
 
 _NOTEBOOK_STYLE = (
     "<style>.berkson .text{text-align:left}.berkson .number{text-align:right}"
@@ -39,7 +39,7 @@ def _cell(kind: str, text: str) -> str:
     return f'<td class="{kind}">{escape(value)} {_element("span", "interval", f"({interval}")}</td>'
 
 
-def table(title: str, columns: Sequence[Column], rows: Rows, notes: Sequence[str]) -> str:
+def table(title: str, columns: Sequence[Heading], rows: Rows, notes: Sequence[str]) -> str:
     kinds = ["text"] + ["text" if column.format == "text" else "number" for column in columns[1:]]
     parts = ['<div class="table"><table>']
     if title:

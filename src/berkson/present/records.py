@@ -7,13 +7,13 @@ from types import ModuleType
 from typing import Any
 
 from berkson.present import markup, terminal
-from berkson.present.cells import Column, Estimate, Labelled
+from berkson.present.cells import Estimate, Heading, Labelled
 
 __all__ = [
     "Block",
-    "Column",
     "Document",
     "Estimate",
+    "Heading",
     "Labelled",
     "Notice",
     "Table",
@@ -42,7 +42,7 @@ class Table(_Displayed):
 
     key: str
     title: str
-    columns: Sequence[Column]
+    columns: Sequence[Heading]
     rows: Sequence[Sequence[Any]]
     notes: Sequence[str] = ()
 

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from berkson.present.cells import Column, Rows, format_cell, printable
+from berkson.present.cells import Heading, Rows, format_cell, printable
 
 GAP = "  "
 # Columns shrink to these widths before the table splits into panels.
@@ -23,7 +23,7 @@ def notice(text: str, width: int) -> str:
 
 
 def table(
-    title: str, columns: Sequence[Column], rows: Rows, notes: Sequence[str], width: int
+    title: str, columns: Sequence[Heading], rows: Rows, notes: Sequence[str], width: int
 ) -> str:
     heading = [paragraph(title, width)] if title else []
     grid = _table_lines(columns, rows, width)
@@ -44,7 +44,7 @@ def _wrap(text: str, width: int) -> list[str]:
 
 
 class _TextColumn:
-    def __init__(self, columns: Sequence[Column], rows: Rows, position: int, room: int):
+    def __init__(self, columns: Sequence[Heading], rows: Rows, position: int, room: int):
         column = columns[position]
         self.label = printable(column.label)
         self.cells = [format_cell(row[position], column.format) for row in rows]
@@ -67,7 +67,7 @@ class _TextColumn:
         return text + space if self.is_text else space + text
 
 
-def _table_lines(columns: Sequence[Column], rows: Rows, width: int) -> Iterator[str]:
+def _table_lines(columns: Sequence[Heading], rows: Rows, width: int) -> Iterator[str]:
     """Columns that do not fit continue below, in panels that repeat the row names."""
     room = max(width - LONGEST_WHOLE_WORD - len(GAP), NARROWEST_TEXT)
     panels = [[_TextColumn(columns, rows, 0, width)]]

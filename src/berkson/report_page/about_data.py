@@ -12,7 +12,7 @@ from berkson.assess.views import ONE_VIEW, Views
 from berkson.engine.arrays import Array
 from berkson.manuscript.description import Characteristic, tabulate
 from berkson.manuscript.sheet import INDENT, Labels, make_sheet
-from berkson.present.records import Column, Table
+from berkson.present.records import Heading, Table
 from berkson.report_page.layout import Section, shortened
 from berkson.tables.recipe.variables import Variable
 from berkson.tables.sample import Sample
@@ -61,7 +61,7 @@ def rows_table(sample: Sample) -> Table:
     notes = ["A row may be left out for several reasons."] * (len(reasons) > 1)
     if max(len(reasons), len(filled)) > MOST_VARIABLES:
         notes.append(f"Only the {MOST_VARIABLES} commonest reasons, and columns, are listed.")
-    columns = [Column("step", "", "text"), Column("rows", "", "count")]
+    columns = [Heading("step", "", "text"), Heading("rows", "", "count")]
     return Table("rows", "Rows used and left out", columns, rows, [*notes, *sample.notices])
 
 

@@ -18,7 +18,7 @@ from berkson.model.proportional import MOST_CLASSES, nominal_tests
 from berkson.model.training import is_infinite
 from berkson.plot import effects as plots
 from berkson.plot.paths import cross_validation
-from berkson.present.records import Column, Document, Table
+from berkson.present.records import Document, Heading, Table
 from berkson.report_page import about_groups
 from berkson.report_page.layout import Figure, Listing, Part, Picture, Section, shortened
 from berkson.tables.sample import Sample
@@ -144,9 +144,9 @@ def _inflation_table(model: Model) -> Table:
     worst = model.vif().nlargest(10, "gvif_adjusted")
     rows = [(row.Index, row.df, row.gvif_adjusted**2) for row in worst.itertuples()]
     columns = [
-        Column("term", "Term", "text"),
-        Column("df", "df", "count"),
-        Column("vif", "VIF", ",.2f"),
+        Heading("term", "Term", "text"),
+        Heading("df", "df", "count"),
+        Heading("vif", "VIF", ",.2f"),
     ]
     note = (
         "These are the largest variance inflation factors (VIF), per degree of freedom. Above 5, a "
@@ -166,9 +166,9 @@ def _influence_table(model: Model, data: Any, sample: Sample) -> Table:
     }
     rows = [(name, copies @ hits, copies @ hits / copies.sum()) for name, hits in checks.items()]
     columns = [
-        Column("check", "Check", "text"),
-        Column("n", "Observations", "count"),
-        Column("share", "Share", ".1%"),
+        Heading("check", "Check", "text"),
+        Heading("n", "Observations", "count"),
+        Heading("share", "Share", ".1%"),
     ]
     note = "No row is listed here; model.diagnostics(data) gives the values for each."
     return Table("influence", "Unusual observations", columns, rows, [note])

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from berkson.present.records import Column, Table
+from berkson.present.records import Heading, Table
 from berkson.report_page.layout import Section
 
 _HEADS = {
@@ -73,7 +73,7 @@ def strobe() -> Section:
 def _section(key: str, name: str, source: str, scope: str, items: str) -> Section:
     rows = [[cell.strip() or "\N{EM DASH}" for cell in x.split("|")] for x in items.splitlines()]
     rows = [[item.replace("-", "\N{EN DASH}\N{WORD JOINER}"), *rest] for item, *rest in rows]
-    columns = [Column(*head, "text") for head in _HEADS.items()]
+    columns = [Heading(*head, "text") for head in _HEADS.items()]
     note = "This is a guide by topic. The checklist itself has sub-items, and is the authority."
     introduction = (
         f"{name} ({source}) is the reporting guideline for {scope}. This report supplies the parts "

@@ -19,7 +19,7 @@ from berkson.model.model import Model
 from berkson.plot.contrasts import contrast
 from berkson.plot.effects import MOST_CLASSES, forest_quantity
 from berkson.present.cells import brief, format_cell
-from berkson.present.records import Column, Estimate, Notice, Table
+from berkson.present.records import Estimate, Heading, Notice, Table
 from berkson.report_page import about_data, opening
 from berkson.report_page.layout import Figure, Highlights, Part, Picture, Section, shortened
 from berkson.tables.formula.expression import columns_in
@@ -125,10 +125,10 @@ def _risk_parts(
         return [f"This model gives no standardised risks. {error}"]
     frames += [model.adjusted_risks(data, exposure, by=by)] if by else []
     columns = [
-        Column("value", "If all had", "text"),
-        Column("risk", "Risk", ".1%"),
-        Column("difference", "Risk difference (points)", ".1f"),
-        Column("ratio", "Risk ratio", ".2f"),
+        Heading("value", "If all had", "text"),
+        Heading("risk", "Risk", ".1%"),
+        Heading("difference", "Risk difference (points)", ".1f"),
+        Heading("ratio", "Risk ratio", ".2f"),
     ]
     if frames[0]["risk"].max() < 0.02:
         columns[1:3] = replace(columns[1], format=".3%"), replace(columns[2], format=".3f")

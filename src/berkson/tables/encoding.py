@@ -11,18 +11,18 @@ from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.recipe import Recipe
-from berkson.tables.rows import Selection
+from berkson.tables.rows import ChosenRows
 
 
 @dataclass(frozen=True)
 class Encoded:
-    chosen: Selection
+    chosen: ChosenRows
     X: Any
     y: Array
     observed: Values  # the variables before imputation
 
 
-def encode(chosen: Selection, recipe: Recipe, is_training: bool) -> Encoded:
+def encode(chosen: ChosenRows, recipe: Recipe, is_training: bool) -> Encoded:
     outcome = recipe.outcome
     code = outcome.codes if is_training else outcome.ranks
     classes = None if chosen.roles.trials is not None else code(chosen.outcome)
@@ -33,7 +33,7 @@ def encode(chosen: Selection, recipe: Recipe, is_training: bool) -> Encoded:
     return Encoded(chosen, X, y, observed)
 
 
-def usable_matrix(chosen: Selection, design: Design, is_training: bool) -> tuple[Any, Values]:
+def usable_matrix(chosen: ChosenRows, design: Design, is_training: bool) -> tuple[Any, Values]:
     """A row with no finite value of some feature is a fault in training, and otherwise left out."""
     observed = chosen.observed(design.predictors)
     X, unusable = _matrix(design, observed, chosen)
@@ -50,7 +50,7 @@ def usable_matrix(chosen: Selection, design: Design, is_training: bool) -> tuple
     return X, observed
 
 
-def _matrix(design: Design, observed: Values, chosen: Selection) -> tuple[Any, dict[str, Array]]:
+def _matrix(design: Design, observed: Values, chosen: ChosenRows) -> tuple[Any, dict[str, Array]]:
     if design.sparse_columns:
         X = design.sparse_matrix(chosen.table.sparse)
         return X if isinstance(chosen.rows, slice) else X[chosen.rows], {}

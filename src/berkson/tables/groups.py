@@ -12,7 +12,14 @@ import pyarrow as pa
 from berkson.engine.arrays import Array
 from berkson.tables import limits
 from berkson.tables.reading.cells import distinct_texts
-from berkson.tables.reading.columns import Factor, Kind, Table, are_labels, exact_label, zero_twins
+from berkson.tables.reading.columns import (
+    Factor,
+    Kind,
+    TypedTable,
+    are_labels,
+    exact_label,
+    zero_twins,
+)
 from berkson.tables.reading.levels import Levels, count_codes, learn_levels, match_levels, recode
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.source import Source
@@ -113,7 +120,7 @@ def chunks_with_groups(
     keep: Sequence[str],
     whole: bool,
     are_new: bool,
-) -> Iterator[tuple[Table, GroupColumns]]:
+) -> Iterator[tuple[TypedTable, GroupColumns]]:
     """`source.chunks`, each with the columns that name groups; or all as one `whole` table.
 
     Groups that `are_new` are read as for a fit. Otherwise no label's reading depends on others.
@@ -123,7 +130,7 @@ def chunks_with_groups(
     chunks = source.chunks(kinds, list(dict.fromkeys([*keep, *names])))
     for run in [list(chunks)] if whole else ([chunk] for chunk in chunks):
         groups = {name: _factor(source, [chunk.kept[name] for chunk in run]) for name in names}
-        table = Table.concatenate(run)
+        table = TypedTable.concatenate(run)
         table.kept = {name: _stacked([chunk.kept[name] for chunk in run]) for name in keep}
         yield table, {n: _without_variants(c) for n, c in groups.items()} if are_new else groups
 

@@ -18,7 +18,7 @@ from berkson.tables.formula.expression import (
     nodes,
 )
 from berkson.tables.formula.syntax import Written
-from berkson.tables.reading.columns import Factor, Kind, Numbers, Table
+from berkson.tables.reading.columns import Factor, Kind, Numbers, TypedTable
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import OUTSIDE_DOMAIN, Roles, RowAccount
 from berkson.tables.recipe.variables import Variable, values_of
@@ -44,12 +44,12 @@ def commonest(left_out: dict[str, int]) -> str:
     return ", ".join(f"{why} ({n:,} rows)" for why, n in Counter(left_out).most_common(5))
 
 
-class Selection:
+class ChosenRows:
     """The rows of a table, or of a piece of one, that are complete and weigh something."""
 
     def __init__(
         self,
-        table: Table,
+        table: TypedTable,
         roles: Roles,
         predictors: list[str],
         outcome: Written | Outcome,
@@ -208,7 +208,7 @@ class Selection:
         return column.values
 
 
-def computed_column(outcome: Written | Outcome, table: Table) -> Numbers | Factor:
+def computed_column(outcome: Written | Outcome, table: TypedTable) -> Numbers | Factor:
     """The left of the formula. It is missing wherever one of its columns is."""
     expression = outcome.expression
     if isinstance(expression, Column):

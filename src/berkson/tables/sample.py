@@ -25,14 +25,14 @@ from berkson.tables.learning.rare_levels import pooled_again
 from berkson.tables.learning.request import read_for_fit
 from berkson.tables.learning.row_sample import RowSample, row_sample
 from berkson.tables.opening import open_source
-from berkson.tables.reading.columns import Kind, Table
+from berkson.tables.reading.columns import Kind, TypedTable
 from berkson.tables.reading.source import Source
 from berkson.tables.reading.values import AMOUNT
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.recipe.fingerprint import fingerprint
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import HasRecipe, Recipe, Roles, RowAccount
-from berkson.tables.rows import Selection, require_rows
+from berkson.tables.rows import ChosenRows, require_rows
 
 _BY_ROW = ("X", "y", "counts", "weights", "trials", "offset", "clusters", "rows")
 _STEP = 1e-100  # for complex-step derivatives, which lose nothing to a small step
@@ -199,7 +199,7 @@ def training_pieces(
     tables = source.pieces_of(table, labels_only)
     groups, remarks = read_groups(source, outline(text).group_columns)
     outside = outside_domain(source, roles.domain)
-    pieces = tables.apply(Selection, roles, formula.predictors, formula.outcome, groups, outside)
+    pieces = tables.apply(ChosenRows, roles, formula.predictors, formula.outcome, groups, outside)
     in_memory = not source.is_streamed
     recipe, notices = learn(formula, table, pieces, roles, choices, unpenalised, in_memory)
     return _encoded(pieces, recipe, source.index, is_training=True)._replace(
@@ -217,7 +217,7 @@ def new_sample(recipe: Recipe, data: Any) -> Sample:
 
 
 def new_pieces(
-    recipe: Recipe, source: Source, prepare: Callable[[Table], Table] | None = None
+    recipe: Recipe, source: Source, prepare: Callable[[TypedTable], TypedTable] | None = None
 ) -> Pieces:
     design, outcome, roles = recipe.design, recipe.outcome, roles_in(source, recipe)
     kinds = kinds_needed(design, outcome, roles)
@@ -227,7 +227,7 @@ def new_pieces(
     tables = tables if prepare is None else tables.apply(prepare)
     groups, _ = read_groups(source, recipe.grouping.columns if recipe.grouping else ())
     outside = outside_domain(source, roles.domain)
-    pieces = tables.apply(Selection, roles, list(design.variables), outcome, groups, outside)
+    pieces = tables.apply(ChosenRows, roles, list(design.variables), outcome, groups, outside)
     recipe = msgspec.structs.replace(recipe, roles=roles)
     return _encoded(pieces, recipe, source.index, is_training=False)
 
@@ -269,7 +269,7 @@ def training_sample(recipe: Recipe, data: Any) -> Sample:
     return replace(sample.down_sampled(recipe.roles.negative_rate), recipe=recipe)
 
 
-def _encoded(pieces: Shards[Selection], recipe: Recipe, index: Any, is_training: bool) -> Pieces:
+def _encoded(pieces: Shards[ChosenRows], recipe: Recipe, index: Any, is_training: bool) -> Pieces:
     encoded = pieces.apply(encode, recipe, is_training)
     totals = n_clusters = None
     if recipe.roles.weights is not None or recipe.roles.cluster is not None:

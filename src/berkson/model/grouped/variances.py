@@ -13,7 +13,7 @@ from berkson.inference.tails import chi_squared_p
 from berkson.model.fitted import Fitted
 from berkson.model.grouped.protocol import Description
 from berkson.model.wording import result_in_words
-from berkson.present.records import Column, Estimate, Table
+from berkson.present.records import Estimate, Heading, Table
 from berkson.tables.recipe.grouping import GroupTerm
 
 # Of the distribution whose F is the link's.
@@ -59,9 +59,9 @@ def describe(model: Fitted, level: float) -> Description:
             f"boundary) gives {result_in_words(statistic, df, p)}."
         )
     interval = f"({100 * level:g}% CI)"
-    names = [Column("group", "Group", "text"), Column("term", "Term", "text")]
-    columns = [*names, Column("n_groups", "Groups", "count"), Column("sd", f"SD {interval}")]
-    extras = [Column("icc", "ICC"), Column(_median_key(model), f"Median {model.scale.ratio}")]
+    names = [Heading("group", "Group", "text"), Heading("term", "Term", "text")]
+    columns = [*names, Heading("n_groups", "Groups", "count"), Heading("sd", f"SD {interval}")]
+    extras = [Heading("icc", "ICC"), Heading(_median_key(model), f"Median {model.scale.ratio}")]
     extras = [c for c in extras if any(not math.isnan(e.get(c.key, math.nan)) for e in effects)]
     if any(column.key == "icc" for column in extras):
         notes.append("The ICC is the share of the latent variance that lies between groups.")
@@ -83,7 +83,7 @@ def describe(model: Fitted, level: float) -> Description:
         Table(
             "correlations",
             "Correlations of random effects",
-            [*names, Column("with", "With", "text"), Column("value", f"Correlation {interval}")],
+            [*names, Heading("with", "With", "text"), Heading("value", f"Correlation {interval}")],
             [(*row[:3], Estimate(*row[3:])) for row in (tuple(c.values()) for c in correlations)],
         ),
     ]

@@ -14,7 +14,7 @@ from berkson.model.group_results import FactorResults, GroupEffects, GroupResult
 from berkson.model.grouped.protocol import Description, GroupScores
 from berkson.model.linear import linear_scores
 from berkson.model.settings import Settings
-from berkson.present.records import Column, Table
+from berkson.present.records import Heading, Table
 from berkson.tables.formula.terms import quote_name
 
 if TYPE_CHECKING:
@@ -104,10 +104,10 @@ def blanked(scores: Array, risks: Array, reasons: dict[str, Array]) -> GroupScor
 def describe(model: Fitted, method: str, title: str) -> Description:
     assert model.groups is not None and model.recipe.grouping is not None
     columns = [
-        Column("group", "Factor", "text"),
-        Column("n_groups", "Used", "count"),
-        Column("n_without_events", "No events", "count"),
-        Column("n_with_only_events", "Only events", "count"),
+        Heading("group", "Factor", "text"),
+        Heading("n_groups", "Used", "count"),
+        Heading("n_without_events", "No events", "count"),
+        Heading("n_with_only_events", "Only events", "count"),
     ]
     rows = [
         (term.name, each.n_groups, each.n_without_events, each.n_with_only_events)

@@ -13,7 +13,7 @@ from berkson.tables import limits
 from berkson.tables.reading.columns import Factor
 from berkson.tables.recipe.recipe import RowAccount
 from berkson.tables.recipe.variables import values_of
-from berkson.tables.rows import Selection, require_rows
+from berkson.tables.rows import ChosenRows, require_rows
 
 
 @dataclass
@@ -35,13 +35,13 @@ class Census:
         return self
 
 
-def take_census(pieces: Shards[Selection], predictors: list[str]) -> Census:
+def take_census(pieces: Shards[ChosenRows], predictors: list[str]) -> Census:
     census = pieces.map_sum(_census, predictors)
     require_rows(census.account, predictors)
     return census
 
 
-def _census(chosen: Selection, predictors: list[str]) -> Census:
+def _census(chosen: ChosenRows, predictors: list[str]) -> Census:
     counts, trials = chosen.role("counts"), chosen.role("trials")
     y = chosen.shares() if trials is not None else values_of(chosen.outcome)[chosen.rows]
     values, totals = np.unique(y, return_counts=True) if counts is None else (y, counts)
@@ -64,13 +64,13 @@ def _census(chosen: Selection, predictors: list[str]) -> Census:
 
 
 @np.errstate(all="ignore")
-def outcome_values(chosen: Selection) -> Array:
+def outcome_values(chosen: ChosenRows) -> Array:
     """Every row's number, code or share of successes, unchecked."""
     values, trials = values_of(chosen.outcome), chosen.roles.trials
     return values if trials is None else values / values_of(chosen.table[trials])
 
 
-def _binary(chosen: Selection, names: list[str], n_rows: int | None) -> list[str]:
+def _binary(chosen: ChosenRows, names: list[str], n_rows: int | None) -> list[str]:
     found: list[str] = []
     for run, block in in_blocks([chosen.values(name)[:n_rows] for name in names]):
         found += compress(names[run], ((block == 0) | (block == 1) | np.isnan(block)).all(axis=1))

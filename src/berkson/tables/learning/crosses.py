@@ -11,12 +11,12 @@ from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.recipe.design import Design
 from berkson.tables.recipe.products import Run, distinct
-from berkson.tables.rows import Selection
+from berkson.tables.rows import ChosenRows
 
 _FEW_CELLS = 100  # a cross of no more keeps R's columns
 
 
-def with_occurring_cells(design: Design, pieces: Shards[Selection]) -> Design:
+def with_occurring_cells(design: Design, pieces: Shards[ChosenRows]) -> Design:
     """For a penalised fit, which would give an empty cell's column a coefficient of 0 anyway."""
     products = ((term.label, part) for term in design.terms for part in term.products)
     runs = [design.run(label, part) for label, part in products if len(part.features) > 1]
@@ -39,7 +39,7 @@ def with_occurring_cells(design: Design, pieces: Shards[Selection]) -> Design:
 class _Cells:
     """For each run, the cells that some pieces' rows are in."""
 
-    def __init__(self, chosen: Selection, design: Design, runs: list[Run]) -> None:
+    def __init__(self, chosen: ChosenRows, design: Design, runs: list[Run]) -> None:
         values = design.evaluated(design.filled(chosen.observed(design.predictors)))[0]
         codes = ([values[factor.label] for factor in run.factors] for run in runs)
         self._pieces = [[distinct(r.cells_of(own)) for r, own in zip(runs, codes, strict=True)]]

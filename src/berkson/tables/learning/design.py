@@ -34,7 +34,7 @@ from berkson.tables.reading.libsvm import feature_indices
 from berkson.tables.recipe.design import Design, Feature, Values
 from berkson.tables.recipe.grouping import Grouping, GroupTerm
 from berkson.tables.recipe.variables import Variable
-from berkson.tables.rows import Selection
+from berkson.tables.rows import ChosenRows
 from berkson.tables.wording import about
 
 _Observer = Callable[[Expression], Observed]  # an expression's values in the training rows
@@ -43,7 +43,7 @@ _Observer = Callable[[Expression], Observed]  # an expression's values in the tr
 def learn_design(
     formula: Formula,
     variables: tuple[Variable, ...],
-    pieces: Shards[Selection],
+    pieces: Shards[ChosenRows],
     imputes: bool,
     sparse: Any,
 ) -> Design:
@@ -104,7 +104,7 @@ def relearn_design(design: Design, values: Values, frequencies: Array) -> Design
     return replace(design, features=tuple(map(relearnt, design.features)))
 
 
-def _in_piece(chosen: Selection, design: Design, expression: Expression) -> WeightedColumns:
+def _in_piece(chosen: ChosenRows, design: Design, expression: Expression) -> WeightedColumns:
     values = chosen.observed(design.variables[name] for name in columns_in(expression))
     x = evaluate(expression, design.operands(design.filled(values), fill=False))
     return WeightedColumns([x], chosen.individuals())

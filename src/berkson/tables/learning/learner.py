@@ -12,16 +12,16 @@ from berkson.tables.learning.indicators import with_indicators
 from berkson.tables.learning.outcome import Choices, learn_outcome
 from berkson.tables.learning.slips import check_size
 from berkson.tables.learning.variables import learn_variables
-from berkson.tables.reading.columns import Table
+from berkson.tables.reading.columns import TypedTable
 from berkson.tables.recipe.fingerprint import Fingerprint
 from berkson.tables.recipe.recipe import Recipe, Roles
-from berkson.tables.rows import Selection
+from berkson.tables.rows import ChosenRows
 
 
 def learn(
     formula: Formula,
-    table: Table,
-    pieces: Shards[Selection],
+    table: TypedTable,
+    pieces: Shards[ChosenRows],
     roles: Roles,
     choices: Choices,
     unpenalised: bool | None,

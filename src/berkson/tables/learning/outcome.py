@@ -20,7 +20,7 @@ from berkson.tables.learning.variables import present_levels
 from berkson.tables.reading.columns import (
     Factor,
     Kind,
-    Table,
+    TypedTable,
     exact_label,
     label,
     labeller,
@@ -29,7 +29,7 @@ from berkson.tables.reading.columns import (
 from berkson.tables.recipe.outcome import Outcome, find_class
 from berkson.tables.recipe.recipe import Roles
 from berkson.tables.recipe.variables import Reading
-from berkson.tables.rows import Selection, commonest
+from berkson.tables.rows import ChosenRows, commonest
 from berkson.tables.wording import did_you_mean, listing
 
 Order = bool | Sequence[Any]  # True for the column's own order, or the classes from low to high
@@ -59,7 +59,7 @@ class Choices(NamedTuple):
         names = list(map(exact_label, ordered))
         return tuple(map(labeller(names), names))
 
-    def check(self, written: Written, table: Table, roles: Roles) -> None:
+    def check(self, written: Written, table: TypedTable, roles: Roles) -> None:
         """What can be refused before a pass over the rows."""
         given = {"positive": self.positive, "baseline": self.baseline, "trials": roles.trials}
         named = [option for option, value in given.items() if value is not None]
@@ -82,7 +82,11 @@ class Choices(NamedTuple):
 
 
 def learn_outcome(
-    written: Written, table: Table, pieces: Shards[Selection], census: Census, choices: Choices
+    written: Written,
+    table: TypedTable,
+    pieces: Shards[ChosenRows],
+    census: Census,
+    choices: Choices,
 ) -> tuple[Outcome, list[str]]:
     """The outcome, and notices about its classes."""
     name, expression = written.label, written.expression
@@ -211,7 +215,7 @@ def _order(written: Written, kind: Kind, stored: str, listed: tuple[str, ...]) -
     return tuple(order)
 
 
-def _in_order(outcome: Outcome, order: tuple[str, ...], pieces: Shards[Selection]) -> Outcome:
+def _in_order(outcome: Outcome, order: tuple[str, ...], pieces: Shards[ChosenRows]) -> Outcome:
     if order is outcome.classes:
         return replace(outcome, ordered=True)
     present = set(outcome.classes)
@@ -227,7 +231,7 @@ def _in_order(outcome: Outcome, order: tuple[str, ...], pieces: Shards[Selection
     return outcome
 
 
-def _unlisted(chosen: Selection, outcome: Outcome) -> tuple[str, str] | None:
+def _unlisted(chosen: ChosenRows, outcome: Outcome) -> tuple[str, str] | None:
     """The place and value of the first row in use that has none of the classes."""
     column = chosen.outcome if isinstance(chosen.outcome, Factor) else chosen.outcome.as_factor()
     bad = chosen.keep & (outcome.codes(column) < 0)
@@ -235,7 +239,7 @@ def _unlisted(chosen: Selection, outcome: Outcome) -> tuple[str, str] | None:
 
 
 def _lost(
-    names_of: Callable[[Array], Sequence[str]] | None, pieces: Shards[Selection], census: Census
+    names_of: Callable[[Array], Sequence[str]] | None, pieces: Shards[ChosenRows], census: Census
 ) -> str:
     """A sentence about the classes that occur only in rows left out, and why those were."""
     lost = census.left_out.result()[0]
@@ -249,6 +253,6 @@ def _lost(
     )
 
 
-def _causes(chosen: Selection, lost: Array) -> Counter[str]:
+def _causes(chosen: ChosenRows, lost: Array) -> Counter[str]:
     rows = np.isin(outcome_values(chosen), lost)
     return Counter({why: int((rows & mask).sum()) for why, mask in chosen.left_out.items()})

@@ -7,7 +7,7 @@ from itertools import islice
 
 from berkson.errors import InputError
 from berkson.tables.formula.terms import quote_name
-from berkson.tables.reading.columns import Column, Factor, FactorDigest, Numbers, Table
+from berkson.tables.reading.columns import Factor, FactorDigest, Numbers, TypedColumn, TypedTable
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.kinds import rarely_repeat
 from berkson.tables.reading.options import Use
@@ -96,7 +96,7 @@ def choose_predictors(
     return chosen, [notice] * bool(left_out) + [kept] * bool(large)
 
 
-def large_factor_levels(source: Source, name: str, table: Table, reason: str) -> int:
+def large_factor_levels(source: Source, name: str, table: TypedTable, reason: str) -> int:
     """The levels of a column that only a penalty can use; 0 if nearly every row has its own."""
     column = table[name]
     is_codes = reason in ("identifier", "codes") or reason.endswith(" levels")
@@ -122,7 +122,7 @@ def numbered_factors(source: Source, names: Sequence[str]) -> list[str]:
     ]
 
 
-def why_unusable(column: Column) -> str | None:
+def why_unusable(column: TypedColumn) -> str | None:
     """What a text column is, if it could not serve as a factor even when named in a formula."""
     if not isinstance(column, Factor):
         return None
@@ -133,7 +133,7 @@ def why_unusable(column: Column) -> str | None:
     )
 
 
-def _why_left_out(name: str, column: Column, table: Table) -> str | None:
+def _why_left_out(name: str, column: TypedColumn, table: TypedTable) -> str | None:
     n_present = column.n_present + column.n_problems
     if not n_present:
         return "empty"

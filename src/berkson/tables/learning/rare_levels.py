@@ -9,12 +9,12 @@ from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables.formula.expression import Column
 from berkson.tables.formula.terms import Formula
-from berkson.tables.reading.columns import Factor, Kind, Table
+from berkson.tables.reading.columns import Factor, Kind, TypedTable
 from berkson.tables.reading.levels import POOLED, Levels, match_levels
 from berkson.tables.recipe.design import Design, Values
 
 
-def min_counts(formula: Formula, table: Table) -> dict[str, int]:
+def min_counts(formula: Formula, table: TypedTable) -> dict[str, int]:
     """By column. Its pooled levels are the same in every term."""
     if formula.outcome.min_count:
         raise InputError("min_count is for predictors. Merge the outcome's classes in the table.")

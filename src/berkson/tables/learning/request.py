@@ -17,7 +17,7 @@ from berkson.tables.learning.predictors import (
     numbered_factors,
     why_unusable,
 )
-from berkson.tables.reading.columns import Numbers, Table, zero_twins
+from berkson.tables.reading.columns import Numbers, TypedTable, zero_twins
 from berkson.tables.reading.options import CLUSTERS, Use
 from berkson.tables.reading.source import Source
 from berkson.tables.recipe.recipe import Roles
@@ -36,7 +36,7 @@ def read_for_fit(
     classes: tuple[str, ...] = (),
     is_ranked: bool = False,
     penalised: bool = False,
-) -> tuple[Formula, Table]:
+) -> tuple[Formula, TypedTable]:
     """`classes` are those of the outcome that the user has listed; `is_ranked`, by its values."""
     shape = outline(text)
     outcome_columns = columns_in(shape.outcome.expression)
@@ -129,7 +129,7 @@ def _uses(
     return uses
 
 
-def _zero_twins(source: Source, table: Table, name: str) -> tuple[str, ...]:
+def _zero_twins(source: Source, table: TypedTable, name: str) -> tuple[str, ...]:
     """3.1 and 3.10, if an outcome that was read as numbers is written with both."""
     column = table[name]
     if not isinstance(column, Numbers) or not (np.floor(column.values) < column.values).any():

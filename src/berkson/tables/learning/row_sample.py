@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from berkson.engine.arrays import Array
-from berkson.tables.reading.columns import Factor, Kind, Numbers, Table
+from berkson.tables.reading.columns import Factor, Kind, Numbers, TypedTable
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import OUTSIDE_DOMAIN, Recipe, Roles
 from berkson.tables.recipe.variables import Variable, values_of
-from berkson.tables.rows import Selection, computed_column
+from berkson.tables.rows import ChosenRows, computed_column
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 5_000, 50_000, 1_000_000
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing's multiplier
@@ -20,7 +20,7 @@ _UNSEEN = -2  # a code, where a gap's is -1
 
 
 def row_weights(
-    table: Table, roles: Roles, outcome: Outcome, outside: Array | None
+    table: TypedTable, roles: Roles, outcome: Outcome, outside: Array | None
 ) -> Array | None:
     """How many individuals each row stands for, usable or not. None if that is 1 throughout."""
     weights = None if outside is None else 1.0 - outside
@@ -47,7 +47,7 @@ class RowSample:
     weights: Array
 
     @classmethod
-    def of(cls, table: Table, names: Iterable[str], weights: Array | None) -> Self:
+    def of(cls, table: TypedTable, names: Iterable[str], weights: Array | None) -> Self:
         own = {name: table[name] for name in names}
         kinds = {name: column.kind for name, column in own.items()}
         columns = [values_of(c).copy() if c.problems else values_of(c) for c in own.values()]
@@ -62,10 +62,12 @@ class RowSample:
         self.columns, self.weights = _thinned(columns, weights, len(weights))
         return self
 
-    def table(self, variables: Iterable[Variable]) -> Table:
+    def table(self, variables: Iterable[Variable]) -> TypedTable:
         """The rows as a model of these variables would read them."""
         own = dict(zip(self.kinds, self.columns, strict=True))
-        table = Table({name: Numbers(values) for name, values in own.items()}, len(self.weights))
+        table = TypedTable(
+            {name: Numbers(values) for name, values in own.items()}, len(self.weights)
+        )
         for variable in (variable for variable in variables if variable.levels):
             read = own[variable.name]
             codes = variable.codes(self.kinds[variable.name], read)
@@ -74,7 +76,7 @@ class RowSample:
         return table
 
 
-def row_sample(chosen: Selection, recipe: Recipe) -> RowSample:
+def row_sample(chosen: ChosenRows, recipe: Recipe) -> RowSample:
     table, roles = chosen.table, recipe.roles
     weights = row_weights(table, roles, recipe.outcome, chosen.left_out.get(OUTSIDE_DOMAIN))
     return RowSample.of(table, [*recipe.design.variables, *filter(None, [roles.offset])], weights)

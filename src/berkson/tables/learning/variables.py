@@ -18,10 +18,10 @@ from berkson.tables.formula.syntax import Written
 from berkson.tables.formula.terms import Formula
 from berkson.tables.learning.census import Census
 from berkson.tables.learning.rare_levels import min_counts, pooled
-from berkson.tables.reading.columns import Kind, Table, labeller
+from berkson.tables.reading.columns import Kind, TypedTable, labeller
 from berkson.tables.reading.levels import Levels
 from berkson.tables.recipe.variables import Reading, Variable
-from berkson.tables.rows import Selection
+from berkson.tables.rows import ChosenRows
 from berkson.tables.wording import did_you_mean, listing
 
 # No minimum or maximum: those belong to single rows, and often to recognisable ones.
@@ -29,7 +29,7 @@ SHARES = (0.025, 0.25, 0.5, 0.75, 0.975)
 
 
 def learn_variables(
-    formula: Formula, table: Table, pieces: Shards[Selection], census: Census
+    formula: Formula, table: TypedTable, pieces: Shards[ChosenRows], census: Census
 ) -> tuple[Variable, ...]:
     imputed, found = census.account.imputed, {}
     declared = {  # how the formula first writes each column that it wraps in C()
@@ -95,7 +95,7 @@ def reference_level(written: Written, levels: Sequence[str]) -> str | None:
     return reference
 
 
-def _columns(chosen: Selection, names: list[str]) -> WeightedColumns:
+def _columns(chosen: ChosenRows, names: list[str]) -> WeightedColumns:
     return WeightedColumns([chosen.values(name) for name in names], chosen.individuals())
 
 

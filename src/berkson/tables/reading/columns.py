@@ -167,14 +167,14 @@ class Numbers(_Counted):
         return Factor(codes.astype(np.int32), kind, self.problems)
 
 
-Column = Numbers | Factor
+TypedColumn = Numbers | Factor
 
 
 @dataclass
-class Table:
+class TypedTable:
     """Typed columns of equal length, with what the user should know of how they were read."""
 
-    columns: dict[str, Column]
+    columns: dict[str, TypedColumn]
     n_rows: int
     place: Callable[[int], str] = lambda position: f"row {position + 1}"
     notices: list[str] = field(default_factory=list)
@@ -182,7 +182,7 @@ class Table:
     sparse: Any = None  # a LIBSVM file's features as a CSR matrix; column k is index k
     is_piece: bool = False  # of a table that is streamed
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> TypedColumn:
         return self.columns[name]
 
     def incomplete(self, names: Sequence[str]) -> list[str]:
@@ -194,10 +194,10 @@ class Table:
         return [name for name in names if name not in complete and self[name].missing.any()]
 
     @staticmethod
-    def concatenate(tables: Sequence["Table"]) -> "Table":
+    def concatenate(tables: Sequence["TypedTable"]) -> "TypedTable":
         """The rows of tables whose columns have the same kinds, one table after another."""
         if len(tables) <= 1:
-            return tables[0] if tables else Table({}, 0)
+            return tables[0] if tables else TypedTable({}, 0)
         starts = list(accumulate((table.n_rows for table in tables), initial=0))
         places = [table.place for table in tables]
 
@@ -207,12 +207,12 @@ class Table:
 
         columns = {name: joined([table[name] for table in tables]) for name in tables[0].columns}
         sparse = None if tables[0].sparse is None else _stack([table.sparse for table in tables])
-        return Table(columns, starts[-1], place, tables[-1].notices, sparse=sparse)
+        return TypedTable(columns, starts[-1], place, tables[-1].notices, sparse=sparse)
 
 
-def joined(pieces: Sequence[Any]) -> Column:
+def joined(pieces: Sequence[Any]) -> TypedColumn:
     """The rows of columns of one kind, one after another."""
-    first: Column = pieces[0]
+    first: TypedColumn = pieces[0]
     if len(pieces) == 1:
         return first
     arrays = [piece.codes if isinstance(piece, Factor) else piece.values for piece in pieces]

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from berkson.tables.reading.columns import (
-    Column,
     Factor,
     FactorDigest,
     Kind,
+    TypedColumn,
     are_labels,
     label,
     labeller,
@@ -299,7 +299,7 @@ def _factor(
 
 def read_labelled(
     cells: LabelledCodes, conventions: Conventions, categorical: bool
-) -> tuple[Column, tuple[str, ...]]:
+) -> tuple[TypedColumn, tuple[str, ...]]:
     """Value labels make a factor, in the codes' order, unless they only annotate a measurement."""
     numbers = numbers_of(cells.codes, conventions.plain, {})
     name = labeller(cells.labels.values())

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from berkson.tables.reading import cells as convert
-from berkson.tables.reading.columns import Column, Numbers, joined
+from berkson.tables.reading.columns import Numbers, TypedColumn, joined
 from berkson.tables.reading.kinds import judge, read_labelled
 from berkson.tables.reading.options import Conventions, Use
 from berkson.tables.reading.part import Cells, LabelledCodes
@@ -23,7 +23,7 @@ from berkson.tables.reading.summary import (
 from berkson.tables.reading.values import hashed, read_as
 
 StoredRun = tuple[Cells, Conventions]
-Inferred = tuple[Column, tuple[str, ...]]  # with sentences that follow the column's name
+Inferred = tuple[TypedColumn, tuple[str, ...]]  # with sentences that follow the column's name
 
 _MANY_CLUSTERS = 5000
 

@@ -15,7 +15,7 @@ from berkson.errors import InputError
 from berkson.progress import track
 from berkson.tables import limits
 from berkson.tables.reading import cells as convert
-from berkson.tables.reading.columns import Column, FactorDigest, Kind, Table
+from berkson.tables.reading.columns import FactorDigest, Kind, TypedColumn, TypedTable
 from berkson.tables.reading.dates import holds_dates
 from berkson.tables.reading.levels import UNNAMED_LEVEL
 from berkson.tables.reading.options import CLUSTERS, Conventions, ReadOptions, Use
@@ -45,7 +45,7 @@ class Source:
         self._header = parts[0].header
         self._cells: dict[str, list[StoredRun]] = {}
         self._readings: dict[ReadingKey, Inferred] = {}
-        self._rows: Table | None = None
+        self._rows: TypedTable | None = None
 
     @property
     def names(self) -> list[str]:
@@ -102,7 +102,7 @@ class Source:
         """The name as the header spells it."""
         return self._header.spelling(name)
 
-    def read(self, names: Wanted, categorical: Collection[str] = ()) -> Table:
+    def read(self, names: Wanted, categorical: Collection[str] = ()) -> TypedTable:
         """These columns for a fit, with their kinds inferred from all the rows."""
         keys = self._keys_of(names, categorical)
         table = self._table_of(keys)
@@ -113,7 +113,7 @@ class Source:
                 _refuse_unusable_factor(name, column, keys[name][1])
         return table
 
-    def inspect(self, names: Wanted, categorical: Collection[str] = ()) -> Table:
+    def inspect(self, names: Wanted, categorical: Collection[str] = ()) -> TypedTable:
         """Like `read`, but unusable cells are listed in their columns and nothing is refused."""
         return self._table_of(self._keys_of(names, categorical))
 
@@ -129,14 +129,14 @@ class Source:
             for own, (name, use) in zip(spelt, uses.items(), strict=True)
         }
 
-    def _table_of(self, keys: Mapping[str, ReadingKey]) -> Table:
+    def _table_of(self, keys: Mapping[str, ReadingKey]) -> TypedTable:
         rows = self.load([own for own, _ in keys.values()])
         new = [key for key in keys.values() if key not in self._readings]
         self._readings.update(zip(new, self._infer(new, rows.n_rows), strict=True))
         readings = {name: self._readings[key] for name, key in keys.items()}
         columns = {name: column for name, (column, _) in readings.items()}
         notices = [*self.notices, *_notices(readings)]
-        return Table(columns, rows.n_rows, rows.place, notices, sparse=rows.sparse)
+        return TypedTable(columns, rows.n_rows, rows.place, notices, sparse=rows.sparse)
 
     def declared(self, categorical: Collection[str] = ()) -> set[str]:
         """These columns and those that the options call categorical, as the header spells them."""
@@ -159,7 +159,7 @@ class Source:
 
         return (parallel_map if n_rows > _ROWS_FOR_THREADS else map)(inferred, keys)
 
-    def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[Table]:
+    def chunks(self, kinds: Mapping[str, Kind], keep: Sequence[str] = ()) -> Iterator[TypedTable]:
         """The rows in order, a few megabytes at a time, read as a fitted model's kinds dictate.
 
         There is always a chunk, if only an empty one.
@@ -177,25 +177,25 @@ class Source:
             nothing = Batch([_NO_CELLS] * (len(kinds) + len(keep)), [])
             yield self._chunk(part, nothing, kinds, keep)
 
-    def read_as(self, kinds: Mapping[str, Kind]) -> Table:
+    def read_as(self, kinds: Mapping[str, Kind]) -> TypedTable:
         """All of `chunks` as one table."""
         self.require_in_memory(n_columns=len(kinds))
-        return Table.concatenate(list(self.chunks(kinds)))
+        return TypedTable.concatenate(list(self.chunks(kinds)))
 
-    def tables(self, kinds: Mapping[str, Kind], cluster: str | None = None) -> Shards[Table]:
+    def tables(self, kinds: Mapping[str, Kind], cluster: str | None = None) -> Shards[TypedTable]:
         """Each piece of the data read as `kinds` dictate, with the column that names clusters."""
         table = self.read_as(kinds)
         if cluster is not None and cluster not in kinds:
             table.columns |= self.read({cluster: CLUSTERS}).columns
         return Whole(table)
 
-    def pieces_of(self, table: Table, cluster: str | None) -> Shards[Table]:
+    def pieces_of(self, table: TypedTable, cluster: str | None) -> Shards[TypedTable]:
         """The rows of a table that `read` gave. `cluster` is a column that only names clusters."""
         return Whole(table)
 
     def _chunk(
         self, part: Part, batch: Batch, kinds: Mapping[str, Kind], keep: Sequence[str]
-    ) -> Table:
+    ) -> TypedTable:
         conventions = self._conventions(part)
         cells = dict(zip(kinds, batch.cells, strict=False))
         numbers = {name: cells[name] for name, kind in kinds.items() if kind.levels is None}
@@ -213,9 +213,9 @@ class Source:
                     )
         kept = dict(zip(keep, map(convert.to_arrow, batch.cells[len(kinds) :]), strict=True))
         place = self._placer(part, batch.rows)
-        return Table(columns, len(batch.rows), place, self.notices, kept, batch.sparse)
+        return TypedTable(columns, len(batch.rows), place, self.notices, kept, batch.sparse)
 
-    def load(self, names: list[str]) -> Table:
+    def load(self, names: list[str]) -> TypedTable:
         """Cache the cells of these columns, and return a table that has the rows but no columns."""
         wanted = [name for name in dict.fromkeys(names) if name not in self._cells]
         if self._rows is not None and not wanted:
@@ -231,8 +231,11 @@ class Source:
         for position, name in enumerate(wanted):
             runs = [(batch.cells[position], written[part]) for part, batch in batches]
             self._cells[name] = merged(runs or [(_NO_CELLS, self._common_conventions)])
-        self._rows = Table.concatenate(
-            [Table({}, len(b.rows), self._placer(p, b.rows), sparse=b.sparse) for p, b in batches]
+        self._rows = TypedTable.concatenate(
+            [
+                TypedTable({}, len(b.rows), self._placer(p, b.rows), sparse=b.sparse)
+                for p, b in batches
+            ]
         )
         return self._rows
 
@@ -269,7 +272,7 @@ class Source:
         return Conventions(decimal, bool(self.options.decimal), has_types, self.options.na)
 
 
-def _refuse_unusable_factor(name: str, column: Column, use: Use) -> None:
+def _refuse_unusable_factor(name: str, column: TypedColumn, use: Use) -> None:
     if isinstance(column, FactorDigest) and not use.names_clusters:
         if column.unusable:
             raise InputError(
@@ -295,7 +298,7 @@ def _refuse_unusable_factor(name: str, column: Column, use: Use) -> None:
         )
 
 
-def _refuse_problems(name: str, column: Column, place: Callable[[int], str]) -> None:
+def _refuse_problems(name: str, column: TypedColumn, place: Callable[[int], str]) -> None:
     if not column.problems:
         return
     first = min(column.problems)

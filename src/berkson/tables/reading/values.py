@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from berkson.tables.reading import cells as convert
 from berkson.tables.reading.arrow_arrays import from_strings, to_numpy
-from berkson.tables.reading.columns import Column, Kind, Numbers, exact_label, label
+from berkson.tables.reading.columns import Kind, Numbers, TypedColumn, exact_label, label
 from berkson.tables.reading.dates import in_days
 from berkson.tables.reading.levels import match_levels, problems_by_row
 from berkson.tables.reading.markers import WORDS_FOR_MISSING, marks_missing_number, text_markers
@@ -29,7 +29,7 @@ Numerals = Mapping[str, Numeral | None]
 
 def read_as(
     cells: Cells, kind: Kind, conventions: Conventions, known: Numerals | None = None
-) -> Column:
+) -> TypedColumn:
     """What does not fit the kind becomes a problem. `known` are texts that are parsed already."""
     if conventions.na is not None and conventions.na != kind.na:
         kind = replace(kind, na=(*(kind.na or ()), *conventions.na))

@@ -10,8 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.tables.formula.expression import Call, Column, positions_in, sorted_numbers
-from berkson.tables.reading.columns import Column as Cells
-from berkson.tables.reading.columns import Factor, Kind, Numbers, label
+from berkson.tables.reading.columns import Factor, Kind, Numbers, TypedColumn, label
 from berkson.tables.reading.levels import value_of
 from berkson.tables.reading.spellings import is_code
 from berkson.tables.recipe.variables import Reading
@@ -75,7 +74,7 @@ class Outcome(Record, frozen=True, dict=True, gc=True):
             kinds[column.name] = replace(column.as_kind(), spellings=spellings | column.spellings)
         return kinds
 
-    def codes(self, column: Cells) -> Array:
+    def codes(self, column: TypedColumn) -> Array:
         """Each row's class, or -1 where it is none of them."""
         if self.ordered and self.values_are == "numbers" and isinstance(column, Numbers):
             return positions_in(self._sorted, column.values)  # labels would be far slower
@@ -87,7 +86,7 @@ class Outcome(Record, frozen=True, dict=True, gc=True):
         codes = [-1 if name is None else known[name] for name in found]
         return np.array([*codes, -1]).take(factor.codes)
 
-    def ranks(self, column: Cells) -> Array:
+    def ranks(self, column: TypedColumn) -> Array:
         """Likewise, but an ordered value that training lacked lies between its neighbours."""
         codes = self.codes(column)
         if not self.ordered or not (unseen := (codes < 0) & ~column.missing).any():

@@ -8,7 +8,7 @@ from msgspec.structs import force_setattr
 from berkson.engine.arrays import Array
 from berkson.errors import InputError
 from berkson.tables.formula.definitions import text_of
-from berkson.tables.reading.columns import Column, Factor, Kind
+from berkson.tables.reading.columns import Factor, Kind, TypedColumn
 from berkson.tables.reading.levels import POOLED, Levels, recode
 from berkson.tables.record import Record
 from berkson.tables.wording import did_you_mean
@@ -110,7 +110,7 @@ class Variable(Reading, frozen=True, kw_only=True):
         return f"filled with {text_of(self.typical)}"
 
 
-def values_of(column: Column) -> Array:
+def values_of(column: TypedColumn) -> Array:
     return column.codes if isinstance(column, Factor) else column.values
 
 

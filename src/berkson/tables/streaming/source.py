@@ -14,7 +14,7 @@ import numpy as np
 from berkson.engine.storage.shards import Shards
 from berkson.engine.storage.sums import ByKey, Several
 from berkson.tables.reading import cells as convert
-from berkson.tables.reading.columns import FactorDigest, Kind, Numbers, Table
+from berkson.tables.reading.columns import FactorDigest, Kind, Numbers, TypedTable
 from berkson.tables.reading.kinds import Verdict, judge
 from berkson.tables.reading.options import CLUSTERS, Conventions, ReadOptions
 from berkson.tables.reading.part import Part
@@ -53,7 +53,7 @@ class StreamedSource(Source, ABC):
     def fits_in_memory(self, n_columns: int | None = None, copies: int = 1) -> bool:
         return False
 
-    def load(self, names: list[str], as_text: Collection[str] = ()) -> Table:
+    def load(self, names: list[str], as_text: Collection[str] = ()) -> TypedTable:
         wanted = dict.fromkeys(names, False) | self._as_text | dict.fromkeys(as_text, True)
         if self._rows is not None and wanted == self._as_text:
             return self._rows
@@ -64,14 +64,14 @@ class StreamedSource(Source, ABC):
         self.require_rows(n_rows := sum(len(outline.rows) for outline in outlines))
         for notice in (notice for outline in outlines for notice in outline.notices):
             self.note(notice)
-        self._as_text, self._rows = wanted, Table({}, n_rows, self._places.__getitem__)
+        self._as_text, self._rows = wanted, TypedTable({}, n_rows, self._places.__getitem__)
         return self._rows
 
-    def pieces_of(self, table: Table, cluster: str | None) -> Shards[Table]:
+    def pieces_of(self, table: TypedTable, cluster: str | None) -> Shards[TypedTable]:
         kinds = {name: column.kind for name, column in table.columns.items() if name != cluster}
         return self.tables(kinds, cluster)
 
-    def tables(self, kinds: Mapping[str, Kind], cluster: str | None = None) -> Shards[Table]:
+    def tables(self, kinds: Mapping[str, Kind], cluster: str | None = None) -> Shards[TypedTable]:
         own = {name: self.resolve(name) for name in [*kinds, *filter(None, [cluster])]}
         self.load(list(own.values()))
         factors = [own[name] for name, kind in kinds.items() if kind.levels is not None]
@@ -168,12 +168,12 @@ def _smallest(column: Numbers) -> ByKey:
     return ByKey(values, np.ones(len(values)), MOST_TEXTS)
 
 
-def _table(piece: Piece, readers: Mapping[str, Any]) -> Table:
+def _table(piece: Piece, readers: Mapping[str, Any]) -> TypedTable:
     columns = {name: read(piece) for name, read in readers.items()}
-    return Table(columns, len(piece.rows), Piece(piece.rows, piece.where).place, is_piece=True)
+    return TypedTable(columns, len(piece.rows), Piece(piece.rows, piece.where).place, is_piece=True)
 
 
-def _with_kinds(table: Table, kinds: Mapping[str, Kind]) -> Table:
+def _with_kinds(table: TypedTable, kinds: Mapping[str, Kind]) -> TypedTable:
     changed = {name: replace(table[name], kind=kind) for name, kind in kinds.items()}
     return replace(table, columns=table.columns | changed)
 
