@@ -98,7 +98,8 @@ class QuarticSums:
         cost = n_influential * size**2 * min(n_influential, size)
         self._can_pair = not self._is_wide or cost < _MOST_PAIRING
         width = size if self._is_wide else size * (size + 1) // 2
-        self._form, self._by_coefficient = start or (np.zeros((width, width)), np.zeros(len(axes)))
+        self._form: Array = start[0] if start else np.zeros((width, width))
+        self._by_coefficient: Array = start[1] if start else np.zeros(len(axes))
         self._pulls = [np.empty((0, size, size))]  # U_g
         self._copies = [np.empty(0)]
         self.unseen = [np.empty((0, size))]
