@@ -100,3 +100,8 @@ def test_a_table_that_keeps_deleted_rows_is_refused(frame, tmp_path, marker, nam
     (root / marker).write_text("{}")
     with pytest.raises(InputError, match=f"sales is an? {name} table"):
         open_source(root / pattern)
+
+
+def test_a_partitioned_folder_is_described_as_its_frame_is(frame, folder):
+    expected = berkson.describe(frame, "year", columns=["x"])
+    assert str(berkson.describe(folder, "year", columns=["x"])) == str(expected)

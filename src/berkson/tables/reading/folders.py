@@ -115,7 +115,7 @@ class _Partition(Part):
     def __init__(self, part: Part, values: dict[str, Any]) -> None:
         self.part, self.title, self.notices = part, part.title, part.notices
         self.decimal, self.has_types = part.decimal, part.has_types
-        self.stream_from, self.n_bytes = part.stream_from, part.n_bytes
+        self.stream_from, self.n_bytes, self.labels = part.stream_from, part.n_bytes, part.labels
         added = [name for name in values if not part.header.matches(name)]
         self.values = {at: values[name] for at, name in enumerate(added, len(part.header.names))}
         self.names = [*part.names, *added]
