@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from berkson.engine.arrays import Array
 from berkson.tables import limits
-from berkson.tables.reading.cells import distinct_texts
+from berkson.tables.reading.cells import concatenate, distinct_texts
 from berkson.tables.reading.columns import (
     Factor,
     Kind,
@@ -20,9 +19,10 @@ from berkson.tables.reading.columns import (
     exact_label,
     zero_twins,
 )
-from berkson.tables.reading.levels import Levels, count_codes, learn_levels, match_levels, recode
-from berkson.tables.reading.options import Conventions, Use
+from berkson.tables.reading.levels import Levels, count_codes, match_levels, recode
+from berkson.tables.reading.options import CLUSTERS, Conventions
 from berkson.tables.reading.source import Source
+from berkson.tables.reading.spellings import may_have_variants, variant_spellings
 
 GroupColumns = Mapping[str, Factor]
 
@@ -48,12 +48,8 @@ class GroupNames:
         return np.asarray(positions[joint[len(self) :]])
 
     @cached_property
-    def _coded(self) -> list[tuple[dict[str, int], Array]]:
-        coded = []
-        for labels in self.labels:
-            known: dict[str, int] = {}
-            coded.append((known, np.array([known.setdefault(x, len(known)) for x in labels])))
-        return coded
+    def _coded(self) -> list[tuple[Levels, Array]]:
+        return [(known := Levels(dict.fromkeys(own)), known.codes(own)) for own in self.labels]
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,65 +127,38 @@ def chunks_with_groups(
     for run in [list(chunks)] if whole else ([chunk] for chunk in chunks):
         groups = {name: _factor(source, [chunk.kept[name] for chunk in run]) for name in names}
         table = TypedTable.concatenate(run)
-        table.kept = {name: _stacked([chunk.kept[name] for chunk in run]) for name in keep}
+        table.kept = {name: concatenate([chunk.kept[name] for chunk in run]) for name in keep}
         yield table, {n: _without_variants(c) for n, c in groups.items()} if are_new else groups
-
-
-def _stacked(arrays: list[Any]) -> Any:
-    if len(arrays) == 1:
-        return arrays[0]
-    if len({array.type for array in arrays}) > 1:
-        arrays = [array.cast(pa.string()) for array in arrays]
-    return pa.concat_tables(pa.table([array], ["kept"]) for array in arrays)["kept"]
 
 
 def _factor(source: Source, runs: list[Any]) -> Factor:
     has_types = all(part.has_types for part in source.parts)
     markers = Conventions(has_types=has_types, na=source.options.na).markers
-    pieces = [distinct_texts(run, for_levels=True) for run in runs]
-    labels = [_labels(piece.texts) for piece in pieces]
-    distinct = dict.fromkeys(chain(*labels))  # not a set: files' own order is quick to sort
-    for marker in (*markers, ""):
-        distinct.pop(marker, None)
-    levels = sorted(distinct)
-    if "".join(levels).isdigit():
-        levels.sort(key=len)
-    known = Levels(levels)
-    codes = [
-        recode(piece.codes, known.codes(own)) for piece, own in zip(pieces, labels, strict=True)
-    ]
-    return Factor(np.concatenate(codes), Kind(known))
+    column = distinct_texts(concatenate(runs), for_levels=True)
+    labels = column.texts if are_labels(column.texts) else list(map(exact_label, column.texts))
+    # Not a set: the file's own order is quick to sort.
+    ordered = sorted(filterfalse(markers.__contains__, dict.fromkeys(labels)))
+    if "".join(ordered).isdigit():
+        ordered.sort(key=len)
+    levels = Levels(ordered)
+    return Factor(recode(column.codes, levels.codes(labels)), Kind(levels))
 
 
 def _without_variants(column: Factor) -> Factor:
     """Merges spellings by the rule for clusters."""
-    levels = column.levels
-    if not _may_have_variants(levels):
+    if not may_have_variants(levels := Levels.of(column.levels)):
         return column
     counts = dict(zip(levels, count_codes(column.codes, len(levels)), strict=True))
-    spellings = learn_levels(counts, Use(True, names_clusters=True), levels).spellings
-    positions = {level: code for code, level in enumerate(levels)}
-    codes = recode(column.codes, [positions[spellings.get(level, level)] for level in levels])
-    return Factor(codes, Kind(levels, spellings))
+    spellings = variant_spellings(counts, CLUSTERS)
+    merged = levels.codes([spellings.get(level, level) for level in levels])
+    return Factor(recode(column.codes, merged), Kind(levels, spellings))
 
 
-def _labels(texts: Sequence[str]) -> Sequence[str]:
-    return texts if are_labels(texts) else list(map(exact_label, texts))
-
-
-def _may_have_variants(levels: Sequence[str]) -> bool:
-    joined = "\0".join(levels)
-    folded = joined.casefold().replace(" ", "").replace(".", "")
-    return not joined.isascii() or (folded != joined and len({*folded.split("\0")}) < len(levels))
-
-
-def _positions(known: dict[str, int], labels: Sequence[str]) -> Array:
+def _positions(known: Levels, labels: Sequence[str]) -> Array:
     """As for a factor's levels, 007 finds 7. Past their limit, only the same label is found."""
-    positions = np.array([known.get(text, -1) for text in labels], dtype=np.intp)
-    if len(unseen := np.flatnonzero(positions < 0)) and len(known) <= limits.LABELS:
-        texts, codes = [labels[k] for k in unseen.tolist()], np.arange(len(unseen), dtype=np.int32)
-        positions[unseen] = match_levels(codes, texts, Kind(tuple(known))).codes
-    return positions
+    if len(known) > limits.LABELS:
+        return known.codes(labels)
+    return match_levels(np.arange(len(labels), dtype=np.int32), labels, Kind(known)).codes
 
 
 def _joined(columns: Sequence[Array]) -> Array:

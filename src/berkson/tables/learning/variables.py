@@ -43,14 +43,25 @@ def learn_variables(
         kind, totals = present_levels(name, table[name].kind, totals, written.levels)
         if name in least:
             kind, totals = pooled(kind, totals, totals < least[name])
-        reference = reference_level(written, kind.levels or ())
-        found[name] = _factor(name, kind, totals, reference, name in imputed)
-        found[name] = msgspec.structs.replace(found[name], min_count=least.get(name, 0))
+        found[name] = Variable(
+            **Reading.fields_of(name, kind),
+            kind="factor",
+            typical=_commonest(name, kind.levels or (), totals),
+            reference=reference_level(written, kind.levels or ()),
+            imputed=name in imputed,
+            min_count=least.get(name, 0),
+        )
     if numbers := [name for name in formula.predictors if name not in found]:
         spreads = quantiles_of(pieces.apply(_columns, numbers), SHARES).tolist()
         for name, spread in zip(numbers, spreads, strict=True):
             is_binary = name in census.binary
-            found[name] = _number(name, table[name].kind, spread, is_binary, name in imputed)
+            found[name] = Variable(
+                **Reading.fields_of(name, table[name].kind),
+                kind="binary" if is_binary else "number",
+                typical=_median(name, spread, is_binary),
+                quantiles=tuple(spread),
+                imputed=name in imputed,
+            )
     return tuple(found[name] for name in formula.predictors)
 
 
@@ -58,11 +69,10 @@ def relearn_variable(old: Variable, values: Array, frequencies: Array) -> Variab
     """As a resample would teach it, but with every level kept."""
     if old.levels:
         totals = np.bincount(values + 1, frequencies)[1:]
-        new = _factor(old.name, old.as_kind(), totals, old.reference, old.imputed)
-    else:
-        (spread,) = quantiles_of(Whole(WeightedColumns([values], frequencies)), SHARES).tolist()
-        new = _number(old.name, old.as_kind(), spread, old.kind == "binary", old.imputed)
-    return msgspec.structs.replace(old, typical=new.typical, quantiles=new.quantiles)
+        return msgspec.structs.replace(old, typical=_commonest(old.name, old.levels, totals))
+    (spread,) = quantiles_of(Whole(WeightedColumns([values], frequencies)), SHARES).tolist()
+    typical = _median(old.name, spread, old.kind == "binary")
+    return msgspec.structs.replace(old, typical=typical, quantiles=tuple(spread))
 
 
 def present_levels(
@@ -99,29 +109,16 @@ def _columns(chosen: ChosenRows, names: list[str]) -> WeightedColumns:
     return WeightedColumns([chosen.values(name) for name in names], chosen.individuals())
 
 
-def _factor(name: str, kind: Kind, totals: Array, reference: str | None, imputed: bool) -> Variable:
-    if not kind.levels or not totals.any():
+def _commonest(name: str, levels: Sequence[str], totals: Array) -> str:
+    if not totals.any():
         raise _only_gaps(name)
-    return Variable(
-        **Reading.fields_of(name, kind),
-        kind="factor",
-        typical=kind.levels[totals.argmax()],
-        reference=reference,
-        imputed=imputed,
-    )
+    return levels[int(totals.argmax())]
 
 
-def _number(name: str, kind: Kind, spread: list[float], is_binary: bool, imputed: bool) -> Variable:
-    low, first, median, third, high = spread
-    if math.isnan(median):
+def _median(name: str, spread: list[float], is_binary: bool) -> float:
+    if math.isnan(median := spread[SHARES.index(0.5)]):
         raise _only_gaps(name)
-    return Variable(
-        **Reading.fields_of(name, kind),
-        kind="binary" if is_binary else "number",
-        typical=float(median > 0.5) if is_binary else median,
-        quantiles=(low, first, median, third, high),
-        imputed=imputed,
-    )
+    return float(median > 0.5) if is_binary else median
 
 
 def _only_gaps(name: str) -> InputError:

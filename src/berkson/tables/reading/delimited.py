@@ -40,10 +40,8 @@ class Delimited(Grid):
         with file.text() as text:
             lines = list(islice(text, 20 + (options.header_row or 0))) or [""]
             lines += text.readlines(HEAD_CHARACTERS)
-        if (
-            next((line for line in lines if line.strip()[:1] not in "%"), "")[:9].lower()
-            == "@relation"
-        ):
+        opening = next((line for line in lines if line.strip()[:1] not in "%"), "")
+        if opening[:9].lower() == "@relation":
             raise InputError(f"{file.title} is an ARFF file, which cannot be read. Save it as CSV.")
         if not any(line.count('"') % 2 for line in lines[:20]):  # a survey's questions span lines
             del lines[HEAD_ROWS + (options.header_row or 0) :]
@@ -100,7 +98,7 @@ class Delimited(Grid):
         if n_quotes % 2 or self.is_padded:
             return None
         last_line = block[block.rfind("\n", 0, -1) + 1 :]
-        if is_last and self._may_end_in_footer(last_line):
+        if is_last and self.may_be_footer(last_line.replace('"', "").split(self.separator)):
             return None
         names = [str(field) for field in fields or self.fields[:1]]
         data = block.encode()
@@ -132,9 +130,6 @@ class Delimited(Grid):
     def _may_repeat_header(self, table: Any) -> bool:
         names = (self.header_cells[int(field)] for field in table.column_names)
         return _some_row_has_all(map(pc.match_substring, table.itercolumns(), names))
-
-    def _may_end_in_footer(self, last_line: str) -> bool:
-        return self.may_be_footer(last_line.replace('"', "").split(self.separator))
 
     def _parse_untidy(self, block: str, number: int) -> list[Row]:
         records: list[Row] = list(self._records(io.StringIO(block)))
