@@ -84,7 +84,7 @@ def describe_terms(
         correlation, correlation_se = _correlations(root, variance_root)
 
         labels, modes, spreads = _conditional(term, structure, chunks, probe)
-        sampling_variance, se_at_zero = _sampling_variances(nudged, spreads)
+        sampling_variance, se_at_zero = _sampling_variances(nudged, spreads, len(units) > size)
         all_modes = np.zeros((effect.n_groups, size))
         mode_errors = np.tile(sd, (effect.n_groups, 1))
         all_modes[labels] = modes.T @ root.T
@@ -139,13 +139,22 @@ def _conditional(
     return np.concatenate(labels), np.concatenate(modes, axis=-1), np.concatenate(spreads, axis=-1)
 
 
-def _sampling_variances(root: Array, spreads: Array) -> tuple[Array, Array]:
+def _sampling_variances(root: Array, spreads: Array, correlated: bool) -> tuple[Array, Array]:
     """A typical group's sampling variance, and a variance's error from its expected information.
 
     Equal groups with that sampling variance would give the likelihood the same skewness.
     """
     variances = np.sum(root**2, axis=1)
-    explained = np.eye(len(root))[..., None] - spreads
-    reliabilities = np.einsum("ia,abg,ib->gi", root, explained, root) / variances
+    identity = np.eye(len(root))
+    if correlated:
+        # The modes' own spreads would let an effect borrow all its precision from one that it is
+        # perfectly correlated with, so invert each group's information, kept clear of singular.
+        information = np.linalg.inv(spreads.T) - identity
+        sampling = np.linalg.inv(information * (1 + 1e-4 * identity) + 1e-30 * identity)
+        own = np.abs(np.einsum("ia,gab,ib->gi", root, sampling, root))
+        reliabilities = variances / (variances + own)
+    else:
+        explained = identity[..., None] - spreads
+        reliabilities = np.einsum("ia,abg,ib->gi", root, explained, root) / variances
     squares, cubes = (np.sum(np.maximum(reliabilities, 1e-30) ** n, axis=0) for n in (2, 3))
     return variances * (squares / cubes - 1), variances * np.sqrt(2 / squares)
