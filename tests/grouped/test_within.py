@@ -259,9 +259,6 @@ def test_counts_equal_copies_and_weights_must_not_vary_in_a_set(fit_by):
     assert_allclose(errors(fit, "HC1", counts), errors(copied, "HC1"), rtol=1e-6)
     roots = np.vstack(fit.scores.information_roots()) @ fit.bread
     assert_allclose(roots.T @ roots, np.eye(3), atol=1e-7)
-    if fit_by is conditional:
-        with pytest.raises(InputError, match="differ in their cluster"):
-            errors(fit, "cluster", None, np.arange(300) % 7)
 
 
 @both

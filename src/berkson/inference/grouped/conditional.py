@@ -19,7 +19,6 @@ from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.starts import THINNING
 from berkson.engine.solvers.stopping import Goal
 from berkson.engine.threads import parallel_map
-from berkson.errors import InputError
 from berkson.inference.grouped.within import GroupedFit
 from berkson.inference.grouped.within_fit import (
     FreeDesign,
@@ -177,15 +176,6 @@ class _Conditional(WithinProblem):
         return float(
             self._weights @ (factorials[cases] + factorials[sizes - cases] - factorials[sizes])
         )
-
-    def of_units(self, values: Array, name: str) -> Array:
-        firsts = self.unit_rows.repeat(self._sizes)
-        if len(odd := np.flatnonzero(values[self.rows] != values[firsts])):
-            raise InputError(
-                f"Rows {firsts[odd[0]]} and {self.rows[odd[0]]} (counting from 0) are in one set "
-                f"but differ in their {name}. A set is one observation, so give its rows the same."
-            )
-        return super().of_units(values, name)
 
     def contributions(self) -> Array:
         def of_batch(batch: _EqualSets, residuals: Array) -> Array:

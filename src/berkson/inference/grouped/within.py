@@ -52,7 +52,7 @@ class UnitScores(ABC):
     def in_own_units(self, root: Array) -> Array:
         return np.asarray(self.to_columns @ root)
 
-    def of_units(self, values: Array, name: str) -> Array:
+    def of_units(self, values: Array) -> Array:
         """One of the rows' `values` for each unit."""
         result: Array = values[self.unit_rows]
         return result
@@ -60,12 +60,12 @@ class UnitScores(ABC):
     def outer_sum(self, counts: Array | None, leverage_power: float = 0.0) -> Array:
         assert not leverage_power
         scores = self.contributions()
-        copies = 1.0 if counts is None else self.of_units(counts, "count")
+        copies = 1.0 if counts is None else self.of_units(counts)
         total: Array = (scores.T / copies) @ scores
         return total
 
     def totals_by(self, groups: Array, count: int) -> Iterator[Array]:
-        yield ByKey(self.of_units(groups, "cluster"), self.contributions()).result()[1]
+        yield ByKey(self.of_units(groups), self.contributions()).result()[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,12 +99,10 @@ class GroupedFit:
         """`units`, which describe all the rows, counted among those that were fitted."""
         counts, clusters, scores = units.counts, units.clusters, self.scores
         assert not isinstance(counts, str) and not isinstance(clusters, str)
-        nobs = len(scores.unit_rows) if counts is None else scores.of_units(counts, "count").sum()
+        nobs = len(scores.unit_rows) if counts is None else scores.of_units(counts).sum()
         if clusters is None:
             return replace(units, nobs=nobs)
-        present = (
-            np.bincount(scores.of_units(clusters, "cluster"), minlength=clusters.max() + 1) > 0
-        )
+        present = np.bincount(scores.of_units(clusters), minlength=clusters.max() + 1) > 0
         if present.sum() < 2 and len(self.bread):
             raise InputError(
                 "All the rows whose outcome varies within a group are in one cluster, so there "

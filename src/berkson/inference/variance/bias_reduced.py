@@ -65,7 +65,7 @@ class _Whitened(NamedTuple):
     def map_sum(self, function: Callable[[Contributions], Sum]) -> Sum:
         def of_part(part: Contributions) -> Sum:
             if self.weights is not None:
-                scales = np.sqrt(part.of(self.weights, "weight"))
+                scales = np.sqrt(part.of(self.weights))
                 part = part._replace(roots=part.roots * scales[:, None, None])
             return function(part)
 
@@ -153,7 +153,7 @@ def _rows(
     def sums(part: Contributions) -> Several:
         each, roots, copies = part.scores, part.roots, np.ones(len(part.scores))
         if counts is not None:
-            copies = part.of(counts, "count")
+            copies = part.of(counts)
             each, roots = each / copies[:, None], roots / np.sqrt(copies)[:, None, None]
         leverages = _leverages(roots)
         batch = _UnitBatch(each, roots, copies).take(np.flatnonzero(leverages >= least))
@@ -171,7 +171,7 @@ def _clusters(
 
     def totals_in(band: range) -> Array:
         def sums(part: Contributions) -> ByKey:
-            codes = part.of(clusters, "cluster")
+            codes = part.of(clusters)
             lengths = np.full(len(codes), part.roots.shape[1])
             values = np.column_stack([part.scores, _leverages(part.roots), lengths])
             wanted = (band.start <= codes) & (codes < band.stop)
@@ -181,7 +181,7 @@ def _clusters(
 
     def shares_of(chosen: Array) -> SharesByCluster:
         def shares(part: Contributions) -> SharesByCluster:
-            codes = part.of(clusters, "cluster")
+            codes = part.of(clusters)
             wanted = np.isin(codes, chosen)
             return SharesByCluster(codes[wanted], part.roots[wanted])
 

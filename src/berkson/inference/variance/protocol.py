@@ -73,7 +73,7 @@ class Contributions(NamedTuple):
 
     scores: Array  # (rows, size)
     roots: Array  # (rows, r, size): F, where a row's information is F'F
-    of: Callable[[Any, str], Array]  # their part of a per-row vector, which errors call by a name
+    of: Callable[[Any], Array]  # their part of a per-row vector
 
 
 class SparseRows(NamedTuple):

@@ -106,7 +106,7 @@ class RowScores:
             else:
                 parts = np.array([bread.T @ basis.row_gradients(rows, each).T for each in values])
             roots = parts[1:].transpose(2, 0, 1)
-            return function(Contributions(parts[0].T, roots, lambda by, _: tile.part_of(by)))
+            return function(Contributions(parts[0].T, roots, tile.part_of))
 
         width = basis.size * len(basis.free_scores)
         result: Sum = basis.data.map_sum(lambda chunk: total(map(of_tile, tiles(chunk, width))))
