@@ -257,7 +257,8 @@ def survey(family, kind):
 
 @row("`missing`: drop, impute, indicator, error", "missing", "drop", "impute", "indicator", "error")
 def missing(family, how):
-    filled = GAPS.fillna({"x": GAPS.x.median()})
+    individuals = GAPS.x.repeat(GAPS.n if "trials" in family.options else 1)
+    filled = GAPS.fillna({"x": individuals.median()})
     if how == "error":
         with pytest.raises(InputError, match="'x'"):
             family.fit(GAPS, missing=how)

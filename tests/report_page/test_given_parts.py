@@ -33,6 +33,7 @@ def test_a_validation_is_shown_and_not_repeated(model, tmp_path, monkeypatch):
     monkeypatch.setattr("berkson.assess.schemes.bootstrap", None)
     assert page.report(model, DATA, path, validation=done) is done
     assert f"{done.estimates['auc'].value:.3f}" in path.read_text()
+    assert "validation=...)" in path.read_text()
     with pytest.raises(InputError, match="this very model"):
         berkson.report(berkson.fit("y ~ wt", DATA), DATA, path, validation=done)
     with pytest.raises(InputError, match="so resamples cannot apply"):

@@ -69,4 +69,5 @@ def _changed(record: Any) -> dict[str, Any]:
 
 
 def _keywords(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={json_ready(value)!r}" for name, value in values.items())
+    texts = {name: "..." if own is ... else repr(json_ready(own)) for name, own in values.items()}
+    return ", ".join(f"{name}={text}" for name, text in texts.items())
