@@ -11,6 +11,7 @@ The rows are drawn from the General Social Survey (stevedata's gss_wages), with 
 import argparse
 import ctypes
 import os
+import re
 import resource
 import shlex
 import signal
@@ -23,6 +24,8 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+
+from benchmarks.needs import Missing, need_r
 
 ROWS = (500, 20_000, 200_000)
 LIMIT = 15  # CPU seconds for one call
@@ -75,9 +78,9 @@ FEATURES = {
     "cloglog": fit(PLAIN, "--link cloglog", GLM.replace("al)", "al('cloglog'))"), link="cloglog"),
     "ordinal": fit("childs ~ age + gender + educcat", "--ordered", "rms::orm(%s, d)", ordered=True),
     "ordinal, 600 classes": fit(f"income ~ {TERMS}", "--ordered", "rms::orm(%s, d)", ordered=True),
-    "conditional, sets of 5": fit(f"{PLAIN} + strata(set)", r="clogit(%s, d)"),
-    "conditional, sets of 50": fit(f"{PLAIN} + strata(town)", r="clogit(%s, d)"),
-    "conditional, uneven sets": fit(f"{PLAIN} + strata(job)", r="clogit(%s, d)"),
+    "conditional, sets of 5": fit(f"{PLAIN} + strata(set)", r="survival::clogit(%s, d)"),
+    "conditional, sets of 50": fit(f"{PLAIN} + strata(town)", r="survival::clogit(%s, d)"),
+    "conditional, uneven sets": fit(f"{PLAIN} + strata(job)", r="survival::clogit(%s, d)"),
     "fixed": fit(f"{PLAIN} | town", r=GLM),
     "fixed, crossed": fit(f"{PLAIN} | town + job", r=GLM),
     "mixed": fit(f"{PLAIN} + (1 | job)", r=TMB),
@@ -270,13 +273,13 @@ def as_command(feature: Feature, inputs: Inputs) -> tuple[float, float]:
 
 def in_r(feature: Feature, inputs: Inputs) -> tuple[float, float]:
     inputs.write("data.csv")
+    library = re.findall(r"(\w+)::", feature.r or "")[0]
     script = (
-        "library(survival); d <- read.csv('data.csv', stringsAsFactors=TRUE);"
+        f"library({library}); d <- read.csv('data.csv', stringsAsFactors=TRUE);"
         f"call <- quote({feature.r});"
-        "for (name in all.names(call)) requireNamespace(name, quietly=TRUE);"
         "cat('', sum(system.time(eval(call))[1:2]))"
     )
-    printed, _, memory = _process(["Rscript", "-e", script])
+    printed, _, memory = _process([need_r(library, f"r-cran-{library.lower()}"), "-e", script])
     return float(printed[-1]), memory
 
 
@@ -319,7 +322,7 @@ def main() -> None:
                     seconds, memory = ways[arguments.via](feature, inputs)
                 times.append(seconds)
             note = f"{times[-1] / times[-2:][0]:9.1f} {memory / 1e6:8.0f}"
-        except (TimeoutError, ChildProcessError, ValueError) as error:
+        except (TimeoutError, ChildProcessError, Missing, ValueError) as error:
             note = f"  {str(error)[:150] or f'over {LIMIT} s'}"
         print(f"{name:30}", *(f"{1e3 * each:9,.1f}" for each in times), note, flush=True)
 
