@@ -16,10 +16,20 @@ def clinics(seed, n_groups=10):
 
 
 # The limits are from lme4's profile of the same fits.
-@pytest.mark.parametrize(("seed", "profile"), [(0, 0.798), (1, 1.232), (2, 0.622), (3, 0.607)])
-def test_the_upper_limit_is_near_the_profile_likelihoods(seed, profile):
+@pytest.mark.parametrize(("seed", "profile"), [(0, 0.798), (2, 0.622), (3, 0.607)])
+def test_on_the_boundary_the_upper_limit_is_near_the_profile_likelihoods(seed, profile):
     found = berkson.fit("y ~ x + (1 + x | g)", clinics(seed)).variances
     assert found.upper["g", "x"] == pytest.approx(profile, rel=0.2)
+
+
+def test_the_interval_covers_although_laplaces_estimate_is_too_low():
+    random, group, covered = np.random.default_rng(5), np.arange(1000) % 100, []
+    for _ in range(150):
+        x, (intercepts, slopes) = random.normal(size=1000), random.normal(size=(2, 100))[:, group]
+        y = random.logistic(size=1000) < intercepts - 0.3 + 0.5 * x * (1 + slopes)
+        found = berkson.fit("y ~ x + (1 + x | g)", {"g": group, "x": x, "y": y}).variances
+        covered.append(found.lower["g", "x"] <= 0.5 <= found.upper["g", "x"])
+    assert np.mean(covered) >= 0.9
 
 
 def test_a_limit_that_is_infinite_is_explained():

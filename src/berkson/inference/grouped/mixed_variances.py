@@ -84,7 +84,8 @@ def describe_terms(
         correlation, correlation_se = _correlations(root, variance_root)
 
         labels, modes, spreads = _conditional(term, structure, chunks, probe)
-        sampling_variance, se_at_zero = _sampling_variances(nudged, spreads, len(units) > size)
+        is_tied = singular and len(units) > size  # by a correlation of 1 or -1
+        sampling_variance, se_at_zero = _sampling_variances(nudged, spreads, is_tied)
         all_modes = np.zeros((effect.n_groups, size))
         mode_errors = np.tile(sd, (effect.n_groups, 1))
         all_modes[labels] = modes.T @ root.T
@@ -139,14 +140,14 @@ def _conditional(
     return np.concatenate(labels), np.concatenate(modes, axis=-1), np.concatenate(spreads, axis=-1)
 
 
-def _sampling_variances(root: Array, spreads: Array, correlated: bool) -> tuple[Array, Array]:
+def _sampling_variances(root: Array, spreads: Array, is_tied: bool) -> tuple[Array, Array]:
     """A typical group's sampling variance, and a variance's error from its expected information.
 
     Equal groups with that sampling variance would give the likelihood the same skewness.
     """
     variances = np.sum(root**2, axis=1)
     identity = np.eye(len(root))
-    if correlated:
+    if is_tied:
         # The modes' own spreads would let an effect borrow all its precision from one that it is
         # perfectly correlated with, so invert each group's information, kept clear of singular.
         information = np.linalg.inv(spreads.T) - identity
