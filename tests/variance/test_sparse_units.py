@@ -42,6 +42,7 @@ def visits(n_rows):
         {"cluster": "g", "counts": "n"},
         {"weights": "w"},
         {"cluster": "g", "cov": "cluster"},
+        {"survey": berkson.Survey("w", strata="kind", psu="g", domain="x > -1.5")},
     ],
     ids=str,
 )

@@ -5,7 +5,6 @@ its share of the information. So each is replaced by (I - M)^(-1/2) s. For singl
 A unit's leverage is the trace of its M.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -138,9 +137,7 @@ def _units(source: _Whitened, units: Units, axes: Array) -> tuple[_Slight, Itera
             yield _UnitBatch(scores, turn.swapaxes(1, 2) @ roots, copies, sizes)
 
     def pieces(batch: _UnitBatch) -> Iterator[_UnitBatch]:
-        return map(
-            batch.take, runs(len(batch.roots), IN_CACHE // math.prod(batch.roots.shape[1:]) + 1)
-        )
+        return map(batch.take, runs(len(batch.roots), IN_CACHE // (batch.roots[:1].size + 1)))
 
     return slight, (part for batch in batches for piece in pieces(batch) for part in split(piece))
 

@@ -30,7 +30,7 @@ from berkson.inference.variance.shares import WIDE, row_roots
 
 @dataclass(frozen=True)
 class RowScores:
-    """The `ScoreSums` of a maximum, in its whitened parameters. Only sums are ever held."""
+    """The `ScoreSums` of a maximum, in its whitened parameters. No dense rows are held."""
 
     maximum: Maximum
 
@@ -41,9 +41,8 @@ class RowScores:
     @cached_property
     def sparse(self) -> SparseRows | None:
         basis, data = self.maximum.basis, self.maximum.basis.data
-        if basis.size <= WIDE or basis.ill_conditioned or len(basis.free_scores) > 1:
-            return None
-        if not data.in_memory or 2 * data.cost.sweep > Cost.dense(basis.size).sweep:
+        suits = data.in_memory and basis.size > WIDE and len(basis.free_scores) == 1
+        if not suits or basis.ill_conditioned or 2 * data.cost.sweep > Cost.dense(basis.size).sweep:
             return None
 
         def parts(chunk: Chunk) -> tuple[object, Array, Array]:
@@ -75,8 +74,8 @@ class RowScores:
 
     def totals_by(self, groups: PerRow, count: int) -> Iterator[Array]:
         basis = self.maximum.basis
-        if (whole := self.sparse) is not None and not isinstance(groups, str):
-            yield whole.totals(whole.residuals, groups) @ whole.lift
+        if whole := self.sparse:
+            yield whole.totals(whole.residuals, np.asarray(groups)) @ whole.lift
             return
 
         def group_sums(chunk: Chunk, first: int, stop: int) -> ByKey:
