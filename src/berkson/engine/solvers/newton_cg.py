@@ -17,6 +17,7 @@ from berkson.engine.solvers.stopping import AT_REST
 from berkson.engine.solvers.support_pairs import SupportPairs, suits
 
 _MOST_PRODUCTS = 500
+_OUTDATED = 1e-5  # a Ritz value which shows that some curvature has gone, as a far row's does
 
 
 class NewtonCG(StepRule):
@@ -33,7 +34,7 @@ class NewtonCG(StepRule):
         self._drift = 0.0  # bounds every score's change since then
         self._movement = 0.0  # the same, for the last step alone
         # The preconditioned Hessian's least eigenvalue, which turns a residual into a gap.
-        self._least = 0.0
+        self._least, self._found = 0.0, math.inf  # the latter in the last solve alone
         self._promised, self._distrusts = 0.0, False
         self._progress = 1.0  # the last step's relative decrease
 
@@ -61,23 +62,21 @@ class NewtonCG(StepRule):
             residual, scale = self._unit_residual(point)
             gap = 0.5 * scale**2 * inner(residual, self._guide(residual)) / self._least
             gap *= math.exp(self._movement) * (1 if room is None else 2)  # faces change
-            if gap <= target:
+            if 0 <= gap <= target:
                 return Step(np.zeros(residual.shape, order="F"), 0.0, gap, False)
         # Tiny gains with no target: the step must resolve a far row whose curvature is nearly gone.
         careful = exact or (not target and self._progress < 1e-6)
-        if self._refreshed_at is None or (
-            self._drift > 1
-            and (careful or objective.passes - self._refreshed_at >= 2 * self._preconditioner.price)
-        ):
+        is_due = objective.passes - (self._refreshed_at or 0) >= 2 * self._preconditioner.price
+        is_stale = self._drift > 1 and (careful or is_due or self._found < _OUTDATED)
+        if self._refreshed_at is None or is_stale:
             self._preconditioner.refresh(point.coef)
-            self._refreshed_at, self._drift, self._damped_by = (
-                objective.passes,
-                0.0,
-                objective.damping,
-            )
+            self._refreshed_at = objective.passes
+            self._drift, self._damped_by = 0.0, objective.damping
         forcing = 1e-6 if careful else min(0.3, max(math.sqrt(self._progress), 1e-4))
         self._found, self._broke_down, passes = math.inf, False, objective.passes
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
+        if objective.sums_to_zero:  # again in float64, since no later step could undo an error
+            objective.project(direction)
         if room is None and inner(point.gradient, direction) > 0:  # rounding has turned it uphill
             direction, self._broke_down = self._guide(-point.gradient), True
             decrease = -0.5 * inner(point.gradient, direction)

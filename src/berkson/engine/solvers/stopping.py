@@ -146,7 +146,7 @@ class StoppingRule:
 
         Without a penalty no rate is counted on, since those fits are read to the most digits.
         """
-        is_quick = not self._goal.may_separate and 100 * step.gap < self._last_gap < math.inf
+        is_quick = not self._goal.may_separate and 0 <= 100 * step.gap < self._last_gap < math.inf
         shrinks = max(100 * step.gap / self._last_gap, 1e-3) if is_quick else 1.0
         return shrinks * step.gap <= self._polished < math.inf
 
