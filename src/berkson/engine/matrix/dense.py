@@ -158,9 +158,7 @@ class DenseBlock(Block):
 
     def quadratic_forms(self, matrix: Array) -> Array:
         parts = runs(self.n_rows, _TILE_ENTRIES // self.n_columns)
-        return np.concatenate(
-            [self._copy(self._rows[run]).quadratic_forms(matrix) for run in parts]
-        )
+        return np.hstack([self._copy(self._rows[run]).quadratic_forms(matrix) for run in parts])
 
     def toarray(self) -> Array:
         return self._copy(self._rows).array

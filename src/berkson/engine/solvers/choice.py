@@ -163,7 +163,7 @@ def solve_smooth(
     if start is None and max_iter and not exact and dual_ascent.suits(objective):
         if (solution := dual_ascent.fit(objective, tol, max_iter)).status is Status.CONVERGED:
             return solution
-        start = solution.coef
+        start = solution.coef if math.isfinite(solution.objective) else None  # float32 overflows
     guess = _guess(objective, penalty, start, max_iter)
     point = _first_point(objective, None if guess is None else guess * ~aliased, max_iter)
     goal = _goal(objective, tol, max_iter, unpenalised and not exists, exact)
@@ -203,15 +203,16 @@ def solve_proximal(
     """The solutions for `unit`, which has an L1 part or bounds, times each strength."""
     from berkson.engine.solvers.working_set import ProximalProblem
 
-    if any(strengths) and not all(strengths):  # the aliased columns differ at strength 0
-        for _, run in groupby(strengths, bool):
-            yield from solve_proximal(data, unit, list(run), start, tol, max_iter)
+    if not all(strengths):  # at 0 other columns are aliased, and none can be screened out
+        for is_penalised, run in groupby(strengths, bool):
+            own = [strength or 1.0 for strength in run]
+            yield from solve_proximal(data, unit * is_penalised, own, start, tol, max_iter)
         return
     aliased, whitening = examine(data, unit * min(strengths))
     terms = PenaltyArrays.of(unit, data.n_scores, data.n_columns)
     objective = Objective(data, np.zeros(data.n_columns))
     unpenalised = (terms.l1 + terms.l2 == 0) & (terms.lower[0] < terms.upper[0])
-    in_doubt = bool(unpenalised[1:].any() or not all(strengths)) and not exists
+    in_doubt = bool(unpenalised[1:].any()) and not exists
     goal = _goal(objective, tol, max_iter, in_doubt, exact=False)
     batched: list[Solution | None] = [None] * len(strengths)
     if len(strengths) > 1 and whitening is None and not aliased.any():
@@ -274,9 +275,8 @@ def _past_far_rows(
     """
     if solution.status is not Status.SEPARATED or data.is_narrowed:
         return solution
-    free = (with_intercept(penalty.l1 + penalty.l2, not data.intercept, data.n_columns) == 0) & (
-        ~solution.aliased if fixed is None else ~fixed.all(axis=0)
-    )
+    free = with_intercept(penalty.l1 + penalty.l2, not data.intercept, data.n_columns) == 0
+    free &= ~solution.aliased if fixed is None else ~fixed.all(axis=0)
     certain = min(100 * FLAT * solution.objective * data.n_rows / data.total_weight, 1e-3)
     rest = existence.rows_in_doubt(data, solution.centred, certain)
     if rest is None or free.sum() > costs.LARGEST_FACTOR or find_dependence(rest, free)[0].any():

@@ -81,12 +81,10 @@ class ProximalNewton(ProximalRule):
         if exact:
             self._sampling.make_exact()
         while True:
-            self._hessian = None  # frees it before the next is formed
-            self._hessian = self._new_hessian(point)
-            step = self._step(self._hessian, point)
-            if self._hessian.is_cheap or not self._sampling.rejects(
-                self._hessian.model.least_pivot
-            ):
+            self._hessian = hessian = None  # frees it before the next is formed
+            self._hessian = hessian = self._new_hessian(point)
+            step = self._step(hessian, point)
+            if hessian.is_cheap or not self._sampling.rejects(hessian.model.least_pivot):
                 return step
 
     def predicted(self, last: Point, before: float, strength: float) -> Array | None:

@@ -54,15 +54,19 @@ class ProximalProblem:
         self._free[0] = data.intercept
         held = np.tile(aliased, (data.n_scores, 1))
         held[:, 0] = not data.intercept
-        coef = null_model(data) if guess is None else guess
-        if data.n_scores > 1:  # a baseline class, until the fit is done
-            baseline = np.argmax(data.class_weights)
+        baseline = np.argmax(data.class_weights)  # of several classes, until the fit is done
+        if data.n_scores > 1:
             held[baseline, self._free] = True
-            coef[:, self._free] -= coef[baseline, self._free]
         unit.lower[held] = unit.upper[held] = 0.0
-        self.coef = np.asfortranarray(np.clip(coef, unit.lower, unit.upper))
+        for coef in [null_model(data)] if guess is None else [guess, null_model(data)]:
+            if data.n_scores > 1:
+                coef[:, self._free] -= coef[baseline, self._free]
+            self.coef = np.asfortranarray(np.clip(coef, unit.lower, unit.upper))
+            point = Objective(data, np.zeros(data.n_columns)).first_point(self.coef)
+            if 1e-12 < point.loss / data.total_weight < 2 * np.log(data.family.n_classes):
+                break  # else the rows are certain, rightly or wrongly, and lack curvature
         # The loss's, with the strength and the coefficients that it belongs to.
-        self._gradient = Objective(data, np.zeros(data.n_columns)).first_point(self.coef).gradient
+        self._gradient = point.gradient
         self._latest: float | None = None
         self._anchor: Array | None = self.coef
         self._suits_coordinates = coordinates.suits(data, self._gradient)
@@ -82,7 +86,7 @@ class ProximalProblem:
         return self._working.point.gradient[:, np.searchsorted(self._working.columns, columns)]
 
     def fit(self, strengths: Sequence[float], goal: Goal) -> Iterator[Solution]:
-        """The optimum for the unit penalty times each strength."""
+        """The optimum for the unit penalty times each strength, none of which is 0."""
         data = self._data
         longest = min(_LONGEST_STRETCH, _STRETCH_ENTRIES // (data.n_scores * data.n_columns) + 1)
         if data.cost.is_sparse:
@@ -131,7 +135,7 @@ class ProximalProblem:
     ) -> Sequence[Array | None]:
         """The loss's in all the columns, or None where a bound shows that none is missed."""
         coefs = [trial.finish.point.coef for trial in trials]
-        is_run = len(coefs) > 3 and min(stretch) > 0 and self._anchor is self.coef
+        is_run = len(coefs) > 3 and self._anchor is self.coef
         if working.is_whole or not is_run or self._lengths is None:
             return working.gradients(coefs)
         (last,), run = working.gradients(coefs[-1:]), [self.coef[:, working.columns], *coefs]
@@ -139,8 +143,8 @@ class ProximalProblem:
         strengths = np.array([self._latest or stretch[0], *stretch])
         bounds = np.concatenate([self._gradient, last]), self._lengths, working.outside_scale
         doubtful = safe_screening.may_miss(self._data, residuals, strengths, *bounds)[1:-1]
-        clear = int(np.argmax([*doubtful, True]))
-        return [*[None] * clear, *(working.gradients(coefs[clear:]) if doubtful.any() else [last])]
+        rest = working.gradients(coefs[doubtful.argmax() :]) if doubtful.any() else [last]
+        return [*[None] * (len(coefs) - len(rest)), *rest]
 
     @cached_property
     def _lengths(self) -> Array | None:
@@ -154,7 +158,7 @@ class ProximalProblem:
         ratio = np.where(keep, np.inf, unit.pull_from_zero(self._gradient).max(axis=0) / unit.l1)
         ratio /= latest
         # The strong rule says which columns may enter in the stretch.
-        likely = np.clip(2 * stretch[-1] / max(latest, 1e-300) - 1, _CANDIDATE, 1.0)
+        likely = np.clip(2 * stretch[-1] / latest - 1, _CANDIDATE, 1.0)
         if self._working is not None and self._working.holds(ratio > likely):
             return self._working, True
         self._working, kept = None, int(np.count_nonzero(keep))
@@ -222,7 +226,7 @@ class _WorkingSet:
             objective.penalise(self.terms * strength)
             rule.new_penalty()
             passes, before, point = objective.passes, self.point, None
-            goes_on = predicts and 0 < strength < self._strength
+            goes_on = predicts and strength < self._strength
             if goes_on and before and isinstance(rule, ProximalNewton):
                 guess = rule.predicted(before, self._strength, strength)
                 point = None if guess is None else self._at(guess)

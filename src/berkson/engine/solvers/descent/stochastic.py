@@ -38,9 +38,7 @@ class Sweeper:
         self._rows = _sparse_rows(problem) if self._is_sparse else _dense_rows(problem)
         self._steps_per_visit: Array | None = None
         self._room = np.empty(0)
-        DESCENT.repay(
-            math.inf
-        )  # only compiled loops sweep, and with Numba started others cost less
+        DESCENT.repay(math.inf)  # sweeps need Numba, and with it started other loops cost less
 
     def textbook(self, point: Iterate, rates: Array, order: Array) -> Iterate:
         l1, l2 = self.problem.l1, self.problem.l2
