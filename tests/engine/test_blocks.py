@@ -92,6 +92,7 @@ def case(request, monkeypatch, tier):
     monkeypatch.setattr(dense, "_TILE_ENTRIES", 10_000)
     monkeypatch.setattr(device, "_TILE_ENTRIES", 10_000)
     monkeypatch.setattr(crossed, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(dense, "_RELEASES_GIL", 0)
     X = KINDS[request.param]()
     laid_out = layout.lay_out(X)
     (block,) = laid_out.blocks

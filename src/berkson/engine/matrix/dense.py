@@ -13,6 +13,7 @@ from berkson.engine.tiers import DENSE
 _TILE_ENTRIES = 400_000  # large enough that threads seldom wait for the GIL; fits in L3
 _TILE_SCORES = 32_768  # keeps the per-row vectors in L2
 _GRAM_ENTRIES = 500_000
+_RELEASES_GIL = 500  # numbers in its result, beyond which the @ operator does
 _FEW_SCORES = 16  # up to which a compiled product is faster than BLAS's
 BLAS_ENTRIES = 1 << 21  # up to which X stays in cache, and is best multiplied whole
 COMPILED_ENTRIES = 1 << 22  # on a smaller X, compiled loops gain little
@@ -80,6 +81,8 @@ class DenseBlock(Block):
             if n_scores == 1 and (X.flags.c_contiguous or X.flags.f_contiguous):
                 if DENSE.worth(0.15 * (stop - start) * self.n_columns):
                     return _CompiledTile(X, start, stop, self._shift, False)
+                if X.dtype == np.float64 and self.n_columns > _RELEASES_GIL:
+                    return _StridedTile(X, start, stop, self._shift, False)
                 copy = X[start:stop].astype(np.float64)
                 return _BlasTile(copy, 0, len(copy), self._shift, False)
         return self._copy(self._rows[rows])
@@ -209,6 +212,16 @@ class _ThinTile(_BlasTile):
         result, values = np.zeros((len(values), self.n_columns - 1)), np.ascontiguousarray(values)
         DENSE.module.add_product(read_only(values), read_only(self._rows), result, 32)
         return result
+
+
+class _StridedTile(_BlasTile):
+    """Rows of a wide column-major array, which np.dot would copy and the @ operator does not."""
+
+    def _slopes_times(self, slopes: Array) -> Array:
+        return np.asarray(slopes @ self._rows.T)
+
+    def _times_rows(self, values: Array) -> Array:
+        return np.asarray(values @ self._rows)
 
 
 class _CompiledTile(_BlasTile):

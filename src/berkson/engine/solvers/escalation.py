@@ -1,8 +1,8 @@
 """Start with a cheap rule, and change to a dear one once the cheap one has cost as much.
 
 Shape says what a factorisation costs, but not whether conjugate gradients will be quick: that
-depends on how collinear the columns are. Changing at the break-even point is never worse than twice
-the better choice.
+depends on how collinear the columns are. So the change comes at the break-even point, unless
+the cheap rule's rate shows that it will finish for less.
 """
 
 import math
@@ -12,8 +12,6 @@ from berkson.engine.objective import Objective, Point
 from berkson.engine.solvers.driver import StepRule
 from berkson.engine.solvers.line_search import Step
 
-_NEARLY = 1000  # times the target: a step from such a gap is usually the last
-
 
 class Escalating(StepRule):
     def __init__(
@@ -21,22 +19,33 @@ class Escalating(StepRule):
     ) -> None:
         self._objective, self._rule, self._passes = objective, cheap, passes
         self._dear: Callable[[], StepRule] | None = dear
-        self._deadline, self._last_gap = objective.passes + passes, math.inf
+        self._restart()
         self.name, self.stops_short, self.polishes = cheap.name, cheap.stops_short, cheap.polishes
         self.guesses_gap = cheap.guesses_gap
 
-    def new_penalty(self) -> None:
+    def _restart(self) -> None:
         self._deadline = self._objective.passes + self._passes
+        self._progress: list[tuple[int, float]] = []  # the passes and log gap of each step
+
+    def _is_overdue(self, target: float, exact: bool) -> bool:
+        late = self._objective.passes - self._deadline
+        if late <= 0 or exact or late > self._passes or len(self._progress) < 2:
+            return late > 0
+        (earlier, higher), (passes, gap) = self._progress[-2:]
+        distance = gap - math.log(max(target, 1e-300))
+        return (passes - earlier) * distance >= self._passes * (higher - gap)
+
+    def new_penalty(self) -> None:
+        self._restart()
         self._rule.new_penalty()
 
     def propose(self, point: Point, target: float, exact: bool) -> Step:
-        nearly_done = not exact and self._last_gap < _NEARLY * target
-        if self._dear is not None and self._objective.passes > self._deadline and not nearly_done:
+        if self._dear is not None and self._is_overdue(target, exact):
             self._rule, self._dear = self._dear(), None
             self.name, self.stops_short = self._rule.name, self._rule.stops_short
             self.guesses_gap = self._rule.guesses_gap
         step = self._rule.propose(point, target, exact)
-        self._last_gap = math.inf if nearly_done else step.gap  # one reprieve at a time
+        self._progress.append((self._objective.passes, math.log(max(step.gap, 1e-300))))
         return step
 
     def observe(self, before: Point, after: Point, length: float) -> None:
