@@ -30,9 +30,11 @@ def describe_run() -> dict[str, str]:
     processor = cpuinfo.partition("model name")[2].partition("\n")[0].strip(":\t ")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     cores = len(os.sched_getaffinity(0))
+    kernels = os.environ.get("OPENBLAS_CORETYPE")
+    held = f", with OpenBLAS set to its {kernels} kernels for both sides" if kernels else ""
     return {
         "date": datetime.date.today().isoformat(),
-        "machine": f"{processor or platform.machine()}, {cores} cores, {memory:.0f} GiB",
+        "machine": f"{processor or platform.machine()}, {cores} cores, {memory:.0f} GiB{held}",
         "versions": ", ".join(_versions()),
     }
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from berkson.errors import ConvergenceError, InputError, SeparationWarning
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 # Names load on first use: scikit-learn, pandas and Matplotlib each take most of a second to import.
 _HOMES = {
