@@ -225,7 +225,8 @@ class MemoryDataset(Dataset):
         self.n_rows, self.n_columns = X.shape[0], 1 + X.shape[1]
         self.has_offset = offset is not None
         self.n_scores = family.n_scores
-        self.shift, self.for_blas = layout.shift, layout.for_blas
+        # Many classes make many tiny products, in which BLAS's threads only wait for each other.
+        self.shift, self.for_blas = layout.shift, layout.for_blas and family.n_scores < 20
         self.cost = layout.blocks[0].cost
         self.total_weight = float(self.n_rows if weights is None else weights.sum())
         self.chunks = [
