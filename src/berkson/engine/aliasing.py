@@ -59,6 +59,8 @@ def find_dependence(
             gram = gram[np.ix_(columns, columns)]
         if not np.isfinite(gram).all() or Cholesky(gram).least_pivot() > limit:
             return found
+        if share < 1 and data.cost.gram < min(4 * data.cost.sweep, data.n_columns):
+            continue  # most often a rare level was missed, and all the rows cost little more
         residuals = _Residuals(data, columns, gram, limit, tolerance)
         if residuals.all_vanish():
             break

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, runs
+from berkson.engine.threads import parallel_map
 from berkson.tables.reading.columns import Factor, Kind, Numbers, TypedTable
 from berkson.tables.recipe.outcome import Outcome
 from berkson.tables.recipe.recipe import OUTSIDE_DOMAIN, Recipe, Roles
@@ -93,21 +94,24 @@ def _thinned(columns: list[Array], weights: Array | None, n_rows: int) -> tuple[
     else:
         running = np.cumsum(weights[order])
         total, places = running[-1], running.searchsorted(steps * running[-1])
-    rows = order[places]
+    rows = np.sort(order[places])  # so that memory is read in order
     return [x.take(rows) for x in columns], np.full(size, total / size)
 
 
 def _hash_order(columns: list[Array], n_rows: int) -> Array:
     """Each row's position rides in its hash's low bits, since sorting is quicker than argsort."""
     keys, low = np.zeros(n_rows, np.uint64), np.uint64(2 ** n_rows.bit_length() - 1)
-    for start in range(0, n_rows, _ROWS_IN_CACHE):
-        run = keys[start : start + _ROWS_IN_CACHE]
-        for x in (x[start : start + _ROWS_IN_CACHE] for x in columns):
+
+    def fill(rows: slice) -> None:
+        run = keys[rows]
+        for x in (x[rows] for x in columns):
             # Shifted, because a round number's low bits are 0 and products only carry upward.
             run += x.view(np.uint64) >> 32 if x.dtype == np.float64 else x.astype(np.uint64)
             run *= _GOLDEN
         run &= ~low
-        run |= np.arange(start, start + len(run), dtype=np.uint64)
+        run |= np.arange(rows.start, rows.stop, dtype=np.uint64)
+
+    parallel_map(fill, runs(n_rows, _ROWS_IN_CACHE))
     keys.sort()
     keys &= low
     return keys.view(np.int64)
