@@ -7,11 +7,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from berkson.engine.arrays import Array
-from berkson.engine.matrix.block import ArrayBlock, Block, Cost
+from berkson.engine.matrix.block import ArrayBlock, Block, Cost, total
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
 from berkson.engine.matrix.sparse import SparseBlock
 from berkson.engine.tiers import JOINED, SPARSE
 
+_FEW_NUMBERS = 8  # numeric columns, beyond which BLAS and wide registers beat one loop
 _SAVED_PER_ENTRY = 60  # nanoseconds, by compiled loops in the thirty or so products of a wide fit
 
 
@@ -86,18 +87,29 @@ class JoinedBlock(Block):
         return result
 
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
-        if rows is not None and len(rows) and len(self._positions):
-            X = self._sparse.tocsr()[rows]
-            sparse = SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
-            return JoinedBlock(sparse, self._numeric.take(rows, 1), self._positions).gram(weights)
         result = self._sparse.gram(weights, rows)
         if len(weights) and len(self._positions):
-            numeric_rows = sum(
-                tile.transposed_times(self._numeric[:, run] * weights[run])
-                for run, tile in self.tiles(len(self._positions))
-            )
-            result[self._positions] = numeric_rows
+            result[self._positions] = self._numeric_gram(weights, rows)
             result[:, self._positions] = result[self._positions].T
+        return result
+
+    def _numeric_gram(self, weights: Array, rows: Array | None) -> Array:
+        """The Gram matrix's rows for the numeric columns."""
+        block, sparse, count = self, self._sparse, len(self._positions)
+        if count <= _FEW_NUMBERS and (kernels := JOINED.worth(20 * len(weights))):
+            design = sparse.data, sparse.indices, sparse.indptr, self._numeric, self._positions
+            chosen = np.arange(self.n_rows) if rows is None else rows
+            out, scratch = np.full((self.n_columns, count), 0.0), np.empty((2, count, 256))
+            kernels.numeric_gram(*design, chosen, np.ascontiguousarray(weights), out, scratch)
+            return out.T
+        if rows is not None:
+            X = sparse.tocsr()[rows]
+            sparse = SparseBlock(X.data, X.indices, X.indptr, X.shape[1])
+            block = JoinedBlock(sparse, self._numeric.take(rows, 1), self._positions)
+        result: Array = total(
+            tile.transposed_times(block._numeric[:, run] * weights[run])
+            for run, tile in block.tiles(count)
+        )
         return result
 
     def column_squares(self, weights: Array) -> Array:

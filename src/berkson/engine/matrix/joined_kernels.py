@@ -51,3 +51,39 @@ def binary_pass(
                 slope_gradient[indices[place]] += data[place] * residuals[i]
         gradient[0] += product
     return total
+
+
+@kernel
+def numeric_gram(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    numeric: Array,
+    positions: Array,
+    rows: Array,
+    weights: Array,
+    out: Array,
+    scratch: Array,
+) -> None:
+    """Add the Gram matrix's numeric columns to `out`. `scratch` is (2, columns, a run's rows)."""
+    plain, scaled, depth = scratch[0], scratch[1], scratch.shape[2]
+    for top in range(0, len(rows), depth):
+        own, own_weights = rows[top : top + depth], weights[top : top + depth]
+        for k in range(len(positions)):
+            product = 0.0
+            for i in range(len(own)):
+                plain[k, i] = numeric[k, np.uint64(own[i])]
+                scaled[k, i] = plain[k, i] * own_weights[i]
+                product += scaled[k, i]
+            out[0, k] += product
+            for j in range(k + 1):
+                product = 0.0
+                for i in range(len(own)):
+                    product += scaled[k, i] * plain[j, i]
+                out[positions[j], k] += product
+                out[positions[k], j] = out[positions[j], k]
+        for i in range(len(own)):
+            for entry in range(indptr[own[i]], indptr[own[i] + 1]):
+                x, column = data[entry], indices[entry] + np.uint64(1)
+                for k in range(len(positions)):
+                    out[column, k] += x * scaled[k, i]
