@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -163,19 +163,20 @@ class ArrayBlock(Block):
         return scores[None], float(np.add.reduce(losses)), residuals.dot(self.array)[None]
 
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
-        chosen = self.array if rows is None else self.array.T.take(rows, axis=1).T
-        is_narrow = self.n_columns <= _NARROW
-        if is_narrow and has_small_products():
-            scaled = chosen.T * weights
+        by_parts = self.n_columns <= _NARROW and has_small_products()
+        columns = self._float32 if float32 and not by_parts else self.array.T
+        chosen = columns if rows is None else columns.take(rows, axis=1)
+        if by_parts:
+            scaled = chosen * weights
             parts = runs(len(weights), _SMALL_PRODUCT // self.n_columns**2)
-            gram: Array = total([scaled[:, part] @ chosen[part] for part in parts])
+            gram: Array = total([scaled[:, part] @ chosen[:, part].T for part in parts])
             return gram
-        if float32 and not is_narrow:
-            scaled = chosen.T.astype(np.float32)
-            scaled *= np.sqrt(weights).astype(np.float32)
-        else:
-            scaled = chosen.T * np.sqrt(weights)
+        scaled = chosen * np.sqrt(weights).astype(chosen.dtype, copy=False)
         return np.asarray(scaled.dot(scaled.T), np.float64)
+
+    @cached_property
+    def _float32(self) -> Array:
+        return self.array.T.astype(np.float32)
 
     def grams(self, weights: Array) -> Array:
         """A Gram matrix for each row of `weights`, from products of pairs of columns."""

@@ -32,7 +32,9 @@ class Newton(StepRule):
         passes = 2.5 if price < 4e5 or objective.data.cost.is_sparse else 1.7
         self._cheap = one_pass < 1.2e6 and price < passes * one_pass
         self.name = "Newton" if self._cheap else "Newton with L-BFGS updates"
-        self._sampling = Sampling(1.0, False)
+        # Far from a ridge's optimum, float32 serves even a cheap Hessian, unless that is tiny.
+        is_sizeable = objective.data.n_rows * objective.data.n_columns**2 > 2e5
+        self._sampling = Sampling(1.0, is_sizeable and bool(objective.l2[-1]))
         if not self._cheap:
             self._sampling = Sampling.worth(objective, 0.5, fewest_per_column=8)
         self._free = self._free_coefficients()
@@ -64,10 +66,14 @@ class Newton(StepRule):
             if step.gap <= target or not self._worth_refreshing(step.gap, target):
                 return step
             self._sampling.widen(4 if self._drift < 1 else 1.5)  # no drift: the sample is at fault
-        if exact:
+        if exact or (self._cheap and self._sampling.float32 and self._is_near(point)):
             self._sampling.make_exact()
         self._refresh(point.coef)
         return self._step(point)
+
+    def _is_near(self, point: Point) -> bool:
+        """After a short step, or at a warm start."""
+        return bool(point.coef[0, -1]) if self._factor is None else self._drift < 1
 
     def observe(self, before: Point, after: Point, length: float) -> None:
         self._drift += after.movement
