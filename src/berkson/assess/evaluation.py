@@ -194,7 +194,7 @@ def _data_worries(scored: Scored, is_training: bool) -> Iterator[str]:
     if is_training:
         yield (
             "These are the data that the model was fitted to, so the figures are too optimistic. "
-            "Validation (berkson.validate, or berkson fit --report) corrects for that."
+            "Validation (berkson.validate, or berkson fit --validate) corrects for that."
         )
     account = scored.account
     if account.n_used < account.n_read:

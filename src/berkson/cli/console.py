@@ -13,8 +13,8 @@ _ARGUMENT = re.compile(
 )
 _CALLS = {
     "summary(data)": "fit --profile",
-    "(berkson.validate)": "(fit --report)",
-    "validate()": "fit --report",
+    "(berkson.validate)": "(fit --validate)",
+    "validate()": "fit --validate",
 }
 
 _said: set[str] = set()
