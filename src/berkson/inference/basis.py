@@ -8,13 +8,13 @@ solves dozens of small problems and Python's overhead would otherwise be most of
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from berkson.engine.arrays import Array
+from berkson.engine.caching import cached_property
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.block import total
 from berkson.engine.matrix.pairs import ColumnPairs, upper_pairs

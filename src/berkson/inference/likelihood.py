@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
 from berkson.engine.arrays import Array
+from berkson.engine.caching import cached_property
 from berkson.engine.matrix.layout import BLOCK_ROWS
 from berkson.inference.basis import CACHED_NUMBERS, Basis, Rows, inverse_root
 from berkson.inference.separation import Cone
@@ -31,11 +31,21 @@ class RowTerms:
         self.scores = scores  # (scores, batch, rows)
         self._family, self._free = basis.data.family, basis.free_scores
         self._y, self._weights = rows.chunk.y, rows.chunk.weights
-        losses, residuals = self._family.terms(scores, self._y)
-        self.losses = self._weighted(losses)  # (batch, rows)
-        if len(self._free) < len(residuals):
-            residuals = residuals[self._free]
-        self.residuals = self._weighted(residuals)  # (m, batch, rows)
+
+    @cached_property
+    def _terms(self) -> tuple[Array, Array]:
+        return self._family.terms(self.scores, self._y)
+
+    @property
+    def losses(self) -> Array:
+        """(batch, rows)"""
+        return self._weighted(self._terms[0])
+
+    @cached_property
+    def residuals(self) -> Array:
+        """(m, batch, rows)"""
+        every = self._terms[1]
+        return self._weighted(every[self._free] if len(self._free) < len(every) else every)
 
     @cached_property
     def information(self) -> Array:

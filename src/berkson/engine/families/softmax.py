@@ -3,11 +3,10 @@
 Passes and predictions keep to the array API standard, since a GPU's per-row vectors stay there.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from berkson.engine.arrays import Array, namespace
+from berkson.engine.caching import cached_property
 from berkson.engine.draw import draw
 from berkson.engine.families.family import Curvature, Family, identity
 

@@ -1,13 +1,13 @@
 """Rows in compressed sparse row form, on SciPy's products."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from berkson.engine.arrays import Array, read_only, runs
+from berkson.engine.caching import cached_property
 from berkson.engine.matrix.block import ArrayBlock, Block, Cost, total
 
 _RUN_CELLS = 1 << 17  # of the temporary arrays

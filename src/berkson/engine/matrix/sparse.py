@@ -1,12 +1,12 @@
 """Sparse rows on compiled loops, once those are worth loading, and until then on SciPy's."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from berkson.engine.arrays import Array, read_only, runs
+from berkson.engine.caching import cached_property
 from berkson.engine.families import Curvature
 from berkson.engine.matrix.block import ALL_ROWS, Block
 from berkson.engine.matrix.csr import CsrBlock, unsigned
@@ -39,8 +39,15 @@ class SparseBlock(CsrBlock):
             yield ALL_ROWS, self
             return
         for rows in parts:
-            indptr = self.indptr[rows.start : rows.stop + 1]
-            yield rows, SparseBlock(self.data, self.indices, indptr, self.n_columns - 1)
+            if (key := (rows.start, rows.stop)) not in self._tiles:
+                indptr = self.indptr[rows.start : rows.stop + 1]
+                self._tiles[key] = SparseBlock(self.data, self.indices, indptr, self.n_columns - 1)
+            yield rows, self._tiles[key]
+
+    @cached_property
+    def _tiles(self) -> dict[tuple[int, int], "SparseBlock"]:
+        """Kept, since SciPy takes as long to wrap a short one as to multiply it."""
+        return {}
 
     def times(self, coef: Array) -> Array:
         if not (kernels := self._kernels(0.3 * len(coef))):
