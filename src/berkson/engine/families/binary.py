@@ -10,7 +10,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array, namespace, runs
 from berkson.engine.families.family import Curvature, Family
-from berkson.engine.families.links import LINKS, Link, chance_of
+from berkson.engine.families.links import LINKS, Link, Tail, chance_of
 
 _TILE = 16_384  # rows, whose tails' many temporary arrays stay in cache
 
@@ -23,19 +23,23 @@ class Binary(Family):
         self.link = link
 
     def terms(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        losses, residuals, _ = self._derivatives(scores[0], y)
+        losses, residuals = self._mixed(lambda t, sides: [t.loss, t.hazard * -sides], scores[0], y)
         return losses, residuals[None]
 
     def curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
-        second = _by_tiles(lambda rows: self._derivatives(scores[..., rows], y[rows])[2], scores)
+        def of_tile(rows: slice) -> Array:
+            return self._mixed(lambda t, _: [t.hazard * t.growth], scores[..., rows], y[rows])[0]
+
+        second = _by_tiles(of_tile, scores)
         return Curvature(second if weights is None else second * weights)
 
-    def _derivatives(self, scores: Array, y: Array) -> list[Array]:
-        """The loss, and its first and second derivatives."""
+    def _mixed(
+        self, of_tail: Callable[[Tail, Any], list[Array]], scores: Array, y: Array
+    ) -> list[Array]:
+        """Functions of each row's own tail, or of both in proportion where y is a share."""
 
         def of_side(scores: Array, sides: Array | float) -> list[Array]:
-            tail = self.link.tail(scores, sides)
-            return [tail.loss, tail.hazard * -sides, tail.hazard * tail.growth]
+            return of_tail(self.link.tail(scores, sides), sides)
 
         found = of_side(scores, 2.0 * (y > 0) - 1)
         if len(mixed := np.flatnonzero((y > 0) & (y < 1))):

@@ -35,7 +35,10 @@ class Newton(StepRule):
         # Far from a ridge's optimum, float32 serves even a cheap Hessian, unless that is tiny.
         is_sizeable = objective.data.n_rows * objective.data.n_columns**2 > 2e5
         self._sampling = Sampling(1.0, is_sizeable and bool(objective.l2[-1]))
-        if not self._cheap:
+        # Off the canonical link, one exact Hessian at the start spares both passes and a last one.
+        if not objective.data.family.information_is_hessian and price < 2 * one_pass:
+            self._sampling.make_exact()
+        elif not self._cheap:
             self._sampling = Sampling.worth(objective, 0.5, fewest_per_column=8)
         self._free = self._free_coefficients()
         self._ridge = objective.l2
@@ -86,7 +89,7 @@ class Newton(StepRule):
     def exact_loss_hessian(self, coef: Array) -> Array:
         """The loss's Hessian at `coef`, the last point reached."""
         # Where errors come from the expected information instead, it serves only to whiten.
-        allowed = 1e-9 if self._objective.data.family.information_is_hessian else 1e-6
+        allowed = 1e-9 if self._objective.data.family.information_is_hessian else 1.0
         if self._exact_loss_hessian is None or self._drift > allowed or self._cheap:
             return self._objective.loss_hessian(coef)
         return self._exact_loss_hessian
