@@ -171,6 +171,12 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
             return _share_out(counted, tasks, threads)
 
 
+def fill_rows(matrix: Any, rows: dict[int, Any]) -> None:
+    """A large matrix is filled on all threads, since fresh pages are slow to touch."""
+    each: Any = parallel_map if matrix.size > 2_000_000 else map
+    list(each(lambda k: matrix.__setitem__(k, rows[k]), rows))
+
+
 def _share_out(function: Callable[[Item], Result], tasks: list[Item], threads: int) -> list[Result]:
     results: dict[int, Result] = {}
     tickets, stop = count(), threading.Event()

@@ -31,8 +31,8 @@ def one_case(x: Array, scores: Array, y: Array, weights: Array, by_set: bool) ->
     residuals = np.ascontiguousarray((odds / (odds[0] + others)).T)
     residuals[:, 0] = -others / (odds[0] + others)
     means = (residuals[:, None] @ x)[:, 0]
-    information = _outer(x, residuals * weights[:, None], by_set)
-    information -= _outer(means[:, None], weights[:, None], by_set)
+    information = _squares(x[:, 1:], residuals[:, 1:] * weights[:, None], by_set)
+    information -= _squares(means[:, None], weights[:, None], by_set)
     return SetTerms(top + np.log1p(odds[0] - 1 + others), residuals, means, information)
 
 
@@ -109,6 +109,14 @@ def _frequencies(counts: Array, size: int, variances: Array) -> tuple[int, Array
     steps = np.arange(1, period // 2 + 1)
     decay = variances.min() * (1 - np.cos(2 * np.pi / period * steps))
     return period, steps[: 1 + np.count_nonzero(decay < _NEGLIGIBLE)]
+
+
+def _squares(x: Array, weights: Array, by_set: bool) -> Array:
+    """`_outer` for weights that are not negative, of which BLAS need find only one triangle."""
+    scaled = x * np.sqrt(weights)[..., None]
+    scaled = scaled if by_set else scaled.reshape(weights.size, -1)
+    result: Array = scaled.mT @ scaled
+    return result
 
 
 def _outer(x: Array, weights: Array, by_set: bool) -> Array:

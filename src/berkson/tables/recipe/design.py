@@ -9,6 +9,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.matrix.coded import CodedMatrix, CodedTerm
+from berkson.engine.threads import fill_rows
 from berkson.errors import InputError
 from berkson.tables import limits
 from berkson.tables.formula.definitions import definitions_in, text_of
@@ -259,7 +260,7 @@ class Design(Record, frozen=True, dict=True, gc=True):
         dtype = np.result_type(np.float64, *{column.dtype for column in evaluated.values()})
         numeric = np.empty((sum(run.n_numbers for run in runs if not run.factors), n_rows), dtype)
         numeric_columns: list[int] = []
-        coded = []
+        coded, later = [], dict[int, Any]()
         for run in runs:
             codes, is_new = run.codes(evaluated) if run.factors else (None, None)
             if is_new is not None and is_new.any():
@@ -267,10 +268,12 @@ class Design(Record, frozen=True, dict=True, gc=True):
             for k, column in enumerate(run.numeric_columns(evaluated)):
                 position = run.start + k * run.n_codes
                 if codes is None:
-                    numeric[len(numeric_columns)] = column
+                    # A product is copied at once, so that only one is held at a time.
+                    (numeric if len(run.numbers) > 1 else later)[len(numeric_columns)] = column
                     numeric_columns.append(position)
                 elif run.n_codes:
                     coded.append(CodedTerm(position, run.n_codes, codes, column))
+        fill_rows(numeric, later)
         X = CodedMatrix(numeric.T, np.array(numeric_columns, np.intp), tuple(coded))
         return X, unusable, unseen
 
