@@ -1,4 +1,4 @@
-"""`cached_property` as Python 3.12 has it."""
+"""`cached_property` as Python 3.12 has it, for objects of which each thread has its own."""
 
 import functools
 from typing import TYPE_CHECKING, Any

@@ -4,12 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from berkson.engine.arrays import Array, runs
+from berkson.engine.caching import cached_property
 from berkson.engine.families import Curvature
 from berkson.engine.families.binary import logit_terms
 from berkson.engine.matrix.pairs import ColumnPairs

@@ -268,8 +268,10 @@ class Design(Record, frozen=True, dict=True, gc=True):
             for k, column in enumerate(run.numeric_columns(evaluated)):
                 position = run.start + k * run.n_codes
                 if codes is None:
-                    # A product is copied at once, so that only one is held at a time.
-                    (numeric if len(run.numbers) > 1 else later)[len(numeric_columns)] = column
+                    if len(run.numbers) > 1:  # so that only one product is held at a time
+                        numeric[len(numeric_columns)] = column
+                    else:
+                        later[len(numeric_columns)] = column
                     numeric_columns.append(position)
                 elif run.n_codes:
                     coded.append(CodedTerm(position, run.n_codes, codes, column))
