@@ -12,6 +12,7 @@ from berkson.engine.solution import Status
 from berkson.engine.solvers import costs
 from berkson.engine.solvers.choice import solve
 from berkson.engine.solvers.discriminant import discriminant_start
+from berkson.engine.solvers.support_pairs import SupportPairs
 from berkson.engine.threads import thread_budget
 
 
@@ -55,7 +56,7 @@ def test_a_probe_on_embeddings(dtype, weighted, tier):
     assert relative_gap(X.astype(float), y, weights, solution.coef, 1.0) < 1e-9
 
 
-@pytest.mark.parametrize(("products", "guide"), [(costs.BLOCKS_FAIL, "block"), (40, "low-rank")])
+@pytest.mark.parametrize(("products", "guide"), [(500, "block"), (costs.BLOCKS_FAIL, "low-rank")])
 def test_almost_separable_classes_on_raw_values(products, guide, monkeypatch):
     monkeypatch.setattr(costs, "BLOCKS_FAIL", products)
     X, y = embeddings(1500, 250, 6, noise=2.0)
@@ -74,3 +75,60 @@ def test_the_preconditioner_can_change_on_a_short_step(monkeypatch):
     solution = solve(data, SlopePenalty(l2=1.0), near)
     assert solution.status is Status.CONVERGED and "low-rank" in solution.method
     assert relative_gap(30 * X, y, np.ones(len(y)), solution.coef, 1.0) < 1e-9
+
+
+def test_an_indefinite_preconditioner_does_not_pass_for_convergence(monkeypatch):
+    X, y = embeddings(1500, 250, 6, noise=2.0)
+    monkeypatch.setattr(costs, "BLOCKS_FAIL", 0)
+    monkeypatch.setattr(SupportPairs, "apply", lambda self, residual: -residual)
+    solution = solve(make_dataset(300 * X, y, family_for(6)), SlopePenalty(l2=1.0), max_iter=60)
+    assert "low-rank" in solution.method and solution.status is not Status.CONVERGED
+
+
+@pytest.mark.parametrize("max_iter", [3, 8])
+def test_a_fit_stopped_under_a_stronger_ridge_reports_its_own_objective(max_iter):
+    X, y = embeddings(1500, 250, 6, noise=2.0)
+    X *= 300
+    solution = solve(make_dataset(X, y, family_for(6)), SlopePenalty(l2=1.0), max_iter=max_iter)
+    scores = solution.coef[:, 0] + X @ solution.coef[:, 1:].T
+    loss = np.sum(logsumexp(scores, axis=1) - scores[np.arange(len(y)), y])
+    assert solution.status is Status.ITERATION_LIMIT and solution.iterations == max_iter
+    assert solution.objective == pytest.approx(loss + np.sum(solution.coef[:, 1:] ** 2) / 2, 1e-10)
+
+
+def two_kinds_of_class(n_rows, n_columns):
+    """Classes overlap within a kind, and each kind has columns that the other never uses."""
+    X, y = embeddings(n_rows, n_columns, 3, noise=6.0)
+    kind = np.arange(n_rows) % 2
+    X[kind == 0, : n_columns // 3] = X[kind == 1, -n_columns // 3 :] = 0.0
+    return 200 * X, y + 3 * kind
+
+
+@pytest.mark.parametrize(("intercept", "weighted"), [(True, False), (True, True), (False, False)])
+def test_classes_that_are_never_confused_with_some_others(intercept, weighted):
+    X, y = two_kinds_of_class(8000, 120)
+    weights = np.random.default_rng(1).integers(3, size=len(y)) * 1.0 if weighted else None
+    data = make_dataset(X, y, family_for(6), weights, intercept=intercept)
+    solution = solve(data, SlopePenalty(l2=1.0))
+    assert solution.status is Status.CONVERGED and "Cholesky" in solution.method
+    assert solution.passes <= 600
+    if intercept:
+        weights = np.ones(len(y)) if weights is None else weights
+        assert relative_gap(X, y, weights, solution.coef, 1.0) < 1e-9
+    else:
+        exact = solve(data, SlopePenalty(l2=1.0), solution.coef, exact=True)
+        assert solution.objective == pytest.approx(exact.objective, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_product_that_skips_certain_rows(dtype, tier):
+    X, y = embeddings(9000, 240, 5, noise=0.5)
+    random, weights = np.random.default_rng(2), 1.0 + np.arange(len(y)) % 3
+    data = make_dataset(X.astype(dtype), y, family_for(5), weights)
+    coef, direction = (np.asfortranarray(size * random.normal(size=(5, 241))) for size in (9, 1))
+    product = Objective(data, np.zeros(241)).hessian_times(coef, direction)
+    assert all(chunk.curvature(coef).groups_in_doubt for chunk in data.chunks)
+    A = np.c_[np.ones(len(X)), X.astype(dtype) - data.shift]
+    p, change = softmax(coef @ A.T, axis=0), direction @ A.T
+    expected = weights * p * (change - np.sum(p * change, axis=0)) @ A
+    np.testing.assert_allclose(product, expected, atol=1e-10 * np.abs(expected).max())

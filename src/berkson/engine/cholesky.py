@@ -9,15 +9,16 @@ from berkson.engine.arrays import Array
 class Cholesky:
     """Factors a symmetric matrix, raising its diagonal a little (`damped`) if it must."""
 
-    def __init__(self, matrix: Array) -> None:
+    def __init__(self, matrix: Array, in_place: bool = False) -> None:
+        """`in_place` overwrites the upper triangle. Only a failure reads the lower one."""
         self._diagonal = matrix.diagonal().copy()
         single = matrix.dtype == np.float32
         potrf = lapack.spotrf if single else lapack.dpotrf
         self._potrs = lapack.spotrs if single else lapack.dpotrs
         self._trsv = blas.strsv if single else blas.dtrsv
-        self.factor, failed = potrf(matrix.T, True, False)  # lower, and not cleaned
+        self.factor, failed = potrf(matrix.T, True, False, in_place)  # lower, and not cleaned
         self.damped = bool(failed)
-        damping = 1e-14
+        damping = 1e-4 if single else 1e-14
         while failed and damping < 1e3:
             raised = np.array(matrix, order="F")
             np.fill_diagonal(
@@ -43,7 +44,7 @@ class Cholesky:
     def packed(self) -> Array:
         """The factor's triangle alone, in half the memory."""
         pack = lapack.strttp if self.factor.dtype == np.float32 else lapack.dtrttp
-        triangle: Array = pack(self.factor, uplo="L")[0] if self.factor.size else self.factor
+        triangle: Array = pack(self.factor, uplo="L")[0] if self.factor.size else np.empty(0)
         return triangle
 
 

@@ -45,7 +45,6 @@ class Chunk:
     whole: Block | None = None  # the block of which `block` is some columns
     # The last scores and curvature, with the coefficients they belong to. Only ever a shortcut.
     memory: tuple[Array, Array, Curvature | None] | None = field(default=None, repr=False)
-    earlier: tuple[Array, Array] | None = field(default=None, repr=False)  # and those before
     vectors: Mapping[str, Array] | None = None  # by name, where the rows are not in memory
     _placed: RowVectors | None = field(default=None, repr=False)
 
@@ -82,18 +81,22 @@ class Chunk:
     def recall(self, coef: Array) -> tuple[Array, Curvature | None]:
         """The scores at `coef`, an array that is never changed, and the curvature if known.
 
-        Both are `placed`.
+        Both are `placed`, and last only until other scores are needed, which reuse their memory.
         """
         memory = self.memory
         if memory is not None and (memory[0] is coef or np.array_equal(memory[0], coef)):
             return memory[1], memory[2]
-        if self.earlier is not None and self.earlier[0] is coef:
-            return self.earlier[1], None
-        self.memory = self.earlier = None  # makes room
+        if memory is not None and len(coef) > 1 and isinstance(scores := memory[1], np.ndarray):
+            self.memory = memory = None
+            for rows, tile in self.block.tiles(len(coef)):
+                scores[:, rows] = self.within(rows, tile).scores(coef)
+            self.memory = coef, scores, None
+            return scores, None
+        self.memory = memory = None  # makes room
         return self.block.place(self.scores(coef)), None
 
     def curvature(self, coef: Array, keep: bool = False) -> Curvature:
-        (scores, curvature), self.earlier = self.recall(coef), None
+        scores, curvature = self.recall(coef)
         if curvature is None:
             y, weights, _ = self.placed()
             curvature = self.family.curvature(scores, y, weights)
@@ -290,7 +293,7 @@ class MemoryDataset(Dataset):
 
     def forget(self) -> None:
         for chunk in self.chunks:
-            chunk.memory = chunk.earlier = None
+            chunk.memory = None
 
 
 class CompiledLogit(Logit):
@@ -334,9 +337,7 @@ def part(values: Array | None, rows: Array | slice) -> Array | None:
 
 
 def narrowed(chunk: Chunk, chosen: Array) -> Chunk:
-    return replace(
-        chunk, block=chunk.block.columns(chosen), whole=chunk.block, memory=None, earlier=None
-    )
+    return replace(chunk, block=chunk.block.columns(chosen), whole=chunk.block, memory=None)
 
 
 def _class_weights(chunk: Chunk) -> Array:

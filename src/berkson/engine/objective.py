@@ -1,13 +1,13 @@
 """The objective, and the derivatives of its smooth part, as sums over a dataset's chunks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import daxpy, saxpy
 
-from berkson.engine.arrays import Array, namespace, runs
+from berkson.engine.arrays import Array, namespace
 from berkson.engine.dataset import Chunk, Dataset, part
 from berkson.engine.draw import draw
 from berkson.engine.families import Family
@@ -59,7 +59,6 @@ class Objective:
         # fixed a baseline, the copy whose coefficients sum to zero has the least ridge penalty.
         self.sums_to_zero = data.n_scores > 1 and (fixed is None or bool((fixed == fixed[0]).all()))
         self.passes = 0
-        self.damping = 0.0  # extra multiples of the ridge in products with the Hessian
         self._cast_l2: tuple[Array | None, Array] = None, l2
         self._even: tuple[Array | None, float] = None, 0.0
         per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + data.cost.loss * data.n_scores
@@ -67,6 +66,14 @@ class Objective:
 
     def penalise(self, terms: PenaltyArrays) -> None:
         self.terms, self.l2, self.sums_to_zero = terms, terms.l2, False
+
+    def with_ridge(self, l2: Array, point: Point) -> Point:
+        """Change the ridge, and restate `point` under it without a pass."""
+        pull, self.l2 = (l2 - self.l2) * point.coef, l2
+        value = point.loss + 0.5 * inner(l2 * point.coef, point.coef)
+        if self.fixed is not None:
+            pull[self.fixed] = 0.0
+        return replace(point, value=value, gradient=point.gradient + pull)
 
     def project(self, direction: Array) -> Array:
         """Remove, in place, the parts of `direction` along which coefficients may not move."""
@@ -129,9 +136,9 @@ class Objective:
         product = self.data.map_sum(_hessian_times, coef, direction)
         product = np.asfortranarray(product, direction.dtype)
         if ridge := self._even_ridge():
-            add_scaled(product[:, 1:], ridge * (1 + self.damping), direction[:, 1:])
+            add_scaled(product[:, 1:], ridge, direction[:, 1:])
         else:
-            add_scaled(product, 1 + self.damping, self._l2_as(direction.dtype) * direction)
+            add_scaled(product, 1.0, self._l2_as(direction.dtype) * direction)
         if self.fixed is not None:
             product[self.fixed] = 0.0
         return product
@@ -175,23 +182,44 @@ class _Sums:
 def _evaluate(chunk: Chunk, coef: Array, previous: Array | None) -> _Sums:
     before = None if previous is None else chunk.recall(previous)[0]
     family, chunk.memory = chunk.family, None  # frees the curvature first
-    if len(coef) > 1:  # many scores are dear to work out again if the line search goes back
-        chunk.earlier = None if previous is None or before is None else (previous, before)
     fused = family.is_logit and chunk.block.binary_pass(coef, chunk.y, chunk.weights, chunk.offset)
-    scores, loss, gradient = fused or _tiled_pass(chunk, coef)
+    if not fused:
+        return _tiled_pass(chunk, coef, before)
+    scores, loss, gradient = fused
     chunk.memory = coef, scores, None
+    return _Sums(loss, gradient, _movement(family, scores, before, chunk.weights))
+
+
+def _tiled_pass(chunk: Chunk, coef: Array, before: Array | None) -> _Sums:
+    """The new scores replace those `before`, since with many classes they can be larger than X."""
+    family, (y, weights, offset) = chunk.family, chunk.placed()
+    kept: Any = before
+
+    def sums_of(rows: slice, tile: Block) -> _Sums:
+        nonlocal kept
+        scores, own_weights = tile.times(coef), part(weights, rows)
+        if offset is not None:
+            scores += offset[rows]
+        loss, residuals = family.value_and_residuals(scores, y[rows], own_weights)
+        old = None if before is None else before[:, rows]
+        movement = _movement(family, scores, old, own_weights)
+        if scores.shape[1] == y.shape[0]:
+            kept = scores
+        else:
+            if kept is None:
+                xp, shape = namespace(scores), (len(coef), y.shape[0])
+                kept = xp.empty(shape, dtype=scores.dtype, device=scores.device)
+            kept[:, rows] = scores
+        return _Sums(loss, tile.transposed_times(residuals), movement)
+
+    sums: _Sums = total(starmap(sums_of, chunk.block.tiles(len(coef))))
+    chunk.memory = coef, kept, None
+    return sums
+
+
+def _movement(family: Family, scores: Array, before: Array | None, weights: Array | None) -> float:
     if before is None:
-        return _Sums(loss, gradient, 0.0)
-    weights = chunk.placed().weights
-    if len(coef) == 1 or namespace(scores) is not np:
-        return _Sums(loss, gradient, _movement(family, scores, before, weights))
-    # Run by run, since with many classes the scores can be larger than X.
-    pieces = runs(scores.shape[1], 65_536 // len(coef))
-    moves = (_movement(family, scores[:, r], before[:, r], part(weights, r)) for r in pieces)
-    return _Sums(loss, gradient, max(moves))
-
-
-def _movement(family: Family, scores: Array, before: Array, weights: Array | None) -> float:
+        return 0.0
     scores, before = family.link.stretch(scores), family.link.stretch(before)
     movement = _largest(scores - before, weights)
     if movement > 0.1 and _largest(before, None) > _CERTAIN:
@@ -219,30 +247,6 @@ def _capped(relative: Array) -> Array:
     beyond = xp.log(xp.clip(abs(relative) / _CERTAIN, 1.0, None))
     capped: Array = xp.clip(relative, -_CERTAIN, _CERTAIN) * (1.0 + beyond)
     return capped
-
-
-def _tiled_pass(chunk: Chunk, coef: Array) -> tuple[Array, float, Array]:
-    all_scores: Any = None
-    losses, (y, weights, offset) = [], chunk.placed()
-
-    def gradient_of(rows: slice, tile: Block) -> Array:
-        nonlocal all_scores
-        scores = tile.times(coef)
-        if offset is not None:
-            scores += offset[rows]
-        loss, residuals = chunk.family.value_and_residuals(scores, y[rows], part(weights, rows))
-        losses.append(loss)
-        if scores.shape[1] == y.shape[0]:
-            all_scores = scores
-        else:
-            if all_scores is None:
-                xp, shape = namespace(scores), (len(coef), y.shape[0])
-                all_scores = xp.empty(shape, dtype=scores.dtype, device=scores.device)
-            all_scores[:, rows] = scores
-        return tile.transposed_times(residuals)
-
-    gradient = total(starmap(gradient_of, chunk.block.tiles(len(coef))))
-    return all_scores, sum(losses), gradient
 
 
 def sampled_gram(block: Block, weights: Array, share: float, float32: bool) -> Array:

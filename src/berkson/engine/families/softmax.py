@@ -3,9 +3,11 @@
 Passes and predictions keep to the array API standard, since a GPU's per-row vectors stay there.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from berkson.engine.arrays import Array, namespace
+from berkson.engine.arrays import Array, namespace, runs
 from berkson.engine.caching import cached_property
 from berkson.engine.draw import draw
 from berkson.engine.families.family import Curvature, Family, identity
@@ -14,17 +16,42 @@ _NEGLIGIBLE_ROW = 0.1  # of the mean curvature
 # A class is left out of a group if its curvature there is this small for each row, on the scale of
 # the mean row's. At ten times as much, distant rows' leverage made the steps overshoot.
 _NEGLIGIBLE_CLASS = 5e-5
+_CERTAIN_ROW = 1e-12  # of the mean curvature
 _GROUP_ROWS = 400
+_RUN_SCORES = 65_536  # they stay in cache
+
+
+class RivalGroup(NamedTuple):
+    """Rows that favour one class, with the few classes that rival it."""
+
+    rows: Array
+    classes: Array
+    probability: Array  # (classes, rows)
+    weights: Array
+
+    def times(self, change: Array) -> Array:
+        change -= np.sum(self.probability * change, axis=0)
+        change *= self.probability
+        change *= self.weights
+        return change
 
 
 class SoftmaxCurvature(Curvature):
-    """diag(w p) - w p p' for each row."""
+    """diag(w p) - w p p' for each row.
 
-    probability: Array
-    weighted_probability: Array
+    All the probabilities can be larger than X, so `of_class` and the groups work from the scores.
+    """
 
-    def __init__(self, probability: Array, weighted_probability: Array) -> None:
-        self.probability, self.weighted_probability = probability, weighted_probability
+    def __init__(self, scores: Array, weights: Array | None) -> None:
+        self._scores, self._weights = scores, weights
+
+    @cached_property
+    def probability(self) -> Array:  # type: ignore[override]
+        return _softmax(self._scores)
+
+    @cached_property
+    def weighted_probability(self) -> Array:  # type: ignore[override]
+        return self._weighted(self.probability)
 
     @cached_property
     def diagonal(self) -> Array:  # type: ignore[override]
@@ -32,7 +59,11 @@ class SoftmaxCurvature(Curvature):
         return result
 
     def of_class(self, k: int) -> Array:
-        result: Array = self.weighted_probability[k, :] * (1.0 - self.probability[k, :])
+        if namespace(self._scores) is np and self._scores.size > _RUN_SCORES:
+            probability = np.exp(self._scores[k] - self._summary.top) * self._summary.highest
+        else:
+            probability = self.probability[k, :]
+        result: Array = self._weighted(probability) * (1.0 - probability)
         return result
 
     def between(self, first: int | Array, second: int | Array) -> Array:
@@ -46,31 +77,63 @@ class SoftmaxCurvature(Curvature):
         return result
 
     @cached_property
-    def groups(self) -> list[tuple[Array, Array, Array, Array]]:
-        """An estimate in float32: rows that favour one class, with the few classes that rival it.
+    def rough_groups(self) -> list[RivalGroup]:
+        """An estimate in float32, from all the rows that matter and a sample of the rest."""
+        return self._groups(_NEGLIGIBLE_ROW, _NEGLIGIBLE_CLASS, np.float32)
 
-        Each has its rows, classes, probabilities and the rows' weights. The rows that matter are
-        all there, with a sample of the rest.
-        """
-        probability, weighted = self.probability, self.weighted_probability
-        sizes = weighted.sum(axis=0) - np.einsum("ki,ki->i", weighted, probability)
-        masses = weighted.sum(axis=1) - np.vecdot(weighted, probability)
-        least = _NEGLIGIBLE_CLASS * masses * len(masses) / len(sizes)
-        rows, sampling_weights = draw(sizes, _NEGLIGIBLE_ROW * float(sizes.mean()))
-        pieces = np.array_split(probability, 16, axis=1)  # argmax copies what it is given
-        favoured = np.concatenate([piece.argmax(axis=0) for piece in pieces])[rows]
-        boosts = sampling_weights / sizes[rows]
-        order, groups = np.argsort(favoured, kind="stable"), []
-        for members in np.split(order, np.flatnonzero(np.diff(favoured[order])) + 1):
+    @cached_property
+    def groups_in_doubt(self) -> list[RivalGroup]:
+        """All but the rows that are certain; none unless those are many."""
+        traces = self._summary.traces
+        if np.mean(traces > _CERTAIN_ROW * traces.mean()) > 0.75:
+            return []
+        return self._groups(_CERTAIN_ROW, _CERTAIN_ROW, np.float64)
+
+    def _groups(self, least_row: float, least_class: float, dtype: type) -> list[RivalGroup]:
+        favoured, top, highest, traces, masses = self._summary
+        least = least_class * masses * len(masses) / len(traces)
+        rows, sampling_weights = draw(traces, least_row * float(traces.mean()))
+        weights = sampling_weights / traces[rows] * self._weighted(np.ones(len(traces)))[rows]
+        order, groups = np.argsort(favoured[rows], kind="stable"), []
+        for members in np.split(order, np.flatnonzero(np.diff(favoured[rows[order]])) + 1):
             for run in np.array_split(members, 1 + len(members) // _GROUP_ROWS):
-                own = probability.take(rows[run], axis=1)
-                heavy = (own if weighted is probability else weighted[:, rows[run]]) * boosts[run]
-                rivals = heavy.sum(axis=1) > least * len(run)
-                rivals[favoured[run]] = True
-                own = (own[rivals] / own[rivals].sum(axis=0)).astype(np.float32)
-                weights = (rivals @ heavy).astype(np.float32)
-                groups.append((rows[run], np.flatnonzero(rivals), own, weights))
+                own = rows[run]
+                probability = np.exp(self._scores.take(own, axis=1) - top[own]) * highest[own]
+                rivals = probability @ weights[run] > least * len(run)
+                rivals[favoured[own]] = True
+                kept = probability[rivals].sum(axis=0)
+                shares: Array = np.divide(probability[rivals], kept, dtype=dtype)
+                heavy: Array = (kept * weights[run]).astype(dtype)
+                groups.append(RivalGroup(own, np.flatnonzero(rivals), shares, heavy))
         return groups
+
+    @cached_property
+    def _summary(self) -> "_Summary":
+        n_classes, n_rows = self._scores.shape
+        favoured, masses = np.empty(n_rows, np.intp), np.zeros(n_classes)
+        top, highest, traces = np.empty((3, n_rows))
+        weights = self._weighted(np.ones(n_rows))
+        for run in runs(n_rows, _RUN_SCORES // n_classes):
+            scores = self._scores[:, run]
+            favoured[run], top[run] = scores.argmax(axis=0), scores.max(axis=0)
+            probability = np.exp(scores - top[run])
+            highest[run] = 1 / probability.sum(axis=0)
+            probability *= highest[run]
+            probability *= 1.0 - probability
+            traces[run] = probability.sum(axis=0) * weights[run]
+            masses += probability @ weights[run]
+        return _Summary(favoured, top, highest, traces, masses)
+
+    def _weighted(self, values: Array) -> Array:
+        return values if self._weights is None else values * self._weights
+
+
+class _Summary(NamedTuple):
+    favoured: Array  # each row's likeliest class,
+    top: Array  # its score
+    highest: Array  # and its probability
+    traces: Array  # the curvature's diagonal, summed for each row
+    masses: Array  # and for each class
 
 
 class Softmax(Family):
@@ -95,10 +158,7 @@ class Softmax(Family):
         return xp.log1p(excess) - own, residuals
 
     def curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
-        probability = self.probabilities(scores)
-        return SoftmaxCurvature(
-            probability, probability if weights is None else probability * weights
-        )
+        return SoftmaxCurvature(scores, weights)
 
     def information(self, scores: Array, y: Array, free: Array) -> Array:
         probability = self.probabilities(scores)[free]
@@ -135,11 +195,7 @@ class Softmax(Family):
         return self.probabilities(scores)
 
     def probabilities(self, scores: Array) -> Array:
-        xp = namespace(scores)
-        logs = self.relative(scores)
-        shares: Array = np.exp(logs, out=logs) if xp is np else xp.exp(logs)
-        shares /= xp.sum(shares, axis=0)
-        return shares
+        return _softmax(scores)
 
     def log_probabilities(self, scores: Array) -> Array:
         xp, relative = namespace(scores), self.relative(scores)
@@ -168,6 +224,14 @@ class Softmax(Family):
         own = identity(len(scores), scores.ndim - 1)
         others = np.where(own, -np.inf, scores[:, None])  # (class, left out, rows)
         return scores - np.logaddexp.reduce(others), (own - self.risks(others)).swapaxes(0, 1)
+
+
+def _softmax(scores: Array) -> Array:
+    xp = namespace(scores)
+    logs = scores - xp.max(scores, axis=0)
+    shares: Array = np.exp(logs, out=logs) if xp is np else xp.exp(logs)
+    shares /= xp.sum(shares, axis=0)
+    return shares
 
 
 def _covariance(probability: Array) -> Array:

@@ -68,7 +68,7 @@ class DenseBlock(Block):
 
     def _tile_rows(self, n_scores: int) -> int:
         # Each tile makes n_scores results as long as a row, which more rows must repay.
-        shortest = (12 * n_scores - 8) if self._X.flags.c_contiguous else 1024
+        shortest = min(12 * n_scores - 8, 400) if self._X.flags.c_contiguous else 1024
         return max(min(_TILE_ENTRIES // self.n_columns, _TILE_SCORES // max(2, n_scores)), shortest)
 
     def _tile(self, rows: slice, n_scores: int) -> Block:
@@ -115,19 +115,22 @@ class DenseBlock(Block):
         return np.asarray(total(map(gram_of, runs(len(roots), length))), np.float64)
 
     def hessian_times(self, curvature: Curvature, direction: Array) -> Array:
-        # One score per row runs at the speed of memory, which float32 copies would not improve.
+        # One score per row runs at the speed of memory, which copies of rows would not improve.
         small = self._X.size <= BLAS_ENTRIES and len(direction) < 20
-        if direction.dtype != np.float32 or not isinstance(curvature, SoftmaxCurvature) or small:
+        if small or not isinstance(curvature, SoftmaxCurvature):
             return super().hessian_times(curvature, direction)
-        by_class, result = np.ascontiguousarray(direction), np.zeros(direction.shape, np.float32)
-        longest = max(len(rows) for rows, *_ in curvature.groups)
-        buffer, ones = np.empty((longest, self.n_columns), np.float32), np.ones(longest)
-        for rows, classes, probability, weights in curvature.groups:
-            tile = buffer[: len(rows)]
-            self._scale_into(tile, rows, ones[: len(rows)])
-            change = np.dot(by_class[classes], tile.T)
-            response = SoftmaxCurvature(probability, probability).times(change, ALL_ROWS)
-            result[classes] += np.dot(np.multiply(response, weights, out=response), tile)
+        dtype = direction.dtype
+        groups = curvature.rough_groups if dtype == np.float32 else curvature.groups_in_doubt
+        if not groups:
+            return super().hessian_times(curvature, direction)
+        by_class, result = np.ascontiguousarray(direction), np.zeros(direction.shape, dtype)
+        longest = max(len(group.rows) for group in groups)
+        buffer, ones = np.empty((longest, self.n_columns), dtype), np.ones(longest)
+        for group in groups:
+            tile = buffer[: len(group.rows)]
+            self._scale_into(tile, group.rows, ones[: len(tile)])
+            response = group.times(np.dot(by_class[group.classes], tile.T))
+            result[group.classes] += np.dot(response, tile)
         return result
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:

@@ -40,7 +40,7 @@ class _FaceBlocks(ClassBlocks):
         held, before = self._objective.fixed, self._factored_for
         if held is not before:
             for k in np.flatnonzero(np.any(held != before, axis=1)).tolist():
-                self._factors[k] = self._factorise(self.hessians[k], k).packed()
+                self._factorise(self.hessians[k], k)
             self._factored_for = held
         return super().apply(residual)
 

@@ -18,6 +18,7 @@ NEGLIGIBLE = 1e6
 DRAW = 8  # for each row, to draw a sample; more than a pass takes on a GPU
 
 LARGEST_FACTOR = 4000  # columns; a Cholesky factor of this size takes 128 MB and a second
+LARGEST_HESSIAN = 8000  # coefficients, as a last resort; it takes 512 MB
 LARGEST_ACTIVE_SET = 3000  # coefficients; their Hessian and its factor take 144 MB
 
 # Prices in passes. Conjugate gradients take 30 to 150 passes on tf-idf text, and over 200 on
@@ -26,7 +27,7 @@ HESSIAN_AT_ONCE = 12  # a whole Hessian no dearer than this needs no conjugate g
 BLOCKS_AT_ONCE = 100  # dearer factors wait until conjugate gradients have cost as much
 BLOCKS_UNPENALISED = 2000  # nothing else then bounds the condition number
 BLOCKS_FEW_ROWS = 15  # dense and binary; the first factors would be stale within a step
-BLOCKS_FAIL = 60  # for one step; they need 3 to 15 unless the classes are almost separable
+BLOCKS_FAIL = 45  # for one step; they need 3 to 15 unless the classes are almost separable
 ACTIVE_SET_SPARSE, ACTIVE_SET_DENSE = 4, 60  # dense columns are often correlated
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from berkson.engine.objective import Objective, Point
+from berkson.engine.solvers.continuation import Continuation
 from berkson.engine.solvers.line_search import Step, StepExtension, search
 from berkson.engine.solvers.stopping import Finish, Goal, StoppingRule
 from berkson.progress import at_iteration
@@ -13,6 +14,7 @@ class StepRule(ABC):
     polishes = True  # whether a few more digits cost only a step or two
     stops_short = False  # whether its steps are worth lengthening where curvature falls off
     guesses_gap = False  # whether it factors no Hessian, and so may miss a flat direction
+    follows_ridge = False  # whether continuation may change the ridge under it
 
     @abstractmethod
     def propose(self, point: Point, target: float, exact: bool) -> Step:
@@ -27,7 +29,7 @@ class StepRule(ABC):
 
 
 def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> Finish:
-    stopping = StoppingRule(objective, goal)
+    stopping, path = StoppingRule(objective, goal), Continuation(objective)
     extension = StepExtension(objective.data if rule.stops_short else None)
     while not (finish := stopping.at(point)):
         at_iteration(stopping.iterations)
@@ -46,4 +48,30 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
             extension.observe(step, after, length)
         rule.observe(point, after, length)
         point = after
+        if rule.follows_ridge and path.begins(point, length):
+            point = _follow(path, objective, rule, point, stopping, goal.max_iter)
+            extension = StepExtension(None)
     return finish
+
+
+def _follow(
+    path: Continuation,
+    objective: Objective,
+    rule: StepRule,
+    point: Point,
+    stopping: StoppingRule,
+    max_iter: int,
+) -> Point:
+    """Steps under ever weaker ridges, until the objective's own is next or none are left."""
+    while path.multiple > 1 and stopping.iterations < max_iter:
+        at_iteration(stopping.iterations)
+        point = objective.with_ridge(path.multiple * path.ridge, point)
+        rule.new_penalty()
+        step = rule.propose(point, 1e-6 * point.value, exact=False)
+        after, length = search(objective, point, step, 1.0)
+        rule.observe(point, after, length)
+        path.observe(step, after, length)
+        point, stopping.iterations = after, stopping.iterations + 1
+    point = objective.with_ridge(path.ridge, point)
+    rule.new_penalty()
+    return point

@@ -43,7 +43,7 @@ class Escalating(StepRule):
         if self._dear is not None and self._is_overdue(target, exact):
             self._rule, self._dear = self._dear(), None
             self.name, self.stops_short = self._rule.name, self._rule.stops_short
-            self.guesses_gap = self._rule.guesses_gap
+            self.guesses_gap, self.follows_ridge = self._rule.guesses_gap, self._rule.follows_ridge
         step = self._rule.propose(point, target, exact)
         self._progress.append((self._objective.passes, math.log(max(step.gap, 1e-300))))
         return step

@@ -83,14 +83,12 @@ def search(objective: Objective, point: Point, step: Step, length: float) -> tup
         unmeasurable = trial.movement < 1e-3 and -slope < 1e-9 * point.value
         if is_sufficient(rise, length, slope, point.value) or unmeasurable:
             break
-        # Past a few units of score the loss is nearly linear, and a parabola shortens too little.
-        too_long = length
-        length = float(shortened(rise, length, slope)) if trial.movement < 100 else length / 100
+        too_long, length = length, _next_length(point, trial, length, slope)
     else:
         return point, 0.0
     # If the objective is still falling in a straight line, that was an over-correction. Only near
     # the wall that stopped the step does the next Hessian see the rows that form it.
-    while too_long > 1.5 * length and trial.value - point.value < 0.6 * length * slope:
+    while too_long > 1.5 * length and _falls_straight(point, trial, length * slope):
         between = math.sqrt(length * too_long)
         further = objective.evaluate(step.from_(point.coef, between), point)
         if further.value < trial.value:
@@ -98,3 +96,22 @@ def search(objective: Objective, point: Point, step: Step, length: float) -> tup
         else:
             too_long = between
     return trial, length
+
+
+def _next_length(point: Point, trial: Point, length: float, slope: float) -> float:
+    if not trial.movement < 100:  # the loss is then nearly linear, and a curve shortens too little
+        return length / 100
+    rise, bend = trial.value - point.value, _bend(point, trial)
+    # The objective as its tangent plus a power of the length. A high one is a wall near the end.
+    if 2 < (power := np.divide(bend, rise - length * slope)) < math.inf and slope < 0:
+        return length * float(np.clip((-length * slope / bend) ** (1 / (power - 1)), 0.1, 0.7))
+    return float(shortened(rise, length, slope))
+
+
+def _falls_straight(point: Point, trial: Point, tangent: float) -> bool:
+    return trial.value - point.value < 0.6 * tangent and _bend(point, trial) < -0.7 * tangent
+
+
+def _bend(point: Point, trial: Point) -> float:
+    """How much the slope has risen on the way, where the whole way has length 1."""
+    return inner(trial.gradient - point.gradient, trial.coef - point.coef)

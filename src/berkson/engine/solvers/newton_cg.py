@@ -9,12 +9,12 @@ from scipy.linalg import eigvalsh_tridiagonal
 from berkson.engine.arrays import Array
 from berkson.engine.objective import Objective, Point, add_scaled, inner
 from berkson.engine.solvers import costs
-from berkson.engine.solvers.damping import Damping
 from berkson.engine.solvers.driver import StepRule
 from berkson.engine.solvers.line_search import ROUNDING, Step
 from berkson.engine.solvers.preconditioners import ClassBlocks, Diagonal, Preconditioner
 from berkson.engine.solvers.stopping import AT_REST
 from berkson.engine.solvers.support_pairs import SupportPairs, suits
+from berkson.engine.solvers.whole_hessian import WholeHessian
 
 _MOST_PRODUCTS = 500
 _OUTDATED = 1e-5  # a Ritz value which shows that some curvature has gone, as a far row's does
@@ -28,9 +28,9 @@ class NewtonCG(StepRule):
         self.name = f"Newton-CG with a {preconditioner.name} preconditioner"
         self.guesses_gap = isinstance(preconditioner, Diagonal)
         is_ridge = objective.terms is None and bool(objective.l2[1:].all())
-        self._is_factored_ridge = is_ridge and not self.guesses_gap
+        self.follows_ridge = is_ridge and not self.guesses_gap
         self._refreshed_at: int | None = None  # the count of passes
-        self._damping, self._damped_by = Damping(), 0.0  # the latter at that time
+        self._loosest = 0.3  # of the forcing terms
         self._drift = 0.0  # bounds every score's change since then
         self._movement = 0.0  # the same, for the last step alone
         # The preconditioned Hessian's least eigenvalue, which turns a residual into a gap.
@@ -42,16 +42,14 @@ class NewtonCG(StepRule):
         self._drift += after.movement
         self._movement = after.movement
         self._progress = max(0.0, 1 - after.value / before.value)
-        objective = self._objective
-        if self._is_factored_ridge:
+        if self.follows_ridge:
             # So short a step can miss its promise only if the estimated products are at fault.
             gain, is_short = before.value - after.value, after.movement < AT_REST
             self._distrusts |= is_short and ROUNDING * after.value < self._promised > 3 * gain
-            damping = self._damping.after(objective, before, after, length)
-            if damping != objective.damping:
-                objective.damping, self._least = damping, 0.0
-            if not 0.1 < (1 + damping) / (1 + self._damped_by) < 10:
-                self._refreshed_at = None
+
+    def new_penalty(self) -> None:
+        if self.follows_ridge:  # rougher steps stray from the path
+            self._least, self._loosest = 0.0, min(self._loosest, 0.1)
 
     def propose(
         self, point: Point, target: float, exact: bool, room: tuple[Array, Array] | None = None
@@ -71,9 +69,10 @@ class NewtonCG(StepRule):
         if self._refreshed_at is None or is_stale:
             self._preconditioner.refresh(point.coef)
             self._refreshed_at = objective.passes
-            self._drift, self._damped_by = 0.0, objective.damping
-        forcing = 1e-6 if careful else min(0.3, max(math.sqrt(self._progress), 1e-4))
-        self._found, self._broke_down, passes = math.inf, False, objective.passes
+            self._drift = 0.0
+        forcing = 1e-6 if careful else min(self._loosest, max(math.sqrt(self._progress), 1e-4))
+        self._found, passes = math.inf, objective.passes
+        self._broke_down = self._is_blind = False
         direction, decrease = self._solve(point, forcing, 0.0 if exact else 0.3 * target, room)
         if objective.sums_to_zero:  # again in float64, since no later step could undo an error
             objective.project(direction)
@@ -83,15 +82,27 @@ class NewtonCG(StepRule):
         if self._found < math.inf:
             # A short run has not yet met the flattest directions that a longer one did.
             self._least = min(self._found, 2 * self._least or math.inf)
-        if self._is_factored_ridge and objective.passes - passes > costs.BLOCKS_FAIL:
-            self._consider_support_pairs(point.coef)
-        gap, self._promised = 2 * decrease * (1 + objective.damping), decrease
-        return Step(direction, decrease, gap, exact and not self._broke_down)
+        if isinstance(self._preconditioner, ClassBlocks) and objective.terms is None:
+            self._reconsider_blocks(point.coef, objective.passes - passes)
+        self._promised = decrease
+        if self._is_blind:
+            return Step(direction, decrease, point.value, False)
+        return Step(direction, decrease, 2 * decrease, exact and not self._broke_down)
 
-    def _consider_support_pairs(self, coef: Array) -> None:
-        if isinstance(self._preconditioner, ClassBlocks) and suits(self._objective, coef):
-            self._preconditioner, self._refreshed_at = SupportPairs(self._objective), None
-            self.name, self._least = f"Newton-CG with a {SupportPairs.name} preconditioner", 0.0
+    def _reconsider_blocks(self, coef: Array, passes: int) -> None:
+        """After a step that took so many `passes`."""
+        objective = self._objective
+        if passes <= costs.BLOCKS_FAIL:
+            return
+        if self.follows_ridge and suits(objective, coef):
+            self._preconditioner = SupportPairs(objective)
+        elif coef.size <= costs.LARGEST_HESSIAN and 2 * passes > WholeHessian(objective).passes:
+            self._preconditioner = WholeHessian(objective)
+        else:
+            return
+        self.name = f"Newton-CG with a {self._preconditioner.name} preconditioner"
+        self._refreshed_at, self._least = None, 0.0
+        self._loosest = 0.02  # products now cost far less than a refresh
 
     def _unit_residual(self, point: Point) -> tuple[Array, float]:
         """Scaled to length 1, so that float32 can hold it however near the optimum is."""
@@ -138,6 +149,9 @@ class NewtonCG(StepRule):
         """Conjugate gradients, until `run` is good enough or leaves its room: then, by how much."""
         search = self._guide(run.residual)
         size, excess = inner(run.residual, search), None
+        if size < 0 and not run.products:  # rounding has swamped the preconditioner
+            self._is_blind, search = True, run.residual.copy()
+            size = inner(search, search)
         lengths: list[float] = []
         ratios: list[float] = []
         while size > 0 and run.products < _MOST_PRODUCTS:

@@ -1,6 +1,6 @@
 """Cheap approximations to the inverse Hessian, to guide conjugate gradients."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.cholesky import Cholesky, cholesky_cost, solve_packed
 from berkson.engine.objective import Objective
 from berkson.engine.solvers.sampling import Sampling
+from berkson.engine.threads import parallel_map
 from berkson.engine.tiers import SPARSE
 
 # The full diagonal is a poor guide on text, where many columns are nearly copies of each other.
@@ -86,6 +87,7 @@ class ClassBlocks:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         data = objective.data
+        self._factors: Array = np.empty(0, bool)  # packed, since they can be larger than X
         wanted = max(_ROWS_PER_COLUMN * data.n_columns, 2000) / data.n_rows
         affordable = objective.pass_cost / (data.n_scores * data.n_rows * data.cost.gram)
         self._sampling = Sampling(min(1.0, max(wanted, affordable)), True)
@@ -95,14 +97,23 @@ class ClassBlocks:
         self.price = data.n_scores * each / objective.pass_cost
 
     def refresh(self, coef: Array) -> None:
-        self._factors: list[Array] = []  # packed, since together they can be larger than X
         diagonal = np.empty_like(coef)
-        while (k := len(self._factors)) < len(coef):
+
+        def factorise(k: int) -> float:
             matrix = self._class_hessian(coef, k)
             diagonal[k] = matrix.diagonal()
-            factor = self._factorise(matrix, k)
-            if not self._sampling.rejects(factor.least_pivot()):
-                self._factors.append(factor.packed())
+            return self._factorise(matrix, k)
+
+        each: Any = parallel_map if self._objective.data.in_memory else map
+        while True:
+            dtype, size = np.float32 if self._sampling.float32 else np.float64, coef.shape[1]
+            if self._factors.dtype != dtype:
+                self._factors = np.empty((len(coef), size * (size + 1) // 2), dtype)
+            # The first goes alone, since it leaves the curvature for the rest.
+            if self._sampling.rejects(factorise(0)):
+                continue
+            if not self._sampling.rejects(min(each(factorise, range(1, len(coef))), default=1.0)):
+                break
         # An estimated product would hide the flat directions by which separation shows itself.
         float32 = self._sampling.float32 and _is_penalised(self._objective)
         modest = 1e-6 < diagonal.max() < _LARGEST_IN_FLOAT32
@@ -112,13 +123,16 @@ class ClassBlocks:
         matrix = self._objective.class_hessian(
             coef, k, self._sampling.share, self._sampling.float32
         )
-        matrix.flat[:: len(matrix) + 1] += self._objective.l2 * (1 + self._objective.damping)
+        matrix.flat[:: len(matrix) + 1] += self._objective.l2
         return matrix
 
-    def _factorise(self, matrix: Array, k: int) -> Cholesky:
+    def _factorise(self, matrix: Array, k: int) -> float:
+        """Keeps class k's factor, and returns its least pivot."""
         free = self._free(k)
-        matrix = matrix[free][:, free]
-        return Cholesky(matrix.astype(np.float32) if self._sampling.float32 else matrix)
+        factor = Cholesky(matrix[free][:, free].astype(self._factors.dtype, copy=False))
+        triangle = factor.packed()
+        self._factors[k, : len(triangle)] = triangle
+        return factor.least_pivot()
 
     def _free(self, k: int) -> Array | slice:
         return slice(None) if self._objective.fixed is None else ~self._objective.fixed[k]

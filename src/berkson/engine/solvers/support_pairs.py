@@ -15,7 +15,8 @@ from berkson.engine.objective import Objective
 from berkson.engine.solvers.costs import LARGEST_FACTOR
 from berkson.engine.threads import lent_to_blas, parallel_map
 
-_LEAST_TERM = 50.0  # times the ridge; conjugate gradients make up for lesser ones more cheaply
+_LEAST_TERM = 25.0  # times the ridge; conjugate gradients make up for lesser ones more cheaply
+_LARGEST_IN_FLOAT32 = 3e7  # of the terms, on the same scale
 
 
 def suits(objective: Objective, coef: Array) -> bool:
@@ -28,48 +29,62 @@ def suits(objective: Objective, coef: Array) -> bool:
 
 class SupportPairs:
     name = "low-rank"
-    price = 2.0  # less than it costs, while every long step changes the rows that are in doubt
+    price = 0.0  # less than it costs, since every long step changes the rows that are in doubt
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self.diagonal = np.empty(0)  # only its precision is read
-        self._chosen: Array = np.empty(0)
-        self._room = np.zeros(LARGEST_FACTOR**2)  # pages that are never written take no memory
-        # A row's squared length, measured against the ridge.
-        self._length = float(np.sum(objective.data.moments()[1] ** 2 / objective.l2[1:]))
+        self._room = np.empty(LARGEST_FACTOR**2)  # pages that are never written take no memory
+        self._variances = objective.data.moments()[1] ** 2
 
     def refresh(self, coef: Array) -> None:
-        objective, data = self._objective, self._objective.data
-        self._factor = None  # makes room for the next
-        self._inverse = np.append(self._length, 1 / objective.l2[1:]) / (1 + objective.damping)
+        data, l2 = self._objective.data, self._objective.l2[1:]
+        self._by_pair: list[Array] = []  # makes room for the next
+        length = np.sum(self._variances / l2)  # a row's, squared and measured against the ridge
+        self._scale = np.sqrt(np.append(0.01 * length, 1 / l2))  # as if intercepts had a ridge
         favoured, sizes = _terms(data, coef)
-        n_large = int(np.count_nonzero(sizes * self._inverse[0] > _LEAST_TERM))
-        count = min(LARGEST_FACTOR, 1 + n_large)
-        before, self._chosen = self._chosen, np.argpartition(-sizes.ravel(), count - 1)[:count]
-        self.price = 10.0 if np.isin(self._chosen, before).mean() > 0.97 else 2.0
-        rivals, rows = np.divmod(self._chosen, data.n_rows)
-        self._rows = ArrayBlock.centring(data.X[rows], data.shift, "C").array
-        self._signs, roots = np.zeros((len(coef), count)), np.sqrt(sizes[rivals, rows])
-        self._signs[favoured[rows], np.arange(count)] = roots
-        self._signs[rivals, np.arange(count)] = -roots
-        scaled = self._rows * np.sqrt(self._inverse)
-        kernel = self._room[: count * count].reshape(count, count)
+        count = min(LARGEST_FACTOR, 1 + int(np.count_nonzero(sizes * length > _LEAST_TERM)))
+        rivals, rows = np.divmod(np.argpartition(-sizes.ravel(), count - 1)[:count], data.n_rows)
+        pairs, which = np.unique(favoured[rows] * len(coef) + rivals, return_inverse=True)
+        order, self._ends = np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1]
+        self._pairs, classes = np.divmod(pairs, len(coef)), np.arange(len(coef))[:, None]
+        self._signs = 1.0 * (classes == self._pairs[0]) - (classes == self._pairs[1])
+        terms = ArrayBlock.centring(data.X[rows[order]], data.shift, "C").array
+        terms *= np.sqrt(sizes[rivals, rows])[order, None]
+        terms *= self._scale
+        self._by_pair = np.split(terms, self._ends)
+        self._factor = self._factorise(terms, self._signs[:, which[order]])
 
-        def fill(run: slice) -> None:  # the upper triangle, which is all that is read
+    def _factorise(self, terms: Array, signs: Array) -> Cholesky:
+        """The identity plus the terms' products with each other."""
+        dtype = np.dtype("f4" if 2 * np.vecdot(terms, terms).max() < _LARGEST_IN_FLOAT32 else "f8")
+        terms, signs = terms.astype(dtype, copy=False), signs.astype(dtype)
+        kernel = self._room.view(dtype)[: len(terms) ** 2].reshape(len(terms), -1)
+
+        def fill(run: slice) -> None:
             rest = slice(run.start, None)
-            between = np.dot(self._signs[:, run].T, self._signs[:, rest])
-            np.multiply(np.dot(scaled[run], scaled[rest].T), between, out=kernel[run, rest])
+            products = np.dot(terms[run], terms[rest].T)
+            products *= np.dot(signs[:, run].T, signs[:, rest])
+            kernel[run, rest], kernel[rest, run] = products, products.T
 
-        parallel_map(fill, runs(count, 192))
-        kernel.flat[:: count + 1] += 1.0
+        parallel_map(fill, runs(len(terms), 192))
+        # Rounding must not make it smaller than it is, or the inverse could be indefinite.
+        np.fill_diagonal(kernel, 1 + (1 + 80 * np.finfo(dtype).eps) * kernel.diagonal())
         with lent_to_blas():
-            self._factor = Cholesky(kernel)
+            return Cholesky(kernel, in_place=True)
 
     def apply(self, residual: Array) -> Array:
-        assert self._factor is not None
-        alone = residual * self._inverse
-        pulls = self._factor.solve(np.sum(self._signs * np.dot(alone, self._rows.T), axis=0))
-        result: Array = alone - np.dot(self._signs * pulls, self._rows) * self._inverse
+        """Nearly all of it cancels, so the solve has a step of iterative refinement."""
+        result: Array = np.multiply(residual, self._scale, order="C")
+        pulls = np.zeros(len(self._factor.factor))
+        for _ in range(2):
+            leads = result[self._pairs[0]] - result[self._pairs[1]]
+            left = np.concatenate(list(map(np.dot, self._by_pair, leads))) - pulls
+            more = self._factor.solve(left.astype(self._factor.factor.dtype)).astype(np.float64)
+            by_pair = np.array(list(map(np.dot, np.split(more, self._ends), self._by_pair)))
+            result -= np.dot(self._signs, by_pair)
+            pulls += more
+        result *= self._scale
         return result
 
 
