@@ -43,7 +43,7 @@ def find_dependence(
 ) -> Dependence:
     """Among the `candidates`: near if a pivot is below `limit`, and exact within `tolerance`."""
     found = Dependence.none(data)
-    if not candidates[1:].any():
+    if not np.count_nonzero(candidates[1:]):
         return found
     columns = np.flatnonzero(candidates)
     if len(columns) < data.n_columns / 2:

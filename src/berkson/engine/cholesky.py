@@ -30,7 +30,9 @@ class Cholesky:
     def least_pivot(self) -> float:
         """The smallest share of any column that the columns before it leave unexplained."""
         pivots = self.factor.diagonal() ** 2 / self._diagonal
-        return 0.0 if self.damped else float(np.minimum.reduce(pivots, initial=1.0))
+        if self.damped or not len(pivots):
+            return float(not self.damped)
+        return min(float(pivots[pivots.argmin()]), 1.0)  # quicker than a reduction
 
     def solve(self, vector: Array) -> Array:
         solution: Array

@@ -147,9 +147,9 @@ class Whitening:
 
     @classmethod
     def of(cls, data: Dataset, marked: Array, penalty: SlopePenalty) -> "Whitening | None":
-        columns = np.flatnonzero(marked[1:]) + 1
-        if not len(columns):
+        if not np.count_nonzero(marked[1:]):
             return None
+        columns = np.flatnonzero(marked[1:]) + 1
         factor = _r_factor(np.vstack(data.map(_triangular_factor, np.append(0, columns))))
         centre = data.shift[columns - 1]
         if marked[0]:

@@ -50,8 +50,13 @@ class _Searches:
         for name in ("theta", "value", "gradient", "inverse", "length", "number"):
             setattr(self, name, getattr(self, name).take(going, axis=0))
 
-    def advance(self, step: Array, tilt: Array | float = 0.0) -> tuple[Points, Array]:
-        """Try each step, judged by the value less `tilt` times its length. Marks those taken."""
+    def advance(
+        self, step: Array, tilt: Array | float = 0.0, afresh: Array | None = None
+    ) -> Points:
+        """Try each step, judged by the value less `tilt` times its length.
+
+        Searches marked `afresh` go on from the trial's own inverse information, if it has one.
+        """
         stop_if_cancelled()
         length = self.length
         trial = self._at(self.theta + length[:, None] * step)
@@ -70,9 +75,15 @@ class _Searches:
             theta = np.where(taken[:, None], theta, self.theta)
             gradient = np.where(taken[:, None], gradient, self.gradient)
             value = np.where(taken, value, self.value)
-        _update(self.inverse, theta - self.theta, self.gradient - gradient)
+        if afresh is None or trial.inverse is None:
+            _update(self.inverse, theta - self.theta, self.gradient - gradient)
+        elif np.count_nonzero(afresh := afresh & taken) == len(taken):
+            self.inverse = trial.inverse
+        else:
+            _update(self.inverse, theta - self.theta, self.gradient - gradient)
+            np.copyto(self.inverse, trial.inverse, where=afresh[:, None, None])
         self.theta, self.value, self.gradient = theta, value, gradient
-        return trial, taken
+        return trial
 
 
 def climb(
@@ -192,7 +203,7 @@ def _settle(likelihood: Likelihood, top: Points, root: Array, theta: Array, firs
         if len(going) < len(done):
             searches.keep(going)
             first, step = first[going], step[going]
-        trial, _ = searches.advance(step)
+        trial = searches.advance(step)
         if likelihood.firth:
             check_below(top, trial)
     return results
@@ -213,31 +224,30 @@ def _follow(
         free_step, pull = _apply(searches.inverse, gradient), _apply(searches.inverse, functions)
         position, drift = _dot(functions, searches.theta), _dot(functions, free_step)
         variance, decrement = _dot(functions, pull), _dot(gradient, free_step)
-        gain = (decrement - drift**2 / variance) / 2  # from the other parameters alone
-        reach = np.sqrt(variance * np.maximum(2 * (drop - fall) + decrement, 0.0))
+        gain = 0.5 * (decrement - drift * drift / variance)  # from the other parameters alone
+        reach = np.sqrt(variance * np.maximum(2.0 * (drop - fall) + decrement, 0.0))
         is_test, is_near = sides == 0, gain < 0.5
         move = np.where(is_test, -position, drift + sides * reach)
         distance = np.abs(gain) + move * move / variance  # in squared standard errors
         done, is_long = distance < 1e-8, distance > 0.01  # the model supplies the rest
         done |= is_test & is_near & (fall > NO_CHANCE)
-        # The model is trusted only near the profile, and only for so many standard errors.
-        longest = np.where(is_near, 20 * np.sqrt(variance), 0.0)
-        move = np.minimum(np.maximum(move, -longest), longest)
-        multiplier = (drift - move) / variance
-        step, tilt = free_step - multiplier[:, None] * pull, multiplier * move
         if n_done := np.count_nonzero(done):
             found = np.where(is_test, fall - gain, position + move)
             results[searches.number[done]] = found[done]
             if n_done == len(done):
                 break
+        # The model is trusted only near the profile, and only for so many standard errors.
+        longest = np.where(is_near, 20.0 * np.sqrt(variance), 0.0)
+        move = np.minimum(np.maximum(move, -longest), longest)
+        multiplier = (drift - move) / variance
+        step, tilt = free_step - multiplier[:, None] * pull, multiplier * move
+        if n_done:
             searches.keep(going := (~done).nonzero()[0])
             functions, sides, step, tilt = functions[going], sides[going], step[going], tilt[going]
             is_long = is_long[going]
         # The step is Newton's for the Lagrangian, which therefore judges it.
-        trial, taken = searches.advance(step, tilt)
-        if trial.inverse is not None and likelihood.is_tall:
-            # After a long step the information, already inverted, is a better guide than BFGS.
-            np.copyto(searches.inverse, trial.inverse, where=(taken & is_long)[:, None, None])
+        # After a long step the information, already inverted, is a better guide than BFGS.
+        trial = searches.advance(step, tilt, is_long if likelihood.is_tall else None)
         if likelihood.firth:
             check_below(top, trial)
     return results
@@ -250,13 +260,13 @@ def _is_unmeasurable(rise: Any, promised: Any, value: Any) -> Any:
 
 def _update(inverse: Array, moved: Array, change: Array) -> None:
     """BFGS in place, singly or in a batch. A step along which it was not concave is ignored."""
-    curvature = _dot(moved, change)[..., None]
-    weight = 1 / np.where(curvature > 0, curvature, np.inf)
-    image = _apply(inverse, change) * weight
-    half = moved * (_dot(change, image)[..., None] + 1) * (weight / 2) - image
-    inverse += (product := moved[..., None] * half[..., None, :]) + product.mT
+    # Transposed, a batch runs along the last axis, and a single search's factors stay scalars.
+    curvature, image = _dot(moved, change), _apply(inverse, change)
+    weight = (curvature > 0) / (abs(curvature) + 1e-300)
+    half = (moved.T * (0.5 + 0.5 * weight * _dot(change, image)) - image.T) * weight
+    inverse += (product := moved[..., None] * half.T[..., None, :]) + product.mT
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:
-    result: Array = (matrices @ vectors[..., None])[..., 0]
+    result: Array = _dot(matrices, vectors[..., None, :])
     return result

@@ -163,18 +163,18 @@ class Likelihood:
     def _logit_at(self, rows: Rows, theta: Array) -> Points:
         """`at` with one exponential for all the terms, which halves the NumPy calls."""
         scores, weights = self.basis.with_offset(rows, rows.times(theta)), rows.chunk.weights
-        odds, sides = np.exp(-np.abs(scores)), np.copysign(1.0, scores)
-        likelier = np.reciprocal(1.0 + odds)
-        lesser, miss = odds * likelier, np.maximum(sides, 0.0) - rows.chunk.y
-        losses, residuals = miss * scores + np.log1p(odds), sides * lesser - miss
+        odds, halves = np.exp(np.copysign(scores, -1.0)), np.copysign(0.5, scores)
+        lesser, miss = odds / (total := 1.0 + odds), (halves + 0.5) - rows.chunk.y
+        signed = np.copysign(lesser, scores)
+        losses, residuals = miss * scores + np.log1p(odds), signed - miss
         if weights is not None:
             losses, residuals, lesser = losses * weights, residuals * weights, lesser * weights
         loglik = -np.add.reduce(losses, axis=1)
         if not self.firth:
             return Points(theta, loglik, loglik, rows.transposed_times(residuals), None)
-        information = rows.grams(variance := lesser * likelier)
+        information = rows.grams(variance := lesser / total)
         inverse, penalty = _invert(information)
-        residuals += rows.quadratic_forms(inverse) * variance * sides * (0.5 - likelier)
+        residuals += rows.quadratic_forms(inverse) * variance * (signed - halves)
         gradient = rows.transposed_times(residuals)
         return Points(theta, loglik + penalty, loglik, gradient, information, inverse)
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,14 +63,16 @@ def frame_by_term(values: Array, terms: list[str], fields: tuple[str, ...]) -> A
     import pandas as pd
 
     columns = labels(fields)
-    return pd.DataFrame(values, pd.Index(terms, columns.dtype, name="term"), columns, copy=False)
+    index = labels(tuple(terms)) if 0 < len(terms) < 100 else pd.Index(terms, columns.dtype)
+    index.name = "term"
+    return pd.DataFrame(values, index, columns, copy=False)
 
 
 def labels(fields: tuple[str, ...]) -> Any:
     return _labels(fields).view()  # a view has a name of its own
 
 
-@cache
+@lru_cache(32)
 def _labels(fields: tuple[str, ...]) -> Any:
     import pandas as pd
 

@@ -160,7 +160,8 @@ def fit(
             raise
     if method != "firth" and (model.separation is not None or wording.PLATEAU in model.notices):
         warnings.warn(printable(model.notices[0]), SeparationWarning, stacklevel=2)
-    model = replace(model, notices=(*model.notices, *idle_options(settings)))
+    if idle := idle_options(settings):
+        model = replace(model, notices=(*model.notices, *idle))
     return as_model(with_population(model, sample.row_sample))
 
 

@@ -142,6 +142,6 @@ def _by_tiles(function: Callable[[slice], Array], scores: Array) -> Array:
 
 def _variance(scores: Array) -> Array:
     xp = namespace(scores)
-    odds = xp.exp(-xp.abs(scores))
+    odds = xp.exp(xp.copysign(scores, -1.0))
     result: Array = odds / xp.square(1.0 + odds)
     return result

@@ -164,20 +164,24 @@ class ArrayBlock(Block):
         return scores[None], float(np.add.reduce(losses)), residuals.dot(self.array)[None]
 
     def gram(self, weights: Array, rows: Array | None = None, float32: bool = False) -> Array:
-        by_parts = self.n_columns <= _NARROW and has_small_products()
+        size, by_parts = self.n_columns, self.n_columns <= _NARROW and has_small_products()
         columns = self._float32 if float32 and not by_parts else self.array.T
         chosen = columns if rows is None else columns.take(rows, axis=1)
         if by_parts:
             scaled = chosen * weights
-            parts = runs(len(weights), _SMALL_PRODUCT // self.n_columns**2)
+            parts = runs(len(weights), _SMALL_PRODUCT // size**2)
             gram: Array = total([scaled[:, part] @ chosen[:, part].T for part in parts])
             return gram
         scaled = chosen * np.sqrt(weights).astype(chosen.dtype, copy=False)
-        return np.asarray(scaled.dot(scaled.T), np.float64)
+        return np.ascontiguousarray(scaled.dot(scaled.T)[:size, :size], np.float64)
 
     @cached_property
     def _float32(self) -> Array:
-        return self.array.T.astype(np.float32)
+        """(columns, rows), with zeros up to a multiple of 8: BLAS is slow on a ragged edge."""
+        padding = -self.n_columns % 8 if self.n_columns % 8 > 2 else 0
+        padded = np.zeros((self.n_columns + padding, self.n_rows), np.float32)
+        padded[: self.n_columns] = self.array.T
+        return padded
 
     def grams(self, weights: Array) -> Array:
         """A Gram matrix for each row of `weights`, from products of pairs of columns."""

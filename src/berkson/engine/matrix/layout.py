@@ -168,10 +168,10 @@ def _probe(X: Matrix) -> Matrix:
 def _centre(rows: Array) -> Array:
     """The column means, exact for a constant column so that shifting leaves exact zeros."""
     first = rows[0].astype(np.float64)
-    result: Array = first + (rows - first).sum(axis=0) / len(rows)
+    result: Array = first + np.full(len(rows), 1 / len(rows)).dot(rows - first)
     # A sentinel such as 9999999999 drags the mean far from all the other rows, in any unit.
-    least = np.minimum(1.0, np.minimum(_size(first), _size(rows[-1])))
-    if len(large := np.flatnonzero(np.abs(result) > _DRAGGED * least)):
+    least = np.minimum.reduce(_size(rows[:: max(1, len(rows) - 1)]), initial=1.0)
+    if len(large := (np.abs(result) > _DRAGGED * least).nonzero()[0]):
         median = np.sort(rows[:, large], axis=0)[len(rows) // 2].astype(np.float64)
         dragged = np.abs(result[large]) > _DRAGGED * _size(median)
         result[large[dragged]] = median[dragged]
