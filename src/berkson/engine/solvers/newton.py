@@ -39,7 +39,7 @@ class Newton(StepRule):
         if not objective.data.family.information_is_hessian and price < 2 * one_pass:
             self._sampling.make_exact()
         elif not self._cheap:
-            self._sampling = Sampling.worth(objective, 0.5, fewest_per_column=8)
+            self._sampling = Sampling.worth(objective, 0.5, fewest_per_column=5)
         self._free = self._free_coefficients()
         self._ridge = objective.l2
         if n_scores > 1:
@@ -118,7 +118,8 @@ class Newton(StepRule):
                 matrix += self._ridge
             if self._free is not None:
                 matrix = matrix[np.ix_(self._free, self._free)]
-            self._factor = Cholesky(matrix)
+            is_large = sampling.float32 and len(matrix) > 200
+            self._factor = Cholesky(matrix.astype(np.float32) if is_large else matrix)
             if sampling.exact or not sampling.rejects(self._factor.least_pivot()):
                 break
         self._is_exact = sampling.exact and self._factor.least_pivot() > _ROUNDED_PIVOT
@@ -136,7 +137,9 @@ class Newton(StepRule):
     def _solve(self, vector: Array) -> Array:
         assert self._factor is not None
         if self._free is None:
-            return np.asfortranarray(self._factor.solve(vector.ravel()).reshape(vector.shape))
+            return np.asfortranarray(
+                self._factor.solve(vector.ravel()).reshape(vector.shape), float
+            )
         solution = np.zeros(vector.size)
         solution[self._free] = self._factor.solve(vector.ravel()[self._free])
         return self._objective.project(np.asfortranarray(solution.reshape(vector.shape)))

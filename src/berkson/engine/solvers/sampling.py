@@ -9,6 +9,7 @@ from berkson.engine.solvers import costs
 _FLOAT32_PIVOT = 1e-4  # a float32 Gram matrix cannot resolve columns more collinear than this
 _SINGULAR_PIVOT = 1e-12  # the sample has missed some direction altogether
 _MOST_ROWS_PER_COLUMN = 1500
+_NEARLY_ALL = 0.99  # as a share, it still leaves out most of the rows that are certain
 _TALLEST = 20_000  # rows for each column
 
 
@@ -34,6 +35,7 @@ class Sampling:
         share = min(affordable, one_per_column * _MOST_ROWS_PER_COLUMN)
         sampling = cls(max(share, one_per_column * fewest_per_column), True)
         sampling.widen(1)
+        sampling.next_share = 16 * one_per_column  # the first only has to get near the optimum
         # From a sample's fit, two steps reach the optimum only on the tallest data. Three need
         # fewer rows.
         takes_three = 1 / _TALLEST < one_per_column < 1 / _MOST_ROWS_PER_COLUMN / 2
@@ -49,7 +51,7 @@ class Sampling:
 
     def widen(self, factor: float) -> None:
         share = max(self.share * factor, self.next_share)
-        self.share = share if share < 0.7 else 1.0
+        self.share = share if share < 0.7 else _NEARLY_ALL if self.share < 0.7 else 1.0
 
     def distrust(self, length: float) -> None:
         """After a step that had to be cut to `length`: more rows, and float64 if it failed."""
