@@ -52,15 +52,16 @@ def find_dependence(
         for mask, own in zip(found, narrow, strict=True):
             mask[chosen] = own
         return found
-    # Columns that are independent in a sample are independent.
-    for share in sorted({min(1.0, max(2000, 20 * len(columns)) / data.n_rows), 1.0}):
+    # Columns that are independent in a sample are independent. But it misses a sparse design's
+    # rare levels, and there all the rows cost little more.
+    is_cheap = data.cost.gram < min(4 * data.cost.sweep, data.n_columns)
+    first = 1.0 if is_cheap else min(1.0, max(2000, 20 * len(columns)) / data.n_rows)
+    for share in sorted({first, 1.0}):
         gram = data.map_sum(weighted_gram, share)
         if len(columns) < data.n_columns:
             gram = gram[np.ix_(columns, columns)]
         if not np.isfinite(gram).all() or Cholesky(gram).least_pivot() > limit:
             return found
-        if share < 1 and data.cost.gram < min(4 * data.cost.sweep, data.n_columns):
-            continue  # most often a rare level was missed, and all the rows cost little more
         residuals = _Residuals(data, columns, gram, limit, tolerance)
         if residuals.all_vanish():
             break

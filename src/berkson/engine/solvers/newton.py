@@ -35,7 +35,9 @@ class Newton(StepRule):
         # Far from a ridge's optimum, float32 serves even a cheap Hessian, unless that is tiny.
         is_sizeable = objective.data.n_rows * objective.data.n_columns**2 > 2e5
         self._sampling = Sampling(1.0, is_sizeable and bool(objective.l2[-1]))
-        # Off the canonical link, one exact Hessian at the start spares both passes and a last one.
+        # Without a penalty, an exact Hessian near the optimum also proves that it exists.
+        self._ends_exact = price < 2 * one_pass and not objective.l2[-1]
+        # Off the canonical link, one at the start spares both passes and a last one.
         if not objective.data.family.information_is_hessian and price < 2 * one_pass:
             self._sampling.make_exact()
         elif not self._cheap:
@@ -69,13 +71,15 @@ class Newton(StepRule):
             if step.gap <= target or not self._worth_refreshing(step.gap, target):
                 return step
             self._sampling.widen(4 if self._drift < 1 else 1.5)  # no drift: the sample is at fault
-        if exact or (self._cheap and self._sampling.float32 and self._is_near(point)):
+        if exact or (self._sampling.float32 and self._is_near(point)):
             self._sampling.make_exact()
         self._refresh(point.coef)
         return self._step(point)
 
     def _is_near(self, point: Point) -> bool:
-        """After a short step, or at a warm start."""
+        """Enough to repay an exact Hessian: after a short step, or a cheap one at a warm start."""
+        if not self._cheap:
+            return self._ends_exact and 0 < point.movement < 0.5
         return bool(point.coef[0, -1]) if self._factor is None else self._drift < 1
 
     def observe(self, before: Point, after: Point, length: float) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from berkson.engine.arrays import Array, in_blocks, runs
+from berkson.engine.threads import parallel_map
 from berkson.tables.reading.levels import Levels
 from berkson.tables.recipe.design import Design, Values
 from berkson.tables.record import Record
@@ -65,7 +66,7 @@ def fingerprint(
         by_name = dict(zip(design.variables, totals.tolist(), strict=True))
         return Fingerprint(len(tie), float(tie.sum()), by_name, float(np.sqrt(1 + joint**2).sum()))
 
-    first, *rest = map(of, runs(len(y), _ROWS_IN_CACHE))
+    first, *rest = parallel_map(of, runs(len(y), _ROWS_IN_CACHE))
     return sum(rest, first)
 
 
