@@ -59,6 +59,7 @@ class Objective:
         # fixed a baseline, the copy whose coefficients sum to zero has the least ridge penalty.
         self.sums_to_zero = data.n_scores > 1 and (fixed is None or bool((fixed == fixed[0]).all()))
         self.passes = 0
+        self.tempered_at: Array | None = None
         self._cast_l2: tuple[Array | None, Array] = None, l2
         self._even: tuple[Array | None, float] = None, 0.0
         per_row = data.cost.sweep * (1 + (data.n_scores - 1) / 8) + data.cost.loss * data.n_scores
@@ -109,6 +110,12 @@ class Objective:
                 "X holds a missing, infinite or overflowing value. Mend or drop its row."
             )
         return point
+
+    def temper(self, coef: Array) -> None:
+        """Hessians at `coef` will have the family's tempered curvature."""
+        if self.data.in_memory:
+            self.data.map(_temper, coef)
+            self.tempered_at = coef
 
     def duality_gap(self, point: Point) -> float:
         """A bound on the ridge objective's gap; infinite unless the intercept is at its best."""
@@ -249,8 +256,15 @@ def _capped(relative: Array) -> Array:
     return capped
 
 
+def _temper(chunk: Chunk, coef: Array) -> None:
+    scores = chunk.recall(coef)[0]
+    if isinstance(scores, np.ndarray):
+        chunk.memory = coef, scores, chunk.family.tempered_curvature(scores, chunk.y, chunk.weights)
+
+
 def sampled_gram(block: Block, weights: Array, share: float, float32: bool) -> Array:
-    if share >= 1:
+    """A `share` above 1 leaves out only rows of next to no weight."""
+    if share == 1:
         return block.gram(weights, None, float32)
     rows, sampling_weights = draw(weights, float(namespace(weights).mean(weights)) / share)
     return block.gram(sampling_weights, rows, float32)

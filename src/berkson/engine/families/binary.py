@@ -103,6 +103,10 @@ class Logit(Binary):
     def curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
         return Curvature(_variance(scores) if weights is None else _variance(scores) * weights)
 
+    def tempered_curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
+        is_wrong = np.where(scores > 0, y < 1, y > 0)
+        return self.curvature(np.where(is_wrong, np.log1p(np.abs(scores)), scores), y, weights)
+
     def information(self, scores: Array, y: Array, free: Array) -> Array:
         return _variance(scores)[None]
 

@@ -69,6 +69,14 @@ class Family(ABC):
     def curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
         """The loss's own second derivatives, in the compact form that Newton's method takes."""
 
+    def tempered_curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
+        """As if rows that are far on the wrong side were nearer, where a family has a way.
+
+        Newton's method would move a row that lags by m about exp(m). So it counts as lagging by
+        log(1 + m), and is moved about m.
+        """
+        return self.curvature(scores, y, weights)
+
     @abstractmethod
     def information(self, scores: Array, y: Array, free: Array) -> Array:
         """(free, free, ..., rows): the unweighted information in some of the scores.

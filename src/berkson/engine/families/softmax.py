@@ -12,7 +12,7 @@ from berkson.engine.caching import cached_property
 from berkson.engine.draw import draw
 from berkson.engine.families.family import Curvature, Family, identity
 
-_NEGLIGIBLE_ROW = 0.1  # of the mean curvature
+_NEGLIGIBLE_ROW = 0.005  # of the mean curvature; a rare column's rows matter even then
 # A class is left out of a group if its curvature there is this small for each row, on the scale of
 # the mean row's. At ten times as much, distant rows' leverage made the steps overshoot.
 _NEGLIGIBLE_CLASS = 5e-5
@@ -42,12 +42,15 @@ class SoftmaxCurvature(Curvature):
     All the probabilities can be larger than X, so `of_class` and the groups work from the scores.
     """
 
-    def __init__(self, scores: Array, weights: Array | None) -> None:
-        self._scores, self._weights = scores, weights
+    def __init__(
+        self, scores: Array, weights: Array | None, lifts: tuple[Array, Array] | None = None
+    ) -> None:
+        """`lifts` has a class for each row, and an amount to add to that score."""
+        self._scores, self._weights, self._lifts = scores, weights, lifts
 
     @cached_property
     def probability(self) -> Array:  # type: ignore[override]
-        return _softmax(self._scores)
+        return _softmax(self._lifted(slice(None)))
 
     @cached_property
     def weighted_probability(self) -> Array:  # type: ignore[override]
@@ -60,7 +63,10 @@ class SoftmaxCurvature(Curvature):
 
     def of_class(self, k: int) -> Array:
         if namespace(self._scores) is np and self._scores.size > _RUN_SCORES:
-            probability = np.exp(self._scores[k] - self._summary.top) * self._summary.highest
+            logs = self._scores[k] - self._summary.top
+            if self._lifts is not None:
+                logs += self._lifts[1] * (self._lifts[0] == k)
+            probability = np.exp(logs) * self._summary.highest
         else:
             probability = self.probability[k, :]
         result: Array = self._weighted(probability) * (1.0 - probability)
@@ -98,7 +104,7 @@ class SoftmaxCurvature(Curvature):
         for members in np.split(order, np.flatnonzero(np.diff(favoured[rows[order]])) + 1):
             for run in np.array_split(members, 1 + len(members) // _GROUP_ROWS):
                 own = rows[run]
-                probability = np.exp(self._scores.take(own, axis=1) - top[own]) * highest[own]
+                probability = np.exp(self._lifted(own) - top[own]) * highest[own]
                 rivals = probability @ weights[run] > least * len(run)
                 rivals[favoured[own]] = True
                 kept = probability[rivals].sum(axis=0)
@@ -114,7 +120,7 @@ class SoftmaxCurvature(Curvature):
         top, highest, traces = np.empty((3, n_rows))
         weights = self._weighted(np.ones(n_rows))
         for run in runs(n_rows, _RUN_SCORES // n_classes):
-            scores = self._scores[:, run]
+            scores = self._lifted(run)
             favoured[run], top[run] = scores.argmax(axis=0), scores.max(axis=0)
             probability = np.exp(scores - top[run])
             highest[run] = 1 / probability.sum(axis=0)
@@ -123,6 +129,13 @@ class SoftmaxCurvature(Curvature):
             traces[run] = probability.sum(axis=0) * weights[run]
             masses += probability @ weights[run]
         return _Summary(favoured, top, highest, traces, masses)
+
+    def _lifted(self, rows: Array | slice) -> Array:
+        scores = self._scores[:, rows] if isinstance(rows, slice) else self._scores.take(rows, 1)
+        if self._lifts is not None:
+            scores = scores.copy()
+            scores[self._lifts[0][rows], np.arange(scores.shape[1])] += self._lifts[1][rows]
+        return scores
 
     def _weighted(self, values: Array) -> Array:
         return values if self._weights is None else values * self._weights
@@ -159,6 +172,10 @@ class Softmax(Family):
 
     def curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
         return SoftmaxCurvature(scores, weights)
+
+    def tempered_curvature(self, scores: Array, y: Array, weights: Array | None) -> Curvature:
+        lags = scores.max(axis=0) - scores[y, np.arange(len(y))]
+        return SoftmaxCurvature(scores, weights, (y, lags - np.log1p(lags)))
 
     def information(self, scores: Array, y: Array, free: Array) -> Array:
         probability = self.probabilities(scores)[free]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from berkson.engine.objective import Objective, Point
-from berkson.engine.solvers.continuation import Continuation
+from berkson.engine.solvers.cut_steps import FIRST_CUT, CutSteps
 from berkson.engine.solvers.line_search import Step, StepExtension, search
 from berkson.engine.solvers.stopping import Finish, Goal, StoppingRule
 from berkson.progress import at_iteration
@@ -14,7 +14,7 @@ class StepRule(ABC):
     polishes = True  # whether a few more digits cost only a step or two
     stops_short = False  # whether its steps are worth lengthening where curvature falls off
     guesses_gap = False  # whether it factors no Hessian, and so may miss a flat direction
-    follows_ridge = False  # whether continuation may change the ridge under it
+    follows_ridge = False  # whether its ridge may change, and its curvature be tempered
 
     @abstractmethod
     def propose(self, point: Point, target: float, exact: bool) -> Step:
@@ -29,7 +29,7 @@ class StepRule(ABC):
 
 
 def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> Finish:
-    stopping, path = StoppingRule(objective, goal), Continuation(objective)
+    stopping, cuts = StoppingRule(objective, goal), CutSteps(objective)
     extension = StepExtension(objective.data if rule.stops_short else None)
     while not (finish := stopping.at(point)):
         at_iteration(stopping.iterations)
@@ -47,31 +47,35 @@ def minimise(objective: Objective, rule: StepRule, point: Point, goal: Goal) -> 
         if rule.stops_short:
             extension.observe(step, after, length)
         rule.observe(point, after, length)
+        if stopping.iterations == 1 and step.is_rough and length < FIRST_CUT:
+            continue  # the sample missed a rare column, whose rows this step would throw far off
         point = after
-        if rule.follows_ridge and path.begins(point, length):
-            point = _follow(path, objective, rule, point, stopping, goal.max_iter)
-            extension = StepExtension(None)
+        if rule.follows_ridge:
+            cuts.observe(step, after, length)
+            if cuts.multiple > 1:
+                left = range(stopping.iterations, goal.max_iter)
+                point, steps = _follow(objective, rule, point, cuts, left)
+                stopping.iterations, extension = stopping.iterations + steps, StepExtension(None)
+            elif cuts.tempers:
+                objective.temper(point.coef)
     return finish
 
 
 def _follow(
-    path: Continuation,
-    objective: Objective,
-    rule: StepRule,
-    point: Point,
-    stopping: StoppingRule,
-    max_iter: int,
-) -> Point:
+    objective: Objective, rule: StepRule, point: Point, cuts: CutSteps, iterations: range
+) -> tuple[Point, int]:
     """Steps under ever weaker ridges, until the objective's own is next or none are left."""
-    while path.multiple > 1 and stopping.iterations < max_iter:
-        at_iteration(stopping.iterations)
-        point = objective.with_ridge(path.multiple * path.ridge, point)
+    ridge, steps = objective.l2, 0
+    while cuts.multiple > 1 and steps < len(iterations):
+        at_iteration(iterations[steps])
+        point = objective.with_ridge(cuts.multiple * ridge, point)
+        objective.temper(point.coef)
         rule.new_penalty()
         step = rule.propose(point, 1e-6 * point.value, exact=False)
         after, length = search(objective, point, step, 1.0)
         rule.observe(point, after, length)
-        path.observe(step, after, length)
-        point, stopping.iterations = after, stopping.iterations + 1
-    point = objective.with_ridge(path.ridge, point)
+        cuts.observe(step, after, length)
+        point, steps = after, steps + 1
+    point = objective.with_ridge(ridge, point)
     rule.new_penalty()
-    return point
+    return point, steps

@@ -1,7 +1,7 @@
 """A proposed step, and how far to go along it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class Step:
     gap: float  # a cautious estimate of how far the objective is above its optimum
     exact: bool  # whether this is the true Newton step
     limits: tuple[Array, Array] | None = None  # to which the new coefficients are clipped
+    is_rough: bool = field(default=False, kw_only=True)  # from an old Hessian or a small sample's
 
     def from_(self, coef: Array, length: float = 1.0) -> Array:
         moved = coef + (self.direction if length == 1 else length * self.direction)

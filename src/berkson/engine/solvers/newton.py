@@ -19,14 +19,16 @@ from berkson.engine.solvers.line_search import Step
 from berkson.engine.solvers.sampling import Sampling, gap_inflation
 
 _ROUNDED_PIVOT = 1e-14  # a direction with less curvature than this may have none
+_ALL_IN_DOUBT = 1e8  # as a share of the rows
+_TEMPERED_DRIFT = 10.0  # a tempered Hessian counts as one so old
 
 
 class Newton(StepRule):
     stops_short = True
+    _skips_certain = False  # rows, which are often most of them once steps are cut short
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        n_scores = objective.data.n_scores
         price, one_pass = costs.hessian(objective), objective.pass_cost
         # A dense pass in cache is quicker than its cost says, so there a Hessian must be cheaper.
         passes = 2.5 if price < 4e5 or objective.data.cost.is_sparse else 1.7
@@ -43,15 +45,20 @@ class Newton(StepRule):
         elif not self._cheap:
             self._sampling = Sampling.worth(objective, 0.5, fewest_per_column=5)
         self._free = self._free_coefficients()
+        self.follows_ridge = bool(objective.l2[1:].all())
+        self.new_penalty()
+        self._exact_loss_hessian: Array | None = None
+        self._corrections = Corrections()
+        self._drift = 0.0  # bounds every score's change since the Hessian was taken
+        self._gaps: list[float] = []  # since then
+
+    def new_penalty(self) -> None:
+        objective, n_scores = self._objective, self._objective.data.n_scores
         self._ridge = objective.l2
         if n_scores > 1:
             between = np.eye(n_scores) - objective.sums_to_zero / n_scores
             self._ridge = np.kron(between, np.diag(objective.l2))
         self._factor: Cholesky | None = None
-        self._exact_loss_hessian: Array | None = None
-        self._corrections = Corrections()
-        self._drift = 0.0  # bounds every score's change since the Hessian was taken
-        self._gaps: list[float] = []  # since then
 
     def _free_coefficients(self) -> Array | None:
         """The unknowns of the linear system, class by class; None for all."""
@@ -86,7 +93,7 @@ class Newton(StepRule):
         self._drift += after.movement
         if length < 1 and not self._cheap:
             self._sampling.distrust(length)
-            self._factor = None
+            self._factor, self._skips_certain = None, self.follows_ridge
         elif not self._cheap:
             self._corrections.add(before, after)
 
@@ -114,8 +121,10 @@ class Newton(StepRule):
     def _refresh(self, coef: Array) -> None:
         sampling, self._factor = self._sampling, None  # makes room for the next
         while True:
-            matrix = self._objective.loss_hessian(coef, sampling.share, sampling.float32)
-            self._exact_loss_hessian = matrix.copy() if sampling.exact and not self._cheap else None
+            share = _ALL_IN_DOUBT if self._skips_certain and sampling.share == 1 else sampling.share
+            matrix = self._objective.loss_hessian(coef, share, sampling.float32)
+            is_kept = sampling.exact and share == 1 and not self._cheap
+            self._exact_loss_hessian = matrix.copy() if is_kept else None
             if self._ridge.ndim == 1:
                 matrix.flat[:: len(matrix) + 1] += self._ridge
             else:
@@ -127,7 +136,7 @@ class Newton(StepRule):
             if sampling.exact or not sampling.rejects(self._factor.least_pivot()):
                 break
         self._is_exact = sampling.exact and self._factor.least_pivot() > _ROUNDED_PIVOT
-        self._drift = 0.0
+        self._drift = _TEMPERED_DRIFT if coef is self._objective.tempered_at else 0.0
         self._corrections.clear()
         self._gaps.clear()
 
@@ -136,7 +145,8 @@ class Newton(StepRule):
         gap = max(-0.5 * inner(point.gradient, direction), 1e-300)
         self._gaps.append(gap)
         at_most = gap * gap_inflation(self._drift, self._is_exact)
-        return Step(direction, gap, at_most, self._is_exact and not self._drift)
+        is_rough = len(self._gaps) > 1 or self._sampling.share < 0.9
+        return Step(direction, gap, at_most, self._is_exact and not self._drift, is_rough=is_rough)
 
     def _solve(self, vector: Array) -> Array:
         assert self._factor is not None
