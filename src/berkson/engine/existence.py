@@ -6,23 +6,58 @@ from scipy import sparse
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
 
-WIDEST_LIMIT = 2000  # columns; beyond this, following separated data to its limit takes minutes
+_WIDEST_LIMIT = (
+    2000  # coefficients; beyond this, following separated data to its limit takes minutes
+)
+
+
+def is_dear_to_follow(data: Dataset) -> bool:
+    """Whether separation is better looked for under a faint ridge than followed to its limit."""
+    if not data.in_memory or not (sparse.issparse(data.X) or isinstance(data.X, np.ndarray)):
+        return False
+    is_wide = sparse.issparse(data.X) and data.n_columns > _WIDEST_LIMIT
+    return is_wide or (data.n_scores > 1 and data.n_scores * data.n_columns > _WIDEST_LIMIT)
+
+
+def classifies_all(data: Dataset, centred: Array) -> bool:
+    """Whether every row is on its own side, so that any larger multiple fits better."""
+    return all(data.map(_all_classified, centred))
+
+
+def _all_classified(chunk: Chunk, centred: Array) -> bool:
+    margins = chunk.family.margins(chunk.block.times(centred), chunk.y)
+    return not np.any(has_margins(chunk) & (margins <= 0))
+
+
+def has_margins(chunk: Chunk) -> Array:
+    result: Array = chunk.family.has_margins(chunk.y) & (chunk.row_weights() > 0)
+    return result
 
 
 def a_class_lacks_a_column(data: Dataset) -> bool:
     """Such as a word that one class never uses: its coefficient could fall for ever."""
-    if not sparse.issparse(data.X) or np.any(data.X.data < 0):
-        return False
     members = np.arange(data.family.n_classes)[:, None] == data.y
     if data.weights is not None:
         members &= data.weights > 0
+    if isinstance(data.X, np.ndarray):  # scaling may have moved a column's zero
+        classes = (data.X[own] for own in members if own.any())
+        lows, highs = np.stack([[rows.min(axis=0), rows.max(axis=0)] for rows in classes], axis=1)
+        floor = lows.min(axis=0)
+        unused = (highs == floor) & (data.intercept | (floor == 0))
+        return bool(np.any(unused.any(axis=0) & ~unused.all(axis=0)))
+    if not sparse.issparse(data.X) or np.any(data.X.data < 0):
+        return False
     used = members.astype(np.float64) @ data.X > 0
     return bool(np.any(used.any(axis=0) & ~used.all(axis=0)))
 
 
 def faint_ridge(data: Dataset) -> Array:
     """A penalty, in each column's own units, that only keeps hopeless coefficients finite."""
-    largest = abs(data.X).max(axis=0).toarray().ravel().astype(np.float64)
+    if isinstance(data.X, np.ndarray):
+        highs, lows = data.X.max(axis=0).astype(np.float64), data.X.min(axis=0).astype(np.float64)
+        largest = highs - lows if data.intercept else np.maximum(highs, -lows)
+    else:
+        largest = abs(data.X).max(axis=0).toarray().ravel().astype(np.float64)
     ridge: Array = 1e-4 * data.total_weight / data.n_rows * np.where(largest > 0, largest, 1) ** 2
     return ridge
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.existence import classifies_all, has_margins
 from berkson.engine.solution import Solution
 from berkson.engine.solvers.ordinal import hessian_at
 from berkson.engine.solvers.starts import null_loss
@@ -54,7 +55,7 @@ class Cone:
 def is_separated(data: Dataset, solution: Solution) -> bool:
     """Confirm or refute an unpenalised `solution` whose outcome is SEPARATED."""
     centred = solution.centred - (solution.centred[0] if data.n_scores > 1 else 0.0)
-    if all(data.map(_all_classified, centred)):
+    if classifies_all(data, centred):
         return True
     if data.n_scores * data.n_columns > MOST_PARAMETERS:
         return True
@@ -124,7 +125,7 @@ def find_cone(basis: Basis, theta: Array, total_loss: float) -> Cone | None:
         scores = basis.with_offset(rows, basis.scores(rows, theta[None]))[:, 0]
         chances = family.rival_probabilities(scores, y)
         share = chances if weights is None else chances * weights
-        settled = _has_margins(rows.chunk) & (chances > 0.01) & (share > 1e-6 * total_loss)
+        settled = has_margins(rows.chunk) & (chances > 0.01) & (share > 1e-6 * total_loss)
         # The sum of the outer products of a row's settled margins, as functions of its scores.
         units = np.eye(len(scores))[:, basis.free_scores, None]
         slopes = family.margins(np.broadcast_to(units, (*units.shape[:2], len(y))), y)
@@ -205,19 +206,9 @@ def _check_room(basis: Basis, null: Array) -> None:
 
 def _components(basis: Basis, rows: Rows, null: Array) -> tuple[Array, Array, int]:
     """The margins that `null` moves, the rows that they belong to, and the count of all margins."""
-    present = _has_margins(rows.chunk)
+    present = has_margins(rows.chunk)
     margins = basis.data.family.margins(basis.scores(rows, null.T), rows.chunk.y)
     # A row that is far out magnifies the rounding in `null`.
     noise = 1e-6 + 1e-13 * np.abs(rows.times(np.sqrt(1.0 + np.arange(basis.width))[None]))
     margin, row = np.nonzero(present & (np.linalg.norm(margins, axis=1) > noise))
     return margins[margin, :, row], row, int(present.sum())
-
-
-def _has_margins(chunk: Chunk) -> Array:
-    result: Array = chunk.family.has_margins(chunk.y) & in_use(chunk)
-    return result
-
-
-def _all_classified(chunk: Chunk, centred: Array) -> bool:
-    margins = chunk.family.margins(chunk.block.times(centred), chunk.y)
-    return not np.any(_has_margins(chunk) & (margins <= 0))

@@ -64,11 +64,11 @@ def solve(
             if not penalty.is_smooth:
                 assert fixed is None and not exact
                 return _solve_kinked(data, penalty, start, tol, max_iter)
-            too_wide = data.n_columns > existence.WIDEST_LIMIT and not (np.any(penalty.l2) or exact)
-            if too_wide and existence.a_class_lacks_a_column(data):
-                faint = SlopePenalty(l2=existence.faint_ridge(data))
-                near = solve(data, faint, start, fixed, max(tol, 1e-3), max_iter)
-                return replace(near, status=Status.SEPARATED, objective=near.loss, gap=math.nan)
+            if not (exact or np.any(penalty.l2)) and existence.is_dear_to_follow(data):
+                near = _with_faint_ridge(data, start, fixed, tol, max_iter)
+                if near is not None and near.status is Status.SEPARATED:
+                    return near
+                start = start if near is None else near.coef
             aliased, whitening = examine(data, penalty, fixed, exact)
             if whitening is None:
                 return solve_smooth(data, penalty, aliased, start, fixed, tol, max_iter, exact)
@@ -83,6 +83,20 @@ def solve(
             return solution
         finally:
             data.forget()
+
+
+def _with_faint_ridge(
+    data: Dataset, start: Array | None, fixed: Array | None, tol: float, max_iter: int
+) -> Solution | None:
+    """The answer, if the data are plainly separated; otherwise a start, if one is needed."""
+    is_separated = fixed is None and existence.a_class_lacks_a_column(data)
+    if not is_separated and (data.n_scores == 1 or start is not None or fixed is not None):
+        return None
+    tol = max(tol, 1e-6 if is_separated and not data.cost.is_sparse else 1e-3)
+    near = solve(data, SlopePenalty(l2=existence.faint_ridge(data)), start, None, tol, max_iter)
+    if is_separated or existence.classifies_all(data, near.centred):
+        return replace(near, status=Status.SEPARATED, objective=near.loss, gap=math.nan)
+    return near
 
 
 def _solve_kinked(
