@@ -30,7 +30,7 @@ def test_two_classes_on_raw_bytes(noise, seed):
     gradient = (expit(scores) - y) @ A + pull
     hessian = A.T * (expit(scores) * expit(-scores)) @ A + np.diag(ridge)
     value = np.logaddexp(0, (1 - 2 * y) * scores).sum() + pull @ pull / 2
-    assert model.outcome_ == "converged" and model.n_passes_ <= 170
+    assert model.outcome_ == "converged" and model.n_passes_ <= 60
     assert gradient @ np.linalg.solve(hessian, gradient) / 2 < 1e-9 * value
 
 
