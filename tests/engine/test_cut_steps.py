@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import expit, softmax
 
 from berkson import LogisticRegression
@@ -73,6 +74,19 @@ def test_a_column_that_one_of_many_classes_never_uses(zero):
     assert model.outcome_ == "separated" and np.isnan(model.gap_)
     assert model.predict_proba(X[X[:, -1] > zero])[:, 4].max() < 1e-3
     assert largest_gradient(model, X, y) < 1e-4 * len(y)
+
+
+@pytest.mark.parametrize("held", [np.array, sparse.csr_array])
+def test_a_sentinel_does_not_make_the_faint_ridge_strong(held):
+    X, y = many_coefficients(6000, 0.5)
+    X[:, -1] = (X[:, -1] > 1) * (y != 4)
+    X[:, 0] += 2 * (y == 0)
+    far = np.arange(len(y)) == np.argmax(y == 0)
+    X[far, 0] = 1e9
+    with pytest.warns(SeparationWarning):
+        fitted = LogisticRegression(C=np.inf).fit(held(X), y)
+        plain = LogisticRegression(C=np.inf).fit(held(X[~far]), y[~far])
+    np.testing.assert_allclose(fitted.coef_[:, 0], plain.coef_[:, 0], atol=0.1)
 
 
 def test_many_classes_that_are_wholly_separated():

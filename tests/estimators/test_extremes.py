@@ -46,6 +46,28 @@ def test_a_sentinel_that_the_trend_predicts_changes_nothing(shape, value):
     assert reached == pytest.approx(best, rel=1e-9)
 
 
+@pytest.mark.parametrize("tol", [1e-4, 1e-6, 1e-9])
+@pytest.mark.parametrize("value", [1e5, 1e9])
+@pytest.mark.parametrize("shape", [(100_000, 20, 2), (30_000, 20, 4), (20_000, 100, 4)])
+def test_sentinels_do_not_end_a_fit_short_of_its_tolerance(shape, value, tol):
+    X, y = simulate(*shape)
+    X[:, 0] = np.random.default_rng(1).normal(size=len(y)) + y
+    far = np.isin(np.arange(len(y)), np.flatnonzero(y == y.max())[:15])
+    X[far, 0] = value
+    plain = LogisticRegression(C=0.01).fit(X[~far], y[~far])
+    fitted = LogisticRegression(C=0.01, tol=tol).fit(X, y)
+    reached, best = (objective(coefficients(model), X, y, l2=100) for model in (fitted, plain))
+    assert reached == pytest.approx(best, rel=2 * tol)
+
+
+def test_without_sentinels_a_loose_tolerance_saves_steps():
+    X, y = simulate(20_000, 150, 4, signal=5)
+    loose, exact = (LogisticRegression(tol=tol).fit(X, y) for tol in (1e-4, 1e-9))
+    assert loose.n_iter_[0] < exact.n_iter_[0]
+    reached, best = (objective(coefficients(model), X, y, l2=1.0) for model in (loose, exact))
+    assert reached == pytest.approx(best, rel=2e-4)
+
+
 @pytest.mark.parametrize("held", [np.array, np.asfortranarray, sparse.csr_array, pd.DataFrame])
 @pytest.mark.parametrize(
     "fit", [LogisticRegression().fit, LogisticRegressionCV().fit, logistic_path]

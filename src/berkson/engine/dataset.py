@@ -15,6 +15,7 @@ from berkson.engine.families.binary import Logit
 from berkson.engine.matrix.block import Block, Cost, total
 from berkson.engine.matrix.coded import CodedMatrix
 from berkson.engine.matrix.layout import Layout, Matrix, is_on_device, lay_out, take_rows
+from berkson.engine.spans import usual_spans
 from berkson.engine.threads import lent_to_blas, parallel_map, stop_if_cancelled, thread_budget
 from berkson.engine.tiers import LOSS
 
@@ -110,6 +111,9 @@ class Chunk:
 
     def row_weights(self) -> Array:
         return np.ones(self.block.n_rows) if self.weights is None else self.weights
+
+    def in_use(self) -> Array:
+        return np.ones(self.block.n_rows, bool) if self.weights is None else self.weights > 0
 
 
 class Dataset(ABC):
@@ -208,6 +212,14 @@ class Dataset(ABC):
             variance = second - first**2
         # What is left of a constant column is rounding error.
         return first + self.shift, np.sqrt(np.where(variance > 1e-13 * second, variance, 0.0))
+
+    @cached_property
+    def has_far_cells(self) -> bool:
+        """Whether some column's spread is far beyond its ordinary values. It costs a pass."""
+        step = 1 + self.n_rows // min(500, max(16, 500_000 // self.n_columns))
+        sample = self.take(np.arange(0, self.n_rows, step))
+        spans = usual_spans(np.vstack(sample.map(lambda chunk: chunk.block.toarray()))[:, 1:])
+        return bool(np.any((spans > 0) & (self.moments()[1] > 3 * spans)))
 
 
 class MemoryDataset(Dataset):

@@ -5,10 +5,9 @@ from scipy import sparse
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.spans import usual_spans
 
-_WIDEST_LIMIT = (
-    2000  # coefficients; beyond this, following separated data to its limit takes minutes
-)
+_WIDEST_LIMIT = 2000  # coefficients; with more, following separation to its limit takes minutes
 
 
 def is_dear_to_follow(data: Dataset) -> bool:
@@ -30,7 +29,7 @@ def _all_classified(chunk: Chunk, centred: Array) -> bool:
 
 
 def has_margins(chunk: Chunk) -> Array:
-    result: Array = chunk.family.has_margins(chunk.y) & (chunk.row_weights() > 0)
+    result: Array = chunk.family.has_margins(chunk.y) & chunk.in_use()
     return result
 
 
@@ -53,12 +52,8 @@ def a_class_lacks_a_column(data: Dataset) -> bool:
 
 def faint_ridge(data: Dataset) -> Array:
     """A penalty, in each column's own units, that only keeps hopeless coefficients finite."""
-    if isinstance(data.X, np.ndarray):
-        highs, lows = data.X.max(axis=0).astype(np.float64), data.X.min(axis=0).astype(np.float64)
-        largest = highs - lows if data.intercept else np.maximum(highs, -lows)
-    else:
-        largest = abs(data.X).max(axis=0).toarray().ravel().astype(np.float64)
-    ridge: Array = 1e-4 * data.total_weight / data.n_rows * np.where(largest > 0, largest, 1) ** 2
+    spans = usual_spans(data.X)
+    ridge: Array = 1e-4 * data.total_weight / data.n_rows * np.where(spans > 0, spans, 1) ** 2
     return ridge
 
 
@@ -82,5 +77,5 @@ def rows_in_doubt(data: Dataset, coef: Array, certain: float) -> Dataset | None:
 
 def _in_doubt(chunk: Chunk, coef: Array, certain: float) -> Array:
     curvature = chunk.family.curvature(chunk.scores(coef), chunk.y, None).diagonal
-    marked: Array = (curvature.max(axis=0) >= certain) & (chunk.row_weights() > 0)
+    marked: Array = (curvature.max(axis=0) >= certain) & chunk.in_use()
     return marked

@@ -291,9 +291,5 @@ def tiles(chunk: Chunk, width: int) -> Iterator[Chunk]:
 
 def design_gram(data: Dataset) -> Array:
     """The mean outer product of the centred rows, with 1 for any weight but 0."""
-    gram: Array = data.map_sum(lambda chunk: chunk.block.gram(in_use(chunk).astype(float)))
+    gram: Array = data.map_sum(lambda chunk: chunk.block.gram(chunk.in_use().astype(float)))
     return gram / data.n_rows
-
-
-def in_use(chunk: Chunk) -> Array:
-    return np.ones(len(chunk.y), dtype=bool) if chunk.weights is None else chunk.weights > 0

@@ -6,7 +6,7 @@ from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk
 from berkson.engine.families import LOGIT
 from berkson.engine.matrix.block import total
-from berkson.inference.basis import Basis, Rows, design_gram, in_use, inverse_root, tiles
+from berkson.inference.basis import Basis, Rows, design_gram, inverse_root, tiles
 from berkson.inference.estimability import NullSpace
 
 # Tolerances, as shares of a relation's terms: of their spread, and of their size.
@@ -42,7 +42,7 @@ def _regressed(basis: Basis, targets: Array, scales: Array) -> Array:
     data, each_class = basis.data, np.eye(len(basis.classes))[:, :, None, None]
 
     def gram(rows: Rows) -> Array:
-        return basis.outer_sums(rows, each_class * in_use(rows.chunk))
+        return basis.outer_sums(rows, each_class * rows.chunk.in_use())
 
     whitened = basis.whiten(basis.map_sum(gram))[0, : basis.width, : basis.width]
     root = basis.transform @ inverse_root(whitened)
@@ -56,7 +56,7 @@ def _regressed(basis: Basis, targets: Array, scales: Array) -> Array:
 
 def _normal_residuals(chunk: Chunk, relations: Array) -> Array:
     sums: Array = total(
-        tile.block.transposed_times(tile.block.times(relations) * in_use(tile))
+        tile.block.transposed_times(tile.block.times(relations) * tile.in_use())
         for tile in tiles(chunk, len(relations))
     )
     return sums
@@ -65,6 +65,6 @@ def _normal_residuals(chunk: Chunk, relations: Array) -> Array:
 def _largest_residuals(chunk: Chunk, relations: Array) -> Array:
     largest = np.zeros(len(relations))
     for tile in tiles(chunk, len(relations)):
-        residuals = np.abs(tile.block.times(relations) * in_use(tile))
+        residuals = np.abs(tile.block.times(relations) * tile.in_use())
         largest = np.maximum(largest, residuals.max(axis=1, initial=0.0))
     return largest

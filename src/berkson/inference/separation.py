@@ -18,7 +18,7 @@ from berkson.engine.solvers.starts import null_loss
 from berkson.engine.solvers.stopping import FLAT
 from berkson.errors import InputError
 from berkson.inference import cone
-from berkson.inference.basis import Basis, Rows, design_gram, in_use
+from berkson.inference.basis import Basis, Rows, design_gram
 from berkson.inference.ordinal_basis import OrdinalBasis
 from berkson.inference.records import Separation
 
@@ -81,7 +81,7 @@ def separation_basis(data: Dataset, columns: Array, baseline: int, centred: Arra
 
     def drawn_in(chunk: Chunk) -> Array:
         lengths = chunk.block.quadratic_forms(np.diag(1 / reach))
-        return chunk.block.gram(in_use(chunk) / np.maximum(lengths, 1.0))
+        return chunk.block.gram(chunk.in_use() / np.maximum(lengths, 1.0))
 
     gram, reach = design_gram(data), _reach(data, centred)
     if np.any(np.diagonal(gram) * data.n_rows > reach):
@@ -105,7 +105,7 @@ def _reach(data: Dataset, centred: Array) -> Array:
     def moments_in_doubt(chunk: Chunk) -> Array:
         rivals = chunk.family.rival_probabilities(chunk.scores(centred), chunk.y)
         in_doubt = ((rivals > 1e-4) & (rivals < 0.9999)).any(axis=0)
-        return np.concatenate(chunk.block.margins(1.0 * (in_doubt & in_use(chunk))[None]))
+        return np.concatenate(chunk.block.margins(1.0 * (in_doubt & chunk.in_use())[None]))
 
     first, second = data.map_sum(moments_in_doubt)
     rounding = 1e-10 * second + 1e-20 * first[0] * np.r_[0.0, data.shift] ** 2

@@ -22,7 +22,7 @@ from berkson.engine.solvers.empty_columns import NonEmptyColumns
 from berkson.engine.solvers.newton import Newton
 from berkson.engine.solvers.ordinal import fit_ordinal, hessian_at
 from berkson.engine.solvers.rules import smooth_rule
-from berkson.engine.solvers.stopping import FLAT, LOOSE, Finish, Goal
+from berkson.engine.solvers.stopping import FLAT, LOOSE, TIGHT, Finish, Goal
 from berkson.engine.threads import thread_budget
 from berkson.engine.whitening import Whitening, nearly_equal_columns
 
@@ -92,7 +92,7 @@ def _with_faint_ridge(
     is_separated = fixed is None and existence.a_class_lacks_a_column(data)
     if not is_separated and (data.n_scores == 1 or start is not None or fixed is not None):
         return None
-    tol = max(tol, 1e-6 if is_separated and not data.cost.is_sparse else 1e-3)
+    tol = max(tol, TIGHT if is_separated and not data.cost.is_sparse else 1e-3)
     near = solve(data, SlopePenalty(l2=existence.faint_ridge(data)), start, None, tol, max_iter)
     if is_separated or existence.classifies_all(data, near.centred):
         return replace(near, status=Status.SEPARATED, objective=near.loss, gap=math.nan)
@@ -123,7 +123,7 @@ def _solve_ordinal(
 ) -> Solution:
     aliased, whitening = examine(data, penalty, fixed, exact=True)
     unpenalised = not np.all(penalty.l1 + penalty.l2)
-    goal = Goal(tol, max_iter, polish=unpenalised, may_separate=unpenalised)
+    goal = Goal(_safe(tol, data, unpenalised), max_iter, unpenalised, may_separate=unpenalised)
     if whitening is None or not penalty.is_smooth:
         return fit_ordinal(data, penalty, aliased, start, fixed, goal)
     start = None if start is None else whitening.whiten(start)
@@ -255,7 +255,14 @@ def solve_proximal(
 
 def _goal(objective: Objective, tol: float, max_iter: int, unpenalised: bool, exact: bool) -> Goal:
     polish = exact or (objective.pass_cost < costs.NEGLIGIBLE and tol <= LOOSE)
-    return Goal(tol, max_iter, polish, may_separate=unpenalised and (exact or tol <= LOOSE))
+    may_separate = unpenalised and (exact or tol <= LOOSE)
+    return Goal(_safe(tol, objective.data, polish), max_iter, polish, may_separate)
+
+
+def _safe(tol: float, data: Dataset, polish: bool) -> float:
+    """A far cell hides what the other rows have to gain, from any fit that stops early."""
+    is_risky = TIGHT < tol <= LOOSE and (polish or data.has_far_cells)
+    return TOLERANCE if is_risky else tol
 
 
 def _a_sample_overlaps(

@@ -12,9 +12,11 @@ from berkson.engine.solvers.line_search import ROUNDING, Step
 
 POLISHED = 5e-15  # the gap at which coefficients are 1e-7 standard errors from the optimum
 LOOSE = 1e-4  # a tolerance above this asks for a rough answer, without polish or proof
+TIGHT = 1e-7  # with a tolerance above this, a fit may end before its scores are at rest
 AT_REST = 0.3  # a step that moves no score further leaves the curvature much as it was
 FLAT = 1e-10  # a relative gap at which a separating direction's curvature still exceeds noise
 
+_GAIN = 1e-11  # the least relative fall in the objective that is surely not rounding
 _FAILURES = 5  # searches in a row, by when a rule has tried its best Hessian
 # A faint ridge bounds the gap loosely. An estimate this far below the tolerance needs no bound.
 _BEYOND_PROOF = 1e-5
@@ -69,7 +71,7 @@ class StoppingRule:
     def __init__(self, objective: Objective, goal: Goal) -> None:
         self._objective, self._goal, self._polished = objective, goal, goal.polished(objective.data)
         self.existence = ExistenceTest(objective.data, goal.may_separate)
-        self._far_rows = FarRowGuard(goal.tol)
+        self._far_rows = FarRowGuard()
         self.iterations = self._failures = 0
         self._last_gap = self._ceiling = math.inf  # the latter is lowered when a proof fails
         self._proven = 0.0
@@ -82,8 +84,8 @@ class StoppingRule:
         self._target = min(self._goal.tol * point.value, self._polished, self._ceiling)
         if existence.in_doubt:
             self._target = min(self._target, existence.flat(point))
-        may_move = self.iterations > 0 and not existence.in_doubt
-        self._moving = may_move and self._far_rows.goes_on(point, self._target)
+        may_move = self.iterations > 0 and not existence.in_doubt and self._goal.tol <= TIGHT
+        self._moving = may_move and self._far_rows.goes_on(point)
         return None
 
     def aim(self) -> float:
@@ -121,7 +123,7 @@ class StoppingRule:
     def after(self, point: Point, step: Step, after: Point, length: float) -> Finish | None:
         """A `length` of 0 means that the line search failed."""
         existence = self.existence
-        self._far_rows.observe(step, after)
+        self._far_rows.observe(point, step, after)
         if existence.fails(step, after, length):
             return Finish(after, Status.SEPARATED, self.iterations + 1, step.gap)
         self._failures = 0 if length else self._failures + 1
@@ -193,21 +195,17 @@ class FarRowGuard:
     certain and gains next to nothing, until it lets go. The gap counts once the scores are at rest.
     """
 
-    _decrease = _least_gradient = math.inf  # the last step's, and the least so far
-    _patience = 8  # steps without a lower gradient, after which it is rounding error that moves
+    _decrease = _least_gradient = math.inf  # the last step's, and the least since a gain
+    _patience = 8  # steps with no gain and no lower gradient, after which it is rounding that moves
 
-    def __init__(self, tol: float) -> None:
-        self._tol = tol
-
-    def goes_on(self, point: Point, target: float) -> bool:
-        # A loose fit often ends on a long step, so there it takes a small gain to raise suspicion.
-        suspect = self._tol < 1e-7 or (self._tol <= LOOSE and self.is_slow(target))
-        return suspect and point.movement > AT_REST and self._patience > 0
+    def goes_on(self, point: Point) -> bool:
+        return point.movement > AT_REST and self._patience > 0
 
     def is_slow(self, target: float) -> bool:
         return self._decrease <= 100 * target
 
-    def observe(self, step: Step, after: Point) -> None:
+    def observe(self, before: Point, step: Step, after: Point) -> None:
         self._decrease, self._patience = step.decrease, self._patience - 1
-        if (gradient := inner(after.gradient, after.gradient)) < 0.8 * self._least_gradient:
+        gradient = inner(after.gradient, after.gradient)
+        if gradient < 0.8 * self._least_gradient or after.value < (1 - _GAIN) * before.value:
             self._least_gradient, self._patience = gradient, FarRowGuard._patience
