@@ -3,20 +3,23 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from berkson.engine.arrays import Array
+from berkson.engine.arrays import Array, even_runs, runs
+from berkson.engine.threads import parallel_map, thread_budget
 
 
 class Cholesky:
     """Factors a symmetric matrix, raising its diagonal a little (`damped`) if it must."""
 
+    factor: Array  # its lower triangle; the other is not cleaned
+
     def __init__(self, matrix: Array, in_place: bool = False) -> None:
-        """`in_place` overwrites the upper triangle. Only a failure reads the lower one."""
+        """`in_place` overwrites the upper triangle, on all threads. A failure reads the lower."""
         self._diagonal = matrix.diagonal().copy()
         single = matrix.dtype == np.float32
         potrf = lapack.spotrf if single else lapack.dpotrf
         self._potrs = lapack.spotrs if single else lapack.dpotrs
         self._trsv = blas.strsv if single else blas.dtrsv
-        self.factor, failed = potrf(matrix.T, True, False, in_place)  # lower, and not cleaned
+        self.factor, failed = _by_panels(matrix) if in_place else potrf(matrix.T, True, False)
         self.damped = bool(failed)
         damping = 1e-4 if single else 1e-14
         while failed and damping < 1e3:
@@ -48,6 +51,31 @@ class Cholesky:
         pack = lapack.strttp if self.factor.dtype == np.float32 else lapack.dtrttp
         triangle: Array = pack(self.factor, uplo="L")[0] if self.factor.size else np.empty(0)
         return triangle
+
+
+def _by_panels(matrix: Array) -> tuple[Array, bool]:
+    """As potrf, but on our threads: beside another process, BLAS's own slow it many times."""
+    (potrf,) = lapack.get_lapack_funcs(["potrf"], [matrix])
+    (trsm,) = blas.get_blas_funcs(["trsm"], [matrix])
+    for rows in runs(len(matrix), 128):
+        panel = matrix[rows, rows.start :]
+        left, width = _unexplained(panel, matrix[: rows.start, rows.start :]), len(panel)
+        corner, failed = potrf(left[:, :width].T, lower=True)
+        if failed:
+            return matrix.T, True
+        np.copyto(panel[:, :width], corner.T, where=np.tri(width, dtype=bool).T)
+        panel[:, width:] = trsm(1.0, corner, left[:, width:].T, side=1, lower=1, trans_a=1).T
+    return matrix.T, False
+
+
+def _unexplained(panel: Array, above: Array) -> Array:
+    left, own = np.empty_like(panel), above[:, : len(panel)].T
+    with thread_budget() as threads:
+        parallel_map(
+            lambda run: np.subtract(panel[:, run], own @ above[:, run], out=left[:, run]),
+            even_runs(panel.shape[1], threads),
+        )
+    return left
 
 
 def solve_packed(triangle: Array, vector: Array) -> Array:

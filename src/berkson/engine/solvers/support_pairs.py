@@ -13,7 +13,7 @@ from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.objective import Objective
 from berkson.engine.solvers.costs import LARGEST_FACTOR
-from berkson.engine.threads import lent_to_blas, parallel_map
+from berkson.engine.threads import parallel_map
 
 _LEAST_TERM = 25.0  # times the ridge; conjugate gradients make up for lesser ones more cheaply
 _LARGEST_IN_FLOAT32 = 3e7  # of the terms, on the same scale
@@ -70,8 +70,7 @@ class SupportPairs:
         parallel_map(fill, runs(len(terms), 192))
         # Rounding must not make it smaller than it is, or the inverse could be indefinite.
         np.fill_diagonal(kernel, 1 + (1 + 80 * np.finfo(dtype).eps) * kernel.diagonal())
-        with lent_to_blas():
-            return Cholesky(kernel, in_place=True)
+        return Cholesky(kernel, in_place=True)
 
     def apply(self, residual: Array) -> Array:
         """Nearly all of it cancels, so the solve has a step of iterative refinement."""

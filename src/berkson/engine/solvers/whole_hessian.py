@@ -16,7 +16,7 @@ from berkson.engine.draw import draw
 from berkson.engine.families.softmax import SoftmaxCurvature
 from berkson.engine.objective import Objective
 from berkson.engine.solvers import costs
-from berkson.engine.threads import lent_to_blas, parallel_map
+from berkson.engine.threads import parallel_map
 
 _ROWS_PER_COLUMN = 6  # for each pair of classes
 
@@ -64,8 +64,7 @@ class WholeHessian:
             held = np.flatnonzero(objective.fixed[kept])
             matrix[held] = matrix[:, held] = 0.0
             matrix[held, held] = 1.0
-        with lent_to_blas():
-            self._factor = Cholesky(matrix, in_place=True)
+        self._factor = Cholesky(matrix, in_place=True)
 
     def apply(self, residual: Array) -> Array:
         assert self._factor is not None
