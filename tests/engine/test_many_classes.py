@@ -56,9 +56,13 @@ def test_a_probe_on_embeddings(dtype, weighted, tier):
     assert relative_gap(X.astype(float), y, weights, solution.coef, 1.0) < 1e-9
 
 
-@pytest.mark.parametrize(("products", "guide"), [(500, "block"), (costs.BLOCKS_FAIL, "low-rank")])
-def test_almost_separable_classes_on_raw_values(products, guide, monkeypatch):
-    monkeypatch.setattr(costs, "BLOCKS_FAIL", products)
+@pytest.mark.parametrize(
+    ("limits", "guide"),
+    [({"BLOCKS_FAIL": 500}, "block"), ({"LARGEST_HESSIAN": 0}, "low-rank"), ({}, "Cholesky")],
+)
+def test_almost_separable_classes_on_raw_values(limits, guide, monkeypatch):
+    for name, limit in limits.items():
+        monkeypatch.setattr(costs, name, limit)
     X, y = embeddings(1500, 250, 6, noise=2.0)
     with thread_budget(1):
         solution = solve(make_dataset(300 * X, y, family_for(6)), SlopePenalty(l2=1.0))
@@ -72,6 +76,7 @@ def test_the_preconditioner_can_change_on_a_short_step(monkeypatch):
     data = make_dataset(30 * X, y, family_for(6))
     near = 0.9995 * solve(data, SlopePenalty(l2=1.0)).coef
     monkeypatch.setattr(costs, "BLOCKS_FAIL", 0)
+    monkeypatch.setattr(costs, "LARGEST_HESSIAN", 0)
     solution = solve(data, SlopePenalty(l2=1.0), near)
     assert solution.status is Status.CONVERGED and "low-rank" in solution.method
     assert relative_gap(30 * X, y, np.ones(len(y)), solution.coef, 1.0) < 1e-9
@@ -80,6 +85,7 @@ def test_the_preconditioner_can_change_on_a_short_step(monkeypatch):
 def test_an_indefinite_preconditioner_does_not_pass_for_convergence(monkeypatch):
     X, y = embeddings(1500, 250, 6, noise=2.0)
     monkeypatch.setattr(costs, "BLOCKS_FAIL", 0)
+    monkeypatch.setattr(costs, "LARGEST_HESSIAN", 0)
     monkeypatch.setattr(SupportPairs, "apply", lambda self, residual: -residual)
     solution = solve(make_dataset(300 * X, y, family_for(6)), SlopePenalty(l2=1.0), max_iter=60)
     assert "low-rank" in solution.method and solution.status is not Status.CONVERGED

@@ -94,9 +94,10 @@ class NewtonCG(StepRule):
         objective = self._objective
         if passes <= costs.BLOCKS_FAIL:
             return
-        if self.follows_ridge and suits(objective, coef):
+        whole = WholeHessian(objective).passes if coef.size <= costs.LARGEST_HESSIAN else math.inf
+        if self.follows_ridge and suits(objective, coef, whole):
             self._preconditioner = SupportPairs(objective)
-        elif coef.size <= costs.LARGEST_HESSIAN and 2 * passes > WholeHessian(objective).passes:
+        elif 2 * passes > whole:
             self._preconditioner = WholeHessian(objective)
         else:
             return

@@ -8,7 +8,7 @@ of passes for a step. Woodbury's identity inverts the largest of those terms exa
 import numpy as np
 
 from berkson.engine.arrays import Array, runs
-from berkson.engine.cholesky import Cholesky
+from berkson.engine.cholesky import Cholesky, cholesky_cost
 from berkson.engine.dataset import Chunk, Dataset
 from berkson.engine.matrix.block import ArrayBlock
 from berkson.engine.objective import Objective
@@ -19,12 +19,14 @@ _LEAST_TERM = 25.0  # times the ridge; conjugate gradients make up for lesser on
 _LARGEST_IN_FLOAT32 = 3e7  # of the terms, on the same scale
 
 
-def suits(objective: Objective, coef: Array) -> bool:
-    """Whether the terms that fit in one factor have nearly all the curvature."""
+def suits(objective: Objective, coef: Array, most_passes: float) -> bool:
+    """Whether one factor, of no greater cost, can hold the terms with nearly all the curvature."""
     if not isinstance(objective.data.X, np.ndarray) or objective.fixed is not None:
         return False
     sizes = np.sort(_terms(objective.data, coef)[1], axis=None)
-    return bool(sizes[:-LARGEST_FACTOR].sum() < 0.01 * sizes.sum())
+    count = _count(sizes, np.sum(objective.data.moments()[1] ** 2 / objective.l2[1:]))
+    is_cheap = cholesky_cost(count) < most_passes * objective.pass_cost
+    return is_cheap and bool(sizes[:-LARGEST_FACTOR].sum() < 0.01 * sizes.sum())
 
 
 class SupportPairs:
@@ -43,7 +45,7 @@ class SupportPairs:
         length = np.sum(self._variances / l2)  # a row's, squared and measured against the ridge
         self._scale = np.sqrt(np.append(0.01 * length, 1 / l2))  # as if intercepts had a ridge
         favoured, sizes = _terms(data, coef)
-        count = min(LARGEST_FACTOR, 1 + int(np.count_nonzero(sizes * length > _LEAST_TERM)))
+        count = _count(sizes, length)
         rivals, rows = np.divmod(np.argpartition(-sizes.ravel(), count - 1)[:count], data.n_rows)
         pairs, which = np.unique(favoured[rows] * len(coef) + rivals, return_inverse=True)
         order, self._ends = np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1]
@@ -85,6 +87,10 @@ class SupportPairs:
             pulls += more
         result *= self._scale
         return result
+
+
+def _count(sizes: Array, length: float) -> int:
+    return min(LARGEST_FACTOR, 1 + int(np.count_nonzero(sizes * length > _LEAST_TERM)))
 
 
 def _terms(data: Dataset, coef: Array) -> tuple[Array, Array]:
