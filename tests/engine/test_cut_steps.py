@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
+from sklearn.exceptions import ConvergenceWarning
 
 from berkson import LogisticRegression
 from berkson.engine.families import LOGIT, family_for
@@ -65,35 +66,51 @@ def largest_gradient(model, X, y):
     return np.abs((model.predict_proba(X) - np.eye(10)[y]).T @ X).max()
 
 
-@pytest.mark.parametrize("zero", [0.0, -3.0])
-def test_a_column_that_one_of_many_classes_never_uses(zero):
-    X, y = many_coefficients(6000, 0.5)
-    X[:, -1] = zero + (X[:, -1] > 1) * (y != 4)
-    with pytest.warns(SeparationWarning):
-        model = LogisticRegression(C=np.inf).fit(X, y)
-    assert model.outcome_ == "separated" and np.isnan(model.gap_)
-    assert model.predict_proba(X[X[:, -1] > zero])[:, 4].max() < 1e-3
-    assert largest_gradient(model, X, y) < 1e-4 * len(y)
-
-
-@pytest.mark.parametrize("held", [np.array, sparse.csr_array])
-def test_a_sentinel_does_not_make_the_faint_ridge_strong(held):
+def test_a_rare_indicator_leaves_no_ridge_on_nearly_equal_columns():
     X, y = many_coefficients(6000, 0.5)
     X[:, -1] = (X[:, -1] > 1) * (y != 4)
-    X[:, 0] += 2 * (y == 0)
-    far = np.arange(len(y)) == np.argmax(y == 0)
-    X[far, 0] = 1e9
+    X[:, 0] = X[:, 20] + 1e-3 * X[:, 0]
     with pytest.warns(SeparationWarning):
-        fitted = LogisticRegression(C=np.inf).fit(held(X), y)
-        plain = LogisticRegression(C=np.inf).fit(held(X[~far]), y[~far])
-    np.testing.assert_allclose(fitted.coef_[:, 0], plain.coef_[:, 0], atol=0.1)
+        model = LogisticRegression(C=np.inf).fit(X, y)
+    assert model.outcome_ == "separated" and largest_gradient(model, X, y) < 1e-2
+    assert model.predict_proba(X[X[:, -1] > 0])[:, 4].max() < 1e-3
+    assert (model.coef_[0, 0] - model.coef_[1:, 0].mean()) * 1e-3 == pytest.approx(0.5, abs=0.15)
+
+
+def wide_and_sparse():
+    random = np.random.default_rng(0)
+    X = (random.random((3000, 2100)) < 0.001).astype(float)
+    X[:, 0] = random.random(len(X))
+    return X, (random.random(len(X)) < expit(4 * X[:, 0] - 2)).astype(int)
+
+
+@pytest.mark.filterwarnings("ignore::berkson.errors.SeparationWarning")
+@pytest.mark.parametrize(("far", "weight"), [([1e9], 1.0), (np.arange(1, 300) * 1e3, 0.0)])
+def test_far_cells_do_not_make_the_faint_ridge_strong(far, weight):
+    X, y = wide_and_sparse()
+    plain = LogisticRegression(C=np.inf).fit(sparse.csr_array(X), y)
+    added = np.outer(far, np.eye(1, X.shape[1]))
+    weights = np.r_[np.ones(len(y)), np.full(len(far), weight)]
+    fitted = LogisticRegression(C=np.inf)
+    fitted.fit(sparse.csr_array(np.r_[X, added]), np.r_[y, np.ones(len(far), int)], weights)
+    assert fitted.outcome_ == "separated"
+    assert fitted.coef_[0, 0] == pytest.approx(plain.coef_[0, 0], rel=0.05)
+
+
+def test_the_faint_ridge_does_not_hide_the_iteration_limit():
+    X, y = wide_and_sparse()
+    with pytest.warns(ConvergenceWarning):
+        model = LogisticRegression(C=np.inf, max_iter=2).fit(sparse.csr_array(X), y)
+    assert model.outcome_ == "iteration limit"
 
 
 def test_many_classes_that_are_wholly_separated():
     X, y = many_coefficients(900, 5.0)
-    with pytest.warns(SeparationWarning):
+    X[:, -1] = X[:, 0]
+    with pytest.warns(SeparationWarning), pytest.warns(UserWarning, match="209"):
         model = LogisticRegression(C=np.inf).fit(X, y)
     assert model.outcome_ == "separated" and model.score(X, y) == 1
+    assert not model.coef_[:, -1].any()
 
 
 def test_many_classes_that_overlap_keep_no_trace_of_the_faint_ridge():

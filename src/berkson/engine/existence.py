@@ -5,17 +5,17 @@ from scipy import sparse
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Chunk, Dataset
+from berkson.engine.matrix.layout import take_rows
+from berkson.engine.penalty import SlopePenalty
 from berkson.engine.spans import usual_spans
 
-_WIDEST_LIMIT = 2000  # coefficients; with more, following separation to its limit takes minutes
+WIDEST_LIMIT = 2000  # coefficients; with more, following separation to its limit takes minutes
 
 
-def is_dear_to_follow(data: Dataset) -> bool:
-    """Whether separation is better looked for under a faint ridge than followed to its limit."""
-    if not data.in_memory or not (sparse.issparse(data.X) or isinstance(data.X, np.ndarray)):
-        return False
-    is_wide = sparse.issparse(data.X) and data.n_columns > _WIDEST_LIMIT
-    return is_wide or (data.n_scores > 1 and data.n_scores * data.n_columns > _WIDEST_LIMIT)
+def has_many_classes_and_columns(data: Dataset) -> bool:
+    """Whether complete separation is better looked for under a faint ridge than followed."""
+    is_array = data.in_memory and (sparse.issparse(data.X) or isinstance(data.X, np.ndarray))
+    return is_array and data.n_scores > 1 and data.n_scores * data.n_columns > WIDEST_LIMIT
 
 
 def classifies_all(data: Dataset, centred: Array) -> bool:
@@ -35,26 +35,23 @@ def has_margins(chunk: Chunk) -> Array:
 
 def a_class_lacks_a_column(data: Dataset) -> bool:
     """Such as a word that one class never uses: its coefficient could fall for ever."""
+    if not sparse.issparse(data.X) or np.any(data.X.data < 0):
+        return False
     members = np.arange(data.family.n_classes)[:, None] == data.y
     if data.weights is not None:
         members &= data.weights > 0
-    if isinstance(data.X, np.ndarray):  # scaling may have moved a column's zero
-        classes = (data.X[own] for own in members if own.any())
-        lows, highs = np.stack([[rows.min(axis=0), rows.max(axis=0)] for rows in classes], axis=1)
-        floor = lows.min(axis=0)
-        unused = (highs == floor) & (data.intercept | (floor == 0))
-        return bool(np.any(unused.any(axis=0) & ~unused.all(axis=0)))
-    if not sparse.issparse(data.X) or np.any(data.X.data < 0):
-        return False
     used = members.astype(np.float64) @ data.X > 0
     return bool(np.any(used.any(axis=0) & ~used.all(axis=0)))
 
 
-def faint_ridge(data: Dataset) -> Array:
-    """A penalty, in each column's own units, that only keeps hopeless coefficients finite."""
-    spans = usual_spans(data.X)
-    ridge: Array = 1e-4 * data.total_weight / data.n_rows * np.where(spans > 0, spans, 1) ** 2
-    return ridge
+def faint_ridge(data: Dataset) -> SlopePenalty:
+    """A weak penalty in each column's own units, which keeps hopeless coefficients finite."""
+    X = data.X
+    if data.weights is not None and not data.weights.all():
+        X = take_rows(X, np.flatnonzero(data.weights))
+    spans = usual_spans(X)
+    mean_weight = data.total_weight / X.shape[0]
+    return SlopePenalty(l2=1e-4 * mean_weight * np.where(spans > 0, spans, 1) ** 2)
 
 
 def rows_in_doubt(data: Dataset, coef: Array, certain: float) -> Dataset | None:

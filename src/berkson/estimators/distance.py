@@ -6,7 +6,7 @@ import numpy as np
 
 from berkson.engine.arrays import Array
 from berkson.engine.dataset import Dataset
-from berkson.engine.existence import a_class_lacks_a_column, is_dear_to_follow
+from berkson.engine.existence import WIDEST_LIMIT, a_class_lacks_a_column
 from berkson.engine.penalty import SlopePenalty
 from berkson.engine.solvers.choice import solve
 from berkson.errors import ConvergenceError
@@ -36,7 +36,7 @@ def measure_distance(data: Dataset, penalty: SlopePenalty, coef: Array) -> Dista
     scores, unpenalised = _scores(data, coef), not np.any(penalty.l1 + penalty.l2)
     own_loss = data.family.value_and_residuals(scores, data.y, data.weights)[0]
     cost = (own_loss + penalty.value(coef[:, 1:])) / data.total_weight
-    at_sight = unpenalised and is_dear_to_follow(data) and a_class_lacks_a_column(data)
+    at_sight = unpenalised and data.n_columns > WIDEST_LIMIT and a_class_lacks_a_column(data)
     if at_sight or np.isnan((solution := solve(data, penalty, tol=1e-13)).gap):
         return Distance(cost, np.nan, np.nan, np.inf, np.nan, None, None)
     if solution.aliased.any():  # there are many optima: take one that agrees on the repeats

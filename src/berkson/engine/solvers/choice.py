@@ -64,11 +64,10 @@ def solve(
             if not penalty.is_smooth:
                 assert fixed is None and not exact
                 return _solve_kinked(data, penalty, start, tol, max_iter)
-            if not (exact or np.any(penalty.l2)) and existence.is_dear_to_follow(data):
-                near = _with_faint_ridge(data, start, fixed, tol, max_iter)
-                if near is not None and near.status is Status.SEPARATED:
-                    return near
-                start = start if near is None else near.coef
+            too_wide = data.n_columns > existence.WIDEST_LIMIT and not (np.any(penalty.l2) or exact)
+            if too_wide and existence.a_class_lacks_a_column(data):
+                faint, rough = existence.faint_ridge(data), 0.0 if data.has_far_cells else 1e-3
+                return _as_separated(solve(data, faint, start, fixed, max(tol, rough), max_iter))
             aliased, whitening = examine(data, penalty, fixed, exact)
             if whitening is None:
                 return solve_smooth(data, penalty, aliased, start, fixed, tol, max_iter, exact)
@@ -85,18 +84,10 @@ def solve(
             data.forget()
 
 
-def _with_faint_ridge(
-    data: Dataset, start: Array | None, fixed: Array | None, tol: float, max_iter: int
-) -> Solution | None:
-    """The answer, if the data are plainly separated; otherwise a start, if one is needed."""
-    is_separated = fixed is None and existence.a_class_lacks_a_column(data)
-    if not is_separated and (data.n_scores == 1 or start is not None or fixed is not None):
-        return None
-    tol = max(tol, TIGHT if is_separated and not data.cost.is_sparse else 1e-3)
-    near = solve(data, SlopePenalty(l2=existence.faint_ridge(data)), start, None, tol, max_iter)
-    if is_separated or existence.classifies_all(data, near.centred):
-        return replace(near, status=Status.SEPARATED, objective=near.loss, gap=math.nan)
-    return near
+def _as_separated(near: Solution) -> Solution:
+    """A fit under a faint ridge, in place of a limit that would take minutes to reach."""
+    status = Status.SEPARATED if near.status is Status.CONVERGED else near.status
+    return replace(near, status=status, objective=near.loss, gap=math.nan)
 
 
 def _solve_kinked(
@@ -169,6 +160,13 @@ def solve_smooth(
 ) -> Solution:
     """`solve`, for columns that `examine` has passed. The optimum may be known to exist."""
     l2 = with_intercept(penalty.l2, 0.0, data.n_columns)
+    is_plain = start is None and fixed is None and not (exact or l2.any())
+    if is_plain and existence.has_many_classes_and_columns(data):
+        faint = existence.faint_ridge(data)
+        near = solve_smooth(data, faint, aliased, None, None, max(tol, 1e-3), max_iter)
+        if near.status is Status.CONVERGED and existence.classifies_all(data, near.centred):
+            return _as_separated(near)
+        start = near.coef
     unpenalised, held = not l2[1:].all(), aliased.copy()
     held[0] = not data.intercept
     if held.any():
