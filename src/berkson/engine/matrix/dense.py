@@ -126,11 +126,20 @@ class DenseBlock(Block):
         by_class, result = np.ascontiguousarray(direction), np.zeros(direction.shape, dtype)
         longest = max(len(group.rows) for group in groups)
         buffer, ones = np.empty((longest, self.n_columns), dtype), np.ones(longest)
+        is_thin = dtype == np.float32 and len(direction) <= _FEW_SCORES and self._compiled
+        is_thin = is_thin and self._X.flags.c_contiguous
         for group in groups:
-            tile = buffer[: len(group.rows)]
-            self._scale_into(tile, group.rows, ones[: len(tile)])
-            response = group.times(np.dot(by_class[group.classes], tile.T))
-            result[group.classes] += np.dot(response, tile)
+            tile, own = buffer[: len(group.rows)], by_class[group.classes]
+            if is_thin and (kernels := DENSE.worth(0.4 * tile.size)):
+                change, sums = np.empty((len(own), len(tile)), dtype), np.zeros_like(own)
+                kernels.score_rows(
+                    read_only(self._rows), group.rows, self._shift, own, tile, change
+                )
+                kernels.add_product(group.times(change), tile, sums, 32)
+            else:
+                self._scale_into(tile, group.rows, ones[: len(tile)])
+                sums = np.dot(group.times(np.dot(own, tile.T)), tile)
+            result[group.classes] += sums
         return result
 
     def _scale_into(self, out: Array, rows: Array | slice, factors: Array) -> None:

@@ -140,3 +140,27 @@ def scale_rows(X: Array, rows: Array, shift: Array, factors: Array, out: Array) 
         out[i, 0] = factors[i]
         for j in range(len(shift)):
             target[j] = (source[j] - shift[j]) * factors[i]
+
+
+@kernel
+def score_rows(X: Array, rows: Array, shift: Array, coef: Array, tile: Array, out: Array) -> None:
+    """tile = [1, X[rows] - shift] and out = coef @ tile.T, while more rows come from memory."""
+    last = len(rows) - 1
+    for i in range(0, len(rows), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        x_a, x_b, x_c, x_d = X[rows[i]], X[rows[j]], X[rows[k]], X[rows[m]]
+        a, b, c, d = tile[i, 1:], tile[j, 1:], tile[k, 1:], tile[m, 1:]
+        tile[i, 0] = tile[j, 0] = tile[k, 0] = tile[m, 0] = 1
+        for column in range(len(shift)):
+            centre = shift[column]
+            a[column], b[column] = x_a[column] - centre, x_b[column] - centre
+            c[column], d[column] = x_c[column] - centre, x_d[column] - centre
+        for score in range(len(coef)):
+            slopes = coef[score, 1:]
+            sum_a = sum_b = sum_c = sum_d = coef[score, 0]
+            for column in range(len(slopes)):
+                sum_a += a[column] * slopes[column]
+                sum_b += b[column] * slopes[column]
+                sum_c += c[column] * slopes[column]
+                sum_d += d[column] * slopes[column]
+            out[score, i], out[score, j], out[score, k], out[score, m] = sum_a, sum_b, sum_c, sum_d
