@@ -144,7 +144,10 @@ def test_column_subsets(case):
 
 @pytest.mark.parametrize("n_classes", [2, 3, 19])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-4)])
-def test_hessian_products(case, n_classes, dtype, tolerance):
+@pytest.mark.parametrize("by_rivals", [False, True])
+def test_hessian_products(case, n_classes, dtype, tolerance, by_rivals, monkeypatch):
+    if by_rivals:
+        monkeypatch.setattr(dense, "BLAS_ENTRIES", 0)
     block, A = case
     rng, loss = np.random.default_rng(5), family_for(n_classes)
     scores, direction = rng.random((loss.n_scores, ROWS)), rng.normal(size=(loss.n_scores, 41))
