@@ -39,7 +39,7 @@ class Script:
     title: str
     load: Callable[[], data.Data]
     targets: tuple[float, float]  # the least acceptable ratios: after an install, and later
-    repeats: int = 3
+    repeats: int = 15  # imports vary by a fifth from one process to the next
     lasso: bool = False
     Cs: Sequence[float] = (1.0,)
     limit: float = 60  # seconds after which Berkson is stopped; scikit-learn always finishes
@@ -124,7 +124,7 @@ SCRIPTS = [
     ),
     Script("script-text", "text, 5,000 x 20,000, ridge", data.text, (0.9, 0.9)),
     Script("script-text-l1", "text, 5,000 x 20,000, L1", data.text, (0.75, 0.9), lasso=True),
-    Script("script-float32", "2,000,000 x 40, float32", data.long_float32, (0.9, 1)),
+    Script("script-float32", "2,000,000 x 40, float32", data.long_float32, (0.9, 1), repeats=5),
     Script("script-probe", f"{_PROBE}, unit norm", data.unit_embeddings, (2, 2.5), repeats=1),
     Script("script-probe-raw", f"{_PROBE}, not normalised", data.embeddings, (1.2, 1.5), repeats=1),
     Script(

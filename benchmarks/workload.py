@@ -49,7 +49,7 @@ class Workload:
     peer_gap: float = PEER_GAP
     note: str = ""
     goal: float | None = None  # the ratio that we aim for
-    repeats: int = 3  # timed turns of each side, after its warm-up
+    repeats: int = 5  # timed turns of each side, after its warm-up
     slow_peer: bool = False  # its `prepare` warms it up on part of the problem; it is timed once
     peer_limit: float | None = None  # seconds after which a slow peer is stopped
     peer_shortfall: float | None = None  # if given, replaces `peer_gap`: in the objective's units

@@ -34,7 +34,7 @@ def _fit(
     *,
     target: float = 2,
     goal: float | None = None,
-    repeats: int = 3,
+    repeats: int = 5,
     group: str = "Ridge",
     C: float = 1,
     l1_ratio: float = 0,
@@ -69,7 +69,14 @@ _RIVALS = ["scikit-learn-intelex", "glum"]
 
 WORKLOADS = [
     _fit(
-        "cancer", "cancer, 569 x 30, raw", data.cancer, _EVERY, _RIVALS, target=3, goal=6, repeats=5
+        "cancer",
+        "cancer, 569 x 30, raw",
+        data.cancer,
+        _EVERY,
+        _RIVALS,
+        target=3,
+        goal=6,
+        repeats=11,
     ),
     _fit("tall", "tall, 1,000,000 x 100", data.tall, _EVERY, _RIVALS, target=10, goal=20),
     _fit("flights", "flights, 327,346 x 153", data.flights, _EVERY, _RIVALS, target=25, goal=50),
@@ -90,7 +97,7 @@ WORKLOADS = [
         ["scikit-learn-intelex"],
         target=3,
         goal=5,
-        repeats=5,
+        repeats=11,
         C=10,
     ),
     _slow(
@@ -133,6 +140,6 @@ WORKLOADS = [
         data.verbs,
         [_CG, _LBFGS, _SAG],
         goal=5,
-        repeats=5,
+        repeats=11,
     ),
 ]

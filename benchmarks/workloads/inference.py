@@ -178,5 +178,5 @@ WORKLOADS = [
     ),
     firth_workload("firth-cancer", "cancer", data.cancer),
     firth_workload("firth-medium", "5,000 x 30", lambda: data.simulate(5000, 30)),
-    firth_workload("firth-small", "200 x 6", lambda: data.simulate(200, 6), 1, goal=2, repeats=5),
+    firth_workload("firth-small", "200 x 6", lambda: data.simulate(200, 6), 1, goal=2, repeats=11),
 ]

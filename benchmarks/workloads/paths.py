@@ -189,7 +189,7 @@ WORKLOADS = [
         [_ADELIE, _GLMNET],
         shape=", 128 x 12,625",
         goal=5,
-        repeats=5,
+        repeats=11,
     ),
     _SHIRTS,
     replace(
@@ -210,7 +210,7 @@ WORKLOADS = [
         title="500 x 10, lasso path to 0.001",
         target=1,
         goal=2,
-        repeats=5,
+        repeats=11,
     ),
     _cv(
         "ridge",
