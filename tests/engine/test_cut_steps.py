@@ -66,15 +66,29 @@ def largest_gradient(model, X, y):
     return np.abs((model.predict_proba(X) - np.eye(10)[y]).T @ X).max()
 
 
-def test_a_rare_indicator_leaves_no_ridge_on_nearly_equal_columns():
+@pytest.mark.parametrize("zero", [0.0, -3.0])
+def test_a_rare_indicator_leaves_no_ridge_on_nearly_equal_columns(zero):
     X, y = many_coefficients(6000, 0.5)
-    X[:, -1] = (X[:, -1] > 1) * (y != 4)
+    X[:, -1] = zero + (X[:, -1] > 1) * (y != 4)
     X[:, 0] = X[:, 20] + 1e-3 * X[:, 0]
     with pytest.warns(SeparationWarning):
         model = LogisticRegression(C=np.inf).fit(X, y)
     assert model.outcome_ == "separated" and largest_gradient(model, X, y) < 1e-2
-    assert model.predict_proba(X[X[:, -1] > 0])[:, 4].max() < 1e-3
+    assert model.predict_proba(X[X[:, -1] > zero])[:, 4].max() < 1e-3
     assert (model.coef_[0, 0] - model.coef_[1:, 0].mean()) * 1e-3 == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.parametrize("held", [np.array, sparse.csr_array])
+def test_a_sentinel_does_not_make_the_faint_ridge_strong(held):
+    X, y = many_coefficients(6000, 0.5)
+    X[:, -1] = (X[:, -1] > 1) * (y != 4)
+    X[:, 0] += 2 * (y == 0)
+    far = np.arange(len(y)) == np.argmax(y == 0)
+    X[far, 0] = 1e9
+    with pytest.warns(SeparationWarning):
+        fitted = LogisticRegression(C=np.inf).fit(held(X), y)
+        plain = LogisticRegression(C=np.inf).fit(held(X[~far]), y[~far])
+    np.testing.assert_allclose(fitted.coef_[:, 0], plain.coef_[:, 0], atol=0.1)
 
 
 def wide_and_sparse():
